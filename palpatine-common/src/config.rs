@@ -1,0 +1,64 @@
+//! Settings that are fixed when the kernel programs load. They live in a frozen map, so the
+//! verifier treats them as constants and removes the branches that they rule out.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Most events that can be sampled at once.
+pub const MAX_EVENTS: usize = 16;
+/// Most perf counters that can be read at once, besides those kept in `task_struct`.
+pub const MAX_COUNTERS: usize = 16;
+
+/// Values of [`Config::target`].
+pub mod target {
+    /// The children of the process in `ROOTS`, each from its `exec` on, and their descendants.
+    pub const COMMAND: u32 = 0;
+    /// The processes in `ROOTS` and the descendants that they start.
+    pub const PROCESSES: u32 = 1;
+    /// The tasks in or below [`super::Config::cgroup`].
+    pub const CGROUP: u32 = 2;
+    /// Every task that has a pid in the collector's namespace.
+    pub const ALL: u32 = 3;
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// Length of an interval in nanoseconds.
+    pub interval: u64,
+    /// Id of the target's version 2 cgroup.
+    pub cgroup: u64,
+    /// One of [`target`].
+    pub target: u32,
+    /// Inode number of the collector's PID namespace.
+    pub pid_namespace: u32,
+    /// How many of the `COUNTER_n` maps are filled.
+    pub counters: u32,
+    /// 0 on kernels that refuse `bpf_perf_event_read_value`, which alone gives enabled times.
+    pub counter_times: u32,
+    /// 0 to follow frame pointers only.
+    pub tables: u32,
+    pub reserved: u32,
+    pub offsets: Offsets,
+}
+
+/// Byte offsets in kernel structures. aya-ebpf has no CO-RE, so the collector reads them from BTF.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offsets {
+    pub task_runtime: u32,
+    pub task_minor_faults: u32,
+    pub task_major_faults: u32,
+    pub task_voluntary_switches: u32,
+    pub task_involuntary_switches: u32,
+    pub task_mm: u32,
+    pub task_pid: u32,
+    pub task_leader: u32,
+    pub task_cgroups: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+    pub cgroups_default: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_node: u32,
+    pub node_id: u32,
+}

@@ -1,0 +1,51 @@
+//! A thread's CPU time at the moment of a sample.
+
+/// The scheduler adds to `sum_exec_runtime` only at ticks and switches, up to 10 ms apart. This
+/// fills in the time since then, so that intervals as short as the sampling period come out right.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Runtime {
+    /// The scheduler's figure at the last reading.
+    pub scheduled: u64,
+    /// The estimate at the last reading.
+    pub estimate: u64,
+}
+
+impl Runtime {
+    /// Takes a new reading. `ran` is the time since the last one if the thread stayed on the CPU
+    /// throughout, and otherwise 0.
+    #[inline(always)]
+    pub fn advance(self, scheduled: u64, ran: u64) -> Self {
+        let mut estimate = self.estimate.wrapping_add(ran);
+        if scheduled != self.scheduled {
+            // The scheduler's figure is at most `ran` old. This bound takes out stolen time.
+            estimate = estimate.min(scheduled.wrapping_add(ran));
+        }
+        Self { scheduled, estimate: estimate.max(scheduled).max(self.estimate) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Runtime = Runtime { scheduled: 0, estimate: 0 };
+
+    #[test]
+    fn time_between_ticks_is_filled_in() {
+        let mut runtime = START;
+        for now in (1000..50_000).step_by(1000) {
+            runtime = runtime.advance(now / 4000 * 4000, 1000);
+            assert_eq!(runtime.estimate, now);
+        }
+    }
+
+    #[test]
+    fn stolen_time_does_not_accumulate() {
+        let mut runtime = START;
+        for now in (1000..=400_000).step_by(1000) {
+            runtime = runtime.advance(now / 4000 * 2000, 1000);
+        }
+        assert!((200_000..=202_000).contains(&runtime.estimate), "{runtime:?}");
+    }
+}

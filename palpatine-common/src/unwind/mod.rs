@@ -1,0 +1,52 @@
+//! The unwinder. It is pure: every memory read is passed in, so the kernel runs it on a live
+//! stack, and the collector and the tests on a copy.
+
+pub mod table;
+mod x86_64;
+
+pub use x86_64::{Cursor, Kind, Rule, register};
+
+/// User frames kept of one stack.
+pub const MAX_FRAMES: u32 = 1024;
+
+/// Why a walk stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub enum Ending {
+    /// It reached the thread's first frame, or the task has no user stack.
+    Complete,
+    /// There were more than [`MAX_FRAMES`].
+    TooDeep,
+    /// The stack memory could not be read.
+    Unreadable,
+    /// A return address lies in no executable mapping.
+    UnknownCode,
+    /// The process's mappings or a file's table had not been loaded yet.
+    Loading,
+    /// Code without a table did not keep the frame pointer chain.
+    NoFramePointer,
+    /// The table has a rule that the unwinder can't follow, or the process is a 32-bit one.
+    Unsupported,
+    /// The walk used the table of a library that another had just replaced.
+    Replaced,
+    /// A table did not fit under the memory cap.
+    NoRoom,
+    /// The stack goes on past the end of its copy.
+    CopyTooShort,
+}
+
+impl Ending {
+    /// Every ending, in the order of their numbers.
+    pub const ALL: [Self; 10] = [
+        Self::Complete,
+        Self::TooDeep,
+        Self::Unreadable,
+        Self::UnknownCode,
+        Self::Loading,
+        Self::NoFramePointer,
+        Self::Unsupported,
+        Self::Replaced,
+        Self::NoRoom,
+        Self::CopyTooShort,
+    ];
+}

@@ -1,0 +1,133 @@
+//! Turns running totals into deltas for each thread.
+
+use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
+use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
+use palpatine_common::config::MAX_COUNTERS;
+use palpatine_common::maps::Delta;
+
+use crate::maps::{config, local};
+use crate::sheets::Pen;
+use crate::task::Usage;
+use crate::threads::Thread;
+use crate::verifier::{CONTINUE, repeat, slot};
+
+/// This CPU's perf counters: value, enabled time and running time.
+#[repr(C)]
+struct Readings {
+    /// The task that has been running since `last` was read.
+    owner: u64,
+    last: [[u64; 3]; MAX_COUNTERS],
+    fresh: [[u64; 3]; MAX_COUNTERS],
+}
+
+#[map]
+static READINGS: PerCpuArray<Readings> = PerCpuArray::with_max_entries(1, 0);
+
+/// aya sizes a perf event array by the CPU count, so each counter has a map of its own.
+macro_rules! counters {
+    ($($index:literal $name:ident)*) => {
+        $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
+
+        #[inline(always)]
+        fn read_all(readings: &mut Readings) {
+            $(if $index < config!(counters) {
+                read(&$name, &mut readings.fresh[$index], &readings.last[$index]);
+            })*
+        }
+    };
+}
+
+counters!(0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_5 6 COUNTER_6
+    7 COUNTER_7 8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13
+    14 COUNTER_14 15 COUNTER_15);
+
+/// A counter that can't be read keeps its last value.
+#[inline(always)]
+fn read(map: &PerfEventArray<u32>, into: &mut [u64; 3], last: &[u64; 3]) {
+    let map = (&raw const *map).cast_mut().cast();
+    let cpu = BPF_F_CURRENT_CPU as u64;
+    let failed = if config!(counter_times) != 0 {
+        // SAFETY: `bpf_perf_event_value` is three `u64`s.
+        unsafe { bpf_perf_event_read_value(map, cpu, into.as_mut_ptr().cast(), 24) != 0 }
+    } else {
+        // SAFETY: the helper has no preconditions.
+        into[0] = unsafe { bpf_perf_event_read(map, cpu) };
+        (into[0] as i64) < 0
+    };
+    if failed {
+        *into = *last;
+    }
+}
+
+/// Reads the perf counters, gives what they counted to `thread` if its `task` has been running
+/// since the last reading, and notes that `next` runs from now on.
+#[inline(always)]
+pub fn settle_perf(pen: &mut Pen, task: u64, thread: Option<&Thread>, next: u64) {
+    if config!(counters) == 0 || pen.nested {
+        return;
+    }
+    let Some(readings) = local(&READINGS) else { return };
+    read_all(readings);
+    if let Some(thread) = thread
+        && readings.owner == task
+        && thread.waiting == 0
+        && pen.enabled()
+    {
+        repeat(config!(counters), &mut (pen, thread, readings), credit);
+    } else {
+        repeat(config!(counters), &mut &mut *readings, rebase);
+    }
+    if let Some(readings) = local(&READINGS) {
+        readings.owner = next;
+    }
+}
+
+extern "C" fn rebase(index: u64, readings: &mut &mut Readings) -> u64 {
+    *slot(&mut readings.last, index) = *slot(&mut readings.fresh, index);
+    CONTINUE
+}
+
+extern "C" fn credit(
+    index: u64,
+    (pen, thread, readings): &mut (&mut Pen, &Thread, &mut Readings),
+) -> u64 {
+    let (fresh, last) = (slot(&mut readings.fresh, index), slot(&mut readings.last, index));
+    let delta = [fresh[0] - last[0], fresh[1] - last[1], fresh[2] - last[2]];
+    *last = *fresh;
+    if !pen.delta(thread, pen.now, index, &delta) {
+        pen.cpu.tallies.readings_lost += 1;
+    }
+    CONTINUE
+}
+
+/// Books what `usage` gained since the thread's last reading, at `time`. `running` says that the
+/// task is the one on this CPU. Returns false if the reading had to be put off.
+#[inline(always)]
+pub fn settle_usage(
+    pen: &mut Pen,
+    thread: &mut Thread,
+    usage: &Usage,
+    time: u64,
+    running: bool,
+) -> bool {
+    if pen.nested {
+        return false;
+    }
+    let switches = usage.switches - thread.switches;
+    let ran = if running && switches == 0 { time - thread.read_time } else { 0 };
+    let runtime = thread.runtime.advance(usage.runtime, ran);
+    let delta =
+        [runtime.estimate - thread.runtime.estimate, usage.faults - thread.faults, switches];
+    let wanted = delta[0] | delta[1] | delta[2] != 0 && thread.waiting == 0 && pen.enabled();
+    if wanted && !pen.delta(thread, time, Delta::TASK, &delta) {
+        pen.cpu.tallies.readings_deferred += 1;
+        return false;
+    }
+    thread.read_time = time;
+    thread.runtime = runtime;
+    thread.faults = usage.faults;
+    thread.switches = usage.switches;
+    true
+}

@@ -1,0 +1,30 @@
+//! Palpatine's kernel programs. They need Linux 5.17 (`bpf_loop`) and BTF.
+//!
+//! Nearly every line here touches kernel or map memory through raw pointers. The verifier checks
+//! each such access before the program may run; the `SAFETY` comments give what it doesn't check.
+
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics, asm_experimental_arch)]
+#![allow(internal_features, reason = "BPF has no stable atomic read-modify-write")]
+
+mod counters;
+mod hooks;
+mod maps;
+mod sample;
+mod sheets;
+mod task;
+mod threads;
+mod verifier;
+mod walk;
+mod x86_64;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can reach this.
+    loop {}
+}

@@ -1,0 +1,86 @@
+//! The program that runs at each overflow of a sampled event.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::bpf_perf_event_data;
+use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::maps::Count;
+
+use crate::counters::{settle_perf, settle_usage};
+use crate::sheets::Pen;
+use crate::task::{Current, Task};
+use crate::threads::{self, Admission, Thread};
+use crate::verifier::slot;
+use crate::walk::Walker;
+
+/// Return values: the kernel writes its ordinary sample, with a copy of the stack, for `COPY`.
+const DONE: u32 = 0;
+const COPY: u32 = 1;
+
+#[perf_event]
+fn on_sample(context: PerfEventContext) -> u32 {
+    // SAFETY: the helper has no preconditions.
+    let address = unsafe { bpf_get_current_task() };
+    let mut thread = threads::get(address);
+    if (thread.is_none() && !threads::target_is_a_place()) || !threads::stays(address) {
+        return DONE;
+    }
+    let Some(mut pen) = Pen::take() else { return DONE };
+    if !pen.enabled() {
+        return DONE;
+    }
+    if thread.is_none() {
+        if threads::admit(address, pen.now, 0, false) == Admission::NoRoom {
+            pen.cpu.tallies.reached += 1;
+            pen.cpu.tallies.threads_full += 1;
+        }
+        thread = threads::get(address);
+    }
+    let Some(thread) = thread.filter(|thread| thread.waiting == 0) else { return DONE };
+    let now = pen.now;
+    settle_usage(&mut pen, thread, &Current::get().usage(), now, true);
+    settle_perf(&mut pen, address, Some(thread), address);
+    record(&context, &mut pen, thread).unwrap_or(DONE)
+}
+
+#[inline(always)]
+fn record(context: &PerfEventContext, pen: &mut Pen, thread: &Thread) -> Option<u32> {
+    let data = context.as_ptr().cast::<bpf_perf_event_data>();
+    // SAFETY: `data` is the program's context.
+    let (event, period) = unsafe { (bpf_get_attach_cookie(data.cast()), (*data).sample_period) };
+    let walker = Walker::get()?;
+    pen.cpu.tallies.reached += 1;
+    walker.walk(context, thread);
+
+    let chain = walker.frames.hash(pen.seed());
+    if !pen.chain(chain, &mut walker.frames) {
+        pen.cpu.tallies.chains_full += 1;
+        return None;
+    }
+    let wants_copy = walker.worth_a_copy() && pen.cpu.copies < pen.cpu.copy_limit;
+    let copy = if wants_copy { *slot(&mut pen.cpu.copy_numbers, event) + 1 } else { 0 };
+    let fixed_period = *slot(&mut pen.control.periods, event);
+    let sample = Count {
+        time: pen.now,
+        chain,
+        leaf: walker.frames.leaf(),
+        weight: if fixed_period == 0 { period } else { fixed_period },
+        pid: thread.pid,
+        tid: thread.tid,
+        samples: 1,
+        copy,
+        event: event as u32,
+        ending: walker.ending,
+    };
+    if !pen.count(thread, &sample) {
+        pen.cpu.tallies.counts_full += 1;
+        return None;
+    }
+    if copy == 0 {
+        return None;
+    }
+    pen.cpu.copies += 1;
+    *slot(&mut pen.cpu.copy_numbers, event) = copy;
+    Some(COPY)
+}

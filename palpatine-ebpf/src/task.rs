@@ -1,0 +1,125 @@
+//! Reads from `task_struct`.
+
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
+
+use crate::maps::config;
+
+/// The kernel's `MAX_PID_NS_LEVEL`.
+const PID_LEVELS: u64 = 32;
+const CGROUP_LEVELS: u32 = 32;
+/// `struct upid` is `{ int nr; struct pid_namespace *ns; }`.
+const UPID_SIZE: u64 = 16;
+const UPID_NAMESPACE: u32 = 8;
+
+/// The counters that the kernel keeps for every task.
+pub struct Usage {
+    pub runtime: u64,
+    pub faults: u64,
+    pub switches: u64,
+}
+
+pub trait Task: Copy {
+    fn word(self, offset: u32) -> u64;
+
+    #[inline(always)]
+    fn usage(self) -> Usage {
+        Usage {
+            runtime: self.word(config!(offsets.task_runtime)),
+            faults: self.word(config!(offsets.task_minor_faults))
+                + self.word(config!(offsets.task_major_faults)),
+            switches: self.word(config!(offsets.task_voluntary_switches))
+                + self.word(config!(offsets.task_involuntary_switches)),
+        }
+    }
+
+    /// The address of the task's address space: 0 in a kernel thread and late in `exit`.
+    #[inline(always)]
+    fn mm(self) -> u64 {
+        self.word(config!(offsets.task_mm))
+    }
+}
+
+/// The running task. The verifier knows its type, so fields are plain loads, not helper calls.
+#[derive(Clone, Copy)]
+pub struct Current(pub *mut u8);
+
+impl Current {
+    #[inline(always)]
+    pub fn get() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+}
+
+impl Task for Current {
+    #[inline(always)]
+    fn word(self, offset: u32) -> u64 {
+        // SAFETY: the offset is a constant to the verifier, which checks it against BTF.
+        unsafe { self.0.add(offset as usize).cast::<u64>().read_volatile() }
+    }
+}
+
+/// Any task.
+#[derive(Clone, Copy)]
+pub struct Other(pub u64);
+
+impl Task for Other {
+    #[inline(always)]
+    fn word(self, offset: u32) -> u64 {
+        field(self.0, offset)
+    }
+}
+
+/// A field of a kernel structure, or 0 if it can't be read.
+#[inline(always)]
+fn field<T: Default>(object: u64, offset: u32) -> T {
+    // SAFETY: the helper returns an error for a bad address.
+    unsafe { bpf_probe_read_kernel(object.wrapping_add(u64::from(offset)) as *const T) }
+        .unwrap_or_default()
+}
+
+/// The task's thread id in the collector's PID namespace, or 0 if it is outside.
+///
+/// `bpf_get_ns_current_pid_tgid` would fail for tasks in namespaces nested below that one.
+#[inline(never)]
+pub fn tid(task: u64) -> u32 {
+    let pid: u64 = field(task, config!(offsets.task_pid));
+    let deepest = u64::from(field::<u32>(pid, config!(offsets.pid_level)));
+    for level in 0..=PID_LEVELS {
+        if level > deepest {
+            break;
+        }
+        let number = pid + u64::from(config!(offsets.pid_numbers)) + level * UPID_SIZE;
+        let namespace: u64 = field(number, UPID_NAMESPACE);
+        if field::<u32>(namespace, config!(offsets.namespace_inode)) == config!(pid_namespace) {
+            return field(number, 0);
+        }
+    }
+    0
+}
+
+/// The task's process id in the collector's PID namespace, or 0 if it is outside.
+#[inline(always)]
+pub fn pid(task: u64) -> u32 {
+    tid(field(task, config!(offsets.task_leader)))
+}
+
+/// Whether the task is in or below the target cgroup.
+#[inline(never)]
+pub fn in_cgroup(task: u64) -> bool {
+    let set: u64 = field(task, config!(offsets.task_cgroups));
+    let mut cgroup: u64 = field(set, config!(offsets.cgroups_default));
+    for _ in 0..CGROUP_LEVELS {
+        if cgroup == 0 {
+            break;
+        }
+        let node: u64 = field(cgroup, config!(offsets.cgroup_node));
+        if field::<u64>(node, config!(offsets.node_id)) == config!(cgroup) {
+            return true;
+        }
+        // `self.parent` points at the parent's `self`, which is the first member of a cgroup.
+        cgroup = field(cgroup, config!(offsets.cgroup_parent));
+    }
+    false
+}

@@ -1,0 +1,62 @@
+//! Operations written so that LLVM emits what the verifier accepts.
+
+use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::bpf_loop;
+
+/// Reads memory that the loader or the collector writes.
+#[inline(always)]
+pub fn load<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// Hides what LLVM knows of a value, so that it keeps the bounds check or mask that follows.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    {
+        let mut value = value;
+        // SAFETY: moves a register to itself. An empty template would not load.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+        value
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    value
+}
+
+/// A kernel pointer as a plain number, on which the verifier allows any arithmetic.
+#[inline(always)]
+pub fn untyped(pointer: u64) -> u64 {
+    // SAFETY: reads a local variable.
+    unsafe { bpf_probe_read_kernel(&raw const pointer) }.unwrap_or(0)
+}
+
+/// The entry at `index` modulo `N`, a power of two.
+#[inline(always)]
+pub fn slot<T, const N: usize>(array: &mut [T; N], index: u64) -> &mut T {
+    const { assert!(N.is_power_of_two()) };
+    &mut array[opaque(index) as usize & (N - 1)]
+}
+
+/// Adds atomically, with a full barrier, and returns the old value.
+#[inline(always)]
+pub fn fetch_add(place: &mut u64, amount: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(place, amount) }
+}
+
+pub const CONTINUE: u64 = 0;
+pub const STOP: u64 = 1;
+
+/// Calls `body` up to `times` times, until it returns [`STOP`].
+///
+/// `context` must hold only pointers and values that `body` doesn't change. With changing state on
+/// the BPF stack, Linux 6.12 verifies each round anew and gives up.
+#[inline(always)]
+pub fn repeat<C>(times: u32, context: &mut C, body: extern "C" fn(u64, &mut C) -> u64) {
+    // SAFETY: the kernel passes `context` back to `body`, whose type says that it expects it.
+    unsafe { bpf_loop(times, body as *mut c_void, (&raw mut *context).cast(), 0) };
+}

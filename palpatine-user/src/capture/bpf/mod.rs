@@ -1,0 +1,390 @@
+//! Capture with BPF: the kernel filters, unwinds and aggregates.
+
+mod btf;
+mod join;
+mod load;
+mod sheets;
+mod spaces;
+
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, MapData, RingBuf};
+use bytemuck::Zeroable;
+use palpatine_common::config::{Config, MAX_COUNTERS, target};
+use palpatine_common::maps::TABLE_BLOCK;
+use perf_event::Counter;
+use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
+
+pub use self::btf::PATH as BTF_PATH;
+use self::join::{Join, Ticket};
+use self::load::Programs;
+use self::sheets::{Capacity, Plan, Sheets};
+use self::spaces::Spaces;
+use super::copies::Copies;
+use super::events::EventSpec;
+use super::perf::{self, Rate};
+use super::processes::Processes;
+use super::records::{Layout, Record};
+use super::rings::Rings;
+use super::tables::{Memory, Tables};
+use super::tracker::Tracker;
+use super::{Backend, Settings, TASK_COUNTERS, Target, Unwind, cpus, procfs, sys};
+use crate::profile::Batch;
+use crate::symbols::Request;
+
+/// The bound on stack copies: this many a second on all CPUs together, and as many at once.
+const COPY_RATE: u64 = 4000;
+/// Bytes of all the rings that copies come through, within bounds for each.
+const ALL_COPY_RINGS: usize = 16 << 20;
+const COPY_RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(2 << 20);
+const COPY_RECORD: usize = 64 << 10;
+
+/// Why the programs didn't load, in one line: without the verifier's log.
+pub fn brief(error: &anyhow::Error) -> String {
+    let cause = error.root_cause().to_string();
+    let first_line = |text: &str| text.lines().next().unwrap_or_default().to_owned();
+    format!("{}: {}", first_line(&error.to_string()), first_line(&cause))
+}
+
+/// The kernel programs, loaded but not yet fed.
+pub struct Loaded {
+    programs: Programs,
+    plan: Plan,
+    cpus: Vec<usize>,
+    table_words: u32,
+}
+
+impl Loaded {
+    /// If this fails, capture without BPF may still work.
+    pub fn new(settings: &Settings, counters: usize) -> Result<Self> {
+        let cpus = settings.target.cpus()?;
+        let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let rate = |event| match Rate::of(event, settings.frequency) {
+            Rate::Period(period) if event.is_clock() => 1_000_000_000 / period,
+            Rate::Period(_) => u64::from(u32::MAX),
+            // The kernel's adjustment overshoots when an event comes in bursts.
+            Rate::Frequency(frequency) => 4 * frequency,
+        };
+        let rate = settings.events.iter().map(rate).sum();
+        let plan = Plan::new(
+            possible,
+            &cpus,
+            Capacity::new(cpus.len(), rate, 1_000_000_000 / settings.interval, counters),
+        );
+
+        let tables = settings.unwind != Unwind::FramePointers;
+        let (kind, cgroup) = match &settings.target {
+            Target::Command(_) => (target::COMMAND, 0),
+            Target::Processes(_) => (target::PROCESSES, 0),
+            Target::Cgroup(cgroup) => (target::CGROUP, cgroup.id()?),
+            Target::All => (target::ALL, 0),
+        };
+        let config = Config {
+            interval: settings.interval,
+            cgroup,
+            target: kind,
+            counters: counters as u32,
+            tables: tables.into(),
+            ..Config::zeroed()
+        };
+        let threads = if kind == target::COMMAND { 0 } else { 2 * procfs::thread_count() };
+        let threads = (threads + 8192 + 64 * cpus.len()) as u32;
+        let blocks = if tables {
+            (settings.table_memory as usize / 4).div_ceil(TABLE_BLOCK) as u32
+        } else {
+            1
+        };
+        let others = [
+            ("THREADS", threads),
+            ("SPACES", threads / 2),
+            ("ROOTS", settings.target.roots().len().max(1) as u32),
+            ("MAPPINGS", spaces::MAPPINGS),
+            ("TABLES", blocks),
+        ];
+        let programs = Programs::load(config, &[&plan.sizes()[..], &others].concat())?;
+        Ok(Self { programs, plan, cpus, table_words: blocks * TABLE_BLOCK as u32 })
+    }
+}
+
+/// A counter's map, and its event on each CPU.
+type OpenCounter = (Array<MapData, i32>, Vec<(usize, Counter)>);
+
+pub struct Sampler {
+    tracker: Tracker,
+    programs: Programs,
+    sheets: Sheets,
+    spaces: Spaces,
+    doorbell: RingBuf<MapData>,
+    join: Join,
+    cpus: Vec<usize>,
+    /// The sampled events, with the rings for their stack copies.
+    samplers: Rings,
+    copies: Copies<Ticket>,
+    /// How many copies have arrived, by CPU and event, and by CPU.
+    copy_numbers: FxHashMap<(usize, u32), u32>,
+    copies_read: Vec<u64>,
+    /// The time up to which the allowance for copies is spent.
+    copy_clock: u64,
+    /// These only have to stay open.
+    _links: Vec<OwnedFd>,
+    _counters: Vec<OpenCounter>,
+}
+
+impl Sampler {
+    pub fn new(
+        loaded: Loaded,
+        settings: &Settings,
+        counters: &[EventSpec],
+        wake: &Arc<Notify>,
+    ) -> Result<Self> {
+        let Loaded { mut programs, plan, cpus, table_words } = loaded;
+        ensure!(
+            counters.len() <= MAX_COUNTERS,
+            "at most {MAX_COUNTERS} perf counters can be read at once; count fewer"
+        );
+        let mut sheets = Sheets::new(&mut programs, &plan)?;
+        let mut open_counters = Vec::new();
+        for (index, event) in counters.iter().enumerate() {
+            let mut builder = perf::counter(event, true);
+            let open =
+                |cpu: &usize| Ok((*cpu, builder.any_pid().one_cpu(*cpu).enabled(true).build()?));
+            let events: Vec<_> =
+                (cpus.iter().map(open).collect::<std::io::Result<_>>()).map_err(|error| {
+                    perf::explain(error, &format!("count `{}`", event.name), Some(event))
+                })?;
+            let map = programs
+                .set_counter(index, &events)
+                .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
+            open_counters.push((map, events));
+        }
+
+        let mut owner = perf::dummy();
+        owner.any_pid();
+        let largest =
+            if settings.unwind == Unwind::FramePointers { 0 } else { ALL_COPY_RINGS / cpus.len() };
+        let mut samplers = Rings::open(
+            &cpus,
+            *COPY_RING.start()..=largest.min(*COPY_RING.end()),
+            owner.clone(),
+            |_| 1,
+        )?;
+        let mut links = Vec::new();
+        for (index, event) in settings.events.iter().enumerate() {
+            ensure!(
+                !event.is_tracepoint(),
+                "BPF can't sample the tracepoint `{}`; use --count, or --unwind user",
+                event.name
+            );
+            let rate = Rate::of(event, settings.frequency);
+            sheets.set_period(index, rate.fixed());
+            let layout = Layout { event: index as u32, period: rate.fixed(), kernel_stack: false };
+            let opened = samplers.feed(perf::sampler(event, rate, true).any_pid(), Some(layout));
+            for sampler in opened.map_err(|error| {
+                perf::explain(error, &format!("sample `{}`", event.name), Some(event))
+            })? {
+                links.push(
+                    sys::attach(programs.sampler()?, sampler, index as u64)
+                        .context("can't attach the sampler")?,
+                );
+            }
+        }
+
+        let mut side_band = Rings::side_band(&cpus::online()?, owner)?;
+        side_band
+            .feed(perf::side_band().any_pid(), None)
+            .map_err(|error| perf::explain(error, "follow processes", None))?;
+        side_band.enable()?;
+        let tables =
+            Tables::new(Memory::Kernel(programs.share("TABLES", table_words)?), table_words, wake)?;
+        let processes = Processes::new(settings.target.scope());
+        let mut tracker = Tracker::new(
+            side_band,
+            processes,
+            tables,
+            settings.interval,
+            TASK_COUNTERS.len() + counters.len(),
+        );
+        programs.set_roots(&settings.target.roots())?;
+        programs.attach_hooks()?;
+        for pid in settings.target.running() {
+            tracker.processes.scan(pid, perf::now());
+        }
+        Ok(Self {
+            tracker,
+            spaces: Spaces::new(&mut programs)?,
+            doorbell: programs.take_map("DOORBELL")?.try_into()?,
+            programs,
+            sheets,
+            join: Join::default(),
+            copies_read: vec![0; cpus.iter().max().map_or(0, |last| last + 1)],
+            cpus,
+            samplers,
+            copies: Copies::new(false),
+            copy_numbers: FxHashMap::default(),
+            copy_clock: 0,
+            _links: links,
+            _counters: open_counters,
+        })
+    }
+
+    /// Lets each CPU fill its ring with copies, as far as the overall rate allows.
+    fn allow_copies(&mut self, now: u64, spent: u64) {
+        const SECOND: u64 = 1_000_000_000;
+        self.copy_clock =
+            self.copy_clock.max(now.saturating_sub(SECOND)) + spent * SECOND / COPY_RATE;
+        let allowance = now.saturating_sub(self.copy_clock) * COPY_RATE / SECOND;
+        let room = (self.samplers.bytes / COPY_RECORD - 1) as u64;
+        for cpu in &self.cpus {
+            self.sheets.set_copy_limit(*cpu, self.copies_read[*cpu] + room.min(allowance));
+        }
+    }
+
+    fn catch_up(&mut self, now: u64) {
+        let Self { tracker, spaces, sheets, copies, .. } = self;
+        tracker.origin = sheets.origin();
+        tracker.follow(now, |tracker| spaces.update(tracker, sheets, now, true));
+        if std::mem::take(&mut tracker.processes.replaced) {
+            sheets.set_barrier(now);
+        }
+        spaces.update(tracker, sheets, now, false);
+
+        let mut arrived = 0;
+        let mut asking = FxHashMap::default();
+        self.samplers.read(now, |cpu, record| match record {
+            Record::Sample(origin, sample) => {
+                let number = self.copy_numbers.entry((cpu, sample.event)).or_default();
+                *number = number.wrapping_add(1);
+                self.copies_read[cpu] += 1;
+                arrived += 1;
+                asking.insert(origin.pid, origin.time);
+                copies.add(
+                    (cpu, sample.event, *number),
+                    origin,
+                    sample.user.as_ref(),
+                    &mut tracker.processes,
+                    &mut tracker.tables,
+                );
+            }
+            Record::Throttled => tracker.missed(super::THROTTLED, 1),
+            _ => {}
+        });
+        copies.retry(now, &mut tracker.processes, &mut tracker.tables);
+        for copy in copies.done.drain(..) {
+            asking.entry(copy.origin.pid).or_insert(0);
+            self.join.unwound.insert(copy.ticket, copy);
+        }
+        for (pid, asked) in asking {
+            if let Some(image) = tracker.processes.live(pid) {
+                spaces.publish(pid, image, tracker.tables.version, sheets, now, asked);
+            }
+        }
+        self.allow_copies(now, arrived);
+    }
+
+    /// Returns the time up to which everything is drained.
+    fn drain_sheets(&mut self) -> u64 {
+        let (seed, is_new) = self.join.next_seed();
+        self.sheets.flip(seed);
+        let now = perf::now();
+        self.catch_up(now);
+        self.sheets.drain(|drained| self.join.add(&drained, &mut self.tracker));
+        if is_new {
+            self.join.forget_chains();
+        }
+        self.join.settle(now, &mut self.tracker);
+        self.programs.flush_log();
+        now
+    }
+}
+
+impl Backend for Sampler {
+    fn tracker(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
+
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.tracker
+            .side_band
+            .descriptors()
+            .chain(self.samplers.descriptors())
+            .chain([self.doorbell.as_raw_fd()])
+            .collect()
+    }
+
+    fn set_origin(&mut self, now: u64) {
+        self.sheets.set_origin(now);
+    }
+
+    fn origin(&mut self) -> Option<u64> {
+        Some(self.sheets.origin()).filter(|origin| *origin != 0)
+    }
+
+    fn enable(&mut self) -> Result<()> {
+        self.allow_copies(perf::now(), 0);
+        self.programs.sweep()?;
+        self.sheets.set_enabled(true);
+        Ok(self.samplers.enable()?)
+    }
+
+    fn poll(&mut self) {
+        let mut rang = false;
+        while self.doorbell.next().is_some() {
+            rang = true;
+        }
+        if rang {
+            self.drain_sheets();
+        } else {
+            self.catch_up(perf::now());
+        }
+    }
+
+    fn disable(&mut self) -> Result<()> {
+        self.samplers.disable()?;
+        // A sweep that fills a sheet leaves the other threads for the next one.
+        for _ in 0..1000 {
+            self.drain_sheets();
+            let deferred = self.sheets.tallies().readings_deferred;
+            self.programs.sweep()?;
+            if self.sheets.tallies().readings_deferred == deferred {
+                break;
+            }
+        }
+        self.sheets.set_enabled(false);
+        Ok(())
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.copies.any_waiting()
+    }
+
+    fn batch(&mut self, last: bool) -> (Batch, Request) {
+        let now = self.drain_sheets();
+        if last {
+            self.join.settle(u64::MAX, &mut self.tracker);
+        }
+        let tallies = self.sheets.tallies();
+        let accounts = &mut self.tracker.accounts;
+        let named = |counts: &[(&str, u64)]| {
+            counts.iter().filter(|c| c.1 != 0).map(|c| (c.0.to_owned(), c.1)).collect::<Vec<_>>()
+        };
+        accounts.reached = tallies.reached;
+        accounts.lost.extend(named(&[
+            ("count map full", tallies.counts_full),
+            ("stack map full", tallies.chains_full),
+            ("thread map full", tallies.threads_full),
+        ]));
+        accounts.missed.extend(named(&[
+            ("threads (thread map full)", tallies.threads_missed),
+            ("counter readings (counter map full)", tallies.readings_lost),
+        ]));
+        accounts.work.extend(named(&[
+            ("map_entries", self.join.entries),
+            ("stack_copies", self.cpus.iter().map(|cpu| self.sheets.copies(*cpu)).sum()),
+            ("readings_deferred", tallies.readings_deferred),
+        ]));
+        self.tracker.batch(now, |tracker| self.spaces.update(tracker, &self.sheets, now, true))
+    }
+}

@@ -1,0 +1,165 @@
+//! Unwinds copies of user stacks, holding back those whose tables are still being built.
+
+use std::collections::VecDeque;
+
+use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule};
+
+use super::processes::Processes;
+use super::records::{Origin, UserStack};
+use super::tables::Tables;
+
+/// Bytes of stack that may wait for tables, and for how long.
+const MOST_WAITING: usize = 16 << 20;
+pub const LONGEST_WAIT: u64 = 3_000_000_000;
+/// After this many copies in a row that didn't help, the kernel stops sending them for failed walks.
+pub const FUTILE: u32 = 16;
+
+/// A user stack from the innermost frame out.
+pub struct Unwound<T> {
+    pub ticket: T,
+    pub origin: Origin,
+    pub addresses: Vec<u64>,
+    pub ending: Ending,
+}
+
+struct Waiting<T> {
+    ticket: T,
+    origin: Origin,
+    cursor: Cursor,
+    bytes: Vec<u8>,
+    cut: bool,
+}
+
+/// `T` is whatever the caller needs to recognise a copy by.
+pub struct Copies<T> {
+    waiting: VecDeque<Waiting<T>>,
+    waiting_bytes: usize,
+    /// The version of the tables when the waiting copies were last tried.
+    tried: u64,
+    pub done: Vec<Unwound<T>>,
+    /// Whether to follow frame pointers only.
+    frame_pointers: bool,
+}
+
+impl<T> Copies<T> {
+    pub fn new(frame_pointers: bool) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            tried: 0,
+            done: Vec::new(),
+            frame_pointers,
+        }
+    }
+
+    pub fn any_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn add(
+        &mut self,
+        ticket: T,
+        origin: Origin,
+        stack: Option<&UserStack>,
+        processes: &mut Processes,
+        tables: &mut Tables,
+    ) {
+        let Some(stack) = stack else {
+            return self.done.push(Unwound {
+                ticket,
+                origin,
+                addresses: Vec::new(),
+                ending: Ending::Complete,
+            });
+        };
+        let (addresses, ending) = self.unwind(origin, stack, processes, tables);
+        let size = stack.bytes[0].len() + stack.bytes[1].len() + size_of::<Waiting<T>>();
+        if ending == Ending::Loading && self.waiting_bytes + size <= MOST_WAITING {
+            self.waiting_bytes += size;
+            let (cursor, bytes, cut) = (stack.cursor, stack.bytes.concat(), stack.cut);
+            self.waiting.push_back(Waiting { ticket, origin, cursor, bytes, cut });
+        } else {
+            self.done.push(Unwound { ticket, origin, addresses, ending });
+        }
+    }
+
+    /// Tries the waiting copies again if a table has arrived, and gives up on those too old.
+    pub fn retry(&mut self, now: u64, processes: &mut Processes, tables: &mut Tables) {
+        let is_overdue = |copy: &Waiting<T>| now.saturating_sub(copy.origin.time) > LONGEST_WAIT;
+        if std::mem::replace(&mut self.tried, tables.version) == tables.version
+            && !self.waiting.front().is_some_and(is_overdue)
+        {
+            return;
+        }
+        for copy in std::mem::take(&mut self.waiting) {
+            let stack = UserStack {
+                cursor: copy.cursor,
+                is_64_bit: true,
+                bytes: [&copy.bytes, &[]],
+                cut: copy.cut,
+            };
+            let (addresses, ending) = self.unwind(copy.origin, &stack, processes, tables);
+            if ending == Ending::Loading && !is_overdue(&copy) {
+                self.waiting.push_back(copy);
+            } else {
+                self.waiting_bytes -= copy.bytes.len() + size_of::<Waiting<T>>();
+                self.done.push(Unwound {
+                    ticket: copy.ticket,
+                    origin: copy.origin,
+                    addresses,
+                    ending,
+                });
+            }
+        }
+    }
+
+    fn unwind(
+        &self,
+        origin: Origin,
+        stack: &UserStack,
+        processes: &mut Processes,
+        tables: &mut Tables,
+    ) -> (Vec<u64>, Ending) {
+        let image = processes.at(origin.pid, origin.time);
+        let mut cursor = stack.cursor;
+        let (bottom, length) =
+            (cursor.stack_pointer(), stack.bytes[0].len() + stack.bytes[1].len());
+        let mut past_the_end = false;
+        let mut read = |address: u64| {
+            let at = usize::try_from(address.checked_sub(bottom)?).ok()?;
+            past_the_end = at.saturating_add(8) > length;
+            let [first, second] = stack.bytes;
+            let mut bytes = first.iter().chain(second).skip(at);
+            (!past_the_end).then(|| {
+                u64::from_le_bytes(std::array::from_fn(|_| bytes.next().copied().unwrap_or(0)))
+            })
+        };
+        let mut addresses = Vec::with_capacity(32);
+        let ending = loop {
+            if addresses.len() == MAX_FRAMES as usize {
+                break Ending::TooDeep;
+            }
+            addresses.push(cursor.address);
+            let rule = match image.lookup(cursor.address, origin.time) {
+                _ if !stack.is_64_bit => Err(Ending::Unsupported),
+                None => Err(Ending::UnknownCode),
+                Some(mapping) => match &mapping.file {
+                    Some(file) if !self.frame_pointers => {
+                        tables.rule(file, mapping.offset_of(cursor.address))
+                    }
+                    _ => Ok(Rule::FRAME_POINTER),
+                },
+            };
+            if let Err(ending) = rule.and_then(|rule| cursor.step(&rule, &mut read)) {
+                break ending;
+            }
+        };
+        match ending {
+            Ending::Complete => image.futile_copies = 0,
+            Ending::Loading => {}
+            _ => image.futile_copies = image.futile_copies.saturating_add(1),
+        }
+        let too_short = ending == Ending::Unreadable && past_the_end && stack.cut;
+        (addresses, if too_short { Ending::CopyTooShort } else { ending })
+    }
+}

@@ -1,0 +1,224 @@
+//! The binaries that processes map. Each is opened as soon as it is seen, and kept open, so that
+//! it outlives its process, its container and its directory entry.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
+use rustc_hash::FxHashMap;
+
+use super::procfs::{self, Region};
+use super::sys;
+use super::tables::TableState;
+use crate::elf::{Elf, Stamp, open_regular};
+
+/// A file that changed this recently may well be overwritten in place, so it is copied to memory.
+const FRESH: Duration = Duration::from_secs(24 * 3600);
+const LARGEST_COPY: u64 = 4 << 20;
+const ALL_COPIES: u64 = 8 << 20;
+/// Files stay this long after their last process, up to this many, in case they are run again.
+const LINGER: u64 = 60_000_000_000;
+const MOST_UNMAPPED: usize = 256;
+
+pub struct MappedFile {
+    /// As the process saw it.
+    pub path: PathBuf,
+    /// That process's root folder, if it isn't ours.
+    pub root: Option<Arc<File>>,
+    /// The file and its state when it was opened. `None` if it couldn't be.
+    original: Option<(File, Stamp)>,
+    /// A copy in memory, until it is parsed.
+    copy: RefCell<Option<File>>,
+    copied_bytes: u64,
+    elf: OnceCell<Option<Arc<Elf>>>,
+    /// Its index in the recording, once a stack has run through it.
+    pub binary: Cell<Option<u32>>,
+    pub table: RefCell<TableState>,
+    last_mapped: Cell<u64>,
+}
+
+impl MappedFile {
+    fn new(path: PathBuf, file: Option<File>) -> Self {
+        Self {
+            path,
+            root: None,
+            original: file.and_then(|file| Stamp::of(&file).map(|stamp| (file, stamp))),
+            copy: RefCell::new(None),
+            copied_bytes: 0,
+            elf: OnceCell::new(),
+            binary: Cell::new(None),
+            table: RefCell::new(TableState::Unloaded),
+            last_mapped: Cell::new(0),
+        }
+    }
+
+    /// Most mapped files are never sampled, so this is put off until one is.
+    pub fn elf(&self) -> Option<&Arc<Elf>> {
+        let parse = || {
+            let file = self.copy.take().or_else(|| self.unchanged()?.try_clone().ok())?;
+            Elf::parse(file).map(Arc::new)
+        };
+        self.elf.get_or_init(parse).as_ref()
+    }
+
+    fn unchanged(&self) -> Option<&File> {
+        let (file, stamp) = self.original.as_ref()?;
+        (Stamp::of(file) == Some(*stamp)).then_some(file)
+    }
+}
+
+#[derive(Default)]
+pub struct Files {
+    by_inode: FxHashMap<((u32, u32), u64), Rc<MappedFile>>,
+    /// Files whose inode now holds something else.
+    outdated: Vec<Rc<MappedFile>>,
+    vdso: OnceCell<Rc<MappedFile>>,
+    roots: FxHashMap<(u64, u64), Weak<File>>,
+    copied_bytes: u64,
+}
+
+impl Files {
+    /// The file behind a mapping of process `pid`, or `None` if it is anonymous.
+    pub fn open(&mut self, pid: u32, region: &Region) -> Option<Rc<MappedFile>> {
+        // A 32-bit process has another vDSO than ours.
+        if region.path == Path::new("[vdso]") && region.addresses.start >> 32 != 0 {
+            return Some(
+                self.vdso
+                    .get_or_init(|| Rc::new(MappedFile::new(region.path.clone(), vdso())))
+                    .clone(),
+            );
+        }
+        let bytes = region.path.as_os_str().as_bytes();
+        let path = Path::new(std::ffi::OsStr::from_bytes(
+            bytes.strip_suffix(b" (deleted)").unwrap_or(bytes),
+        ));
+        if region.inode == 0
+            || path == Path::new("/dev/zero")
+            || path == Path::new("/anon_hugepage")
+        {
+            return None;
+        }
+        let key = (region.device, region.inode);
+        if let Some(known) = self.by_inode.get(&key).filter(|known| known.unchanged().is_some()) {
+            return Some(known.clone());
+        }
+
+        let folder = procfs::live_folder(pid);
+        let mut file = MappedFile::new(path.to_owned(), locate(folder.as_deref(), region, path));
+        file.root = folder.and_then(|folder| self.root(&folder));
+        match &file.original {
+            Some((original, stamp))
+                if stamp.size <= LARGEST_COPY.min(ALL_COPIES - self.copied_bytes)
+                    && is_fresh(original) =>
+            {
+                file.copied_bytes = stamp.size;
+                self.copied_bytes += stamp.size;
+                file.copy =
+                    RefCell::new(in_memory(|copy| io::copy(&mut &*original, copy).map(drop)));
+            }
+            Some(_) => {}
+            None => log::debug!(
+                "can't open {} of process {pid}; its code stays unnamed",
+                path.display()
+            ),
+        }
+        let file = Rc::new(file);
+        self.outdated.extend(self.by_inode.insert(key, file.clone()));
+        Some(file)
+    }
+
+    fn root(&mut self, folder: &Path) -> Option<Arc<File>> {
+        let identity =
+            |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let theirs = identity(&folder.join("ns/mnt"))
+            .filter(|theirs| Some(*theirs) != identity(Path::new("/proc/self/ns/mnt")))?;
+        self.roots.get(&theirs).and_then(Weak::upgrade).or_else(|| {
+            let root = Arc::new(
+                File::options()
+                    .read(true)
+                    .custom_flags(libc::O_PATH)
+                    .open(folder.join("root"))
+                    .ok()?,
+            );
+            self.roots.insert(theirs, Arc::downgrade(&root));
+            Some(root)
+        })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rc<MappedFile>> {
+        self.by_inode.values().chain(&self.outdated).chain(self.vdso.get())
+    }
+
+    /// Takes out the files that no process has mapped for a while.
+    pub fn expire(&mut self, now: u64) -> Vec<Rc<MappedFile>> {
+        let mut unmapped = Vec::new();
+        for file in self.by_inode.values() {
+            if Rc::strong_count(file) > 1 {
+                file.last_mapped.set(now);
+            } else {
+                unmapped.push(file.last_mapped.get());
+            }
+        }
+        unmapped.sort_unstable();
+        let crowded_out = unmapped.iter().rev().nth(MOST_UNMAPPED).map_or(0, |time| time + 1);
+        let oldest_kept = crowded_out.max(now.saturating_sub(LINGER));
+        let unused = |file: &Rc<MappedFile>| Rc::strong_count(file) == 1;
+        let old = self
+            .by_inode
+            .extract_if(|_, file| unused(file) && file.last_mapped.get() < oldest_kept);
+        let mut expired: Vec<_> = old.map(|(_, file)| file).collect();
+        expired.extend(self.outdated.extract_if(.., |file| unused(file)));
+        self.copied_bytes -= expired.iter().map(|file| file.copied_bytes).sum::<u64>();
+        self.roots.retain(|_, root| root.strong_count() != 0);
+        expired
+    }
+}
+
+/// Opens the very file that is mapped, by whichever route is still open to us.
+fn locate(folder: Option<&Path>, region: &Region, path: &Path) -> Option<File> {
+    let Region { addresses, inode, .. } = region;
+    let mapped = format!("map_files/{:x}-{:x}", addresses.start, addresses.end);
+    let under_root = Path::new("root").join(path.strip_prefix("/").unwrap_or(path));
+    let routes = [Path::new(&mapped), &under_root, Path::new("exe")];
+    let routes = folder.into_iter().flat_map(|folder| routes.map(|route| folder.join(route)));
+    let mut by_name_only = None;
+    for (index, route) in routes.chain([path.to_owned()]).enumerate() {
+        let Ok(file) = open_regular(&route) else { continue };
+        if file.metadata().is_ok_and(|found| found.ino() == *inode) {
+            return Some(file);
+        }
+        // Stacked file systems may show another inode number than the kernel's record did.
+        let stacked = fstatfs(&file).is_ok_and(|fs| {
+            [OVERLAYFS_SUPER_MAGIC, FUSE_SUPER_MAGIC].contains(&fs.filesystem_type())
+        });
+        if stacked && index == 1 && region.path == path {
+            by_name_only = Some(file);
+        }
+    }
+    by_name_only
+}
+
+fn is_fresh(file: &File) -> bool {
+    let modified = file.metadata().and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH)
+}
+
+fn in_memory(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Option<File> {
+    let mut file = File::from(memfd_create("palpatine", MFdFlags::MFD_CLOEXEC).ok()?);
+    fill(&mut file).and_then(|()| file.rewind()).ok().map(|()| file)
+}
+
+fn vdso() -> Option<File> {
+    let own = procfs::regions(Path::new("/proc/self")).ok()?;
+    let bytes =
+        sys::vdso(own.into_iter().find(|region| region.path == Path::new("[vdso]"))?.addresses)?;
+    in_memory(|file| file.write_all(bytes))
+}

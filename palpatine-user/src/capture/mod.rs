@@ -1,0 +1,96 @@
+//! Everything that talks to the kernel. A [`Session`] turns a target into batches of profile data.
+
+mod bpf;
+mod catalog;
+mod cgroup;
+mod command;
+mod copies;
+mod cpus;
+pub mod doctor;
+mod events;
+mod files;
+mod host;
+mod image;
+mod perf;
+mod pool;
+mod processes;
+mod procfs;
+mod records;
+mod rings;
+mod session;
+mod sys;
+mod tables;
+mod target;
+mod tracker;
+mod user;
+
+use std::os::fd::RawFd;
+
+use anyhow::Result;
+
+pub use self::cgroup::Cgroup;
+pub use self::command::{StartError, Supervisor, exit_like};
+pub use self::events::EventSpec;
+pub use self::session::Session;
+pub use self::target::Target;
+use self::tracker::Tracker;
+use crate::profile::Batch;
+use crate::symbols::Request;
+
+/// The counters that every recording starts with. The kernel keeps them for each task.
+const TASK_COUNTERS: [&str; 3] = ["task-clock", "page-faults", "context-switches"];
+const THROTTLED: &str = "spells in which the kernel throttled sampling (lower -F)";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Unwind {
+    /// In the kernel if BPF is allowed, and otherwise in the collector
+    Auto,
+    /// In the kernel, with unwind tables
+    Kernel,
+    /// In the collector, from copies of the stack; needs no privileges
+    User,
+    /// By frame pointers only
+    #[value(name = "fp")]
+    FramePointers,
+}
+
+/// All times are in nanoseconds.
+pub struct Settings {
+    pub target: Target,
+    pub events: Vec<EventSpec>,
+    /// Counters beyond the default ones.
+    pub counters: Vec<EventSpec>,
+    /// Whether to count cycles, instructions and branch misses where there is a PMU.
+    pub hardware_counters: bool,
+    pub frequency: u64,
+    pub interval: u64,
+    pub delay: u64,
+    pub duration: Option<u64>,
+    pub unwind: Unwind,
+    /// In bytes.
+    pub table_memory: u64,
+}
+
+/// A way of capturing: with BPF or without.
+trait Backend {
+    fn tracker(&mut self) -> &mut Tracker;
+    /// When one of these becomes readable, [`Backend::poll`] is due.
+    fn descriptors(&self) -> Vec<RawFd>;
+    /// Sets time 0, for a target that isn't a command.
+    fn set_origin(&mut self, now: u64);
+    /// Time 0, once it is known.
+    fn origin(&mut self) -> Option<u64>;
+    fn enable(&mut self) -> Result<()>;
+    fn poll(&mut self);
+    /// Whether [`Backend::tick`] is due at the end of each interval.
+    fn needs_ticks(&self) -> bool {
+        false
+    }
+    fn tick(&mut self) -> Result<()> {
+        Ok(())
+    }
+    fn disable(&mut self) -> Result<()>;
+    /// Whether some stacks still wait for their tables.
+    fn is_waiting(&self) -> bool;
+    fn batch(&mut self, last: bool) -> (Batch, Request);
+}

@@ -1,0 +1,122 @@
+//! perf ring buffers, one for each CPU.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use anyhow::{Result, bail};
+use perf_event::{Builder, Counter, Sampler};
+use rustc_hash::FxHashMap;
+
+use super::records::{self, Layout, Record};
+use super::{perf, sys};
+
+pub struct Rings {
+    /// Events that write to the rings.
+    writers: Vec<Counter>,
+    rings: Vec<(usize, Sampler)>,
+    layouts: FxHashMap<u64, Layout>,
+    /// The size of each ring.
+    pub bytes: usize,
+}
+
+impl Rings {
+    /// Opens the largest rings within `sizes` that the limit on locked memory allows. Each belongs
+    /// to an `owner` event, and wakes its reader when it holds `watermark(size)` bytes.
+    pub fn open(
+        cpus: &[usize],
+        sizes: std::ops::RangeInclusive<usize>,
+        mut owner: Builder,
+        watermark: impl Fn(usize) -> usize,
+    ) -> Result<Self> {
+        let mut bytes = 1 << sizes.end().max(sizes.start()).ilog2();
+        loop {
+            owner.wakeup_watermark(watermark(bytes));
+            let owners: io::Result<Vec<Counter>> =
+                cpus.iter().map(|cpu| owner.one_cpu(*cpu).build()).collect();
+            let owners = owners.map_err(|error| perf::explain(error, "open perf events", None))?;
+            match cpus
+                .iter()
+                .zip(owners)
+                .map(|(cpu, owner)| Ok((*cpu, owner.sampled(bytes)?)))
+                .collect::<io::Result<_>>()
+            {
+                Ok(rings) => {
+                    return Ok(Self {
+                        writers: Vec::new(),
+                        rings,
+                        layouts: FxHashMap::default(),
+                        bytes,
+                    });
+                }
+                Err(_) if bytes / 2 >= *sizes.start() => bytes /= 2,
+                Err(error) => bail!(
+                    "can't lock {} KiB for perf's buffers: {error}; raise `ulimit -l` or kernel.perf_event_mlock_kb",
+                    (bytes * cpus.len()) >> 10
+                ),
+            }
+        }
+    }
+
+    /// Rings for side-band records. Each record wakes the reader, which has files to open.
+    pub fn side_band(cpus: &[usize], owner: Builder) -> Result<Self> {
+        const ALL_RINGS: usize = 8 << 20;
+        Self::open(
+            cpus,
+            16 << 10..=(ALL_RINGS / cpus.len()).clamp(64 << 10, 512 << 10),
+            owner,
+            |_| 1,
+        )
+    }
+
+    /// Opens `event` on each ring's CPU, and returns those events.
+    pub fn feed(
+        &mut self,
+        event: &mut Builder,
+        layout: Option<Layout>,
+    ) -> io::Result<&mut [Counter]> {
+        let first = self.writers.len();
+        for (cpu, ring) in &self.rings {
+            let writer = event.one_cpu(*cpu).build()?;
+            sys::share_ring(&writer, ring)?;
+            self.layouts.extend(layout.map(|layout| (writer.id(), layout)));
+            self.writers.push(writer);
+        }
+        Ok(&mut self.writers[first..])
+    }
+
+    pub fn enable(&mut self) -> io::Result<()> {
+        self.writers.iter_mut().try_for_each(Counter::enable)
+    }
+
+    pub fn disable(&mut self) -> io::Result<()> {
+        self.writers.iter_mut().try_for_each(Counter::disable)
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.rings.iter().map(|(_, ring)| ring.as_raw_fd())
+    }
+
+    /// Hands over each CPU's records up to the time `until`. Later ones stay in their rings: what
+    /// caused them on another CPU may not have been read yet.
+    pub fn read(&mut self, until: u64, mut take: impl FnMut(usize, Record)) {
+        for (cpu, ring) in &mut self.rings {
+            while let Some(raw) = ring.next_record() {
+                let part = |index| raw.data().get(index).copied().unwrap_or_default();
+                let parsed = records::parse(raw.ty(), raw.misc(), [part(0), part(1)], |id| {
+                    self.layouts.get(&id).copied()
+                });
+                match parsed {
+                    Some(
+                        Record::Change(at, _) | Record::Sample(at, _) | Record::SwitchedOut(at),
+                    ) if at.time > until => {
+                        // Dropping it would release its place in the ring.
+                        std::mem::forget(raw);
+                        break;
+                    }
+                    Some(record) => take(*cpu, record),
+                    None => {}
+                }
+            }
+        }
+    }
+}

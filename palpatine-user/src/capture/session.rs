@@ -1,0 +1,306 @@
+//! One recording, from the choice of a mode to the last batch.
+
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use palpatine_common::config::MAX_EVENTS;
+use palpatine_common::unwind::Ending;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::catalog::ending_name;
+use super::events::EventSpec;
+use super::perf::{self, Rate};
+use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, bpf, host, sys, user};
+use crate::profile::{Batch, Event, Meta};
+use crate::symbols::Request;
+
+const HARDWARE_COUNTERS: &str = "cycles,instructions,branch-misses";
+/// Nanoseconds between batches. It bounds what `kill -9` can lose.
+const BATCH_PERIOD: u64 = 400_000_000;
+/// After a wake-up, further ones wait this long, so that a burst of records costs only a few.
+const BREATHER: Duration = Duration::from_millis(1);
+
+pub struct Session {
+    backend: Box<dyn Backend>,
+    settings: Settings,
+    wake: Arc<Notify>,
+    /// Its start time is set by [`Session::start`].
+    pub meta: Meta,
+    origin: u64,
+}
+
+/// Why BPF can't be tried, if it can't.
+pub(super) fn bpf_obstacle() -> Option<String> {
+    if host::may_use_bpf() {
+        host::kernel_hazard()
+    } else {
+        Some("no CAP_BPF and CAP_PERFMON".into())
+    }
+}
+
+impl Session {
+    /// Opens every event, so that what can't work is refused before the command starts.
+    pub fn open(settings: Settings) -> Result<Self> {
+        ensure!(
+            settings.events.len() <= MAX_EVENTS,
+            "at most {MAX_EVENTS} events can be sampled at once"
+        );
+        perf::check_frequency(settings.frequency)?;
+        let mut notes = Vec::new();
+        let counters = perf_counters(&settings, &mut notes)?;
+        let wake = Arc::new(Notify::new());
+        let (backend, unwind) = backend(&settings, &counters, &wake, &mut notes)?;
+        sys::trim_heap();
+
+        let (scope, target) = settings.target.describe();
+        let sampled = |event: &EventSpec| {
+            let unit = Event::new(if event.is_clock() { "cpu-clock" } else { "" }).unit;
+            Event {
+                name: event.name.clone(),
+                unit,
+                period: Rate::of(event, settings.frequency).fixed(),
+            }
+        };
+        let counter_names =
+            TASK_COUNTERS.into_iter().chain(counters.iter().map(|event| event.name.as_str()));
+        let meta = Meta {
+            producer: concat!("palpatine ", env!("CARGO_PKG_VERSION")).into(),
+            start_unix_ns: 0,
+            interval_ns: settings.interval,
+            events: settings.events.iter().map(sampled).collect(),
+            counters: counter_names.map(Event::new).collect(),
+            scope: scope.into(),
+            target,
+            unwind: unwind.into(),
+            labels: host::labels(),
+            endings: Ending::ALL.map(|ending| ending_name(ending).into()).to_vec(),
+            notes,
+        };
+        Ok(Self { backend, settings, wake, meta, origin: 0 })
+    }
+
+    /// Starts the command, if there is one, and fixes time 0.
+    pub fn start(&mut self, supervisor: &mut Supervisor) -> Result<()> {
+        if !matches!(self.settings.target, Target::Command(_)) {
+            self.backend.set_origin(perf::now());
+        }
+        if self.settings.delay == 0 {
+            self.backend.enable()?;
+        }
+        if let Target::Command(words) = &self.settings.target {
+            supervisor.start(words)?;
+        }
+        // The kernel reports an `exec` a moment after it has told us that it succeeded.
+        let patience = std::time::Instant::now() + Duration::from_secs(2);
+        self.origin = loop {
+            match self.backend.origin() {
+                Some(origin) => break origin,
+                None if std::time::Instant::now() > patience => {
+                    bail!(
+                        "the kernel hides this command, as it does set-user-id programs; record it with sudo"
+                    )
+                }
+                None => std::thread::sleep(Duration::from_micros(100)),
+            }
+        };
+        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.meta.start_unix_ns =
+            (wall.as_nanos() as u64).saturating_sub(perf::now() - self.origin);
+        Ok(())
+    }
+
+    /// Records until the target or the time is over, or `sink` fails.
+    pub fn run(
+        mut self,
+        supervisor: &mut Supervisor,
+        mut sink: impl FnMut(Batch, Request) -> Result<()>,
+    ) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            self.collect(supervisor, &mut sink).await?;
+            self.backend.disable()?;
+            let end = perf::now().saturating_sub(self.origin);
+            while self.backend.is_waiting() {
+                // A table has arrived, or it is time to give up on one.
+                tokio::time::timeout(Duration::from_millis(100), self.wake.notified()).await.ok();
+                self.backend.poll();
+            }
+            let (mut batch, request) = self.backend.batch(true);
+            batch.accounts.start_ns = batch.accounts.start_ns.min(end);
+            (batch.accounts.end_ns, batch.accounts.finished) = (end, true);
+            sink(batch, request)
+        })
+    }
+
+    async fn collect(
+        &mut self,
+        supervisor: &mut Supervisor,
+        sink: &mut impl FnMut(Batch, Request) -> Result<()>,
+    ) -> Result<()> {
+        for descriptor in self.backend.descriptors() {
+            relay(descriptor, self.wake.clone())?;
+        }
+        let signals = sys::watch(&supervisor.signals)?;
+        let ticker = Ticker::new(
+            self.origin,
+            if self.backend.needs_ticks() { self.settings.interval } else { 0 },
+        )?;
+        let zero = Instant::now() - Duration::from_nanos(perf::now() - self.origin);
+        let at = |time: u64| zero + Duration::from_nanos(time);
+        let Settings { delay, duration, .. } = self.settings;
+        self.backend.tracker().accounts.start_ns = delay;
+        let watches_processes = matches!(self.settings.target, Target::Processes(_));
+
+        let mut waiting = delay != 0;
+        let start = sleep_until(at(delay));
+        let stop = sleep_until(at(delay + duration.unwrap_or(0)));
+        let next_batch = sleep_until(at(BATCH_PERIOD));
+        let breather = sleep(Duration::ZERO);
+        let mut breathing = true;
+        tokio::pin!(start, stop, next_batch, breather);
+        loop {
+            tokio::select! {
+                ready = signals.readable() => {
+                    ready?.clear_ready();
+                    if supervisor.poll()? {
+                        return Ok(());
+                    }
+                }
+                () = &mut start, if waiting => {
+                    waiting = false;
+                    self.backend.enable()?;
+                }
+                () = &mut stop, if duration.is_some() => return Ok(()),
+                () = &mut next_batch => {
+                    let (batch, request) = self.backend.batch(false);
+                    sink(batch, request)?;
+                    next_batch.as_mut().reset(Instant::now() + Duration::from_nanos(BATCH_PERIOD));
+                }
+                ticked = ticker.next() => ticked.and_then(|()| self.backend.tick())?,
+                () = &mut breather, if breathing => breathing = false,
+                () = self.wake.notified(), if !breathing => {
+                    self.backend.poll();
+                    // Rings of samples can't wait: they wake us only when they are filling up.
+                    breathing = !self.backend.needs_ticks();
+                    breather.as_mut().reset(Instant::now() + BREATHER);
+                }
+            }
+            if watches_processes && !self.backend.tracker().processes.any_live() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The counters to read through perf: those asked for and the default ones, each once.
+fn perf_counters(settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<EventSpec>> {
+    let mut all = TASK_COUNTERS.map(EventSpec::parse).into_iter().collect::<Result<Vec<_>>>()?;
+    let mut defaults = EventSpec::parse_list(HARDWARE_COUNTERS)?;
+    defaults.retain(|event| settings.hardware_counters && host::can_count(event));
+    if defaults.is_empty() && settings.hardware_counters {
+        notes.push(
+            "no hardware PMU here, so cycles, instructions and branch-misses are not counted"
+                .into(),
+        );
+    }
+    for event in settings.counters.iter().chain(&defaults) {
+        if !all.iter().any(|known| known.same_as(event)) {
+            all.push(event.clone());
+        }
+    }
+    Ok(all.split_off(TASK_COUNTERS.len()))
+}
+
+/// The best mode that works, and its name.
+fn backend(
+    settings: &Settings,
+    counters: &[EventSpec],
+    wake: &Arc<Notify>,
+    notes: &mut Vec<String>,
+) -> Result<(Box<dyn Backend>, &'static str)> {
+    let name = |otherwise| if settings.unwind == Unwind::FramePointers { "fp" } else { otherwise };
+    let obstacle = match bpf_obstacle() {
+        _ if settings.unwind == Unwind::User => "--unwind user".to_owned(),
+        Some(obstacle) => obstacle,
+        None => match bpf::Loaded::new(settings, counters.len()) {
+            Ok(loaded) => {
+                return Ok((
+                    Box::new(bpf::Sampler::new(loaded, settings, counters, wake)?),
+                    name("kernel"),
+                ));
+            }
+            Err(error) => {
+                log::debug!("{error:#}");
+                bpf::brief(&error)
+            }
+        },
+    };
+    let needs_bpf = match settings.target {
+        Target::Cgroup(_) => Some("-G"),
+        Target::All => Some("-a"),
+        _ => (settings.unwind == Unwind::Kernel).then_some("--unwind kernel"),
+    };
+    if let Some(flag) = needs_bpf {
+        let remedy = if host::may_use_bpf() {
+            "`palpatine doctor` has details".into()
+        } else {
+            format!("use sudo, or run `{}`", host::setcap_line())
+        };
+        bail!("{flag} needs BPF ({obstacle}); {remedy}");
+    }
+    let sampler = user::Sampler::new(settings, counters, wake)?;
+    let blind = if sampler.sees_kernel { "" } else { ", time in the kernel is not sampled" };
+    notes.push(format!("recording without BPF ({obstacle}): stacks end at 64 KB, counters are not split by thread{blind}"));
+    Ok((Box::new(sampler), name("user")))
+}
+
+/// Notifies `wake` whenever the descriptor has news.
+fn relay(descriptor: RawFd, wake: Arc<Notify>) -> Result<()> {
+    let descriptor = sys::watch(&descriptor).context("can't wait for a ring buffer")?;
+    tokio::spawn(async move {
+        while let Ok(mut ready) = descriptor.readable().await
+            && !ready.ready().is_read_closed()
+        {
+            ready.clear_ready();
+            wake.notify_one();
+        }
+    });
+    Ok(())
+}
+
+/// Fires at the end of each interval. tokio's own timers are only good to a millisecond.
+struct Ticker {
+    ready: AsyncFd<OwnedFd>,
+    timer: TimerFd,
+}
+
+impl Ticker {
+    /// With an `interval` of 0 it never fires.
+    fn new(origin: u64, interval: u64) -> Result<Self> {
+        let timer = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
+        if interval != 0 {
+            let [first, every] =
+                [origin + interval, interval].map(|time| Duration::from_nanos(time).into());
+            timer.set(
+                Expiration::IntervalDelayed(first, every),
+                TimerSetTimeFlags::TFD_TIMER_ABSTIME,
+            )?;
+        }
+        Ok(Self { ready: sys::watch(&timer.as_fd())?, timer })
+    }
+
+    async fn next(&self) -> Result<()> {
+        self.ready.readable().await?.clear_ready();
+        // Reading it arms it again. It fails if there was nothing to read, which is as good.
+        self.timer.wait().ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! What both modes of capture share: the processes, their tables, and the batch being filled.
+
+use std::mem;
+use std::rc::Rc;
+
+use super::catalog::{Catalog, RawStack};
+use super::copies::LONGEST_WAIT;
+use super::files::MappedFile;
+use super::processes::Processes;
+use super::records::{Origin, Record};
+use super::rings::Rings;
+use super::tables::{TableState, Tables};
+use crate::profile::{Accounts, Batch, Data, Interval, Reading, Sample};
+use crate::symbols::Request;
+
+/// How long after its end a process or a mapping may still be asked for.
+const MEMORY: u64 = LONGEST_WAIT + 2_000_000_000;
+
+pub struct Tracker {
+    pub side_band: Rings,
+    pub processes: Processes,
+    pub tables: Tables,
+    catalog: Catalog,
+    pub accounts: Accounts,
+    data: Data,
+    /// The monotonic time of time 0.
+    pub origin: u64,
+    pub interval: u64,
+}
+
+impl Tracker {
+    pub fn new(
+        side_band: Rings,
+        processes: Processes,
+        tables: Tables,
+        interval: u64,
+        counters: usize,
+    ) -> Self {
+        let (catalog, accounts) = Default::default();
+        Self {
+            side_band,
+            processes,
+            tables,
+            catalog,
+            accounts,
+            data: Data::new(counters),
+            origin: 0,
+            interval,
+        }
+    }
+
+    /// Catches up with the processes, to the time `until`, and takes in finished tables. `quiesce`
+    /// must withdraw changed processes from the kernel, and wait until it no longer reads them.
+    pub fn follow(&mut self, until: u64, mut quiesce: impl FnMut(&mut Self)) {
+        let (mut changes, mut lost) = (Vec::new(), 0);
+        self.side_band.read(until, |_, record| match record {
+            Record::Change(origin, change) => changes.push((origin, change)),
+            Record::Lost(count) => lost += count,
+            _ => {}
+        });
+        changes.sort_by_key(|(origin, _)| origin.time);
+        changes.into_iter().for_each(|(origin, change)| self.processes.apply(origin, change));
+        if lost != 0 {
+            self.missed("records of processes and mappings", lost);
+            self.processes.rescan(until);
+        }
+        while let Some((file, words)) = self.tables.finished() {
+            let size = words.as_ref().map_or(0, |words| words.len() as u32);
+            if !self.tables.has_room(size) && self.tables.could_hold(size) {
+                self.evict_unmapped(until, &mut quiesce);
+            }
+            self.tables.install(&file, words);
+        }
+    }
+
+    fn evict_unmapped(&mut self, now: u64, quiesce: &mut impl FnMut(&mut Self)) {
+        let mapped = self.processes.prune_mappings(now);
+        quiesce(self);
+        let is_loaded =
+            |file: &&Rc<MappedFile>| matches!(*file.table.borrow(), TableState::Ready(_));
+        for file in self
+            .processes
+            .files
+            .all()
+            .filter(is_loaded)
+            .filter(|file| !mapped.contains(&Rc::as_ptr(file)))
+        {
+            self.tables.evict(file);
+        }
+    }
+
+    pub fn missed(&mut self, what: &str, count: u64) {
+        *self.accounts.missed.entry(what.to_owned()).or_default() += count;
+    }
+
+    /// The index of the interval that holds a monotonic time.
+    fn interval_at(&mut self, time: u64) -> u32 {
+        self.data.intervals.push(Interval::around(time.saturating_sub(self.origin), self.interval))
+    }
+
+    pub fn sample(&mut self, origin: Origin, event: u32, stack: RawStack, count: u32, weight: u64) {
+        let interval = self.interval_at(origin.time);
+        let image = self.processes.at(origin.pid, origin.time);
+        let thread = self.catalog.thread(image, origin);
+        let stack = self.catalog.stack(image, origin.time, stack, count);
+        self.data.samples.push(Sample {
+            interval,
+            thread,
+            stack,
+            event,
+            count: count.into(),
+            weight,
+        });
+    }
+
+    pub fn thread(&mut self, origin: Origin) -> u32 {
+        self.catalog.thread(self.processes.at(origin.pid, origin.time), origin)
+    }
+
+    /// Books readings, by counter, to a thread or to [`NONE`](crate::profile::NONE).
+    pub fn readings(
+        &mut self,
+        time: u64,
+        thread: u32,
+        readings: impl IntoIterator<Item = (usize, Reading)>,
+    ) {
+        let interval = self.interval_at(time);
+        let row = self.data.push_row(interval, thread);
+        readings
+            .into_iter()
+            .for_each(|(counter, reading)| self.data.columns[counter].set(row, reading));
+    }
+
+    /// Closes the batch, and lets go of what is no longer needed. `quiesce` is as for `follow`.
+    pub fn batch(&mut self, now: u64, mut quiesce: impl FnMut(&mut Self)) -> (Batch, Request) {
+        self.processes.forget_before(now.saturating_sub(MEMORY));
+        let expired = self.processes.files.expire(now);
+        if !expired.is_empty() {
+            quiesce(self);
+        }
+        for file in expired {
+            self.tables.evict(&file);
+            self.catalog.close(&file);
+        }
+        self.retry_refused_tables(now, &mut quiesce);
+
+        let fresh = Data::new(self.data.columns.len());
+        let mut data = mem::replace(&mut self.data, fresh);
+        data.normalize();
+        self.accounts.end_ns = now.saturating_sub(self.origin);
+        self.accounts.work.insert("table_evictions".into(), self.tables.evictions);
+        let (definitions, request) = self.catalog.take();
+        (Batch { definitions, data, accounts: self.accounts.clone() }, request)
+    }
+
+    /// A table that found no room gets another chance once others could make way for it.
+    fn retry_refused_tables(&mut self, now: u64, quiesce: &mut impl FnMut(&mut Self)) {
+        let refused = |file: &Rc<MappedFile>| match *file.table.borrow() {
+            TableState::NoRoom(words) if self.tables.could_hold(words) => {
+                Some((file.clone(), words))
+            }
+            _ => None,
+        };
+        let refused: Vec<_> = self.processes.files.all().filter_map(refused).collect();
+        if !refused.is_empty() {
+            self.evict_unmapped(now, quiesce);
+        }
+        for (file, words) in refused {
+            if self.tables.has_room(words) {
+                self.tables.evict(&file);
+            }
+        }
+    }
+}

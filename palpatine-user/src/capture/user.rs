@@ -1,0 +1,343 @@
+//! Capture without BPF: the kernel copies each sample's stack, and the collector unwinds it.
+//!
+//! Events are inherited by the target's children. A command inherits them from this very thread,
+//! where they stay disabled until an `exec` that never comes.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use anyhow::Result;
+use palpatine_common::in_kernel;
+use perf_event::{Builder, Counter, SampleFlag};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::sync::Notify;
+
+use super::catalog::RawStack;
+use super::copies::{Copies, Unwound};
+use super::events::EventSpec;
+use super::perf::{self, Rate};
+use super::processes::{Processes, Scope};
+use super::records::{Layout, Origin, Record};
+use super::rings::Rings;
+use super::tables::{Memory, Tables};
+use super::tracker::Tracker;
+use super::{Backend, Settings, TASK_COUNTERS, Target, Unwind, procfs};
+use crate::profile::{Batch, Interval, NONE, Reading};
+use crate::symbols::Request;
+
+/// A sample takes 64 KiB of a ring.
+const RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(4 << 20);
+const ALL_RINGS: usize = 256 << 20;
+const SWITCHES: usize = 2;
+
+/// What a sample holds besides its user stack.
+struct Head {
+    event: u32,
+    weight: u64,
+    ip: u64,
+    kernel: Vec<u64>,
+}
+
+/// A counter of the whole target: an event for each thread that it grows from.
+struct Total {
+    index: usize,
+    events: Vec<Counter>,
+    /// Value, enabled time and running time at the last reading.
+    last: [u64; 3],
+}
+
+pub struct Sampler {
+    tracker: Tracker,
+    samplers: Rings,
+    copies: Copies<Head>,
+    totals: Vec<Total>,
+    /// When the totals were last read.
+    read_at: u64,
+    /// Records outside this time are ignored.
+    wanted: Interval,
+    pub sees_kernel: bool,
+}
+
+impl Sampler {
+    pub fn new(settings: &Settings, counters: &[EventSpec], wake: &Arc<Notify>) -> Result<Self> {
+        let is_command = matches!(settings.target, Target::Command(_));
+        let sees_kernel = perf::may_observe_kernel();
+        let cpus = settings.target.cpus()?;
+        // The side band goes first: it is small, and the samples take all the memory that is left.
+        let side_band = Rings::side_band(&cpus, perf::dummy())?;
+        let largest = (ALL_RINGS / cpus.len()).min(*RING.end());
+        let samplers = Rings::open(&cpus, *RING.start()..=largest, perf::dummy(), |size| size / 4)?;
+        let words = (settings.table_memory / 4) as u32;
+        let tables = Tables::new(Memory::Own(vec![0; words as usize]), words, wake)?;
+
+        let task_counters =
+            TASK_COUNTERS.iter().map(|name| EventSpec::parse(name)).collect::<Result<Vec<_>>>()?;
+        let all = task_counters.iter().chain(counters).enumerate();
+        // The kernel counts a context switch as its own work, so most users would read 0.
+        let counted: Vec<_> = all.filter(|(index, _)| *index != SWITCHES || sees_kernel).collect();
+        let mut sampler = Self {
+            tracker: Tracker::new(
+                side_band,
+                Processes::new(Scope::All),
+                tables,
+                settings.interval,
+                TASK_COUNTERS.len() + counters.len(),
+            ),
+            samplers,
+            copies: Copies::new(settings.unwind == Unwind::FramePointers),
+            totals: counted
+                .iter()
+                .map(|(index, _)| Total { index: *index, events: Vec::new(), last: [0; 3] })
+                .collect(),
+            read_at: 0,
+            wanted: Interval { start: u64::MAX, end: u64::MAX },
+            sees_kernel,
+        };
+        let counted: Vec<&EventSpec> = counted.into_iter().map(|(_, event)| event).collect();
+        if is_command {
+            sampler.attach(None, settings, &counted)?;
+        }
+        for pid in settings.target.running() {
+            sampler.attach_process(pid, settings, &counted)?;
+        }
+        Ok(sampler)
+    }
+
+    fn attach_process(
+        &mut self,
+        pid: u32,
+        settings: &Settings,
+        counted: &[&EventSpec],
+    ) -> Result<()> {
+        // Threads that start from here on inherit their events, and must not get a second set.
+        let threads: FxHashSet<u32> =
+            procfs::threads(pid).iter().filter(|task| task.alive).map(|task| task.tid).collect();
+        for tid in threads {
+            let ended = || !procfs::threads(pid).iter().any(|task| task.tid == tid && task.alive);
+            if let Err(error) = self.attach(Some(tid), settings, counted)
+                && !ended()
+            {
+                return Err(error.context(format!("can't attach to process {pid}")));
+            }
+        }
+        self.tracker.processes.scan(pid, perf::now());
+        Ok(())
+    }
+
+    /// Opens all events on one thread, or for the command.
+    fn attach(
+        &mut self,
+        tid: Option<u32>,
+        settings: &Settings,
+        counted: &[&EventSpec],
+    ) -> Result<()> {
+        let aimed = |mut builder: Builder<'static>| {
+            match tid {
+                Some(tid) => builder.observe_pid(tid as i32).enabled(true),
+                None => builder.enable_on_exec(true),
+            };
+            builder.inherit(true);
+            builder
+        };
+        let side_band = self.tracker.side_band.feed(&mut aimed(perf::side_band()), None);
+        side_band.map_err(|error| perf::explain(error, "follow processes", None))?;
+        for (index, event) in settings.events.iter().enumerate() {
+            let rate = Rate::of(event, settings.frequency);
+            let mut builder = aimed(perf::sampler(event, rate, self.sees_kernel));
+            if self.sees_kernel {
+                builder.sample(SampleFlag::CALLCHAIN).exclude_callchain_user(true);
+            }
+            builder.context_switch(index == 0 && !self.sees_kernel);
+            let layout = Layout {
+                event: index as u32,
+                period: rate.fixed(),
+                kernel_stack: self.sees_kernel,
+            };
+            let opened = self.samplers.feed(&mut builder, Some(layout));
+            opened.map_err(|error| {
+                perf::explain(error, &format!("sample `{}`", event.name), Some(event))
+            })?;
+        }
+        for (total, event) in self.totals.iter_mut().zip(counted) {
+            let opened = aimed(perf::counter(event, self.sees_kernel)).build();
+            total.events.push(opened.map_err(|error| {
+                perf::explain(error, &format!("count `{}`", event.name), Some(event))
+            })?);
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self, now: u64) {
+        let Self { tracker, copies, wanted, .. } = self;
+        tracker.follow(now, |_| {});
+        for pid in std::mem::take(&mut tracker.processes.changed) {
+            tracker.processes.latest(pid).into_iter().for_each(|image| image.published(now));
+        }
+        if tracker.origin == 0 {
+            tracker.origin = tracker.processes.first_exec.unwrap_or(0);
+        }
+        let is_wanted = |origin: Origin| (wanted.start..wanted.end).contains(&origin.time);
+        let mut switches: FxHashMap<(u32, u64), (Origin, u32)> = FxHashMap::default();
+        self.samplers.read(now, |_, record| match record {
+            Record::Sample(origin, sample) if is_wanted(origin) => {
+                tracker.accounts.reached += 1;
+                let head = Head {
+                    event: sample.event,
+                    weight: sample.weight,
+                    ip: sample.ip,
+                    kernel: sample.kernel,
+                };
+                copies.add(
+                    head,
+                    origin,
+                    sample.user.as_ref(),
+                    &mut tracker.processes,
+                    &mut tracker.tables,
+                );
+            }
+            Record::SwitchedOut(origin) if is_wanted(origin) => {
+                let interval = origin.time.saturating_sub(tracker.origin) / tracker.interval;
+                switches.entry((origin.tid, interval)).or_insert((origin, 0)).1 += 1;
+            }
+            Record::Lost(count) => {
+                tracker.accounts.reached += count;
+                *tracker.accounts.lost.entry("ring buffer full".into()).or_default() += count;
+            }
+            Record::Throttled => tracker.missed(super::THROTTLED, 1),
+            _ => {}
+        });
+        for (origin, count) in switches.into_values() {
+            let thread = tracker.thread(origin);
+            tracker.readings(origin.time, thread, [(SWITCHES, Reading::exact(count.into()))]);
+        }
+        copies.retry(now, &mut tracker.processes, &mut tracker.tables);
+        self.book_unwound();
+    }
+
+    fn book_unwound(&mut self) {
+        for Unwound { ticket: head, origin, mut addresses, ending } in self.copies.done.drain(..) {
+            // The leaf is the instruction that the event blames, which need not be the next one.
+            let user_leaf = usize::from(!in_kernel(head.ip)).min(addresses.len());
+            addresses
+                .splice(..user_leaf, [head.ip].into_iter().chain(head.kernel.into_iter().skip(1)));
+            self.tracker.sample(
+                origin,
+                head.event,
+                RawStack::new(&addresses, ending),
+                1,
+                head.weight,
+            );
+        }
+    }
+
+    /// What each counter gained since the last call.
+    fn read_totals(&mut self) -> io::Result<Vec<(usize, [u64; 3])>> {
+        let read = |total: &mut Total| {
+            let mut sum = [0; 3];
+            for event in &mut total.events {
+                let read = event.read_count_and_time()?;
+                sum = [sum[0] + read.count, sum[1] + read.time_enabled, sum[2] + read.time_running];
+            }
+            let last = std::mem::replace(&mut total.last, sum);
+            Ok((total.index, [0, 1, 2].map(|field| sum[field].saturating_sub(last[field]))))
+        };
+        self.totals.iter_mut().map(read).collect()
+    }
+
+    /// Reads the counters and books their gains up to `until`. If that spans several intervals,
+    /// because the collector was late, each gets its share.
+    fn book_totals(&mut self, until: u64) -> io::Result<()> {
+        let (origin, length) = (self.tracker.origin, self.tracker.interval);
+        let mut from = self.read_at.max(origin);
+        if origin == 0 || until <= from {
+            return Ok(());
+        }
+        let mut gains = self.read_totals()?;
+        while from < until && gains.iter().any(|(_, gain)| gain[0] != 0) {
+            let to = until.min(origin + Interval::around(from - origin, length).end);
+            let share = |(index, gain): &mut (usize, [u64; 3])| {
+                let part = gain.map(|whole| {
+                    (u128::from(whole) * u128::from(to - from) / u128::from(until - from)) as u64
+                });
+                *gain = [0, 1, 2].map(|field| gain[field] - part[field]);
+                let multiplexed = *index >= TASK_COUNTERS.len();
+                (
+                    *index,
+                    if multiplexed {
+                        Reading::scaled(part[0], part[1], part[2])
+                    } else {
+                        Reading::exact(part[0] as f64)
+                    },
+                )
+            };
+            self.tracker.readings(from, NONE, gains.iter_mut().map(share));
+            from = to;
+        }
+        self.read_at = until;
+        Ok(())
+    }
+}
+
+impl Backend for Sampler {
+    fn tracker(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
+
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.tracker.side_band.descriptors().chain(self.samplers.descriptors()).collect()
+    }
+
+    fn set_origin(&mut self, now: u64) {
+        self.tracker.origin = now;
+    }
+
+    fn origin(&mut self) -> Option<u64> {
+        self.poll();
+        Some(self.tracker.origin).filter(|origin| *origin != 0)
+    }
+
+    fn enable(&mut self) -> Result<()> {
+        self.read_totals()?;
+        self.read_at = perf::now();
+        self.wanted.start = self.read_at;
+        Ok(())
+    }
+
+    fn poll(&mut self) {
+        self.catch_up(perf::now());
+    }
+
+    fn needs_ticks(&self) -> bool {
+        true
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let (now, origin) = (perf::now(), self.tracker.origin);
+        if now >= self.wanted.start {
+            self.book_totals(origin + Interval::around(now - origin, self.tracker.interval).start)?;
+        }
+        self.catch_up(now);
+        Ok(())
+    }
+
+    fn disable(&mut self) -> Result<()> {
+        self.samplers.disable()?;
+        self.wanted.end = perf::now();
+        self.catch_up(self.wanted.end);
+        if self.wanted.length() != 0 {
+            self.book_totals(self.wanted.end)?;
+        }
+        Ok(())
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.copies.any_waiting()
+    }
+
+    fn batch(&mut self, _last: bool) -> (Batch, Request) {
+        let now = perf::now();
+        self.catch_up(now);
+        self.tracker.batch(now, |_| {})
+    }
+}

@@ -1,0 +1,70 @@
+//! The command line: one short file a command.
+
+mod doctor;
+mod export;
+mod messages;
+mod record;
+mod report;
+mod source;
+mod target;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::capture::StartError;
+
+/// A profiler that finds the phases of a program, and where each one spends its time
+#[derive(Parser)]
+#[command(name = "palpatine", version, max_term_width = 100)]
+#[command(after_help = "Start with: palpatine record -- PROGRAM; palpatine report")]
+struct Cli {
+    /// Print diagnostics, the kernel programs' too
+    #[arg(short, long, global = true, display_order = 100)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Record a command, running processes, a cgroup or the whole machine
+    Record(record::Args),
+    /// Show totals, metrics and where the time went
+    Report(report::Args),
+    /// Convert a source for another tool
+    Export(export::Args),
+    /// Show what this kernel, CPU and user allow, and how to get the rest
+    Doctor(doctor::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    messages::install(cli.verbose);
+    let outcome = match cli.command {
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Doctor(args) => doctor::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(error.downcast_ref().map_or(1, StartError::exit_code))
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Runs `write` on a buffered standard output.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    Ok(write(&mut out).and_then(|()| out.flush())?)
+}

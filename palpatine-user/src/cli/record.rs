@@ -1,0 +1,158 @@
+//! `palpatine record`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::source;
+use super::target::{self, TargetArgs};
+use crate::capture::{EventSpec, Session, Settings, Supervisor, Unwind, exit_like};
+use crate::profile::Window;
+use crate::recorder::Recorder;
+use crate::store::Output;
+use crate::units::{parse_duration, parse_size};
+use crate::view::progress::Progress;
+use crate::view::{self, text::Screen};
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "palpatine record [OPTIONS] (-- COMMAND... | -p PID[,PID] | -G CGROUP | -a)"
+)]
+pub struct Args {
+    /// The recording; %h, %p, %j and %r stand for host, pid, job and rank
+    #[arg(short, long, value_name = "FILE", default_value = source::DEFAULT)]
+    output: PathBuf,
+    /// Samples a second, for each event on each busy CPU
+    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    frequency: u64,
+    /// Sample after this many events, instead of at a frequency
+    #[arg(short = 'c', long, conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    period: Option<u64>,
+    /// Length of an interval, 1ms or more
+    #[arg(short = 'I', long, default_value = "10ms", value_parser = parse_interval)]
+    interval: u64,
+    /// Stop recording after this long; a command runs on to its end
+    #[arg(short, long, value_parser = parse_span)]
+    duration: Option<u64>,
+    /// Events to sample, as perf names them [default: cpu-clock]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Events to count in each interval, besides the default ones
+    #[arg(long, value_name = "EVENTS")]
+    count: Vec<String>,
+    /// Start recording after this long
+    #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = parse_duration)]
+    delay: u64,
+    /// Where stacks are unwound
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    unwind: Unwind,
+    /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches
+    #[arg(long)]
+    no_hardware_counters: bool,
+    /// Most memory for unwind tables
+    #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_table_memory)]
+    table_memory: u64,
+    /// Print no progress, notes or summary
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub fn parse_interval(text: &str) -> Result<u64, String> {
+    let interval = parse_duration(text)?;
+    if interval >= 1_000_000 { Ok(interval) } else { Err("the shortest interval is 1ms".into()) }
+}
+
+pub fn parse_span(text: &str) -> Result<u64, String> {
+    Some(parse_duration(text)?).filter(|span| *span != 0).ok_or("it must be longer than 0".into())
+}
+
+fn parse_table_memory(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|size| (4 << 10..=2 << 30).contains(size))
+        .ok_or("choose from 4K to 2G".into())
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if args.quiet {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+    let mut events = target::events(&args.events)?;
+    if events.is_empty() {
+        events.push(EventSpec::parse("cpu-clock")?);
+    }
+    events.iter_mut().for_each(|event| event.period = event.period.or(args.period));
+    let settings = Settings {
+        target: args.target.resolve()?,
+        events,
+        counters: target::events(&args.count)?,
+        hardware_counters: !args.no_hardware_counters,
+        frequency: args.frequency,
+        interval: args.interval,
+        delay: args.delay,
+        duration: args.duration,
+        unwind: args.unwind,
+        table_memory: args.table_memory,
+    };
+    let mut supervisor = Supervisor::new()?;
+    let output = Output::create(&target::expand(&args.output)?)?;
+    let session = Session::open(settings)?;
+    session.meta.notes.iter().for_each(|note| log::info!("{note}"));
+
+    let recorded = record(session, output, &mut supervisor, args.quiet);
+    // Whatever became of the recording, the command gets to finish.
+    match &recorded {
+        Ok(path) if !args.quiet => {
+            summarize(path).unwrap_or_else(|error| log::warn!("no summary: {error:#}"))
+        }
+        Err(error) if supervisor.is_running() => log::warn!("{error:#}"),
+        _ => {}
+    }
+    if supervisor.is_running() {
+        log::info!("the recording is over; waiting for the command to end");
+    }
+    match supervisor.wait()? {
+        Some(status) if recorded.is_ok() || !status.success() => {
+            recorded.err().into_iter().for_each(|error| log::error!("{error:#}"));
+            exit_like(status)
+        }
+        _ => recorded.map(drop),
+    }
+}
+
+/// Returns the file that it wrote.
+fn record(
+    mut session: Session,
+    mut output: Output,
+    supervisor: &mut Supervisor,
+    quiet: bool,
+) -> Result<PathBuf> {
+    session.start(supervisor)?;
+    output.keep().unwrap_or_else(|error| log::warn!("{error:#}"));
+    let path = output.path().to_owned();
+    let unwritable = || format!("can't write {}; what it holds so far is readable", path.display());
+    let recorder = Recorder::new(output, &session.meta).with_context(unwritable)?;
+    let mut progress = Progress::new(!quiet);
+    let ran = session.run(supervisor, |batch, request| {
+        progress.show(&batch.accounts, &path);
+        recorder.add(batch, request)
+    });
+    progress.clear();
+    recorder.finish().with_context(unwritable)?;
+    ran.map(|()| path)
+}
+
+fn summarize(path: &Path) -> Result<()> {
+    let file = fs::metadata(path)?;
+    if file.is_file() {
+        let profile = source::load(path, Window::default())?;
+        let mut text = Vec::new();
+        view::report::brief(&mut text, &profile, path, file.len(), Screen::of(io::stderr()))?;
+        io::stderr().write_all(&text)?;
+    }
+    Ok(())
+}

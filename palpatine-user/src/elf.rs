@@ -1,0 +1,226 @@
+//! The parts of an ELF file that unwinding and symbolization need.
+//!
+//! Everything is read with `pread`: a mapped file that shrinks would kill the collector.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadCache};
+use palpatine_common::mix;
+
+use crate::profile::Segment;
+
+/// Most bytes read of one section.
+const SECTION_LIMIT: u64 = 512 << 20;
+
+/// Enough to notice that a file was rewritten in place.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(file: &File) -> Option<Self> {
+        let metadata = file.metadata().ok()?;
+        Some(Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) })
+    }
+}
+
+pub struct Section {
+    pub name: String,
+    pub place: Segment,
+    compressed: bool,
+}
+
+pub struct Elf {
+    file: File,
+    stamp: Stamp,
+    pub entry: u64,
+    pub build_id: Vec<u8>,
+    /// Loaded segments: all of them, and the executable ones.
+    pub segments: Vec<Segment>,
+    pub code: Vec<Segment>,
+    /// Sections that have contents in this file.
+    pub sections: Vec<Section>,
+    pub eh_frame_hdr: Option<Segment>,
+}
+
+impl Elf {
+    /// `None` unless it is a 64-bit little-endian ELF file.
+    pub fn parse(file: File) -> Option<Self> {
+        let stamp = Stamp::of(&file)?;
+        let data = &ReadCache::new(Cursor { file: &file, position: 0, size: stamp.size });
+        let header = FileHeader64::<LE>::parse(data).ok().filter(|h| h.is_little_endian())?;
+        let (mut segments, mut code, mut build_id, mut eh_frame_hdr) =
+            (vec![], vec![], vec![], None);
+        for program in header.program_headers(LE, data).ok()? {
+            let (offset, size) = program.file_range(LE);
+            let segment = Segment { offset, address: program.p_vaddr(LE), size };
+            match program.p_type(LE) {
+                elf::PT_LOAD => {
+                    segments.push(segment);
+                    code.extend((program.p_flags(LE) & elf::PF_X != 0).then_some(segment));
+                }
+                elf::PT_GNU_EH_FRAME => eh_frame_hdr = Some(segment),
+                elf::PT_NOTE if size < 1 << 20 => {
+                    let notes = program.notes(LE, data).ok().flatten().into_iter().flatten();
+                    for note in notes.map_while(Result::ok) {
+                        if note.name() == elf::ELF_NOTE_GNU
+                            && note.n_type(LE) == elf::NT_GNU_BUILD_ID
+                        {
+                            build_id = note.desc().iter().copied().take(64).collect();
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        let mut sections = Vec::new();
+        if let Ok(table) = header.sections(LE, data) {
+            for section in table.iter() {
+                let Some((offset, size)) = section.file_range(LE) else { continue };
+                sections.push(Section {
+                    name: String::from_utf8_lossy(
+                        table.section_name(LE, section).unwrap_or_default(),
+                    )
+                    .into(),
+                    place: Segment { offset, address: section.sh_addr(LE), size },
+                    compressed: section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0,
+                });
+            }
+        }
+        let entry = header.e_entry(LE);
+        Some(Self { file, stamp, entry, build_id, segments, code, sections, eh_frame_hdr })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stamp.size
+    }
+
+    /// False once the file has been rewritten in place, after which it must not be read.
+    pub fn unchanged(&self) -> bool {
+        Stamp::of(&self.file) == Some(self.stamp)
+    }
+
+    /// A path that opens this very file, even after it was deleted.
+    pub fn handle(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    pub fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
+        if size > SECTION_LIMIT || offset.checked_add(size)? > self.stamp.size {
+            return None;
+        }
+        let mut bytes = vec![0; size as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// A section's contents, decompressed.
+    pub fn contents(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self.section(name)?;
+        let bytes = self.read(section.place.offset, section.place.size)?;
+        if !section.compressed {
+            return Some(bytes);
+        }
+        let (header, packed) = object::from_bytes::<elf::CompressionHeader64<LE>>(&bytes).ok()?;
+        let decoder: Box<dyn Read> = match header.ch_type.get(LE) {
+            elf::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+            elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
+            _ => return None,
+        };
+        let mut plain = Vec::new();
+        decoder.take(SECTION_LIMIT).read_to_end(&mut plain).ok().map(|_| plain)
+    }
+
+    /// The address and contents of `.eh_frame`, which is found without section headers too.
+    pub fn eh_frame(&self) -> Option<(u64, Vec<u8>)> {
+        let place = self.section(".eh_frame").map(|section| section.place).or_else(|| {
+            let index = self.eh_frame_hdr?;
+            let bytes = self.read(index.offset, index.size)?;
+            let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(index.address);
+            let parsed =
+                gimli::EhFrameHdr::new(&bytes, gimli::LittleEndian).parse(&bases, 8).ok()?;
+            let address = parsed.eh_frame_ptr().direct().ok()?;
+            let segment =
+                self.segments.iter().find(|s| address.wrapping_sub(s.address) < s.size)?;
+            let into = address.wrapping_sub(segment.address);
+            Some(Segment {
+                offset: segment.offset.checked_add(into)?,
+                address,
+                size: segment.size - into,
+            })
+        })?;
+        Some((place.address, self.read(place.offset, place.size)?))
+    }
+
+    /// An id that is the same on every host. Without a build id it covers the file's size and up
+    /// to 4 MiB of it, spread evenly.
+    pub fn content_id(&self) -> u64 {
+        const PIECES: u64 = 64;
+        let hash =
+            |seed, bytes: &[u8]| bytes.iter().fold(seed, |hash, byte| mix(hash, u64::from(*byte)));
+        if !self.build_id.is_empty() {
+            return hash(1, &self.build_id);
+        }
+        let stride = self.size().div_ceil(PIECES).max(1);
+        (0..self.size()).step_by(stride as usize).fold(self.size(), |id, offset| {
+            let piece = self.read(offset, stride.min(1 << 16).min(self.size() - offset));
+            mix(id, u64::from(crc32fast::hash(&piece.unwrap_or_default())))
+        })
+    }
+
+    /// The CRC-32 of the whole file, as a debug link states it.
+    pub fn checksum(&self) -> Option<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        for offset in (0..self.size()).step_by(1 << 20) {
+            hasher.update(&self.read(offset, (self.size() - offset).min(1 << 20))?);
+        }
+        Some(hasher.finalize())
+    }
+}
+
+/// A position of its own in a file that threads share.
+struct Cursor<'a> {
+    file: &'a File,
+    position: u64,
+    size: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(into, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(distance) => self.size.saturating_add_signed(distance),
+            SeekFrom::Current(distance) => self.position.saturating_add_signed(distance),
+        };
+        Ok(self.position)
+    }
+}
+
+/// Opens a regular file. A FIFO or a device in its place is neither opened nor waited for.
+pub fn open_regular(path: &std::path::Path) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let place = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    if !place.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))
+}

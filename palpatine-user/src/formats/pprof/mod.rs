@@ -1,0 +1,6 @@
+//! pprof's `profile.proto`.
+
+mod schema;
+mod write;
+
+pub use write::write;

@@ -1,0 +1,28 @@
+//! Palpatine: an eBPF continuous profiler that finds program phases.
+//!
+//! Data flows one way: `capture -> symbols -> profile -> store | formats -> analysis -> view`.
+
+mod analysis;
+mod capture;
+mod cli;
+mod elf;
+mod formats;
+mod http;
+mod profile;
+mod recorder;
+mod store;
+mod symbols;
+mod units;
+mod unwind_info;
+mod view;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// Settings for a property test that tries the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,78 @@
+//! The model that every source loads into. It does no I/O and knows nothing of the kernel.
+//!
+//! Small descriptive records derive [`prost::Message`] and are stored as they are, so their field
+//! tags are part of the recording format (`docs/format.md`). Bulk data is encoded in `store`.
+
+mod code;
+mod data;
+mod demangle;
+mod describe;
+mod select;
+
+pub use code::{Binary, BinaryKind, Code, Frame, Function, Line, Node, Segment};
+pub use data::{Column, Data, Interval, Reading, Sample, Total};
+pub use describe::{
+    Accounts, Event, Meta, Process, Thread, canonical_event, find_event, split_events,
+};
+pub use select::Window;
+
+/// An index that refers to nothing.
+pub const NONE: u32 = u32::MAX;
+/// Stands for the frames that an unfinished stack lacks.
+pub const TRUNCATED: &str = "[truncated]";
+
+#[derive(Default)]
+pub struct Profile {
+    pub meta: Meta,
+    pub code: Code,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub data: Data,
+    /// The time that `data` covers, which is all of the source unless it was narrowed.
+    pub span: Interval,
+    /// Always of the whole source.
+    pub accounts: Accounts,
+    /// What the reader has to tell the user, such as damage that it skipped.
+    pub warnings: Vec<String>,
+}
+
+impl Profile {
+    pub fn process_of(&self, thread: u32) -> Option<&Process> {
+        self.processes.get(self.threads.get(thread as usize)?.process as usize)
+    }
+}
+
+/// New entries for a profile's tables. Each list continues its table.
+#[derive(Default)]
+pub struct Definitions {
+    pub binaries: Vec<Binary>,
+    pub frames: Vec<Frame>,
+    pub nodes: Vec<Node>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+}
+
+/// What a collector has seen since its last batch.
+pub struct Batch {
+    pub definitions: Definitions,
+    pub data: Data,
+    /// Totals since the start.
+    pub accounts: Accounts,
+}
+
+/// Names for frames that were defined earlier. Each list continues its table.
+#[derive(Default)]
+pub struct Symbols {
+    pub functions: Vec<Function>,
+    pub sources: Vec<String>,
+    /// Frames with their lines, innermost first.
+    pub lines: Vec<(u32, Vec<Line>)>,
+    /// Functions with their machine code.
+    pub bodies: Vec<(u32, Vec<u8>)>,
+}
+
+impl Symbols {
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.bodies.is_empty()
+    }
+}

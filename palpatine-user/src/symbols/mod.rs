@@ -1,0 +1,192 @@
+//! From (file, offset) to functions, inlined calls and lines.
+
+mod bounds;
+mod debug_file;
+mod debuginfod;
+mod kernel;
+mod native;
+mod stubs;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::kernel::Kernel;
+use self::native::Native;
+use crate::elf::Elf;
+use crate::profile::{Frame, Function, Line, NONE, Symbols};
+
+/// A function's machine code is kept once it has this share of the samples...
+const HOT_SHARE: f64 = 0.005;
+/// ...and this many, so that the first few samples of a run don't all qualify.
+const HOT_SAMPLES: u64 = 10;
+const LARGEST_BODY: u64 = 256 << 10;
+
+/// Where a binary's names come from.
+#[derive(Clone)]
+pub enum Source {
+    File(OpenBinary),
+    /// Offsets count from `base`.
+    Kernel {
+        base: u64,
+    },
+}
+
+/// A binary that was opened while its process had it mapped.
+#[derive(Clone)]
+pub struct OpenBinary {
+    pub elf: Arc<Elf>,
+    /// Its path as the process saw it, and that process's root folder if it isn't ours.
+    pub path: PathBuf,
+    pub root: Option<Arc<File>>,
+}
+
+/// What the collector has met since its last request.
+#[derive(Default)]
+pub struct Request {
+    /// Binaries that are open from now on.
+    pub opened: Vec<(u32, Source)>,
+    /// They continue the table of frames.
+    pub frames: Vec<Frame>,
+    /// Sampled frames with their sample counts.
+    pub leaves: Vec<(u32, u32)>,
+    /// Binaries that no process maps any more.
+    pub closed: Vec<u32>,
+}
+
+/// What is known of one offset.
+#[derive(Default)]
+struct Found {
+    /// The bounds of the function that holds it, as offsets. The size is 0 if unknown.
+    start: u64,
+    size: u64,
+    /// That function first, then the calls inlined into it.
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    symbol: String,
+    /// The place in this call's own source: the next call's site, or the instruction's line.
+    source: Option<String>,
+    line: u32,
+}
+
+enum Resolver {
+    Native(Box<Native>),
+    Kernel(Box<Kernel>),
+}
+
+/// A function that has code of its own.
+struct Body {
+    binary: u32,
+    offset: u64,
+    size: u64,
+    samples: u64,
+    kept: bool,
+}
+
+#[derive(Default)]
+pub struct Symbolizer {
+    resolvers: FxHashMap<u32, Resolver>,
+    functions: FxHashMap<(u32, u64, String), u32>,
+    sources: FxHashMap<String, u32>,
+    /// For each frame, the function whose code it is in.
+    owners: Vec<u32>,
+    bodies: FxHashMap<u32, Body>,
+    samples: u64,
+}
+
+impl Symbolizer {
+    pub fn resolve(&mut self, request: Request) -> Symbols {
+        for (binary, source) in request.opened {
+            let resolver = match source {
+                Source::File(file) => Resolver::Native(Box::new(Native::new(file))),
+                Source::Kernel { base } => Resolver::Kernel(Box::new(Kernel::new(base))),
+            };
+            self.resolvers.insert(binary, resolver);
+        }
+        for resolver in self.resolvers.values_mut() {
+            if let Resolver::Native(native) = resolver {
+                native.recheck();
+            }
+        }
+        let mut new = Symbols::default();
+        for frame in request.frames {
+            let found = match self.resolvers.get_mut(&frame.binary) {
+                Some(Resolver::Native(native)) => native.find(frame.offset),
+                Some(Resolver::Kernel(kernel)) => kernel.find(frame.offset),
+                None => None,
+            };
+            let owner = found.map_or(NONE, |found| self.define(frame.binary, found, &mut new));
+            self.owners.push(owner);
+        }
+
+        self.samples += request.leaves.iter().map(|(_, samples)| u64::from(*samples)).sum::<u64>();
+        for (frame, samples) in request.leaves {
+            let function = self.owners[frame as usize];
+            if let Some(body) = self.bodies.get_mut(&function) {
+                body.samples += u64::from(samples);
+                self.keep_if_hot(function, HOT_SAMPLES, &mut new);
+            }
+        }
+        for binary in request.closed {
+            self.resolvers.remove(&binary);
+        }
+        new
+    }
+
+    /// The code of functions that are hot in a run too short for [`HOT_SAMPLES`].
+    pub fn finish(mut self) -> Symbols {
+        let mut new = Symbols::default();
+        let functions: Vec<u32> = self.bodies.keys().copied().collect();
+        functions.into_iter().for_each(|function| self.keep_if_hot(function, 2, &mut new));
+        new
+    }
+
+    fn keep_if_hot(&mut self, function: u32, least: u64, new: &mut Symbols) {
+        let Some(body) = self.bodies.get_mut(&function) else { return };
+        if body.kept
+            || body.samples < least
+            || (body.samples as f64) < self.samples as f64 * HOT_SHARE
+        {
+            return;
+        }
+        body.kept = true;
+        if let Some(Resolver::Native(native)) = self.resolvers.get_mut(&body.binary) {
+            new.bodies.extend(native.code(body.offset, body.size).map(|bytes| (function, bytes)));
+        }
+    }
+
+    /// Adds the next frame's lines to `new`, and returns the function whose code it is in.
+    fn define(&mut self, binary: u32, found: Found, new: &mut Symbols) -> u32 {
+        let mut lines = Vec::with_capacity(found.calls.len());
+        for (depth, call) in found.calls.into_iter().enumerate() {
+            let (offset, size) = if depth == 0 { (found.start, found.size) } else { (0, 0) };
+            let next = self.functions.len() as u32;
+            let function =
+                *self.functions.entry((binary, offset, call.symbol)).or_insert_with_key(|key| {
+                    new.functions.push(Function { symbol: key.2.clone(), binary, offset, size });
+                    if (1..=LARGEST_BODY).contains(&size) {
+                        self.bodies
+                            .insert(next, Body { binary, offset, size, samples: 0, kept: false });
+                    }
+                    next
+                });
+            let source = call.source.map_or(NONE, |path| {
+                let next = self.sources.len() as u32;
+                *self.sources.entry(path).or_insert_with_key(|path| {
+                    new.sources.push(path.clone());
+                    next
+                })
+            });
+            lines.push(Line { function, source, number: call.line });
+        }
+        let owner = lines.first().map_or(NONE, |line| line.function);
+        lines.reverse();
+        new.lines.push((self.owners.len() as u32, lines));
+        owner
+    }
+}

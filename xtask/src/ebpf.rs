@@ -1,0 +1,175 @@
+//! Rebuilds the committed BPF objects on stable Rust, fetching the tools for that.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use object::build::elf::{Builder, SectionData};
+use object::elf::SHT_STRTAB;
+use sha2::{Digest, Sha256};
+
+use crate::shell::{Run, cache, cargo, on_path, root, target};
+
+const LINKER_VERSION: &str = "0.13.0";
+const OBJECTS: &str = "palpatine-user/bpf";
+
+pub fn rebuild() -> Result<()> {
+    let object = build("palpatine-ebpf")?;
+    fs::create_dir_all(root().join(OBJECTS))?;
+    fs::write(root().join(OBJECTS).join("x86_64.o"), &object)?;
+    fs::write(root().join(OBJECTS).join("sources.sha256"), digest()?)?;
+    println!("wrote {OBJECTS}/x86_64.o ({} bytes)", object.len());
+    Ok(())
+}
+
+/// Builds one binary of the kernel crate and returns its object without DWARF.
+pub fn build(binary: &str) -> Result<Vec<u8>> {
+    let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).text()?.trim());
+    let sources = rust_sources(&sysroot)?;
+    let linker = linker(&sysroot)?;
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let cargo_home =
+        cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
+
+    let mut flags = vec![
+        "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        // Version 3 has the atomic add that returns its old value.
+        "-Ctarget-cpu=v3".to_owned(),
+        "-Cdebuginfo=2".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+        format!("-Clinker={}", linker.display()),
+    ];
+    // The object's BTF names source files; keep local paths out of it.
+    let mut prefixes = vec![(root().to_owned(), "palpatine"), (sources.clone(), "rust")];
+    for registry in fs::read_dir(cargo_home.join("registry/src"))? {
+        prefixes.push((registry?.path(), "crates"));
+    }
+    flags.extend(
+        prefixes.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
+    );
+
+    let out = target().join("ebpf");
+    cargo("build --release --locked --target bpfel-unknown-none -Zbuild-std=core --bin")
+        .arg(binary)
+        .current_dir(root().join("palpatine-ebpf"))
+        .env("CARGO_TARGET_DIR", &out)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &sources)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .run()?;
+    without_dwarf(&fs::read(out.join("bpfel-unknown-none/release").join(binary))?)
+}
+
+fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+    let mut builder = Builder::read(object)?;
+    for section in &mut builder.sections {
+        section.delete =
+            section.name.starts_with(b".debug") || section.name.starts_with(b".rel.debug");
+    }
+    builder.delete_orphans();
+    // LLVM keeps section names in the symbols' string table, which the builder can't do.
+    let names = builder.sections.add();
+    (names.name, names.sh_type, names.data) =
+        (".shstrtab".into(), SHT_STRTAB, SectionData::SectionString);
+    let mut stripped = Vec::new();
+    builder.write(&mut stripped)?;
+    Ok(stripped)
+}
+
+/// A line of `rustc -vV`.
+fn rustc_fact(name: &str) -> Result<String> {
+    let facts = Command::new("rustc").arg("-vV").text()?;
+    let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    Ok(value.with_context(|| format!("rustc doesn't give its {name}"))?.to_owned())
+}
+
+/// The standard library's sources, from rustup or else from conda-forge.
+fn rust_sources(sysroot: &Path) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let conda = cache().join(format!("rust-src-{}", rustc_fact("release")?));
+    let found = || [sysroot, &conda].map(|p| p.join(LIBRARY)).into_iter().find(|p| p.exists());
+    if found().is_none()
+        && Command::new("rustup").args(["component", "add", "rust-src"]).run().is_err()
+        && on_path("micromamba")
+    {
+        Command::new("micromamba")
+            .args(["create", "-q", "-y", "-c", "conda-forge", "--no-deps", "-p"])
+            .arg(&conda)
+            .arg(format!("rust-src={}", rustc_fact("release")?))
+            .run()?;
+    }
+    found()
+        .context("can't fetch rust-src: run `rustup component add rust-src`, or install micromamba")
+}
+
+/// bpf-linker, built against rustc's own LLVM.
+fn linker(sysroot: &Path) -> Result<PathBuf> {
+    let tools = cache().join(format!("bpf-linker-{LINKER_VERSION}-{}", rustc_fact("release")?));
+    let linker = tools.join("bin/bpf-linker");
+    if linker.exists() {
+        return Ok(linker);
+    }
+    let is_llvm = |path: &PathBuf| path.to_string_lossy().contains("/libLLVM.so.");
+    let Some(llvm) = fs::read_dir(sysroot.join("lib"))?.flatten().map(|e| e.path()).find(is_llvm)
+    else {
+        bail!("this Rust toolchain has no shared LLVM library; use one from rustup");
+    };
+    // This folder is the linker's RUNPATH, so it stays.
+    let lib = tools.join("llvm/lib");
+    fs::create_dir_all(&lib)?;
+    for name in [llvm.file_name().unwrap_or_default(), "libLLVM.so".as_ref()] {
+        Command::new("ln").arg("-sf").arg(&llvm).arg(lib.join(name)).run()?;
+    }
+    let version = rustc_fact("LLVM version")?;
+    let major = version.split('.').next().unwrap_or_default();
+    cargo(&format!("install bpf-linker --version {LINKER_VERSION} --locked --debug"))
+        .args(["--no-default-features", "--features", &format!("llvm-{major}"), "--root"])
+        .arg(&tools)
+        .env("LLVM_PREFIX", tools.join("llvm"))
+        .run()?;
+    Ok(linker)
+}
+
+/// A digest of everything that the committed objects are built from.
+fn digest() -> Result<String> {
+    let mut pending = [
+        "palpatine-ebpf/src",
+        "palpatine-ebpf/Cargo.toml",
+        "palpatine-ebpf/Cargo.lock",
+        "palpatine-common/src",
+    ]
+    .map(PathBuf::from)
+    .to_vec();
+    let mut files = Vec::new();
+    while let Some(path) = pending.pop() {
+        match fs::read_dir(root().join(&path)) {
+            Ok(entries) => {
+                pending.extend(entries.flatten().map(|entry| path.join(entry.file_name())))
+            }
+            Err(_) => files.push(path),
+        }
+    }
+    files.sort();
+    let mut hash = Sha256::new();
+    for path in files {
+        hash.update(path.as_os_str().as_encoded_bytes());
+        hash.update(Sha256::digest(fs::read(root().join(&path))?));
+    }
+    Ok(format!("{:x}\n", hash.finalize()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_objects_are_fresh() {
+        let committed = fs::read_to_string(root().join(OBJECTS).join("sources.sha256")).unwrap();
+        assert_eq!(
+            committed,
+            digest().unwrap(),
+            "the BPF objects are stale: run `cargo xtask ebpf`"
+        );
+    }
+}

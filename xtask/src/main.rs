@@ -1,0 +1,5 @@
+mod ebpf;
+mod shell;
+fn main() -> anyhow::Result<()> {
+    ebpf::rebuild()
+}
