@@ -9,19 +9,24 @@ pub struct Runtime {
     pub scheduled: u64,
     /// The estimate at the last reading.
     pub estimate: u64,
+    /// The most that the true figure can be. It keeps stolen time from adding up in the estimate.
+    ceiling: u64,
 }
 
 impl Runtime {
+    #[inline(always)]
+    pub const fn new(scheduled: u64) -> Self {
+        Self { scheduled, estimate: scheduled, ceiling: scheduled }
+    }
+
     /// Takes a new reading. `ran` is the time since the last one if the thread stayed on the CPU
     /// throughout, and otherwise 0.
     #[inline(always)]
     pub fn advance(self, scheduled: u64, ran: u64) -> Self {
-        let mut estimate = self.estimate.wrapping_add(ran);
-        if scheduled != self.scheduled {
-            // The scheduler's figure is at most `ran` old. This bound takes out stolen time.
-            estimate = estimate.min(scheduled.wrapping_add(ran));
-        }
-        Self { scheduled, estimate: estimate.max(scheduled).max(self.estimate) }
+        // A new figure of the scheduler's is at most `ran` old.
+        let ceiling = if scheduled == self.scheduled { self.ceiling } else { scheduled }.wrapping_add(ran);
+        let estimate = self.estimate.wrapping_add(ran).min(ceiling);
+        Self { scheduled, estimate: estimate.max(scheduled).max(self.estimate), ceiling }
     }
 }
 
@@ -29,7 +34,7 @@ impl Runtime {
 mod tests {
     use super::*;
 
-    const START: Runtime = Runtime { scheduled: 0, estimate: 0 };
+    const START: Runtime = Runtime::new(0);
 
     #[test]
     fn time_between_ticks_is_filled_in() {

@@ -3,7 +3,6 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task};
-use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use palpatine_common::maps::Count;
 
@@ -18,8 +17,11 @@ use crate::walk::Walker;
 const DONE: u32 = 0;
 const COPY: u32 = 1;
 
-#[perf_event]
-fn on_sample(context: PerfEventContext) -> u32 {
+/// aya's `#[perf_event]` would drop the return value.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
+    let context = PerfEventContext::new(data);
     // SAFETY: the helper has no preconditions.
     let address = unsafe { bpf_get_current_task() };
     let mut thread = threads::get(address);

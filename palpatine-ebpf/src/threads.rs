@@ -83,7 +83,7 @@ pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
         mm: Other(task).mm(),
         image_time,
         read_time: now,
-        runtime: Runtime { scheduled: usage.runtime, estimate: usage.runtime },
+        runtime: Runtime::new(usage.runtime),
         faults: usage.faults,
         switches: usage.switches,
     };

@@ -1,1 +1,58 @@
+//! Runs the release binary on real programs. Everything here panics on failure, as a test should.
 
+mod bench;
+mod output;
+pub mod simulations;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+pub use bench::{Bench, Ran, stop};
+pub use output::{Folded, Report, assert_near};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")
+}
+
+/// The binary in `PALPATINE`, or else a fresh release build.
+pub fn binary() -> &'static Path {
+    static BINARY: OnceLock<PathBuf> = OnceLock::new();
+    BINARY.get_or_init(|| {
+        std::env::var_os("PALPATINE").map(PathBuf::from).unwrap_or_else(|| {
+            let built = Command::new("cargo").args(["build", "-q", "--release"]).current_dir(root()).status();
+            assert!(built.is_ok_and(|status| status.success()), "can't build palpatine");
+            std::env::var_os("CARGO_TARGET_DIR").map_or(root().join("target"), PathBuf::from).join("release/palpatine")
+        })
+    })
+}
+
+/// Why a need can't be met here. A need is `root`, a path, or a program or check of `doctor`.
+pub fn lack(need: &str) -> Option<String> {
+    static DOCTOR: OnceLock<serde_json::Value> = OnceLock::new();
+    let doctor = DOCTOR.get_or_init(|| Bench::new().run("palpatine doctor --format json").json());
+    let check = doctor["checks"].as_array()?.iter().find(|check| check["name"] == need);
+    match check {
+        Some(check) => (check["ok"] != true).then(|| check["detail"].to_string()),
+        None if need == "root" => (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into()),
+        None => {
+            let folders = std::env::var_os("PATH").unwrap_or_default();
+            let found = std::env::split_paths(&folders).any(|folder| folder.join(need).exists());
+            (!found).then(|| format!("{need} is not installed"))
+        }
+    }
+}
+
+/// Ends a test that can't run here, and says why.
+#[macro_export]
+macro_rules! needs {
+    ($($need:expr),+) => {
+        if let Some(lack) = [$($need),+].into_iter().find_map($crate::lack) {
+            use std::io::Write;
+            // The test harness would hide what `eprintln` writes.
+            let test = std::thread::current();
+            writeln!(std::io::stderr(), "SKIPPED {}: {lack}", test.name().unwrap_or_default()).ok();
+            return;
+        }
+    };
+}
