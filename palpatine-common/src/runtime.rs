@@ -24,7 +24,8 @@ impl Runtime {
     #[inline(always)]
     pub fn advance(self, scheduled: u64, ran: u64) -> Self {
         // A new figure of the scheduler's is at most `ran` old.
-        let ceiling = if scheduled == self.scheduled { self.ceiling } else { scheduled }.wrapping_add(ran);
+        let ceiling =
+            if scheduled == self.scheduled { self.ceiling } else { scheduled }.wrapping_add(ran);
         let estimate = self.estimate.wrapping_add(ran).min(ceiling);
         Self { scheduled, estimate: estimate.max(scheduled).max(self.estimate), ceiling }
     }

@@ -47,7 +47,7 @@ counters!(0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_
 #[inline(always)]
 fn read(map: &PerfEventArray<u32>, into: &mut [u64; 3], last: &[u64; 3]) {
     let map = (&raw const *map).cast_mut().cast();
-    let cpu = BPF_F_CURRENT_CPU as u64;
+    let cpu = BPF_F_CURRENT_CPU;
     let failed = if config!(counter_times) != 0 {
         // SAFETY: `bpf_perf_event_value` is three `u64`s.
         unsafe { bpf_perf_event_read_value(map, cpu, into.as_mut_ptr().cast(), 24) != 0 }

@@ -48,16 +48,22 @@ impl Bench {
     pub fn command(&self, script: &str) -> Command {
         let path = std::env::var("PATH").unwrap_or_default();
         let mut command = Command::new("bash");
-        command.args(["-o", "pipefail", "-ec", script]).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+            .args(["-o", "pipefail", "-ec", script])
+            .current_dir(self.0.path())
+            .stdin(Stdio::null());
         command.env("PATH", format!("{}:{path}", binary().parent().unwrap().display()));
-        command.env("W", root().join("tests/workloads")).env("FIXTURES", root().join("tests/fixtures"));
+        command
+            .env("W", root().join("tests/workloads"))
+            .env("FIXTURES", root().join("tests/fixtures"));
         command.envs(simulations::ENVIRONMENT).env_remove("DEBUGINFOD_URLS").env_remove("COLUMNS");
         command
     }
 
     pub fn attempt(&self, script: &str) -> Ran {
         let output = self.command(script).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert!(!err.contains("panicked"), "`{script}`: {err}");
         Ran { status: output.status, out, err }
     }
@@ -72,7 +78,12 @@ impl Bench {
     /// It must fail with this exit code, and say this.
     pub fn refuses(&self, script: &str, code: i32, message: &str) {
         let ran = self.attempt(script);
-        assert!(ran.status.code() == Some(code) && ran.err.contains(message), "`{script}` ended with {}: {}", ran.status, ran.err);
+        assert!(
+            ran.status.code() == Some(code) && ran.err.contains(message),
+            "`{script}` ended with {}: {}",
+            ran.status,
+            ran.err
+        );
     }
 
     /// Compiles a C workload as distributions do: optimized, and without frame pointers.

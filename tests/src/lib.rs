@@ -15,14 +15,30 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")
 }
 
+pub fn target() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
+}
+
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new("cargo");
+    command.args(arguments.split_whitespace()).current_dir(root());
+    // These describe xtask itself. Build scripts that watch them would run again for nothing.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
 /// The binary in `PALPATINE`, or else a fresh release build.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
     BINARY.get_or_init(|| {
         std::env::var_os("PALPATINE").map(PathBuf::from).unwrap_or_else(|| {
-            let built = Command::new("cargo").args(["build", "-q", "--release"]).current_dir(root()).status();
+            let built = cargo("build -q --release --locked").status();
             assert!(built.is_ok_and(|status| status.success()), "can't build palpatine");
-            std::env::var_os("CARGO_TARGET_DIR").map_or(root().join("target"), PathBuf::from).join("release/palpatine")
+            target().join("release/palpatine")
         })
     })
 }
@@ -34,7 +50,9 @@ pub fn lack(need: &str) -> Option<String> {
     let check = doctor["checks"].as_array()?.iter().find(|check| check["name"] == need);
     match check {
         Some(check) => (check["ok"] != true).then(|| check["detail"].to_string()),
-        None if need == "root" => (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into()),
+        None if need == "root" => {
+            (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into())
+        }
         None => {
             let folders = std::env::var_os("PATH").unwrap_or_default();
             let found = std::env::split_paths(&folders).any(|folder| folder.join(need).exists());

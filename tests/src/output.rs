@@ -4,7 +4,10 @@ use serde_json::Value;
 
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
-    assert!((found - expected).abs() <= tolerance, "found {found}, expected {expected} within {tolerance}");
+    assert!(
+        (found - expected).abs() <= tolerance,
+        "found {found}, expected {expected} within {tolerance}"
+    );
 }
 
 /// The JSON of `report`.
@@ -28,7 +31,11 @@ impl Report {
 
     /// The `self` or `total` cost of the rows with this name.
     pub fn cost(&self, name: &str, part: &str, event: &str) -> f64 {
-        self.rows().iter().filter(|row| row["name"] == name).map(|row| row[part][event].as_f64().unwrap()).sum()
+        self.rows()
+            .iter()
+            .filter(|row| row["name"] == name)
+            .map(|row| row[part][event].as_f64().unwrap())
+            .sum()
     }
 
     /// Inclusive CPU milliseconds.
@@ -43,7 +50,11 @@ impl Report {
 
     #[track_caller]
     pub fn assert_complete(&self, least: f64) {
-        assert!(self.figure("complete_stacks") >= least && self.figure("lost") == 0.0, "{}", self.0["summary"]);
+        assert!(
+            self.figure("complete_stacks") >= least && self.figure("lost") == 0.0,
+            "{}",
+            self.0["summary"]
+        );
         assert_eq!(self.figure("reached"), self.figure("samples"));
     }
 }
@@ -54,19 +65,25 @@ pub struct Folded(pub Vec<(String, f64)>);
 
 impl Folded {
     pub fn parse(text: &str) -> Self {
-        let line = |line: &str| line.rsplit_once(' ').map(|(stack, weight)| (stack.to_owned(), weight.parse().unwrap()));
+        let line = |line: &str| {
+            line.rsplit_once(' ').map(|(stack, weight)| (stack.to_owned(), weight.parse().unwrap()))
+        };
         Self(text.lines().map(|text| line(text).unwrap()).collect())
     }
 
     pub fn share(&self, test: impl Fn(&str) -> bool) -> f64 {
-        let sum = |test: &dyn Fn(&str) -> bool| self.0.iter().filter(|line| test(&line.0)).map(|line| line.1).sum::<f64>();
+        let sum = |test: &dyn Fn(&str) -> bool| {
+            self.0.iter().filter(|line| test(&line.0)).map(|line| line.1).sum::<f64>()
+        };
         sum(&test) / sum(&|_| true)
     }
 
     /// At least this share of the weight is in stacks that hold all the pieces, in this order.
     #[track_caller]
     pub fn assert_holds(&self, pieces: &[&str], least: f64) {
-        let holds = |stack: &str| pieces.iter().try_fold(stack, |rest, piece| Some(rest.split_once(piece)?.1)).is_some();
+        let holds = |stack: &str| {
+            pieces.iter().try_fold(stack, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+        };
         let share = self.share(holds);
         let mut others: Vec<_> = self.0.iter().filter(|line| !holds(&line.0)).collect();
         others.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -20,7 +20,9 @@ pub fn lammps(bench: &Bench, steps: u32) -> String {
 
 pub fn hpcc(bench: &Bench, size: u32) -> String {
     let example = r#""$(dpkg -L hpcc | grep _hpccinf.txt)""#;
-    bench.run(&format!(r"sed -E 's/^1000( +Ns)/{size}\1/; s/^2( +[PQ]s)/1\1/' {example} > hpccinf.txt"));
+    bench.run(&format!(
+        r"sed -E 's/^1000( +Ns)/{size}\1/; s/^2( +[PQ]s)/1\1/' {example} > hpccinf.txt"
+    ));
     "hpcc".into()
 }
 

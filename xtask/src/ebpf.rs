@@ -150,6 +150,7 @@ fn digest() -> Result<String> {
             Err(_) => files.push(path),
         }
     }
+    files.retain(|path| !path.starts_with("palpatine-ebpf/src/bin"));
     files.sort();
     let mut hash = Sha256::new();
     for path in files {

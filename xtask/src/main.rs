@@ -1,5 +1,41 @@
+//! The project's own tasks: `cargo xtask TASK`.
+
+mod bench;
+mod debian;
 mod ebpf;
 mod shell;
+mod test;
+mod vm;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Install what the tests need, and run them
+    Test {
+        /// Also run the slow checks
+        #[arg(long)]
+        all: bool,
+    },
+    /// Check formatting and run clippy, on the kernel programs too
+    Lint,
+    /// Rebuild the committed BPF objects
+    Ebpf,
+    /// Record on Debian's 6.1 and 6.12 kernels in QEMU
+    Vm,
+    /// Measure palpatine beside its peers; needs root
+    Bench {
+        /// Only these parts
+        parts: Vec<bench::Part>,
+    },
+}
+
 fn main() -> anyhow::Result<()> {
-    ebpf::rebuild()
+    match Task::parse() {
+        Task::Test { all } => test::run(all),
+        Task::Lint => test::lint(),
+        Task::Ebpf => ebpf::rebuild(),
+        Task::Vm => vm::run(),
+        Task::Bench { parts } => bench::run(&parts),
+    }
 }

@@ -1,42 +1,16 @@
 //! Running other programs, and where the tasks keep their files.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-
-/// The root of the workspace.
-pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
-}
+pub use palpatine_tests::{cargo, root, target};
 
 /// Where fetched tools and kernels are kept. It is outside `target`, so `cargo clean` spares it.
 pub fn cache() -> PathBuf {
     let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
     env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("palpatine-dev")
-}
-
-pub fn target() -> PathBuf {
-    env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
-}
-
-pub fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new("cargo");
-    command.args(arguments.split_whitespace()).current_dir(root());
-    // These describe xtask itself. Build scripts that watch them would run again for nothing.
-    for (name, _) in env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        command.env_remove(name);
-    }
-    command
-}
-
-/// Builds the release binary and returns its path.
-pub fn release_binary() -> Result<PathBuf> {
-    cargo("build --release --locked --package palpatine").run()?;
-    Ok(target().join("release/palpatine"))
 }
 
 pub fn on_path(program: &str) -> bool {

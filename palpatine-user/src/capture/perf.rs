@@ -63,6 +63,8 @@ pub fn sampler(event: &EventSpec, rate: Rate, kernel: bool) -> Builder<'static> 
     let mut builder = counter(event, kernel);
     timed(&mut builder).sample(SampleFlag::IP | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
     builder.sample_regs_user(records::REGISTERS).sample_stack_user(STACK_COPY);
+    // The idle task is never a target. Only clocks are sure to support leaving it out.
+    builder.exclude_idle(event.is_clock());
     builder.attrs_mut().set_precise_ip(event.precision.into());
     match rate {
         // With the period in its samples, a software event would overflow every time.

@@ -44,10 +44,6 @@ impl Meta {
     pub fn event(&self, name: &str) -> Option<usize> {
         find_event(&self.events, name)
     }
-
-    pub fn counter(&self, name: &str) -> Option<usize> {
-        find_event(&self.counters, name)
-    }
 }
 
 /// The event spelled `name`, or else one that means the same.

@@ -9,13 +9,24 @@ const ALL: Interval = Interval { start: 0, end: u64::MAX };
 
 /// Each entry is a batch with one new stack: its sample count, its weight and a counter's value.
 fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {
-    let meta = Meta { events: vec![Event::new("cpu-clock")], counters: vec![Event::new("cycles")], ..Meta::default() };
+    let meta = Meta {
+        events: vec![Event::new("cpu-clock")],
+        counters: vec![Event::new("cycles")],
+        ..Meta::default()
+    };
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes, &meta).unwrap();
     for (at, (count, weight, value)) in (0u32..).zip(entries.iter().copied()) {
         let mut data = Data::new(1);
         let interval = data.intervals.push(Interval::around(u64::from(at) * 10, 10));
-        data.samples.push(Sample { interval, thread: at, stack: 2 * at + 1, event: 0, count, weight });
+        data.samples.push(Sample {
+            interval,
+            thread: at,
+            stack: 2 * at + 1,
+            event: 0,
+            count,
+            weight,
+        });
         let row = data.push_row(interval, at);
         data.columns[0].set(row, Reading { value, enabled: count, running: count - count / 2 });
         let definitions = Definitions {
@@ -24,7 +35,8 @@ fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {
             threads: vec![Thread::default()],
             ..Definitions::default()
         };
-        let accounts = Accounts { finished: at as usize + 1 == entries.len(), ..Accounts::default() };
+        let accounts =
+            Accounts { finished: at as usize + 1 == entries.len(), ..Accounts::default() };
         writer.batch(Batch { definitions, data, accounts }).unwrap();
     }
     bytes
@@ -32,7 +44,9 @@ fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {
 
 fn entries(profile: &Profile) -> Vec<(u64, u64, f64)> {
     let samples = profile.data.samples.iter().enumerate();
-    samples.map(|(row, sample)| (sample.count, sample.weight, profile.data.columns[0].get(row).value)).collect()
+    samples
+        .map(|(row, sample)| (sample.count, sample.weight, profile.data.columns[0].get(row).value))
+        .collect()
 }
 
 fn ten() -> Vec<(u64, u64, f64)> {

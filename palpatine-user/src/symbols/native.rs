@@ -54,14 +54,15 @@ impl Native {
         let named = self.named(address);
         let stub = named.is_none().then(|| self.stubs.find(elf, address)).flatten();
         let (range, calls) = named.or_else(|| {
-            let (range, symbol) = stub.or_else(|| Some((self.bounds(address)?, String::new())))?;
+            let (range, symbol) = stub
+                .or_else(|| self.bounds(address).map(|(range, name)| (range, name.to_owned())))?;
             Some((range, vec![Call { symbol, ..Call::default() }]))
         })?;
         let start = Segment::offset_of(&elf.code, range.start)?;
         Some(Found { start, size: range.end.saturating_sub(range.start), calls })
     }
 
-    fn bounds(&self, address: u64) -> Option<Range<u64>> {
+    fn bounds(&self, address: u64) -> Option<(Range<u64>, &str)> {
         self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(address)
     }
 
@@ -89,7 +90,7 @@ impl Native {
         // DWARF gives no single range for a function that is split into a hot and a cold part.
         let by_dwarf = symbol.size.is_some() || symbol.addr == 0;
         match self.bounds(address) {
-            Some(bounds) if by_dwarf || bounds.contains(&symbol.addr) => Some(bounds),
+            Some((bounds, _)) if by_dwarf || bounds.contains(&symbol.addr) => Some(bounds),
             None if by_dwarf || symbol.addr == address => Some(address..address),
             // Assembly with neither a size nor unwind information: only line numbers vouch for it.
             None if symbol.code_info.is_some() => Some(symbol.addr..symbol.addr),

@@ -1,5 +1,6 @@
 //! Rules from `.gopclntab`, the tables that Go's runtime unwinds with (Go 1.18 and later).
 
+use std::ffi::CStr;
 use std::ops::Range;
 
 use palpatine_common::unwind::{Rule, register};
@@ -16,6 +17,8 @@ const WRITES_SP: u8 = 2;
 
 struct Function<'a> {
     range: Range<u64>,
+    /// It ends at the first zero byte.
+    name: &'a [u8],
     flags: u8,
     /// Pairs of varints: a change of frame size (zigzag), and the bytes of code that it holds for.
     sizes: &'a [u8],
@@ -39,7 +42,8 @@ fn each(elf: &Elf, mut visit: impl FnMut(Function)) -> Option<()> {
     let text = header(2)
         .filter(|start| *start != 0)
         .or_else(|| Some(elf.section(".text")?.place.address))?;
-    let (values, index) = (table.get(values..)?, table.get(index..)?);
+    let (names, values, index) =
+        (table.get(header(3)? as usize..)?, table.get(values..)?, table.get(index..)?);
     for entry in (0..count.min(index.len() as u64 / 8) as usize).map(|number| number * 8) {
         let address = |at| text.checked_add(u32_at(index, at)?.into());
         let record = index.get(u32_at(index, entry + 4)? as usize..)?;
@@ -49,6 +53,7 @@ fn each(elf: &Elf, mut visit: impl FnMut(Function)) -> Option<()> {
         };
         visit(Function {
             range: address(entry)?..address(entry + 8)?,
+            name: names.get(u32_at(record, 4)? as usize..)?,
             flags: *record.get(flags_at)?,
             sizes,
         });
@@ -56,15 +61,19 @@ fn each(elf: &Elf, mut visit: impl FnMut(Function)) -> Option<()> {
     Some(())
 }
 
-pub fn functions(elf: &Elf) -> Option<Vec<Range<u64>>> {
+/// Each function's addresses and name.
+pub fn functions(elf: &Elf) -> Option<Vec<(Range<u64>, String)>> {
     let mut functions = Vec::new();
-    each(elf, |function| functions.push(function.range))?;
+    each(elf, |Function { range, name, .. }| {
+        let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+        functions.push((range, name.to_string_lossy().into_owned()));
+    })?;
     Some(functions)
 }
 
 /// `None` unless it is a Go program.
 pub fn rows(elf: &Elf, rows: &mut Rows) -> Option<()> {
-    each(elf, |Function { range, flags, mut sizes }| {
+    each(elf, |Function { range, flags, mut sizes, .. }| {
         if flags & TOP_FRAME != 0 {
             return rows.add(range, Rule::ROOT);
         }

@@ -52,9 +52,8 @@ fn has_real_entry(elf: &Elf) -> bool {
     elf.section(".text").is_none_or(|text| text.place.address != elf.entry)
 }
 
-/// The address range of each function that has unwind information.
-pub fn functions(elf: &Elf) -> Vec<Range<u64>> {
-    let mut functions = cfi::functions(elf);
-    functions.extend(go::functions(elf).unwrap_or_default());
-    functions
+/// The addresses of each function that has unwind information. Only Go's tables give names.
+pub fn functions(elf: &Elf) -> Vec<(Range<u64>, Box<str>)> {
+    let named = go::functions(elf).into_iter().flatten().map(|(range, name)| (range, name.into()));
+    cfi::functions(elf).into_iter().map(|range| (range, "".into())).chain(named).collect()
 }

@@ -3,7 +3,12 @@
 use nix::sys::signal::Signal;
 use palpatine_tests::{Bench, assert_near, needs, stop};
 
-crate::in_both_modes!(a_planted_split_comes_back, counters_match_the_kernels, page_faults_land_in_their_function, delay_and_duration_cut_the_run);
+crate::in_both_modes!(
+    a_planted_split_comes_back,
+    counters_match_the_kernels,
+    page_faults_land_in_their_function,
+    delay_and_duration_cut_the_run
+);
 
 fn a_planted_split_comes_back(mode: &str) {
     let bench = Bench::new();
@@ -20,11 +25,17 @@ fn counters_match_the_kernels(mode: &str) {
     let bench = Bench::new();
     bench.build("faults", "").build("split", "");
     let rival = bench.command("exec taskset -c 0 ./split 60000").spawn().unwrap();
-    let ran = bench.attempt(&format!("palpatine record {mode} --count msr/tsc/ -- taskset -c 0 ./faults"));
+    let ran = bench
+        .attempt(&format!("palpatine record {mode} --count msr/tsc/ -- taskset -c 0 ./faults"));
     stop(rival, Signal::SIGKILL);
     let truth: Vec<f64> = ran.out.split_whitespace().map(|word| word.parse().unwrap()).collect();
     let report = bench.report("");
-    let expected = [("task-clock", truth[0]), ("page-faults", truth[1]), ("context-switches", truth[2]), ("msr/tsc/", truth[0] * truth[3])];
+    let expected = [
+        ("task-clock", truth[0]),
+        ("page-faults", truth[1]),
+        ("context-switches", truth[2]),
+        ("msr/tsc/", truth[0] * truth[3]),
+    ];
     for (counter, value) in expected {
         assert_near(report.figure(&format!("counters>{counter}")) / value, 1.0, 0.02);
     }
@@ -32,15 +43,24 @@ fn counters_match_the_kernels(mode: &str) {
 
 fn page_faults_land_in_their_function(mode: &str) {
     let bench = Bench::new();
-    let report = bench.build("faults", "").record(&format!("{mode} -e page-faults,cpu-clock -- ./faults"));
-    assert!(report.cost("faulting", "self", "page-faults") >= 0.95 * report.figure("events>page-faults"));
-    assert_near(report.figure("events>page-faults") / report.figure("counters>page-faults"), 1.0, 0.1);
+    let report =
+        bench.build("faults", "").record(&format!("{mode} -e page-faults,cpu-clock -- ./faults"));
+    assert!(
+        report.cost("faulting", "self", "page-faults")
+            >= 0.95 * report.figure("events>page-faults")
+    );
+    assert_near(
+        report.figure("events>page-faults") / report.figure("counters>page-faults"),
+        1.0,
+        0.1,
+    );
     assert!(report.share("computing") > 0.25);
 }
 
 fn delay_and_duration_cut_the_run(mode: &str) {
     let bench = Bench::new();
-    let report = bench.build("split", "").record(&format!("{mode} --delay 300ms -d 500ms -- ./split 1200"));
+    let report =
+        bench.build("split", "").record(&format!("{mode} --delay 300ms -d 500ms -- ./split 1200"));
     assert_near(report.figure("duration_s"), 0.5, 0.1);
     assert!(report.figure("counters>task-clock") <= 1.02e9 * report.figure("duration_s"));
     assert!(report.ms("sixty") > 50.0 && report.ms("ten") == 0.0);
@@ -50,11 +70,14 @@ fn delay_and_duration_cut_the_run(mode: &str) {
 fn a_hundred_thousand_stacks_stay_distinct() {
     needs!("BPF");
     let bench = Bench::new();
-    let report = bench.build("many_stacks", "-fno-omit-frame-pointer").record("-e page-faults -c 1 -- ./many_stacks");
+    let report = bench
+        .build("many_stacks", "-fno-omit-frame-pointer")
+        .record("-e page-faults -c 1 -- ./many_stacks");
     assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
     assert_eq!(report.cost("touch", "self", "page-faults") + report.figure("lost"), 131_072.0);
     let stacks = bench.folded("").0;
-    let distinct = stacks.iter().filter(|(stack, weight)| stack.ends_with(";touch") && *weight == 1.0).count();
+    let distinct =
+        stacks.iter().filter(|(stack, weight)| stack.ends_with(";touch") && *weight == 1.0).count();
     assert!(distinct > 100_000, "{distinct}");
 }
 
@@ -64,9 +87,14 @@ fn full_maps_are_counted() {
     let bench = Bench::new();
     // The command stops the collector for as long as it runs.
     let script = "kill -STOP $PPID; ./many_stacks; kill -CONT $PPID";
-    let ran = bench.build("many_stacks", "-fno-omit-frame-pointer").run(&format!("palpatine record --unwind fp -e page-faults -c 1 -- sh -c '{script}'"));
+    let ran = bench
+        .build("many_stacks", "-fno-omit-frame-pointer")
+        .run(&format!("palpatine record --unwind fp -e page-faults -c 1 -- sh -c '{script}'"));
     let report = bench.report("");
-    assert!(report.figure("lost_by_cause>stack map full") > 100_000.0 && ran.err.contains("stack map full"));
+    assert!(
+        report.figure("lost_by_cause>stack map full") > 100_000.0
+            && ran.err.contains("stack map full")
+    );
     assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
     assert_near(report.figure("reached") / report.figure("counters>page-faults"), 1.0, 0.001);
 }
@@ -76,9 +104,14 @@ fn millisecond_intervals_hold_their_own_cpu_time() {
     needs!("BPF");
     let bench = Bench::new();
     let whole = bench.build("split", "").record("-I 1ms -- ./split 600");
-    let parts = ["--to 200ms", "--from 200ms --to 403ms", "--from 403ms"].map(|window| bench.report(window));
+    let parts = ["--to 200ms", "--from 200ms --to 403ms", "--from 403ms"]
+        .map(|window| bench.report(window));
     for figure in ["counters>task-clock", "samples", "duration_s"] {
-        assert_near(parts.iter().map(|part| part.figure(figure)).sum::<f64>() / whole.figure(figure), 1.0, 1e-6);
+        assert_near(
+            parts.iter().map(|part| part.figure(figure)).sum::<f64>() / whole.figure(figure),
+            1.0,
+            1e-6,
+        );
     }
     assert!(parts[1].figure("metrics>cpus_utilized") < 1.05);
 }

@@ -8,7 +8,11 @@ const FORMAT_1: &str = "$FIXTURES/format-1.plp";
 
 /// What Go's pprof prints for the default recording.
 pub fn pprof(bench: &Bench, flags: &str) -> String {
-    bench.run(&format!("palpatine export --format pprof -o out.pb.gz; {GO} tool pprof {flags} out.pb.gz")).out
+    bench
+        .run(&format!(
+            "palpatine export --format pprof -o out.pb.gz; {GO} tool pprof {flags} out.pb.gz"
+        ))
+        .out
 }
 
 fn fixture() -> Bench {
@@ -25,7 +29,10 @@ fn format_1_opens_whole() {
     assert_near(report.share("sixty"), 0.6, 0.01);
     assert_near(report.figure("counters>task-clock"), 1e9, 1e7);
     assert_eq!(bench.run("palpatine report").err, "");
-    assert_eq!(Report(bench.run("cat palpatine.plp | palpatine report --format json -").json()).0, report.0);
+    assert_eq!(
+        Report(bench.run("cat palpatine.plp | palpatine report --format json -").json()).0,
+        report.0
+    );
 }
 
 #[test]
@@ -44,21 +51,30 @@ fn every_format_gives_the_same_totals() {
     let bench = fixture();
     let report = bench.report("");
     let sixty = report.cost("sixty", "self", "cpu-clock");
-    assert!(bench.run("palpatine report --format csv").out.contains(&format!("\nsixty,split,{sixty},")));
+    assert!(
+        bench.run("palpatine report --format csv").out.contains(&format!("\nsixty,split,{sixty},"))
+    );
     for event in ["cpu-clock", "page-faults"] {
         let folded: f64 = bench.folded(&format!("-e {event}")).0.iter().map(|line| line.1).sum();
         assert_eq!(folded, report.figure(&format!("events>{event}")));
     }
     let top = pprof(&bench, "-top -unit=ns");
     assert!(top.contains(&format!("of {}ns total", report.figure("events>cpu-clock"))), "{top}");
-    assert!(top.lines().any(|line| line.trim().starts_with(&format!("{sixty}ns")) && line.ends_with(" sixty")), "{top}");
+    assert!(
+        top.lines()
+            .any(|line| line.trim().starts_with(&format!("{sixty}ns")) && line.ends_with(" sixty")),
+        "{top}"
+    );
 }
 
 #[test]
 fn text_fits_the_screen_and_a_closed_pipe_is_quiet() {
     let bench = fixture();
     let text = bench.run("COLUMNS=50 palpatine report").out;
-    assert!(text.contains("sixty") && text.lines().all(|line| line.chars().count() <= 50), "{text}");
+    assert!(
+        text.contains("sixty") && text.lines().all(|line| line.chars().count() <= 50),
+        "{text}"
+    );
     assert_eq!(bench.run("(sleep 0.2; palpatine report --format json) | true").err, "");
 }
 
@@ -66,9 +82,20 @@ fn text_fits_the_screen_and_a_closed_pipe_is_quiet() {
 fn names_stay_text() {
     needs!("perf events");
     let bench = Bench::new();
-    let ran = bench.build("split", "").run(r#"name=$'=a;b\e[2J\n\xff,'; cp split "./$name"; palpatine record -- "./$name" 100"#);
-    let outputs = ["report", "report --by process", "report --by thread --format csv", "export --format folded"];
+    let ran = bench
+        .build("split", "")
+        .run(r#"name=$'=a;b\e[2J\n\xff,'; cp split "./$name"; palpatine record -- "./$name" 100"#);
+    let outputs = [
+        "report",
+        "report --by process",
+        "report --by thread --format csv",
+        "export --format folded",
+    ];
     let outputs = outputs.map(|arguments| bench.run(&format!("palpatine {arguments}")).out);
-    assert!(outputs.iter().chain([&ran.err]).all(|text| !text.contains('\x1b') && text.contains("[2J")));
-    assert!(outputs[2].contains("\n\"'=a;b") && outputs[3].lines().all(|line| line.starts_with("=a:b")));
+    assert!(
+        outputs.iter().chain([&ran.err]).all(|text| !text.contains('\x1b') && text.contains("[2J"))
+    );
+    assert!(
+        outputs[2].contains("\n\"'=a;b") && outputs[3].lines().all(|line| line.starts_with("=a:b"))
+    );
 }

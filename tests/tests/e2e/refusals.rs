@@ -45,5 +45,9 @@ fn a_file_that_is_no_recording_is_refused() {
     bench.refuses("palpatine report", 1, "palpatine record");
     bench.refuses(": > empty; palpatine report empty", 1, "empty");
     bench.refuses("palpatine report /bin/sh", 1, "not a palpatine recording");
-    bench.refuses(r"printf '\x89PLP\r\n\x1a\n\x63\0\0\0' > new; palpatine report new", 1, "upgrade palpatine");
+    bench.refuses(
+        r"printf '\x89PLP\r\n\x1a\n\x63\0\0\0' > new; palpatine report new",
+        1,
+        "upgrade palpatine",
+    );
 }

@@ -21,8 +21,14 @@ fn lammps_agrees_with_its_own_timers(mode: &str) {
     report.assert_complete(least_complete(mode));
     // The timers leave out the set-up, which builds the neighbour lists once more.
     let stacks = bench.folded("");
-    let time = |name: &str| stacks.share(|stack| stack.contains(&format!("Verlet::run;LAMMPS_NS::{name}")));
-    assert_near(time("Neighbor::build") / time("PairLJCut::compute") / (timer("Neigh") / timer("Pair")), 1.0, 0.15);
+    let time = |name: &str| {
+        stacks.share(|stack| stack.contains(&format!("Verlet::run;LAMMPS_NS::{name}")))
+    };
+    assert_near(
+        time("Neighbor::build") / time("PairLJCut::compute") / (timer("Neigh") / timer("Pair")),
+        1.0,
+        0.15,
+    );
 }
 
 fn gromacs_and_hpcc_have_whole_stacks(mode: &str) {

@@ -61,7 +61,8 @@ fn stripped_code_is_grouped_by_function_and_takes_no_neighbours_name() {
     }
 }
 
-const SPLIT_DEBUG: &str = "mkdir debug; objcopy --only-keep-debug split debug/split.debug; strip split";
+const SPLIT_DEBUG: &str =
+    "mkdir debug; objcopy --only-keep-debug split debug/split.debug; strip split";
 
 #[test]
 fn a_separate_debug_file_must_match() {
@@ -95,8 +96,12 @@ fn a_silent_debuginfod_costs_only_the_names() {
     needs!("perf events");
     let bench = Bench::new();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let settings = format!("DEBUGINFOD_TIMEOUT=1 DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_URLS=http://{}", silent.local_addr().unwrap());
-    let ran = bench.build("split", "-s").run(&format!("{settings} palpatine record -- ./split 200"));
+    let settings = format!(
+        "DEBUGINFOD_TIMEOUT=1 DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_URLS=http://{}",
+        silent.local_addr().unwrap()
+    );
+    let ran =
+        bench.build("split", "-s").run(&format!("{settings} palpatine record -- ./split 200"));
     assert_eq!(ran.err.matches("no debug files from").count(), 1);
     bench.report("").assert_complete(0.98);
 }

@@ -11,9 +11,15 @@ crate::in_both_modes!(a_running_process_brings_its_children, a_container_keeps_i
 
 fn a_running_process_brings_its_children(mode: &str) {
     let bench = Bench::new();
-    let mut program = bench.build("lifecycle", "").command("exec ./lifecycle family").stdin(Stdio::piped()).spawn().unwrap();
+    let mut program = bench
+        .build("lifecycle", "")
+        .command("exec ./lifecycle family")
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     bench.wait_for(&format!("grep -q lifecycle /proc/{}/comm", program.id()));
-    let mut recording = bench.command(&format!("palpatine record -q {mode} -p {}", program.id())).spawn().unwrap();
+    let mut recording =
+        bench.command(&format!("palpatine record -q {mode} -p {}", program.id())).spawn().unwrap();
     bench.wait_for("test -s palpatine.plp");
     assert!(program.wait().unwrap().success() && recording.wait().unwrap().success());
     let report = bench.report("");

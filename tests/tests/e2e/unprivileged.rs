@@ -2,14 +2,20 @@
 
 use palpatine_tests::{Bench, assert_near, needs};
 
-const NOBODY: &str = "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
+const NOBODY: &str =
+    "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
 
 fn bench() -> Option<Bench> {
     let bench = Bench::new();
     bench.run("cp $(command -v palpatine) .");
-    let level: i32 = bench.run("cat /proc/sys/kernel/perf_event_paranoid").out.trim().parse().unwrap();
+    let level: i32 =
+        bench.run("cat /proc/sys/kernel/perf_event_paranoid").out.trim().parse().unwrap();
     if level > 2 {
-        bench.refuses(&format!("{NOBODY} ./palpatine record -- true"), 1, "kernel.perf_event_paranoid=2");
+        bench.refuses(
+            &format!("{NOBODY} ./palpatine record -- true"),
+            1,
+            "kernel.perf_event_paranoid=2",
+        );
         return None;
     }
     Some(bench)
@@ -27,14 +33,21 @@ fn own_processes_are_recorded_with_counters() {
     for (counter, value) in ["task-clock", "page-faults", "context-switches"].iter().zip(truth) {
         assert_near(report.figure(&format!("counters>{counter}")) / value, 1.0, 0.02);
     }
-    assert!(report.share("computing") > 0.3 && bench.report("--from 500ms --to 1s").figure("counters>page-faults") > 0.0);
+    assert!(
+        report.share("computing") > 0.3
+            && bench.report("--from 500ms --to 1s").figure("counters>page-faults") > 0.0
+    );
 }
 
 #[test]
 fn each_lack_comes_with_its_remedy() {
     needs!("root", "setpriv");
     let Some(bench) = bench() else { return };
-    bench.refuses(&format!("{NOBODY} ./palpatine record --unwind kernel -- true"), 1, "sudo setcap cap_bpf");
+    bench.refuses(
+        &format!("{NOBODY} ./palpatine record --unwind kernel -- true"),
+        1,
+        "sudo setcap cap_bpf",
+    );
     bench.refuses(&format!("{NOBODY} ./palpatine record -p $$; true"), 1, "with sudo");
     assert!(bench.run(&format!("{NOBODY} ./palpatine doctor")).out.contains("sudo setcap cap_bpf"));
 }
@@ -43,7 +56,9 @@ fn each_lack_comes_with_its_remedy() {
 fn the_setcap_line_is_enough() {
     needs!("root", "setpriv", "setcap", "BPF");
     let Some(bench) = bench() else { return };
-    bench.build("split", "").run(&format!("$({NOBODY} ./palpatine doctor | grep -o 'setcap .*' | tail -1)"));
+    bench
+        .build("split", "")
+        .run(&format!("$({NOBODY} ./palpatine doctor | grep -o 'setcap .*' | tail -1)"));
     bench.run(&format!("{NOBODY} ./palpatine record --unwind kernel -- ./split 300"));
     bench.report("").assert_complete(0.98);
 }

@@ -1,0 +1,71 @@
+//! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
+
+mod kernel_time;
+mod peers;
+mod stalls;
+mod tools;
+mod watch;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::debian;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Completeness, CPU, memory and size on five workloads
+    Peers,
+    /// The stall of one sample
+    Stall,
+    /// Time in the BPF program
+    Kernel,
+    /// Slowdown of a pair that switches all the time
+    Switches,
+    /// Eight sampled events
+    Events,
+    /// Memory over a run ten times as long
+    Memory,
+}
+
+pub fn run(parts: &[Part]) -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "the benchmark needs root");
+    debian::install(&format!("{} linux-perf bpftrace", crate::test::WORKLOADS));
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
+        let rig = tools::Rig::new()?;
+        match part {
+            Part::Peers => peers::workloads(&rig),
+            Part::Stall => stalls::stall(&rig),
+            Part::Kernel => kernel_time::run(&rig),
+            Part::Switches => stalls::switches(&rig),
+            Part::Events => peers::events(&rig),
+            Part::Memory => peers::memory(&rig),
+        }?;
+    }
+    Ok(())
+}
+
+/// Prints the head of a Markdown table.
+fn header(titles: &str) {
+    println!("\n| {titles} |\n|{}", "---|".repeat(titles.split('|').count()));
+}
+
+/// Runs every case once in each round, so that a change in the machine's speed hits all alike.
+fn interleaved<C, T>(
+    rounds: usize,
+    cases: &[C],
+    mut run: impl FnMut(&C) -> Result<T>,
+) -> Result<Vec<Vec<T>>> {
+    let mut results: Vec<Vec<T>> = cases.iter().map(|_| Vec::new()).collect();
+    for _ in 0..rounds {
+        for (case, results) in cases.iter().zip(&mut results) {
+            results.push(run(case)?);
+        }
+    }
+    Ok(results)
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
