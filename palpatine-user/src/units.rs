@@ -91,6 +91,10 @@ pub fn grouped(value: u64) -> String {
     groups.join(",")
 }
 
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count as u64), if count == 1 { "" } else { "s" })
+}
+
 /// A count in a few characters.
 pub fn count(value: f64) -> String {
     match value {

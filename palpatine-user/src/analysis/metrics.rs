@@ -1,6 +1,6 @@
 //! Ratios of counts. A metric whose events are missing is absent, never 0.
 
-use super::formula::{self, Formula};
+use super::formula::{self, Formula, Operator};
 use crate::profile::{Event, Total, find_event};
 
 /// How a value reads.
@@ -62,7 +62,27 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(events: &[Event]) -> Self {
         let mut metrics = Self::default();
-        for definition in DEFINITIONS {
+        for (index, event) in events.iter().enumerate().filter(|(_, event)| event.is_level()) {
+            let seconds = Formula::Apply(
+                Operator::Divide,
+                Box::new([Formula::Leaf(Input::Duration), Formula::Number(1e9)]),
+            );
+            let formula = Formula::Apply(
+                Operator::Divide,
+                Box::new([Formula::Leaf(Input::Event(index)), seconds]),
+            );
+            metrics.known.push(Metric {
+                name: event.name.to_lowercase(),
+                label: event.name.clone(),
+                style: Style::Number,
+                formula,
+            });
+        }
+        for definition in DEFINITIONS.iter().filter(|definition| {
+            !events
+                .iter()
+                .any(|event| event.is_level() && event.name.eq_ignore_ascii_case(definition.name))
+        }) {
             let bind = |text: &&str| {
                 metrics.bind(&formula::parse(text).expect("built-in formulas parse"), events)
             };
@@ -91,7 +111,9 @@ impl Metrics {
         events: &[Event],
     ) -> Result<Formula<Input>, String> {
         formula.bind(&mut |name: &String| {
-            let event = find_event(events, name).map(|index| Formula::Leaf(Input::Event(index)));
+            let event = find_event(events, name)
+                .filter(|index| !events[*index].is_level())
+                .map(|index| Formula::Leaf(Input::Event(index)));
             let metric = || {
                 self.known
                     .iter()

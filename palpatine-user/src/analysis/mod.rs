@@ -2,5 +2,6 @@
 
 pub mod formula;
 pub mod metrics;
+pub mod phases;
 pub mod summary;
 pub mod table;

@@ -87,11 +87,12 @@ impl Catalog {
         });
         *thread.index.get_or_insert_with(|| {
             let process = *image.index.get_or_insert_with(|| {
-                self.new.processes.push(Process {
-                    pid,
-                    name: image.name.clone(),
-                    ..Process::default()
-                });
+                let labels = image
+                    .service
+                    .iter()
+                    .map(|service| ("service".into(), service.clone()))
+                    .collect();
+                self.new.processes.push(Process { pid, name: image.name.clone(), labels });
                 self.processes += 1;
                 self.processes - 1
             });

@@ -103,6 +103,7 @@ fn bpf_programs() -> Outcome {
         counters: Vec::new(),
         hardware_counters: false,
         frequency: 1,
+        adaptive: false,
         interval: 1_000_000_000,
         delay: 0,
         duration: None,

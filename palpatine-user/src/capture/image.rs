@@ -58,6 +58,8 @@ pub struct Image {
     /// When its last thread exited, or the next image began.
     pub end: Option<u64>,
     pub name: String,
+    /// `None` if it goes by its name.
+    pub service: Option<String>,
     /// Its index in the recording, under its present name.
     pub index: Option<u32>,
     pub threads: FxHashMap<u32, Thread>,
@@ -80,7 +82,11 @@ impl Image {
     }
 
     pub fn fork(&self, start: u64, name: String) -> Self {
-        Self { mappings: self.mappings.clone(), ..Self::new(start, name) }
+        Self {
+            mappings: self.mappings.clone(),
+            service: self.service.clone(),
+            ..Self::new(start, name)
+        }
     }
 
     pub fn add_thread(&mut self, tid: u32, name: String) {

@@ -17,6 +17,7 @@ mod processes;
 mod procfs;
 mod records;
 mod rings;
+mod service;
 mod session;
 mod sys;
 mod tables;
@@ -31,7 +32,7 @@ use anyhow::Result;
 pub use self::cgroup::Cgroup;
 pub use self::command::{StartError, Supervisor, exit_like};
 pub use self::events::EventSpec;
-pub use self::session::Session;
+pub use self::session::{Pace, Session};
 pub use self::target::Target;
 use self::tracker::Tracker;
 use crate::profile::Batch;
@@ -63,6 +64,8 @@ pub struct Settings {
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     pub frequency: u64,
+    /// Whether the rate may fall below `frequency` in a phase that is well measured.
+    pub adaptive: bool,
     pub interval: u64,
     pub delay: u64,
     pub duration: Option<u64>,
@@ -82,6 +85,8 @@ trait Backend {
     fn origin(&mut self) -> Option<u64>;
     fn enable(&mut self) -> Result<()>;
     fn poll(&mut self);
+    /// Samples up to `times` slower than at the start.
+    fn slow_down(&mut self, times: u32) -> Result<()>;
     /// Whether [`Backend::tick`] is due at the end of each interval.
     fn needs_ticks(&self) -> bool {
         false

@@ -49,6 +49,13 @@ impl Rate {
         }
     }
 
+    pub fn slowed(self, times: u32) -> Self {
+        match self {
+            Self::Period(period) => Self::Period(period * u64::from(times)),
+            Self::Frequency(frequency) => Self::Frequency((frequency / u64::from(times)).max(1)),
+        }
+    }
+
     /// The period if it is fixed, and otherwise 0.
     pub fn fixed(self) -> u64 {
         match self {

@@ -9,6 +9,7 @@ use super::files::{Files, MappedFile};
 use super::image::{Image, Mapping};
 use super::procfs::{self, Region};
 use super::records::{Change, Origin};
+use super::service;
 
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -24,6 +25,7 @@ pub enum Scope {
 
 pub struct Processes {
     scope: Scope,
+    pub names_services: bool,
     /// For each pid, its images from the oldest on. Pid reuse adds one as `exec` does.
     images: FxHashMap<u32, Vec<Image>>,
     pub files: Files,
@@ -38,7 +40,15 @@ pub struct Processes {
 impl Processes {
     pub fn new(scope: Scope) -> Self {
         let (images, files, changed) = Default::default();
-        Self { scope, images, files, changed, replaced: false, first_exec: None }
+        Self {
+            scope,
+            names_services: false,
+            images,
+            files,
+            changed,
+            replaced: false,
+            first_exec: None,
+        }
     }
 
     /// The process's present image.
@@ -107,7 +117,11 @@ impl Processes {
         self.live_pids().collect::<Vec<_>>().into_iter().for_each(|pid| self.scan(pid, time));
     }
 
-    fn begin(&mut self, pid: u32, image: Image) {
+    fn begin(&mut self, pid: u32, mut image: Image) {
+        if self.names_services {
+            let inherited = self.live(pid).map_or(image.service.clone(), |old| old.service.clone());
+            image.service = service::of(pid).unwrap_or(inherited);
+        }
         if let Some(old) = self.live(pid) {
             old.end = Some(image.start);
         }

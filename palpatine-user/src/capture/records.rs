@@ -51,10 +51,13 @@ pub struct Layout {
     /// 0 if each sample states its own.
     pub period: u64,
     pub kernel_stack: bool,
+    /// Whether it is the slow twin of an event.
+    pub is_slow: bool,
 }
 
 pub struct Sample<'a> {
     pub event: u32,
+    pub is_slow: bool,
     pub weight: u64,
     pub ip: u64,
     /// The kernel's frames, from the leaf out.
@@ -158,7 +161,14 @@ fn sample(parts: [&[u8]; 2], layout: impl Fn(u64) -> Option<Layout>) -> Option<R
     for _ in 0..if layout.kernel_stack { word()? } else { 0 } {
         kernel.extend(Some(word()?).filter(|address| *address < CONTEXT_MARKS));
     }
-    let mut sample = Box::new(Sample { event: layout.event, weight, ip, kernel, user: None });
+    let mut sample = Box::new(Sample {
+        event: layout.event,
+        is_slow: layout.is_slow,
+        weight,
+        ip,
+        kernel,
+        user: None,
+    });
     let abi = word()?;
     if abi != 0 {
         let mut registers = [0; 17];

@@ -84,6 +84,13 @@ impl Rings {
         Ok(&mut self.writers[first..])
     }
 
+    /// The events that write samples, each with its layout.
+    pub fn samplers(&mut self) -> impl Iterator<Item = (&mut Counter, Layout)> {
+        self.writers
+            .iter_mut()
+            .filter_map(|writer| self.layouts.get(&writer.id()).map(|layout| (writer, *layout)))
+    }
+
     pub fn enable(&mut self) -> io::Result<()> {
         self.writers.iter_mut().try_for_each(Counter::enable)
     }

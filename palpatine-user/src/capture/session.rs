@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +26,21 @@ const BATCH_PERIOD: u64 = 400_000_000;
 /// After a wake-up, further ones wait this long, so that a burst of records costs only a few.
 const BREATHER: Duration = Duration::from_millis(1);
 
+/// Lets another thread slow a session's sampling down.
+#[derive(Clone)]
+pub struct Pace {
+    slowdown: Arc<AtomicU32>,
+    wake: Arc<Notify>,
+}
+
+impl Pace {
+    pub fn set(&self, slowdown: u32) {
+        if self.slowdown.swap(slowdown, Ordering::Relaxed) != slowdown {
+            self.wake.notify_one();
+        }
+    }
+}
+
 pub struct Session {
     backend: Box<dyn Backend>,
     settings: Settings,
@@ -32,6 +48,7 @@ pub struct Session {
     /// Its start time is set by [`Session::start`].
     pub meta: Meta,
     origin: u64,
+    slowdown: Arc<AtomicU32>,
 }
 
 /// Why BPF can't be tried, if it can't.
@@ -81,7 +98,14 @@ impl Session {
             endings: Ending::ALL.map(|ending| ending_name(ending).into()).to_vec(),
             notes,
         };
-        Ok(Self { backend, settings, wake, meta, origin: 0 })
+        Ok(Self { backend, settings, wake, meta, origin: 0, slowdown: Arc::new(1.into()) })
+    }
+
+    /// `None` if the rate is fixed.
+    pub fn pace(&self) -> Option<Pace> {
+        self.settings
+            .adaptive
+            .then(|| Pace { slowdown: self.slowdown.clone(), wake: self.wake.clone() })
     }
 
     /// Starts the command, if there is one, and fixes time 0.
@@ -161,7 +185,7 @@ impl Session {
         let stop = sleep_until(at(delay + duration.unwrap_or(0)));
         let next_batch = sleep_until(at(BATCH_PERIOD));
         let breather = sleep(Duration::ZERO);
-        let mut breathing = true;
+        let (mut breathing, mut slowdown) = (true, 1);
         tokio::pin!(start, stop, next_batch, breather);
         loop {
             tokio::select! {
@@ -189,6 +213,11 @@ impl Session {
                     breathing = !self.backend.needs_ticks();
                     breather.as_mut().reset(Instant::now() + BREATHER);
                 }
+            }
+            let wanted = self.slowdown.load(Ordering::Relaxed);
+            if std::mem::replace(&mut slowdown, wanted) != wanted {
+                log::debug!("sampling {wanted} times slower than the full rate");
+                self.backend.slow_down(wanted)?;
             }
             if watches_processes && !self.backend.tracker().processes.any_live() {
                 return Ok(());

@@ -131,6 +131,16 @@ pub fn share_ring(event: &impl AsRawFd, owner: &impl AsRawFd) -> io::Result<()> 
     }
 }
 
+/// Changes an event's period, or its frequency if it has one. It doesn't reach inherited events.
+pub fn set_rate(event: &impl AsRawFd, rate: u64) -> io::Result<()> {
+    const PERF_EVENT_IOC_PERIOD: libc::Ioctl = 0x4008_2404;
+    // SAFETY: this request reads one `u64`.
+    match unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const rate) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers.
     new_descriptor(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })

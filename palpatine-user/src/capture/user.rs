@@ -30,6 +30,8 @@ use crate::symbols::Request;
 const RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(4 << 20);
 const ALL_RINGS: usize = 256 << 20;
 const SWITCHES: usize = 2;
+/// An inherited event can't change its rate, so each has a twin that is this much slower.
+const SLOW: u32 = 10;
 
 /// What a sample holds besides its user stack.
 struct Head {
@@ -56,6 +58,8 @@ pub struct Sampler {
     read_at: u64,
     /// Records outside this time are ignored.
     wanted: Interval,
+    /// When the slow twins took over, if they have.
+    slow_since: Option<u64>,
     pub sees_kernel: bool,
 }
 
@@ -92,6 +96,7 @@ impl Sampler {
                 .collect(),
             read_at: 0,
             wanted: Interval { start: u64::MAX, end: u64::MAX },
+            slow_since: None,
             sees_kernel,
         };
         let counted: Vec<&EventSpec> = counted.into_iter().map(|(_, event)| event).collect();
@@ -142,17 +147,27 @@ impl Sampler {
         };
         let side_band = self.tracker.side_band.feed(&mut aimed(perf::side_band()), None);
         side_band.map_err(|error| perf::explain(error, "follow processes", None))?;
-        for (index, event) in settings.events.iter().enumerate() {
-            let rate = Rate::of(event, settings.frequency);
+        if !self.sees_kernel {
+            let switches = self.samplers.feed(aimed(perf::dummy()).context_switch(true), None);
+            switches.map_err(|error| perf::explain(error, "count context switches", None))?;
+        }
+        let speeds = [false, true].into_iter().filter(|is_slow| settings.adaptive || !is_slow);
+        for (is_slow, (index, event)) in speeds.flat_map(|is_slow| {
+            settings.events.iter().enumerate().map(move |event| (is_slow, event))
+        }) {
+            let rate = Rate::of(event, settings.frequency).slowed(if is_slow { SLOW } else { 1 });
             let mut builder = aimed(perf::sampler(event, rate, self.sees_kernel));
+            if is_slow {
+                builder.enabled(false).enable_on_exec(false);
+            }
             if self.sees_kernel {
                 builder.sample(SampleFlag::CALLCHAIN).exclude_callchain_user(true);
             }
-            builder.context_switch(index == 0 && !self.sees_kernel);
             let layout = Layout {
                 event: index as u32,
                 period: rate.fixed(),
                 kernel_stack: self.sees_kernel,
+                is_slow,
             };
             let opened = self.samplers.feed(&mut builder, Some(layout));
             opened.map_err(|error| {
@@ -169,7 +184,7 @@ impl Sampler {
     }
 
     fn catch_up(&mut self, now: u64) {
-        let Self { tracker, copies, wanted, .. } = self;
+        let Self { tracker, copies, wanted, slow_since, .. } = self;
         tracker.follow(now, |_| {});
         for pid in std::mem::take(&mut tracker.processes.changed) {
             tracker.processes.latest(pid).into_iter().for_each(|image| image.published(now));
@@ -177,9 +192,16 @@ impl Sampler {
         if tracker.origin == 0 {
             tracker.origin = tracker.processes.first_exec.unwrap_or(0);
         }
-        let is_wanted = |origin: Origin| (wanted.start..wanted.end).contains(&origin.time);
+        // Enabling a command's events enables them on this thread too.
+        let own_pid = std::process::id();
+        let is_wanted = |origin: Origin| {
+            (wanted.start..wanted.end).contains(&origin.time) && origin.pid != own_pid
+        };
         let mut switches: FxHashMap<(u32, u64), (Origin, u32)> = FxHashMap::default();
         self.samplers.read(now, |_, record| match record {
+            // An `exec` enables the fast events again, even while the slow ones are in charge.
+            Record::Sample(origin, sample)
+                if !sample.is_slow && slow_since.is_some_and(|time| origin.time > time) => {}
             Record::Sample(origin, sample) if is_wanted(origin) => {
                 tracker.accounts.reached += 1;
                 let head = Head {
@@ -306,6 +328,18 @@ impl Backend for Sampler {
 
     fn poll(&mut self) {
         self.catch_up(perf::now());
+    }
+
+    fn slow_down(&mut self, times: u32) -> Result<()> {
+        let is_slow = times >= SLOW;
+        if is_slow != self.slow_since.is_some() {
+            self.poll();
+            for (sampler, layout) in self.samplers.samplers() {
+                if layout.is_slow == is_slow { sampler.enable() } else { sampler.disable() }?;
+            }
+            self.slow_since = is_slow.then(perf::now);
+        }
+        Ok(())
     }
 
     fn needs_ticks(&self) -> bool {

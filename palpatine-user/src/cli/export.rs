@@ -30,7 +30,7 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let profile = args.source.open()?;
+    let profile = args.source.selection.open(&args.source.source)?;
     ensure!(
         !profile.meta.events.is_empty(),
         "this source has no stacks; `palpatine record` takes them"

@@ -1,8 +1,10 @@
 //! The command line: one short file a command.
 
+mod detection;
 mod doctor;
 mod export;
 mod messages;
+mod phases;
 mod record;
 mod report;
 mod source;
@@ -34,6 +36,8 @@ enum Command {
     Record(record::Args),
     /// Show totals, metrics and where the time went
     Report(report::Args),
+    /// Show the phases that a program went through
+    Phases(phases::Args),
     /// Convert a source for another tool
     Export(export::Args),
     /// Show what this kernel, CPU and user allow, and how to get the rest
@@ -46,6 +50,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
+        Command::Phases(args) => phases::run(&args),
         Command::Export(args) => export::run(args),
         Command::Doctor(args) => doctor::run(&args),
     };

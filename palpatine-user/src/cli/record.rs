@@ -24,16 +24,16 @@ pub struct Args {
     /// The recording; %h, %p, %j and %r stand for host, pid, job and rank
     #[arg(short, long, value_name = "FILE", default_value = source::DEFAULT)]
     output: PathBuf,
-    /// Samples a second, for each event on each busy CPU
-    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 999)]
+    /// Samples a second for each event on each busy CPU [default: 999, less in a well-measured phase]
+    #[arg(short = 'F', long = "freq", value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
-    frequency: u64,
+    frequency: Option<u64>,
     /// Sample after this many events, instead of at a frequency
     #[arg(short = 'c', long, conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     period: Option<u64>,
-    /// Length of an interval, 1ms or more
-    #[arg(short = 'I', long, default_value = "10ms", value_parser = parse_interval)]
-    interval: u64,
+    /// Length of an interval, 1ms or more [default: 10ms, merged in the steady parts of a long run]
+    #[arg(short = 'I', long, value_parser = parse_interval)]
+    interval: Option<u64>,
     /// Stop recording after this long; a command runs on to its end
     #[arg(short, long, value_parser = parse_span)]
     duration: Option<u64>,
@@ -88,11 +88,12 @@ pub fn run(args: Args) -> Result<()> {
     events.iter_mut().for_each(|event| event.period = event.period.or(args.period));
     let settings = Settings {
         target: args.target.resolve()?,
+        adaptive: args.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
         events,
         counters: target::events(&args.count)?,
         hardware_counters: !args.no_hardware_counters,
-        frequency: args.frequency,
-        interval: args.interval,
+        frequency: args.frequency.unwrap_or(999),
+        interval: args.interval.unwrap_or(10_000_000),
         delay: args.delay,
         duration: args.duration,
         unwind: args.unwind,
@@ -103,7 +104,7 @@ pub fn run(args: Args) -> Result<()> {
     let session = Session::open(settings)?;
     session.meta.notes.iter().for_each(|note| log::info!("{note}"));
 
-    let recorded = record(session, output, &mut supervisor, args.quiet);
+    let recorded = record(session, output, &mut supervisor, args.interval.is_none(), args.quiet);
     // Whatever became of the recording, the command gets to finish.
     match &recorded {
         Ok(path) if !args.quiet => {
@@ -129,13 +130,15 @@ fn record(
     mut session: Session,
     mut output: Output,
     supervisor: &mut Supervisor,
+    merges: bool,
     quiet: bool,
 ) -> Result<PathBuf> {
     session.start(supervisor)?;
     output.keep().unwrap_or_else(|error| log::warn!("{error:#}"));
     let path = output.path().to_owned();
     let unwritable = || format!("can't write {}; what it holds so far is readable", path.display());
-    let recorder = Recorder::new(output, &session.meta).with_context(unwritable)?;
+    let recorder =
+        Recorder::new(output, &session.meta, session.pace(), merges).with_context(unwritable)?;
     let mut progress = Progress::new(!quiet);
     let ran = session.run(supervisor, |batch, request| {
         progress.show(&batch.accounts, &path);

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut profile = args.source.open()?;
+    let (mut profile, phases) = args.source.selection.open_any(&args.source.source)?;
     if args.no_inline {
         profile.code.drop_inlined();
     }
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.inclusive {
         table.sort_by_total();
     }
-    let report = Report { profile: &profile, summary: Summary::new(&profile), table };
+    let report = Report { profile: &profile, summary: Summary::new(&profile), table, phases };
     super::print(|out| match args.format {
         Format::Text => report.text(out, args.limit, Screen::of(io::stdout())),
         Format::Json => json(out, &report.json()),

@@ -6,27 +6,32 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::detection::DetectionArgs;
+use crate::analysis::phases::{Phases, Segmentation};
 use crate::formats;
-use crate::profile::{Profile, Window};
+use crate::profile::{Profile, Window, split_events};
 use crate::units::parse_duration;
 
 pub const DEFAULT: &str = "palpatine.plp";
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
-    /// A recording, or - for standard input
+    /// A recording, `perf stat` output or a CSV file; - for standard input
     #[arg(default_value = DEFAULT)]
-    source: PathBuf,
+    pub source: PathBuf,
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
 }
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
     /// Only these sampled events; the first one sorts
     #[arg(short, long = "event", value_name = "EVENT")]
     events: Vec<String>,
+    /// Only these phases, by the ids that `palpatine phases` gives
+    #[arg(long = "phase", value_name = "N", value_delimiter = ',')]
+    phases: Vec<u32>,
     /// Only from this time on, counted from the start
     #[arg(long, value_name = "T", value_parser = parse_duration)]
     from: Option<u64>,
@@ -36,6 +41,8 @@ pub struct Selection {
     /// Only threads with this label, such as process=lmp or tid=42
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = parse_filter)]
     filters: Vec<(String, String)>,
+    #[command(flatten)]
+    detection: DetectionArgs,
 }
 
 fn parse_filter(text: &str) -> Result<(String, String), String> {
@@ -43,23 +50,59 @@ fn parse_filter(text: &str) -> Result<(String, String), String> {
     Ok((label.to_owned(), value.to_owned()))
 }
 
-impl SourceArgs {
-    pub fn open(&self) -> Result<Profile> {
-        self.selection.open(&self.source)
+impl Selection {
+    /// The same way of finding phases, on all of a source.
+    pub fn detection_only(&self) -> Self {
+        let (events, phases, filters) = Default::default();
+        Self { events, phases, from: None, to: None, filters, detection: self.detection.clone() }
+    }
+
+    /// The selected part of a source.
+    pub fn open(&self, source: &Path) -> Result<Profile> {
+        Ok(self.narrow(source, Need::No)?.0)
+    }
+
+    /// The same, with its phases.
+    pub fn open_phases(&self, source: &Path) -> Result<(Profile, Phases)> {
+        let (profile, phases) = self.narrow(source, Need::Yes)?;
+        Ok((profile, phases.context("no phases were found")?))
+    }
+
+    /// The same, with phases if the source has times.
+    pub fn open_any(&self, source: &Path) -> Result<(Profile, Option<Phases>)> {
+        self.narrow(source, Need::IfTimed)
+    }
+
+    /// Phases are found after `--where` and before the rest, so their ids hold in any time window.
+    fn narrow(&self, source: &Path, need: Need) -> Result<(Profile, Option<Phases>)> {
+        let window = Window { from: self.from, to: self.to };
+        let need = if self.phases.is_empty() { need } else { Need::Yes };
+        let mut profile = load(source, if need == Need::No { window } else { Window::default() })?;
+        profile.keep_labels(&self.filters)?;
+        let detects = need == Need::Yes || need == Need::IfTimed && profile.meta.interval_ns != 0;
+        let mut segmentation =
+            detects.then(|| Segmentation::new(&profile, &self.detection.settings())).transpose()?;
+        profile.keep_window(window)?;
+        if let Some(segmentation) = &mut segmentation {
+            segmentation.clip(profile.span);
+            if !self.phases.is_empty() {
+                segmentation.keep(&mut profile, &self.phases)?;
+            }
+        }
+        let names = self.events.iter().flat_map(|list| split_events(list));
+        profile.keep_events(&names.map(str::to_owned).collect::<Vec<_>>())?;
+        profile.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", source.display()));
+        let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
+        Ok((profile, phases))
     }
 }
 
-impl Selection {
-    pub fn open(&self, source: &Path) -> Result<Profile> {
-        let window = Window { from: self.from, to: self.to };
-        let mut profile = load(source, window)?;
-        profile.keep_window(window)?;
-        profile.keep_labels(&self.filters)?;
-        let names = self.events.iter().flat_map(|list| crate::profile::split_events(list));
-        profile.keep_events(&names.map(str::to_owned).collect::<Vec<_>>())?;
-        profile.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", source.display()));
-        Ok(profile)
-    }
+/// Whether a command needs a source's phases.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    No,
+    IfTimed,
+    Yes,
 }
 
 /// Loads any source. What lies outside `window` may be left out.

@@ -1,8 +1,6 @@
 //! Samples and counter readings over time.
 
-use std::ops::AddAssign;
-
-use super::NONE;
+use super::{Column, NONE, Reading, Total};
 
 /// A span of nanoseconds since time 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,98 +78,6 @@ pub struct Sample {
     pub weight: u64,
 }
 
-/// What one counter advanced by.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Reading {
-    /// Scaled up to the enabled time. 0 if the counter never ran.
-    pub value: f64,
-    /// Nanoseconds that it was wanted and that it counted. Both are 0 if it is never multiplexed.
-    pub enabled: u64,
-    pub running: u64,
-}
-
-impl Reading {
-    pub fn exact(value: f64) -> Self {
-        Self { value, enabled: 0, running: 0 }
-    }
-
-    /// From the kernel's count, which covers only the running time.
-    pub fn scaled(count: u64, enabled: u64, running: u64) -> Self {
-        let factor = if running == 0 { 1.0 } else { enabled as f64 / running as f64 };
-        Self { value: (count as f64 * factor).round(), enabled, running }
-    }
-}
-
-/// A sum of readings.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Total {
-    value: f64,
-    enabled: u64,
-    running: u64,
-    /// Enabled time of the readings in which the counter never ran.
-    blind: u64,
-}
-
-impl AddAssign<Reading> for Total {
-    fn add_assign(&mut self, reading: Reading) {
-        self.value += reading.value;
-        self.enabled = self.enabled.saturating_add(reading.enabled);
-        self.running = self.running.saturating_add(reading.running);
-        if reading.running == 0 {
-            self.blind = self.blind.saturating_add(reading.enabled);
-        }
-    }
-}
-
-impl Total {
-    /// The estimate for all of the enabled time, unless the counter never ran.
-    pub fn value(self) -> Option<f64> {
-        match self.enabled - self.blind {
-            _ if self.blind == 0 => Some(self.value),
-            0 => None,
-            seen => Some(self.value * self.enabled as f64 / seen as f64),
-        }
-    }
-
-    /// The share of the enabled time in which it counted.
-    pub fn coverage(self) -> f64 {
-        if self.enabled == 0 { 1.0 } else { self.running as f64 / self.enabled as f64 }
-    }
-
-    pub fn reading(self) -> Reading {
-        Reading { value: self.value().unwrap_or(0.0), enabled: self.enabled, running: self.running }
-    }
-}
-
-/// One counter's readings, by row. Rows past the end of a list hold 0.
-#[derive(Clone, Default, Debug, PartialEq)]
-pub struct Column {
-    pub values: Vec<f64>,
-    /// Enabled and running times.
-    pub times: Vec<[u64; 2]>,
-}
-
-impl Column {
-    pub fn get(&self, row: usize) -> Reading {
-        let [enabled, running] = self.times.get(row).copied().unwrap_or_default();
-        Reading { value: self.values.get(row).copied().unwrap_or(0.0), enabled, running }
-    }
-
-    pub fn set(&mut self, row: usize, reading: Reading) {
-        put(&mut self.values, row, reading.value);
-        if reading.enabled != 0 || row < self.times.len() {
-            put(&mut self.times, row, [reading.enabled, reading.running]);
-        }
-    }
-}
-
-fn put<T: Clone + Default>(list: &mut Vec<T>, index: usize, value: T) {
-    if index >= list.len() {
-        list.resize(index + 1, T::default());
-    }
-    list[index] = value;
-}
-
 /// Intervals with their samples and counter readings. Intervals may differ in length and overlap.
 #[derive(Clone, Default, Debug, PartialEq)]
 pub struct Data {
@@ -187,6 +93,30 @@ pub struct Data {
 impl Data {
     pub fn new(counters: usize) -> Self {
         Self { columns: vec![Column::default(); counters], ..Self::default() }
+    }
+
+    /// Whether it has only counters, and row `i` is all of interval `i`.
+    pub fn is_trace(&self) -> bool {
+        self.samples.is_empty() && self.owners.is_empty() && self.rows == self.intervals.len()
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        let moved: Vec<u32> =
+            other.intervals.iter().map(|interval| self.intervals.push(interval)).collect();
+        self.samples.extend(
+            other
+                .samples
+                .iter()
+                .map(|sample| Sample { interval: moved[sample.interval as usize], ..*sample }),
+        );
+        for from in 0..other.rows {
+            let (interval, thread) = other.owner(from);
+            let row = self.push_row(moved[interval as usize], thread);
+            self.columns
+                .iter_mut()
+                .zip(&other.columns)
+                .for_each(|(own, theirs)| own.set(row, theirs.get(from)));
+        }
     }
 
     pub fn row_count(&self) -> usize {
@@ -221,8 +151,7 @@ impl Data {
     /// Sorts intervals, samples and rows by time, and adds up entries with the same key.
     pub fn normalize(&mut self) {
         if !self.intervals.iter().is_sorted_by(|a, b| a < b) {
-            let intervals: Vec<Interval> = self.intervals.iter().collect();
-            self.move_intervals(&intervals);
+            return self.move_entries(|interval, _| interval);
         }
         let key = |sample: &Sample| (sample.interval, sample.thread, sample.event, sample.stack);
         self.samples.sort_by_key(key);
@@ -251,31 +180,42 @@ impl Data {
         }
     }
 
-    /// Puts what was in interval `i` into `targets[i]`. [`Data::normalize`] then adds it up.
-    pub fn move_intervals(&mut self, targets: &[Interval]) {
-        let mut order: Vec<usize> = (0..targets.len()).collect();
-        order.sort_by_key(|index| targets[*index]);
+    /// Moves each entry to `target(interval, thread)`, drops unused intervals, and normalizes.
+    pub fn move_entries(&mut self, mut target: impl FnMut(Interval, u32) -> Interval) {
+        let owners = self
+            .samples
+            .iter()
+            .map(|sample| (sample.interval, sample.thread))
+            .chain((0..self.rows).map(|row| self.owner(row)));
+        let targets: Vec<_> = owners
+            .map(|(interval, thread)| (target(self.intervals.get(interval), thread), thread))
+            .collect();
+        let mut used: Vec<Interval> =
+            targets.chunk_by(|a, b| a.0 == b.0).map(|same| same[0].0).collect();
+        used.sort();
+        used.dedup();
         self.intervals = Intervals::default();
-        let mut moved = vec![0; targets.len()];
-        for index in order {
-            moved[index] = self.intervals.push(targets[index]);
-        }
-        for sample in &mut self.samples {
-            sample.interval = moved[sample.interval as usize];
-        }
-        let owners = (0..self.rows).map(|row| self.owner(row));
-        self.owners = owners.map(|(interval, thread)| (moved[interval as usize], thread)).collect();
+        used.iter().for_each(|interval| _ = self.intervals.push(*interval));
+        let mut moved = targets.iter().map(|(interval, thread)| {
+            (used.partition_point(|other| other < interval) as u32, *thread)
+        });
+        self.samples
+            .iter_mut()
+            .zip(&mut moved)
+            .for_each(|(sample, (interval, _))| sample.interval = interval);
+        self.owners = moved.collect();
+        self.normalize();
     }
 
     /// Keeps `share(interval, thread)` of each entry, and drops those where that is 0.
-    pub fn keep(&mut self, share: impl Fn(u32, u32) -> f64) {
+    pub fn keep(&mut self, mut share: impl FnMut(Interval, u32) -> f64) {
         let part = |whole: u64, share: f64| {
             if share >= 1.0 { whole } else { (whole as f64 * share).round() as u64 }
         };
         // Rounding errors are carried on, so that many single samples don't all round one way.
         let mut carry = 0.5;
         self.samples.retain_mut(|sample| {
-            let share = share(sample.interval, sample.thread);
+            let share = share(self.intervals.get(sample.interval), sample.thread);
             if share < 1.0 && sample.count != 0 {
                 carry += sample.count as f64 * share;
                 let count = carry.floor();
@@ -288,7 +228,7 @@ impl Data {
         let mut owners = Vec::new();
         for row in 0..self.rows {
             let (interval, thread) = self.owner(row);
-            let share = share(interval, thread);
+            let share = share(self.intervals.get(interval), thread);
             if share > 0.0 {
                 for column in &mut self.columns {
                     let Reading { value, enabled, running } = column.get(row);
@@ -299,8 +239,7 @@ impl Data {
             }
         }
         for column in &mut self.columns {
-            column.values.truncate(owners.len());
-            column.times.truncate(owners.len());
+            column.truncate(owners.len());
         }
         (self.rows, self.owners) = (owners.len(), owners);
     }
@@ -321,14 +260,5 @@ mod tests {
             }
             assert_eq!(intervals.iter().collect::<Vec<_>>(), spans[..count]);
         }
-    }
-
-    #[test]
-    fn a_multiplexed_counter_is_scaled_over_the_time_it_missed() {
-        let mut total = Total::default();
-        total += Reading::scaled(0, 10, 0);
-        assert_eq!(total.value(), None);
-        total += Reading::scaled(50, 10, 5);
-        assert_eq!((total.value(), total.coverage()), (Some(200.0), 0.25));
     }
 }

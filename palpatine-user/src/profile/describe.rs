@@ -102,7 +102,7 @@ pub fn split_events(list: &str) -> impl Iterator<Item = &str> {
 pub struct Event {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// `nanoseconds` or `count`.
+    /// `nanoseconds`, `count` or `level`.
     #[prost(string, tag = "2")]
     pub unit: String,
     /// The sampling period at the start, if it was a fixed one.
@@ -115,6 +115,15 @@ impl Event {
         let is_time = matches!(canonical_event(name).as_str(), "cpu-clock" | "task-clock");
         let unit = if is_time { "nanoseconds" } else { "count" };
         Self { name: name.to_owned(), unit: unit.to_owned(), period: 0 }
+    }
+
+    /// A column that holds a ratio. Its readings are that ratio times their seconds.
+    pub fn level(name: &str) -> Self {
+        Self { name: name.to_owned(), unit: "level".into(), period: 0 }
+    }
+
+    pub fn is_level(&self) -> bool {
+        self.unit == "level"
     }
 
     pub fn is_time(&self) -> bool {
@@ -131,6 +140,12 @@ pub struct Process {
     pub name: String,
     #[prost(btree_map = "string, string", tag = "3")]
     pub labels: BTreeMap<String, String>,
+}
+
+impl Process {
+    pub fn service(&self) -> &str {
+        self.labels.get("service").unwrap_or(&self.name)
+    }
 }
 
 /// A thread under one name.

@@ -4,13 +4,15 @@
 //! tags are part of the recording format (`docs/format.md`). Bulk data is encoded in `store`.
 
 mod code;
+mod counts;
 mod data;
 mod demangle;
 mod describe;
 mod select;
 
 pub use code::{Binary, BinaryKind, Code, Frame, Function, Line, Node, Segment};
-pub use data::{Column, Data, Interval, Reading, Sample, Total};
+pub use counts::{Column, Reading, Total};
+pub use data::{Data, Interval, Sample};
 pub use describe::{
     Accounts, Event, Meta, Process, Thread, canonical_event, find_event, split_events,
 };
@@ -30,6 +32,8 @@ pub struct Profile {
     pub data: Data,
     /// The time that `data` covers, which is all of the source unless it was narrowed.
     pub span: Interval,
+    /// Nanoseconds of `span` that a choice of phases left out.
+    pub left_out: u64,
     /// Always of the whole source.
     pub accounts: Accounts,
     /// What the reader has to tell the user, such as damage that it skipped.
@@ -37,6 +41,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The nanoseconds that `data` covers.
+    pub fn duration(&self) -> u64 {
+        self.span.length() - self.left_out
+    }
+
     pub fn process_of(&self, thread: u32) -> Option<&Process> {
         self.processes.get(self.threads.get(thread as usize)?.process as usize)
     }
@@ -52,6 +61,16 @@ pub struct Definitions {
     pub threads: Vec<Thread>,
 }
 
+impl Definitions {
+    pub fn append(&mut self, more: Self) {
+        self.binaries.extend(more.binaries);
+        self.frames.extend(more.frames);
+        self.nodes.extend(more.nodes);
+        self.processes.extend(more.processes);
+        self.threads.extend(more.threads);
+    }
+}
+
 /// What a collector has seen since its last batch.
 pub struct Batch {
     pub definitions: Definitions,
@@ -61,7 +80,7 @@ pub struct Batch {
 }
 
 /// Names for frames that were defined earlier. Each list continues its table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Symbols {
     pub functions: Vec<Function>,
     pub sources: Vec<String>,
@@ -72,6 +91,13 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    pub fn append(&mut self, more: Self) {
+        self.functions.extend(more.functions);
+        self.sources.extend(more.sources);
+        self.lines.extend(more.lines);
+        self.bodies.extend(more.bodies);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.lines.is_empty() && self.bodies.is_empty()
     }

@@ -21,7 +21,7 @@ impl Window {
 }
 
 /// Labels that every thread has.
-const BUILT_IN: [&str; 4] = ["process", "pid", "thread", "tid"];
+const BUILT_IN: [&str; 5] = ["process", "pid", "thread", "tid", "service"];
 
 impl Profile {
     /// A thread's label: its own, else its process's, else its host's.
@@ -31,7 +31,7 @@ impl Profile {
         let label =
             own.or_else(|| process?.labels.get(name)).or_else(|| self.meta.labels.get(name));
         label.map(Cow::from).or_else(|| match name {
-            "process" => Some(process?.name.as_str().into()),
+            "process" | "service" => Some(process?.name.as_str().into()),
             "pid" => Some(process?.pid.to_string().into()),
             "thread" => Some(entry?.name.as_str().into()),
             "tid" => Some(entry?.tid.to_string().into()),
@@ -71,8 +71,7 @@ impl Profile {
             let recorded = recorded.unwrap_or(interval);
             recorded.intersect(wanted).length() as f64 / recorded.length().max(1) as f64
         };
-        let shares: Vec<f64> = self.data.intervals.iter().map(share).collect();
-        self.data.keep(|interval, _| shares[interval as usize]);
+        self.data.keep(|interval, _| share(interval));
         Ok(())
     }
 

@@ -51,25 +51,27 @@ pub fn encode(data: &Data) -> schema::Data {
         sample_weights: samples().map(|sample| excess(sample) as i64).collect(),
         row_intervals: differences(owners().map(|(interval, _)| interval)),
         row_threads: owners().map(|(_, thread)| stored(thread)).collect(),
-        columns: data.columns.iter().map(encode_column).collect(),
+        columns: data
+            .columns
+            .iter()
+            .map(|column| encode_column(column, data.row_count()))
+            .collect(),
         periods,
     }
 }
 
-fn encode_column(column: &Column) -> schema::Column {
-    let mut encoded = schema::Column {
-        enabled: differences(column.times.iter().map(|[enabled, _]| *enabled)),
-        waiting: column
-            .times
-            .iter()
-            .map(|[enabled, running]| enabled.saturating_sub(*running))
-            .collect(),
-        ..schema::Column::default()
-    };
-    if column.values.iter().all(|value| *value as u64 as f64 == *value) {
-        encoded.whole = differences(column.values.iter().map(|value| *value as u64));
+fn encode_column(column: &Column, rows: usize) -> schema::Column {
+    let readings = || (0..rows).map(|row| column.get(row));
+    let mut encoded = schema::Column::default();
+    if readings().any(|reading| reading.enabled != 0) {
+        encoded.enabled = differences(readings().map(|reading| reading.enabled));
+        encoded.waiting =
+            readings().map(|reading| reading.enabled.saturating_sub(reading.running)).collect();
+    }
+    if readings().all(|reading| reading.value as u64 as f64 == reading.value) {
+        encoded.whole = differences(readings().map(|reading| reading.value as u64));
     } else {
-        encoded.real = column.values.clone();
+        encoded.real = readings().map(|reading| reading.value).collect();
     }
     encoded
 }

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod columns;
+mod output;
 mod read;
 mod schema;
 #[cfg(test)]
@@ -9,5 +10,6 @@ mod tests;
 mod write;
 
 pub use chunk::is_recording;
+pub use output::Output;
 pub use read::read;
-pub use write::{Output, Writer};
+pub use write::Writer;

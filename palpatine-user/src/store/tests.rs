@@ -37,7 +37,7 @@ fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {
         };
         let accounts =
             Accounts { finished: at as usize + 1 == entries.len(), ..Accounts::default() };
-        writer.batch(Batch { definitions, data, accounts }).unwrap();
+        writer.batch(&Batch { definitions, data, accounts }).unwrap();
     }
     bytes
 }

@@ -1,6 +1,7 @@
 //! Results as text, JSON and CSV.
 
 pub mod grid;
+pub mod phases;
 pub mod progress;
 pub mod quantities;
 pub mod report;

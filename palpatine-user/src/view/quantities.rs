@@ -29,9 +29,15 @@ pub fn seconds(nanoseconds: u64) -> f64 {
 /// A counter that never ran is left out.
 pub fn counters_json(events: &[Event], totals: impl IntoIterator<Item = Option<Total>>) -> Value {
     let entry = |(event, total): (&Event, Option<Total>)| {
-        Some((event.name.clone(), number(total?.value()?.round())))
+        Some((event.name.clone(), number((total?.value()? * 1e3).round() / 1e3)))
     };
-    events.iter().zip(totals).filter_map(entry).collect::<Map<_, _>>().into()
+    events
+        .iter()
+        .zip(totals)
+        .filter(|(event, _)| !event.is_level())
+        .filter_map(entry)
+        .collect::<Map<_, _>>()
+        .into()
 }
 
 pub fn metrics_json(values: &[(&Metric, f64)]) -> Value {

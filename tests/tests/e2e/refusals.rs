@@ -44,7 +44,7 @@ fn a_file_that_is_no_recording_is_refused() {
     let bench = Bench::new();
     bench.refuses("palpatine report", 1, "palpatine record");
     bench.refuses(": > empty; palpatine report empty", 1, "empty");
-    bench.refuses("palpatine report /bin/sh", 1, "not a palpatine recording");
+    bench.refuses("palpatine report /bin/sh", 1, "its format is unknown");
     bench.refuses(
         r"printf '\x89PLP\r\n\x1a\n\x63\0\0\0' > new; palpatine report new",
         1,

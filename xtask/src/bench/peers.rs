@@ -76,7 +76,7 @@ pub fn workloads(rig: &Rig) -> Result<()> {
     bench.build("ping_pong", "");
     fs::write(
         bench.path("Makefile"),
-        "all: $(shell seq -f %g.o 80)\n%.o:\n\tcc -O2 -g -c $(W)/frames.c -o $@\n",
+        "all: $(shell seq -f unit%g.o 120)\nunit%.o:\n\tcc -O2 -g -c $(W)/frames.c -o $@\n",
     )?;
     let workloads = [
         ("LAMMPS", lammps(bench, 450)),

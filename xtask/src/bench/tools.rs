@@ -43,7 +43,9 @@ impl Rig {
         let cgroup = self.cgroup.display();
         fs::write(
             self.bench.path("workload"),
-            format!("echo 0 > {cgroup}/cgroup.procs\n: > begun\n{workload} > said\n: > over\n"),
+            format!(
+                "set -e\necho 0 > {cgroup}/cgroup.procs\n: > begun\n{workload} > said\n: > over\n"
+            ),
         )?;
         self.bench.run("rm -f begun over output output.old");
         Ok(match tool {

@@ -122,6 +122,8 @@ pub struct Sampler {
     cpus: Vec<usize>,
     /// The sampled events, with the rings for their stack copies.
     samplers: Rings,
+    /// Each event's full rate.
+    rates: Vec<Rate>,
     copies: Copies<Ticket>,
     /// How many copies have arrived, by CPU and event, and by CPU.
     copy_numbers: FxHashMap<(usize, u32), u32>,
@@ -180,7 +182,12 @@ impl Sampler {
             );
             let rate = Rate::of(event, settings.frequency);
             sheets.set_period(index, rate.fixed());
-            let layout = Layout { event: index as u32, period: rate.fixed(), kernel_stack: false };
+            let layout = Layout {
+                event: index as u32,
+                period: rate.fixed(),
+                kernel_stack: false,
+                is_slow: false,
+            };
             let opened = samplers.feed(perf::sampler(event, rate, true).any_pid(), Some(layout));
             for sampler in opened.map_err(|error| {
                 perf::explain(error, &format!("sample `{}`", event.name), Some(event))
@@ -199,7 +206,8 @@ impl Sampler {
         side_band.enable()?;
         let tables =
             Tables::new(Memory::Kernel(programs.share("TABLES", table_words)?), table_words, wake)?;
-        let processes = Processes::new(settings.target.scope());
+        let mut processes = Processes::new(settings.target.scope());
+        processes.names_services = matches!(settings.target, Target::Cgroup(_) | Target::All);
         let mut tracker = Tracker::new(
             side_band,
             processes,
@@ -222,6 +230,11 @@ impl Sampler {
             copies_read: vec![0; cpus.iter().max().map_or(0, |last| last + 1)],
             cpus,
             samplers,
+            rates: settings
+                .events
+                .iter()
+                .map(|event| Rate::of(event, settings.frequency))
+                .collect(),
             copies: Copies::new(false),
             copy_numbers: FxHashMap::default(),
             copy_clock: 0,
@@ -339,6 +352,17 @@ impl Backend for Sampler {
         } else {
             self.catch_up(perf::now());
         }
+    }
+
+    fn slow_down(&mut self, times: u32) -> Result<()> {
+        for (sampler, Layout { event, .. }) in self.samplers.samplers() {
+            let rate = self.rates[event as usize].slowed(times);
+            let (Rate::Period(value) | Rate::Frequency(value)) = rate;
+            sys::set_rate(sampler, value)
+                .context("can't change the sampling rate; fix it with -F")?;
+            self.sheets.set_period(event as usize, rate.fixed());
+        }
+        Ok(())
     }
 
     fn disable(&mut self) -> Result<()> {

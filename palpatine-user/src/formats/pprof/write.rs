@@ -69,7 +69,7 @@ impl Builder<'_> {
         if meta.start_unix_ns != 0 {
             self.out.time_nanos = meta.start_unix_ns.saturating_add(span.start) as i64;
         }
-        self.out.duration_nanos = span.length() as i64;
+        self.out.duration_nanos = self.profile.duration() as i64;
     }
 
     fn samples(&mut self) {

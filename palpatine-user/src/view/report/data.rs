@@ -22,7 +22,7 @@ impl Report<'_> {
         }
         self.summary
             .metrics
-            .values(|counter| (*row.counters.get(counter)?)?.value(), self.profile.span.length())
+            .values(|counter| (*row.counters.get(counter)?)?.value(), self.profile.duration())
     }
 
     fn detail(&self, row: &Row) -> Value {
@@ -55,12 +55,12 @@ impl Report<'_> {
             object["metrics"] = metrics_json(&self.row_metrics(row, &sampled));
             object
         };
-        json!({"summary": self.summary_json(), "rows": self.table.rows.iter().map(row).collect::<Vec<_>>()})
+        json!({"summary": self.summary_json(), "phases": self.phases().map_or(json!([]), |view| view.phases_json()), "rows": self.table.rows.iter().map(row).collect::<Vec<_>>()})
     }
 
     fn summary_json(&self) -> Value {
         let (summary, meta, accounts) = (&self.summary, &self.profile.meta, &self.profile.accounts);
-        let duration = self.profile.span.length();
+        let duration = self.profile.duration();
         let scaled =
             meta.counters.iter().zip(&summary.counters).filter(|(_, total)| total.coverage() < 1.0);
         let absent = summary

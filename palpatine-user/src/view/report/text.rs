@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Report;
 use crate::analysis::metrics::Metrics;
+use crate::analysis::phases::{Phases, Segmentation, Settings};
 use crate::analysis::summary::Summary;
 use crate::analysis::table::{By, Cost, Row, Table};
 use crate::profile::Profile;
@@ -27,10 +28,15 @@ pub fn brief(
     const ROWS: usize = 5;
     let mut table = Table::of_samples(profile, &By::Function, &profile.data.samples);
     table.rows.retain(|row| row.own.iter().any(|cost| cost.samples != 0));
-    let report = Report { profile, summary: Summary::new(profile), table };
+    let phases = Segmentation::new(profile, &Settings::default())
+        .ok()
+        .map(|found| Phases::new(profile, found));
+    let report = Report { profile, summary: Summary::new(profile), table, phases };
     writeln!(out)?;
     report.headline(out, screen)?;
     if !report.table.rows.is_empty() {
+        report.phases().map_or(Ok(()), |view| view.brief(out, ROWS, screen))?;
+        writeln!(out)?;
         report.rows(ROWS).write(out, screen)?;
     }
     let path = path.to_string_lossy();
@@ -45,6 +51,10 @@ impl Report<'_> {
             writeln!(out, "{}", screen.dim(&format!("Note: {}", wrap(note, 6, screen.width))))?;
         }
         writeln!(out)?;
+        if let Some(view) = self.phases().filter(|view| !view.phases.phases.is_empty()) {
+            view.brief(out, 8, screen)?;
+            writeln!(out)?;
+        }
         self.totals().write(out, screen)?;
         let rows = &self.table.rows;
         if rows.is_empty() {
@@ -69,9 +79,12 @@ impl Report<'_> {
 
     /// What was measured, and how completely.
     fn headline(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
-        let (Profile { meta, accounts, span, .. }, summary) = (self.profile, &self.summary);
-        let mut facts: Vec<String> =
-            (span.length() != 0).then(|| duration(span.length() as f64)).into_iter().collect();
+        let (Profile { meta, accounts, .. }, summary) = (self.profile, &self.summary);
+        let mut facts: Vec<String> = Some(self.profile.duration())
+            .filter(|time| *time != 0)
+            .map(|time| duration(time as f64))
+            .into_iter()
+            .collect();
         if !meta.events.is_empty() {
             facts.push(format!(
                 "{} samples, {} lost",
@@ -121,7 +134,9 @@ impl Report<'_> {
         for (event, cost) in meta.events.iter().zip(&summary.events) {
             grid.row([event.name.clone(), amount(event, cost.weight as f64), "sampled".into()]);
         }
-        for (event, total) in meta.counters.iter().zip(&summary.counters) {
+        for (event, total) in
+            meta.counters.iter().zip(&summary.counters).filter(|(event, _)| !event.is_level())
+        {
             let remark = match total.coverage() {
                 1.0.. | 0.0 => String::new(),
                 coverage => format!("scaled from {} of the time", percent(coverage)),
@@ -132,8 +147,7 @@ impl Report<'_> {
                 remark,
             ]);
         }
-        for (known, value) in
-            summary.metrics.of_totals(&summary.counters, self.profile.span.length())
+        for (known, value) in summary.metrics.of_totals(&summary.counters, self.profile.duration())
         {
             grid.row([known.label.clone(), metric(known, value)]);
         }

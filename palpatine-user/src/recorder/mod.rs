@@ -3,6 +3,8 @@
 //! Each has a thread of its own. Samples are written at once and their names when they are known,
 //! so neither a slow disk nor a large debug file holds up the draining.
 
+mod follower;
+
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
@@ -10,6 +12,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
 
+use self::follower::Follower;
+use crate::capture::Pace;
 use crate::profile::{Batch, Meta, Symbols};
 use crate::store::{Output, Writer};
 use crate::symbols::{Request, Symbolizer};
@@ -30,25 +34,24 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(output: Output, meta: &Meta) -> Result<Self> {
-        let mut writer = Writer::new(output, meta)?;
+    /// With a `pace` it steers the sampling rate. With `merges` it merges the intervals of long runs.
+    pub fn new(output: Output, meta: &Meta, pace: Option<Pace>, merges: bool) -> Result<Self> {
+        let merges = merges && output.is_regular();
+        let (writer, meta) = (Writer::new(output, meta)?, meta.clone());
         let (entries, queue) = mpsc::sync_channel(BACKLOG);
         let writer = thread::Builder::new().name("writer".into()).spawn(move || {
-            queue.into_iter().try_for_each(|entry| match entry {
-                Entry::Batch(batch) => writer.batch(*batch),
-                Entry::Symbols(symbols) => writer.symbols(symbols),
-            })
+            let follower =
+                (merges || pace.is_some()).then(|| Follower::new(&meta, pace.is_some(), merges));
+            write(queue, writer, follower.transpose()?, pace)
         })?;
-        let (requests, queue) = mpsc::channel();
+        let (requests, queue) = mpsc::channel::<Request>();
         let named = entries.clone();
         let symbolizer = thread::Builder::new().name("symbols".into()).spawn(move || {
             // If the writer has stopped, `finish` reports why.
-            let send = |symbols: Symbols| {
-                symbols.is_empty() || named.send(Entry::Symbols(symbols)).is_ok()
-            };
+            let send = |symbols| named.send(Entry::Symbols(symbols)).is_ok();
             let work = || {
                 let mut symbolizer = Symbolizer::default();
-                if queue.into_iter().all(|request| send(symbolizer.resolve(request))) {
+                if queue.iter().all(|request| send(symbolizer.resolve(request))) {
                     send(symbolizer.finish());
                 }
             };
@@ -56,6 +59,8 @@ impl Recorder {
                 log::warn!(
                     "the symbolizer failed; code that is first seen from now on stays unnamed"
                 );
+                // Every batch gets an answer, the one that failed too.
+                let _ = send(Symbols::default()) && queue.iter().all(|_| send(Symbols::default()));
             }
         })?;
         Ok(Self { entries, requests, symbolizer, writer })
@@ -74,4 +79,34 @@ impl Recorder {
         self.symbolizer.join().ok();
         Ok(self.writer.join().map_err(|_| anyhow!("the writer failed"))??)
     }
+}
+
+fn write(
+    queue: mpsc::Receiver<Entry>,
+    mut writer: Writer<Output>,
+    mut follower: Option<Follower>,
+    pace: Option<Pace>,
+) -> io::Result<()> {
+    for entry in queue {
+        match entry {
+            Entry::Batch(batch) => {
+                writer.batch(&batch)?;
+                if let Some(follower) = &mut follower {
+                    follower.batch(*batch);
+                }
+            }
+            Entry::Symbols(symbols) => {
+                if !symbols.is_empty() {
+                    writer.symbols(&symbols)?;
+                }
+                if let Some(follower) = &mut follower {
+                    follower.symbols(symbols)?;
+                    pace.iter().for_each(|pace| pace.set(follower.slowdown()));
+                    follower.shrink(writer.output(), false);
+                }
+            }
+        }
+    }
+    follower.iter_mut().for_each(|follower| follower.shrink(writer.output(), true));
+    Ok(())
 }
