@@ -62,6 +62,9 @@ pub fn significant(value: f64) -> String {
 }
 
 pub fn duration(nanoseconds: f64) -> String {
+    if (59e9..600e9).contains(&nanoseconds) {
+        return format!("{} s", significant(nanoseconds / 1e9));
+    }
     scaled(
         nanoseconds,
         &[

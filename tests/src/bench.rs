@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Folded, Report, binary, root, simulations};
+use crate::{Folded, Phases, Report, binary, root, simulations};
 
 pub struct Bench(tempfile::TempDir);
 
@@ -100,6 +100,10 @@ impl Bench {
 
     pub fn report(&self, arguments: &str) -> Report {
         Report(self.run(&format!("palpatine report --format json {arguments}")).json())
+    }
+
+    pub fn phases(&self, arguments: &str) -> Phases {
+        Phases(self.run(&format!("palpatine phases --format json {arguments}")).json())
     }
 
     pub fn folded(&self, arguments: &str) -> Folded {

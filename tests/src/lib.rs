@@ -2,6 +2,7 @@
 
 mod bench;
 mod output;
+mod phases;
 pub mod simulations;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 
 pub use bench::{Bench, Ran, stop};
 pub use output::{Folded, Report, assert_near};
+pub use phases::{Phases, Score};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")
@@ -31,6 +33,13 @@ pub fn cargo(arguments: &str) -> Command {
     command
 }
 
+/// A file or folder of other projects' test data, which is kept outside this one.
+pub fn outside_data(name: &str) -> String {
+    let folder =
+        std::env::var_os("PALPATINE_DATA").map_or(root().join("../shared/data"), PathBuf::from);
+    folder.join(name).display().to_string()
+}
+
 /// The binary in `PALPATINE`, or else a fresh release build.
 pub fn binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
@@ -43,20 +52,23 @@ pub fn binary() -> &'static Path {
     })
 }
 
-/// Why a need can't be met here. A need is `root`, a path, or a program or check of `doctor`.
+/// Why a need can't be met here. A need is `root`, `time`, a path, or a program or check of `doctor`.
 pub fn lack(need: &str) -> Option<String> {
     static DOCTOR: OnceLock<serde_json::Value> = OnceLock::new();
     let doctor = DOCTOR.get_or_init(|| Bench::new().run("palpatine doctor --format json").json());
     let check = doctor["checks"].as_array()?.iter().find(|check| check["name"] == need);
     match check {
         Some(check) => (check["ok"] != true).then(|| check["detail"].to_string()),
+        None if need == "time" => std::env::var_os("PALPATINE_SLOW_TESTS")
+            .is_none()
+            .then(|| "it is slow; run `cargo xtask test --all`".into()),
         None if need == "root" => {
             (!nix::unistd::geteuid().is_root()).then(|| "it needs root".into())
         }
         None => {
             let folders = std::env::var_os("PATH").unwrap_or_default();
             let found = std::env::split_paths(&folders).any(|folder| folder.join(need).exists());
-            (!found).then(|| format!("{need} is not installed"))
+            (!found).then(|| format!("{need} is missing"))
         }
     }
 }

@@ -29,6 +29,7 @@ int main(void) {
     ticks_per_ns = (__rdtsc() - ticks) / (clock_ms(CLOCK_MONOTONIC) - start) / 1e6;
     watch(20); /* and main, two frames of libc and _start */
     qsort(gaps, count, sizeof *gaps, compare);
-    printf("%.0f\n", gaps[count / 10]);
+    /* The machine has gaps of its own, shorter ones too. Samples make 9,999 of the longest. */
+    printf("%.0f\n", gaps[count > 9999 ? count - 9000 : count / 10]);
     return 0;
 }

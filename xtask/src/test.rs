@@ -5,14 +5,16 @@ use anyhow::Result;
 use crate::shell::{Run, cargo, root, target};
 use crate::{debian, vm};
 
-pub const WORKLOADS: &str = "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin";
-const TOOLS: &str =
-    "gfortran lld mold golang-1.19-go debuginfod iproute2 libcap2-bin util-linux bsdutils";
+pub const WORKLOADS: &str =
+    "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
+const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf debuginfod iproute2 libcap2-bin util-linux bsdutils";
 
 pub fn run(all: bool) -> Result<()> {
     debian::install(&format!("{WORKLOADS} {TOOLS}"));
-    cargo("test --workspace --locked --no-fail-fast")
+    let mut tests = cargo("test --workspace --locked --no-fail-fast");
+    tests
         .env("PALPATINE", palpatine_tests::binary())
+        .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")))
         .run()?;
     if all { vm::run() } else { Ok(()) }
 }

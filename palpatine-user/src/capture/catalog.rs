@@ -109,21 +109,37 @@ impl Catalog {
 
     /// The index of a stack that `samples` hit in `image` at `time`.
     pub fn stack(&mut self, image: &mut Image, time: u64, stack: RawStack, samples: u32) -> u32 {
-        let key = (stack.hash, stack.ending as u32);
+        let whole = mix(mix(stack.hash, stack.leaf), stack.ending as u64);
+        let (node, frame) =
+            image.stacks.get(&whole).copied().filter(|_| image.is_steady()).unwrap_or_else(|| {
+                let (node, frame, is_settled) = self.resolve(image, time, stack);
+                if is_settled {
+                    image.stacks.insert(whole, (node, frame));
+                }
+                (node, frame)
+            });
+        self.request.leaves.push((frame, samples));
+        node
+    }
+
+    /// A stack's index, its leaf's, and whether the same addresses will always come to these.
+    fn resolve(&mut self, image: &mut Image, time: u64, stack: RawStack) -> (u32, u32, bool) {
+        let (key, mut is_settled) = ((stack.hash, stack.ending as u32), image.is_steady());
         let callers =
             image.chains.get(&key).copied().filter(|_| image.is_steady()).unwrap_or_else(|| {
                 let (node, all_mapped) = self.chain(image, time, stack);
-                if all_mapped && image.is_steady() {
+                is_settled &= all_mapped;
+                if is_settled {
                     image.chains.insert(key, node);
                 }
                 node
             });
         let frame = self.frame(image, time, stack.leaf).unwrap_or_else(|| {
+            is_settled = false;
             let binary = self.pseudo_binary(UNKNOWN, BinaryKind::Anonymous);
             self.frame_index(Frame { binary, offset: 0 })
         });
-        self.request.leaves.push((frame, samples));
-        self.node(callers, frame)
+        (self.node(callers, frame), frame, is_settled)
     }
 
     /// Also returns whether every caller was in a mapping. What follows one that isn't is garbage.

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use palpatine_common::mix;
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule};
 
+use super::perf::STACK_COPY;
 use super::processes::Processes;
 use super::records::{Origin, UserStack};
 use super::tables::Tables;
@@ -13,6 +15,8 @@ const MOST_WAITING: usize = 16 << 20;
 pub const LONGEST_WAIT: u64 = 3_000_000_000;
 /// After this many copies in a row that didn't help, the kernel stops sending them for failed walks.
 pub const FUTILE: u32 = 16;
+
+const CACHED_RULES: usize = 2048;
 
 /// A user stack from the innermost frame out.
 pub struct Unwound<T> {
@@ -39,6 +43,8 @@ pub struct Copies<T> {
     pub done: Vec<Unwound<T>>,
     /// Whether to follow frame pointers only.
     frame_pointers: bool,
+    /// Rules that were looked up before, each with a hash of its address and its mappings.
+    rules: Vec<(u64, Rule)>,
 }
 
 impl<T> Copies<T> {
@@ -49,6 +55,7 @@ impl<T> Copies<T> {
             tried: 0,
             done: Vec::new(),
             frame_pointers,
+            rules: vec![(0, Rule::ENTRY); CACHED_RULES],
         }
     }
 
@@ -114,7 +121,7 @@ impl<T> Copies<T> {
     }
 
     fn unwind(
-        &self,
+        &mut self,
         origin: Origin,
         stack: &UserStack,
         processes: &mut Processes,
@@ -127,29 +134,44 @@ impl<T> Copies<T> {
         let mut past_the_end = false;
         let mut read = |address: u64| {
             let at = usize::try_from(address.checked_sub(bottom)?).ok()?;
-            past_the_end = at.saturating_add(8) > length;
+            let is_outside = at.saturating_add(8) > length;
+// A copy also ends at a page that was never touched, as in a large frame.
+past_the_end = is_outside && (stack.cut || at >= STACK_COPY as usize);
             let [first, second] = stack.bytes;
+            if let Some(word) = first.get(at..).and_then(<[u8]>::first_chunk) {
+                return Some(u64::from_le_bytes(*word));
+            }
             let mut bytes = first.iter().chain(second).skip(at);
-            (!past_the_end).then(|| {
+            (!is_outside).then(|| {
                 u64::from_le_bytes(std::array::from_fn(|_| bytes.next().copied().unwrap_or(0)))
             })
         };
+        let space = mix(mix(origin.pid.into(), image.start), image.version);
         let mut addresses = Vec::with_capacity(32);
         let ending = loop {
             if addresses.len() == MAX_FRAMES as usize {
                 break Ending::TooDeep;
             }
             addresses.push(cursor.address);
-            let rule = match image.lookup(cursor.address, origin.time) {
+            let key = mix(space, cursor.address);
+            let cached = &mut self.rules[key as usize % CACHED_RULES];
+            let rule = match cached {
                 _ if !stack.is_64_bit => Err(Ending::Unsupported),
-                None => Err(Ending::UnknownCode),
-                Some(mapping) => match &mapping.file {
-                    Some(file) if !self.frame_pointers => {
-                        tables.rule(file, mapping.offset_of(cursor.address))
-                    }
-                    _ => Ok(Rule::FRAME_POINTER),
-                },
+                (known, rule) if *known == key && image.is_steady() => Ok(*rule),
+                _ => image.lookup(cursor.address, origin.time).ok_or(Ending::UnknownCode).and_then(
+                    |mapping| match &mapping.file {
+                        Some(file) if !self.frame_pointers => {
+                            tables.rule(file, mapping.offset_of(cursor.address))
+                        }
+                        _ => Ok(Rule::FRAME_POINTER),
+                    },
+                ),
             };
+            if let Ok(rule) = rule
+                && image.is_steady()
+            {
+                *cached = (key, rule);
+            }
             if let Err(ending) = rule.and_then(|rule| cursor.step(&rule, &mut read)) {
                 break ending;
             }
@@ -159,7 +181,7 @@ impl<T> Copies<T> {
             Ending::Loading => {}
             _ => image.futile_copies = image.futile_copies.saturating_add(1),
         }
-        let too_short = ending == Ending::Unreadable && past_the_end && stack.cut;
+        let too_short = ending == Ending::Unreadable && past_the_end;
         (addresses, if too_short { Ending::CopyTooShort } else { ending })
     }
 }

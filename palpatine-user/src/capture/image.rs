@@ -72,6 +72,8 @@ pub struct Image {
     pub version: u64,
     /// The stack that each chain hash and ending came to.
     pub chains: FxHashMap<(u64, u32), u32>,
+    /// The same for a whole stack's hash, with its leaf's frame.
+    pub stacks: FxHashMap<u64, (u32, u32)>,
     /// Stack copies in a row that didn't complete a stack.
     pub futile_copies: u32,
 }
@@ -180,6 +182,7 @@ impl Image {
     pub fn forget_before(&mut self, time: u64) {
         if !self.is_steady() {
             self.chains.clear();
+            self.stacks.clear();
             self.former.retain(|former| former.stale.end >= time);
         }
         self.threads.retain(|_, thread| thread.end.is_none_or(|end| end >= time));

@@ -22,7 +22,7 @@ use crate::symbols::Request;
 
 const HARDWARE_COUNTERS: &str = "cycles,instructions,branch-misses";
 /// Nanoseconds between batches. It bounds what `kill -9` can lose.
-const BATCH_PERIOD: u64 = 400_000_000;
+const BATCH_PERIOD: u64 = 600_000_000;
 /// After a wake-up, further ones wait this long, so that a burst of records costs only a few.
 const BREATHER: Duration = Duration::from_millis(1);
 
@@ -211,7 +211,9 @@ impl Session {
                     self.backend.poll();
                     // Rings of samples can't wait: they wake us only when they are filling up.
                     breathing = !self.backend.needs_ticks();
-                    breather.as_mut().reset(Instant::now() + BREATHER);
+                    if breathing {
+                        breather.as_mut().reset(Instant::now() + BREATHER);
+                    }
                 }
             }
             let wanted = self.slowdown.load(Ordering::Relaxed);

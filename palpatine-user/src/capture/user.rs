@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use palpatine_common::in_kernel;
-use perf_event::{Builder, Counter, SampleFlag};
+use perf_event::{Builder, Counter, ReadFormat, SampleFlag};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 
@@ -49,6 +49,9 @@ struct Total {
     last: [u64; 3],
 }
 
+/// Each counter's index, and what it gained since the last reading.
+type Gains = Vec<(usize, [u64; 3])>;
+
 pub struct Sampler {
     tracker: Tracker,
     samplers: Rings,
@@ -56,6 +59,9 @@ pub struct Sampler {
     totals: Vec<Total>,
     /// When the totals were last read.
     read_at: u64,
+    /// When the rings were last read, and the nanoseconds between a CPU's samples.
+    caught_up: u64,
+    period: u64,
     /// Records outside this time are ignored.
     wanted: Interval,
     /// When the slow twins took over, if they have.
@@ -71,7 +77,9 @@ impl Sampler {
         // The side band goes first: it is small, and the samples take all the memory that is left.
         let side_band = Rings::side_band(&cpus, perf::dummy())?;
         let largest = (ALL_RINGS / cpus.len()).min(*RING.end());
-        let samplers = Rings::open(&cpus, *RING.start()..=largest, perf::dummy(), |size| size / 4)?;
+        let samplers = Rings::open(&cpus, *RING.start()..=largest, perf::dummy(), |size| {
+            if size >= 2 << 20 { size / 8 * 5 } else { size / 4 }
+        })?;
         let words = (settings.table_memory / 4) as u32;
         let tables = Tables::new(Memory::Own(vec![0; words as usize]), words, wake)?;
 
@@ -95,6 +103,8 @@ impl Sampler {
                 .map(|(index, _)| Total { index: *index, events: Vec::new(), last: [0; 3] })
                 .collect(),
             read_at: 0,
+            caught_up: 0,
+            period: 1_000_000_000 / settings.frequency,
             wanted: Interval { start: u64::MAX, end: u64::MAX },
             slow_since: None,
             sees_kernel,
@@ -174,9 +184,24 @@ impl Sampler {
                 perf::explain(error, &format!("sample `{}`", event.name), Some(event))
             })?;
         }
-        for (total, event) in self.totals.iter_mut().zip(counted) {
-            let opened = aimed(perf::counter(event, self.sees_kernel)).build();
-            total.events.push(opened.map_err(|error| {
+        for (at, event) in counted.iter().enumerate() {
+            let mut builder = aimed(perf::counter(event, self.sees_kernel));
+            let (before, own) = self.totals.split_at_mut(at);
+            // Each read interrupts the target, so the task's counters are read as one group.
+            let opened = match before.first_mut().and_then(|first| first.events.last_mut()) {
+                Some(leader) if own[0].index < TASK_COUNTERS.len() => {
+                    builder.enabled(true).build_with_group(leader)
+                }
+                _ => builder
+                    .read_format(
+                        ReadFormat::GROUP
+                            | ReadFormat::ID
+                            | ReadFormat::TOTAL_TIME_ENABLED
+                            | ReadFormat::TOTAL_TIME_RUNNING,
+                    )
+                    .build(),
+            };
+            own[0].events.push(opened.map_err(|error| {
                 perf::explain(error, &format!("count `{}`", event.name), Some(event))
             })?);
         }
@@ -184,6 +209,7 @@ impl Sampler {
     }
 
     fn catch_up(&mut self, now: u64) {
+        self.caught_up = now;
         let Self { tracker, copies, wanted, slow_since, .. } = self;
         tracker.follow(now, |_| {});
         for pid in std::mem::take(&mut tracker.processes.changed) {
@@ -253,18 +279,43 @@ impl Sampler {
         }
     }
 
-    /// What each counter gained since the last call.
-    fn read_totals(&mut self) -> io::Result<Vec<(usize, [u64; 3])>> {
-        let read = |total: &mut Total| {
-            let mut sum = [0; 3];
-            for event in &mut total.events {
-                let read = event.read_count_and_time()?;
-                sum = [sum[0] + read.count, sum[1] + read.time_enabled, sum[2] + read.time_running];
+    fn read_totals(&mut self) -> io::Result<Gains> {
+        for _ in 0..1000 {
+            match self.try_read_totals()? {
+                Some(gains) => return Ok(gains),
+                None => std::thread::sleep(std::time::Duration::from_micros(100)),
             }
+        }
+        // The next reading makes up for it.
+        Ok(Vec::new())
+    }
+
+    fn try_read_totals(&mut self) -> io::Result<Option<Gains>> {
+        let mut sums = vec![[0; 3]; self.totals.len()];
+        let leaders = self
+            .totals
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, total)| *at == 0 || total.index >= TASK_COUNTERS.len());
+        for (at, event) in
+            leaders.flat_map(|(at, total)| total.events.iter_mut().map(move |event| (at, event)))
+        {
+            let group = match event.read_group() {
+                // A child's copy of the group is incomplete for a moment while it forks or exits.
+                Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(None),
+                other => other?,
+            };
+            let [enabled, running] = [group.time_enabled(), group.time_running()]
+                .map(|time| time.unwrap_or_default().as_nanos() as u64);
+            for (sum, member) in sums[at..].iter_mut().zip(group.iter()) {
+                *sum = [sum[0] + member.value(), sum[1] + enabled, sum[2] + running];
+            }
+        }
+        let gain = |(total, sum): (&mut Total, [u64; 3])| {
             let last = std::mem::replace(&mut total.last, sum);
-            Ok((total.index, [0, 1, 2].map(|field| sum[field].saturating_sub(last[field]))))
+            (total.index, [0, 1, 2].map(|field| sum[field].saturating_sub(last[field])))
         };
-        self.totals.iter_mut().map(read).collect()
+        Ok(Some(self.totals.iter_mut().zip(sums).map(gain).collect()))
     }
 
     /// Reads the counters and books their gains up to `until`. If that spans several intervals,
@@ -338,6 +389,8 @@ impl Backend for Sampler {
                 if layout.is_slow == is_slow { sampler.enable() } else { sampler.disable() }?;
             }
             self.slow_since = is_slow.then(perf::now);
+            self.period =
+                if is_slow { self.period * u64::from(SLOW) } else { self.period / u64::from(SLOW) };
         }
         Ok(())
     }
@@ -351,7 +404,10 @@ impl Backend for Sampler {
         if now >= self.wanted.start {
             self.book_totals(origin + Interval::around(now - origin, self.tracker.interval).start)?;
         }
-        self.catch_up(now);
+        // A wake-up costs as much as 20 samples, so use this one before a ring asks for its own.
+        if now - self.caught_up >= (self.samplers.bytes >> 16) as u64 * self.period * 2 / 5 {
+            self.catch_up(now);
+        }
         Ok(())
     }
 

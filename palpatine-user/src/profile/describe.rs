@@ -60,7 +60,10 @@ pub fn canonical_event(name: &str) -> String {
         Some((bare, modifiers)) if modifiers.chars().all(|c| "ukhpgids".contains(c)) => bare,
         _ => &name,
     };
-    match bare {
+    let on_cores = ["cpu/", "cpu_core/", "cpu_atom/"]
+        .iter()
+        .find_map(|pmu| bare.strip_prefix(pmu)?.rsplit_once('/'));
+    match on_cores.map(|(event, _)| event).filter(|event| !event.contains('=')).unwrap_or(bare) {
         "cpu-cycles"
         | "cpu_cycles"
         | "cpu_clk_unhalted.thread"

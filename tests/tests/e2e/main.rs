@@ -2,6 +2,7 @@
 
 mod counting;
 mod lifecycle;
+mod phases;
 mod reading;
 mod refusals;
 mod simulations;

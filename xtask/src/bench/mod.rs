@@ -2,8 +2,10 @@
 
 mod kernel_time;
 mod peers;
+mod phases;
 mod stalls;
 mod tools;
+mod traces;
 mod watch;
 
 use anyhow::{Result, ensure};
@@ -25,6 +27,12 @@ pub enum Part {
     Events,
     /// Memory over a run ten times as long
     Memory,
+    /// Phases of planted schedules, NumPy and HPCC
+    Phases,
+    /// Phases of counter traces, beside the published methods and ruptures
+    Traces,
+    /// Interrupts, shares and file size on long runs
+    Long,
 }
 
 pub fn run(parts: &[Part]) -> Result<()> {
@@ -39,6 +47,9 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Switches => stalls::switches(&rig),
             Part::Events => peers::events(&rig),
             Part::Memory => peers::memory(&rig),
+            Part::Phases => phases::accuracy(&rig),
+            Part::Traces => traces::run(&rig),
+            Part::Long => phases::long_runs(&rig),
         }?;
     }
     Ok(())

@@ -19,6 +19,19 @@ const TRIES: usize = 64;
 /// Phases of two recordings match if no function's share differs by more than this.
 const MATCH: f64 = 0.5;
 
+/// Functions that only pass calls on, and so make poor names.
+const PLUMBING: [&str; 9] = [
+    "PyObject_",
+    "_PyObject_",
+    "_PyFunction_",
+    "_PyEval_",
+    "PyEval_",
+    "PyVectorcall_",
+    "GOMP_",
+    "std::_Function",
+    "core::ops::",
+];
+
 pub struct Phase {
     pub id: u32,
     pub name: String,
@@ -195,12 +208,15 @@ fn name(
     if own.idle_share() > 0.5 {
         return "idle".into();
     }
-    if own.code.samples == 0.0 {
+    if own.code.samples == 0.0 && segmentation.kinds.len() > 1 {
         let level =
             segmentation.groups[kind.group as usize].signals.first().zip(own.levels[0].mean());
         return level.map_or("steady".into(), |(signal, level)| {
             match crate::profile::find_event(&profile.meta.counters, signal) {
                 _ if signal.eq_ignore_ascii_case("ipc") => format!("IPC {}", significant(level)),
+                Some(counter) if profile.meta.counters[counter].is_time() => {
+                    format!("{} CPUs", significant(level / 1e9))
+                }
                 Some(counter) if !profile.meta.counters[counter].is_level() => {
                     format!("{signal} {}/s", count(level))
                 }
@@ -228,8 +244,9 @@ fn name(
         let name = &code.names[function as usize];
         let id = feature(name);
         let elsewhere = others.iter().map(|other| other.code.share(id)).reduce(f64::max)?;
-        let is_unhelpful =
-            code.in_kernel(function) || code.functions[function as usize].symbol.is_empty();
+        let is_unhelpful = code.in_kernel(function)
+            || code.functions[function as usize].symbol.is_empty()
+            || PLUMBING.iter().any(|start| name.starts_with(start));
         let lead = own.code.share(id) - elsewhere;
         (lead > 0.1 && !taken(name)).then_some((
             lead * if is_unhelpful { 0.6 } else { 1.0 },

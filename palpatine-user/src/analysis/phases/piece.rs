@@ -184,6 +184,14 @@ impl Piece {
         self.time - self.idle
     }
 
+    /// The time that it counts for. A program's start-up runs through more functions than it has
+    /// samples. It is often barely long enough, and would come and go between runs, so it counts double.
+    fn standing(&self) -> f64 {
+        let is_start_up =
+            self.steps.start == 0 && self.code.entries.len() as f64 >= self.code.samples;
+        self.busy() * if is_start_up { 2.0 } else { 1.0 }
+    }
+
     /// The variance of a function's share, allowing for its bursts.
     fn variance(&self, entry: &Entry) -> f64 {
         let (share, cell) = (self.code.share_of(entry), self.busy() / self.code.cells);
@@ -201,7 +209,7 @@ impl Piece {
         if self.code.samples == 0.0 || other.code.samples == 0.0 {
             return best;
         }
-        let scale = (1.0 / SHARE_CHANGE).min(self.busy().min(other.busy()) / EXCESS);
+        let scale = (1.0 / SHARE_CHANGE).min(self.standing().min(other.standing()) / EXCESS);
         let [n, m] = [self, other].map(|piece| piece.code.samples.min(piece.busy() / INDEPENDENT));
         for [a, b] in self.code.beside(&other.code) {
             let (p, q) = (self.code.share_of(&a), other.code.share_of(&b));

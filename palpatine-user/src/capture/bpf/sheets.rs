@@ -27,12 +27,12 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Room for a second at `rate` samples a second, which is more than two drains. A sheet that
+    /// Room for 1.5 s at `rate` samples a second, which is more than two drains. A sheet that
     /// fills faster wakes the collector when it is half full.
     pub fn new(cpus: usize, rate: u64, intervals_per_second: u64, counters: usize) -> Self {
         let rows = (4 * intervals_per_second).clamp(512, 2048) as u32;
         Self {
-            counts: rate.clamp(256, 32 << 10) as u32,
+            counts: (rate * 3 / 2).clamp(256, 32 << 10) as u32,
             chains: (ALL_CHAINS / 16 / cpus).clamp(CHAIN_WORDS.start, CHAIN_WORDS.end) as u32,
             deltas: rows * (1 + counters as u32),
         }
@@ -228,7 +228,7 @@ mod tests {
         let with_room: Vec<_> =
             (0..256).filter(|cpu| plan.cpus[*cpu][1].counts.capacity != 0).collect();
         assert_eq!(with_room, [0, 3, 4, 200]);
-        assert_eq!(plan.total.counts, 4 * 2 * 999);
+        assert_eq!(plan.total.counts, 4 * 2 * 1498);
         let deltas: Vec<Sheet> = plan.cpus.iter().flatten().map(|sheets| sheets.deltas).collect();
         assert!(deltas.windows(2).all(|pair| pair[0].start + pair[0].capacity == pair[1].start));
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::nanoseconds;
 use super::numbers::perf_number;
-use super::stat_line::{Count, Line, Style};
+use super::stat_line::{Count, Line, Style, trailing_share};
 use crate::profile::{Column, Data, Event, Interval, NONE, Profile, Reading, Thread};
 
 /// The PMUs of a hybrid CPU's kinds of core.
@@ -57,6 +57,10 @@ pub fn read(input: impl BufRead, style: &Style) -> Result<Profile> {
                     .and_then(|seconds| seconds.parse().ok().or_else(|| perf_number(&seconds)))
                     .map(nanoseconds);
                 has_begun = false;
+            }
+            // A second metric of an event takes a line of its own, and the event's share goes with it.
+            if let Some(last) = trace.open.last_mut().filter(|_| text.starts_with("# ")) {
+                last.share = last.share.or(trailing_share(text));
             }
             let Some(line) = style.parse(text).filter(|line| has_begun || line.time.is_some())
             else {
@@ -184,15 +188,20 @@ impl Trace {
             open.iter().any(|line| line.event == "cpu-clock" || !line.owner.is_empty());
         let mut by_owner: BTreeMap<u32, BTreeMap<usize, Vec<&Line>>> = BTreeMap::new();
         let mut sums = BTreeSet::new();
+        let is_split = |sum: &String, part: &str| {
+            open.iter().any(|other| {
+                other.event != part && across_cores(&other.event).as_ref() == Some(sum)
+            })
+        };
         for line in open.iter().filter(|line| line.event != "duration_time") {
             if line.count == Count::NotSupported {
                 self.unsupported.insert(line.event.clone());
                 continue;
             }
             let row = by_owner.entry(self.owner(&line.owner)).or_default();
-            if let Some(sum) = across_cores(&line.event)
-                .filter(|sum| !open.iter().any(|other| other.event == *sum))
-            {
+            if let Some(sum) = across_cores(&line.event).filter(|sum| {
+                is_split(sum, &line.event) && !open.iter().any(|other| other.event == *sum)
+            }) {
                 sums.insert(self.column(&sum)?);
                 row.entry(self.column(&sum)?).or_default().push(line);
             }

@@ -163,14 +163,20 @@ fn finish(mut line: Line, unit: &str, is_whole: bool) -> Option<Line> {
     is_name(&line.event).then_some(line)
 }
 
+/// The `(22.22%)` at the end of a line of text.
+pub fn trailing_share(line: &str) -> Option<f64> {
+    percentage(
+        line.split_whitespace()
+            .next_back()
+            .filter(|last| last.starts_with(['(', '[']) && last.contains('%'))?,
+    )
+}
+
 fn text(line: &str) -> Option<Line> {
     let line = line.replace("<not ", "<not_");
     let words =
         |text| str::split(text, [' ', '\t']).filter(|word| !word.is_empty()).collect::<Vec<_>>();
-    let share = words(&line)
-        .last()
-        .filter(|last| last.starts_with(['(', '[']) && last.contains('%'))
-        .and_then(|last| percentage(last));
+    let share = trailing_share(&line);
     let fields = words(line.split(" #").next()?.split(" (").next()?.split(" [").next()?);
     let (time, mut owner, rest) = start(&fields)?;
     let (value, rest) = rest.split_first()?;
