@@ -8,6 +8,9 @@ pub const MAX_EVENTS: usize = 16;
 /// Most perf counters that can be read at once, besides those kept in `task_struct`.
 pub const MAX_COUNTERS: usize = 16;
 
+/// Most functions whose calls can be counted at once.
+pub const MAX_PROBES: usize = 64;
+
 /// Values of [`Config::target`].
 pub mod target {
     /// The children of the process in `ROOTS`, each from its `exec` on, and their descendants.

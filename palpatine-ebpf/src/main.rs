@@ -8,6 +8,10 @@
 #![feature(core_intrinsics, asm_experimental_arch)]
 #![allow(internal_features, reason = "BPF has no stable atomic read-modify-write")]
 
+#[cfg_attr(bpf_target_arch = "aarch64", path = "arm64.rs")]
+#[cfg_attr(not(bpf_target_arch = "aarch64"), path = "x86_64.rs")]
+mod arch;
+mod calls;
 mod counters;
 mod hooks;
 mod maps;
@@ -17,7 +21,6 @@ mod task;
 mod threads;
 mod verifier;
 mod walk;
-mod x86_64;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

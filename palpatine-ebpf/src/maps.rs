@@ -34,6 +34,9 @@ pub static DELTAS: Array<Delta> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub static MAPPINGS: Array<Mapping> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static TABLES: Array<[u32; TABLE_BLOCK]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// For each CPU, the hits of each probe.
+#[map]
+pub static CALLS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static SPACES: HashMap<u32, Space> = HashMap::with_max_entries(1, 0);
 /// The target's threads, by the address of their `task_struct`: unlike a tid, that survives `exec`

@@ -9,11 +9,11 @@ use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK};
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
 
+use crate::arch;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
 use crate::task::{Current, Task};
 use crate::threads::Thread;
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot};
-use crate::x86_64 as arch;
 
 /// The kernel's default `perf_event_max_stack`.
 const KERNEL_FRAMES: u32 = 127;

@@ -8,6 +8,7 @@ mod cli;
 mod elf;
 mod formats;
 mod http;
+mod pmu;
 mod profile;
 mod recorder;
 mod store;

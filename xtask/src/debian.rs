@@ -46,48 +46,83 @@ pub fn install(packages: &str) {
     }
 }
 
+/// apt's options for this machine's packages, or for another architecture's.
+pub struct Apt(Vec<String>);
+
 /// The folder `name` of the cache, with the contents of the packages that `list` gives.
-pub fn unpacked(name: &str, list: impl FnOnce() -> Result<Vec<String>>) -> Result<PathBuf> {
+pub fn unpacked(
+    name: &str,
+    arch: Option<&str>,
+    list: impl FnOnce(&Apt) -> Result<Vec<String>>,
+) -> Result<PathBuf> {
     let folder = cache().join(name);
-    if !folder.exists() {
-        update();
-        fs::create_dir_all(cache())?;
-        let staging = tempfile::tempdir_in(cache())?;
-        let download = ["-qq", "-oAPT::Sandbox::User=root", "download"];
-        Command::new("apt-get").args(download).args(list()?).current_dir(&staging).run()?;
-        for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
-            Command::new("dpkg-deb")
-                .arg("-x")
-                .arg(package.path())
-                .arg(staging.path().join("files"))
-                .run()?;
-        }
-        fs::rename(staging.path().join("files"), &folder)?;
+    if folder.exists() {
+        return Ok(folder);
     }
+    fs::create_dir_all(cache())?;
+    let (staging, lists) = (tempfile::tempdir_in(cache())?, tempfile::tempdir_in(cache())?);
+    let mut apt = Apt(vec!["-oAPT::Sandbox::User=root".into()]);
+    if let Some(arch) = arch {
+        let own = [
+            format!("APT::Architecture={arch}"),
+            format!("APT::Architectures={arch}"),
+            format!("Dir::State::Lists={}", lists.path().display()),
+        ];
+        apt.0.extend(
+            own.into_iter()
+                .chain(["Dir::Cache::pkgcache=".into(), "Dir::Cache::srcpkgcache=".into()])
+                .map(|option| format!("-o{option}")),
+        );
+        apt.command("apt-get").args(["-qq", "update"]).run()?;
+    } else {
+        update();
+    }
+    apt.command("apt-get")
+        .args(["-qq", "download"])
+        .args(list(&apt)?)
+        .current_dir(&staging)
+        .run()?;
+    for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
+        Command::new("dpkg-deb")
+            .arg("-x")
+            .arg(package.path())
+            .arg(staging.path().join("files"))
+            .run()?;
+    }
+    fs::rename(staging.path().join("files"), &folder)?;
     Ok(folder)
 }
 
-/// A package with those of its dependencies that this machine lacks.
-pub fn with_dependencies(package: &str) -> Result<Vec<String>> {
-    let plan = Command::new("apt-get")
-        .args(["-s", "install", "--reinstall", "--no-install-recommends", package])
-        .text()?;
-    Ok(plan
-        .lines()
-        .filter_map(|line| Some(line.strip_prefix("Inst ")?.split(' ').next()?.to_owned()))
-        .collect())
-}
+impl Apt {
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(&self.0);
+        command
+    }
 
-/// The package with the highest version in its name among those that match.
-pub fn newest(pattern: &str) -> Result<String> {
-    let found = Command::new("apt-cache").args(["search", "--names-only", pattern]).text()?;
-    let version = |name: &&str| {
-        name.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect::<Vec<u32>>()
-    };
-    let newest = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(version);
-    Ok(newest
-        .with_context(|| {
-            format!("no package matches {pattern}; this needs Debian 12's package lists")
-        })?
-        .to_owned())
+    /// A package with those of its dependencies that this machine lacks.
+    pub fn with_dependencies(&self, package: &str) -> Result<Vec<String>> {
+        let plan = self
+            .command("apt-get")
+            .args(["-s", "install", "--reinstall", "--no-install-recommends", package])
+            .text()?;
+        Ok(plan
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("Inst ")?.split(' ').next()?.to_owned()))
+            .collect())
+    }
+
+    /// The package with the highest version in its name among those that match.
+    pub fn newest(&self, pattern: &str) -> Result<String> {
+        let found = self.command("apt-cache").args(["search", "--names-only", pattern]).text()?;
+        let version = |name: &&str| {
+            name.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect::<Vec<u32>>()
+        };
+        let newest = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(version);
+        Ok(newest
+            .with_context(|| {
+                format!("no package matches {pattern}; this needs Debian 12's package lists")
+            })?
+            .to_owned())
+    }
 }

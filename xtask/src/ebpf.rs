@@ -15,25 +15,24 @@ const LINKER_VERSION: &str = "0.13.0";
 const OBJECTS: &str = "palpatine-user/bpf";
 
 pub fn rebuild() -> Result<()> {
-    let object = build("palpatine-ebpf")?;
     fs::create_dir_all(root().join(OBJECTS))?;
-    fs::write(root().join(OBJECTS).join("x86_64.o"), &object)?;
-    fs::write(root().join(OBJECTS).join("sources.sha256"), digest()?)?;
-    println!("wrote {OBJECTS}/x86_64.o ({} bytes)", object.len());
-    Ok(())
+    for arch in ["x86_64", "aarch64"] {
+        let object = build("palpatine-ebpf", arch)?;
+        fs::write(root().join(OBJECTS).join(format!("{arch}.o")), &object)?;
+        println!("wrote {OBJECTS}/{arch}.o ({} bytes)", object.len());
+    }
+    Ok(fs::write(root().join(OBJECTS).join("sources.sha256"), digest()?)?)
 }
 
 /// Builds one binary of the kernel crate and returns its object without DWARF.
-pub fn build(binary: &str) -> Result<Vec<u8>> {
-    let sysroot = PathBuf::from(Command::new("rustc").args(["--print", "sysroot"]).text()?.trim());
-    let sources = rust_sources(&sysroot)?;
-    let linker = linker(&sysroot)?;
+pub fn build(binary: &str, arch: &str) -> Result<Vec<u8>> {
+    let (sources, linker) = (rust_sources()?, linker(&sysroot()?)?);
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home =
         cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
 
     let mut flags = vec![
-        "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        format!("--cfg=bpf_target_arch=\"{arch}\""),
         // Version 3 has the atomic add that returns its old value.
         "-Ctarget-cpu=v3".to_owned(),
         "-Cdebuginfo=2".to_owned(),
@@ -49,7 +48,7 @@ pub fn build(binary: &str) -> Result<Vec<u8>> {
         prefixes.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
     );
 
-    let out = target().join("ebpf");
+    let out = target().join("ebpf").join(arch);
     cargo("build --release --locked --target bpfel-unknown-none -Zbuild-std=core --bin")
         .arg(binary)
         .current_dir(root().join("palpatine-ebpf"))
@@ -77,6 +76,10 @@ fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
     Ok(stripped)
 }
 
+fn sysroot() -> Result<PathBuf> {
+    Ok(Command::new("rustc").args(["--print", "sysroot"]).text()?.trim().into())
+}
+
 /// A line of `rustc -vV`.
 fn rustc_fact(name: &str) -> Result<String> {
     let facts = Command::new("rustc").arg("-vV").text()?;
@@ -85,8 +88,9 @@ fn rustc_fact(name: &str) -> Result<String> {
 }
 
 /// The standard library's sources, from rustup or else from conda-forge.
-fn rust_sources(sysroot: &Path) -> Result<PathBuf> {
+pub fn rust_sources() -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let sysroot = &sysroot()?;
     let conda = cache().join(format!("rust-src-{}", rustc_fact("release")?));
     let found = || [sysroot, &conda].map(|p| p.join(LIBRARY)).into_iter().find(|p| p.exists());
     if found().is_none()

@@ -22,7 +22,11 @@ enum Task {
     /// Rebuild the committed BPF objects
     Ebpf,
     /// Record on Debian's 6.1 and 6.12 kernels in QEMU
-    Vm,
+    Vm {
+        /// Run the hardware path on an emulated Arm PMU instead; it cross-compiles first
+        #[arg(long)]
+        arm64: bool,
+    },
     /// Measure palpatine beside its peers; needs root
     Bench {
         /// Only these parts
@@ -35,7 +39,8 @@ fn main() -> anyhow::Result<()> {
         Task::Test { all } => test::run(all),
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::rebuild(),
-        Task::Vm => vm::run(),
+        Task::Vm { arm64: false } => vm::x86_64::run(),
+        Task::Vm { arm64: true } => vm::arm64::run(),
         Task::Bench { parts } => bench::run(&parts),
     }
 }

@@ -16,7 +16,7 @@ pub fn run(all: bool) -> Result<()> {
         .env("PALPATINE", palpatine_tests::binary())
         .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")))
         .run()?;
-    if all { vm::run() } else { Ok(()) }
+    if all { vm::x86_64::run().and_then(|()| vm::arm64::run()) } else { Ok(()) }
 }
 
 pub fn lint() -> Result<()> {

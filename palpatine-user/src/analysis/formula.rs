@@ -142,7 +142,7 @@ impl<'a> Parser<'a> {
             self.rest = &self.rest[end..];
             return Ok(Formula::Number(number));
         }
-        let name = self.take_while(|c| c.is_alphanumeric() || "_.-:".contains(c));
+        let name = self.take_while(|c| c.is_alphanumeric() || "_.-:?".contains(c));
         ensure!(
             !name.is_empty() && !name.starts_with('-'),
             "expected a name or a number before `{name}{}`",

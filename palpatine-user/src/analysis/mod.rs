@@ -1,7 +1,13 @@
 //! What a profile says. Nothing here does I/O or knows of the kernel.
 
+pub mod advice;
+pub mod bloat;
+pub mod diff;
 pub mod formula;
+pub mod instructions;
 pub mod metrics;
+pub mod names;
+pub mod neighbours;
 pub mod phases;
 pub mod summary;
 pub mod table;

@@ -37,7 +37,7 @@ impl Summary {
             complete: by_ending[0],
             truncated,
             counters: data.totals(0..data.row_count()),
-            metrics: Metrics::new(&meta.counters),
+            metrics: Metrics::new(meta, &meta.counters),
         }
     }
 
@@ -45,4 +45,16 @@ impl Summary {
     pub fn complete_stacks(&self) -> Option<f64> {
         (self.samples != 0).then(|| self.complete as f64 / self.samples as f64)
     }
+}
+
+/// The standard deviation needs two values or more.
+pub fn mean_and_deviation(values: &[f64]) -> Option<(f64, Option<f64>)> {
+    let count = Some(values.len() as f64).filter(|count| *count != 0.0)?;
+    let mean = values.iter().sum::<f64>() / count;
+    Some((
+        mean,
+        (count > 1.0).then(|| {
+            (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt()
+        }),
+    ))
 }

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::names;
 use crate::profile::{Code, Line, NONE, Profile, Sample, Total};
 
 const UNKNOWN: &str = "[unknown]";
@@ -15,7 +16,11 @@ const UNKNOWN: &str = "[unknown]";
 #[derive(Clone, PartialEq)]
 pub enum By {
     Function,
+    Class,
+    Template,
     Library,
+    File,
+    Line,
     Thread,
     Process,
     Label(String),
@@ -25,7 +30,16 @@ impl FromStr for By {
     type Err = Infallible;
 
     fn from_str(name: &str) -> Result<Self, Infallible> {
-        let keys = [Self::Function, Self::Library, Self::Thread, Self::Process];
+        let keys = [
+            Self::Function,
+            Self::Class,
+            Self::Template,
+            Self::Library,
+            Self::File,
+            Self::Line,
+            Self::Thread,
+            Self::Process,
+        ];
         Ok(keys
             .into_iter()
             .find(|key| key.name().eq_ignore_ascii_case(name))
@@ -37,7 +51,11 @@ impl By {
     pub fn name(&self) -> &str {
         match self {
             Self::Function => "function",
+            Self::Class => "class",
+            Self::Template => "template",
             Self::Library => "library",
+            Self::File => "file",
+            Self::Line => "line",
             Self::Thread => "thread",
             Self::Process => "process",
             Self::Label(name) => name,
@@ -50,7 +68,8 @@ impl By {
             Self::Function => Some("library"),
             Self::Thread => Some("tid"),
             Self::Process => Some("pid"),
-            Self::Library | Self::Label(_) => None,
+            Self::Line => Some("function"),
+            Self::Class | Self::Template | Self::Library | Self::File | Self::Label(_) => None,
         }
     }
 
@@ -65,11 +84,26 @@ impl By {
 pub struct Cost {
     pub weight: u64,
     pub samples: u64,
+    /// The sum of the samples' squared weights: the variance of `weight`.
+    pub squares: f64,
 }
 
 impl Cost {
     pub fn of(sample: &Sample) -> Self {
-        Self { weight: sample.weight, samples: sample.count }
+        Self {
+            weight: sample.weight,
+            samples: sample.count,
+            squares: (sample.weight as f64).powi(2) / sample.count.max(1) as f64,
+        }
+    }
+
+    /// The standard error of [`Cost::share_of`].
+    pub fn error_of(self, whole: Self) -> f64 {
+        let share = self.share_of(whole);
+        ((1.0 - share).powi(2) * self.squares
+            + share * share * (whole.squares - self.squares).max(0.0))
+        .sqrt()
+            / whole.weight.max(1) as f64
     }
 
     pub fn share_of(self, whole: Self) -> f64 {
@@ -81,9 +115,11 @@ impl AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.weight = self.weight.saturating_add(other.weight);
         self.samples = self.samples.saturating_add(other.samples);
+        self.squares += other.squares;
     }
 }
 
+#[derive(Default)]
 pub struct Row {
     pub name: String,
     /// See [`By::detail`].
@@ -93,6 +129,8 @@ pub struct Row {
     pub total: Vec<Cost>,
     /// For each counter, in a row of threads. Code gets none: an interval holds many functions.
     pub counters: Vec<Option<Total>>,
+    /// For a function that had a probe.
+    pub calls: Option<u64>,
 }
 
 pub struct Table {
@@ -113,13 +151,7 @@ impl Rows {
         *self.index.entry(key).or_insert_with_key(|(name, detail)| {
             let none = vec![Cost::default(); self.events];
             let (name, detail) = (name.clone(), detail.clone());
-            self.rows.push(Row {
-                name,
-                detail,
-                own: none.clone(),
-                total: none,
-                counters: Vec::new(),
-            });
+            self.rows.push(Row { name, detail, own: none.clone(), total: none, ..Row::default() });
             self.rows.len() - 1
         })
     }
@@ -130,12 +162,61 @@ impl Table {
         if let By::Label(name) = by {
             let hint = |error| {
                 anyhow::anyhow!(
-                    "can't group by `{name}`: use function, library or a label; {error}"
+                    "can't group by `{name}`: use function, class, template, library, file, line or a label; {error}"
                 )
             };
             profile.require_label(name).map_err(hint)?;
         }
-        Ok(Self::of_samples(profile, by, &profile.data.samples))
+        let mut table = Self::of_samples(profile, by, &profile.data.samples);
+        if *by == By::Function {
+            table.add_calls(profile);
+        }
+        Ok(table)
+    }
+
+    fn add_calls(&mut self, profile: &Profile) {
+        let Profile { meta, data, .. } = profile;
+        for (event, column) in meta.counters.iter().zip(&data.columns) {
+            let Some((name, library)) = event.probed() else { continue };
+            // Debug information may give a function another name than its symbol's, without the compiler's suffix.
+            let is_it = |row: &Row| {
+                row.detail == library && (row.name == name || row.name == names::stable(name))
+            };
+            let at = self.rows.iter().position(is_it).unwrap_or_else(|| {
+                let none = vec![Cost::default(); meta.events.len()];
+                self.rows.push(Row {
+                    name: name.into(),
+                    detail: library.into(),
+                    own: none.clone(),
+                    total: none,
+                    ..Row::default()
+                });
+                self.rows.len() - 1
+            });
+            let calls =
+                (0..data.row_count()).map(|row| column.get(row).value).sum::<f64>().round() as u64;
+            self.rows[at].calls = Some(self.rows[at].calls.unwrap_or(0).saturating_add(calls));
+        }
+    }
+
+    /// How many rows make up 50%, 95% and 99% of the first event.
+    pub fn concentration(&self) -> Vec<(f64, usize)> {
+        let mut weights: Vec<f64> =
+            self.rows.iter().filter_map(|row| Some(row.own.first()?.weight as f64)).collect();
+        weights.sort_by(|a, b| b.total_cmp(a));
+        let whole: f64 = weights.iter().sum();
+        let needed = |share: f64| {
+            weights
+                .iter()
+                .scan(0.0, |sum, weight| Some(std::mem::replace(sum, *sum + weight)))
+                .take_while(|before| *before < share * whole)
+                .count()
+        };
+        [0.5, 0.95, 0.99]
+            .into_iter()
+            .filter(|_| whole != 0.0)
+            .map(|share| (share, needed(share)))
+            .collect()
     }
 
     /// As [`Table::new`], for some of the profile's samples.
@@ -170,10 +251,28 @@ impl Table {
 
 fn code_key(code: &Code, by: &By, line: &Line) -> (String, String) {
     let library = Some(code.library_of(line.function)).filter(|name| !name.is_empty());
+    let name = &code.names[line.function as usize];
+    let file = code.sources.get(line.source as usize);
+    let unplaced = || format!("[no lines in {}]", library.unwrap_or(UNKNOWN));
     match by {
         By::Library => (library.unwrap_or(UNKNOWN).to_owned(), String::new()),
-        _ => (code.names[line.function as usize].clone(), library.unwrap_or_default().to_owned()),
+        By::Class => (names::class(name).unwrap_or("[no class]").to_owned(), String::new()),
+        By::Template => (names::template(name), String::new()),
+        By::File => (file.cloned().unwrap_or_else(unplaced), String::new()),
+        By::Line => {
+            (file.map_or_else(unplaced, |file| format!("{file}:{}", line.number)), name.clone())
+        }
+        _ => (name.clone(), library.unwrap_or_default().to_owned()),
     }
+}
+
+/// Sums samples by stack and event.
+pub fn by_stack<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> FxHashMap<(u32, u32), Cost> {
+    let mut stacks: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
+    samples.into_iter().for_each(|sample| {
+        *stacks.entry((sample.stack, sample.event)).or_default() += Cost::of(sample)
+    });
+    stacks
 }
 
 fn add_code<'a>(
@@ -182,16 +281,11 @@ fn add_code<'a>(
     by: &By,
     samples: impl IntoIterator<Item = &'a Sample>,
 ) {
-    let mut stacks: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
-    samples.into_iter().for_each(|sample| {
-        *stacks.entry((sample.stack, sample.event)).or_default() += Cost::of(sample)
-    });
-
     // The rows of each frame's lines.
     let mut frames: Vec<Vec<usize>> = vec![Vec::new(); code.frames.len()];
     // The last stack that each row was charged for, so that recursion counts once.
     let mut charged: Vec<usize> = Vec::new();
-    for (turn, ((stack, event), cost)) in (1..).zip(stacks) {
+    for (turn, ((stack, event), cost)) in (1..).zip(by_stack(samples)) {
         let mut innermost = true;
         for frame in code.stack(stack) {
             let known = &mut frames[frame as usize];

@@ -1,7 +1,8 @@
 //! Runs the profiled command as if palpatine weren't there.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 
@@ -78,13 +79,42 @@ impl Supervisor {
         Ok(Self { signals, mask, descriptors, child: None, status: None, requests: Vec::new() })
     }
 
-    /// Returns once the command has called `exec`.
-    pub fn start(&mut self, words: &[OsString]) -> Result<()> {
+    /// Returns once the command has called `exec`. Before that, `prepare` gets its pid.
+    pub fn start(
+        &mut self,
+        words: &[OsString],
+        prepare: Option<&mut (dyn FnMut(u32) -> Result<()> + Send)>,
+    ) -> Result<()> {
         let (program, arguments) = words.split_first().context("no command is given")?;
         let mut command = Command::new(program);
         sys::restore_in_child(command.args(arguments), self.mask, self.descriptors);
-        self.child = Some(command.spawn().map_err(|error| StartError(program.clone(), error))?);
+        let child = std::thread::scope(|scope| {
+            let mut helper = None;
+            if let Some(prepare) = prepare {
+                let (mut own, theirs) = UnixStream::pair()?;
+                sys::hold_before_exec(&mut command, theirs);
+                // `spawn` doesn't return while the child is held.
+                helper = Some(scope.spawn(move || {
+                    let mut pid = [0; 4];
+                    let prepared = own
+                        .read_exact(&mut pid)
+                        .map_or(Ok(()), |()| prepare(u32::from_ne_bytes(pid)));
+                    own.write_all(&[u8::from(prepared.is_ok())]).ok();
+                    prepared
+                }));
+            }
+            let child = command.spawn().map_err(|error| StartError(program.clone(), error));
+            drop(command);
+            helper.and_then(|helper| helper.join().ok()).transpose()?;
+            anyhow::Ok(child?)
+        })?;
+        (self.child, self.status) = (Some(child), None);
         Ok(())
+    }
+
+    /// Whether the user has asked for an end.
+    pub fn was_interrupted(&self) -> bool {
+        !self.requests.is_empty()
     }
 
     /// Deals with pending signals. Returns whether the recording should end: the command has, or

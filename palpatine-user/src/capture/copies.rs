@@ -135,8 +135,8 @@ impl<T> Copies<T> {
         let mut read = |address: u64| {
             let at = usize::try_from(address.checked_sub(bottom)?).ok()?;
             let is_outside = at.saturating_add(8) > length;
-// A copy also ends at a page that was never touched, as in a large frame.
-past_the_end = is_outside && (stack.cut || at >= STACK_COPY as usize);
+            // A copy also ends at a page that was never touched, as in a large frame.
+            past_the_end = is_outside && (stack.cut || at >= STACK_COPY as usize);
             let [first, second] = stack.bytes;
             if let Some(word) = first.get(at..).and_then(<[u8]>::first_chunk) {
                 return Some(u64::from_le_bytes(*word));

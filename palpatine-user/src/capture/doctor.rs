@@ -4,9 +4,8 @@ use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::events::{self, EventSpec};
 use super::session::bpf_obstacle;
-use super::{Settings, Target, Unwind, bpf, catalog, cgroup, cpus, host, perf, procfs};
+use super::{Settings, Target, bpf, catalog, cgroup, cpus, host, perf, procfs};
 
 pub struct Check {
     pub name: &'static str,
@@ -97,20 +96,9 @@ fn bpf_programs() -> Outcome {
             if host::may_use_bpf() { "upgrade the kernel".into() } else { privileges() },
         ));
     }
-    let settings = Settings {
-        target: Target::Command(Vec::new()),
-        events: Vec::new(),
-        counters: Vec::new(),
-        hardware_counters: false,
-        frequency: 1,
-        adaptive: false,
-        interval: 1_000_000_000,
-        delay: 0,
-        duration: None,
-        unwind: Unwind::Kernel,
-        table_memory: 4096,
-    };
-    match bpf::Loaded::new(&settings, 1) {
+    match Settings::plain(Target::Command(Vec::new()))
+        .and_then(|settings| bpf::Loaded::new(&settings, 1, false))
+    {
         Ok(_) => {
             Ok("the kernel accepts palpatine's programs, so it unwinds and aggregates stacks"
                 .into())
@@ -169,10 +157,7 @@ fn locked_memory() -> Outcome {
 }
 
 fn usable_events() -> Outcome {
-    let names = events::generic_events().map(|(name, ..)| name).chain(events::sysfs_events());
-    let usable: Vec<String> = names
-        .filter(|name| EventSpec::parse(name).is_ok_and(|event| host::can_count(&event)))
-        .collect();
+    let usable: Vec<String> = super::usable_events().into_iter().map(|event| event.0).collect();
     if usable.is_empty() {
         Err(("none can be opened".into(), "see `perf events` above".into()))
     } else {

@@ -2,18 +2,22 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::ValueEnum;
 
-use crate::profile::{canonical_event, split_events};
+use super::vendor;
+use crate::pmu::Preset;
+use crate::profile::{Event, canonical_event, split_events};
 
-const DEVICES: &str = "/sys/bus/event_source/devices";
+pub const DEVICES: &str = "/sys/bus/event_source/devices";
 
 /// Values of `perf_event_attr.type`.
-const HARDWARE: u32 = 0;
+pub const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;
 const TRACEPOINT: u32 = 2;
-const CACHE: u32 = 3;
+pub const CACHE: u32 = 3;
 const RAW: u32 = 4;
 
 /// Each name's index is its `config`.
@@ -45,6 +49,8 @@ const CACHES: [&str; 7] = ["l1-dcache", "l1-icache", "llc", "dtlb", "itlb", "bra
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
+static GROUPS: AtomicU32 = AtomicU32::new(1);
+
 /// An event, ready to be opened.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventSpec {
@@ -59,12 +65,41 @@ pub struct EventSpec {
     pub precision: u8,
     /// Set by the term `period=`.
     pub period: Option<u64>,
+    /// Neighbours with the same number, if it isn't 0, are counted together.
+    pub group: u32,
 }
 
 impl EventSpec {
-    /// Parses a list with commas between events.
+    /// Parses a list of events, `{groups}` and presets.
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
-        split_events(list).map(Self::parse).collect()
+        let mut events = Vec::new();
+        for item in split_events(list) {
+            if let Ok(preset) = Preset::from_str(item, true) {
+                events.extend(Self::parse_list(&vendor::preset(preset, item)?)?);
+            } else if let Some(inner) = item.strip_prefix('{') {
+                let (members, modifiers) = inner
+                    .split_once('}')
+                    .with_context(|| format!("the group `{item}` lacks its closing brace"))?;
+                let (group, letters) =
+                    (GROUPS.fetch_add(1, Ordering::Relaxed), modifiers.trim_start_matches(':'));
+                for member in split_events(members) {
+                    let colon =
+                        if letters.is_empty() || member.contains([':', '/']) { "" } else { ":" };
+                    events
+                        .push(Self { group, ..Self::parse(&format!("{member}{colon}{letters}"))? });
+                }
+            } else {
+                events.push(Self::parse(item)?);
+            }
+        }
+        Ok(events)
+    }
+
+    pub fn describe(&self) -> Event {
+        Event {
+            name: self.name.clone(),
+            ..Event::new(if self.is_clock() { "cpu-clock" } else { "" })
+        }
     }
 
     pub fn parse(name: &str) -> Result<Self> {
@@ -127,6 +162,9 @@ impl EventSpec {
         if let Some((kind, config)) = known.or_else(raw) {
             return Ok(Self { kind, config: [config, 0, 0], ..Self::default() });
         }
+        if let Some([config, config1]) = vendor::find(&name.to_ascii_lowercase()) {
+            return Ok(Self { kind: RAW, config: [config, config1, 0], ..Self::default() });
+        }
         if let Some((system, point)) = name.split_once(':') {
             return Self::tracepoint(system, point);
         }
@@ -142,7 +180,9 @@ impl EventSpec {
         match closest.filter(|(distance, _)| *distance <= 3 && !name.is_empty()) {
             Some((_, known)) => bail!("unknown event `{name}`; did you mean `{known}`?"),
             None => {
-                bail!("unknown event `{name}`; `palpatine doctor` lists the events of this machine")
+                bail!(
+                    "unknown event `{name}`; `palpatine stat --list` shows this machine's, and --event-file adds a vendor's"
+                )
             }
         }
     }
@@ -210,6 +250,10 @@ impl EventSpec {
         self.kind == SOFTWARE && self.config[0] <= 1
     }
 
+    pub fn is_software(&self) -> bool {
+        self.kind == SOFTWARE
+    }
+
     pub fn needs_pmu(&self) -> bool {
         [HARDWARE, CACHE, RAW].contains(&self.kind)
     }
@@ -224,6 +268,11 @@ impl EventSpec {
             |event: &Self| (event.kind, event.config, event.exclude_kernel, event.exclude_user);
         key(self) == key(other)
     }
+}
+
+/// The runs of events that are counted together.
+pub fn groups(events: &[EventSpec]) -> impl Iterator<Item = &[EventSpec]> {
+    events.chunk_by(|a, b| a.group != 0 && a.group == b.group)
 }
 
 fn config_index(name: &str) -> Option<usize> {
@@ -310,6 +359,17 @@ mod tests {
             let message = format!("{:#}", parse(name).unwrap_err());
             assert!(message.contains(expected), "{message}");
         }
+    }
+
+    #[test]
+    fn a_group_passes_its_modifiers_on() {
+        let events = EventSpec::parse_list("cs,{cycles,instructions}:u,{cycles,branches}").unwrap();
+        let names: Vec<Vec<&str>> =
+            groups(&events).map(|group| group.iter().map(|event| &*event.name).collect()).collect();
+        assert_eq!(
+            names,
+            [vec!["cs"], vec!["cycles:u", "instructions:u"], vec!["cycles", "branches"]]
+        );
     }
 
     #[test]

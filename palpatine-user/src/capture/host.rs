@@ -105,6 +105,7 @@ pub fn labels() -> BTreeMap<String, String> {
             cpu("stepping")?
         ))
     };
+    let id = || id().or_else(|| Some(format!("{}-{}", cpu("CPU implementer")?, cpu("CPU part")?)));
     let labels = [
         ("host", uname().ok().map(|names| names.nodename().to_string_lossy().into_owned())),
         ("kernel", Some(kernel_release())),

@@ -1,6 +1,7 @@
 //! Everything that talks to the kernel. A [`Session`] turns a target into batches of profile data.
 
 mod bpf;
+mod calls;
 mod catalog;
 mod cgroup;
 mod command;
@@ -10,6 +11,7 @@ pub mod doctor;
 mod events;
 mod files;
 mod host;
+mod hybrid;
 mod image;
 mod perf;
 mod pool;
@@ -19,12 +21,16 @@ mod records;
 mod rings;
 mod service;
 mod session;
+pub mod stat;
 mod sys;
 mod tables;
 mod target;
+mod totals;
 mod tracker;
 mod user;
+mod vendor;
 
+use std::ffi::OsString;
 use std::os::fd::RawFd;
 
 use anyhow::Result;
@@ -32,9 +38,10 @@ use anyhow::Result;
 pub use self::cgroup::Cgroup;
 pub use self::command::{StartError, Supervisor, exit_like};
 pub use self::events::EventSpec;
-pub use self::session::{Pace, Session};
+pub use self::session::{Pace, Session, describe};
 pub use self::target::Target;
 use self::tracker::Tracker;
+pub use self::vendor::{add_vendor_events, usable_events};
 use crate::profile::Batch;
 use crate::symbols::Request;
 
@@ -61,6 +68,8 @@ pub struct Settings {
     pub events: Vec<EventSpec>,
     /// Counters beyond the default ones.
     pub counters: Vec<EventSpec>,
+    /// Patterns of functions whose calls are counted.
+    pub calls: Vec<String>,
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     pub frequency: u64,
@@ -74,6 +83,26 @@ pub struct Settings {
     pub table_memory: u64,
 }
 
+impl Settings {
+    /// The least that can be recorded.
+    pub fn plain(target: Target) -> Result<Self> {
+        Ok(Self {
+            target,
+            events: vec![EventSpec::parse("cpu-clock")?],
+            counters: Vec::new(),
+            calls: Vec::new(),
+            hardware_counters: false,
+            frequency: 19,
+            adaptive: false,
+            interval: 1_000_000_000,
+            delay: 0,
+            duration: None,
+            unwind: Unwind::Kernel,
+            table_memory: 4096,
+        })
+    }
+}
+
 /// A way of capturing: with BPF or without.
 trait Backend {
     fn tracker(&mut self) -> &mut Tracker;
@@ -83,6 +112,10 @@ trait Backend {
     fn set_origin(&mut self, now: u64);
     /// Time 0, once it is known.
     fn origin(&mut self) -> Option<u64>;
+    /// Starts the command.
+    fn launch(&mut self, supervisor: &mut Supervisor, words: &[OsString]) -> Result<()> {
+        supervisor.start(words, None)
+    }
     fn enable(&mut self) -> Result<()>;
     fn poll(&mut self);
     /// Samples up to `times` slower than at the start.

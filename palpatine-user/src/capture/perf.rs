@@ -118,11 +118,22 @@ pub fn explain(error: io::Error, what: &str, event: Option<&EventSpec>) -> anyho
             "this machine has no hardware PMU, like most virtual machines; use a software event such as cpu-clock".to_owned()
         }
         libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL if event.is_some() => {
-            format!("this CPU or kernel doesn't support it in this form ({error}); `palpatine doctor` lists the events")
+            format!("this CPU or kernel doesn't support it in this form ({error}); `palpatine stat --list` shows the events")
         }
         _ => error.to_string(),
     };
     anyhow!("can't {what}: {cause}")
+}
+
+/// The same for a counter, which may be one too many for its group.
+pub fn explain_member(error: io::Error, event: &EventSpec, has_leader: bool) -> anyhow::Error {
+    if has_leader && error.raw_os_error() == Some(libc::EINVAL) && host::can_count(event) {
+        return anyhow!(
+            "can't count `{}`: its group needs more counters than this CPU has; split the group",
+            event.name
+        );
+    }
+    explain(error, &format!("count `{}`", event.name), Some(event))
 }
 
 /// Refuses a rate at which the kernel would throttle the sampler, and so skew the weights.

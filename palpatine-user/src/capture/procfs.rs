@@ -134,6 +134,21 @@ pub fn setting(name: &str) -> Option<i64> {
     fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?.trim().parse().ok()
 }
 
+/// Calls `attach` for each live thread. Threads that start meanwhile inherit their events, and must
+/// not get a second set, so the list is read once. A thread that has ended is no failure.
+pub fn each_thread(
+    pid: u32,
+    mut attach: impl FnMut(u32) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let live = || threads(pid).into_iter().filter(|task| task.alive).map(|task| task.tid);
+    live().try_for_each(|tid| match attach(tid) {
+        Err(error) if live().any(|other| other == tid) => {
+            Err(error.context(format!("can't attach to process {pid}")))
+        }
+        _ => Ok(()),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

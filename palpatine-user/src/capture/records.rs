@@ -23,9 +23,17 @@ const CONTEXT_MARKS: u64 = -4095_i64 as u64;
 const ABI_64: u64 = 2;
 
 /// The registers in a sample: `ax` to `ip`, and `r8` to `r15`.
+#[cfg(not(target_arch = "aarch64"))]
 pub const REGISTERS: u64 = 0xff_01ff;
 /// For each of them in perf's order, its DWARF number. The last number is `ip`'s.
+#[cfg(not(target_arch = "aarch64"))]
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// On arm64: `x29`, which takes the place of `rbp`, then `sp` and `pc`.
+#[cfg(target_arch = "aarch64")]
+pub const REGISTERS: u64 = 0b1101 << 29;
+#[cfg(target_arch = "aarch64")]
+const DWARF_NUMBERS: [usize; 3] = [6, 7, 16];
 
 /// Who did something, and when.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@ use perf_event::{Builder, Counter, Sampler};
 use rustc_hash::FxHashMap;
 
 use super::records::{self, Layout, Record};
-use super::{perf, sys};
+use super::{hybrid, perf, sys};
 
 pub struct Rings {
     /// Events that write to the rings.
@@ -76,6 +76,9 @@ impl Rings {
     ) -> io::Result<&mut [Counter]> {
         let first = self.writers.len();
         for (cpu, ring) in &self.rings {
+            if !hybrid::KINDS.aim(event, *cpu) {
+                continue;
+            }
             let writer = event.one_cpu(*cpu).build()?;
             sys::share_ring(&writer, ring)?;
             self.layouts.extend(layout.map(|layout| (writer.id(), layout)));

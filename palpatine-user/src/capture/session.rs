@@ -13,6 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::calls::{self, Probe};
 use super::catalog::ending_name;
 use super::events::EventSpec;
 use super::perf::{self, Rate};
@@ -20,7 +21,7 @@ use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, bpf, h
 use crate::profile::{Batch, Event, Meta};
 use crate::symbols::Request;
 
-const HARDWARE_COUNTERS: &str = "cycles,instructions,branch-misses";
+const HARDWARE_COUNTERS: &str = "{cycles,instructions},branch-misses";
 /// Nanoseconds between batches. It bounds what `kill -9` can lose.
 const BATCH_PERIOD: u64 = 600_000_000;
 /// After a wake-up, further ones wait this long, so that a burst of records costs only a few.
@@ -60,9 +61,33 @@ pub(super) fn bpf_obstacle() -> Option<String> {
     }
 }
 
+fn wall_clock() -> u64 {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
+/// What every measurement that starts now says of itself.
+pub fn describe(target: &Target, interval_ns: u64) -> Meta {
+    let (producer, (scope, target)) =
+        (concat!("palpatine ", env!("CARGO_PKG_VERSION")).into(), target.describe());
+    Meta {
+        producer,
+        start_unix_ns: wall_clock(),
+        interval_ns,
+        scope: scope.into(),
+        target,
+        labels: host::labels(),
+        ..Meta::default()
+    }
+}
+
 impl Session {
     /// Opens every event, so that what can't work is refused before the command starts.
-    pub fn open(settings: Settings) -> Result<Self> {
+    pub fn open(mut settings: Settings) -> Result<Self> {
+        // Only x86-64 has unwind tables.
+        let asked = settings.unwind;
+        if !cfg!(target_arch = "x86_64") {
+            settings.unwind = Unwind::FramePointers;
+        }
         ensure!(
             settings.events.len() <= MAX_EVENTS,
             "at most {MAX_EVENTS} events can be sampled at once"
@@ -71,32 +96,42 @@ impl Session {
         let mut notes = Vec::new();
         let counters = perf_counters(&settings, &mut notes)?;
         let wake = Arc::new(Notify::new());
-        let (backend, unwind) = backend(&settings, &counters, &wake, &mut notes)?;
+        let probes = calls::find(&settings.calls, &settings.target)?;
+        let shared = probes.iter().find(|probe| probe.is_shared);
+        notes.extend(shared.map(|probe| {
+            format!(
+                "other processes use {}, so its calls are not counted in the target's children",
+                probe.file.display()
+            )
+        }));
+        let probed: Vec<Event> = probes
+            .iter()
+            .map(|probe| {
+                Event::calls(
+                    &probe.name,
+                    &probe.file.file_name().unwrap_or_default().to_string_lossy(),
+                )
+            })
+            .collect();
+        let (backend, unwind) = backend(&settings, asked, &counters, probes, &wake, &mut notes)?;
         sys::trim_heap();
 
-        let (scope, target) = settings.target.describe();
-        let sampled = |event: &EventSpec| {
-            let unit = Event::new(if event.is_clock() { "cpu-clock" } else { "" }).unit;
-            Event {
-                name: event.name.clone(),
-                unit,
-                period: Rate::of(event, settings.frequency).fixed(),
-            }
+        let sampled = |event: &EventSpec| Event {
+            period: Rate::of(event, settings.frequency).fixed(),
+            ..event.describe()
         };
-        let counter_names =
-            TASK_COUNTERS.into_iter().chain(counters.iter().map(|event| event.name.as_str()));
         let meta = Meta {
-            producer: concat!("palpatine ", env!("CARGO_PKG_VERSION")).into(),
-            start_unix_ns: 0,
-            interval_ns: settings.interval,
             events: settings.events.iter().map(sampled).collect(),
-            counters: counter_names.map(Event::new).collect(),
-            scope: scope.into(),
-            target,
+            counters: TASK_COUNTERS
+                .map(Event::new)
+                .into_iter()
+                .chain(counters.iter().map(EventSpec::describe))
+                .chain(probed)
+                .collect(),
             unwind: unwind.into(),
-            labels: host::labels(),
             endings: Ending::ALL.map(|ending| ending_name(ending).into()).to_vec(),
             notes,
+            ..describe(&settings.target, settings.interval)
         };
         Ok(Self { backend, settings, wake, meta, origin: 0, slowdown: Arc::new(1.into()) })
     }
@@ -117,7 +152,7 @@ impl Session {
             self.backend.enable()?;
         }
         if let Target::Command(words) = &self.settings.target {
-            supervisor.start(words)?;
+            self.backend.launch(supervisor, words)?;
         }
         // The kernel reports an `exec` a moment after it has told us that it succeeded.
         let patience = std::time::Instant::now() + Duration::from_secs(2);
@@ -132,9 +167,7 @@ impl Session {
                 None => std::thread::sleep(Duration::from_micros(100)),
             }
         };
-        let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        self.meta.start_unix_ns =
-            (wall.as_nanos() as u64).saturating_sub(perf::now() - self.origin);
+        self.meta.start_unix_ns = wall_clock().saturating_sub(perf::now() - self.origin);
         Ok(())
     }
 
@@ -250,18 +283,20 @@ fn perf_counters(settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<Eve
 /// The best mode that works, and its name.
 fn backend(
     settings: &Settings,
+    asked: Unwind,
     counters: &[EventSpec],
+    probes: Vec<Probe>,
     wake: &Arc<Notify>,
     notes: &mut Vec<String>,
 ) -> Result<(Box<dyn Backend>, &'static str)> {
     let name = |otherwise| if settings.unwind == Unwind::FramePointers { "fp" } else { otherwise };
     let obstacle = match bpf_obstacle() {
-        _ if settings.unwind == Unwind::User => "--unwind user".to_owned(),
+        _ if asked == Unwind::User => "--unwind user".to_owned(),
         Some(obstacle) => obstacle,
-        None => match bpf::Loaded::new(settings, counters.len()) {
+        None => match bpf::Loaded::new(settings, counters.len(), !probes.is_empty()) {
             Ok(loaded) => {
                 return Ok((
-                    Box::new(bpf::Sampler::new(loaded, settings, counters, wake)?),
+                    Box::new(bpf::Sampler::new(loaded, settings, counters, probes, wake)?),
                     name("kernel"),
                 ));
             }
@@ -274,7 +309,8 @@ fn backend(
     let needs_bpf = match settings.target {
         Target::Cgroup(_) => Some("-G"),
         Target::All => Some("-a"),
-        _ => (settings.unwind == Unwind::Kernel).then_some("--unwind kernel"),
+        _ if !settings.calls.is_empty() => Some("--calls"),
+        _ => (asked == Unwind::Kernel).then_some("--unwind kernel"),
     };
     if let Some(flag) = needs_bpf {
         let remedy = if host::may_use_bpf() {

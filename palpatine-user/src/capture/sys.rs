@@ -3,11 +3,12 @@
 
 #![allow(unsafe_code, reason = "this module fences it")]
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::NonNull;
@@ -174,6 +175,19 @@ pub fn restore_in_child(command: &mut Command, mask: SigSet, descriptors: (u64, 
     };
     // SAFETY: both calls are async-signal-safe and allocate nothing.
     unsafe { command.pre_exec(restore) };
+}
+
+/// Makes the child send its pid, and wait for a byte. It goes on to `exec` unless that is 0.
+pub fn hold_before_exec(command: &mut Command, mut channel: UnixStream) {
+    let wait = move || {
+        let mut answer = [0];
+        channel
+            .write_all(&std::process::id().to_ne_bytes())
+            .and_then(|()| channel.read_exact(&mut answer))?;
+        if answer == [0] { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { Ok(()) }
+    };
+    // SAFETY: these calls are async-signal-safe and allocate nothing.
+    unsafe { command.pre_exec(wait) };
 }
 
 /// Undoes an inherited "ignore" of a signal.

@@ -26,6 +26,8 @@ pub struct Tracker {
     /// The monotonic time of time 0.
     pub origin: u64,
     pub interval: u64,
+    /// The sum of the first counter, in nanoseconds.
+    pub cpu_time: f64,
 }
 
 impl Tracker {
@@ -46,6 +48,7 @@ impl Tracker {
             data: Data::new(counters),
             origin: 0,
             interval,
+            cpu_time: 0.0,
         }
     }
 
@@ -126,9 +129,10 @@ impl Tracker {
     ) {
         let interval = self.interval_at(time);
         let row = self.data.push_row(interval, thread);
-        readings
-            .into_iter()
-            .for_each(|(counter, reading)| self.data.columns[counter].set(row, reading));
+        for (counter, reading) in readings {
+            self.cpu_time += if counter == 0 { reading.value } else { 0.0 };
+            self.data.columns[counter].set(row, reading);
+        }
     }
 
     /// Closes the batch, and lets go of what is no longer needed. `quiesce` is as for `follow`.

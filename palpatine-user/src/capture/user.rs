@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use palpatine_common::in_kernel;
-use perf_event::{Builder, Counter, ReadFormat, SampleFlag};
-use rustc_hash::{FxHashMap, FxHashSet};
+use perf_event::SampleFlag;
+use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 use super::catalog::RawStack;
@@ -21,6 +21,7 @@ use super::processes::{Processes, Scope};
 use super::records::{Layout, Origin, Record};
 use super::rings::Rings;
 use super::tables::{Memory, Tables};
+use super::totals::{self, Gain, Totals};
 use super::tracker::Tracker;
 use super::{Backend, Settings, TASK_COUNTERS, Target, Unwind, procfs};
 use crate::profile::{Batch, Interval, NONE, Reading};
@@ -41,22 +42,13 @@ struct Head {
     kernel: Vec<u64>,
 }
 
-/// A counter of the whole target: an event for each thread that it grows from.
-struct Total {
-    index: usize,
-    events: Vec<Counter>,
-    /// Value, enabled time and running time at the last reading.
-    last: [u64; 3],
-}
-
-/// Each counter's index, and what it gained since the last reading.
-type Gains = Vec<(usize, [u64; 3])>;
-
 pub struct Sampler {
     tracker: Tracker,
     samplers: Rings,
     copies: Copies<Head>,
-    totals: Vec<Total>,
+    totals: Totals,
+    /// Which of the recording's counters each of the totals is.
+    columns: Vec<usize>,
     /// When the totals were last read.
     read_at: u64,
     /// When the rings were last read, and the nanoseconds between a CPU's samples.
@@ -83,11 +75,10 @@ impl Sampler {
         let words = (settings.table_memory / 4) as u32;
         let tables = Tables::new(Memory::Own(vec![0; words as usize]), words, wake)?;
 
-        let task_counters =
-            TASK_COUNTERS.iter().map(|name| EventSpec::parse(name)).collect::<Result<Vec<_>>>()?;
-        let all = task_counters.iter().chain(counters).enumerate();
+        let task_counters = EventSpec::parse_list(&format!("{{{}}}", TASK_COUNTERS.join(",")))?;
+        let all = task_counters.into_iter().chain(counters.iter().cloned()).enumerate();
         // The kernel counts a context switch as its own work, so most users would read 0.
-        let counted: Vec<_> = all.filter(|(index, _)| *index != SWITCHES || sees_kernel).collect();
+        let (columns, counted) = all.filter(|(index, _)| *index != SWITCHES || sees_kernel).unzip();
         let mut sampler = Self {
             tracker: Tracker::new(
                 side_band,
@@ -98,10 +89,8 @@ impl Sampler {
             ),
             samplers,
             copies: Copies::new(settings.unwind == Unwind::FramePointers),
-            totals: counted
-                .iter()
-                .map(|(index, _)| Total { index: *index, events: Vec::new(), last: [0; 3] })
-                .collect(),
+            totals: Totals::new(counted),
+            columns,
             read_at: 0,
             caught_up: 0,
             period: 1_000_000_000 / settings.frequency,
@@ -109,52 +98,19 @@ impl Sampler {
             slow_since: None,
             sees_kernel,
         };
-        let counted: Vec<&EventSpec> = counted.into_iter().map(|(_, event)| event).collect();
         if is_command {
-            sampler.attach(None, settings, &counted)?;
+            sampler.attach(None, settings)?;
         }
         for pid in settings.target.running() {
-            sampler.attach_process(pid, settings, &counted)?;
+            procfs::each_thread(pid, |tid| sampler.attach(Some(tid), settings))?;
+            sampler.tracker.processes.scan(pid, perf::now());
         }
         Ok(sampler)
     }
 
-    fn attach_process(
-        &mut self,
-        pid: u32,
-        settings: &Settings,
-        counted: &[&EventSpec],
-    ) -> Result<()> {
-        // Threads that start from here on inherit their events, and must not get a second set.
-        let threads: FxHashSet<u32> =
-            procfs::threads(pid).iter().filter(|task| task.alive).map(|task| task.tid).collect();
-        for tid in threads {
-            let ended = || !procfs::threads(pid).iter().any(|task| task.tid == tid && task.alive);
-            if let Err(error) = self.attach(Some(tid), settings, counted)
-                && !ended()
-            {
-                return Err(error.context(format!("can't attach to process {pid}")));
-            }
-        }
-        self.tracker.processes.scan(pid, perf::now());
-        Ok(())
-    }
-
     /// Opens all events on one thread, or for the command.
-    fn attach(
-        &mut self,
-        tid: Option<u32>,
-        settings: &Settings,
-        counted: &[&EventSpec],
-    ) -> Result<()> {
-        let aimed = |mut builder: Builder<'static>| {
-            match tid {
-                Some(tid) => builder.observe_pid(tid as i32).enabled(true),
-                None => builder.enable_on_exec(true),
-            };
-            builder.inherit(true);
-            builder
-        };
+    fn attach(&mut self, tid: Option<u32>, settings: &Settings) -> Result<()> {
+        let aimed = |builder| totals::aimed(builder, tid);
         let side_band = self.tracker.side_band.feed(&mut aimed(perf::side_band()), None);
         side_band.map_err(|error| perf::explain(error, "follow processes", None))?;
         if !self.sees_kernel {
@@ -184,28 +140,7 @@ impl Sampler {
                 perf::explain(error, &format!("sample `{}`", event.name), Some(event))
             })?;
         }
-        for (at, event) in counted.iter().enumerate() {
-            let mut builder = aimed(perf::counter(event, self.sees_kernel));
-            let (before, own) = self.totals.split_at_mut(at);
-            // Each read interrupts the target, so the task's counters are read as one group.
-            let opened = match before.first_mut().and_then(|first| first.events.last_mut()) {
-                Some(leader) if own[0].index < TASK_COUNTERS.len() => {
-                    builder.enabled(true).build_with_group(leader)
-                }
-                _ => builder
-                    .read_format(
-                        ReadFormat::GROUP
-                            | ReadFormat::ID
-                            | ReadFormat::TOTAL_TIME_ENABLED
-                            | ReadFormat::TOTAL_TIME_RUNNING,
-                    )
-                    .build(),
-            };
-            own[0].events.push(opened.map_err(|error| {
-                perf::explain(error, &format!("count `{}`", event.name), Some(event))
-            })?);
-        }
-        Ok(())
+        self.totals.attach(tid)
     }
 
     fn catch_up(&mut self, now: u64) {
@@ -279,45 +214,6 @@ impl Sampler {
         }
     }
 
-    fn read_totals(&mut self) -> io::Result<Gains> {
-        for _ in 0..1000 {
-            match self.try_read_totals()? {
-                Some(gains) => return Ok(gains),
-                None => std::thread::sleep(std::time::Duration::from_micros(100)),
-            }
-        }
-        // The next reading makes up for it.
-        Ok(Vec::new())
-    }
-
-    fn try_read_totals(&mut self) -> io::Result<Option<Gains>> {
-        let mut sums = vec![[0; 3]; self.totals.len()];
-        let leaders = self
-            .totals
-            .iter_mut()
-            .enumerate()
-            .filter(|(at, total)| *at == 0 || total.index >= TASK_COUNTERS.len());
-        for (at, event) in
-            leaders.flat_map(|(at, total)| total.events.iter_mut().map(move |event| (at, event)))
-        {
-            let group = match event.read_group() {
-                // A child's copy of the group is incomplete for a moment while it forks or exits.
-                Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(None),
-                other => other?,
-            };
-            let [enabled, running] = [group.time_enabled(), group.time_running()]
-                .map(|time| time.unwrap_or_default().as_nanos() as u64);
-            for (sum, member) in sums[at..].iter_mut().zip(group.iter()) {
-                *sum = [sum[0] + member.value(), sum[1] + enabled, sum[2] + running];
-            }
-        }
-        let gain = |(total, sum): (&mut Total, [u64; 3])| {
-            let last = std::mem::replace(&mut total.last, sum);
-            (total.index, [0, 1, 2].map(|field| sum[field].saturating_sub(last[field])))
-        };
-        Ok(Some(self.totals.iter_mut().zip(sums).map(gain).collect()))
-    }
-
     /// Reads the counters and books their gains up to `until`. If that spans several intervals,
     /// because the collector was late, each gets its share.
     fn book_totals(&mut self, until: u64) -> io::Result<()> {
@@ -326,25 +222,17 @@ impl Sampler {
         if origin == 0 || until <= from {
             return Ok(());
         }
-        let mut gains = self.read_totals()?;
-        while from < until && gains.iter().any(|(_, gain)| gain[0] != 0) {
+        let mut gains = self.totals.read()?;
+        while from < until && gains.iter().any(|gain| gain[0] != 0) {
             let to = until.min(origin + Interval::around(from - origin, length).end);
-            let share = |(index, gain): &mut (usize, [u64; 3])| {
+            let share = |(at, gain): (usize, &mut Gain)| {
                 let part = gain.map(|whole| {
                     (u128::from(whole) * u128::from(to - from) / u128::from(until - from)) as u64
                 });
                 *gain = [0, 1, 2].map(|field| gain[field] - part[field]);
-                let multiplexed = *index >= TASK_COUNTERS.len();
-                (
-                    *index,
-                    if multiplexed {
-                        Reading::scaled(part[0], part[1], part[2])
-                    } else {
-                        Reading::exact(part[0] as f64)
-                    },
-                )
+                (self.columns[at], self.totals.reading(at, part))
             };
-            self.tracker.readings(from, NONE, gains.iter_mut().map(share));
+            self.tracker.readings(from, NONE, gains.iter_mut().enumerate().map(share));
             from = to;
         }
         self.read_at = until;
@@ -371,7 +259,7 @@ impl Backend for Sampler {
     }
 
     fn enable(&mut self) -> Result<()> {
-        self.read_totals()?;
+        self.totals.read()?;
         self.read_at = perf::now();
         self.wanted.start = self.read_at;
         Ok(())

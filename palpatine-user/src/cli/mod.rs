@@ -1,13 +1,17 @@
 //! The command line: one short file a command.
 
+mod annotate;
 mod detection;
+mod diff;
 mod doctor;
+mod events;
 mod export;
 mod messages;
 mod phases;
 mod record;
 mod report;
 mod source;
+mod stat;
 mod target;
 
 use std::io::{self, BufWriter, Write};
@@ -34,22 +38,43 @@ struct Cli {
 enum Command {
     /// Record a command, running processes, a cgroup or the whole machine
     Record(record::Args),
-    /// Show totals, metrics and where the time went
+    /// Count events, without sampling
+    Stat(stat::Args),
+    /// Show totals, metrics, where the time went and what to try
     Report(report::Args),
     /// Show the phases that a program went through
     Phases(phases::Args),
+    /// Show the instructions of the hot functions
+    Annotate(annotate::Args),
+    /// Compare two sources
+    Diff(diff::Args),
     /// Convert a source for another tool
     Export(export::Args),
     /// Show what this kernel, CPU and user allow, and how to get the rest
     Doctor(doctor::Args),
 }
 
+/// A gate such as `--fail-above` has tripped.
+#[derive(Debug)]
+struct Tripped(String);
+
+impl std::fmt::Display for Tripped {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl std::error::Error for Tripped {}
+
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     messages::install(cli.verbose);
     let outcome = match cli.command {
         Command::Record(args) => record::run(args),
-        Command::Report(args) => report::run(args),
+        Command::Stat(args) => stat::run(args),
+        Command::Report(args) => report::run(&args),
+        Command::Annotate(args) => annotate::run(&args),
+        Command::Diff(args) => diff::run(&args),
         Command::Phases(args) => phases::run(&args),
         Command::Export(args) => export::run(args),
         Command::Doctor(args) => doctor::run(&args),
@@ -57,6 +82,10 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Tripped>() => {
+            log::error!("{error}");
+            ExitCode::from(3)
+        }
         Err(error) => {
             log::error!("{error:#}");
             ExitCode::from(error.downcast_ref().map_or(1, StartError::exit_code))

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::events::{self, EventFileArgs};
 use super::source;
 use super::target::{self, TargetArgs};
 use crate::capture::{EventSpec, Session, Settings, Supervisor, Unwind, exit_like};
@@ -40,9 +41,12 @@ pub struct Args {
     /// Events to sample, as perf names them [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
-    /// Events to count in each interval, besides the default ones
+    /// Events to count besides the default ones, or the presets topdown, flops, cache, tlb and roofline
     #[arg(long, value_name = "EVENTS")]
     count: Vec<String>,
+    /// Count the calls of these functions exactly, with uprobes; GLOB@FILE names the file
+    #[arg(long, value_name = "GLOB")]
+    calls: Vec<String>,
     /// Start recording after this long
     #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = parse_duration)]
     delay: u64,
@@ -58,6 +62,8 @@ pub struct Args {
     /// Print no progress, notes or summary
     #[arg(short, long)]
     quiet: bool,
+    #[command(flatten)]
+    event_files: EventFileArgs,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -81,7 +87,8 @@ pub fn run(args: Args) -> Result<()> {
     if args.quiet {
         log::set_max_level(log::LevelFilter::Warn);
     }
-    let mut events = target::events(&args.events)?;
+    args.event_files.load()?;
+    let mut events = events::distinct(&args.events)?;
     if events.is_empty() {
         events.push(EventSpec::parse("cpu-clock")?);
     }
@@ -90,7 +97,8 @@ pub fn run(args: Args) -> Result<()> {
         target: args.target.resolve()?,
         adaptive: args.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
         events,
-        counters: target::events(&args.count)?,
+        counters: events::distinct(&args.count)?,
+        calls: args.calls,
         hardware_counters: !args.no_hardware_counters,
         frequency: args.frequency.unwrap_or(999),
         interval: args.interval.unwrap_or(10_000_000),

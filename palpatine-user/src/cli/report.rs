@@ -2,26 +2,35 @@
 
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::source::SourceArgs;
-use crate::analysis::summary::Summary;
+use super::source::{SourceArgs, function_named};
+use crate::analysis::bloat::{self, Bloat};
+use crate::analysis::neighbours::Neighbours;
 use crate::analysis::table::{By, Table};
+use crate::profile::BinaryKind;
+use crate::symbols;
 use crate::view::report::Report;
 use crate::view::text::Screen;
-use crate::view::{Format, json};
+use crate::view::{self, Format, json};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by function, library, thread, process or any label
+    /// Group by function, class, template, library, file, line, thread, process or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
+    /// Also show this function's callers and callees
+    #[arg(long, visible_aliases = ["callers", "callees"], value_name = "NAME")]
+    function: Option<String>,
     /// Charge inlined code to the function that holds it
     #[arg(long)]
     no_inline: bool,
     /// Sort by inclusive cost instead of self cost
     #[arg(long)]
     inclusive: bool,
+    /// Show code size by library and by template instead; this reads the binaries
+    #[arg(long, conflicts_with_all = ["by", "function", "inclusive"])]
+    bloat: bool,
     /// Rows of text to show; 0 for all
     #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
     limit: usize,
@@ -31,7 +40,10 @@ pub struct Args {
     source: SourceArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
+    if args.bloat {
+        return run_bloat(args);
+    }
     let (mut profile, phases) = args.source.selection.open_any(&args.source.source)?;
     if args.no_inline {
         profile.code.drop_inlined();
@@ -40,10 +52,41 @@ pub fn run(args: Args) -> Result<()> {
     if args.inclusive {
         table.sort_by_total();
     }
-    let report = Report { profile: &profile, summary: Summary::new(&profile), table, phases };
+    let mut report = Report::new(&profile, table, phases);
+    if let Some(wanted) = &args.function {
+        report.neighbours = Some(Neighbours::new(&profile, function_named(&profile, wanted)?));
+    }
     super::print(|out| match args.format {
         Format::Text => report.text(out, args.limit, Screen::of(io::stdout())),
         Format::Json => json(out, &report.json()),
         Format::Csv => report.csv(out),
+    })
+}
+
+fn run_bloat(args: &Args) -> Result<()> {
+    let profile = args.source.selection.open(&args.source.source)?;
+    let read = |(index, touched)| {
+        let binary =
+            profile.code.binaries.get(index as usize).filter(|binary| {
+                binary.kind() == BinaryKind::File && !binary.path.starts_with('[')
+            })?;
+        let contents = symbols::contents(binary);
+        if contents.is_none() {
+            log::warn!(
+                "{} is missing here or is another build, so it is left out; put the recorded one there, or in this folder",
+                binary.path
+            );
+        }
+        Some((index, touched, contents?))
+    };
+    let bloat = Bloat::new(&profile.code, bloat::touched(&profile).into_iter().filter_map(read));
+    ensure!(
+        !bloat.libraries.is_empty(),
+        "none of this source's binaries was found; run this where it was recorded"
+    );
+    super::print(|out| match args.format {
+        Format::Text => view::bloat::text(out, &bloat, args.limit, Screen::of(io::stdout())),
+        Format::Json => json(out, &view::bloat::json(&bloat)),
+        Format::Csv => view::bloat::csv(out, &bloat),
     })
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::capture::{Cgroup, EventSpec, Target};
+use crate::capture::{Cgroup, Target};
 
 #[derive(clap::Args)]
 #[group(id = "target", required = true, multiple = false)]
@@ -27,27 +27,14 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub fn resolve(self) -> Result<Target> {
-        match self.cgroup {
-            Some(cgroup) => Ok(Target::Cgroup(Cgroup::find(&cgroup)?)),
+    pub fn resolve(&self) -> Result<Target> {
+        match &self.cgroup {
+            Some(cgroup) => Ok(Target::Cgroup(Cgroup::find(cgroup)?)),
             None if self.all => Ok(Target::All),
-            None if self.command.is_empty() => Target::processes(self.pids),
-            None => Ok(Target::Command(self.command)),
+            None if self.command.is_empty() => Target::processes(self.pids.clone()),
+            None => Ok(Target::Command(self.command.clone())),
         }
     }
-}
-
-/// The events of a flag that may be repeated, each once.
-pub fn events(lists: &[String]) -> Result<Vec<EventSpec>> {
-    let mut events: Vec<EventSpec> = Vec::new();
-    for list in lists {
-        for event in EventSpec::parse_list(list)? {
-            if !events.iter().any(|known| known.name.eq_ignore_ascii_case(&event.name)) {
-                events.push(event);
-            }
-        }
-    }
-    Ok(events)
 }
 
 const JOB: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];

@@ -105,6 +105,14 @@ pub struct Node {
     pub frame: u32,
 }
 
+/// A hot function's machine code.
+#[derive(Clone, Default)]
+pub struct Body {
+    pub bytes: Vec<u8>,
+    /// Where the innermost source line changes: the offset in `bytes`, the source and the number.
+    pub lines: Vec<(u32, u32, u32)>,
+}
+
 #[derive(Default)]
 pub struct Code {
     pub binaries: Vec<Binary>,
@@ -115,7 +123,7 @@ pub struct Code {
     /// For each frame, its lines from the innermost out.
     pub lines: Vec<Vec<Line>>,
     /// The machine code of hot functions.
-    pub bodies: BTreeMap<u32, Vec<u8>>,
+    pub bodies: BTreeMap<u32, Body>,
     /// For each function, its name for people.
     pub names: Vec<String>,
 }
@@ -132,6 +140,14 @@ impl Code {
             }
         }
         self.names = self.functions.iter().map(|function| self.name(function)).collect();
+    }
+
+    /// Whether any frame of this library has source lines, and so could show inlined calls.
+    pub fn inlines_in(&self, library: &str) -> bool {
+        self.lines
+            .iter()
+            .flatten()
+            .any(|line| line.source != NONE && self.library_of(line.function) == library)
     }
 
     /// Leaves each frame only the function whose code it is in.

@@ -38,6 +38,9 @@ pub struct Meta {
     /// What this source lacks, and why.
     #[prost(string, repeated, tag = "11")]
     pub notes: Vec<String>,
+    /// The user's own metrics, as `NAME=FORMULA`.
+    #[prost(string, repeated, tag = "12")]
+    pub formulas: Vec<String>,
 }
 
 impl Meta {
@@ -80,7 +83,11 @@ pub fn canonical_event(name: &str) -> String {
         "br_misp_retired.all_branches" | "ex_ret_brn_misp" | "br_mis_pred_retired" => {
             "branch-misses"
         }
-        "faults" => "page-faults",
+        "faults" | "page_faults" | "page faults" => "page-faults",
+        "branch_misses" | "branch misses" => "branch-misses",
+        "cache_misses" | "cache misses" => "cache-misses",
+        "cache_references" | "cache references" => "cache-references",
+        "topdown.slots" => "slots",
         "cs" => "context-switches",
         "migrations" => "cpu-migrations",
         "idle-cycles-frontend" => "stalled-cycles-frontend",
@@ -90,12 +97,13 @@ pub fn canonical_event(name: &str) -> String {
     .to_owned()
 }
 
-/// The events of a list. Commas between slashes belong to an event, as in `cpu/event=1,umask=2/`.
+/// The events of a list. Commas between slashes or braces don't split it, as in `cpu/event=1,umask=2/`.
 pub fn split_events(list: &str) -> impl Iterator<Item = &str> {
-    let mut in_terms = false;
+    let (mut in_terms, mut in_group) = (false, false);
     let is_separator = move |c| {
         in_terms ^= c == '/';
-        c == ',' && !in_terms
+        in_group = c == '{' || in_group && c != '}';
+        c == ',' && !in_terms && !in_group
     };
     list.split(is_separator).map(str::trim)
 }
@@ -105,7 +113,7 @@ pub fn split_events(list: &str) -> impl Iterator<Item = &str> {
 pub struct Event {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// `nanoseconds`, `count` or `level`.
+    /// `nanoseconds`, `count`, `level` or `calls`.
     #[prost(string, tag = "2")]
     pub unit: String,
     /// The sampling period at the start, if it was a fixed one.
@@ -123,6 +131,21 @@ impl Event {
     /// A column that holds a ratio. Its readings are that ratio times their seconds.
     pub fn level(name: &str) -> Self {
         Self { name: name.to_owned(), unit: "level".into(), period: 0 }
+    }
+
+    /// The counter of a probe on a function.
+    pub fn calls(function: &str, library: &str) -> Self {
+        Self { name: format!("{function}@{library}"), unit: "calls".into(), period: 0 }
+    }
+
+    /// The function and the library, if it counts calls.
+    pub fn probed(&self) -> Option<(&str, &str)> {
+        self.name.rsplit_once('@').filter(|_| self.unit == "calls")
+    }
+
+    /// Whether its total is shown as it is.
+    pub fn is_plain(&self) -> bool {
+        !self.is_level() && self.probed().is_none()
     }
 
     pub fn is_level(&self) -> bool {
@@ -188,6 +211,9 @@ pub struct Accounts {
     /// Figures of its own work, such as `map_entries` and `stack_copies`.
     #[prost(btree_map = "string, uint64", tag = "6")]
     pub work: BTreeMap<String, u64>,
+    /// What every reader should be told.
+    #[prost(string, repeated, tag = "8")]
+    pub warnings: Vec<String>,
 }
 
 impl Accounts {

@@ -10,9 +10,10 @@ mod demangle;
 mod describe;
 mod select;
 
-pub use code::{Binary, BinaryKind, Code, Frame, Function, Line, Node, Segment};
+pub use code::{Binary, BinaryKind, Body, Code, Frame, Function, Line, Node, Segment};
 pub use counts::{Column, Reading, Total};
 pub use data::{Data, Interval, Sample};
+pub use demangle::demangle;
 pub use describe::{
     Accounts, Event, Meta, Process, Thread, canonical_event, find_event, split_events,
 };
@@ -87,7 +88,7 @@ pub struct Symbols {
     /// Frames with their lines, innermost first.
     pub lines: Vec<(u32, Vec<Line>)>,
     /// Functions with their machine code.
-    pub bodies: Vec<(u32, Vec<u8>)>,
+    pub bodies: Vec<(u32, Body)>,
 }
 
 impl Symbols {

@@ -102,6 +102,21 @@ impl Profile {
         Ok(())
     }
 
+    /// Keeps the samples whose stacks hold a function that `is_named`, or those whose stacks don't.
+    pub fn keep_stacks(&mut self, is_named: impl Fn(&str) -> bool, wanted: bool) {
+        let named: Vec<bool> = self.code.names.iter().map(|name| is_named(name)).collect();
+        let mut holds: Vec<bool> = Vec::with_capacity(self.code.nodes.len());
+        for node in &self.code.nodes {
+            let is_own = || {
+                self.code.lines[node.frame as usize]
+                    .iter()
+                    .any(|line| named[line.function as usize])
+            };
+            holds.push(holds.get(node.parent as usize).is_some_and(|above| *above || is_own()));
+        }
+        self.data.samples.retain(|sample| holds[sample.stack as usize] == wanted);
+    }
+
     /// Keeps the named sampled events, in that order.
     pub fn keep_events(&mut self, names: &[String]) -> Result<()> {
         if names.is_empty() {

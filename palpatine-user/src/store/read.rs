@@ -8,8 +8,8 @@ use super::chunk::{Decoder, kind};
 use super::columns::{self, optional, sums};
 use super::schema;
 use crate::profile::{
-    Binary, BinaryKind, Data, Frame, Function, Interval, Line, Meta, NONE, Node, Process, Profile,
-    Thread,
+    Binary, BinaryKind, Body, Data, Frame, Function, Interval, Line, Meta, NONE, Node, Process,
+    Profile, Thread,
 };
 
 const LOST: &str = "[damaged]";
@@ -144,8 +144,16 @@ impl Loader {
             }
         }
         let known = |body: &schema::Body| (body.function as usize) < code.functions.len();
-        code.bodies
-            .extend(chunk.bodies.into_iter().filter(known).map(|body| (body.function, body.bytes)));
+        code.bodies.extend(chunk.bodies.into_iter().filter(known).map(|body| {
+            let places =
+                sums(&body.line_offsets).zip(&body.line_sources).zip(sums(&body.line_numbers));
+            let lines = places
+                .map(|((offset, source), number)| {
+                    (offset as u32, optional(*source, code.sources.len()), number as u32)
+                })
+                .collect();
+            (body.function, Body { bytes: body.bytes, lines })
+        }));
         Some(())
     }
 }

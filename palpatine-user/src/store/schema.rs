@@ -127,4 +127,13 @@ pub struct Body {
     pub function: u32,
     #[prost(bytes = "vec", tag = "2")]
     pub bytes: Vec<u8>,
+    /// Differences of the offsets in `bytes` where the source line changes.
+    #[prost(sint64, repeated, tag = "3")]
+    pub line_offsets: Vec<i64>,
+    /// Optional.
+    #[prost(uint32, repeated, tag = "4")]
+    pub line_sources: Vec<u32>,
+    /// Differences.
+    #[prost(sint64, repeated, tag = "5")]
+    pub line_numbers: Vec<i64>,
 }

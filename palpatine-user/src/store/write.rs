@@ -93,8 +93,13 @@ impl<W: Write> Writer<W> {
             bodies: new
                 .bodies
                 .iter()
-                .cloned()
-                .map(|(function, bytes)| schema::Body { function, bytes })
+                .map(|(function, body)| schema::Body {
+                    function: *function,
+                    bytes: body.bytes.clone(),
+                    line_offsets: differences(body.lines.iter().map(|line| line.0)),
+                    line_sources: body.lines.iter().map(|line| stored(line.1)).collect(),
+                    line_numbers: differences(body.lines.iter().map(|line| line.2)),
+                })
                 .collect(),
         };
         let mut bytes = Vec::new();

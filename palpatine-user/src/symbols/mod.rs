@@ -1,6 +1,7 @@
 //! From (file, offset) to functions, inlined calls and lines.
 
 mod bounds;
+mod contents;
 mod debug_file;
 mod debuginfod;
 mod kernel;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::contents::{contents, functions};
 use self::kernel::Kernel;
 use self::native::Native;
 use crate::elf::Elf;
-use crate::profile::{Frame, Function, Line, NONE, Symbols};
+use crate::profile::{self, Frame, Function, Line, NONE, Symbols};
 
 /// A function's machine code is kept once it has this share of the samples...
 const HOT_SHARE: f64 = 0.005;
@@ -155,9 +157,23 @@ impl Symbolizer {
             return;
         }
         body.kept = true;
-        if let Some(Resolver::Native(native)) = self.resolvers.get_mut(&body.binary) {
-            new.bodies.extend(native.code(body.offset, body.size).map(|bytes| (function, bytes)));
+        let Some(Resolver::Native(native)) = self.resolvers.get_mut(&body.binary) else { return };
+        let Some(bytes) = native.code(body.offset, body.size) else { return };
+        let mut lines: Vec<(u32, u32, u32)> = Vec::new();
+        let mut place = |into: u64| {
+            native
+                .find(body.offset + into)
+                .and_then(|mut found| found.calls.pop())
+                .unwrap_or_default()
+        };
+        if place(0).source.is_some() {
+            for into in instruction_starts(&bytes) {
+                let Call { source, line, .. } = place(into);
+                lines.push((into as u32, source_index(&mut self.sources, source, new), line));
+            }
         }
+        lines.dedup_by_key(|line| (line.1, line.2));
+        new.bodies.push((function, profile::Body { bytes, lines }));
     }
 
     /// Adds the next frame's lines to `new`, and returns the function whose code it is in.
@@ -175,18 +191,37 @@ impl Symbolizer {
                     }
                     next
                 });
-            let source = call.source.map_or(NONE, |path| {
-                let next = self.sources.len() as u32;
-                *self.sources.entry(path).or_insert_with_key(|path| {
-                    new.sources.push(path.clone());
-                    next
-                })
-            });
+            let source = source_index(&mut self.sources, call.source, new);
             lines.push(Line { function, source, number: call.line });
         }
         let owner = lines.first().map_or(NONE, |line| line.function);
         lines.reverse();
         new.lines.push((self.owners.len() as u32, lines));
         owner
+    }
+}
+
+fn source_index(
+    known: &mut FxHashMap<String, u32>,
+    path: Option<String>,
+    new: &mut Symbols,
+) -> u32 {
+    let next = known.len() as u32;
+    path.map_or(NONE, |path| {
+        *known.entry(path).or_insert_with_key(|path| {
+            new.sources.push(path.clone());
+            next
+        })
+    })
+}
+
+fn instruction_starts(code: &[u8]) -> Vec<u64> {
+    if cfg!(target_arch = "x86_64") {
+        iced_x86::Decoder::new(64, code, 0)
+            .into_iter()
+            .map(|instruction| instruction.ip())
+            .collect()
+    } else {
+        (0..code.len() as u64).step_by(4).collect()
     }
 }

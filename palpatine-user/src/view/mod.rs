@@ -1,11 +1,16 @@
 //! Results as text, JSON and CSV.
 
+pub mod annotate;
+pub mod bloat;
+pub mod diff;
 pub mod grid;
 pub mod phases;
 pub mod progress;
 pub mod quantities;
 pub mod report;
+pub mod stat;
 pub mod text;
+pub mod totals;
 
 use std::io::{self, Write};
 
@@ -48,6 +53,22 @@ pub fn csv(
         })?;
     }
     writer.flush()
+}
+
+/// The same for JSON objects that have the keys of `like`.
+pub fn csv_of_objects(
+    out: &mut dyn Write,
+    like: &Value,
+    rows: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    let header = like.as_object().into_iter().flat_map(|object| object.keys().cloned());
+    csv(
+        out,
+        header,
+        rows.map(|row| {
+            row.as_object().into_iter().flat_map(|object| object.values().cloned()).collect()
+        }),
+    )
 }
 
 #[cfg(test)]

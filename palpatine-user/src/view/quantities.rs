@@ -13,7 +13,7 @@ pub fn amount(event: &Event, value: f64) -> String {
 pub fn metric(metric: &Metric, value: f64) -> String {
     match metric.style {
         Style::Number => units::significant(value),
-        Style::Share => units::percent(value),
+        Style::Share | Style::Slots(_) => units::percent(value),
     }
 }
 
@@ -34,7 +34,7 @@ pub fn counters_json(events: &[Event], totals: impl IntoIterator<Item = Option<T
     events
         .iter()
         .zip(totals)
-        .filter(|(event, _)| !event.is_level())
+        .filter(|(event, _)| event.is_plain())
         .filter_map(entry)
         .collect::<Map<_, _>>()
         .into()

@@ -14,8 +14,8 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// The width of text that goes to a file or a pipe.
-    const UNSEEN: usize = 160;
+    /// For text that goes to a file or a pipe.
+    pub const FILE: Self = Self { width: 160, colour: false };
 
     pub fn of(stream: impl AsFd + IsTerminal) -> Self {
         let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -24,7 +24,8 @@ impl Screen {
             && setting("TERM").as_deref() != Some("dumb");
         let measured =
             terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
-        let width = measured.or_else(|| setting("COLUMNS")?.parse().ok()).unwrap_or(Self::UNSEEN);
+        let width =
+            measured.or_else(|| setting("COLUMNS")?.parse().ok()).unwrap_or(Self::FILE.width);
         Self { width: width.clamp(40, 1000), colour }
     }
 
@@ -72,6 +73,22 @@ pub fn wrap(text: &str, indent: usize, width: usize) -> String {
     wrapped
 }
 
+/// Cuts a line off at `width` columns.
+pub fn clip(line: &str, width: usize) -> String {
+    let line = clean(line);
+    if line.width() <= width {
+        line.into()
+    } else {
+        take(&mut line.chars(), width.saturating_sub(1)).into_iter().chain(['…']).collect()
+    }
+}
+
+fn take(chars: &mut dyn Iterator<Item = char>, mut room: usize) -> Vec<char> {
+    chars
+        .take_while(|c| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some())
+        .collect()
+}
+
 /// Shortens a name to `width` columns. Template arguments go first, from the innermost out, then
 /// outer namespaces or folders, and the middle last.
 pub fn fit(name: &str, width: usize) -> String {
@@ -116,13 +133,6 @@ fn collapse(name: &str, kept: usize) -> String {
 }
 
 fn without_middle(name: &str, width: usize) -> String {
-    let take = |chars: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
-        chars
-            .take_while(|c| {
-                room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
-            })
-            .collect()
-    };
     let room = width.saturating_sub(1);
     let (head, tail) =
         (take(&mut name.chars(), room - room / 2), take(&mut name.chars().rev(), room / 2));

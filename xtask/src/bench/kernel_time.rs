@@ -15,8 +15,10 @@ use super::watch::{bpf_objects, watch};
 use super::{header, interleaved, median};
 
 pub fn run(rig: &Rig) -> Result<()> {
-    let (object, workload) =
-        (crate::ebpf::build("baseline")?, format!("taskset -c 0 {}", lammps(&rig.bench, 450)));
+    let (object, workload) = (
+        crate::ebpf::build("baseline", "x86_64")?,
+        format!("taskset -c 0 {}", lammps(&rig.bench, 450)),
+    );
     // The statistics are kept only while this descriptor is open.
     let _statistics = enable_stats(Stats::RunTime)?;
     let times = interleaved(5, &[Tool::None, KERNEL], |tool| {

@@ -154,7 +154,7 @@ impl Phases {
             cycles: cycles::find(&segmentation.segments),
             segmentation,
             phases,
-            metrics: Metrics::new(&meta.counters),
+            metrics: Metrics::new(meta, &meta.counters),
         }
     }
 

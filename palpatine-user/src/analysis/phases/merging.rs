@@ -14,6 +14,9 @@ const SECOND: u64 = 1_000_000_000;
 /// Data is merged when this much waits, except for the latest, which a boundary is judged by.
 const WINDOW: u64 = 8 * SECOND;
 const CONTEXT: u64 = 3 * SECOND;
+/// A steady run's window grows to this, or to this many entries.
+const LONGEST: u64 = 60 * SECOND;
+const MOST_WAITING: usize = 1 << 15;
 /// Short segments are remembered for this long.
 const MEMORY: u64 = 20 * SECOND;
 
@@ -31,7 +34,8 @@ pub struct Merger {
 
 impl Merger {
     pub fn new(meta: &Meta) -> Self {
-        let signals = signals::resolve(meta, &Metrics::new(&meta.counters), &Settings::default());
+        let signals =
+            signals::resolve(meta, &Metrics::new(meta, &meta.counters), &Settings::default());
         let signals = signals.map(|(signals, _)| signals).unwrap_or_default();
         Self {
             meta: meta.clone(),
@@ -66,7 +70,11 @@ impl Merger {
     ) -> Option<Data> {
         self.waiting.append(data);
         self.from = self.from.max(span.start);
-        if !is_last && span.end < self.from + WINDOW.max(CONTEXT + 2 * self.meta.interval_ns) {
+        // The longer a run has been steady, the longer its intervals get.
+        let is_steady = self.boundaries.is_empty()
+            && self.waiting.samples.len() + self.waiting.row_count() < MOST_WAITING;
+        let window = if is_steady { (span.length() / 4).clamp(WINDOW, LONGEST) } else { WINDOW };
+        if !is_last && span.end < self.from + window.max(CONTEXT + 2 * self.meta.interval_ns) {
             return None;
         }
         self.waiting.normalize();

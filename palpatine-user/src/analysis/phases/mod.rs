@@ -109,7 +109,7 @@ impl Segmentation {
             meta.interval_ns != 0,
             "this source has no times, so it has no phases; use `palpatine record` or `perf stat -I`"
         );
-        let metrics = Metrics::new(&meta.counters);
+        let metrics = Metrics::new(meta, &meta.counters);
         let (signals, uses_code) = signals::resolve(meta, &metrics, settings)?;
         let (names, group_of) = groups(profile);
         let mut features = Features::of(code);

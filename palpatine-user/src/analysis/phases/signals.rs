@@ -42,8 +42,8 @@ impl Signal {
             metrics.bind(&formula::parse(spelled).map_err(|_| lacking)?, &meta.counters)
         });
         let formula = formula.map_err(|lacking| {
-            let counters = meta.counters.iter().filter(|event| !event.is_level()).map(|event| event.name.as_str());
-            let known: Vec<&str> = counters.chain(metrics.known.iter().map(|metric| metric.name.as_str())).collect();
+            let counters = meta.counters.iter().filter(|event| event.is_plain()).map(|event| event.name.as_str());
+            let known: Vec<&str> = counters.chain(metrics.known().map(|metric| metric.name.as_str())).collect();
             anyhow!("the signal `{name}` needs `{lacking}`, which this source lacks; choose --signal from: {}", known.join(", "))
         })?;
         Ok(Self {

@@ -305,7 +305,7 @@ fn merging_keeps_totals_and_boundaries() {
             .sum::<u64>()
     };
     assert!(
-        total(&merged) == total(&profile.data) && merged.intervals.len() < 25,
+        total(&merged) == total(&profile.data) && merged.intervals.len() < 20,
         "{}",
         merged.intervals.len()
     );

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::io::Read;
+use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData};
-use aya::programs::{Iter, PerfEvent, Program, RawTracePoint};
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
+use aya::programs::{Iter, PerfEvent, Program, RawTracePoint, UProbe};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
@@ -15,11 +17,16 @@ use palpatine_common::config::Config;
 use perf_event::Counter;
 
 use super::btf;
+use crate::capture::calls::Probe;
 use crate::capture::sys::{Plain, Shared};
 
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+#[cfg(not(target_arch = "aarch64"))]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 
 const SAMPLER: &str = "on_sample";
+const PROBE: &str = "on_call";
 const SWEEP: &str = "sweep";
 /// Each hook's program and its tracepoint. Ends come first, so that no task is followed for ever.
 const HOOKS: [(&str, &str); 4] = [
@@ -40,8 +47,8 @@ pub struct Programs {
 impl Programs {
     /// `config` needs no offsets and no PID namespace yet. `sizes` gives maps their entries.
     pub fn load(mut config: Config, sizes: &[(&str, u32)]) -> Result<Self> {
-        if !cfg!(target_arch = "x86_64") {
-            bail!("the kernel programs are built for x86-64 only");
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            bail!("the kernel programs are built for x86-64 and arm64 only");
         }
         let types = fs::read(btf::PATH).with_context(|| {
             format!("can't read {}; the kernel needs CONFIG_DEBUG_INFO_BTF", btf::PATH)
@@ -137,6 +144,31 @@ impl Programs {
 
     pub fn sampler(&mut self) -> Result<BorrowedFd<'_>> {
         Ok(self.program(SAMPLER)?.fd()?.as_fd())
+    }
+
+    pub fn load_probe(&mut self) -> Result<()> {
+        <&mut UProbe>::try_from(self.program(PROBE)?)?
+            .load()
+            .context("the kernel refused the program for --calls")
+    }
+
+    /// Without a `pid`, the probe is in every process that maps the file.
+    pub fn attach_probe(&mut self, probe: &Probe, index: usize, pid: Option<u32>) -> Result<()> {
+        let point = UProbeAttachPoint { location: probe.offset.into(), cookie: Some(index as u64) };
+        let scope = pid
+            .and_then(NonZeroU32::new)
+            .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let attached = <&mut UProbe>::try_from(self.program(PROBE)?)?.attach(
+            point,
+            std::path::absolute(&probe.file)?,
+            scope,
+        );
+        attached.map(drop).with_context(|| {
+            format!(
+                "can't put a probe on `{}`; --calls needs CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS",
+                probe.name
+            )
+        })
     }
 
     pub fn attach_hooks(&mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod btf;
 mod join;
 mod load;
+mod probes;
 mod sheets;
 mod spaces;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData, RingBuf};
 use bytemuck::Zeroable;
-use palpatine_common::config::{Config, MAX_COUNTERS, target};
+use palpatine_common::config::{Config, MAX_COUNTERS, MAX_PROBES, target};
 use palpatine_common::maps::TABLE_BLOCK;
 use perf_event::Counter;
 use rustc_hash::FxHashMap;
@@ -21,8 +22,10 @@ use tokio::sync::Notify;
 pub use self::btf::PATH as BTF_PATH;
 use self::join::{Join, Ticket};
 use self::load::Programs;
+use self::probes::Probes;
 use self::sheets::{Capacity, Plan, Sheets};
 use self::spaces::Spaces;
+use super::calls::Probe;
 use super::copies::Copies;
 use super::events::EventSpec;
 use super::perf::{self, Rate};
@@ -31,7 +34,9 @@ use super::records::{Layout, Record};
 use super::rings::Rings;
 use super::tables::{Memory, Tables};
 use super::tracker::Tracker;
-use super::{Backend, Settings, TASK_COUNTERS, Target, Unwind, cpus, procfs, sys};
+use super::{
+    Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, cpus, events, hybrid, procfs, sys,
+};
 use crate::profile::Batch;
 use crate::symbols::Request;
 
@@ -59,7 +64,7 @@ pub struct Loaded {
 
 impl Loaded {
     /// If this fails, capture without BPF may still work.
-    pub fn new(settings: &Settings, counters: usize) -> Result<Self> {
+    pub fn new(settings: &Settings, counters: usize, has_probes: bool) -> Result<Self> {
         let cpus = settings.target.cpus()?;
         let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let rate = |event| match Rate::of(event, settings.frequency) {
@@ -103,8 +108,12 @@ impl Loaded {
             ("ROOTS", settings.target.roots().len().max(1) as u32),
             ("MAPPINGS", spaces::MAPPINGS),
             ("TABLES", blocks),
+            ("CALLS", if has_probes { (possible * MAX_PROBES) as u32 } else { 1 }),
         ];
-        let programs = Programs::load(config, &[&plan.sizes()[..], &others].concat())?;
+        let mut programs = Programs::load(config, &[&plan.sizes()[..], &others].concat())?;
+        if has_probes {
+            programs.load_probe()?;
+        }
         Ok(Self { programs, plan, cpus, table_words: blocks * TABLE_BLOCK as u32 })
     }
 }
@@ -118,6 +127,7 @@ pub struct Sampler {
     sheets: Sheets,
     spaces: Spaces,
     doorbell: RingBuf<MapData>,
+    probes: Probes,
     join: Join,
     cpus: Vec<usize>,
     /// The sampled events, with the rings for their stack copies.
@@ -135,11 +145,49 @@ pub struct Sampler {
     _counters: Vec<OpenCounter>,
 }
 
+/// Opens each counter on each CPU, in its group, and hands it to the programs.
+fn open_counters(
+    programs: &mut Programs,
+    counters: &[EventSpec],
+    cpus: &[usize],
+) -> Result<Vec<OpenCounter>> {
+    let mut open: Vec<OpenCounter> = Vec::new();
+    for group in events::groups(counters) {
+        let first = open.len();
+        for event in group {
+            let (mut builder, mut own) = (perf::counter(event, true), Vec::new());
+            for cpu in cpus {
+                if hybrid::KINDS.aim(builder.any_pid().one_cpu(*cpu).enabled(true), *cpu) {
+                    let leader = open
+                        .get_mut(first)
+                        .and_then(|leader| leader.1.iter_mut().find(|on| on.0 == *cpu));
+                    let opened = leader.map_or_else(
+                        || builder.build(),
+                        |leader| builder.build_with_group(&mut leader.1),
+                    );
+                    own.push((
+                        *cpu,
+                        opened.map_err(|error| {
+                            perf::explain_member(error, event, open.len() > first)
+                        })?,
+                    ));
+                }
+            }
+            let map = programs
+                .set_counter(open.len(), &own)
+                .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
+            open.push((map, own));
+        }
+    }
+    Ok(open)
+}
+
 impl Sampler {
     pub fn new(
         loaded: Loaded,
         settings: &Settings,
         counters: &[EventSpec],
+        probes: Vec<Probe>,
         wake: &Arc<Notify>,
     ) -> Result<Self> {
         let Loaded { mut programs, plan, cpus, table_words } = loaded;
@@ -148,20 +196,9 @@ impl Sampler {
             "at most {MAX_COUNTERS} perf counters can be read at once; count fewer"
         );
         let mut sheets = Sheets::new(&mut programs, &plan)?;
-        let mut open_counters = Vec::new();
-        for (index, event) in counters.iter().enumerate() {
-            let mut builder = perf::counter(event, true);
-            let open =
-                |cpu: &usize| Ok((*cpu, builder.any_pid().one_cpu(*cpu).enabled(true).build()?));
-            let events: Vec<_> =
-                (cpus.iter().map(open).collect::<std::io::Result<_>>()).map_err(|error| {
-                    perf::explain(error, &format!("count `{}`", event.name), Some(event))
-                })?;
-            let map = programs
-                .set_counter(index, &events)
-                .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
-            open_counters.push((map, events));
-        }
+        let open_counters = open_counters(&mut programs, counters, &cpus)?;
+        let first_probe = TASK_COUNTERS.len() + counters.len();
+        let probes = Probes::new(probes, first_probe, &mut programs, &settings.target)?;
 
         let mut owner = perf::dummy();
         owner.any_pid();
@@ -213,7 +250,7 @@ impl Sampler {
             processes,
             tables,
             settings.interval,
-            TASK_COUNTERS.len() + counters.len(),
+            first_probe + probes.len(),
         );
         programs.set_roots(&settings.target.roots())?;
         programs.attach_hooks()?;
@@ -226,6 +263,7 @@ impl Sampler {
             doorbell: programs.take_map("DOORBELL")?.try_into()?,
             programs,
             sheets,
+            probes,
             join: Join::default(),
             copies_read: vec![0; cpus.iter().max().map_or(0, |last| last + 1)],
             cpus,
@@ -335,6 +373,10 @@ impl Backend for Sampler {
         Some(self.sheets.origin()).filter(|origin| *origin != 0)
     }
 
+    fn launch(&mut self, supervisor: &mut Supervisor, words: &[std::ffi::OsString]) -> Result<()> {
+        self.probes.launch(&mut self.programs, supervisor, words)
+    }
+
     fn enable(&mut self) -> Result<()> {
         self.allow_copies(perf::now(), 0);
         self.programs.sweep()?;
@@ -389,6 +431,7 @@ impl Backend for Sampler {
         if last {
             self.join.settle(u64::MAX, &mut self.tracker);
         }
+        self.probes.book(now, last, &mut self.tracker);
         let tallies = self.sheets.tallies();
         let accounts = &mut self.tracker.accounts;
         let named = |counts: &[(&str, u64)]| {

@@ -79,11 +79,15 @@ impl Layout {
                 })?
                 .0
                 .0;
-            let names = |at: &usize| count(&rows[*at], |cell| !is_number(cell));
+            let names = |at: &usize| {
+                count(&rows[*at], |cell| {
+                    !is_number(cell) && !is_missing(cell) && !cell.starts_with(['[', '('])
+                })
+            };
             let header = (first.saturating_sub(3)..first)
                 .rev()
                 .filter(|at| !is_data(&rows[*at]))
-                .reduce(|best, at| if names(&at) > names(&best) { at } else { best })?;
+                .reduce(|best, at| if names(&at) >= names(&best) { at } else { best })?;
             let width = names(&header);
             (width != 0).then_some((width, Self { delimiter, rows, header }))
         };
@@ -239,10 +243,11 @@ fn is_aside(record: &ByteRecord, names: &[String]) -> bool {
         .filter(|cell| !cell.is_empty())
         .collect();
     let Some(first) = cells.first() else { return true };
-    let is_total = ["total", "sum", "average", "mean", "grand total", "#"]
+    let is_total = ["total", "sum", "average", "mean", "grand total", "# "]
         .iter()
         .any(|word| first.starts_with(word));
-    let is_note = !cells.iter().any(|cell| is_number(cell) || is_missing(cell))
+    let is_note = !cells.iter().any(|cell| is_number(cell))
+        && !cells.iter().all(|cell| is_missing(cell))
         && (names.len() > 1 || first.eq_ignore_ascii_case(&names[0]));
     is_total || is_note
 }

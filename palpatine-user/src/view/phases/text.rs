@@ -13,7 +13,16 @@ use crate::view::text::{Screen, clean};
 /// Okabe and Ito's colour-blind-safe palette, as the nearest of a terminal's 256 colours.
 const COLOURS: [u8; 7] = [74, 214, 36, 227, 175, 202, 32];
 /// The metrics that a line about a phase has room for, the most telling first.
-const METRICS: [&str; 5] = ["ipc", "branch_mpki", "cache_mpki", "backend_bound", "cpus_utilized"];
+const METRICS: [&str; 8] = [
+    "ipc",
+    "retiring",
+    "bad_speculation",
+    "frontend_bound",
+    "backend_bound",
+    "branch_mpki",
+    "cache_mpki",
+    "cpus_utilized",
+];
 const GROUPS: usize = 8;
 
 /// Black on the phase's colour.

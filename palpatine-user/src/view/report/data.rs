@@ -4,103 +4,88 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::Report;
-use crate::analysis::metrics::{Metric, Metrics};
+use super::{Report, advice};
 use crate::analysis::table::{Cost, Row};
-use crate::view::csv;
-use crate::view::quantities::{counters_json, metrics_json, number, seconds};
+use crate::view::quantities::{counters_json, metrics_json, number};
+use crate::view::{csv, totals};
 
 impl Report<'_> {
-    /// Threads have counters. Code has ratios only between events that were both sampled.
-    pub(super) fn row_metrics<'a>(
-        &'a self,
-        row: &Row,
-        sampled: &'a Metrics,
-    ) -> Vec<(&'a Metric, f64)> {
-        if self.table.by.is_code() {
-            return sampled.values(|event| Some(row.own[event].weight as f64), 0);
-        }
-        self.summary
-            .metrics
-            .values(|counter| (*row.counters.get(counter)?)?.value(), self.profile.duration())
-    }
-
     fn detail(&self, row: &Row) -> Value {
         let id = row.detail.parse::<u32>().ok().filter(|_| !self.table.by.is_code());
         id.map_or_else(|| row.detail.clone().into(), Value::from)
     }
 
-    fn by_event(&self, costs: &[Cost], pick: impl Fn(&Cost) -> u64) -> Value {
-        let events = self.profile.meta.events.iter().zip(costs);
-        events
-            .map(|(event, cost)| (event.name.clone(), pick(cost).into()))
+    fn by_event<T: Into<Value>>(&self, value: impl Fn(usize) -> T) -> Value {
+        self.profile
+            .meta
+            .events
+            .iter()
+            .enumerate()
+            .map(|(index, event)| (event.name.clone(), value(index).into()))
             .collect::<Map<_, _>>()
             .into()
     }
 
-    pub fn json(&self) -> Value {
-        let meta = &self.profile.meta;
-        let sampled = Metrics::new(&meta.events);
-        let row = |row: &Row| {
-            let mut object = json!({"name": row.name});
-            if let Some(detail) = self.table.by.detail() {
-                object[detail] = self.detail(row);
-            }
-            object["self"] = self.by_event(&row.own, |cost| cost.weight);
-            object["total"] = self.by_event(&row.total, |cost| cost.weight);
-            object["samples"] = self.by_event(&row.own, |cost| cost.samples);
-            if !self.table.by.is_code() {
-                object["counters"] = counters_json(&meta.counters, row.counters.iter().copied());
-            }
-            object["metrics"] = metrics_json(&self.row_metrics(row, &sampled));
-            object
-        };
-        json!({"summary": self.summary_json(), "phases": self.phases().map_or(json!([]), |view| view.phases_json()), "rows": self.table.rows.iter().map(row).collect::<Vec<_>>()})
+    fn row_json(&self, row: &Row) -> Value {
+        let mut object = json!({"name": row.name});
+        if let Some(detail) = self.table.by.detail() {
+            object[detail] = self.detail(row);
+        }
+        object["self"] = self.by_event(|event| row.own[event].weight);
+        object["total"] = self.by_event(|event| row.total[event].weight);
+        object["samples"] = self.by_event(|event| row.own[event].samples);
+        object["share_error"] =
+            self.by_event(|event| row.own[event].error_of(self.summary.events[event]));
+        if let Some(calls) = row.calls {
+            object["calls"] = calls.into();
+            object["cost_per_call"] = self.by_event(|event| {
+                (calls != 0).then(|| row.total[event].weight as f64 / calls as f64)
+            });
+        }
+        if !self.table.by.is_code() {
+            object["counters"] =
+                counters_json(&self.profile.meta.counters, row.counters.iter().copied());
+        }
+        object["metrics"] = metrics_json(&self.row_metrics(row));
+        object
     }
 
-    fn summary_json(&self) -> Value {
-        let (summary, meta, accounts) = (&self.summary, &self.profile.meta, &self.profile.accounts);
-        let duration = self.profile.duration();
-        let scaled =
-            meta.counters.iter().zip(&summary.counters).filter(|(_, total)| total.coverage() < 1.0);
-        let absent = summary
-            .metrics
-            .absent
+    pub fn json(&self) -> Value {
+        let mut summary = totals::json(self.profile, &self.summary);
+        summary["estimated_vectorization"] = self.vectorization.into();
+        summary["rows_for_share"] = self
+            .table
+            .concentration()
             .iter()
-            .map(|(name, event)| (name.to_string(), format!("needs {event}").into()));
-        json!({
-            "duration_s": seconds(duration),
-            "samples": summary.samples,
-            "lost": accounts.lost_samples(),
-            "complete_stacks": summary.complete_stacks(),
-            "counters": counters_json(&meta.counters, summary.counters.iter().copied().map(Some)),
-            "metrics": metrics_json(&summary.metrics.of_totals(&summary.counters, duration)),
-            "events": self.by_event(&summary.events, |cost| cost.weight),
-            "coverage": scaled.map(|(event, total)| (event.name.clone(), total.coverage().into())).collect::<Map<_, _>>(),
-            "absent_metrics": absent.collect::<Map<_, _>>(),
-            "reached": accounts.reached,
-            "lost_by_cause": accounts.lost,
-            "truncated_by_cause": summary.truncated.iter().map(|(cause, count)| (cause.clone(), (*count).into())).collect::<Map<_, _>>(),
-            "missed": accounts.missed,
-            "finished": accounts.finished,
-            "target": meta.target,
-            "unwind": meta.unwind,
-            "start_unix_s": (meta.start_unix_ns != 0).then(|| seconds(meta.start_unix_ns)),
-            "interval_s": (meta.interval_ns != 0).then(|| seconds(meta.interval_ns)),
-            "labels": meta.labels,
-            "notes": meta.notes,
-            "collector": accounts.work,
-        })
+            .map(|(share, rows)| (share.to_string(), (*rows).into()))
+            .collect::<Map<_, _>>()
+            .into();
+        let mut object = json!({
+            "summary": summary,
+            "phases": self.phases().map_or(json!([]), |view| view.phases_json()),
+            "rows": self.table.rows.iter().map(|row| self.row_json(row)).collect::<Value>(),
+            "findings": self.findings.iter().map(advice::json).collect::<Value>(),
+        });
+        if let Some(neighbours) = &self.neighbours {
+            let entry = |(name, cost): &(String, Cost)| json!({"name": name, "total": {&self.profile.meta.events[0].name: cost.weight}});
+            object["callers"] = neighbours.callers.iter().map(entry).collect();
+            object["callees"] = neighbours.callees.iter().map(entry).collect();
+        }
+        object
     }
 
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let (meta, by) = (&self.profile.meta, &self.table.by);
         let counters = if by.is_code() { &[][..] } else { &meta.counters };
+        let has_calls = self.table.rows.iter().any(|row| row.calls.is_some());
         let costs = meta.events.iter().flat_map(|event| {
             ["self", "total", "samples"].map(|part| format!("{part} {}", event.name))
         });
         let names = ["name"].into_iter().chain(by.detail()).map(String::from);
-        let header = names.chain(costs).chain(counters.iter().map(|event| event.name.clone()));
+        let header = names
+            .chain(costs)
+            .chain(counters.iter().map(|event| event.name.clone()))
+            .chain(has_calls.then(|| "calls".into()));
         let row = |row: &Row| {
             let names =
                 [row.name.clone().into()].into_iter().chain(by.detail().map(|_| self.detail(row)));
@@ -113,7 +98,11 @@ impl Report<'_> {
                 .counters
                 .iter()
                 .map(|total| total.and_then(|total| total.value()).map(number).into());
-            names.chain(costs.map(Value::from)).chain(counts).collect()
+            names
+                .chain(costs.map(Value::from))
+                .chain(counts)
+                .chain(has_calls.then(|| row.calls.into()))
+                .collect()
         };
         csv(out, header, self.table.rows.iter().map(row))
     }

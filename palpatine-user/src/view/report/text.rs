@@ -3,16 +3,16 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::Report;
-use crate::analysis::metrics::Metrics;
+use super::{Report, advice};
+use crate::analysis::metrics::{Metric, value_of};
 use crate::analysis::phases::{Phases, Segmentation, Settings};
-use crate::analysis::summary::Summary;
-use crate::analysis::table::{By, Cost, Row, Table};
+use crate::analysis::table::{By, Row, Table};
 use crate::profile::Profile;
-use crate::units::{duration, grouped, percent, size};
+use crate::units::{duration, grouped, percent, plural, size};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::{amount, metric};
 use crate::view::text::{Screen, clean, wrap};
+use crate::view::totals;
 
 /// Writes one column's cell of a row.
 type Cell<'a> = Box<dyn Fn(&Row) -> String + 'a>;
@@ -26,18 +26,27 @@ pub fn brief(
     screen: Screen,
 ) -> io::Result<()> {
     const ROWS: usize = 5;
-    let mut table = Table::of_samples(profile, &By::Function, &profile.data.samples);
-    table.rows.retain(|row| row.own.iter().any(|cost| cost.samples != 0));
+    let mut table = Table::new(profile, &By::Function).map_err(io::Error::other)?;
+    table.rows.retain(|row| row.own.iter().any(|cost| cost.samples != 0) || row.calls.is_some());
     let phases = Segmentation::new(profile, &Settings::default())
         .ok()
         .map(|found| Phases::new(profile, found));
-    let report = Report { profile, summary: Summary::new(profile), table, phases };
+    let report = Report::new(profile, table, phases);
     writeln!(out)?;
     report.headline(out, screen)?;
     if !report.table.rows.is_empty() {
         report.phases().map_or(Ok(()), |view| view.brief(out, ROWS, screen))?;
         writeln!(out)?;
         report.rows(ROWS).write(out, screen)?;
+    }
+    if let Some(first) = report.findings.first() {
+        let place =
+            first.place.as_ref().map_or(String::new(), |place| format!(" (in {})", place.function));
+        writeln!(
+            out,
+            "\n{}",
+            wrap(&format!("{}{place}. The report says what to try.", first.title), 0, screen.width)
+        )?;
     }
     let path = path.to_string_lossy();
     writeln!(out, "Wrote {} ({}). Read it with: palpatine report {0}", clean(&path), size(bytes))
@@ -47,32 +56,74 @@ impl Report<'_> {
     /// `limit` is the number of rows, or 0 for all.
     pub fn text(&self, out: &mut dyn Write, limit: usize, screen: Screen) -> io::Result<()> {
         self.headline(out, screen)?;
-        for note in &self.profile.meta.notes {
-            writeln!(out, "{}", screen.dim(&format!("Note: {}", wrap(note, 6, screen.width))))?;
-        }
+        totals::notes(out, self.profile, screen)?;
         writeln!(out)?;
         if let Some(view) = self.phases().filter(|view| !view.phases.phases.is_empty()) {
             view.brief(out, 8, screen)?;
             writeln!(out)?;
         }
-        self.totals().write(out, screen)?;
-        let rows = &self.table.rows;
-        if rows.is_empty() {
-            return Ok(());
+        totals::text(out, self.profile, &self.summary, &[], screen)?;
+        if let Some(share) = self.vectorization {
+            writeln!(
+                out,
+                "  {}",
+                wrap(
+                    &format!(
+                        "About {:.0}% of the hot floating-point operations are packed (an estimate).",
+                        100.0 * share
+                    ),
+                    2,
+                    screen.width
+                )
+            )?;
         }
-        let limit = if limit == 0 { rows.len() } else { limit.min(rows.len()) };
-        writeln!(out)?;
-        self.rows(limit).write(out, screen)?;
-        if limit < rows.len() {
-            let mut rest = Cost::default();
-            rows[limit..].iter().filter_map(|row| row.own.first()).for_each(|cost| rest += *cost);
-            let share =
-                percent(rest.share_of(self.summary.events.first().copied().unwrap_or_default()));
-            let more = format!(
-                "  {} more rows with {share}; -n 0 shows all",
-                grouped((rows.len() - limit) as u64)
-            );
-            writeln!(out, "{}", screen.dim(&more))?;
+        if !self.table.rows.is_empty() {
+            writeln!(out)?;
+            self.rows(if limit == 0 { usize::MAX } else { limit }).write(out, screen)?;
+            self.footer(out, limit, screen)?;
+        }
+        self.neighbourhood(out, limit, screen)?;
+        advice::text(out, &self.findings, screen)
+    }
+
+    fn footer(&self, out: &mut dyn Write, limit: usize, screen: Screen) -> io::Result<()> {
+        let rows = self.table.rows.len();
+        let mut parts = Vec::new();
+        if let [(_, half), (_, most), (_, nearly_all)] = self.table.concentration()[..]
+            && rows > 3
+        {
+            parts.push(format!(
+                "Of {}, {half} make up 50%, {most} 95% and {nearly_all} 99%.",
+                plural(rows, "row")
+            ));
+        }
+        parts.extend((limit != 0 && limit < rows).then(|| "-n 0 shows all.".into()));
+        if parts.is_empty() {
+            Ok(())
+        } else {
+            writeln!(out, "  {}", screen.dim(&wrap(&parts.join(" "), 2, screen.width)))
+        }
+    }
+
+    fn neighbourhood(&self, out: &mut dyn Write, limit: usize, screen: Screen) -> io::Result<()> {
+        let Some(neighbours) = &self.neighbours else { return Ok(()) };
+        for (title, list) in [("callers", &neighbours.callers), ("callees", &neighbours.callees)]
+            .into_iter()
+            .filter(|side| !side.1.is_empty())
+        {
+            let (mut grid, event) = (Grid::default(), &self.profile.meta.events[0]);
+            grid.column(Kind::Figure, "total")
+                .column(Kind::Extra, &event.name)
+                .column(Kind::Name, format!("{title} of {}", neighbours.name));
+            for (name, cost) in list.iter().take(if limit == 0 { usize::MAX } else { limit }) {
+                grid.row([
+                    percent(cost.share_of(self.summary.events[0])),
+                    amount(event, cost.weight as f64),
+                    name.clone(),
+                ]);
+            }
+            writeln!(out)?;
+            grid.write(out, screen)?;
         }
         Ok(())
     }
@@ -118,6 +169,10 @@ impl Report<'_> {
         for (title, list) in shortfalls.iter().filter(|(_, list)| !list.is_empty()) {
             writeln!(out, "{title}{}", wrap(list, title.len(), screen.width))?;
         }
+        accounts
+            .warnings
+            .iter()
+            .try_for_each(|warning| writeln!(out, "Warning: {}", wrap(warning, 9, screen.width)))?;
         if summary.samples == 0 && !meta.events.is_empty() {
             writeln!(
                 out,
@@ -127,37 +182,17 @@ impl Report<'_> {
         Ok(())
     }
 
-    fn totals(&self) -> Grid {
-        let (meta, summary) = (&self.profile.meta, &self.summary);
-        let mut grid = Grid::default();
-        grid.column(Kind::Name, "").column(Kind::Figure, "").column(Kind::Name, "");
-        for (event, cost) in meta.events.iter().zip(&summary.events) {
-            grid.row([event.name.clone(), amount(event, cost.weight as f64), "sampled".into()]);
-        }
-        for (event, total) in
-            meta.counters.iter().zip(&summary.counters).filter(|(event, _)| !event.is_level())
-        {
-            let remark = match total.coverage() {
-                1.0.. | 0.0 => String::new(),
-                coverage => format!("scaled from {} of the time", percent(coverage)),
-            };
-            grid.row([
-                event.name.clone(),
-                total.value().map_or("not counted".into(), |value| amount(event, value)),
-                remark,
-            ]);
-        }
-        for (known, value) in summary.metrics.of_totals(&summary.counters, self.profile.duration())
-        {
-            grid.row([known.label.clone(), metric(known, value)]);
-        }
-        grid
-    }
-
     fn rows(&self, limit: usize) -> Grid {
         let (meta, by) = (&self.profile.meta, &self.table.by);
-        let rows = &self.table.rows[..limit.min(self.table.rows.len())];
-        let sampled = &Metrics::new(&meta.events);
+        // A function with a probe is shown however little it costs.
+        let rows: Vec<&Row> = self
+            .table
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(rank, row)| *rank < limit || row.calls.is_some())
+            .map(|(_, row)| row)
+            .collect();
         let mut grid = Grid::default();
         let mut cells: Vec<Cell> = Vec::new();
         let mut column = |kind, title: &str, cell| {
@@ -171,14 +206,24 @@ impl Report<'_> {
                 column(Kind::Figure, if by.is_code() { "self" } else { "share" }, own as Cell);
                 column(
                     Kind::Extra,
+                    "±",
+                    Box::new(move |row| format!("{:.1}", 100.0 * row.own[index].error_of(*whole))),
+                );
+                column(
+                    Kind::Extra,
                     &event.name,
                     Box::new(move |row| amount(event, row.own[index].weight as f64)),
                 );
             } else {
                 column(if index == 0 { Kind::Figure } else { Kind::Extra }, &event.name, own);
+                column(
+                    Kind::Extra,
+                    "±",
+                    Box::new(move |row| format!("{:.1}", 100.0 * row.own[index].error_of(*whole))),
+                );
             }
-            if by.is_code() {
-                column(if index == 0 { Kind::Figure } else { Kind::Extra }, "total", total);
+            if by.is_code() && index == 0 {
+                column(Kind::Figure, "total", total);
             }
         }
         for (index, event) in meta.counters.iter().enumerate() {
@@ -191,20 +236,30 @@ impl Report<'_> {
                 );
             }
         }
-        for known in if by.is_code() { &sampled.known } else { &self.summary.metrics.known } {
-            let value = move |row: &Row| {
-                self.row_metrics(row, sampled)
-                    .into_iter()
-                    .find(|found| found.0.name == known.name)
-                    .map(|found| found.1)
+        if let Some(event) =
+            meta.events.first().filter(|_| rows.iter().any(|row| row.calls.is_some()))
+        {
+            column(Kind::Figure, "calls", Box::new(|row| row.calls.map_or(String::new(), grouped)));
+            let each = move |row: &Row| {
+                row.calls
+                    .filter(|calls| *calls != 0 && row.total[0].samples != 0)
+                    .map(|calls| amount(event, row.total[0].weight as f64 / calls as f64))
             };
-            if rows.iter().any(|row| value(row).is_some()) {
-                column(
-                    Kind::Extra,
-                    &known.label,
-                    Box::new(move |row| value(row).map_or("-".into(), |v| metric(known, v))),
-                );
-            }
+            column(Kind::Figure, "each", Box::new(move |row| each(row).unwrap_or_default()));
+        }
+        let mut metrics: Vec<&Metric> = Vec::new();
+        for (known, _) in rows.iter().flat_map(|row| self.row_metrics(row)) {
+            metrics.extend(metrics.iter().all(|other| other.name != known.name).then_some(known));
+        }
+        for known in metrics {
+            column(
+                Kind::Extra,
+                &known.label,
+                Box::new(move |row| {
+                    value_of(&self.row_metrics(row), &known.name)
+                        .map_or("-".into(), |value| metric(known, value))
+                }),
+            );
         }
         column(Kind::Name, by.name(), Box::new(|row| row.name.clone()));
         if let Some(detail) = by.detail() {

@@ -1,0 +1,97 @@
+//! Counts calls with uprobes.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use palpatine_common::config::MAX_PROBES;
+
+use super::load::Programs;
+use crate::capture::calls::Probe;
+use crate::capture::sys::Shared;
+use crate::capture::tracker::Tracker;
+use crate::capture::{Supervisor, Target};
+use crate::profile::{NONE, Reading};
+use crate::units::percent;
+
+/// The least that a hit costs the program: a trap into the kernel, and back.
+const COST: Duration = Duration::from_nanos(1000);
+/// From this share of the run's time on, the probes distort it.
+const DISTORTING: f64 = 0.03;
+
+pub struct Probes {
+    probes: Vec<Probe>,
+    /// The recording's counter for the first one.
+    first: usize,
+    /// For each CPU, each probe's hits.
+    hits: Option<(Shared<u64>, usize)>,
+    booked: Vec<u64>,
+}
+
+impl Probes {
+    pub fn new(
+        probes: Vec<Probe>,
+        first: usize,
+        programs: &mut Programs,
+        target: &Target,
+    ) -> Result<Self> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let hits = (!probes.is_empty())
+            .then(|| programs.share("CALLS", (cpus * MAX_PROBES) as u32))
+            .transpose()?;
+        for (index, probe) in probes.iter().enumerate() {
+            let pids = if probe.is_shared {
+                target.running().into_iter().map(Some).collect()
+            } else {
+                vec![None]
+            };
+            pids.into_iter().try_for_each(|pid| programs.attach_probe(probe, index, pid))?;
+        }
+        Ok(Self {
+            booked: vec![0; probes.len()],
+            probes,
+            first,
+            hits: hits.map(|hits| (hits, cpus)),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.probes.len()
+    }
+
+    /// Starts the command, with the probes that have to wait for its pid.
+    pub fn launch(
+        &self,
+        programs: &mut Programs,
+        supervisor: &mut Supervisor,
+        words: &[OsString],
+    ) -> Result<()> {
+        let shared: Vec<_> =
+            self.probes.iter().enumerate().filter(|(_, probe)| probe.is_shared).collect();
+        let mut attach = |pid| {
+            shared
+                .iter()
+                .try_for_each(|(index, probe)| programs.attach_probe(probe, *index, Some(pid)))
+        };
+        supervisor.start(words, if shared.is_empty() { None } else { Some(&mut attach) })
+    }
+
+    /// Books the hits since the last call.
+    pub fn book(&mut self, now: u64, is_last: bool, tracker: &mut Tracker) {
+        let Some((hits, cpus)) = &self.hits else { return };
+        // The last batch comes after the end of the recording's time.
+        let time = if is_last { tracker.origin + tracker.accounts.end_ns } else { now };
+        let gains = self.booked.iter_mut().enumerate().map(|(index, booked)| {
+            let total =
+                (0..*cpus).map(|cpu| hits.read::<u64>(cpu * MAX_PROBES + index, 0)).sum::<u64>();
+            (self.first + index, Reading::exact((total - std::mem::replace(booked, total)) as f64))
+        });
+        tracker.readings(time, NONE, gains);
+        let share = COST.as_nanos() as f64 * self.booked.iter().sum::<u64>() as f64
+            / tracker.cpu_time.max(1.0);
+        if is_last && share > DISTORTING {
+            let about = percent(share.min(1.0));
+            tracker.accounts.warnings.push(format!("the probes of --calls distort this run, taking about {about} of its time or more; the counts are exact, but take times from a run without them"));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The hardware path, on QEMU's emulated Arm PMU. It counts exactly, at one instruction in 8 cycles.
+
+use anyhow::{Result, ensure};
+use palpatine_tests::{Bench, Report};
+
+use super::{Guest, planted_split};
+use crate::shell::{Run, cargo, target};
+use crate::{debian, ebpf};
+
+const TRIPLE: &str = "aarch64-unknown-linux-gnu";
+const KERNEL: &str = r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64-unsigned$";
+/// `counted` runs 2 instructions for each of its rounds.
+const INSTRUCTIONS: f64 = 4e8;
+const PRELUDE: &str = "record() { /palpatine record -F 199 -e cycles,instructions \"$@\" -- /counted; cp palpatine.plp kept; result; }\n";
+const CASES: [(&str, &str); 6] = [
+    ("stat", "/palpatine stat -o palpatine.plp -- /counted; result"),
+    (
+        "passes",
+        "/palpatine stat --passes -e '{cycles,r08,r08,r08,r08},{instructions,r08,r08,r08}' -o palpatine.plp -- sh -c 'echo pass; exec /counted'; result",
+    ),
+    ("BPF", "record --unwind kernel"),
+    ("BPF intervals", "result kept --from 1s --to 2s"),
+    ("no BPF", "record --unwind user"),
+    ("no BPF intervals", "result kept --from 1s --to 2s"),
+];
+
+pub fn run() -> Result<()> {
+    debian::install("cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross");
+    cargo(&format!("build --release --locked --target {TRIPLE} -Zbuild-std=std,panic_unwind"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", ebpf::rust_sources()?)
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+        .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
+        .env("CARGO_TARGET_DIR", target().join("arm64"))
+        .run()?;
+    let qemu = debian::unpacked("qemu-arm", None, |apt| apt.with_dependencies("qemu-system-arm"))?;
+    let system = debian::unpacked("linux-arm64", Some("arm64"), |apt| {
+        Ok(vec![apt.newest(KERNEL)?, "busybox-static".into()])
+    })?;
+    let bench = Bench::new();
+    bench.run(&format!(
+        "mkdir -p guest/lib; cp $(find '{}' -name busybox -type f -size +100k) '{}' guest
+        cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1}} guest/lib
+        aarch64-linux-gnu-gcc -O2 -g $W/counted.c -o guest/counted",
+        system.display(),
+        target().join(format!("arm64/{TRIPLE}/release/palpatine")).display(),
+    ));
+    let guest = Guest {
+        qemu: &qemu,
+        kernel: &system,
+        machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -icount shift=3",
+        console: "ttyAMA0",
+    };
+    guest.check(&bench, "arm64", PRELUDE, &CASES, check)
+}
+
+fn check(case: &str, report: &Report) -> Result<String> {
+    let (instructions, ipc) =
+        (report.figure("counters>instructions"), report.figure("metrics>ipc"));
+    // In a window, an instruction takes 8 ns of the time that the program ran.
+    let expected = if case.ends_with("intervals") {
+        report.figure("counters>task-clock") / 8.0
+    } else {
+        INSTRUCTIONS
+    };
+    let mut outcome = format!("{instructions} instructions of {expected:.0}, IPC {ipc:.4}");
+    // The count includes the interrupts that the program takes.
+    ensure!(
+        (0.98..1.1).contains(&(instructions / expected)) && (ipc - 0.125).abs() < 0.003,
+        "{outcome}"
+    );
+    if case.ends_with("BPF") {
+        outcome += &format!(
+            "; {}; {}",
+            planted_split(report, "cycles")?,
+            planted_split(report, "instructions")?
+        );
+        let own = report.rows()[0]["metrics"]["ipc"].as_f64();
+        ensure!(
+            own.is_some_and(|ipc| (ipc - 0.125).abs() < 0.02),
+            "the hottest function's IPC is {own:?}"
+        );
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,92 @@
+//! Boots other kernels and CPUs in QEMU and records there.
+
+pub mod arm64;
+pub mod x86_64;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use palpatine_tests::{Bench, Report};
+
+/// `result` turns the last recording into one line. Each case's commands end with it.
+const INIT: &str = r#"#!/busybox sh
+/busybox --install -s /bin
+mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
+mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/job
+result() { echo "RESULT $(/palpatine report --format json "$@" | tr -d ' \n')"; rm -f palpatine.plp; }
+"#;
+
+struct Guest<'a> {
+    /// Unpacked packages.
+    qemu: &'a Path,
+    kernel: &'a Path,
+    /// QEMU's program and its flags for this machine, and the kernel's console.
+    machine: &'a str,
+    console: &'a str,
+}
+
+impl Guest<'_> {
+    /// Runs `script` with the files in the folder `guest`. Returns its results, and all its output.
+    fn run(&self, bench: &Bench, script: &str) -> Result<(Vec<Option<Report>>, String)> {
+        fs::write(bench.path("guest/init"), format!("{INIT}{script}\npoweroff -f\n"))?;
+        bench.run("cd guest; mkdir -p bin proc sys dev; chmod +x init; find . | cpio --quiet -o -H newc > ../initramfs");
+        let Self { machine, console, .. } = self;
+        let ran = bench.attempt(&format!(
+            "Q='{}'; export LD_LIBRARY_PATH=$Q/usr/lib/x86_64-linux-gnu:$Q/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$Q/usr/lib/x86_64-linux-gnu/qemu
+            timeout 900 $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg -m 1G \
+                -nodefaults -nic none -display none -no-reboot -serial file:console \
+                -kernel '{}'/boot/vmlinuz-* -initrd initramfs -append 'console={console} loglevel=1 panic=-1'",
+            self.qemu.display(),
+            self.kernel.display(),
+        ));
+        let output =
+            String::from_utf8_lossy(&fs::read(bench.path("console")).context(ran.err.clone())?)
+                .into_owned();
+        ensure!(ran.status.success(), "QEMU ended with {}: {}{output}", ran.status, ran.err);
+        let (results, rest): (Vec<&str>, Vec<&str>) =
+            output.lines().partition(|line| line.starts_with("RESULT "));
+        Ok((
+            results.iter().map(|line| serde_json::from_str(&line[7..]).ok().map(Report)).collect(),
+            rest.join("\n"),
+        ))
+    }
+
+    /// Prints what `check` says of each case's result, and fails with the guest's output.
+    fn check(
+        &self,
+        bench: &Bench,
+        title: &str,
+        prelude: &str,
+        cases: &[(&str, &str)],
+        check: impl Fn(&str, &Report) -> Result<String>,
+    ) -> Result<()> {
+        let script: String = cases.iter().map(|(_, commands)| format!("{commands}\n")).collect();
+        let (results, output) = self.run(bench, &format!("{prelude}{script}"))?;
+        for (at, (case, _)) in cases.iter().enumerate() {
+            let outcome = results
+                .get(at)
+                .and_then(Option::as_ref)
+                .context("the guest gave no report")
+                .and_then(|report| check(case, report));
+            println!(
+                "{title}, {case}: {}",
+                outcome.with_context(|| format!("{output}\n{title}, {case}"))?
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The `split` workload's shares of one event, if they are the planted ones.
+fn planted_split(report: &Report, event: &str) -> Result<String> {
+    let shares = ["sixty", "thirty", "ten"].map(|name| report.cost(name, "total", event));
+    let shares = shares.map(|cost| cost / shares.iter().sum::<f64>());
+    let (complete, lost) = (report.figure("complete_stacks"), report.figure("lost"));
+    let outcome =
+        format!("{event} split {shares:.2?}, {:.1}% complete, {lost} lost", 100.0 * complete);
+    let is_near =
+        shares.iter().zip([0.6, 0.3, 0.1]).all(|(found, planted)| (found - planted).abs() < 0.08);
+    ensure!(is_near && complete > 0.9 && lost == 0.0, "{outcome}: {}", report.0["summary"]);
+    Ok(outcome)
+}
