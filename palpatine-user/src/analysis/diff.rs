@@ -24,6 +24,10 @@ pub struct Diff {
     /// By falling size of the change.
     pub rows: Vec<Change>,
     pub total: Change,
+    /// Otherwise there are no rows of code, and shares say nothing.
+    pub is_sampled: bool,
+    /// The totals of the counters that both have.
+    pub counters: Vec<(Event, Change)>,
 }
 
 impl Change {
@@ -102,10 +106,15 @@ impl Diff {
                     } else {
                         phases[1].counterpart(phase, phases[0]).map(|twin| twin.0)
                     };
-                    let (key, name) = twin
-                        .map_or((format!("new {}", phase.id), &phase.name), |twin| {
-                            (twin.id.to_string(), &twin.name)
-                        });
+                    let is_taken = phases[0].phases.iter().any(|old| old.name == phase.name);
+                    let new = if is_taken {
+                        format!("{} (phase {} after)", phase.name, phase.id)
+                    } else {
+                        phase.name.clone()
+                    };
+                    let (key, name) = twin.map_or((format!("new {}", phase.id), &new), |twin| {
+                        (twin.id.to_string(), &twin.name)
+                    });
                     add(
                         &key,
                         name,
@@ -151,7 +160,21 @@ impl Diff {
         rows.iter().for_each(|row| {
             [0, 1].into_iter().for_each(|side| total.costs[side] += row.costs[side])
         });
-        Ok(Self { event, rows, total })
+        let totals = sides.map(|side| side.data.totals(0..side.data.row_count()));
+        let counter = |(before, counter): (usize, &Event)| {
+            let costs =
+                [totals[0][before], totals[1][find_event(&sides[1].meta.counters, &counter.name)?]]
+                    .map(|total| exact(total.value()));
+            Some((counter.clone(), Change { name: counter.name.clone(), costs }))
+                .filter(|_| counter.is_plain())
+        };
+        Ok(Self {
+            event,
+            rows,
+            total,
+            is_sampled,
+            counters: sides[0].meta.counters.iter().enumerate().filter_map(counter).collect(),
+        })
     }
 
     pub fn shares(&self, row: &Change) -> [f64; 2] {
@@ -176,7 +199,7 @@ impl Diff {
             |row: &Change| (row.values()[1] - row.values()[0]) / self.total.values()[0].max(1.0);
         self.rows
             .iter()
-            .chain([&self.total])
+            .chain((self.rows.len() > 1).then_some(&self.total))
             .filter(|row| row.is_significant())
             .map(move |row| (row, rise(row)))
             .filter(move |row| row.1 > limit)

@@ -335,8 +335,7 @@ fn add_threads<'a>(
     // A counter that was read for the whole target can't be split.
     let data = &profile.data;
     let shared = data.totals((0..data.row_count()).filter(|row| data.owner(*row).1 == NONE));
-    let start: Vec<_> =
-        shared.iter().map(|total| (*total == Total::default()).then(Total::default)).collect();
+    let start: Vec<_> = shared.iter().map(|total| total.is_empty().then(Total::default)).collect();
     rows.rows.iter_mut().for_each(|row| row.counters.clone_from(&start));
     for at in (0..data.row_count()).filter(|row| data.owner(*row).1 != NONE) {
         let index = row_of(rows, data.owner(at).1);

@@ -44,7 +44,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Gate {
-    /// A row's share of the total, in points: a noisy machine moves it least
+    /// A row's share of the total, in points: a noisy machine moves it least. Counters use cost
     Share,
     /// A row's cost or the total, against the total before
     Cost,
@@ -81,8 +81,10 @@ pub fn run(args: &Args) -> Result<()> {
     )?;
     let rises: Vec<_> = match (args.fail_above, args.gate) {
         (None, _) => Vec::new(),
-        (Some(limit), Gate::Share) => diff.share_rises(limit).collect(),
-        (Some(limit), Gate::Cost) => diff.cost_rises(limit).collect(),
+        (Some(limit), Gate::Share) if diff.is_sampled || by_phase => {
+            diff.share_rises(limit).collect()
+        }
+        (Some(limit), _) => diff.cost_rises(limit).collect(),
     };
     let view = View { diff: &diff, key: args.by.name() };
     let printed = super::print(|out| match args.format {

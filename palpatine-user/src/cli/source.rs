@@ -138,6 +138,9 @@ impl Selection {
                 segmentation.keep(&mut profile, &self.phases)?;
             }
         }
+        let names = self.events.iter().flat_map(|list| split_events(list));
+        profile.keep_events(&names.map(str::to_owned).collect::<Vec<_>>())?;
+        let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
         for (patterns, wanted) in [(&self.focus, true), (&self.ignore, false)]
             .into_iter()
             .filter(|side| !side.0.is_empty())
@@ -160,10 +163,7 @@ impl Selection {
                 "--focus and --ignore choose samples; counters and phases are of all code".into(),
             );
         }
-        let names = self.events.iter().flat_map(|list| split_events(list));
-        profile.keep_events(&names.map(str::to_owned).collect::<Vec<_>>())?;
         profile.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", source.display()));
-        let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
         Ok((profile, phases))
     }
 }

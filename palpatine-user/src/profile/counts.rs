@@ -21,6 +21,12 @@ impl Reading {
         Self { value, enabled: 0, running: 0 }
     }
 
+    pub fn part(self, share: f64) -> Self {
+        let [enabled, running] = [self.enabled, self.running]
+            .map(|time| if share >= 1.0 { time } else { (time as f64 * share).ceil() as u64 });
+        Self { value: self.value * share, enabled, running }
+    }
+
     /// From the kernel's count, which covers only the running time.
     pub fn scaled(count: u64, enabled: u64, running: u64) -> Self {
         let factor = if running == 0 { 1.0 } else { enabled as f64 / running as f64 };
@@ -36,14 +42,14 @@ pub struct Total {
     running: u64,
     /// Enabled time of the readings in which the counter never ran.
     blind: u64,
-    /// Whether any reading has a value.
-    is_known: bool,
+    /// Readings without times. Beside [`Reading::UNKNOWN`], each stands for as long as it does.
+    exact: u64,
 }
 
 impl AddAssign<Reading> for Total {
     fn add_assign(&mut self, reading: Reading) {
         self.value += reading.value;
-        self.is_known |= reading.running != 0 || reading.enabled == 0;
+        self.exact += u64::from(reading.enabled == 0);
         self.enabled = self.enabled.saturating_add(reading.enabled);
         self.running = self.running.saturating_add(reading.running);
         if reading.running == 0 {
@@ -55,20 +61,25 @@ impl AddAssign<Reading> for Total {
 impl Total {
     /// The estimate for all of the enabled time, unless the counter never ran.
     pub fn value(self) -> Option<f64> {
-        match self.enabled - self.blind {
+        match (self.enabled - self.blind).saturating_add(self.exact) {
             _ if self.blind == 0 => Some(self.value),
-            0 => self.is_known.then_some(self.value),
-            seen => Some(self.value * self.enabled as f64 / seen as f64),
+            0 => None,
+            seen => Some(self.value * (seen as f64 + self.blind as f64) / seen as f64),
         }
     }
 
     /// The share of the enabled time in which it counted.
     pub fn coverage(self) -> f64 {
-        if self.enabled == 0 || self.running == 0 && self.is_known {
+        let exact = if self.running == 0 { self.exact as f64 } else { 0.0 };
+        if self.enabled == 0 {
             1.0
         } else {
-            self.running as f64 / self.enabled as f64
+            (self.running as f64 + exact) / (self.enabled as f64 + exact)
         }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.value == 0.0 && self.enabled == 0
     }
 
     pub fn reading(self) -> Reading {

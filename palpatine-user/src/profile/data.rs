@@ -1,6 +1,6 @@
 //! Samples and counter readings over time.
 
-use super::{Column, NONE, Reading, Total};
+use super::{Column, NONE, Total};
 
 /// A span of nanoseconds since time 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -231,9 +231,7 @@ impl Data {
             let share = share(self.intervals.get(interval), thread);
             if share > 0.0 {
                 for column in &mut self.columns {
-                    let Reading { value, enabled, running } = column.get(row);
-                    let (enabled, running) = (part(enabled, share), part(running, share));
-                    column.set(owners.len(), Reading { value: value * share, enabled, running });
+                    column.set(owners.len(), column.get(row).part(share));
                 }
                 owners.push((interval, thread));
             }

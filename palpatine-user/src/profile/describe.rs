@@ -123,7 +123,10 @@ pub struct Event {
 
 impl Event {
     pub fn new(name: &str) -> Self {
-        let is_time = matches!(canonical_event(name).as_str(), "cpu-clock" | "task-clock");
+        let is_time = matches!(
+            canonical_event(name).as_str(),
+            "cpu-clock" | "task-clock" | "user_time" | "system_time"
+        );
         let unit = if is_time { "nanoseconds" } else { "count" };
         Self { name: name.to_owned(), unit: unit.to_owned(), period: 0 }
     }
@@ -150,6 +153,17 @@ impl Event {
 
     pub fn is_level(&self) -> bool {
         self.unit == "level"
+    }
+
+    /// `u` or `k` if it is limited to user or to kernel mode.
+    pub fn mode(&self) -> Option<char> {
+        let (_, modifiers) = self
+            .name
+            .rsplit_once([':', '/'])
+            .filter(|(_, letters)| letters.chars().all(|c| "ukhpGHDIS".contains(c)))?;
+        Some(modifiers.contains('u'))
+            .filter(|is_user| *is_user != modifiers.contains('k'))
+            .map(|is_user| if is_user { 'u' } else { 'k' })
     }
 
     pub fn is_time(&self) -> bool {

@@ -18,9 +18,10 @@ pub struct View<'a> {
 
 fn change(row: &Change) -> String {
     match row.improvement() {
+        None if row.costs[1].weight == 0 => String::new(),
         None => "new".into(),
         Some(1.0) => "gone".into(),
-        Some(improvement) => format!("{:+.1}%", -100.0 * improvement),
+        Some(improvement) => format!("{:+.1}%", 0.0 - 100.0 * improvement),
     }
 }
 
@@ -32,7 +33,7 @@ impl View<'_> {
         limit: usize,
         screen: Screen,
     ) -> io::Result<()> {
-        let Diff { event, rows, total } = self.diff;
+        let Diff { event, rows, total, counters, is_sampled } = self.diff;
         let [before, after] = total.values();
         let verdict = match total.is_significant() {
             false => "within sampling noise".into(),
@@ -48,6 +49,23 @@ impl View<'_> {
             amount(event, after)
         );
         writeln!(out, "{}", screen.bold(&wrap(&title, 0, screen.width)))?;
+        if !is_sampled && self.key != "phase" {
+            let mut grid = Grid::default();
+            grid.column(Kind::Figure, "before")
+                .column(Kind::Figure, "after")
+                .column(Kind::Figure, "change")
+                .column(Kind::Name, "counter");
+            counters.iter().for_each(|(counter, row)| {
+                grid.row(
+                    row.values()
+                        .map(|value| amount(counter, value))
+                        .into_iter()
+                        .chain([change(row), row.name.clone()]),
+                )
+            });
+            writeln!(out)?;
+            return grid.write(out, screen);
+        }
         let changed: Vec<&Change> = rows.iter().filter(|row| all || row.is_significant()).collect();
         let shown = if limit == 0 { changed.len() } else { changed.len().min(limit) };
         if shown != 0 {
@@ -96,7 +114,8 @@ impl View<'_> {
     }
 
     pub fn json(&self) -> Value {
-        json!({"event": self.diff.event.name, "total": self.row(&self.diff.total), "rows": self.diff.rows.iter().map(|row| self.row(row)).collect::<Value>()})
+        let counter = |(_, row): &(_, Change)| json!({"name": row.name, "before": row.costs[0].weight, "after": row.costs[1].weight, "improvement": row.improvement()});
+        json!({"event": self.diff.event.name, "total": self.row(&self.diff.total), "counters": self.diff.counters.iter().map(counter).collect::<Value>(), "rows": self.diff.rows.iter().map(|row| self.row(row)).collect::<Value>()})
     }
 
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {

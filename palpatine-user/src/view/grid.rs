@@ -56,9 +56,9 @@ impl Grid {
                 .sum::<usize>()
                 > screen
             {
-                // The first name is the row's own, so it keeps twice the room of the others.
+                // The first name is the row's own, so it keeps more room than the others.
                 let excess = |(rank, column): &(usize, usize)| {
-                    widths[*column] * if *rank == 0 { 1 } else { 2 }
+                    widths[*column] * if *rank == 0 { 2 } else { 3 } / 2
                 };
                 match of_kind(Kind::Name)
                     .enumerate()

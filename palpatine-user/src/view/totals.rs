@@ -121,7 +121,7 @@ pub fn json(profile: &Profile, summary: &Summary) -> Value {
         .filter(|absent| !absent.0.starts_with('_'))
         .map(|(name, event)| (name.clone(), format!("needs {event}").into()));
     json!({
-        "duration_s": seconds(profile.duration()),
+        "duration_s": (profile.duration() != 0).then(|| seconds(profile.duration())),
         "samples": summary.samples,
         "lost": accounts.lost_samples(),
         "complete_stacks": summary.complete_stacks(),

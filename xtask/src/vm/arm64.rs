@@ -9,9 +9,9 @@ use crate::{debian, ebpf};
 
 const TRIPLE: &str = "aarch64-unknown-linux-gnu";
 const KERNEL: &str = r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64-unsigned$";
-/// `counted` runs 2 instructions for each of its rounds.
+/// What `counted` runs.
 const INSTRUCTIONS: f64 = 4e8;
-const PRELUDE: &str = "record() { /palpatine record -F 199 -e cycles,instructions \"$@\" -- /counted; cp palpatine.plp kept; result; }\n";
+const PRELUDE: &str = "record() { /palpatine record -q -F 199 -e cycles,instructions \"$@\" -- /counted; cp palpatine.plp kept; result; }\n";
 const CASES: [(&str, &str); 6] = [
     ("stat", "/palpatine stat -o palpatine.plp -- /counted; result"),
     (

@@ -13,9 +13,9 @@ const KERNELS: [(&str, &str); 2] = [
 
 /// The emulated CPU is slow, hence the low rate.
 const PRELUDE: &str = r#"
-record() { /palpatine record -F 199 "$@" -- /split 1500; result; }
+record() { /palpatine record -q -F 199 "$@" -- /split 1500; result; }
 watch() {
-    /palpatine record -F 199 "$@" &
+    /palpatine record -q -F 199 "$@" &
     while ! test -s palpatine.plp && kill -0 $!; do sleep 0.1; done
     sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 1500'
     kill $!; wait $!; result --where process=split

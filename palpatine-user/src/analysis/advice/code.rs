@@ -20,11 +20,20 @@ struct Context<'a> {
 
 pub fn findings(profile: &Profile, function: &Annotated, whole: f64) -> Vec<Finding> {
     let context = Context { profile, function, whole };
-    let mut findings: Vec<Finding> =
-        [context.x87(), context.divisions(), context.spinning(), context.small()]
-            .into_iter()
-            .flatten()
-            .collect();
+    // Time in the C library is its caller's to save.
+    if super::overheads::is_runtime(&profile.code, function.function) {
+        return context.spinning().into_iter().collect();
+    }
+    let mut findings: Vec<Finding> = [
+        context.unoptimized(),
+        context.x87(),
+        context.divisions(),
+        context.spinning(),
+        context.small(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     if findings.is_empty() {
         // One finding for each kind: a compiler may have made several loops of one.
         for found in function
@@ -37,6 +46,12 @@ pub fn findings(profile: &Profile, function: &Annotated, whole: f64) -> Vec<Find
                 None => findings.push(found),
             }
         }
+    }
+    if profile.code.library_of(function.function).starts_with("libblas") {
+        findings.iter_mut().for_each(|finding| {
+            finding.remedy =
+                "this is the reference BLAS; link a tuned one, such as OpenBLAS, BLIS or MKL"
+        });
     }
     findings
 }
@@ -83,7 +98,14 @@ impl Context<'_> {
             // An unrolled loop takes long steps, but reads all that lies between.
             let touched: u32 =
                 hot.accesses.iter().filter(|other| other.1 == stride).map(|other| other.2).sum();
-            stride == Stride::Variable
+            // A lone loop with a stride for an argument, as in BLAS, mostly gets 1.
+            let is_column = hot.is_nested
+                || hot
+                    .accesses
+                    .iter()
+                    .any(|other| matches!(other.1, Stride::Bytes(bytes) if bytes != 0));
+            stride == Stride::Variable && is_column
+                || stride == Stride::Indirect
                 || matches!(stride, Stride::Bytes(bytes) if bytes.unsigned_abs() >= LARGE_STRIDE.max(4 * u64::from(touched)))
         };
         let strided: Vec<_> =
@@ -103,17 +125,21 @@ impl Context<'_> {
         let (at, stride, _) = **strided
             .iter()
             .max_by(|a, b| self.function.blamed(a.0).total_cmp(&self.function.blamed(b.0)))?;
-        let step = if let Stride::Bytes(bytes) = stride {
-            format!("{} bytes", grouped(bytes.unsigned_abs()))
-        } else {
-            "a distance held in a register, such as a row's length,".into()
+        let step = match stride {
+            Stride::Bytes(bytes) => format!("moves by {} bytes", grouped(bytes.unsigned_abs())),
+            Stride::Indirect => "follows a new pointer, such as a row's,".into(),
+            _ => "moves by a distance held in a register, such as a row's length,".into(),
         };
-        (waiting >= 0.4 * hot.weight).then(|| Finding {
+        // Several loads that fill one vector wait for each other, wherever the samples land.
+        let is_gather = stride != Stride::Indirect
+            && strided.len() >= 2
+            && self.blame(Class::PackedFloat, hot.body.clone()).is_some();
+        (waiting >= if is_gather { 0.0 } else { 0.3 } * hot.weight).then(|| Finding {
             kind: "strided_access",
             title: "A hot loop walks through memory with a large stride",
-            evidence: format!("{} moves by {step} in each turn, and {} of the loop's samples come just after it", self.quoted(at), percent(waiting / hot.weight)),
+            evidence: format!("{} {step} in each turn, and {} of the loop's samples come just after it", self.quoted(at), percent(waiting / hot.weight)),
             place: self.place(at),
-            remedy: "interchange the loops so that the innermost one runs along memory, or block them to fit the cache",
+            remedy: "interchange the loops so that the innermost one runs along memory, or block them to fit the cache; keep a matrix in one flat array",
             share: hot.weight / self.whole,
             factor: 16.0,
         })
@@ -129,25 +155,86 @@ impl Context<'_> {
             .split(' ')
             .next()
             .is_some_and(|name| name.ends_with("ss"));
-        (count(Class::PackedFloat) == 0 && count(Class::Call) == 0 && 5 * scalar >= body.len()).then(|| Finding {
-            kind: "scalar_floating_point",
-            title: "A hot loop computes one floating-point value at a time",
-            evidence: format!("{scalar} of its {} instructions are scalar arithmetic, such as {}, and none is packed", body.len(), self.quoted(at)),
+        let (packed, streams) = (
+            count(Class::PackedFloat),
+            hot.accesses.iter().any(|access| access.1 != Stride::Bytes(0)),
+        );
+        if 2 * packed > scalar || count(Class::Call) != 0 || 5 * scalar < body.len() {
+            return None;
+        }
+        let evidence = format!(
+            "{scalar} of its {} instructions are scalar arithmetic, such as {}, and {packed} are packed",
+            body.len(),
+            self.quoted(at)
+        );
+        let (kind, title, remedy) = if streams {
+            (
+                "scalar_floating_point",
+                "A hot loop computes one floating-point value at a time",
+                "vectorize it, with FMA: -O3 -march=native, and `restrict` or `#pragma omp simd` (with `reduction` for a sum); then parallelize",
+            )
+        } else {
+            (
+                "dependency_chain",
+                "A hot loop reads no array, so each turn waits for the last one's result",
+                "split the dependency chain: unroll with several accumulators, or run independent problems side by side and vectorize across them",
+            )
+        };
+        Some(Finding {
+            kind,
+            title,
+            evidence,
             place: self.place(at),
-            remedy: "vectorize it, with FMA: -O3 -march=native, and `restrict` or `#pragma omp simd` (with `reduction` for a sum); then parallelize",
+            remedy,
             share: hot.weight / self.whole,
             factor: if is_single { 16.0 } else { 8.0 },
         })
     }
 
+    fn unoptimized(&self) -> Option<Finding> {
+        let instructions = &self.function.instructions;
+        let is_local =
+            |text: &str| text.contains("(%rbp)") && text.contains('-') || text.contains("[sp, #");
+        // Optimized code spills too, but it doesn't load every variable for every use.
+        let locals = instructions.iter().filter(|instruction| is_local(&instruction.text)).count();
+        let has_saved_registers = instructions.iter().any(|instruction| {
+            ["%r12", "%r13", "x20"].iter().any(|name| instruction.text.contains(name))
+        });
+        let hottest = (0..instructions.len())
+            .max_by(|a, b| instructions[*a].weight().total_cmp(&instructions[*b].weight()))?;
+        (!self.function.loops.is_empty()
+            && !has_saved_registers
+            && 5 * locals >= instructions.len())
+        .then(|| Finding {
+            kind: "unoptimized",
+            title: "Hot code was built without optimization",
+            evidence: format!(
+                "{locals} of its {} instructions load or store a local variable",
+                instructions.len()
+            ),
+            place: self.place(hottest),
+            remedy: "build it with -O2 or -O3, keep -g, and record again",
+            share: self.function.own[0].weight as f64 / self.whole,
+            factor: 20.0,
+        })
+    }
+
     fn divisions(&self) -> Option<Finding> {
-        let (share, at) = self.dominant(Class::Division, 0.25)?;
+        let (waiting, at) = self.dominant(Class::Division, 0.25)?;
+        // Its latency shows all round its loop.
+        let share = self
+            .function
+            .loops
+            .iter()
+            .find(|hot| hot.body.contains(&at))
+            .map_or(0.0, |hot| hot.weight / self.whole)
+            .max(waiting);
         Some(Finding {
             kind: "division",
             title: "Divisions or square roots hold the core up",
             evidence: format!(
                 "{} of all samples wait for them, most for {}",
-                percent(share),
+                percent(waiting),
                 self.quoted(at)
             ),
             place: self.place(at),

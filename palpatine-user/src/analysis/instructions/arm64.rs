@@ -99,6 +99,7 @@ fn describe(address: u64, mut text: String, relative: Option<u64>) -> Instructio
         || ["cmp", "cmn", "tst", "ccmp"].contains(&name);
     let value = match (name, &registers[1..]) {
         ("add" | "mov" | "sxtw", rest) => sum(rest, 1).map(Value::Sum),
+        ("ldr", []) if memory.is_some() => Some(Value::Loaded),
         ("sub", rest) => sum(rest, -1).map(Value::Sum),
         ("mul" | "smull", [a, b]) => general(a).zip(general(b)).map(|(a, b)| Value::Product(a, b)),
         _ => None,

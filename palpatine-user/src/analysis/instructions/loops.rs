@@ -12,6 +12,8 @@ pub enum Stride {
     Bytes(i64),
     /// By an amount that is fixed in the loop but only known when it runs, as a row's length is.
     Variable,
+    /// To wherever a pointer that was just loaded leads.
+    Indirect,
     Unknown,
 }
 
@@ -20,12 +22,18 @@ impl Stride {
         match (self, other) {
             (Self::Bytes(a), Self::Bytes(b)) => Self::Bytes(a.wrapping_add(b)),
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
+            (Self::Indirect, _) | (_, Self::Indirect) => Self::Indirect,
             _ => Self::Variable,
         }
     }
 
     fn times(self, factor: i64) -> Self {
-        if let Self::Bytes(bytes) = self { Self::Bytes(bytes.wrapping_mul(factor)) } else { self }
+        match self {
+            Self::Bytes(bytes) => Self::Bytes(bytes.wrapping_mul(factor)),
+            // A loaded index may well be the next one.
+            Self::Indirect if factor != 1 => Self::Unknown,
+            _ => self,
+        }
     }
 }
 
@@ -37,6 +45,8 @@ pub struct Loop {
     pub body: Range<usize>,
     /// Of the first event.
     pub weight: f64,
+    /// Whether another loop of the function is around it.
+    pub is_nested: bool,
     /// Each access to memory: its instruction, its stride and its bytes.
     pub accesses: Vec<(usize, Stride, u32)>,
 }
@@ -63,6 +73,11 @@ pub fn find(instructions: &[Instruction]) -> Vec<Loop> {
     }
     let measure = |body: Range<usize>| Loop {
         weight: instructions[body.clone()].iter().map(Instruction::weight).sum(),
+        is_nested: instructions[body.end..].iter().any(|later| {
+            later.target.is_some_and(|target| {
+                (instructions[0].address..=instructions[body.start].address).contains(&target)
+            })
+        }),
         accesses: accesses(instructions, body.clone()),
         body,
     };
@@ -117,6 +132,11 @@ fn accesses(instructions: &[Instruction], body: Range<usize>) -> Vec<(usize, Str
                         Value::Product(a, b) => match [of(a), of(b)] {
                             [STILL, STILL] => STILL,
                             [STILL, moving] | [moving, STILL] => moving.plus(Stride::Variable),
+                            _ => Stride::Unknown,
+                        },
+                        Value::Loaded => match found.last() {
+                            Some((_, STILL, _)) => STILL,
+                            Some((_, _, 8)) => Stride::Indirect,
                             _ => Stride::Unknown,
                         },
                         Value::Unknown => Stride::Unknown,

@@ -55,6 +55,8 @@ struct Sum {
 enum Value {
     Sum(Sum),
     Product(u8, u8),
+    /// Whatever the instruction loads.
+    Loaded,
     Unknown,
 }
 
@@ -189,14 +191,29 @@ impl Annotated {
     /// The first event's weight that each instruction is to blame for. An interrupt is taken once
     /// the slow instruction has retired, so a sample mostly points at the one after it.
     pub fn blamed(&self, at: usize) -> f64 {
-        let instruction = &self.instructions[at];
-        let next = self.instructions.get(at + 1).filter(|_| instruction.falls_through);
-        let own_if_first = if at == 0 || !self.instructions[at - 1].falls_through {
-            instruction.weight()
-        } else {
-            0.0
-        };
-        next.map_or(0.0, Instruction::weight) + own_if_first
+        let after = [at + 1].into_iter().chain(
+            self.loops.iter().filter(|hot| hot.body.end == at + 1).map(|hot| hot.body.start),
+        );
+        after
+            .chain([at])
+            .filter(|sampled| self.culprit(*sampled) == Some(at))
+            .map(|sampled| self.instructions[sampled].weight())
+            .sum()
+    }
+
+    fn culprit(&self, sampled: usize) -> Option<usize> {
+        // A division is slow enough to be interrupted itself.
+        if self.instructions.get(sampled)?.class == Class::Division {
+            return Some(sampled);
+        }
+        let last_of_loop = self
+            .loops
+            .iter()
+            .find(|hot| hot.body.start == sampled && hot.body.len() > 1)
+            .map(|hot| hot.body.end - 1);
+        last_of_loop
+            .or(sampled.checked_sub(1).filter(|before| self.instructions[*before].falls_through))
+            .or(Some(sampled))
     }
 
     /// The blame of each class, largest first.

@@ -145,6 +145,9 @@ fn value(decoded: &iced_x86::Instruction) -> Option<Value> {
         },
         Mnemonic::Inc | Mnemonic::Dec => sum(&[(own, 1)], sign),
         Mnemonic::Lea => Some(Value::Sum(memory(decoded))),
+        Mnemonic::Mov if decoded.op_kind(1) == OpKind::Memory && spilled().is_none() => {
+            Some(Value::Loaded)
+        }
         Mnemonic::Mov | Mnemonic::Movsxd => sum(&[(register(1).or_else(spilled)?, 1)], 0),
         Mnemonic::Shl => sum(&[(own, 1 << (immediate(1)? & 31))], 0),
         Mnemonic::Imul => immediate(2).map_or_else(

@@ -10,7 +10,7 @@ pub use self::definitions::USUAL;
 use super::formula::{self, Formula, Operator};
 use super::table::{Cost, Row};
 use crate::pmu::Core;
-use crate::profile::{Event, Meta, Total, find_event};
+use crate::profile::{Event, Meta, Total, canonical_event, find_event};
 
 /// A function's ratios need this many samples.
 const FEWEST_SAMPLES: u64 = 10;
@@ -73,6 +73,28 @@ fn apply(operator: Operator, left: Formula<Input>, right: Formula<Input>) -> For
     Formula::Apply(operator, Box::new([left, right]))
 }
 
+/// Refuses a ratio of, say, user-mode instructions to all cycles.
+fn in_same_modes(formula: Formula<Input>, events: &[Event]) -> Result<Formula<Input>, String> {
+    let mut modes = std::collections::BTreeMap::<String, [bool; 2]>::new();
+    let formula = formula.bind(&mut |input| {
+        if let Input::Event(index) = input
+            && !events[*index].is_time()
+        {
+            let [user, kernel] = modes.entry(canonical_event(&events[*index].name)).or_default();
+            (*user, *kernel) = (
+                *user || events[*index].mode() != Some('k'),
+                *kernel || events[*index].mode() != Some('u'),
+            );
+        }
+        Ok::<_, String>(Formula::Leaf(*input))
+    })?;
+    if modes.values().min() == modes.values().max() {
+        Ok(formula)
+    } else {
+        Err("the same :u or :k on all its events".into())
+    }
+}
+
 impl Metrics {
     /// `events` are the source's counters, or its sampled events.
     pub fn new(meta: &Meta, events: &[Event]) -> Self {
@@ -105,7 +127,8 @@ impl Metrics {
                 continue;
             }
             let bind = |text: &&str| {
-                metrics.bind(&formula::parse(text).expect("built-in formulas parse"), events)
+                let formula = formula::parse(text).expect("built-in formulas parse");
+                in_same_modes(metrics.bind(&formula, events)?, events)
             };
             // Of the reasons, the one that the user can put right with a flag is the most useful.
             let bound = formulas.iter().map(bind).reduce(|first, next| {
@@ -182,10 +205,25 @@ impl Metrics {
                     .is_some_and(|code| u64::from_str_radix(code, 16) == Ok(config))
             })
         };
+        let leaf = |index| Formula::Leaf(Input::Event(index));
         let event = find_event(events, name)
             .or_else(raw)
             .filter(|index| !events[*index].is_level())
-            .map(|index| Formula::Leaf(Input::Event(index)));
+            .map(|index| {
+                // An event that was counted for each mode apart is their sum.
+                let in_mode = |mode| {
+                    events.iter().position(|other| {
+                        other.mode() == mode
+                            && canonical_event(&other.name) == canonical_event(name)
+                    })
+                };
+                match [None, Some('u'), Some('k')].map(in_mode) {
+                    _ if events[index].name.eq_ignore_ascii_case(name) => leaf(index),
+                    [Some(whole), ..] => leaf(whole),
+                    [_, Some(user), Some(kernel)] => apply(Operator::Add, leaf(user), leaf(kernel)),
+                    _ => leaf(index),
+                }
+            });
         let metric = || {
             self.all
                 .iter()

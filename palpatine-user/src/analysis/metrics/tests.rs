@@ -134,3 +134,13 @@ fn fp_inefficiency_is_the_product_of_three_shares() {
         Some(0.5 * 0.25 * 0.75)
     );
 }
+
+#[test]
+fn modes_add_up_and_are_never_mixed() {
+    check(
+        &[("cycles:u", 1.0), ("cycles:k", 3.0), ("instructions:u", 2.0), ("instructions:k", 1.0)],
+        &[("ipc", 0.75)],
+        0.0,
+    );
+    check(&[("cycles", 4.0), ("instructions:u", 2.0)], &[("ipc", f64::NAN)], 0.0);
+}

@@ -209,8 +209,27 @@ fn name(
         return "idle".into();
     }
     if own.code.samples == 0.0 && segmentation.kinds.len() > 1 {
-        let level =
-            segmentation.groups[kind.group as usize].signals.first().zip(own.levels[0].mean());
+        // IPC, or else the signal that differs most from the other phases.
+        let levels = segmentation.groups[kind.group as usize]
+            .signals
+            .iter()
+            .enumerate()
+            .filter_map(|(at, signal)| Some((at, signal, own.levels[at].mean()?)));
+        let lead = |(at, signal, level): &(usize, &String, f64)| {
+            let others =
+                segmentation.kinds.iter().filter_map(|other| other.whole.levels[*at].mean());
+            if signal.eq_ignore_ascii_case("ipc") {
+                f64::MAX
+            } else {
+                others
+                    .map(|other| (other - level).abs() / other.abs().max(level.abs()).max(1e-9))
+                    .sum()
+            }
+        };
+        let level = levels
+            .rev()
+            .max_by(|a, b| lead(a).total_cmp(&lead(b)))
+            .map(|(_, signal, level)| (signal, level));
         return level.map_or("steady".into(), |(signal, level)| {
             match crate::profile::find_event(&profile.meta.counters, signal) {
                 _ if signal.eq_ignore_ascii_case("ipc") => format!("IPC {}", significant(level)),

@@ -6,7 +6,7 @@ use super::Settings;
 use super::timeline::Timeline;
 use crate::analysis::formula::{self, Formula};
 use crate::analysis::metrics::{Input, Metrics};
-use crate::profile::{Meta, find_event};
+use crate::profile::{Meta, canonical_event, find_event};
 
 /// The automatic method's metrics. Each has the level below which its changes hardly matter.
 const TELLING: [(&str, f64); 5] = [
@@ -18,6 +18,15 @@ const TELLING: [(&str, f64); 5] = [
 ];
 /// Page faults in a nanosecond of CPU time. They take a tenth of the time at about this rate.
 const FAULT_RATE: (&str, f64) = ("page-faults / task-clock", 1e-4);
+
+/// What a second's count of these is measured against: the machine's load alone causes some.
+const BACKGROUND: [(&str, f64); 5] = [
+    ("task-clock", 1e9),
+    ("page-faults", 1e5),
+    ("minor-faults", 1e5),
+    ("context-switches", 2e4),
+    ("cpu-migrations", 2e4),
+];
 
 #[derive(Clone)]
 pub struct Signal {
@@ -93,7 +102,17 @@ pub fn resolve(meta: &Meta, metrics: &Metrics, settings: &Settings) -> Result<(V
             // Rates over wall time would follow the machine's load, not the program.
             signals.extend(floored(FAULT_RATE));
         } else if !signals.first().is_some_and(Signal::is_ipc) {
-            signals = meta.counters.iter().filter_map(|event| signal(&event.name).ok()).collect();
+            let floor = |name: &str| {
+                BACKGROUND
+                    .iter()
+                    .find(|known| known.0 == canonical_event(name))
+                    .map_or(0.0, |known| known.1)
+            };
+            signals = meta
+                .counters
+                .iter()
+                .filter_map(|event| floored((&event.name, floor(&event.name))))
+                .collect();
         }
         ensure!(has_code || !signals.is_empty(), "this source has neither stacks nor counters");
         return Ok((signals, has_code));

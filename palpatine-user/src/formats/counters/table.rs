@@ -38,10 +38,19 @@ fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
 }
 
-fn is_time(name: &str) -> bool {
-    let bare: String = name.chars().filter(char::is_ascii_alphabetic).collect();
-    ["time", "times", "timesec", "timeseconds", "timestamp", "seconds"]
-        .contains(&bare.to_ascii_lowercase().as_str())
+/// If it is the time column, how many of its units make a second.
+fn time_units(name: &str) -> Option<f64> {
+    let bare = name.chars().filter(|c| c.is_alphabetic()).collect::<String>().to_lowercase();
+    match ["timestamp", "time", "elapsed", "seconds"]
+        .iter()
+        .find_map(|word| bare.strip_prefix(word))?
+    {
+        "" | "s" | "sec" | "seconds" | "time" => Some(1.0),
+        "ms" | "msec" => Some(1e3),
+        "us" | "µs" | "usec" => Some(1e6),
+        "ns" => Some(1e9),
+        _ => None,
+    }
 }
 
 /// Whether a column holds a ratio, which is averaged, not a count, which is added up.
@@ -50,8 +59,26 @@ fn is_level(name: &str) -> bool {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric());
     name.contains('%')
         || words.into_iter().any(|word| {
-            ["ipc", "cpi", "ratio", "rate", "mpki", "per", "ghz", "utilized", "bound"]
-                .contains(&word)
+            [
+                "ipc",
+                "cpi",
+                "ratio",
+                "rate",
+                "mpki",
+                "per",
+                "ghz",
+                "utilized",
+                "utilization",
+                "bound",
+                "percent",
+                "power",
+                "watts",
+                "temp",
+                "temperature",
+                "freq",
+                "mhz",
+            ]
+            .contains(&word)
         })
 }
 
@@ -150,7 +177,8 @@ pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
             && 2 * numbers >= layout.cells(*column).filter(|cell| !is_missing(cell)).count()
     };
     let named = || (0..names.len()).filter(|column| !names[*column].is_empty());
-    let time = named().find(|column| is_time(&names[*column]));
+    let time = named().find(|column| time_units(&names[*column]).is_some());
+    let units = time.and_then(|column| time_units(&names[column])).unwrap_or(1.0);
     let (columns, ignored): (Vec<usize>, Vec<usize>) =
         named().filter(|column| Some(*column) != time).partition(is_numeric);
     ensure!(!columns.is_empty(), "the table has no column of counts");
@@ -190,9 +218,12 @@ pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
         };
         let mut span = Interval { start: end, end: end + 1_000_000_000 };
         if let Some(column) = time {
-            let seconds = cell(column)?.with_context(|| {
-                format!("line {line} has no time; fill it in, or remove the row")
-            })?;
+            let seconds = cell(column)
+                .context("the time must be a number of seconds")?
+                .map(|time| time / units)
+                .with_context(|| {
+                    format!("line {line} has no time; fill it in, or remove the row")
+                })?;
             ensure!(
                 seconds > seconds_before && (0.0..9e9).contains(&seconds),
                 "the time {seconds} in line {line} doesn't follow the one before; sort the rows by time, one for each interval"
@@ -202,7 +233,8 @@ pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
                 let second = layout
                     .cells(column)
                     .filter_map(|cell| number(cell.as_bytes(), decimal).ok()?)
-                    .nth(1);
+                    .nth(1)
+                    .map(|time| time / units);
                 if seconds == 0.0 || seconds > WALL_CLOCK {
                     seconds - second.map_or(1.0, |second| second - seconds).max(1e-9)
                 } else {
@@ -223,7 +255,7 @@ pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
         }
     }
     let mut profile = super::profile("table".into(), events, data, true, end);
-    profile.meta.notes.extend(
+    profile.warnings.extend(
         time.is_none()
             .then(|| "the table has no `time` column, so each row counts as one second".into()),
     );

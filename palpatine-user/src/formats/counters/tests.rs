@@ -86,6 +86,10 @@ fn a_table_reads_the_same_however_it_was_saved() {
     ] {
         assert_eq!(totals(text), (pairs(&[("cycles", 3500.0)]), 2, 1.0), "{text}");
     }
+    assert_eq!(
+        totals("Time (ms),cycles\n100,5\n200,\n300,5\n"),
+        (pairs(&[("cycles", 15.0)]), 3, 0.3)
+    );
     assert_eq!(totals("cycles\n1\n2\n3\n"), (pairs(&[("cycles", 6.0)]), 3, 3.0));
 }
 

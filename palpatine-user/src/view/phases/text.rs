@@ -220,7 +220,7 @@ impl View<'_> {
                     .map_or("-".into(), |value| metric(shown, value.1))
             }));
             let hottest = phase.top.first().map(|top| {
-                format!("{} ({:.0}%)", top.name, 100.0 * top.own[0].share_of(phase.events[0]))
+                format!("{} {:.0}%", top.name, 100.0 * top.own[0].share_of(phase.events[0]))
             });
             row.extend(has_code.then(|| hottest.unwrap_or_default()));
             let twin = |other| {

@@ -93,7 +93,7 @@ impl Report<'_> {
             && rows > 3
         {
             parts.push(format!(
-                "Of {}, {half} make up 50%, {most} 95% and {nearly_all} 99%.",
+                "The top {half}, {most} and {nearly_all} of {} make up 50%, 95% and 99%.",
                 plural(rows, "row")
             ));
         }
@@ -149,7 +149,16 @@ impl Report<'_> {
         writeln!(
             out,
             "{}",
-            screen.bold(&wrap(&format!("{}: {}", meta.target, facts.join(", ")), 0, screen.width))
+            screen.bold(&wrap(
+                &format!(
+                    "{}{}{}",
+                    meta.target,
+                    if facts.is_empty() { "" } else { ": " },
+                    facts.join(", ")
+                ),
+                0,
+                screen.width
+            ))
         )?;
 
         let listed = |counts: &mut dyn Iterator<Item = (&String, &u64)>| {
