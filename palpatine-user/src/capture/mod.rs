@@ -76,6 +76,8 @@ pub struct Settings {
     /// Whether the rate may fall below `frequency` in a phase that is well measured.
     pub adaptive: bool,
     pub interval: u64,
+    /// Intervals between two readings of the counters, without BPF. They share a reading evenly.
+    pub intervals_per_reading: u64,
     pub delay: u64,
     pub duration: Option<u64>,
     pub unwind: Unwind,
@@ -95,7 +97,7 @@ impl Settings {
             frequency: 19,
             adaptive: false,
             interval: 1_000_000_000,
-            delay: 0,
+            intervals_per_reading: 1, delay: 0,
             duration: None,
             unwind: Unwind::Kernel,
             table_memory: 4096,

@@ -102,6 +102,8 @@ pub fn run(args: Args) -> Result<()> {
         hardware_counters: !args.no_hardware_counters,
         frequency: args.frequency.unwrap_or(999),
         interval: args.interval.unwrap_or(10_000_000),
+        // Waking up is most of what the collector costs without BPF.
+        intervals_per_reading: if args.interval.is_some() { 1 } else { 3 },
         delay: args.delay,
         duration: args.duration,
         unwind: args.unwind,

@@ -28,7 +28,7 @@ fn measure(rig: &Rig, tool: Tool, events: &str, workload: &str) -> Result<Run> {
     // perf's report can take minutes, so it is cut off.
     let report = tool
         .report()
-        .map(|command| rig.bench.attempt(&format!("timeout 30 {command} > /dev/null")))
+        .map(|command| rig.bench.attempt(&format!("timeout 15 {command} > /dev/null")))
         .map(|_| start.elapsed().as_secs_f64());
     let summary = matches!(tool, Tool::Palpatine(_)).then(|| rig.bench.report("output"));
     let entries = summary.as_ref().and_then(|report| {

@@ -69,8 +69,8 @@ pub fn long_runs(rig: &Rig) -> Result<()> {
         "Five minutes of | Samples, as a share of a fixed 999 Hz | Largest gap in the top ten's shares | MB a busy core-hour",
     );
     for (title, workload) in [
-        ("ten functions", "./steady 300".into()),
         ("GROMACS", format!("{} -maxh 0.084", gromacs(bench, 10_000_000))),
+        ("ten functions", "./steady 300".into()),
         ("a cycle of 150 and 250 ms", format!("./schedule {}", "a150 b250 ".repeat(750))),
     ] {
         // The inner recording watches the same run at a fixed rate.
