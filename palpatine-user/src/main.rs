@@ -21,6 +21,15 @@ fn main() -> std::process::ExitCode {
     cli::main()
 }
 
+/// Runs a parser that may panic on damaged input. `None` if it did.
+fn quietly<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let parsed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse));
+    std::panic::set_hook(hook);
+    parsed.ok()
+}
+
 /// Settings for a property test that tries the same cases on every run.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

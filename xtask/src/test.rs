@@ -1,16 +1,20 @@
 //! The tests and the linters.
 
+use std::process::Command;
+
 use anyhow::Result;
 
-use crate::shell::{Run, cargo, root, target};
+use crate::shell::{Run, cargo, on_path, root, target};
 use crate::{debian, vm};
 
 pub const WORKLOADS: &str =
     "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
-const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf debuginfod iproute2 libcap2-bin util-linux bsdutils";
+const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
 
 pub fn run(all: bool) -> Result<()> {
     debian::install(&format!("{WORKLOADS} {TOOLS}"));
+    web_tools().unwrap_or_else(|error| eprintln!("{error:#}"));
+    protobuf_reader().unwrap_or_else(|error| eprintln!("{error:#}"));
     let mut tests = cargo("test --workspace --locked --no-fail-fast");
     tests
         .env("PALPATINE", palpatine_tests::binary())
@@ -19,7 +23,34 @@ pub fn run(all: bool) -> Result<()> {
     if all { vm::x86_64::run().and_then(|()| vm::arm64::run()) } else { Ok(()) }
 }
 
+/// ESLint, TypeScript and the browser's driver. Palpatine itself needs none of them.
+pub fn web_tools() -> Result<()> {
+    if !on_path("npm") {
+        debian::install("npm");
+    }
+    if root().join("node_modules").exists() {
+        Ok(())
+    } else {
+        Command::new("npm").args(["ci", "--silent"]).current_dir(root()).run()
+    }
+}
+
+/// OpenTelemetry's own decoder, for the test of that export.
+fn protobuf_reader() -> Result<()> {
+    let python = target().join("python");
+    if !python.join("ready").exists() {
+        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&python).run()?;
+        Command::new(python.join("bin/pip"))
+            .args(["install", "-q", "opentelemetry-proto"])
+            .run()?;
+        std::fs::write(python.join("ready"), "")?;
+    }
+    Ok(())
+}
+
 pub fn lint() -> Result<()> {
+    web_tools()?;
+    Command::new("npm").args(["run", "--silent", "lint"]).current_dir(root()).run()?;
     cargo("fmt --all --check").run()?;
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     let kernel = root().join("palpatine-ebpf");

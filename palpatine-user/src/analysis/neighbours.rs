@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::table::Cost;
-use crate::profile::{Profile, TRUNCATED};
+use crate::profile::{Profile, Sample, TRUNCATED};
 
 /// For each, the first event's cost in the stacks where it is next to the function.
 pub struct Neighbours {
@@ -14,11 +14,21 @@ pub struct Neighbours {
 
 impl Neighbours {
     pub fn new(profile: &Profile, name: &str) -> Self {
+        Self::of_samples(
+            profile,
+            name,
+            profile.data.samples.iter().filter(|sample| sample.event == 0),
+        )
+    }
+
+    pub fn of_samples<'a>(
+        profile: &Profile,
+        name: &str,
+        samples: impl Iterator<Item = &'a Sample>,
+    ) -> Self {
         let (code, endings) = (&profile.code, profile.code.endings());
         let mut sides: [FxHashMap<&str, Cost>; 2] = Default::default();
-        for ((stack, _), cost) in
-            super::table::by_stack(profile.data.samples.iter().filter(|sample| sample.event == 0))
-        {
+        for ((stack, _), cost) in super::table::by_stack(samples) {
             let mut names: Vec<&str> =
                 code.calls(stack).map(|line| code.names[line.function as usize].as_str()).collect();
             names.extend((endings[stack as usize] != 0).then_some(TRUNCATED));

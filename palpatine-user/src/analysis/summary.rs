@@ -10,6 +10,7 @@ pub struct Summary {
     pub samples: u64,
     /// Samples whose stack reaches its root.
     complete: u64,
+    knows_endings: bool,
     /// The others by cause, most first.
     pub truncated: Vec<(String, u64)>,
     pub counters: Vec<Total>,
@@ -35,6 +36,7 @@ impl Summary {
             samples: by_ending.iter().fold(0, |sum, count| sum.saturating_add(*count)),
             events,
             complete: by_ending[0],
+            knows_endings: !meta.unwind.is_empty(),
             truncated,
             counters: data.totals(0..data.row_count()),
             metrics: Metrics::new(meta, &meta.counters),
@@ -43,7 +45,8 @@ impl Summary {
 
     /// The share of samples whose stack reaches its root.
     pub fn complete_stacks(&self) -> Option<f64> {
-        (self.samples != 0).then(|| self.complete as f64 / self.samples as f64)
+        (self.samples != 0 && self.knows_endings)
+            .then(|| self.complete as f64 / self.samples as f64)
     }
 }
 

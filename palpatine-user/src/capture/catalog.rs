@@ -1,7 +1,5 @@
 //! Gives each binary, frame, stack, process and thread its index in the recording.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::mem;
 use std::rc::Rc;
 
@@ -14,7 +12,7 @@ use super::image::{self, Image};
 use super::processes::UNKNOWN;
 use super::records::Origin;
 use crate::profile::{Binary, BinaryKind, Definitions, Frame, NONE, Node, Process, Thread};
-use crate::symbols::{OpenBinary, Request, Source};
+use crate::symbols::{OpenBinary, Request, Source, kernel_base};
 
 const ANONYMOUS: &str = "[anonymous code]";
 
@@ -263,12 +261,4 @@ fn file_key(file: &MappedFile) -> u64 {
         ),
         None => hash_name(1, file.path.as_os_str().as_encoded_bytes()),
     }
-}
-
-/// The address of `_stext`, unless the kernel hides it from us.
-pub fn kernel_base() -> Option<u64> {
-    let mut lines =
-        BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
-    let line = lines.find(|line| line.ends_with(" _stext"))?;
-    u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|address| *address != 0)
 }

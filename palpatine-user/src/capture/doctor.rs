@@ -5,7 +5,7 @@ use std::path::Path;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::session::bpf_obstacle;
-use super::{Settings, Target, bpf, catalog, cgroup, cpus, host, perf, procfs};
+use super::{Settings, Target, bpf, cgroup, cpus, host, perf, procfs};
 
 pub struct Check {
     pub name: &'static str,
@@ -38,6 +38,22 @@ pub fn checks() -> Vec<Check> {
         Err((detail, remedy)) => Check { name, ok: false, detail, remedy: Some(remedy) },
     };
     checks.map(run).into()
+}
+
+/// Takes about a second of every CPU, and 1 GiB.
+pub fn roofline() -> Check {
+    let [gflops, bandwidth] = super::ceilings::measure();
+    let detail = format!(
+        "all CPUs together do {gflops:.1} GFLOP/s in double precision, and read {bandwidth:.1} GB/s"
+    );
+    Check {
+        name: "roofline",
+        ok: true,
+        detail,
+        remedy: Some(format!(
+            "palpatine export --format html --peak-gflops {gflops:.1} --peak-bandwidth {bandwidth:.1}"
+        )),
+    }
 }
 
 fn privileges() -> String {
@@ -120,7 +136,7 @@ fn pmu() -> Outcome {
 }
 
 fn kernel_names() -> Outcome {
-    if catalog::kernel_base().is_some() {
+    if crate::symbols::kernel_base().is_some() {
         return Ok("/proc/kallsyms gives addresses".into());
     }
     Err((

@@ -3,6 +3,7 @@
 mod bpf;
 mod calls;
 mod catalog;
+mod ceilings;
 mod cgroup;
 mod command;
 mod copies;
@@ -97,7 +98,8 @@ impl Settings {
             frequency: 19,
             adaptive: false,
             interval: 1_000_000_000,
-            intervals_per_reading: 1, delay: 0,
+            intervals_per_reading: 1,
+            delay: 0,
             duration: None,
             unwind: Unwind::Kernel,
             table_memory: 4096,

@@ -205,7 +205,11 @@ impl Session {
         let signals = sys::watch(&supervisor.signals)?;
         let ticker = Ticker::new(
             self.origin,
-            if self.backend.needs_ticks() { self.settings.interval * self.settings.intervals_per_reading } else { 0 },
+            if self.backend.needs_ticks() {
+                self.settings.interval * self.settings.intervals_per_reading
+            } else {
+                0
+            },
         )?;
         let zero = Instant::now() - Duration::from_nanos(perf::now() - self.origin);
         let at = |time: u64| zero + Duration::from_nanos(time);

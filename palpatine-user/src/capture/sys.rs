@@ -22,6 +22,8 @@ use palpatine_common::maps::Space;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::ceilings::multiply_adds;
+
 /// A plain value on its way through aya, which has a `Pod` trait of its own.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -213,4 +215,28 @@ pub fn trim_heap() {
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// [`multiply_adds`] with the widest vectors that this CPU has.
+pub fn widest_multiply_adds() -> f64 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f")]
+        fn avx512() -> f64 {
+            multiply_adds::<96>(true)
+        }
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2() -> f64 {
+            multiply_adds::<48>(true)
+        }
+        if is_x86_feature_detected!("avx512f") {
+            // SAFETY: the CPU has that feature.
+            return unsafe { avx512() };
+        }
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: the CPU has those features.
+            return unsafe { avx2() };
+        }
+    }
+    multiply_adds::<24>(cfg!(target_arch = "aarch64"))
 }

@@ -34,7 +34,7 @@ enum Method {
     Adaptive,
 }
 
-fn parse_limit(text: &str) -> Result<f64, String> {
+pub fn parse_limit(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|limit: &f64| *limit > 0.0 && limit.is_finite())

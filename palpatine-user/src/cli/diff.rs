@@ -11,7 +11,7 @@ use crate::analysis::diff::Diff;
 use crate::analysis::table::By;
 use crate::view::diff::View;
 use crate::view::text::Screen;
-use crate::view::{Format, json};
+use crate::view::{json, page};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,10 +36,22 @@ pub struct Args {
     /// Rows of text to show; 0 for all
     #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
     limit: usize,
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+    /// A differential flame graph, and a scatter plot with arrows
+    Html,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -87,10 +99,17 @@ pub fn run(args: &Args) -> Result<()> {
         (Some(limit), _) => diff.cost_rises(limit).collect(),
     };
     let view = View { diff: &diff, key: args.by.name() };
-    let printed = super::print(|out| match args.format {
-        Format::Text => view.text(out, args.all, args.limit, Screen::of(io::stdout())),
+    let is_drawable = diff.is_sampled && args.by == By::Function;
+    anyhow::ensure!(
+        args.format != Format::Html || is_drawable,
+        "the page compares functions; leave out --by, and give sources with stacks"
+    );
+    let screen = if args.output.is_some() { Screen::FILE } else { Screen::of(io::stdout()) };
+    let printed = super::export::write_to(args.output.as_deref(), |out| match args.format {
+        Format::Text => view.text(out, args.all, args.limit, screen),
         Format::Json => json(out, &view.json()),
         Format::Csv => view.csv(out),
+        Format::Html => page::write(out, &page::comparison([before, after], &diff)),
     });
     let named: Vec<String> = rises
         .iter()

@@ -5,19 +5,23 @@ use std::io;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::capture::doctor::checks;
+use crate::capture::doctor::{checks, roofline};
 use crate::view::text::{Screen, wrap};
 use crate::view::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also measure the roofline's ceilings, which takes a second of every CPU
+    #[arg(long)]
+    roofline: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     const INDENT: usize = 24;
-    let checks = checks();
+    let mut checks = checks();
+    checks.extend(args.roofline.then(roofline));
     super::print(|out| match args.format {
         Format::Text => checks.iter().try_for_each(|check| {
             let screen = Screen::of(io::stdout());

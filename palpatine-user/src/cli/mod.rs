@@ -6,13 +6,16 @@ mod diff;
 mod doctor;
 mod events;
 mod export;
+mod manual;
 mod messages;
 mod phases;
 mod record;
 mod report;
+mod serve;
 mod source;
 mod stat;
 mod target;
+mod top;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -48,10 +51,18 @@ enum Command {
     Annotate(annotate::Args),
     /// Compare two sources
     Diff(diff::Args),
-    /// Convert a source for another tool
+    /// Write a source as a page, a flame graph, or for another tool
     Export(export::Args),
+    /// Show a source's page on loopback
+    Serve(serve::Args),
+    /// Watch processes, their phases and their hottest functions live [default target: -a]
+    Top(top::Args),
     /// Show what this kernel, CPU and user allow, and how to get the rest
     Doctor(doctor::Args),
+    /// Print a script that completes palpatine's arguments in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page; read it with `palpatine man | man -l -`
+    Man,
 }
 
 /// A gate such as `--fail-above` has tripped.
@@ -76,7 +87,11 @@ pub fn main() -> ExitCode {
         Command::Annotate(args) => annotate::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Phases(args) => phases::run(&args),
-        Command::Export(args) => export::run(args),
+        Command::Export(args) => export::run(&args),
+        Command::Serve(args) => serve::run(&args),
+        Command::Top(args) => top::run(&args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man(),
         Command::Doctor(args) => doctor::run(&args),
     };
     match outcome {

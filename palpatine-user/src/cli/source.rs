@@ -19,7 +19,7 @@ pub const DEFAULT: &str = "palpatine.plp";
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
-    /// A recording, `perf stat` output or a CSV file; - for standard input
+    /// A recording, perf.data, pprof, folded stacks, `perf script` or `perf stat` output, or CSV; - for standard input
     #[arg(default_value = DEFAULT)]
     pub source: PathBuf,
     #[command(flatten)]

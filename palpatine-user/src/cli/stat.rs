@@ -14,8 +14,8 @@ use crate::capture::stat::{self, Plan, Run};
 use crate::capture::{
     Session, Settings, Supervisor, Target, Unwind, describe, exit_like, usable_events,
 };
-use crate::profile::{Accounts, Batch, Data, Definitions, Interval, NONE, Profile};
-use crate::store::{Output, Writer};
+use crate::profile::{Accounts, Batch, Data, Interval, NONE, Profile};
+use crate::store::{Output, write_whole};
 use crate::view::stat::{Live, Spread, View};
 use crate::view::text::Screen;
 use crate::view::{Format, grid};
@@ -240,14 +240,7 @@ fn present(
     io::stderr().write_all(&render(Format::Text, Screen::of(io::stderr()))?).ok();
     let written = match format {
         Some(format) => output.write_all(&render(format, Screen::FILE)?),
-        None => {
-            let batch = Batch {
-                definitions: Definitions::default(),
-                data: profile.data.clone(),
-                accounts: profile.accounts.clone(),
-            };
-            Writer::new(&mut output, &profile.meta).and_then(|mut writer| writer.batch(&batch))
-        }
+        None => write_whole(&mut output, profile),
     };
     written.with_context(|| format!("can't write {}", output.path().display()))?;
     output.keep()

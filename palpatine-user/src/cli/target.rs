@@ -30,7 +30,7 @@ impl TargetArgs {
     pub fn resolve(&self) -> Result<Target> {
         match &self.cgroup {
             Some(cgroup) => Ok(Target::Cgroup(Cgroup::find(cgroup)?)),
-            None if self.all => Ok(Target::All),
+            None if self.all || self.command.is_empty() && self.pids.is_empty() => Ok(Target::All),
             None if self.command.is_empty() => Target::processes(self.pids.clone()),
             None => Ok(Target::Command(self.command.clone())),
         }

@@ -88,7 +88,7 @@ pub struct Function {
 }
 
 /// One of the calls that a frame stands for; inlining makes several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
     pub function: u32,
     /// An index of [`Code::sources`], or [`NONE`].
@@ -139,7 +139,9 @@ impl Code {
                 self.functions.push(Function { symbol: String::new(), binary, offset, size: 0 });
             }
         }
-        self.names = self.functions.iter().map(|function| self.name(function)).collect();
+        let unnamed: Vec<String> =
+            self.functions[self.names.len()..].iter().map(|function| self.name(function)).collect();
+        self.names.extend(unnamed);
     }
 
     /// Whether any frame of this library has source lines, and so could show inlined calls.

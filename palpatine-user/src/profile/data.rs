@@ -1,5 +1,7 @@
 //! Samples and counter readings over time.
 
+use std::ops::Range;
+
 use super::{Column, NONE, Total};
 
 /// A span of nanoseconds since time 0.
@@ -101,17 +103,28 @@ impl Data {
     }
 
     pub fn append(&mut self, other: &Self) {
-        let moved: Vec<u32> =
-            other.intervals.iter().map(|interval| self.intervals.push(interval)).collect();
-        self.samples.extend(
-            other
-                .samples
-                .iter()
-                .map(|sample| Sample { interval: moved[sample.interval as usize], ..*sample }),
-        );
-        for from in 0..other.rows {
+        self.append_part(other, 0..usize::MAX);
+    }
+
+    /// The samples and the rows with these indexes.
+    pub fn slice(&self, entries: Range<usize>) -> Self {
+        let mut part = Self::new(self.columns.len());
+        part.append_part(self, entries);
+        part.normalize();
+        part
+    }
+
+    fn append_part(&mut self, other: &Self, entries: Range<usize>) {
+        for sample in other.samples.iter().take(entries.end).skip(entries.start) {
+            self.samples.push(Sample {
+                interval: self.intervals.push(other.intervals.get(sample.interval)),
+                ..*sample
+            });
+        }
+        for from in entries.start..entries.end.min(other.rows) {
             let (interval, thread) = other.owner(from);
-            let row = self.push_row(moved[interval as usize], thread);
+            let interval = self.intervals.push(other.intervals.get(interval));
+            let row = self.push_row(interval, thread);
             self.columns
                 .iter_mut()
                 .zip(&other.columns)

@@ -26,7 +26,7 @@ pub struct Meta {
     /// The target in a few words. It holds no command-line arguments.
     #[prost(string, tag = "7")]
     pub target: String,
-    /// How stacks were unwound: `kernel`, `user` or `fp`.
+    /// How stacks were unwound: `kernel`, `user` or `fp`. Empty if it is unknown whether they are complete.
     #[prost(string, tag = "8")]
     pub unwind: String,
     /// Facts of the host and its CPUs. They are labels of every thread.

@@ -12,4 +12,4 @@ mod write;
 pub use chunk::is_recording;
 pub use output::Output;
 pub use read::read;
-pub use write::Writer;
+pub use write::{Writer, write_whole};

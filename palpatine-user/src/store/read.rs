@@ -34,7 +34,7 @@ pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
         let accepted = match header.kind {
             kind::DEFINITIONS => chunks.body(&header)?.map(|chunk| loader.definitions(chunk)),
             kind::SYMBOLS => chunks.body(&header)?.map(|chunk| loader.symbols(chunk)),
-            kind::DATA if header.span.start < wanted.end && wanted.start <= header.span.end => {
+            kind::DATA if header.span.start <= wanted.end && wanted.start <= header.span.end => {
                 if let Some(chunk) = chunks.body(&header)?
                     && columns::decode(&chunk, &mut loader.profile).is_none()
                 {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::chunk::{self, Encoder, kind};
 use super::columns::{self, differences, stored};
 use super::schema;
-use crate::profile::{Batch, Interval, Meta, Symbols};
+use crate::profile::{Accounts, Batch, Data, Definitions, Interval, Meta, Profile, Symbols};
 
 /// How many entries each table has so far.
 #[derive(Clone, Default)]
@@ -106,4 +106,54 @@ impl<W: Write> Writer<W> {
         self.encoder.put(&mut bytes, kind::SYMBOLS, Interval::default(), &symbols)?;
         self.output.write_all(&bytes)
     }
+}
+
+/// Writes a loaded profile as a recording.
+pub fn write_whole(out: impl Write, profile: &Profile) -> io::Result<()> {
+    /// Entries of a table in one chunk, which keeps chunks far below their limit.
+    const PART: usize = 1 << 18;
+    fn part<T: Clone>(table: &[T], turn: usize) -> Vec<T> {
+        table.chunks(PART).nth(turn).unwrap_or_default().to_vec()
+    }
+    let Profile { meta, code, data, span, .. } = profile;
+    let accounts = Accounts {
+        start_ns: span.start,
+        end_ns: span.end,
+        finished: true,
+        ..profile.accounts.clone()
+    };
+    let mut writer = Writer::new(out, meta)?;
+    let mut batch =
+        |definitions, data| writer.batch(&Batch { definitions, data, accounts: accounts.clone() });
+    let (binaries, processes, threads) =
+        (code.binaries.clone(), profile.processes.clone(), profile.threads.clone());
+    batch(Definitions { binaries, processes, threads, ..Definitions::default() }, Data::default())?;
+    // Nodes refer to any frame, so all frames go first.
+    (0..code.frames.len().div_ceil(PART)).try_for_each(|turn| {
+        batch(
+            Definitions { frames: part(&code.frames, turn), ..Definitions::default() },
+            Data::default(),
+        )
+    })?;
+    (0..code.nodes.len().div_ceil(PART)).try_for_each(|turn| {
+        batch(
+            Definitions { nodes: part(&code.nodes, turn), ..Definitions::default() },
+            Data::default(),
+        )
+    })?;
+    for from in (0..data.samples.len().max(data.row_count())).step_by(PART) {
+        batch(Definitions::default(), data.slice(from..from + PART))?;
+    }
+    let lines: Vec<_> = (0..).zip(code.lines.iter().cloned()).collect();
+    writer.symbols(&Symbols { sources: code.sources.clone(), ..Symbols::default() })?;
+    (0..code.functions.len().div_ceil(PART)).try_for_each(|turn| {
+        writer.symbols(&Symbols { functions: part(&code.functions, turn), ..Symbols::default() })
+    })?;
+    (0..lines.len().div_ceil(PART)).try_for_each(|turn| {
+        writer.symbols(&Symbols { lines: part(&lines, turn), ..Symbols::default() })
+    })?;
+    writer.symbols(&Symbols {
+        bodies: code.bodies.clone().into_iter().collect(),
+        ..Symbols::default()
+    })
 }

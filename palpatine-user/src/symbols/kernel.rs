@@ -1,5 +1,8 @@
 //! Names for kernel addresses, from `/proc/kallsyms`.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
 use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{self, Source};
 use blazesym::symbolize::{Input, Symbolizer};
@@ -37,4 +40,12 @@ impl Kernel {
             calls: vec![Call { symbol: symbol.name.into_owned(), ..Call::default() }],
         })
     }
+}
+
+/// The address of `_stext`, unless the kernel hides it from us.
+pub fn kernel_base() -> Option<u64> {
+    let mut lines =
+        BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+    let line = lines.find(|line| line.ends_with(" _stext"))?;
+    u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|address| *address != 0)
 }

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::contents::{contents, functions};
 use self::kernel::Kernel;
+pub use self::kernel::kernel_base;
 use self::native::Native;
 use crate::elf::Elf;
 use crate::profile::{self, Frame, Function, Line, NONE, Symbols};

@@ -240,6 +240,22 @@ impl<'a> View<'a> {
         json!({"functions": self.functions.iter().map(function).collect::<Value>()})
     }
 
+    /// The same, with the text of each line whose file is on this machine.
+    pub fn json_with_sources(&self) -> Value {
+        let (mut json, mut sources) = (self.json(), BTreeMap::new());
+        for (at, function) in self.functions.iter().enumerate() {
+            for (index, instruction) in function.instructions.iter().enumerate() {
+                let Some(file) = self.file(instruction) else { continue };
+                let text = sources
+                    .entry(file)
+                    .or_insert_with(|| source_lines(file))
+                    .get((instruction.line as usize).wrapping_sub(1));
+                json["functions"][at]["instructions"][index]["source"] = text.cloned().into();
+            }
+        }
+        json
+    }
+
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let header =
             ["function", "address", "text", "class", "file", "line"].map(String::from).into_iter();

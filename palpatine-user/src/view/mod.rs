@@ -4,12 +4,15 @@ pub mod annotate;
 pub mod bloat;
 pub mod diff;
 pub mod grid;
+pub mod intervals;
+pub mod page;
 pub mod phases;
 pub mod progress;
 pub mod quantities;
 pub mod report;
 pub mod stat;
 pub mod text;
+pub mod top;
 pub mod totals;
 
 use std::io::{self, Write};

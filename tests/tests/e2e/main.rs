@@ -1,7 +1,9 @@
 //! The release binary on the real kernel. Each truth comes from the workload or from another tool.
 
 mod counting;
+mod formats;
 mod lifecycle;
+mod page;
 mod phases;
 mod reading;
 mod refusals;

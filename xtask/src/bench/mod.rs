@@ -1,6 +1,7 @@
 //! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
 
 mod kernel_time;
+mod page;
 mod peers;
 mod phases;
 mod stalls;
@@ -33,6 +34,8 @@ pub enum Part {
     Traces,
     /// Interrupts, shares and file size on long runs
     Long,
+    /// The HTML page with 50,000 functions and a million intervals
+    Page,
 }
 
 pub fn run(parts: &[Part]) -> Result<()> {
@@ -49,6 +52,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Memory => peers::memory(&rig),
             Part::Phases => phases::accuracy(&rig),
             Part::Traces => traces::run(&rig),
+            Part::Page => page::run(&rig),
             Part::Long => phases::long_runs(&rig),
         }?;
     }

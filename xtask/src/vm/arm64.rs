@@ -1,5 +1,7 @@
 //! The hardware path, on QEMU's emulated Arm PMU. It counts exactly, at one instruction in 8 cycles.
 
+use std::cell::Cell;
+
 use anyhow::{Result, ensure};
 use palpatine_tests::{Bench, Report};
 
@@ -52,16 +54,21 @@ pub fn run() -> Result<()> {
         machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -icount shift=3",
         console: "ttyAMA0",
     };
-    guest.check(&bench, "arm64", PRELUDE, &CASES, check)
+    let whole_run = Cell::new(0.0);
+    guest.check(&bench, "arm64", PRELUDE, &CASES, |case, report| check(case, report, &whole_run))
 }
 
-fn check(case: &str, report: &Report) -> Result<String> {
+/// `whole_run` carries a recording's CPU time on to the case that looks at a window of it.
+fn check(case: &str, report: &Report, whole_run: &Cell<f64>) -> Result<String> {
     let (instructions, ipc) =
         (report.figure("counters>instructions"), report.figure("metrics>ipc"));
-    // In a window, an instruction takes 8 ns of the time that the program ran.
+    // The program is steady, so a window has the share of the instructions that it has of the time.
+    // The time alone doesn't give the count: the kernel stops the PMU while it takes a sample.
+    let ran = report.figure("counters>task-clock");
     let expected = if case.ends_with("intervals") {
-        report.figure("counters>task-clock") / 8.0
+        INSTRUCTIONS * ran / whole_run.get()
     } else {
+        whole_run.set(ran);
         INSTRUCTIONS
     };
     let mut outcome = format!("{instructions} instructions of {expected:.0}, IPC {ipc:.4}");

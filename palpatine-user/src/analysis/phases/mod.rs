@@ -28,7 +28,7 @@ pub use self::pacing::Pacer;
 use self::piece::Piece;
 pub use self::published::{Limits, Rule};
 use self::reader::Reader;
-use self::timeline::Timeline;
+pub use self::timeline::Timeline;
 use super::metrics::Metrics;
 use crate::profile::{Interval, NONE, Profile};
 

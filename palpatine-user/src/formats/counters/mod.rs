@@ -34,7 +34,7 @@ pub fn read(mut input: impl BufRead) -> Result<Profile> {
     match table::Layout::detect(&text) {
         Some(layout) => table::read(input, layout),
         None => bail!(
-            "its format is unknown; palpatine reads its own recordings, `perf stat` output, and CSV with a header row above rows of numbers"
+            "its format is unknown; palpatine reads its own recordings, perf.data, pprof, folded stacks, the output of `perf script` and `perf stat`, and CSV with a header row above rows of numbers"
         ),
     }
 }

@@ -9,6 +9,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::schema;
+use crate::formats::Marks;
 use crate::profile::{Event, Line, Profile, Segment, TRUNCATED};
 use crate::units::hex;
 
@@ -24,21 +25,18 @@ struct Builder<'a> {
 }
 
 /// Each event is a sample type. The last one counts the samples of all.
-pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
-    let (out_profile, strings, mappings, locations, functions) = Default::default();
-    let mut builder = Builder {
-        profile,
-        out: out_profile,
-        strings,
-        mappings,
-        locations,
-        functions,
-        truncated: None,
-    };
+pub fn build(profile: &Profile, marks: &Marks) -> schema::Profile {
+    let (out, strings, mappings, locations, functions) = Default::default();
+    let mut builder =
+        Builder { profile, out, strings, mappings, locations, functions, truncated: None };
     builder.header();
-    builder.samples();
+    builder.samples(marks);
+    builder.out
+}
+
+pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&builder.out.encode_to_vec())?;
+    gzip.write_all(&build(profile, marks).encode_to_vec())?;
     gzip.try_finish()
 }
 
@@ -55,7 +53,8 @@ impl Builder<'_> {
     fn header(&mut self) {
         self.string("");
         let Profile { meta, span, .. } = self.profile;
-        let count = Event::new("samples");
+        let count =
+            Event::new(if meta.event("samples").is_some() { "sample_count" } else { "samples" });
         for event in meta.events.iter().chain([&count]) {
             let kind = schema::ValueType {
                 kind: self.string(&event.name),
@@ -72,12 +71,12 @@ impl Builder<'_> {
         self.out.duration_nanos = self.profile.duration() as i64;
     }
 
-    fn samples(&mut self) {
+    fn samples(&mut self, marks: &Marks) {
         let Profile { meta, code, data, .. } = self.profile;
-        let mut values: BTreeMap<(u32, u32), Vec<i64>> = BTreeMap::new();
-        for sample in &data.samples {
+        let mut values: BTreeMap<(u32, u32, Option<&u32>), Vec<i64>> = BTreeMap::new();
+        for (at, sample) in data.samples.iter().enumerate() {
             let sums = values
-                .entry((sample.thread, sample.stack))
+                .entry((sample.thread, sample.stack, marks.of_sample.get(at)))
                 .or_insert_with(|| vec![0; meta.events.len() + 1]);
             for (index, value) in
                 [(sample.event as usize, sample.weight), (meta.events.len(), sample.count)]
@@ -89,22 +88,37 @@ impl Builder<'_> {
         let program = code.binaries.iter().position(|binary| binary.name() == meta.target);
         program.into_iter().for_each(|binary| _ = self.mapping(binary as u32));
         let endings = code.endings();
-        for ((thread, stack), value) in values {
+        for ((thread, stack, phase), value) in values {
             let mut location_id: Vec<u64> =
                 code.stack(stack).map(|frame| self.location(frame)).collect();
             location_id.extend((endings[stack as usize] != 0).then(|| self.truncated()));
-            let label = self.labels(thread);
+            let label =
+                self.labels(thread, phase.and_then(|phase| marks.names.get(*phase as usize)));
             self.out.sample.push(schema::Sample { location_id, value, label });
         }
     }
 
-    fn labels(&mut self, thread: u32) -> Vec<schema::Label> {
+    fn labels(&mut self, thread: u32, phase: Option<&String>) -> Vec<schema::Label> {
         let profile = self.profile;
-        let label = |name| {
-            let value = profile.label(thread, name).filter(|value| !value.is_empty())?;
-            Some(schema::Label { key: self.string(name), text: self.string(&value), number: 0 })
-        };
-        ["process", "pid", "thread", "tid"].into_iter().filter_map(label).collect()
+        let own = profile.threads[thread as usize].labels.keys().chain(
+            profile.process_of(thread).into_iter().flat_map(|process| process.labels.keys()),
+        );
+        let names = ["process", "pid", "thread", "tid"].into_iter().chain(own.map(String::as_str));
+        let known = names.filter_map(|name| {
+            Some((
+                name,
+                profile
+                    .label(thread, name)
+                    .filter(|value| !value.is_empty() && (value != "0" || !name.ends_with("id")))?,
+            ))
+        });
+        let all = known.chain(phase.map(|phase| ("phase", phase.into())));
+        all.map(|(name, value)| schema::Label {
+            key: self.string(name),
+            text: self.string(&value),
+            number: 0,
+        })
+        .collect()
     }
 
     fn mapping(&mut self, index: u32) -> u64 {

@@ -14,6 +14,10 @@ impl View<'_> {
         self.phases.phases.iter().map(|phase| self.phase_json(phase)).collect()
     }
 
+    pub fn cycles_json(&self) -> Value {
+        self.phases.cycles.iter().map(|cycle| self.cycle_json(cycle)).collect()
+    }
+
     fn phase_json(&self, phase: &Phase) -> Value {
         let top = phase
             .top
@@ -73,8 +77,7 @@ impl View<'_> {
                 "{comma}\n    {{\"start_s\": {start:?}, \"end_s\": {end:?}, \"phase\": {phase}, \"group\": {group}}}"
             )?;
         }
-        let cycles = self.phases.cycles.iter().map(|cycle| self.cycle_json(cycle)).collect();
-        writeln!(out, "\n  ],\n  \"cycles\": {}\n}}", indented(cycles))
+        writeln!(out, "\n  ],\n  \"cycles\": {}\n}}", indented(self.cycles_json()))
     }
 
     /// One row a segment.

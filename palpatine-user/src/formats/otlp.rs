@@ -1,0 +1,175 @@
+//! OpenTelemetry's profiles, as the body of an export request. They are pprof's tables with a zero
+//! entry in front, which is how pprof's ids count already.
+
+use std::io::{self, Write};
+
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development as otlp;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::{Marks, pprof};
+use crate::profile::Profile;
+
+fn text(value: &str) -> Option<AnyValue> {
+    Some(AnyValue { value: Some(any_value::Value::StringValue(value.into())) })
+}
+
+fn with_zero<T: Default>(entries: impl Iterator<Item = T>) -> Vec<T> {
+    [T::default()].into_iter().chain(entries).collect()
+}
+
+#[derive(Default)]
+struct Attributes {
+    table: Vec<otlp::KeyValueAndUnit>,
+    index: FxHashMap<(i64, i64), i32>,
+    strings: Vec<String>,
+}
+
+impl Attributes {
+    /// The attribute for one of pprof's labels, under the name that OpenTelemetry's conventions give it.
+    fn of(&mut self, key: i64, value: i64) -> i32 {
+        *self.index.entry((key, value)).or_insert_with(|| {
+            let own = self.strings[value as usize].clone();
+            let number =
+                || Some(AnyValue { value: own.parse().ok().map(any_value::Value::IntValue) });
+            let (name, value) = match self.strings[key as usize].as_str() {
+                "" => ("process.executable.build_id.gnu", text(&own)),
+                "process" => ("process.executable.name", text(&own)),
+                "pid" => ("process.pid", number()),
+                "thread" => ("thread.name", text(&own)),
+                "tid" => ("thread.id", number()),
+                other => (other, text(&own)),
+            };
+            self.strings.push(name.to_owned());
+            self.table.push(otlp::KeyValueAndUnit {
+                key_strindex: self.strings.len() as i32 - 1,
+                value,
+                unit_strindex: 0,
+            });
+            self.table.len() as i32
+        })
+    }
+}
+
+/// One profile for each event.
+pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
+    let source = pprof::build(profile, marks);
+    let mut attributes = Attributes {
+        strings: source
+            .string_table
+            .iter()
+            .map(|bytes| String::from_utf8_lossy(bytes).into())
+            .collect(),
+        ..Attributes::default()
+    };
+    let mut stacks: FxHashMap<&[u64], i32> = FxHashMap::default();
+    let mut stack_table = vec![otlp::Stack::default()];
+    let kind = |kind: &pprof::ValueType| otlp::ValueType {
+        type_strindex: kind.kind as i32,
+        unit_strindex: kind.unit as i32,
+    };
+    let mut profiles = Vec::new();
+    for (column, event) in profile.meta.events.iter().enumerate() {
+        let samples =
+            source.sample.iter().filter(|sample| sample.value[column] != 0).map(|sample| {
+                otlp::Sample {
+                    stack_index: *stacks.entry(&sample.location_id).or_insert_with(|| {
+                        stack_table.push(otlp::Stack {
+                            location_indices: sample
+                                .location_id
+                                .iter()
+                                .map(|id| *id as i32)
+                                .collect(),
+                        });
+                        stack_table.len() as i32 - 1
+                    }),
+                    attribute_indices: sample
+                        .label
+                        .iter()
+                        .map(|label| attributes.of(label.key, label.text))
+                        .collect(),
+                    values: vec![sample.value[column]],
+                    ..otlp::Sample::default()
+                }
+            });
+        let sample_type = Some(kind(&source.sample_type[column]));
+        let (time_unix_nano, duration_nano) =
+            (source.time_nanos as u64, source.duration_nanos as u64);
+        profiles.push(otlp::Profile {
+            sample_type,
+            samples: samples.collect(),
+            time_unix_nano,
+            duration_nano,
+            period_type: sample_type,
+            period: event.period as i64,
+            ..otlp::Profile::default()
+        });
+    }
+    let mapping_table = with_zero(source.mapping.iter().map(|mapping| {
+        otlp::Mapping {
+            memory_start: mapping.memory_start,
+            memory_limit: mapping.memory_limit,
+            file_offset: mapping.file_offset,
+            filename_strindex: mapping.filename as i32,
+            attribute_indices: (mapping.build_id != 0)
+                .then(|| attributes.of(0, mapping.build_id))
+                .into_iter()
+                .collect(),
+        }
+    }));
+    let dictionary = otlp::ProfilesDictionary {
+        mapping_table,
+        location_table: with_zero(source.location.iter().map(|location| {
+            otlp::Location {
+                mapping_index: location.mapping_id as i32,
+                address: location.address,
+                lines: location
+                    .line
+                    .iter()
+                    .map(|line| otlp::Line {
+                        function_index: line.function_id as i32,
+                        line: line.line,
+                        column: 0,
+                    })
+                    .collect(),
+                attribute_indices: Vec::new(),
+            }
+        })),
+        function_table: with_zero(source.function.iter().map(|function| otlp::Function {
+            name_strindex: function.name as i32,
+            system_name_strindex: function.system_name as i32,
+            filename_strindex: function.filename as i32,
+            start_line: 0,
+        })),
+        link_table: vec![otlp::Link::default()],
+        attribute_table: with_zero(attributes.table.into_iter()),
+        string_table: attributes.strings,
+        stack_table,
+    };
+    let facts = [
+        ("service.name", Some(&profile.meta.target)),
+        ("host.name", profile.meta.labels.get("host")),
+    ];
+    let facts = facts.into_iter().filter_map(|(key, value)| {
+        Some(KeyValue { key: key.into(), value: text(value?), ..KeyValue::default() })
+    });
+    let scope = InstrumentationScope {
+        name: "palpatine".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..InstrumentationScope::default()
+    };
+    let resource_profiles = vec![otlp::ResourceProfiles {
+        resource: Some(Resource { attributes: facts.collect(), ..Resource::default() }),
+        scope_profiles: vec![otlp::ScopeProfiles {
+            scope: Some(scope),
+            profiles,
+            schema_url: String::new(),
+        }],
+        schema_url: String::new(),
+    }];
+    out.write_all(
+        &otlp::ProfilesData { resource_profiles, dictionary: Some(dictionary) }.encode_to_vec(),
+    )
+}
