@@ -56,6 +56,13 @@ fn time_units(name: &str) -> Option<f64> {
 /// Whether a column holds a ratio, which is averaged, not a count, which is added up.
 fn is_level(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
+    // These are Intel's events, which count slots.
+    if name.ends_with("topdown-fe-bound")
+        || name.ends_with("topdown-be-bound")
+        || name.ends_with("topdown-mem-bound")
+    {
+        return false;
+    }
     let words = name.split(|c: char| !c.is_ascii_alphanumeric());
     name.contains('%')
         || words.into_iter().any(|word| {

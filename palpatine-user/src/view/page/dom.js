@@ -5,7 +5,7 @@ const PALETTE = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00
 
 /** @param {number} id @returns {string} Later rounds of the palette are paler. */
 function phaseColour(id) {
-  return PALETTE[(id - 1) % PALETTE.length] + (Math.floor((id - 1) / PALETTE.length) % 2 ? "88" : "");
+  return PALETTE[(id - 1) % PALETTE.length] + ["", "77", "bb"][Math.floor((id - 1) / PALETTE.length) % 3];
 }
 
 /** @template {HTMLElement} T @param {string} selector @param {new () => T} type @returns {T} */
@@ -27,6 +27,16 @@ function element(tag, ...children) {
   made.classList.add(...classes);
   made.append(...children);
   return made;
+}
+
+/** Text in which backquotes mark code. @param {string} text */
+function prose(text) {
+  return text.split("`").map((piece, at) => (at % 2 ? element("code", piece) : piece));
+}
+
+/** @param {string} text */
+function remark(text) {
+  return element("p.hint", ...prose(text));
 }
 
 /** @param {string} text @param {() => void} act @param {string} [key] Keeps the focus on it when it is redrawn. */

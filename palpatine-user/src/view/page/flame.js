@@ -90,7 +90,7 @@ function drawFlame() {
   const search = setting("search").toLowerCase();
   const matched = search ? below(tree, (name) => name.toLowerCase().includes(search)) : null;
   const share = matched && sides[0].reduce((sum, weight, node) => sum + weight * matched[node], 0) / total[0];
-  const idle = data.events.length ? "No samples in this selection." : "This source has no stacks. `palpatine record` takes them.";
+  const idle = data.events.length ? "No samples in this selection." : "This source has no stacks.";
   const help = before ? "Orange costs more than before, and blue less. Click to zoom." : "Click to zoom; right-click to select a function.";
   part("#flame-hint").textContent = !boxes.length ? idle : share === null ? help : `${percent(share)} matches.`;
 }

@@ -31,7 +31,7 @@ function functionColumns() {
 
 function drawFunctions() {
   const holder = part("#functions .scroll");
-  if (!data.events.length) return holder.replaceChildren(element("p.hint", "This source has no stacks. `palpatine record` takes them."));
+  if (!data.events.length) return holder.replaceChildren(remark("This source has no stacks. `palpatine record` takes them."));
   const { names, libraries } = detail.tree;
   const [columns, search] = [functionColumns(), setting("search").toLowerCase()];
   const changed = data.diff && !chosenEvent() && !search ? new Set(data.diff.rows.filter((row) => row.significant).map((row) => row.name)) : null;
@@ -93,7 +93,7 @@ async function drawFunction() {
   }
   const listings = Object.hasOwn(data.annotated, name) ? data.annotated[name].functions.map(listing) : [];
   const hint = listings.length ? "Shares of its own samples in the whole source. A sample usually lands just after the slow instruction." : "Its code isn't here. `palpatine record` keeps that of functions with 0.5% or more of the samples, outside the kernel; inlined code is in its caller.";
-  holder.append(element("h3", "Source and assembly"), element("p.hint", hint), ...listings);
+  holder.append(element("h3", "Source and assembly"), remark(hint), ...listings);
   for (const shown of listings) {
     const hottest = [...shown.querySelectorAll("tr")].reduce((best, row) => (Number(row.dataset.share) > Number(best.dataset.share ?? -1) ? row : best));
     shown.scrollTop = hottest.offsetTop - 180;

@@ -25,7 +25,7 @@ function drawTopDown() {
     return [element("div", id ? `${id}  ${name}` : name), element("div.bar", ...parts)];
   });
   const legend = element("p.hint", ...SLOTS.flatMap(([, title, colour]) => [swatch(colour), `${title}\u2003`]));
-  const lack = element("p.hint", "Record with `--count topdown` to see where the pipeline's slots go. It needs a hardware PMU.");
+  const lack = remark("Record with `--count topdown` to see where the pipeline's slots go. It needs a hardware PMU.");
   part("#topdown").replaceChildren(element("h2", "Top-down"), ...(bars.length ? [...bars, legend] : [lack]));
 }
 
@@ -40,6 +40,8 @@ function drawRoofline() {
   const ridge = gflops && bandwidth ? gflops / bandwidth : 0;
   const [xs, ys] = ["arithmetic_intensity", "gflops"].map((key) => marks.map(({ metrics }) => metrics[key]));
   const place = logAxes(pen, width, 300, [{ title: "FLOPs a byte", values: [...xs, ridge * 3] }, { title: "GFLOP/s", values: [...ys, gflops ?? 0] }]);
+  /** @type {[number, number][]} */
+  const labelled = [];
   if (gflops && bandwidth) {
     const least = Math.max(Math.min(...xs, ridge) / 3, Math.min(...ys) / 3 / bandwidth);
     [pen.strokeStyle, pen.fillStyle, pen.lineWidth] = [ink("ink"), ink("soft"), 1.5];
@@ -59,7 +61,10 @@ function drawRoofline() {
     pen.arc(x, y, 5.5, 0, 7);
     pen.fill();
     pen.fillStyle = ink("ink");
-    label(pen, id ? `${id} ${name}` : name, x + 9, y, width - x - 12);
+    let row = y;
+    while (labelled.some(([left, top]) => Math.abs(left - x) < 100 && Math.abs(top - row) < 13)) row += 13;
+    labelled.push([x, row]);
+    label(pen, id ? `${id} ${name}` : name, x + 9, row, width - x - 12);
   });
   canvas.role = "img";
   canvas.ariaLabel = marks.map(({ name }, at) => `${name}: ${amount(ys[at])} GFLOP/s at ${amount(xs[at])} FLOPs a byte`).join("; ");

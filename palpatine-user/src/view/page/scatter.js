@@ -27,7 +27,7 @@ function arrow(pen, from, to) {
 
 function drawScatter() {
   const [chosen, other] = [chosenEvent(), otherEvent()];
-  part("#scatter .hint").textContent = data.events.length > 1 ? "" : "To plot time against a cause, record one: `palpatine record -e cpu-clock,cache-misses`, or `page-faults`.";
+  part("#scatter .hint").replaceChildren(...prose(data.events.length > 1 ? "" : "To plot time against a cause, record one: `-e cpu-clock,cache-misses`, or `page-faults`."));
   scatterCanvas().hidden = !data.events.length;
   if (!data.events.length) return;
   const { names } = detail.tree;

@@ -34,8 +34,8 @@ function drawSummary() {
     const name = finding.function;
     const line = finding.line ? `, ${finding.file?.split("/").pop()}:${finding.line}` : "";
     const place = name ? [" in ", button(name, () => selectFunction(name), `finding ${name}`), line] : [];
-    const evidence = finding.evidence.split("`").map((text, at) => (at % 2 ? element("code", text) : text));
-    const remedy = finding.remedy.split("`").map((text, at) => (at % 2 ? element("code", text) : text));
+    const evidence = prose(finding.evidence);
+    const remedy = prose(finding.remedy);
     return element("div.finding", element("b", finding.title), ...place, element("p.soft", ...evidence, "."), element("p", "Try: ", ...remedy, `. It saves at most ${percent(finding.max_saving)} of the time.`));
   });
   const boxes = element("div.figures", ...figures.map(([name, value]) => element("div.soft", name, element("b", value))));
@@ -63,7 +63,7 @@ function drawSelection() {
 function drawPhases() {
   const shown = Object.keys(HEADLINE_METRICS).filter((key) => data.phases.some((phase) => key in phase.metrics));
   const hasGroups = detail.bands.length > 1;
-  const largest = [...data.phases].sort((a, b) => b.duration_s - a.duration_s).slice(0, 200).sort((a, b) => a.id - b.id);
+  const largest = [...data.phases].sort((a, b) => b.duration_s - a.duration_s).slice(0, 200);
   const rows = largest.map((phase) => {
     const [top] = phase.top_functions;
     const name = button(`${phase.id}  ${hasGroups ? `${phase.group}: ` : ""}${phase.name}`, () => toggle("phase", String(phase.id)));
@@ -76,7 +76,7 @@ function drawPhases() {
   const list = element("div.scroll", table([element("th.name", "phase"), ...titles, element("th.name", "mostly")], rows));
   list.style.maxHeight = "190px";
   const scrolled = part("#phases").firstElementChild?.scrollTop ?? 0;
-  const untimed = element("p.hint", "This source has no times. `palpatine record` and `perf stat -I` keep them.");
+  const untimed = remark("This source has no times. `palpatine record` and `perf stat -I` keep them.");
   part("#phases").replaceChildren(...(detail.span ? [list, ...cycles] : [untimed]));
   list.scrollTop = scrolled;
 }
