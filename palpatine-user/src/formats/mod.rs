@@ -84,11 +84,13 @@ fn read_text(mut input: impl BufRead) -> Result<Profile> {
     let text = String::from_utf8_lossy(&head).into_owned();
     let lines: Vec<&str> = text.split('\n').take(2000).collect();
     let input = Cursor::new(head).chain(input);
-    if perf_script::is_script(&lines) {
-        perf_script::read(input)
-    } else if folded::is_folded(&lines) {
-        folded::read(input)
-    } else {
-        counters::read(input)
+    let is_script = perf_script::is_script(&lines);
+    if !is_script && !folded::is_folded(&lines) {
+        return counters::read(input);
     }
+    ensure!(
+        !lines[0].trim_end().contains('\r'),
+        "its lines end in carriage returns alone; convert it with `tr '\\r' '\\n'`"
+    );
+    if is_script { perf_script::read(input) } else { folded::read(input) }
 }

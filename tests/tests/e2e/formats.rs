@@ -41,6 +41,12 @@ fn perf_data_from_here_has_perfs_totals_and_gets_names_and_phases() {
             "{flags}"
         );
         if flags.contains("dwarf") {
+            let mut bytes = std::fs::read(bench.path("data")).unwrap();
+            let word = |at: usize| usize::from_le_bytes(bytes[at..at + 8].try_into().unwrap());
+            let first_features_size = word(40) + word(48) + 8;
+            bytes[first_features_size + 7] = 0x7f;
+            std::fs::write(bench.path("damaged"), bytes).unwrap();
+            bench.refuses("palpatine report damaged", 1, "larger than the file");
             bench.folded("data").assert_holds(&["split;_start;", "main;"], 0.98);
             bench.run("perf script -i data > text");
             assert_eq!(bench.report("text").0["summary"]["events"], report.0["summary"]["events"]);
@@ -95,6 +101,7 @@ fn perf_script_folds_as_the_flame_graph_scripts_do() {
             1e-9,
         );
     }
+    bench.refuses("printf 'a 1\\rb 2\\r' | palpatine report -", 1, "carriage returns");
     let folded = format!("{folder}/perf-vertx-stacks-01.all.folded");
     bench
         .run(&format!("diff <(palpatine export --format folded {folded} | sort) <(sort {folded})"));

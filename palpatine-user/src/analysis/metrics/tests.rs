@@ -23,7 +23,7 @@ fn check(counts: &[(&str, f64)], expected: &[(&str, f64)], tolerance: f64) {
 #[test]
 fn the_matrix_product() {
     let counts = [
-        ("cycles:u", 2560055536.0),
+        ("cycles", 2560055536.0),
         ("INST_RETIRED.ANY", 4139788660.0),
         ("mem_load_retired.l1_hit", 984026446.0),
         ("mem_load_retired.l1_miss", 518365089.0),

@@ -2,9 +2,9 @@
 
 mod spaces;
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use linux_perf_data::linux_perf_event_reader::{
     CpuMode, EventRecord, Mmap2FileId, PerfEventType, RawData, RecordType, SampleRecord,
     SamplingPolicy,
@@ -22,16 +22,21 @@ const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const LOST_SAMPLES: RecordType = RecordType(13);
 /// The header of pipe mode has only the mark and its own size.
 const PIPE_HEADER: u8 = 16;
+const DAMAGED: &str =
+    "it is a perf.data file that is damaged or unfinished; let `perf record` end first";
 
 pub fn is_perf_data(start: &[u8]) -> bool {
     start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
 }
 
 /// `start` is the file's first 16 bytes.
-pub fn read(input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
+pub fn read(mut input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
     let is_pipe = start
         .get(8..16)
         .is_some_and(|size| size.iter().filter(|byte| **byte != 0).eq([&PIPE_HEADER]));
+    if !is_pipe {
+        check_sections(&mut input, start.starts_with(b"2")).context(DAMAGED)?;
+    }
     let input = BufReader::with_capacity(1 << 16, input);
     let parse = || {
         let reader = if is_pipe {
@@ -39,13 +44,30 @@ pub fn read(input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
         } else {
             PerfFileReader::parse_file(input)
         };
-        convert(reader.context(
-            "it is a perf.data file that is damaged or unfinished; let `perf record` end first",
-        )?)
+        convert(reader.context(DAMAGED)?)
     };
     // The parser indexes with numbers from the file.
     crate::quietly(parse)
         .unwrap_or_else(|| Err(anyhow!("it is a damaged perf.data file; record it again")))
+}
+
+/// Refuses sections larger than the file, since the parser allocates what their sizes say.
+fn check_sections(input: &mut (impl Read + Seek), is_big_endian: bool) -> Result<()> {
+    let length = input.seek(SeekFrom::End(0))?;
+    let mut words = |offset: u64, count: usize| -> Result<Vec<u64>> {
+        let mut bytes = vec![[0; 8]; count];
+        input.seek(SeekFrom::Start(offset))?;
+        input.read_exact(bytes.as_flattened_mut())?;
+        let decode = if is_big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
+        Ok(bytes.into_iter().map(decode).collect())
+    };
+    // Three words, the offsets and sizes of attributes, data and event types, and the features' bits.
+    let header = words(0, 13)?;
+    let features: usize = header[9..].iter().map(|bits| bits.count_ones() as usize).sum();
+    let table = words(header[5].saturating_add(header[6]), 2 * features)?;
+    let mut sizes = header[3..9].iter().chain(&table).skip(1).step_by(2);
+    ensure!(sizes.all(|size| *size <= length), "a section is larger than the file");
+    Ok(input.rewind()?)
 }
 
 /// A file in pipe mode may not name its events.
