@@ -54,8 +54,10 @@ const cases = {
     assert.equal(await hottest(), "thirty");
     await page.keyboard.press("Escape");
     await page.click("#invert");
-    await keys("#flame canvas", "ArrowDown", "Enter", " ");
-    assert.match(page.url(), /zoom=.*sixty.*function=sixty/);
+    await keys("#flame canvas", "ArrowDown", "Enter");
+    assert.match(page.url(), /zoom=.*sixty/);
+    await page.keyboard.press(" ");
+    assert.match(page.url(), /function=sixty/);
     await page.keyboard.press("Escape");
     await page.type("#search", "thirty");
     assert.match(await text("#flame-hint"), /^(2[89]|3[01])\.\d% matches/);

@@ -15,6 +15,7 @@ use aya::maps::{Array, MapData, RingBuf};
 use bytemuck::Zeroable;
 use palpatine_common::config::{Config, MAX_COUNTERS, MAX_PROBES, target};
 use palpatine_common::maps::TABLE_BLOCK;
+use palpatine_common::unwind::Ending;
 use perf_event::Counter;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
@@ -26,7 +27,7 @@ use self::probes::Probes;
 use self::sheets::{Capacity, Plan, Sheets};
 use self::spaces::Spaces;
 use super::calls::Probe;
-use super::copies::Copies;
+use super::copies::{Copies, FUTILE};
 use super::events::EventSpec;
 use super::perf::{self, Rate};
 use super::processes::Processes;
@@ -325,6 +326,17 @@ impl Sampler {
         copies.retry(now, &mut tracker.processes, &mut tracker.tables);
         for copy in copies.done.drain(..) {
             asking.entry(copy.origin.pid).or_insert(0);
+            // Copies ask for the tables that they need, but these can't tell what lies further up.
+            if copy.ending == Ending::CopyTooShort
+                && let Some(image) = tracker.processes.live(copy.origin.pid)
+                && image.futile_copies >= FUTILE
+            {
+                for mapping in image.mappings() {
+                    if let Some(file) = &mapping.file {
+                        let _ = tracker.tables.rule(file, mapping.offset);
+                    }
+                }
+            }
             self.join.unwound.insert(copy.ticket, copy);
         }
         for (pid, asked) in asking {
