@@ -103,8 +103,8 @@ fn perf_script_folds_as_the_flame_graph_scripts_do() {
     }
     bench.refuses("printf 'a 1\\rb 2\\r' | palpatine report -", 1, "carriage returns");
     let folded = format!("{folder}/perf-vertx-stacks-01.all.folded");
-    bench
-        .run(&format!("diff <(palpatine export --format folded {folded} | sort) <(sort {folded})"));
+    // Names lose their symbol versions, and a blank one is unknown.
+    bench.run(&format!("diff <(palpatine export --format folded {folded} | sort) <(sed 's/@@GLIBC[_0-9.]*//g; s/;  /;[unknown] /' {folded} | sort)"));
     assert!(
         bench
             .report(&format!("{folder}/speedscope-simple-with-header.perf-script.txt"))
