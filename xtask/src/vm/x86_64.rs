@@ -11,13 +11,13 @@ const KERNELS: [(&str, &str); 2] = [
     ("6.12", r"^linux-image-6\.12\..*-cloud-amd64-unsigned$"),
 ];
 
-/// The emulated CPU is slow, hence the low rate.
+/// The emulated CPU is slow, hence the low rate, and a run that outlasts the loading of tables.
 const PRELUDE: &str = r#"
-record() { /palpatine record -q -F 199 "$@" -- /split 1500; result; }
+record() { /palpatine record -q -F 199 "$@" -- /split 3000; result; }
 watch() {
     /palpatine record -q -F 199 "$@" &
     while ! test -s palpatine.plp && kill -0 $!; do sleep 0.1; done
-    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 1500'
+    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 3000'
     kill $!; wait $!; result --where process=split
 }
 "#;
@@ -52,7 +52,7 @@ pub fn run() -> Result<()> {
             console: "ttyS0",
         };
         guest.check(&bench, &format!("Linux {version}"), PRELUDE, &CASES, |case, report| {
-            ensure!(report.figure("counters>task-clock") > 1.4e9, "CPU time is missing");
+            ensure!(report.figure("counters>task-clock") > 2.8e9, "CPU time is missing");
             ensure!(
                 case != "perf counter" || report.figure("counters>minor-faults") > 20.0,
                 "no faults were counted"
