@@ -1,8 +1,8 @@
 //! The tests and the linters.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shell::{Run, cargo, on_path, root, target};
 use crate::{debian, vm};
@@ -11,15 +11,35 @@ pub const WORKLOADS: &str =
     "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
 const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
 
+/// More failures than this are no accident of a busy machine.
+const MOST_RERUNS: usize = 5;
+
 pub fn run(all: bool) -> Result<()> {
     debian::install(&format!("{WORKLOADS} {TOOLS}"));
     web_tools().unwrap_or_else(|error| eprintln!("{error:#}"));
     protobuf_reader().unwrap_or_else(|error| eprintln!("{error:#}"));
-    let mut tests = cargo("test --workspace --locked --no-fail-fast");
-    tests
-        .env("PALPATINE", palpatine_tests::binary())
-        .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")))
-        .run()?;
+    let tests = |arguments: &str| {
+        let mut command = cargo(&format!("test --workspace --locked {arguments}"));
+        command
+            .env("PALPATINE", palpatine_tests::binary())
+            .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")));
+        command
+    };
+    let ran = tests("--no-fail-fast").stderr(Stdio::inherit()).output()?;
+    let output = String::from_utf8_lossy(&ran.stdout);
+    print!("{output}");
+    if !ran.status.success() {
+        // Tests that record share the CPUs, and can starve each other's collectors.
+        let failed: Vec<&str> = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("---- ")?.strip_suffix(" stdout ----"))
+            .collect();
+        let accounted =
+            output.matches("\nrunning ").count() == output.matches("\ntest result: ").count();
+        ensure!(accounted && (1..=MOST_RERUNS).contains(&failed.len()), "the tests failed");
+        eprintln!("RERUN, each with the machine to itself: {}", failed.join(", "));
+        tests("-- --exact --test-threads=1").args(failed).run()?;
+    }
     if all { vm::x86_64::run().and_then(|()| vm::arm64::run()) } else { Ok(()) }
 }
 

@@ -74,7 +74,9 @@ fn a_hundred_thousand_stacks_stay_distinct() {
         .build("many_stacks", "-fno-omit-frame-pointer")
         .record("-e page-faults -c 1 -- ./many_stacks");
     assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
-    assert_eq!(report.cost("touch", "self", "page-faults") + report.figure("lost"), 131_072.0);
+    // Where the stack starts is random, so `touch` may also be the first on a new page of it.
+    let faults = report.cost("touch", "self", "page-faults");
+    assert!(faults <= 131_073.0 && faults + report.figure("lost") >= 131_072.0, "{faults}");
     let stacks = bench.folded("").0;
     let distinct =
         stacks.iter().filter(|(stack, weight)| stack.ends_with(";touch") && *weight == 1.0).count();
