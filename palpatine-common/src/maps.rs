@@ -118,11 +118,14 @@ pub struct Delta {
     pub pid: u32,
     pub tid: u32,
     /// [`Delta::TASK`] or the index of a perf counter.
-    pub source: u64,
+    pub source: u32,
+    /// The ids of the thread's user and its version 2 cgroup. The cgroup is 0 if they are unknown.
+    pub user: u32,
+    pub cgroup: u64,
 }
 
 impl Delta {
-    pub const TASK: u64 = 0xff;
+    pub const TASK: u32 = 0xff;
 }
 
 /// A process's executable mappings, as the collector last published them. The key is its pid.

@@ -1,7 +1,7 @@
 //! Turns running totals into deltas for each thread.
 
 use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
-use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
+use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_current_uid_gid, bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
 use palpatine_common::config::MAX_COUNTERS;
@@ -10,7 +10,7 @@ use palpatine_common::maps::Delta;
 use crate::maps::{config, local};
 use crate::sheets::Pen;
 use crate::task::Usage;
-use crate::threads::Thread;
+use crate::threads::{self, Thread};
 use crate::verifier::{CONTINUE, repeat, slot};
 
 /// This CPU's perf counters: value, enabled time and running time.
@@ -96,7 +96,7 @@ extern "C" fn credit(
     let (fresh, last) = (slot(&mut readings.fresh, index), slot(&mut readings.last, index));
     let delta = [fresh[0] - last[0], fresh[1] - last[1], fresh[2] - last[2]];
     *last = *fresh;
-    if !pen.delta(thread, pen.now, index, &delta) {
+    if !pen.delta(thread, pen.now, index as u32, &delta) {
         pen.cpu.tallies.readings_lost += 1;
     }
     CONTINUE
@@ -114,6 +114,10 @@ pub fn settle_usage(
 ) -> bool {
     if pen.nested {
         return false;
+    }
+    if running && threads::target_is_a_place() {
+        // SAFETY: these helpers have no preconditions.
+        (thread.cgroup, thread.user) = unsafe { (bpf_get_current_cgroup_id(), bpf_get_current_uid_gid()) };
     }
     let switches = usage.switches - thread.switches;
     let ran = if running && switches == 0 { time - thread.read_time } else { 0 };

@@ -1,4 +1,4 @@
-//! The program that runs at each overflow of a sampled event.
+//! The programs that run at each overflow of an event.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
@@ -44,6 +44,28 @@ extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
     settle_usage(&mut pen, thread, &Current::get().usage(), now, true);
     settle_perf(&mut pen, address, Some(thread), address);
     record(&context, &mut pen, thread).unwrap_or(DONE)
+}
+
+/// Gives a counter's whole period to the thread that it overflowed in. That is unbiased, and needs
+/// no hook on context switches.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn on_overflow(data: *mut bpf_perf_event_data) -> u32 {
+    // SAFETY: `data` is the program's context.
+    let (task, counter, period) = unsafe {
+        (bpf_get_current_task(), bpf_get_attach_cookie(data.cast()), (*data).sample_period)
+    };
+    if let Some(thread) = threads::get(task)
+        && thread.waiting == 0
+        && let Some(mut pen) = Pen::take()
+        && pen.enabled()
+    {
+        let now = pen.now;
+        if pen.nested || !pen.delta(thread, now, counter as u32, &[period, 0, 0]) {
+            pen.cpu.tallies.readings_lost += 1;
+        }
+    }
+    DONE
 }
 
 #[inline(always)]

@@ -116,12 +116,12 @@ impl Pen {
 
     /// Adds to a thread's counters. Returns false if there is no room.
     #[inline(never)]
-    pub fn delta(&mut self, thread: &Thread, time: u64, source: u64, values: &[u64; 3]) -> bool {
-        let key = mix(source << 32, u64::from(thread.tid));
+    pub fn delta(&mut self, thread: &Thread, time: u64, source: u32, values: &[u64; 3]) -> bool {
+        let key = mix(u64::from(source) << 32, u64::from(thread.tid));
         let recent = *slot(&mut self.index.deltas, key);
         let from = self.merge_from(thread, time);
         if let Some(old) = written(&self.sheets().deltas, recent).and_then(|i| entry(&DELTAS, i))
-            && (old.source ^ source) | u64::from(old.tid ^ thread.tid) == 0
+            && u64::from((old.source ^ source) | (old.tid ^ thread.tid)) | (old.cgroup ^ thread.cgroup) == 0
             && old.time >= from
         {
             old.values[0] += values[0];
@@ -131,7 +131,8 @@ impl Pen {
         }
         let Some(at) = reserve(&mut self.sheets().deltas, 1) else { return false };
         let Some(new) = entry(&DELTAS, at) else { return false };
-        *new = Delta { time, values: *values, pid: thread.pid, tid: thread.tid, source };
+        let Thread { pid, tid, cgroup, user, .. } = *thread;
+*new = Delta { time, values: *values, pid, tid, source, user: user as u32, cgroup };
         *slot(&mut self.index.deltas, key) = at;
         true
     }

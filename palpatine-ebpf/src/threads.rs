@@ -24,6 +24,9 @@ pub struct Thread {
     pub runtime: Runtime,
     pub faults: u64,
     pub switches: u64,
+    /// As in a [`Delta`](palpatine_common::maps::Delta), from when it was last seen running.
+    pub cgroup: u64,
+    pub user: u64,
 }
 
 /// What [`admit`] did.
@@ -85,7 +88,7 @@ pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
         read_time: now,
         runtime: Runtime::new(usage.runtime),
         faults: usage.faults,
-        switches: usage.switches,
+        switches: usage.switches, cgroup: 0, user: 0,
     };
     match THREADS.insert(task, &thread, u64::from(BPF_NOEXIST)) {
         Ok(()) => Admission::Admitted,

@@ -5,7 +5,9 @@
 mod analysis;
 mod capture;
 mod cli;
+mod dates;
 mod elf;
+mod fleet;
 mod formats;
 mod http;
 mod pmu;
@@ -19,6 +21,12 @@ mod view;
 
 fn main() -> std::process::ExitCode {
     cli::main()
+}
+
+/// 64 bits from the kernel's generator, by way of the standard library's hash keys.
+fn random() -> u64 {
+    use std::hash::BuildHasher;
+    std::hash::RandomState::new().hash_one(0)
 }
 
 /// Runs a parser that may panic on damaged input. `None` if it did.

@@ -1,5 +1,7 @@
 //! Quantities as users type them and read them.
 
+pub const SECOND: u64 = 1_000_000_000;
+
 /// Nanoseconds from `10ms`, `1.5s` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<u64, String> {
     const CENTURY: f64 = 3.2e18;

@@ -101,6 +101,25 @@ const cases = {
     assert.deepEqual(requests.slice(1).filter((asked) => asked.startsWith("http")).map((asked) => new URL(asked).pathname), ["/detail", "/instructions"]);
   },
 
+  // Of a store in which `split` and `schedule` ran.
+  async picker() {
+    const loading = (action) => Promise.all([page.waitForNavigation(), action]);
+    assert.doesNotMatch(page.url(), /token/);
+    assert.equal(await hottest(), "sixty");
+    assert.match(await page.$eval("#values", (list) => list.textContent), /schedule/);
+    await page.type("#value", "schedule");
+    await loading(page.keyboard.press("Enter"));
+    assert.equal(await hottest(), "leaf");
+    await loading(page.select("#recent", "-1h"));
+    await press("#functions", "leaf");
+    await page.waitForSelector("#function .code");
+    await loading(press("#filters", "schedule"));
+    await loading(press("#times", "Show"));
+    assert.deepEqual([await hottest(), await text("#refusal")], ["sixty", ""]);
+    await page.$$eval("#from, #to", (fields) => fields.forEach((field) => (field.value = "2020" + field.value.slice(4))));
+    await loading(press("#times", "Show"));
+    assert.match(await text("#refusal"), /nothing was recorded/);
+  },
   // Prints the milliseconds to open, and to select a phase.
   async timed() {
     const opened = await page.evaluate(() => performance.getEntriesByType("navigation")[0].loadEventEnd);

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Folded, Phases, Report, binary, root, simulations};
+use crate::{Folded, Phases, Report, binary, root, simulations, tools};
 
 pub struct Bench(tempfile::TempDir);
 
@@ -44,6 +44,10 @@ impl Bench {
         self.0.path().join(name)
     }
 
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
+    }
+
     /// A shell command with `palpatine` on its path, and `$W` for the folder of workloads.
     pub fn command(&self, script: &str) -> Command {
         let path = std::env::var("PATH").unwrap_or_default();
@@ -52,7 +56,10 @@ impl Bench {
             .args(["-o", "pipefail", "-ec", script])
             .current_dir(self.0.path())
             .stdin(Stdio::null());
-        command.env("PATH", format!("{}:{path}", binary().parent().unwrap().display()));
+        command.env(
+            "PATH",
+            format!("{}:{}:{path}", binary().parent().unwrap().display(), tools().display()),
+        );
         command
             .env("W", root().join("tests/workloads"))
             .env("FIXTURES", root().join("tests/fixtures"));
@@ -114,8 +121,14 @@ impl Bench {
     pub fn wait_for(&self, script: &str) {
         let start = Instant::now();
         while !self.attempt(script).status.success() {
-            assert!(start.elapsed() < Duration::from_secs(60), "`{script}` never succeeded");
-            std::thread::sleep(Duration::from_millis(20));
+            assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "`{script}` never succeeded: {}",
+                self.attempt("tail -n 8 *.log").out
+            );
+            std::thread::sleep(
+                (start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)),
+            );
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs the release binary on real programs. Everything here panics on failure, as a test should.
 
 mod bench;
+pub mod fleet;
 mod output;
 mod phases;
 pub mod simulations;
@@ -19,6 +20,11 @@ pub fn root() -> &'static Path {
 
 pub fn target() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
+}
+
+/// Where `cargo xtask test` puts the programs that it doesn't install.
+pub fn tools() -> PathBuf {
+    target().join("tools")
 }
 
 pub fn cargo(arguments: &str) -> Command {
@@ -67,7 +73,9 @@ pub fn lack(need: &str) -> Option<String> {
         }
         None => {
             let folders = std::env::var_os("PATH").unwrap_or_default();
-            let found = std::env::split_paths(&folders).any(|folder| folder.join(need).exists());
+            let found = std::env::split_paths(&folders)
+                .chain([tools()])
+                .any(|folder| folder.join(need).exists());
             (!found).then(|| format!("{need} is missing"))
         }
     }

@@ -5,6 +5,7 @@ mod debian;
 mod ebpf;
 mod shell;
 mod test;
+mod tools;
 mod vm;
 
 use clap::Parser;
@@ -17,6 +18,8 @@ enum Task {
         #[arg(long)]
         all: bool,
     },
+    /// Only install what the tests need
+    Tools,
     /// Check formatting and run clippy, on the kernel programs too
     Lint,
     /// Rebuild the committed BPF objects
@@ -37,6 +40,10 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { all } => test::run(all),
+        Task::Tools => {
+            test::prepare();
+            Ok(())
+        }
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::rebuild(),
         Task::Vm { arm64: false } => vm::x86_64::run(),

@@ -1,45 +1,28 @@
 //! The tests and the linters.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::shell::{Run, cargo, on_path, root, target};
 use crate::{debian, vm};
 
 pub const WORKLOADS: &str =
     "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
-const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
+const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl openssl man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
 
-/// More failures than this are no accident of a busy machine.
-const MOST_RERUNS: usize = 5;
-
-pub fn run(all: bool) -> Result<()> {
+pub fn prepare() {
     debian::install(&format!("{WORKLOADS} {TOOLS}"));
     web_tools().unwrap_or_else(|error| eprintln!("{error:#}"));
-    protobuf_reader().unwrap_or_else(|error| eprintln!("{error:#}"));
-    let tests = |arguments: &str| {
-        let mut command = cargo(&format!("test --workspace --locked {arguments}"));
-        command
-            .env("PALPATINE", palpatine_tests::binary())
-            .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")));
-        command
-    };
-    let ran = tests("--no-fail-fast").stderr(Stdio::inherit()).output()?;
-    let output = String::from_utf8_lossy(&ran.stdout);
-    print!("{output}");
-    if !ran.status.success() {
-        // Tests that record share the CPUs, and can starve each other's collectors.
-        let failed: Vec<&str> = output
-            .lines()
-            .filter_map(|line| line.strip_prefix("---- ")?.strip_suffix(" stdout ----"))
-            .collect();
-        let accounted =
-            output.matches("\nrunning ").count() == output.matches("\ntest result: ").count();
-        ensure!(accounted && (1..=MOST_RERUNS).contains(&failed.len()), "the tests failed");
-        eprintln!("RERUN, each with the machine to itself: {}", failed.join(", "));
-        tests("-- --exact --test-threads=1").args(failed).run()?;
-    }
+    crate::tools::fetch();
+}
+
+pub fn run(all: bool) -> Result<()> {
+    prepare();
+    cargo("test --workspace --locked --no-fail-fast")
+        .env("PALPATINE", palpatine_tests::binary())
+        .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")))
+        .run()?;
     if all { vm::x86_64::run().and_then(|()| vm::arm64::run()) } else { Ok(()) }
 }
 
@@ -53,19 +36,6 @@ pub fn web_tools() -> Result<()> {
     } else {
         Command::new("npm").args(["ci", "--silent"]).current_dir(root()).run()
     }
-}
-
-/// OpenTelemetry's own decoder, for the test of that export.
-fn protobuf_reader() -> Result<()> {
-    let python = target().join("python");
-    if !python.join("ready").exists() {
-        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&python).run()?;
-        Command::new(python.join("bin/pip"))
-            .args(["install", "-q", "opentelemetry-proto"])
-            .run()?;
-        std::fs::write(python.join("ready"), "")?;
-    }
-    Ok(())
 }
 
 pub fn lint() -> Result<()> {

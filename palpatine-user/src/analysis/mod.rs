@@ -8,6 +8,7 @@ pub mod instructions;
 pub mod metrics;
 pub mod names;
 pub mod neighbours;
+pub mod peers;
 pub mod phases;
 pub mod summary;
 pub mod table;

@@ -7,9 +7,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use palpatine_common::config::MAX_PROBES;
-use regex_lite::Regex;
 
 use super::{Target, procfs};
+use crate::analysis::names::matches_glob;
 use crate::elf::{Elf, open_regular};
 use crate::symbols;
 
@@ -31,10 +31,7 @@ pub fn find(patterns: &[String], target: &Target) -> Result<Vec<Probe>> {
         let (glob, file) = pattern
             .split_once('@')
             .map_or((&**pattern, None), |(glob, file)| (glob, Some(PathBuf::from(file))));
-        let matcher = Regex::new(&format!(
-            "^{}$",
-            regex_lite::escape(glob).replace(r"\*", ".*").replace(r"\?", ".")
-        ))?;
+
         let matches = |file: &PathBuf| {
             let functions = open_regular(file)
                 .ok()
@@ -45,7 +42,7 @@ pub fn find(patterns: &[String], target: &Target) -> Result<Vec<Probe>> {
             let mut found: Vec<_> = functions
                 .into_iter()
                 .filter(|(_, _, name)| {
-                    matcher.is_match(name) && !name.contains(".cold") && !name.is_empty()
+                    matches_glob(glob, name) && !name.contains(".cold") && !name.is_empty()
                 })
                 .collect();
             found.dedup_by_key(|function| function.0);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::files::MappedFile;
 use super::image::{self, Image};
-use super::processes::UNKNOWN;
+use super::processes::{Processes, UNKNOWN};
 use super::records::Origin;
 use crate::profile::{Binary, BinaryKind, Definitions, Frame, NONE, Node, Process, Thread};
 use crate::symbols::{OpenBinary, Request, Source, kernel_base};
@@ -19,7 +19,7 @@ const ANONYMOUS: &str = "[anonymous code]";
 /// How the recording and the reports word each [`Ending`].
 pub fn ending_name(ending: Ending) -> &'static str {
     match ending {
-        Ending::Complete => "complete",
+        Ending::Complete => crate::profile::COMPLETE,
         Ending::TooDeep => "deeper than 1024 frames",
         Ending::Unreadable => "unreadable stack",
         Ending::UnknownCode => "return to unknown code",
@@ -77,6 +77,23 @@ impl Catalog {
         (mem::take(&mut self.new), mem::take(&mut self.request))
     }
 
+    /// Numbers processes and threads from 0 again, and with `code` everything else too.
+    pub fn renew(&mut self, processes: &mut Processes, code: bool) {
+        (self.processes, self.threads) = (0, 0);
+        processes.images().for_each(Image::reindex);
+        if code {
+            *self = Self::default();
+            self.request.starts_anew = true;
+            processes.images().for_each(|image| (image.chains, image.stacks) = Default::default());
+            processes.files.all().for_each(|file| file.binary.set(None));
+        }
+    }
+
+    /// How many frames and stacks it holds.
+    pub fn size(&self) -> usize {
+        self.frames.len() + self.nodes.len()
+    }
+
     pub fn thread(&mut self, image: &mut Image, Origin { pid, tid, time }: Origin) -> u32 {
         let thread = image.threads.entry(tid).or_insert_with(|| image::Thread {
             name: image.name.clone(),
@@ -85,11 +102,7 @@ impl Catalog {
         });
         *thread.index.get_or_insert_with(|| {
             let process = *image.index.get_or_insert_with(|| {
-                let labels = image
-                    .service
-                    .iter()
-                    .map(|service| ("service".into(), service.clone()))
-                    .collect();
+                let labels = image.identity.labels();
                 self.new.processes.push(Process { pid, name: image.name.clone(), labels });
                 self.processes += 1;
                 self.processes - 1

@@ -25,6 +25,30 @@ pub fn mount() -> Option<&'static Path> {
     MOUNT.as_deref()
 }
 
+/// The id of the version 2 cgroup that the text of `/proc/PID/cgroup` names.
+pub fn id_in(cgroups: &str) -> Option<u64> {
+    Cgroup::named_in(cgroups)?.id().ok()
+}
+
+/// The path below the mount of the cgroup with this id.
+pub fn path_of(id: u64) -> Option<PathBuf> {
+    let mount = mount()?;
+    let found = tree(mount).find(|folder| fs::metadata(folder).is_ok_and(|own| own.ino() == id))?;
+    Some(found.strip_prefix(mount).ok()?.to_owned())
+}
+
+/// A folder and all those below it.
+fn tree(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let mut pending = vec![top.to_owned()];
+    std::iter::from_fn(move || {
+        let folder = pending.pop()?;
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+        pending.extend(entries.filter(is_folder).map(|entry| entry.path()));
+        Some(folder)
+    })
+}
+
 #[derive(Clone)]
 pub struct Cgroup {
     pub folder: PathBuf,
@@ -51,8 +75,11 @@ impl Cgroup {
     }
 
     pub fn of(pid: u32) -> Option<Self> {
-        let text = fs::read_to_string(procfs::folder(pid)?.join("cgroup")).ok()?;
-        let path = text.lines().find_map(|line| line.strip_prefix("0::/"))?;
+        Self::named_in(&fs::read_to_string(procfs::folder(pid)?.join("cgroup")).ok()?)
+    }
+
+    fn named_in(cgroups: &str) -> Option<Self> {
+        let path = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
         Some(Self { folder: mount()?.join(path) })
     }
 
@@ -67,15 +94,13 @@ impl Cgroup {
 
     /// The processes in it and below it.
     pub fn processes(&self) -> Vec<u32> {
-        let (mut pids, mut pending) = (Vec::new(), vec![self.folder.clone()]);
-        while let Some(folder) = pending.pop() {
+        let mut pids = Vec::new();
+        for folder in tree(&self.folder) {
             let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
             // Those outside our PID namespace are listed as 0.
             pids.extend(
                 list.lines().filter_map(|pid| pid.parse::<u32>().ok()).filter(|pid| *pid != 0),
             );
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            pending.extend(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
         }
         pids
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::files::MappedFile;
+use super::labels::Identity;
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -58,8 +59,7 @@ pub struct Image {
     /// When its last thread exited, or the next image began.
     pub end: Option<u64>,
     pub name: String,
-    /// `None` if it goes by its name.
-    pub service: Option<String>,
+    pub identity: Identity,
     /// Its index in the recording, under its present name.
     pub index: Option<u32>,
     pub threads: FxHashMap<u32, Thread>,
@@ -86,9 +86,15 @@ impl Image {
     pub fn fork(&self, start: u64, name: String) -> Self {
         Self {
             mappings: self.mappings.clone(),
-            service: self.service.clone(),
+            identity: self.identity.clone(),
             ..Self::new(start, name)
         }
+    }
+
+    /// Makes the process and its threads new entries in the recording.
+    pub fn reindex(&mut self) {
+        self.index = None;
+        self.threads.values_mut().for_each(|thread| thread.index = None);
     }
 
     pub fn add_thread(&mut self, tid: u32, name: String) {

@@ -14,13 +14,13 @@ mod files;
 mod host;
 mod hybrid;
 mod image;
+mod labels;
 mod perf;
 mod pool;
 mod processes;
 mod procfs;
 mod records;
 mod rings;
-mod service;
 mod session;
 pub mod stat;
 mod sys;
@@ -39,7 +39,10 @@ use anyhow::Result;
 pub use self::cgroup::Cgroup;
 pub use self::command::{StartError, Supervisor, exit_like};
 pub use self::events::EventSpec;
+pub use self::labels::own_job;
+pub use self::procfs::{own_cpu_time, own_usage};
 pub use self::session::{Pace, Session, describe};
+pub use self::sys::trim_heap;
 pub use self::target::Target;
 use self::tracker::Tracker;
 pub use self::vendor::{add_vendor_events, usable_events};
@@ -73,6 +76,8 @@ pub struct Settings {
     pub calls: Vec<String>,
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
+    /// Whether counters go to threads by their overflows, which needs no hook on context switches.
+    pub estimates_counters: bool,
     pub frequency: u64,
     /// Whether the rate may fall below `frequency` in a phase that is well measured.
     pub adaptive: bool,
@@ -81,6 +86,8 @@ pub struct Settings {
     pub intervals_per_reading: u64,
     pub delay: u64,
     pub duration: Option<u64>,
+    /// If set, there is one batch in this time, and each numbers its processes and threads from 0.
+    pub window: Option<u64>,
     pub unwind: Unwind,
     /// In bytes.
     pub table_memory: u64,
@@ -95,6 +102,8 @@ impl Settings {
             counters: Vec::new(),
             calls: Vec::new(),
             hardware_counters: false,
+            estimates_counters: false,
+            window: None,
             frequency: 19,
             adaptive: false,
             interval: 1_000_000_000,

@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cgroup::Cgroup;
 use super::files::{Files, MappedFile};
 use super::image::{Image, Mapping};
+use super::labels::Places;
 use super::procfs::{self, Region};
 use super::records::{Change, Origin};
-use super::service;
 
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -25,7 +25,9 @@ pub enum Scope {
 
 pub struct Processes {
     scope: Scope,
+    /// Whether processes get the labels of their cgroups.
     pub names_services: bool,
+    places: Places,
     /// For each pid, its images from the oldest on. Pid reuse adds one as `exec` does.
     images: FxHashMap<u32, Vec<Image>>,
     pub files: Files,
@@ -43,6 +45,7 @@ impl Processes {
         Self {
             scope,
             names_services: false,
+            places: Places::default(),
             images,
             files,
             changed,
@@ -91,7 +94,9 @@ impl Processes {
         if self.live(pid).is_none() {
             let Some(main) = tasks.iter().find(|task| task.tid == pid) else { return };
             let start = if self.images.contains_key(&pid) { time } else { 0 };
-            self.begin(pid, Image::new(start, main.name.clone()));
+            let mut image = Image::new(start, main.name.clone());
+            image.identity.read(pid, self.names_services);
+            self.begin(pid, image);
         }
         let regions = tasks
             .iter()
@@ -117,11 +122,23 @@ impl Processes {
         self.live_pids().collect::<Vec<_>>().into_iter().for_each(|pid| self.scan(pid, time));
     }
 
-    fn begin(&mut self, pid: u32, mut image: Image) {
-        if self.names_services {
-            let inherited = self.live(pid).map_or(image.service.clone(), |old| old.service.clone());
-            image.service = service::of(pid).unwrap_or(inherited);
+    /// Notes the cgroup and the user that the kernel saw a thread with. The main thread's count most.
+    pub fn identify(&mut self, Origin { pid, tid, time }: Origin, ids: (u64, u32)) {
+        let mut places = std::mem::take(&mut self.places);
+        let image = self.at(pid, time);
+        if (tid == pid || !image.identity.is_known())
+            && places.update(&mut image.identity, pid, ids)
+        {
+            image.reindex();
         }
+        self.places = places;
+    }
+
+    pub fn images(&mut self) -> impl Iterator<Item = &mut Image> {
+        self.images.values_mut().flatten()
+    }
+
+    fn begin(&mut self, pid: u32, image: Image) {
         if let Some(old) = self.live(pid) {
             old.end = Some(image.start);
         }
@@ -163,6 +180,9 @@ impl Processes {
                     };
                 if wanted {
                     let mut image = Image::new(time, name.clone());
+                    image.identity =
+                        self.live(pid).map(|old| old.identity.clone()).unwrap_or_default();
+                    image.identity.read(pid, self.names_services);
                     image.add_thread(pid, name);
                     self.begin(pid, image);
                     self.first_exec.get_or_insert(time);
@@ -171,8 +191,8 @@ impl Processes {
             Change::Named { name, by_exec: false } => {
                 let Some(image) = self.live(pid) else { return };
                 if tid == pid {
-                    (image.name, image.index) = (name.clone(), None);
-                    image.threads.values_mut().for_each(|thread| thread.index = None);
+                    image.name.clone_from(&name);
+                    image.reindex();
                 }
                 image.add_thread(tid, name);
             }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -124,10 +125,43 @@ fn region(line: &[u8]) -> Option<Region> {
     })
 }
 
+/// The start of a live process's environment, as it was at its `exec`.
+pub fn environment(folder: &Path) -> Option<Vec<u8>> {
+    const LARGEST: u64 = 256 << 10;
+    let mut bytes = Vec::with_capacity(8 << 10);
+    fs::File::open(folder.join("environ")).ok()?.take(LARGEST).read_to_end(&mut bytes).ok()?;
+    Some(bytes).filter(|bytes| !bytes.is_empty())
+}
+
 /// How many threads the machine has.
 pub fn thread_count() -> usize {
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+pub struct Usage {
+    pub cpu_ns: u64,
+    pub resident_bytes: u64,
+    pub descriptors: usize,
+}
+
+/// What this process takes.
+pub fn own_usage() -> Usage {
+    let resident = status(Path::new("/proc/self"), "VmRSS");
+    Usage {
+        cpu_ns: own_cpu_time(),
+        resident_bytes: resident
+            .and_then(|text| text.split(' ').next()?.parse::<u64>().ok())
+            .unwrap_or(0)
+            << 10,
+        descriptors: fs::read_dir("/proc/self/fd").map_or(0, Iterator::count),
+    }
+}
+
+/// In nanoseconds.
+pub fn own_cpu_time() -> u64 {
+    let time = nix::time::clock_gettime(nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID);
+    time.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
 }
 
 pub fn setting(name: &str) -> Option<i64> {

@@ -57,14 +57,15 @@ impl Rings {
         }
     }
 
-    /// Rings for side-band records. Each record wakes the reader, which has files to open.
-    pub fn side_band(cpus: &[usize], owner: Builder) -> Result<Self> {
+    /// Rings for side-band records. Each record wakes the reader, which has files to open, unless
+    /// it `is_patient`: then it sleeps until a ring is half full.
+    pub fn side_band(cpus: &[usize], owner: Builder, is_patient: bool) -> Result<Self> {
         const ALL_RINGS: usize = 8 << 20;
         Self::open(
             cpus,
             16 << 10..=(ALL_RINGS / cpus.len()).clamp(64 << 10, 512 << 10),
             owner,
-            |_| 1,
+            |size| if is_patient { size / 2 } else { 1 },
         )
     }
 

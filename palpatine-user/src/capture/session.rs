@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
@@ -18,7 +18,7 @@ use super::catalog::ending_name;
 use super::events::EventSpec;
 use super::perf::{self, Rate};
 use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, bpf, host, sys, user};
-use crate::profile::{Batch, Event, Meta};
+use crate::profile::{Batch, Event, Interval, Meta};
 use crate::symbols::Request;
 
 const HARDWARE_COUNTERS: &str = "{cycles,instructions},branch-misses";
@@ -61,17 +61,13 @@ pub(super) fn bpf_obstacle() -> Option<String> {
     }
 }
 
-fn wall_clock() -> u64 {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
-}
-
 /// What every measurement that starts now says of itself.
 pub fn describe(target: &Target, interval_ns: u64) -> Meta {
     let (producer, (scope, target)) =
         (concat!("palpatine ", env!("CARGO_PKG_VERSION")).into(), target.describe());
     Meta {
         producer,
-        start_unix_ns: wall_clock(),
+        start_unix_ns: crate::dates::now(),
         interval_ns,
         scope: scope.into(),
         target,
@@ -167,7 +163,7 @@ impl Session {
                 None => std::thread::sleep(Duration::from_micros(100)),
             }
         };
-        self.meta.start_unix_ns = wall_clock().saturating_sub(perf::now() - self.origin);
+        self.meta.start_unix_ns = crate::dates::now().saturating_sub(perf::now() - self.origin);
         Ok(())
     }
 
@@ -213,14 +209,15 @@ impl Session {
         )?;
         let zero = Instant::now() - Duration::from_nanos(perf::now() - self.origin);
         let at = |time: u64| zero + Duration::from_nanos(time);
-        let Settings { delay, duration, .. } = self.settings;
+        let Settings { delay, duration, window, .. } = self.settings;
         self.backend.tracker().accounts.start_ns = delay;
         let watches_processes = matches!(self.settings.target, Target::Processes(_));
 
         let mut waiting = delay != 0;
         let start = sleep_until(at(delay));
         let stop = sleep_until(at(delay + duration.unwrap_or(0)));
-        let next_batch = sleep_until(at(BATCH_PERIOD));
+        let period = window.unwrap_or(BATCH_PERIOD);
+        let next_batch = sleep_until(at(period));
         let breather = sleep(Duration::ZERO);
         let (mut breathing, mut slowdown) = (true, 1);
         tokio::pin!(start, stop, next_batch, breather);
@@ -240,7 +237,10 @@ impl Session {
                 () = &mut next_batch => {
                     let (batch, request) = self.backend.batch(false);
                     sink(batch, request)?;
-                    next_batch.as_mut().reset(Instant::now() + Duration::from_nanos(BATCH_PERIOD));
+                    if window.is_some() {
+                        self.backend.tracker().renew();
+                    }
+                    next_batch.as_mut().reset(at(Interval::around(perf::now() - self.origin, period).end));
                 }
                 ticked = ticker.next() => ticked.and_then(|()| self.backend.tick())?,
                 () = &mut breather, if breathing => breathing = false,
@@ -268,7 +268,12 @@ impl Session {
 /// The counters to read through perf: those asked for and the default ones, each once.
 fn perf_counters(settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<EventSpec>> {
     let mut all = TASK_COUNTERS.map(EventSpec::parse).into_iter().collect::<Result<Vec<_>>>()?;
-    let mut defaults = EventSpec::parse_list(HARDWARE_COUNTERS)?;
+    // Each estimated counter interrupts as often as a sampler.
+    let mut defaults = EventSpec::parse_list(if settings.estimates_counters {
+        "cycles,instructions"
+    } else {
+        HARDWARE_COUNTERS
+    })?;
     defaults.retain(|event| settings.hardware_counters && host::can_count(event));
     if defaults.is_empty() && settings.hardware_counters {
         notes.push(
@@ -311,6 +316,7 @@ fn backend(
         },
     };
     let needs_bpf = match settings.target {
+        _ if settings.window.is_some() => Some("the agent"),
         Target::Cgroup(_) => Some("-G"),
         Target::All => Some("-a"),
         _ if !settings.calls.is_empty() => Some("--calls"),

@@ -16,6 +16,10 @@ use crate::symbols::Request;
 /// How long after its end a process or a mapping may still be asked for.
 const MEMORY: u64 = LONGEST_WAIT + 2_000_000_000;
 
+/// Between windows, frames and stacks are forgotten when they are this old or this many.
+const CODE_LIFE: u64 = 600_000_000_000;
+const MOST_CODE: usize = 1 << 18;
+
 pub struct Tracker {
     pub side_band: Rings,
     pub processes: Processes,
@@ -28,6 +32,8 @@ pub struct Tracker {
     pub interval: u64,
     /// The sum of the first counter, in nanoseconds.
     pub cpu_time: f64,
+    /// When frames and stacks were last forgotten, counted from time 0.
+    renewed: u64,
 }
 
 impl Tracker {
@@ -49,6 +55,7 @@ impl Tracker {
             origin: 0,
             interval,
             cpu_time: 0.0,
+            renewed: 0,
         }
     }
 
@@ -155,6 +162,14 @@ impl Tracker {
         self.accounts.work.insert("table_evictions".into(), self.tables.evictions);
         let (definitions, request) = self.catalog.take();
         (Batch { definitions, data, accounts: self.accounts.clone() }, request)
+    }
+
+    /// Starts a window after a batch, so that no table grows for ever.
+    pub fn renew(&mut self) {
+        let now = self.accounts.end_ns;
+        let code = now - self.renewed >= CODE_LIFE || self.catalog.size() >= MOST_CODE;
+        self.renewed = if code { now } else { self.renewed };
+        self.catalog.renew(&mut self.processes, code);
     }
 
     /// A table that found no room gets another chance once others could make way for it.

@@ -67,7 +67,7 @@ impl Sampler {
         let sees_kernel = perf::may_observe_kernel();
         let cpus = settings.target.cpus()?;
         // The side band goes first: it is small, and the samples take all the memory that is left.
-        let side_band = Rings::side_band(&cpus, perf::dummy())?;
+        let side_band = Rings::side_band(&cpus, perf::dummy(), false)?;
         let largest = (ALL_RINGS / cpus.len()).min(*RING.end());
         let samplers = Rings::open(&cpus, *RING.start()..=largest, perf::dummy(), |size| {
             if size >= 2 << 20 { size / 8 * 5 } else { size / 4 }

@@ -4,8 +4,9 @@ use std::io;
 
 use anyhow::{Result, bail, ensure};
 
-use super::source::SourceArgs;
+use super::source::{Need, SourceArgs};
 use crate::analysis::instructions::{Annotated, Hot, hot_functions};
+use crate::fleet::clickhouse::Grain;
 use crate::view::annotate::View;
 use crate::view::text::Screen;
 use crate::view::{Format, json};
@@ -28,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let profile = args.source.selection.open(&args.source.source)?;
+    let (profile, _) = args.source.open(Need::No, Grain::default())?;
     ensure!(
         !profile.meta.events.is_empty(),
         "this source has no samples; `palpatine record` takes them"

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Tripped;
-use super::source::Selection;
+use super::source::{Need, Selection};
 use crate::analysis::diff::Diff;
 use crate::analysis::table::By;
+use crate::fleet::clickhouse::Grain;
 use crate::view::diff::View;
 use crate::view::text::Screen;
 use crate::view::{json, page};
@@ -62,7 +63,7 @@ enum Gate {
     Cost,
 }
 
-fn parse_percent(text: &str) -> Result<f64, String> {
+pub fn parse_percent(text: &str) -> Result<f64, String> {
     let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     percent
         .filter(|percent| (0.0..1e6).contains(percent))
@@ -74,10 +75,9 @@ pub fn run(args: &Args) -> Result<()> {
     // The event may be a counter, which a selection doesn't take.
     let (selection, event) = args.selection.without_events();
     let by_phase = args.by == By::Label("phase".into());
-    let open = |source| match by_phase {
-        true => selection.open_phases(source).map(|(profile, phases)| (profile, Some(phases))),
-        false => selection.open(source).map(|profile| (profile, None)),
-    };
+    let need = if by_phase { Need::Yes } else { Need::No };
+    let grain = if by_phase { Grain::FINEST } else { Grain::of(&args.by) };
+    let open = |source| selection.open(std::slice::from_ref(source), need, grain.clone());
     let mut sides = [open(&args.before)?, open(&args.after)?];
     // Without debug information on one side, its inlined functions would all seem to be gone.
     let has_inlining = sides.each_ref().map(|side| side.0.code.inlines_in(&side.0.meta.target));

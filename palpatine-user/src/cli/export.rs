@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::source::SourceArgs;
+use super::source::{Need, SourceArgs};
 use super::target;
 use crate::analysis::phases::Phases;
+use crate::fleet::clickhouse::Grain;
 use crate::formats::{Marks, firefox, folded, otlp, pprof, svg};
 use crate::profile::Profile;
 use crate::store::{self, Output};
@@ -84,12 +85,9 @@ fn marks(profile: &Profile, phases: Option<&Phases>) -> Marks {
 
 pub fn run(args: &Args) -> Result<()> {
     use Format::{Csv, Firefox, Folded, Html, Otlp, Plp, Pprof, Svg};
-    let SourceArgs { source, selection } = &args.source;
-    let (profile, phases) = if matches!(args.format, Folded | Svg | Plp) {
-        (selection.open(source)?, None)
-    } else {
-        selection.open_any(source)?
-    };
+    let need = if matches!(args.format, Folded | Svg | Plp) { Need::No } else { Need::IfTimed };
+    let time = !matches!(args.format, Folded | Svg | Pprof | Otlp);
+    let (profile, phases) = args.source.open(need, Grain { time, ..Grain::FINEST })?;
     ensure!(
         matches!(args.format, Html | Csv | Plp) || !profile.meta.events.is_empty(),
         "this source has no stacks; `palpatine record` takes them"
@@ -113,7 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
         Folded => folded::write(out, &profile),
         Pprof => pprof::write(out, &profile, &marks()),
         Firefox => firefox::write(out, &profile, &marks()),
-        Otlp => otlp::write(out, &profile, &marks()),
+        Otlp => out.write_all(&otlp::encode(&profile, &marks(), false)),
         Csv => intervals::csv(out, &profile, phases.as_ref()),
         Plp => store::write_whole(out, &profile),
     };

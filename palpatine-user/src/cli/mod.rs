@@ -1,17 +1,21 @@
 //! The command line: one short file a command.
 
+mod agent;
 mod annotate;
 mod detection;
 mod diff;
 mod doctor;
 mod events;
 mod export;
+mod load;
 mod manual;
 mod messages;
+mod migrate;
 mod phases;
 mod record;
 mod report;
 mod serve;
+mod settings;
 mod source;
 mod stat;
 mod target;
@@ -53,10 +57,14 @@ enum Command {
     Diff(diff::Args),
     /// Write a source as a page, a flame graph, or for another tool
     Export(export::Args),
-    /// Show a source's page on loopback
+    /// Show a source's page in a browser
     Serve(serve::Args),
     /// Watch processes, their phases and their hottest functions live [default target: -a]
     Top(top::Args),
+    /// Profile every process all the time, into a local store and a fleet's back ends
+    Agent(Box<agent::Args>),
+    /// Create or upgrade a fleet's tables in ClickHouse
+    Migrate(migrate::Args),
     /// Show what this kernel, CPU and user allow, and how to get the rest
     Doctor(doctor::Args),
     /// Print a script that completes palpatine's arguments in a shell
@@ -88,7 +96,9 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(&args),
         Command::Phases(args) => phases::run(&args),
         Command::Export(args) => export::run(&args),
-        Command::Serve(args) => serve::run(&args),
+        Command::Serve(args) => serve::run(args),
+        Command::Agent(args) => agent::run(&args),
+        Command::Migrate(args) => migrate::run(args),
         Command::Top(args) => top::run(&args),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man(),

@@ -25,11 +25,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (profile, phases) = args.source.selection.open_phases(&args.source.source)?;
+    let (profile, phases) = args.source.selection.open_phases(&args.source.sources)?;
     let other = args
         .other
         .as_deref()
-        .map(|other| args.source.selection.detection_only().open_phases(other))
+        .map(|other| args.source.selection.detection_only().open_phases(&[other.into()]))
         .transpose()?;
     let view = View {
         profile: &profile,

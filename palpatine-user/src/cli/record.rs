@@ -77,7 +77,7 @@ pub fn parse_span(text: &str) -> Result<u64, String> {
     Some(parse_duration(text)?).filter(|span| *span != 0).ok_or("it must be longer than 0".into())
 }
 
-fn parse_table_memory(text: &str) -> Result<u64, String> {
+pub fn parse_table_memory(text: &str) -> Result<u64, String> {
     Some(parse_size(text)?)
         .filter(|size| (4 << 10..=2 << 30).contains(size))
         .ok_or("choose from 4K to 2G".into())
@@ -100,6 +100,8 @@ pub fn run(args: Args) -> Result<()> {
         counters: events::distinct(&args.count)?,
         calls: args.calls,
         hardware_counters: !args.no_hardware_counters,
+        estimates_counters: false,
+        window: None,
         frequency: args.frequency.unwrap_or(999),
         interval: args.interval.unwrap_or(10_000_000),
         // Waking up is most of what the collector costs without BPF.
@@ -162,7 +164,7 @@ fn record(
 fn summarize(path: &Path) -> Result<()> {
     let file = fs::metadata(path)?;
     if file.is_file() {
-        let profile = source::load(path, Window::default())?;
+        let profile = super::load::file(path, Window::default())?;
         let mut text = Vec::new();
         view::report::brief(&mut text, &profile, path, file.len(), Screen::of(io::stderr()))?;
         io::stderr().write_all(&text)?;

@@ -4,10 +4,11 @@ use std::io;
 
 use anyhow::{Result, ensure};
 
-use super::source::{SourceArgs, function_named};
+use super::source::{Need, SourceArgs, function_named};
 use crate::analysis::bloat::{self, Bloat};
 use crate::analysis::neighbours::Neighbours;
 use crate::analysis::table::{By, Table};
+use crate::fleet::clickhouse::Grain;
 use crate::profile::BinaryKind;
 use crate::symbols;
 use crate::view::report::Report;
@@ -44,7 +45,9 @@ pub fn run(args: &Args) -> Result<()> {
     if args.bloat {
         return run_bloat(args);
     }
-    let (mut profile, phases) = args.source.selection.open_any(&args.source.source)?;
+    let mut grain = Grain::of(&args.by);
+    grain.leaves &= args.function.is_none();
+    let (mut profile, phases) = args.source.open(Need::IfTimed, grain)?;
     if args.no_inline {
         profile.code.drop_inlined();
     }
@@ -64,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn run_bloat(args: &Args) -> Result<()> {
-    let profile = args.source.selection.open(&args.source.source)?;
+    let (profile, _) = args.source.open(Need::No, Grain::default())?;
     let read = |(index, touched)| {
         let binary =
             profile.code.binaries.get(index as usize).filter(|binary| {

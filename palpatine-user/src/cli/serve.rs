@@ -1,130 +1,209 @@
 //! `palpatine serve`.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use axum::Router;
-use axum::extract::{Query, Request, State};
+use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::export::CeilingArgs;
-use super::source::SourceArgs;
+use super::load::Origin;
+use super::source::{Need, Selection, SourceArgs};
 use crate::analysis::phases::Phases;
+use crate::fleet::clickhouse::Grain;
+use crate::fleet::web::{self, Guard, parse_address};
 use crate::profile::{Interval, Profile};
 use crate::view::page::{self, Ceilings, Source};
 
+/// Selections that stay in memory, for the pages that show them.
+const REMEMBERED: usize = 4;
+const SHORTEST_TOKEN: usize = 8;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// A loopback address and a port; port 0 takes a free one
+    /// An address and a port; port 0 takes a free one. Beyond loopback, it needs a token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7878", value_parser = parse_address)]
     listen: SocketAddr,
+    /// What a visitor must give; other users can see a flag, so prefer PALPATINE_TOKEN
+    #[arg(long)]
+    token: Option<String>,
+    /// Another name that visitors call this server by; may be repeated
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
     #[command(flatten)]
     ceilings: CeilingArgs,
     #[command(flatten)]
     source: SourceArgs,
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let whole = if text.contains(':') {
-        text.replace("localhost:", "127.0.0.1:")
-    } else {
-        format!(":{text}")
-    };
-    let whole = if whole.starts_with(':') { format!("127.0.0.1{whole}") } else { whole };
-    whole.parse().map_err(|_| "write an address and a port, as in 127.0.0.1:7878".into())
+/// One selection of the source.
+struct View {
+    id: u64,
+    query: Vec<(String, String)>,
+    profile: Profile,
+    phases: Option<Phases>,
+    labels: BTreeMap<String, BTreeSet<String>>,
 }
 
-struct Loaded(Profile, Option<Phases>, Ceilings);
-
-impl Loaded {
-    fn source(&self) -> Source<'_> {
-        Source { profile: &self.0, phases: self.1.as_ref(), ceilings: self.2 }
-    }
+struct Served {
+    origin: Origin,
+    selection: Selection,
+    ceilings: Ceilings,
+    /// The newest last.
+    views: Mutex<VecDeque<Arc<View>>>,
 }
 
 type Asked = Query<HashMap<String, String>>;
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
+    let token =
+        args.token.or(std::env::var("PALPATINE_TOKEN").ok()).filter(|token| !token.is_empty());
     ensure!(
-        args.listen.ip().is_loopback(),
-        "anyone who can reach {} could read the profile; listen on 127.0.0.1, and forward the port with `ssh -L`",
+        args.listen.ip().is_loopback() || token.is_some(),
+        "anyone who can reach {} could read the profile; set PALPATINE_TOKEN, or listen on 127.0.0.1 and forward the port with `ssh -L`",
         args.listen
     );
-    let (profile, phases) = args.source.selection.open_any(&args.source.source)?;
+    let is_fit = |token: &String| {
+        token.len() >= SHORTEST_TOKEN
+            && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.~+/=".contains(&byte))
+    };
+    ensure!(
+        token.iter().all(is_fit),
+        "a token has {SHORTEST_TOKEN} or more letters, digits or -_.~+/=; `openssl rand -hex 16` makes one"
+    );
+    let own_name = nix::unistd::gethostname()
+        .ok()
+        .filter(|_| token.is_some())
+        .map(|name| name.to_string_lossy().into_owned());
+    let hint = if token.is_some() { "; add ?token=TOKEN the first time" } else { "" };
+    let guard = Guard { token, hosts: args.allow_host.into_iter().chain(own_name).collect() };
+
+    let (selection, origin) = args.source.selection.resolve(&args.source.sources)?;
+    let served =
+        Served { origin, selection, ceilings: args.ceilings.get(), views: Mutex::default() };
+    served.load(Vec::new())?;
     let routes = Router::new()
         .route("/", get(whole_page))
         .route("/detail", get(detail))
         .route("/instructions", get(instructions))
-        .layer(middleware::from_fn(only_local_names))
-        .with_state(Arc::new(Loaded(profile, phases, args.ceilings.get())));
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = tokio::net::TcpListener::bind(args.listen).await;
-        let listener = listener.with_context(|| {
-            format!("can't listen on {}; choose another port with --listen", args.listen)
-        })?;
-        super::print(|out| {
-            writeln!(out, "Serving http://{}/ until Ctrl-C", listener.local_addr()?)
-        })?;
-        Ok(axum::serve(listener, routes).await?)
-    })
+        .with_state(Arc::new(served));
+    let listener = web::bind(args.listen)?;
+    super::print(|out| {
+        writeln!(out, "Serving http://{}/ until Ctrl-C{hint}", listener.local_addr()?)
+    })?;
+    web::serve(listener, guard.protect(routes))
 }
 
-/// A web page could otherwise point a name of its own at loopback, and read the profile.
-async fn only_local_names(request: Request, next: Next) -> Response {
-    let host = request
-        .headers()
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok()?.parse::<axum::http::uri::Authority>().ok());
-    let is_local = |name: &str| {
-        name.eq_ignore_ascii_case("localhost")
-            || name
-                .trim_matches(['[', ']'])
-                .parse::<IpAddr>()
-                .is_ok_and(|address| address.is_loopback())
-    };
-    if host.is_some_and(|host| is_local(host.host())) {
-        next.run(request).await
-    } else {
-        (StatusCode::FORBIDDEN, "use localhost or 127.0.0.1 in the address\n").into_response()
+impl Served {
+    fn find(&self, is_it: impl Fn(&View) -> bool) -> Option<Arc<View>> {
+        self.views
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .rfind(|view| is_it(view))
+            .cloned()
     }
-}
 
-fn json(value: &Value) -> Response {
-    (
-        [(header::CONTENT_TYPE, "application/json"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")],
-        value.to_string(),
-    )
-        .into_response()
-}
+    /// A pipe can't be read twice.
+    fn can_reload(&self) -> bool {
+        !matches!(&self.origin, Origin::File(path) if !path.is_file())
+    }
 
-async fn whole_page(State(loaded): State<Arc<Loaded>>) -> Response {
-    let mut bytes = Vec::new();
-    page::write(&mut bytes, &loaded.source().page(true))
-        .map_or(StatusCode::INTERNAL_SERVER_ERROR.into_response(), |()| Html(bytes).into_response())
-}
+    fn load(&self, query: Vec<(String, String)>) -> Result<Arc<View>> {
+        if let Some(known) =
+            self.find(|view| !self.origin.is_live() && (view.query == query || !self.can_reload()))
+        {
+            return Ok(known);
+        }
+        let mut selection = self.selection.clone();
+        query.iter().try_for_each(|(key, value)| selection.add(key, value))?;
+        let (profile, phases) = selection.narrow(&self.origin, Need::IfTimed, Grain::FINEST)?;
+        let labels = match &self.origin {
+            Origin::Fleet(database) => database.label_values(profile.meta.start_unix_ns)?,
+            _ => profile.label_values(),
+        };
+        let view = Arc::new(View { id: crate::random() >> 12, query, profile, phases, labels });
+        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        views.push_back(view.clone());
+        if views.len() > REMEMBERED {
+            views.pop_front();
+        }
+        Ok(view)
+    }
 
-async fn detail(State(loaded): State<Arc<Loaded>>, Query(asked): Asked) -> Response {
-    let time = |key: &str| {
-        asked.get(key)?.parse::<f64>().ok().map(|seconds| (seconds * 1e9).round() as u64)
-    };
-    match time("from")
-        .zip(time("to"))
-        .map(|(start, end)| Interval { start, end }.intersect(loaded.0.span))
-    {
-        Some(span) if span.length() != 0 => json(&loaded.source().detail(span)),
-        _ => {
-            (StatusCode::BAD_REQUEST, "give `from` and `to` in seconds, inside the source's time\n")
-                .into_response()
+    fn source<'a>(&self, view: &'a View) -> Source<'a> {
+        Source { profile: &view.profile, phases: view.phases.as_ref(), ceilings: self.ceilings }
+    }
+
+    /// If the selection fails, the page says why and shows the last one that didn't.
+    fn page(&self, query: Vec<(String, String)>) -> Result<Vec<u8>> {
+        let loaded = self.load(query);
+        let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
+        let view = loaded.ok().or_else(|| self.find(|_| true)).context("nothing is loaded")?;
+        let (mut data, mut bytes) = (self.source(&view).page(true), Vec::new());
+        if self.can_reload() {
+            data["picker"] = json!({"view": view.id, "query": view.query, "labels": view.labels, "isLive": self.origin.is_live(), "error": error});
+        }
+        page::write(&mut bytes, &data)?;
+        Ok(bytes)
+    }
+
+    /// Answers with `answer` for the view that a page names, or else the newest.
+    fn about(
+        &self,
+        asked: &HashMap<String, String>,
+        answer: impl FnOnce(Source) -> Option<Value>,
+    ) -> Response {
+        let Some(view) =
+            self.find(|view| asked.get("view").is_none_or(|id| *id == view.id.to_string()))
+        else {
+            return (StatusCode::GONE, "this selection is no longer loaded; reload the page\n")
+                .into_response();
+        };
+        let headers = [
+            (header::CONTENT_TYPE, "application/json"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        match answer(self.source(&view)) {
+            Some(value) => (headers, value.to_string()).into_response(),
+            None => (
+                StatusCode::BAD_REQUEST,
+                "give `from` and `to` in seconds, inside the source's time\n",
+            )
+                .into_response(),
         }
     }
 }
 
-async fn instructions(State(loaded): State<Arc<Loaded>>, Query(asked): Asked) -> Response {
-    json(&loaded.source().instructions(asked.get("function").map_or("", String::as_str)))
+async fn whole_page(
+    State(served): State<Arc<Served>>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Response {
+    match tokio::task::spawn_blocking(move || served.page(query)).await {
+        Ok(Ok(bytes)) => Html(bytes).into_response(),
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+async fn detail(State(served): State<Arc<Served>>, Query(asked): Asked) -> Response {
+    let time = |key: &str| {
+        asked.get(key)?.parse::<f64>().ok().map(|seconds| (seconds * 1e9).round() as u64)
+    };
+    served.about(&asked, |source| {
+        let span =
+            Interval { start: time("from")?, end: time("to")? }.intersect(source.profile.span);
+        (span.length() != 0).then(|| source.detail(span))
+    })
+}
+
+async fn instructions(State(served): State<Arc<Served>>, Query(asked): Asked) -> Response {
+    served.about(&asked, |source| {
+        Some(source.instructions(asked.get("function").map_or("", String::as_str)))
+    })
 }

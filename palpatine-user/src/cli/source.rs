@@ -1,27 +1,27 @@
 //! The arguments that name a source and narrow it.
 
-use std::fs::File;
-use std::io::{self, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
+use super::load::Origin;
 use crate::analysis::phases::{Phases, Segmentation};
 use crate::analysis::table::{By, Table};
-use crate::formats;
-use crate::profile::{Profile, Window, split_events};
-use crate::units::parse_duration;
+use crate::dates::{self, Moment};
+use crate::fleet::clickhouse::{Grain, Owners, Question};
+use crate::profile::{Interval, Profile, split_events};
+use crate::symbols;
 
 pub const DEFAULT: &str = "palpatine.plp";
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
-    /// A recording, perf.data, pprof, folded stacks, `perf script` or `perf stat` output, or CSV; - for standard input
-    #[arg(default_value = DEFAULT)]
-    pub source: PathBuf,
+    /// Recordings to merge, an agent's store, clickhouse://HOST:HTTP_PORT/DATABASE, or another tool's file; - for standard input
+    #[arg(value_name = "SOURCE", default_value = DEFAULT)]
+    pub sources: Vec<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
 }
@@ -35,12 +35,12 @@ pub struct Selection {
     /// Only these phases, by the ids that `palpatine phases` gives
     #[arg(long = "phase", value_name = "N", value_delimiter = ',')]
     phases: Vec<u32>,
-    /// Only from this time on, counted from the start
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    from: Option<u64>,
+    /// Only from this time on: 90s after the start, -2h, or a date such as 2026-03-01T14:30
+    #[arg(long, value_name = "T", value_parser = Moment::parse, allow_hyphen_values = true)]
+    from: Option<Moment>,
     /// Only up to this time
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    to: Option<u64>,
+    #[arg(long, value_name = "T", value_parser = Moment::parse, allow_hyphen_values = true)]
+    to: Option<Moment>,
     /// Only threads with this label, such as process=lmp or tid=42
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = parse_filter)]
     filters: Vec<(String, String)>,
@@ -50,15 +50,24 @@ pub struct Selection {
     /// Leave out such stacks
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<Regex>,
+    /// Name the frames of stripped binaries from the debug files in this folder
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
     detection: DetectionArgs,
 }
 
-fn parse_filter(text: &str) -> Result<(String, String), String> {
+pub fn parse_filter(text: &str) -> Result<(String, String), String> {
     let (label, value) = text.split_once('=').ok_or("write LABEL=VALUE, as in process=lmp")?;
     Ok((label.to_owned(), value.to_owned()))
+}
+
+impl SourceArgs {
+    pub fn open(&self, need: Need, grain: Grain) -> Result<(Profile, Option<Phases>)> {
+        self.selection.open(&self.sources, need, grain)
+    }
 }
 
 impl Selection {
@@ -74,64 +83,101 @@ impl Selection {
         (Self { events: Vec::new(), ..self.clone() }, first.map(str::to_owned))
     }
 
-    /// Adds what a source such as `run.plp?from=1s&pid=7` selects, and returns its file.
-    fn with_query<'a>(&self, source: &'a Path) -> Result<(Self, &'a Path)> {
+    /// Adds one part of a query such as `from=1s&pid=7`.
+    pub fn add(&mut self, key: &str, value: &str) -> Result<()> {
+        let time = || Moment::parse(value).map(Some).map_err(anyhow::Error::msg);
+        match key {
+            "from" => self.from = time()?,
+            "to" => self.to = time()?,
+            // In a store or a fleet, a phase also has a name.
+            "phase" if let Ok(id) = value.parse() => self.phases.push(id),
+            "event" => self.events.push(value.into()),
+            _ => self.filters.push((key.into(), value.into())),
+        }
+        Ok(())
+    }
+
+    /// What the sources are, and this selection with what one such as `run.plp?pid=7` adds to it.
+    pub fn resolve(&self, sources: &[PathBuf]) -> Result<(Self, Origin)> {
         let mut own = self.clone();
-        let Some((file, query)) =
-            source.to_str().and_then(|text| text.split_once('?')).filter(|_| !source.exists())
+        let Some((name, query)) = sources
+            .iter()
+            .filter(|source| !source.exists())
+            .find_map(|source| source.to_str()?.split_once('?'))
         else {
-            return Ok((own, source));
+            return Ok((own, Origin::of(sources)?));
         };
+        ensure!(
+            sources.len() == 1,
+            "only a single source can carry a selection; use --from, --to and --where"
+        );
+        let origin = Origin::of(&[name.into()])?;
         for pair in query.split('&') {
             let (key, value) = pair.split_once('=').with_context(|| {
                 format!("can't read `{pair}` after the ?; write KEY=VALUE, as in from=1s")
             })?;
-            let time = || parse_duration(value).map(Some).map_err(anyhow::Error::msg);
-            match key {
-                "from" => own.from = time()?,
-                "to" => own.to = time()?,
-                "phase" => own
-                    .phases
-                    .push(value.parse().with_context(|| format!("`{value}` is not a phase's id"))?),
-                "event" => own.events.push(value.into()),
-                _ => own.filters.push((key.into(), value.into())),
-            }
+            own.add(key, value)?;
         }
-        Ok((own, Path::new(file)))
+        Ok((own, origin))
     }
 
-    /// The selected part of a source.
-    pub fn open(&self, source: &Path) -> Result<Profile> {
-        Ok(self.narrow(source, Need::No)?.0)
+    /// The selected part of a source. A fleet gives no more than `grain`.
+    pub fn open(
+        &self,
+        sources: &[PathBuf],
+        need: Need,
+        grain: Grain,
+    ) -> Result<(Profile, Option<Phases>)> {
+        let (own, origin) = self.resolve(sources)?;
+        own.narrow(&origin, need, grain)
     }
 
     /// The same, with its phases.
-    pub fn open_phases(&self, source: &Path) -> Result<(Profile, Phases)> {
-        let (profile, phases) = self.narrow(source, Need::Yes)?;
+    pub fn open_phases(&self, sources: &[PathBuf]) -> Result<(Profile, Phases)> {
+        let (profile, phases) = self.open(sources, Need::Yes, Grain::FINEST)?;
         Ok((profile, phases.context("no phases were found")?))
     }
 
-    /// The same, with phases if the source has times.
-    pub fn open_any(&self, source: &Path) -> Result<(Profile, Option<Phases>)> {
-        self.narrow(source, Need::IfTimed)
-    }
-
-    fn narrow(&self, source: &Path, need: Need) -> Result<(Profile, Option<Phases>)> {
-        let (own, file) = self.with_query(source)?;
-        own.narrow_file(file, need)
-    }
-
     /// Phases are found after `--where` and before the rest, so their ids hold in any time window.
-    fn narrow_file(&self, source: &Path, need: Need) -> Result<(Profile, Option<Phases>)> {
-        let window = Window { from: self.from, to: self.to };
+    pub fn narrow(
+        &self,
+        origin: &Origin,
+        need: Need,
+        mut grain: Grain,
+    ) -> Result<(Profile, Option<Phases>)> {
         let need = if self.phases.is_empty() { need } else { Need::Yes };
-        let mut profile = load(source, if need == Need::No { window } else { Window::default() })?;
+        grain.leaves &= self.focus.is_empty() && self.ignore.is_empty();
+        if need == Need::Yes {
+            ensure!(
+                !matches!((origin, &grain.owners), (Origin::Fleet(_), Owners::Label(_))),
+                "in a fleet, --phase doesn't go with --by LABEL; choose the phase by name, with --where phase=NAME"
+            );
+            grain = Grain::FINEST;
+        }
+        let question =
+            Question { from: self.from, to: self.to, filters: &self.filters, grain: &grain };
+        let (mut profile, window) = origin.load(&question, need != Need::No)?;
+        if let Some(absent) = self.debug_dir.iter().find(|folder| !Path::is_dir(folder)) {
+            anyhow::bail!("--debug-dir {} is not a folder", absent.display());
+        }
+        if origin.is_live() || !self.debug_dir.is_empty() {
+            symbols::name_late(&mut profile.code, &self.debug_dir);
+        }
         self.metrics.apply(&mut profile.meta)?;
-        profile.keep_labels(&self.filters)?;
+        if !matches!(origin, Origin::Fleet(_)) {
+            profile.keep_labels(&self.filters)?;
+        }
         let detects = need == Need::Yes || need == Need::IfTimed && profile.meta.interval_ns != 0;
         let mut segmentation =
             detects.then(|| Segmentation::new(&profile, &self.detection.settings())).transpose()?;
         profile.keep_window(window)?;
+        if origin.is_live() {
+            let (zero, span) = (profile.meta.start_unix_ns, profile.span);
+            profile.meta.notes.insert(
+                0,
+                dates::range(Interval { start: zero + span.start, end: zero + span.end }),
+            );
+        }
         if let Some(segmentation) = &mut segmentation {
             segmentation.clip(profile.span);
             if !self.phases.is_empty() {
@@ -163,50 +209,17 @@ impl Selection {
                 "--focus and --ignore choose samples; counters and phases are of all code".into(),
             );
         }
-        profile.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", source.display()));
+        profile.warnings.iter().for_each(|warning| log::warn!("{origin}: {warning}"));
         Ok((profile, phases))
     }
 }
 
 /// Whether a command needs a source's phases.
 #[derive(Clone, Copy, PartialEq)]
-enum Need {
+pub enum Need {
     No,
     IfTimed,
     Yes,
-}
-
-/// Loads any source. What lies outside `window` may be left out.
-pub fn load(source: &Path, window: Window) -> Result<Profile> {
-    let load = || {
-        let mut file = match File::open(if source == Path::new("-") {
-            Path::new("/dev/stdin")
-        } else {
-            source
-        }) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                bail!(
-                    "there is no such file; name another, or make one with `palpatine record -- PROGRAM`"
-                )
-            }
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                bail!(
-                    "permission denied; a recording belongs to the user who made it, so use sudo or chown"
-                )
-            }
-            other => other?,
-        };
-        if file.metadata()?.is_dir() {
-            bail!("it is a folder; name a recording in it");
-        }
-        if file.stream_position().is_ok() {
-            return formats::read(file, window);
-        }
-        let mut piped = Vec::new();
-        file.read_to_end(&mut piped)?;
-        formats::read(Cursor::new(piped), window)
-    };
-    load().with_context(|| format!("can't read {}", source.display()))
 }
 
 /// The function with this name, or else the costliest whose name holds it.

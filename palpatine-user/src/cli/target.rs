@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::capture::{Cgroup, Target};
+use crate::capture::{Cgroup, Target, own_job};
 
 #[derive(clap::Args)]
 #[group(id = "target", required = true, multiple = false)]
@@ -37,22 +37,10 @@ impl TargetArgs {
     }
 }
 
-const JOB: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
-/// The launcher's own variable comes before the batch system's, which `mpirun` may pass on unchanged.
-const RANK: [&str; 6] = [
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_RANK",
-    "PALS_RANKID",
-    "FLUX_TASK_RANK",
-    "SLURM_PROCID",
-];
-
 /// Expands `%h`, `%p`, `%j`, `%r` and `%%`. Outside a job, the job and the rank are 0.
 pub fn expand(pattern: &Path) -> Result<PathBuf> {
-    let first_set = |names: &[&str]| {
-        names.iter().find_map(|name| std::env::var(name).ok()).unwrap_or("0".into())
-    };
+    let job = own_job();
+    let label = |name: &str| job.get(name).cloned().unwrap_or("0".into());
     let mut path = Vec::new();
     let mut bytes = pattern.as_os_str().as_encoded_bytes().iter();
     while let Some(byte) = bytes.next() {
@@ -63,8 +51,8 @@ pub fn expand(pattern: &Path) -> Result<PathBuf> {
         let value = match bytes.next() {
             Some(b'h') => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
             Some(b'p') => std::process::id().to_string(),
-            Some(b'j') => first_set(&JOB),
-            Some(b'r') => first_set(&RANK),
+            Some(b'j') => label("job"),
+            Some(b'r') => label("rank"),
             Some(b'%') => "%".into(),
             _ => bail!(
                 "-o {} has an unknown placeholder; use %h, %p, %j, %r, or %% for a %",

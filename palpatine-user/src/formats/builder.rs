@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
 use crate::profile::{
-    Binary, BinaryKind, Event, Frame, Function, Interval, Line, NONE, Node, Process, Profile,
-    Sample, Thread,
+    Binary, BinaryKind, COMPLETE, Event, Frame, Function, Interner, Interval, Line, NONE, Process,
+    Profile, Sample, Thread, position_or_push,
 };
 
 /// The length of the intervals that samples with times are put in.
@@ -14,7 +12,7 @@ const INTERVAL: u64 = 10_000_000;
 pub const KERNEL: &str = "[kernel]";
 
 /// Who took a sample.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default)]
 pub struct Owner {
     pub pid: u32,
     pub tid: u32,
@@ -33,38 +31,22 @@ pub struct Call<'a> {
 
 #[derive(Default)]
 pub struct Builder {
-    pub profile: Profile,
-    binaries: FxHashMap<String, u32>,
-    functions: FxHashMap<(u32, String), u32>,
-    sources: FxHashMap<String, u32>,
-    frames: FxHashMap<(Frame, Vec<Line>), u32>,
-    nodes: FxHashMap<Node, u32>,
-    processes: FxHashMap<(u32, String), u32>,
-    threads: FxHashMap<Owner, u32>,
+    tables: Interner,
     /// Each sample's time, if all have one.
     times: Vec<u64>,
 }
 
-/// The index of `key`. If it is new, `make` gives the table's entry.
-fn intern<K: std::hash::Hash + Eq, T>(
-    index: &mut FxHashMap<K, u32>,
-    table: &mut Vec<T>,
-    key: K,
-    make: impl FnOnce(&K) -> T,
-) -> u32 {
-    *index.entry(key).or_insert_with_key(|key| {
-        table.push(make(key));
-        table.len() as u32 - 1
-    })
-}
-
 impl Builder {
+    pub fn profile(&mut self) -> &mut Profile {
+        &mut self.tables.profile
+    }
+
     pub fn event(&mut self, name: &str) -> u32 {
-        let events = &mut self.profile.meta.events;
-        events.iter().position(|event| event.name == name).unwrap_or_else(|| {
-            events.push(Event::new(name));
-            events.len() - 1
-        }) as u32
+        position_or_push(
+            &mut self.profile().meta.events,
+            |event| event.name == name,
+            || Event::new(name),
+        ) as u32
     }
 
     /// [`NONE`] for an empty path.
@@ -76,83 +58,54 @@ impl Builder {
         let kind = if is_kernel { BinaryKind::Kernel } else { BinaryKind::File };
         match path {
             "" | "[unknown]" | "unknown" => NONE,
-            _ => intern(
-                &mut self.binaries,
-                &mut self.profile.code.binaries,
-                if path.starts_with("[kernel") { KERNEL } else { path }.into(),
-                |path| Binary { path: path.clone(), kind: kind.into(), ..Binary::default() },
-            ),
+            _ => self.tables.binary(Binary {
+                path: if path.starts_with("[kernel") { KERNEL } else { path }.into(),
+                kind: kind.into(),
+                ..Binary::default()
+            }),
         }
     }
 
     /// `calls` are from the innermost out. Without any, the frame is named by its place.
     pub fn frame(&mut self, binary: u32, offset: u64, calls: &[Call]) -> u32 {
-        let code = &mut self.profile.code;
         let line = |call: &Call| Line {
-            function: intern(
-                &mut self.functions,
-                &mut code.functions,
-                (binary, call.symbol.into()),
-                |key| Function { symbol: key.1.clone(), binary, offset: 0, size: 0 },
-            ),
-            source: if call.source.is_empty() {
-                NONE
-            } else {
-                intern(&mut self.sources, &mut code.sources, call.source.into(), String::clone)
-            },
+            function: self.tables.function(Function {
+                symbol: call.symbol.into(),
+                binary,
+                offset: 0,
+                size: 0,
+            }),
+            source: self.tables.source(call.source),
             number: call.line,
         };
-        let lines: Vec<Line> =
-            calls.iter().filter(|call| !call.symbol.is_empty()).map(line).collect();
-        intern(
-            &mut self.frames,
-            &mut code.frames,
-            (Frame { binary, offset }, lines),
-            |(frame, lines)| {
-                code.lines.push(lines.clone());
-                *frame
-            },
-        )
+        let lines = calls.iter().filter(|call| !call.symbol.is_empty()).map(line).collect();
+        self.tables.frame(Frame { binary, offset }, lines)
     }
 
     /// `frames` are from the root in.
     pub fn stack(&mut self, is_complete: bool, frames: impl Iterator<Item = u32>) -> u32 {
         let mut frames = frames.peekable();
         let unknown = frames.peek().is_none().then(|| self.frame(NONE, 0, &[]));
-        let mut node = |parent, frame| {
-            intern(&mut self.nodes, &mut self.profile.code.nodes, Node { parent, frame }, |node| {
-                *node
-            })
-        };
-        let root = node(NONE, u32::from(!is_complete));
-        frames.chain(unknown).fold(root, node)
+        let root = self.tables.root(if is_complete { COMPLETE } else { "cut off in the source" });
+        frames.chain(unknown).fold(root, |parent, frame| self.tables.node(parent, frame))
     }
 
-    pub fn thread(&mut self, owner: Owner) -> u32 {
-        let Profile { processes, threads, .. } = &mut self.profile;
-        intern(&mut self.threads, threads, owner, |owner| {
-            let process =
-                intern(&mut self.processes, processes, (owner.pid, owner.process.clone()), |key| {
-                    Process { pid: key.0, name: key.1.clone(), ..Process::default() }
-                });
-            Thread {
-                process,
-                tid: owner.tid,
-                name: owner.thread.clone(),
-                labels: owner.labels.clone(),
-            }
-        })
+    pub fn thread(&mut self, Owner { pid, tid, process, thread, labels }: Owner) -> u32 {
+        self.tables.thread(
+            Process { pid, name: process, ..Process::default() },
+            Thread { process: 0, tid, name: thread, labels },
+        )
     }
 
     /// The sample's interval is ignored.
     pub fn sample(&mut self, time: Option<u64>, sample: Sample) {
         self.times.extend(time);
-        self.profile.data.samples.push(sample);
+        self.profile().data.samples.push(sample);
     }
 
     /// Time 0 is the first sample's.
     pub fn finish(self, kind: &str) -> Profile {
-        let Self { mut profile, times, .. } = self;
+        let (mut profile, times) = (self.tables.profile, self.times);
         let Profile { meta, data, span, .. } = &mut profile;
         match times
             .iter()
@@ -172,7 +125,6 @@ impl Builder {
             None => _ = data.intervals.push(*span),
         }
         data.normalize();
-        meta.endings = vec!["complete".into(), "cut off in the source".into()];
         if meta.target.is_empty() {
             meta.target = kind.into();
         }

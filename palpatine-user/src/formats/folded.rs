@@ -94,7 +94,7 @@ pub fn read(input: impl BufRead) -> Result<Profile> {
         );
     }
     // Weights in another unit are multiples of the sampling period.
-    let samples = &mut builder.profile.data.samples;
+    let samples = &mut builder.profile().data.samples;
     samples.retain(|sample| sample.weight != 0);
     let period = samples.iter().fold(0, |divisor, sample| common_divisor(divisor, sample.weight));
     let period = if period >= 1000 && samples.len() > 1 { period } else { 1 };

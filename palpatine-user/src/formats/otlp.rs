@@ -1,7 +1,7 @@
 //! OpenTelemetry's profiles, as the body of an export request. They are pprof's tables with a zero
 //! entry in front, which is how pprof's ids count already.
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
@@ -53,8 +53,8 @@ impl Attributes {
     }
 }
 
-/// One profile for each event.
-pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
+/// One profile for each event. The resource is the target, or with `by_service` each service.
+pub fn encode(profile: &Profile, marks: &Marks, by_service: bool) -> Vec<u8> {
     let source = pprof::build(profile, marks);
     let mut attributes = Attributes {
         strings: source
@@ -70,11 +70,37 @@ pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Resul
         type_strindex: kind.kind as i32,
         unit_strindex: kind.unit as i32,
     };
-    let mut profiles = Vec::new();
-    for (column, event) in profile.meta.events.iter().enumerate() {
-        let samples =
-            source.sample.iter().filter(|sample| sample.value[column] != 0).map(|sample| {
-                otlp::Sample {
+    let text_at =
+        |index: i64| str::from_utf8(&source.string_table[index as usize]).unwrap_or_default();
+    let mut services: BTreeMap<&str, (Vec<_>, Vec<_>)> = BTreeMap::new();
+    if !by_service {
+        services.entry(&profile.meta.target).or_default();
+    }
+    for sample in &source.sample {
+        let label = |key| {
+            sample
+                .label
+                .iter()
+                .find(|label| text_at(label.key) == key)
+                .map(|label| text_at(label.text))
+        };
+        let service = profile
+            .meta
+            .labels
+            .get("service")
+            .map(String::as_str)
+            .or(label("service"))
+            .or(label("process"));
+        services
+            .entry(service.filter(|_| by_service).unwrap_or(&profile.meta.target))
+            .or_default()
+            .0
+            .push(sample);
+    }
+    for (own, profiles) in services.values_mut() {
+        for (column, event) in profile.meta.events.iter().enumerate() {
+            let samples =
+                own.iter().filter(|sample| sample.value[column] != 0).map(|sample| otlp::Sample {
                     stack_index: *stacks.entry(&sample.location_id).or_insert_with(|| {
                         stack_table.push(otlp::Stack {
                             location_indices: sample
@@ -92,20 +118,20 @@ pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Resul
                         .collect(),
                     values: vec![sample.value[column]],
                     ..otlp::Sample::default()
-                }
+                });
+            let sample_type = Some(kind(&source.sample_type[column]));
+            let (time_unix_nano, duration_nano) =
+                (source.time_nanos as u64, source.duration_nanos as u64);
+            profiles.push(otlp::Profile {
+                sample_type,
+                samples: samples.collect(),
+                time_unix_nano,
+                duration_nano,
+                period_type: sample_type,
+                period: event.period as i64,
+                ..otlp::Profile::default()
             });
-        let sample_type = Some(kind(&source.sample_type[column]));
-        let (time_unix_nano, duration_nano) =
-            (source.time_nanos as u64, source.duration_nanos as u64);
-        profiles.push(otlp::Profile {
-            sample_type,
-            samples: samples.collect(),
-            time_unix_nano,
-            duration_nano,
-            period_type: sample_type,
-            period: event.period as i64,
-            ..otlp::Profile::default()
-        });
+        }
     }
     let mapping_table = with_zero(source.mapping.iter().map(|mapping| {
         otlp::Mapping {
@@ -148,28 +174,35 @@ pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Resul
         string_table: attributes.strings,
         stack_table,
     };
-    let facts = [
-        ("service.name", Some(&profile.meta.target)),
-        ("host.name", profile.meta.labels.get("host")),
-    ];
-    let facts = facts.into_iter().filter_map(|(key, value)| {
-        Some(KeyValue { key: key.into(), value: text(value?), ..KeyValue::default() })
-    });
-    let scope = InstrumentationScope {
-        name: "palpatine".into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        ..InstrumentationScope::default()
-    };
-    let resource_profiles = vec![otlp::ResourceProfiles {
-        resource: Some(Resource { attributes: facts.collect(), ..Resource::default() }),
-        scope_profiles: vec![otlp::ScopeProfiles {
-            scope: Some(scope),
-            profiles,
+    let resource = |(service, (_, profiles)): (&str, (_, _))| {
+        let host = profile.meta.labels.iter().filter(|(name, _)| by_service || *name == "host");
+        let host = host
+            .map(|(name, value)| (if name == "host" { "host.name" } else { name }, value.as_str()));
+        let attribute = |(key, value): (&str, &str)| KeyValue {
+            key: key.into(),
+            value: text(value),
+            ..KeyValue::default()
+        };
+        let attributes =
+            [("service.name", service)].into_iter().chain(host).map(attribute).collect();
+        let scope = InstrumentationScope {
+            name: "palpatine".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..InstrumentationScope::default()
+        };
+        otlp::ResourceProfiles {
+            resource: Some(Resource { attributes, ..Resource::default() }),
+            scope_profiles: vec![otlp::ScopeProfiles {
+                scope: Some(scope),
+                profiles,
+                schema_url: String::new(),
+            }],
             schema_url: String::new(),
-        }],
-        schema_url: String::new(),
-    }];
-    out.write_all(
-        &otlp::ProfilesData { resource_profiles, dictionary: Some(dictionary) }.encode_to_vec(),
-    )
+        }
+    };
+    otlp::ProfilesData {
+        resource_profiles: services.into_iter().map(resource).collect(),
+        dictionary: Some(dictionary),
+    }
+    .encode_to_vec()
 }

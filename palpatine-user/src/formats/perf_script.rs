@@ -114,7 +114,7 @@ pub fn read(input: impl BufRead) -> Result<Profile> {
             });
             let event = builder.event(event);
             if period.is_none() {
-                builder.profile.meta.events[event as usize].unit = "count".into();
+                builder.profile().meta.events[event as usize].unit = "count".into();
             }
             open = Some((
                 time,
@@ -154,8 +154,11 @@ pub fn read(input: impl BufRead) -> Result<Profile> {
             None => _ = skipped.get_or_insert(number),
         }
     }
-    ensure!(!builder.profile.data.samples.is_empty(), "it is `perf script` output without samples");
-    builder.profile.warnings.extend(
+    ensure!(
+        !builder.profile().data.samples.is_empty(),
+        "it is `perf script` output without samples"
+    );
+    builder.profile().warnings.extend(
         skipped.map(|number| {
             format!("line {number} is neither a sample nor a frame, and is left out")
         }),

@@ -19,7 +19,7 @@ pub enum BinaryKind {
     Anonymous = 2,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Binary {
     /// As the process saw it.
     #[prost(string, tag = "1")]
@@ -43,7 +43,7 @@ impl Binary {
 }
 
 /// Where a part of a file lies in the file's own address space.
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct Segment {
     #[prost(uint64, tag = "1")]
     pub offset: u64,
@@ -73,7 +73,7 @@ pub struct Frame {
     pub offset: u64,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Function {
     /// The linker's name, or empty if there is none.
     #[prost(string, tag = "1")]

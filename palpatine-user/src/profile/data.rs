@@ -12,6 +12,13 @@ pub struct Interval {
 }
 
 impl Interval {
+    pub const ALL: Self = Self { start: 0, end: u64::MAX };
+
+    /// The shortest interval that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     /// The interval of a grid that holds `time`.
     pub fn around(time: u64, length: u64) -> Self {
         let start = time - time % length;
@@ -132,6 +139,11 @@ impl Data {
         }
     }
 
+    /// Its samples and rows together.
+    pub fn len(&self) -> usize {
+        self.samples.len() + self.rows
+    }
+
     pub fn row_count(&self) -> usize {
         self.rows
     }
@@ -217,6 +229,18 @@ impl Data {
             .zip(&mut moved)
             .for_each(|(sample, (interval, _))| sample.interval = interval);
         self.owners = moved.collect();
+        self.normalize();
+    }
+
+    /// Gives each entry to the thread `target(interval, thread)`, and normalizes.
+    pub fn move_threads(&mut self, mut target: impl FnMut(Interval, u32) -> u32) {
+        for sample in &mut self.samples {
+            sample.thread = target(self.intervals.get(sample.interval), sample.thread);
+        }
+        let owners = (0..self.rows).map(|row| self.owner(row));
+        self.owners = owners
+            .map(|(interval, thread)| (interval, target(self.intervals.get(interval), thread)))
+            .collect();
         self.normalize();
     }
 

@@ -172,7 +172,7 @@ impl Event {
 }
 
 /// A process under one name: `exec` and renaming start a new entry.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Process {
     #[prost(uint32, tag = "1")]
     pub pid: u32,
@@ -189,7 +189,7 @@ impl Process {
 }
 
 /// A thread under one name.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Thread {
     #[prost(uint32, tag = "1")]
     pub process: u32,

@@ -8,6 +8,9 @@ mod counts;
 mod data;
 mod demangle;
 mod describe;
+mod growing;
+mod intern;
+mod merge;
 mod select;
 
 pub use code::{Binary, BinaryKind, Body, Code, Frame, Function, Line, Node, Segment};
@@ -17,12 +20,32 @@ pub use demangle::demangle;
 pub use describe::{
     Accounts, Event, Meta, Process, Thread, canonical_event, find_event, split_events,
 };
-pub use select::Window;
+pub use growing::Growing;
+pub use intern::Interner;
+pub use merge::Merge;
+pub use select::{MOST_VALUES, Window};
 
 /// An index that refers to nothing.
 pub const NONE: u32 = u32::MAX;
 /// Stands for the frames that an unfinished stack lacks.
 pub const TRUNCATED: &str = "[truncated]";
+
+/// The first of [`Meta::endings`].
+pub const COMPLETE: &str = "complete";
+
+pub type Labels = std::collections::BTreeMap<String, String>;
+
+/// The index of the first entry that `is_it`. If there is none, `make` gives one to append.
+pub fn position_or_push<T>(
+    list: &mut Vec<T>,
+    is_it: impl Fn(&T) -> bool,
+    make: impl FnOnce() -> T,
+) -> usize {
+    list.iter().position(is_it).unwrap_or_else(|| {
+        list.push(make());
+        list.len() - 1
+    })
+}
 
 #[derive(Default)]
 pub struct Profile {

@@ -1,11 +1,11 @@
 //! Narrowing a profile to a time, to some threads or to one event.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Event, Interval, NONE, Profile};
+use super::{Event, Interval, Labels, NONE, Profile, Thread};
 
 /// A choice of time, in nanoseconds since time 0.
 #[derive(Clone, Copy, Default)]
@@ -20,6 +20,8 @@ impl Window {
     }
 }
 
+/// Values of a label that are offered to choose from.
+pub const MOST_VALUES: usize = 200;
 /// Labels that every thread has.
 const BUILT_IN: [&str; 5] = ["process", "pid", "thread", "tid", "service"];
 
@@ -37,6 +39,40 @@ impl Profile {
             "tid" => Some(entry?.tid.to_string().into()),
             _ => None,
         })
+    }
+
+    /// A thread's labels, other than its host's, its ids and its own name.
+    pub fn own_labels(&self, thread: u32) -> Labels {
+        let mut labels =
+            self.process_of(thread).map(|process| process.labels.clone()).unwrap_or_default();
+        labels.extend(self.threads[thread as usize].labels.clone());
+        for name in
+            ["process", "service"].into_iter().filter(|name| !self.meta.labels.contains_key(*name))
+        {
+            labels.extend(self.label(thread, name).map(|value| (name.into(), value.into_owned())));
+        }
+        labels
+    }
+
+    /// Some values of each label.
+    pub fn label_values(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let mut all: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (name, value) in (0..self.threads.len() as u32)
+            .flat_map(|thread| self.own_labels(thread))
+            .chain(self.meta.labels.clone())
+        {
+            let values = all.entry(name).or_default();
+            values.extend((values.len() < MOST_VALUES).then_some(value));
+        }
+        all
+    }
+
+    /// Gives the readings of the whole target to a thread of its first process, so that they can be
+    /// told from another source's.
+    pub fn give_rows_a_thread(&mut self) {
+        let whole = self.threads.len() as u32;
+        self.threads.push(Thread { name: "[all threads]".into(), ..Thread::default() });
+        self.data.move_threads(|_, thread| if thread == NONE { whole } else { thread });
     }
 
     /// Fails, with the names that exist, unless some thread has this label.

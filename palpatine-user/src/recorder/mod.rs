@@ -6,7 +6,6 @@
 mod follower;
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
@@ -49,18 +48,9 @@ impl Recorder {
         let symbolizer = thread::Builder::new().name("symbols".into()).spawn(move || {
             // If the writer has stopped, `finish` reports why.
             let send = |symbols| named.send(Entry::Symbols(symbols)).is_ok();
-            let work = || {
-                let mut symbolizer = Symbolizer::default();
-                if queue.iter().all(|request| send(symbolizer.resolve(request))) {
-                    send(symbolizer.finish());
-                }
-            };
-            if catch_unwind(AssertUnwindSafe(work)).is_err() {
-                log::warn!(
-                    "the symbolizer failed; code that is first seen from now on stays unnamed"
-                );
-                // Every batch gets an answer, the one that failed too.
-                let _ = send(Symbols::default()) && queue.iter().all(|_| send(Symbols::default()));
+            let mut symbolizer = Symbolizer::default();
+            if queue.iter().all(|request| send(symbolizer.resolve(request))) {
+                send(symbolizer.finish());
             }
         })?;
         Ok(Self { entries, requests, symbolizer, writer })
@@ -69,7 +59,7 @@ impl Recorder {
     /// Fails once the file can't be written any more.
     pub fn add(&self, batch: Batch, request: Request) -> Result<()> {
         self.entries.send(Entry::Batch(Box::new(batch))).ok().context("the recording stopped")?;
-        // A symbolizer that has failed said so.
+        // The symbolizer stops only after the writer.
         self.requests.send(request).ok();
         Ok(())
     }

@@ -1,7 +1,8 @@
-//! The recording file, as `docs/format.md` describes it.
+//! The recording file and the agent's folder of them, as `docs/format.md` describes them.
 
 mod chunk;
 mod columns;
+pub mod folder;
 mod output;
 mod read;
 mod schema;

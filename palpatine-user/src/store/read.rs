@@ -18,6 +18,13 @@ const MOST_STAND_INS: usize = 1 << 22;
 
 /// Loads the definitions, and the data of the chunks that overlap `wanted`.
 pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
+    let mut profile = read_unnamed(input, wanted)?;
+    profile.code.complete();
+    Ok(profile)
+}
+
+/// The same without [`Code::complete`](crate::profile::Code::complete), which demangles.
+pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
     let mut chunks = Decoder::new(input)?;
     let first = chunks.next()?.filter(|header| header.kind == kind::META);
     let meta: Option<Meta> = first.map(|header| chunks.body(&header)).transpose()?.flatten();
@@ -65,7 +72,6 @@ pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
     }
     profile.span =
         Interval { start: profile.accounts.start_ns, end: profile.accounts.end_ns.max(end) };
-    profile.code.complete();
     profile.data.normalize();
     Ok(profile)
 }

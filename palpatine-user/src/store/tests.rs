@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::profile::*;
 
-const ALL: Interval = Interval { start: 0, end: u64::MAX };
+const ALL: Interval = Interval::ALL;
 
 /// Each entry is a batch with one new stack: its sample count, its weight and a counter's value.
 fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {

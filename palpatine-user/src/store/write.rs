@@ -68,11 +68,7 @@ impl<W: Write> Writer<W> {
         };
         let mut bytes = Vec::new();
         self.encoder.put(&mut bytes, kind::DEFINITIONS, Interval::default(), &definitions)?;
-        let hull = |a: Interval, b: Interval| Interval {
-            start: a.start.min(b.start),
-            end: a.end.max(b.end),
-        };
-        if let Some(span) = data.intervals.iter().reduce(hull) {
+        if let Some(span) = data.intervals.iter().reduce(Interval::hull) {
             self.encoder.put(&mut bytes, kind::DATA, span, &columns::encode(data))?;
         }
         self.output.write_all(&bytes)

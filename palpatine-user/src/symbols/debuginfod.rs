@@ -58,7 +58,11 @@ fn download(url: &str, path: &Path) -> Result<bool> {
     let seconds =
         env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok());
     let patience = seconds.filter(|s| *s != 0).map_or(PATIENCE, |s| Duration::from_secs(s.into()));
-    let mut response = match http::agent(patience, LONGEST_DOWNLOAD).get(url).call() {
+    let agent: ureq::Agent = http::settings(patience, LONGEST_DOWNLOAD, true)?
+        .timeout_recv_response(Some(patience))
+        .build()
+        .into();
+    let mut response = match agent.get(url).call() {
         Err(ureq::Error::StatusCode(404)) => return Ok(false),
         other => other?,
     };

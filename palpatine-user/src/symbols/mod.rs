@@ -5,10 +5,12 @@ mod contents;
 mod debug_file;
 mod debuginfod;
 mod kernel;
+mod late;
 mod native;
 mod stubs;
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use rustc_hash::FxHashMap;
 pub use self::contents::{contents, functions};
 use self::kernel::Kernel;
 pub use self::kernel::kernel_base;
+pub use self::late::name_late;
 use self::native::Native;
 use crate::elf::Elf;
 use crate::profile::{self, Frame, Function, Line, NONE, Symbols};
@@ -49,6 +52,8 @@ pub struct OpenBinary {
 /// What the collector has met since its last request.
 #[derive(Default)]
 pub struct Request {
+    /// Whether binaries, frames and stacks are numbered from 0 again. It takes a new symbolizer.
+    pub starts_anew: bool,
     /// Binaries that are open from now on.
     pub opened: Vec<(u32, Source)>,
     /// They continue the table of frames.
@@ -100,10 +105,30 @@ pub struct Symbolizer {
     owners: Vec<u32>,
     bodies: FxHashMap<u32, Body>,
     samples: u64,
+    has_failed: bool,
 }
 
 impl Symbolizer {
+    /// A parser that panics on some file costs the names from then on, and not the recording.
     pub fn resolve(&mut self, request: Request) -> Symbols {
+        if request.starts_anew {
+            *self = Self::default();
+        }
+        self.guarded(|own| own.answer(request))
+    }
+
+    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Symbols) -> Symbols {
+        if self.has_failed {
+            return Symbols::default();
+        }
+        catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
+            log::warn!("the symbolizer failed; code that is first seen from now on stays unnamed");
+            *self = Self { has_failed: true, ..Self::default() };
+            Symbols::default()
+        })
+    }
+
+    fn answer(&mut self, request: Request) -> Symbols {
         for (binary, source) in request.opened {
             let resolver = match source {
                 Source::File(file) => Resolver::Native(Box::new(Native::new(file))),
@@ -123,7 +148,9 @@ impl Symbolizer {
                 Some(Resolver::Kernel(kernel)) => kernel.find(frame.offset),
                 None => None,
             };
-            let owner = found.map_or(NONE, |found| self.define(frame.binary, found, &mut new));
+            let owner = found.map_or(NONE, |found| {
+                self.define(self.owners.len() as u32, frame.binary, found, &mut new)
+            });
             self.owners.push(owner);
         }
 
@@ -143,10 +170,12 @@ impl Symbolizer {
 
     /// The code of functions that are hot in a run too short for [`HOT_SAMPLES`].
     pub fn finish(mut self) -> Symbols {
-        let mut new = Symbols::default();
-        let functions: Vec<u32> = self.bodies.keys().copied().collect();
-        functions.into_iter().for_each(|function| self.keep_if_hot(function, 2, &mut new));
-        new
+        self.guarded(|own| {
+            let mut new = Symbols::default();
+            let functions: Vec<u32> = own.bodies.keys().copied().collect();
+            functions.into_iter().for_each(|function| own.keep_if_hot(function, 2, &mut new));
+            new
+        })
     }
 
     fn keep_if_hot(&mut self, function: u32, least: u64, new: &mut Symbols) {
@@ -177,8 +206,8 @@ impl Symbolizer {
         new.bodies.push((function, profile::Body { bytes, lines }));
     }
 
-    /// Adds the next frame's lines to `new`, and returns the function whose code it is in.
-    fn define(&mut self, binary: u32, found: Found, new: &mut Symbols) -> u32 {
+    /// Adds a frame's lines to `new`, and returns the function whose code it is in.
+    fn define(&mut self, frame: u32, binary: u32, found: Found, new: &mut Symbols) -> u32 {
         let mut lines = Vec::with_capacity(found.calls.len());
         for (depth, call) in found.calls.into_iter().enumerate() {
             let (offset, size) = if depth == 0 { (found.start, found.size) } else { (0, 0) };
@@ -197,7 +226,7 @@ impl Symbolizer {
         }
         let owner = lines.first().map_or(NONE, |line| line.function);
         lines.reverse();
-        new.lines.push((self.owners.len() as u32, lines));
+        new.lines.push((frame, lines));
         owner
     }
 }

@@ -1,6 +1,6 @@
 //! Other tools' files, in and out, against those tools.
 
-use palpatine_tests::{Bench, Folded, Report, assert_near, needs, outside_data, target};
+use palpatine_tests::{Bench, Folded, Report, assert_near, needs, outside_data};
 
 use crate::reading::{GO, pprof};
 
@@ -172,7 +172,7 @@ print(sum(thread['samples']['weight']), thread['markers']['length'])
 
 #[test]
 fn other_readers_take_the_exports() {
-    let python = target().join("python/bin/python").display().to_string();
+    let python = palpatine_tests::fleet::python();
     needs!(GO, python.as_str());
     let bench = Bench::new();
     std::fs::write(bench.path("read.py"), READERS).unwrap();

@@ -1,6 +1,8 @@
 //! The release binary on the real kernel. Each truth comes from the workload or from another tool.
 
+mod agent;
 mod counting;
+mod fleet;
 mod formats;
 mod lifecycle;
 mod page;

@@ -6,9 +6,9 @@ use std::process::Stdio;
 use nix::sys::signal::Signal;
 use palpatine_tests::{Bench, needs, root, stop};
 
-const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../node_modules/puppeteer-core");
+pub const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../node_modules/puppeteer-core");
 
-fn check(bench: &Bench, case: &str, url: &str) {
+pub fn check(bench: &Bench, case: &str, url: &str) {
     bench.run(&format!("node '{}' {case} {url}", root().join("tests/browser/page.mjs").display()));
 }
 

@@ -51,7 +51,7 @@ fn baseline(rig: &Rig, object: &[u8], script: &str) -> Result<f64> {
     );
     program.attach(event, scope, SamplePolicy::Frequency(999), false)?;
     watch(rig, script)?;
-    let (_, nanoseconds) = bpf_objects(std::process::id());
+    let [_, nanoseconds, _] = bpf_objects(std::process::id());
     let counts: HashMap<_, u64, u64> = ebpf.map("COUNTS").context("no map")?.try_into()?;
     Ok(nanoseconds
         / counts.iter().map(|entry| entry.map(|(_, count)| count)).sum::<Result<u64, _>>()? as f64)

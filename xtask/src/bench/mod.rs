@@ -1,5 +1,6 @@
 //! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
 
+mod fleet;
 mod kernel_time;
 mod page;
 mod peers;
@@ -36,11 +37,16 @@ pub enum Part {
     Long,
     /// The HTML page with 50,000 functions and a million intervals
     Page,
+    /// The agent beside 200 live processes and 20 new ones a second
+    Agent,
+    /// The agent for 30 minutes, and its data replayed for 1,000 hosts
+    Fleet,
 }
 
 pub fn run(parts: &[Part]) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "the benchmark needs root");
     debian::install(&format!("{} linux-perf bpftrace", crate::test::WORKLOADS));
+    crate::tools::fetch();
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         let rig = tools::Rig::new()?;
         match part {
@@ -52,6 +58,8 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Memory => peers::memory(&rig),
             Part::Phases => phases::accuracy(&rig),
             Part::Traces => traces::run(&rig),
+            Part::Agent => fleet::cost(&rig.bench),
+            Part::Fleet => fleet::long_run(&rig.bench),
             Part::Page => page::run(&rig),
             Part::Long => phases::long_runs(&rig),
         }?;

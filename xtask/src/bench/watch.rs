@@ -33,12 +33,13 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next())
 }
 
-fn figure(text: &str, name: &str) -> f64 {
+pub fn figure(text: &str, name: &str) -> f64 {
     field(text, name).and_then(|value| value.parse().ok()).unwrap_or(0.0)
 }
 
-/// The bytes of a process's BPF objects that its resident size leaves out, and their run time.
-pub fn bpf_objects(pid: u32) -> (f64, f64) {
+/// The bytes of a process's BPF objects that its resident size leaves out, and the nanoseconds in
+/// its perf event programs and in all others.
+pub fn bpf_objects(pid: u32) -> [f64; 3] {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
     let mut objects = BTreeMap::new();
     for text in files
@@ -48,11 +49,12 @@ pub fn bpf_objects(pid: u32) -> (f64, f64) {
         objects.insert(["map_id", "prog_id"].map(|id| figure(&text, id) as u64), text);
     }
     let unmapped = objects.values().filter(|text| field(text, "map_flags") != Some(BPF_F_MMAPABLE));
-    let samplers = objects.values().filter(|text| field(text, "prog_type") == Some("7"));
-    (
-        unmapped.map(|text| figure(text, "memlock")).sum(),
-        samplers.map(|text| figure(text, "run_time_ns")).sum(),
-    )
+    let time = |of_samplers: bool| {
+        let programs =
+            objects.values().filter(|text| (field(text, "prog_type") == Some("7")) == of_samplers);
+        programs.map(|text| figure(text, "run_time_ns")).sum()
+    };
+    [unmapped.map(|text| figure(text, "memlock")).sum(), time(true), time(false)]
 }
 
 /// Runs a script from [`Rig::script`].
@@ -74,7 +76,7 @@ pub fn watch(rig: &Rig, script: &str) -> Result<Cost> {
             break;
         }
         if turn % 5 == 0 {
-            let (bytes, nanoseconds) = bpf_objects(child.id());
+            let [bytes, nanoseconds, _] = bpf_objects(child.id());
             (maps, cost.kernel_ns) = (maps.max(bytes), cost.kernel_ns.max(nanoseconds));
         }
         let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();

@@ -4,6 +4,7 @@ mod code;
 mod counters;
 mod overheads;
 
+pub use self::overheads::is_runtime;
 use super::instructions::Annotated;
 use super::summary::Summary;
 use crate::profile::{Code, Profile, canonical_event};

@@ -9,8 +9,8 @@ use super::timeline::Timeline;
 use super::{Settings, segment};
 use crate::analysis::metrics::Metrics;
 use crate::profile::{Data, Interval, Meta, NONE};
+use crate::units::SECOND;
 
-const SECOND: u64 = 1_000_000_000;
 /// Data is merged when this much waits, except for the latest, which a boundary is judged by.
 const WINDOW: u64 = 8 * SECOND;
 const CONTEXT: u64 = 3 * SECOND;
@@ -71,8 +71,7 @@ impl Merger {
         self.waiting.append(data);
         self.from = self.from.max(span.start);
         // The longer a run has been steady, the longer its intervals get.
-        let is_steady = self.boundaries.is_empty()
-            && self.waiting.samples.len() + self.waiting.row_count() < MOST_WAITING;
+        let is_steady = self.boundaries.is_empty() && self.waiting.len() < MOST_WAITING;
         let window = if is_steady { (span.length() / 4).clamp(WINDOW, LONGEST) } else { WINDOW };
         if !is_last && span.end < self.from + window.max(CONTEXT + 2 * self.meta.interval_ns) {
             return None;

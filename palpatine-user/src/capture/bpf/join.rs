@@ -53,17 +53,14 @@ impl Join {
                 self.chain_words += callers.len() + 4;
             }
         }
-        self.entries += drained.counts.len() as u64;
-        for count in drained.counts {
-            let callers = self.chains.get(&count.chain).map_or(&[][..], |callers| callers);
-            if count.copy == 0 {
-                book(count, callers, tracker);
-            } else {
-                self.waiting.push(((drained.cpu, count.event, count.copy), *count, callers.into()));
+        // Deltas go first: they say which cgroup and user the samples belong to.
+        for Delta { time, values, pid, tid, source, user, cgroup } in drained.deltas.iter().copied()
+        {
+            let origin = Origin { pid, tid, time };
+            if cgroup != 0 {
+                tracker.processes.identify(origin, (cgroup, user));
             }
-        }
-        for Delta { time, values, pid, tid, source } in drained.deltas.iter().copied() {
-            let thread = tracker.thread(Origin { pid, tid, time });
+            let thread = tracker.thread(origin);
             if source == Delta::TASK {
                 tracker.readings(
                     time,
@@ -73,6 +70,15 @@ impl Join {
             } else {
                 let reading = Reading::scaled(values[0], values[1], values[2]);
                 tracker.readings(time, thread, [(TASK_COUNTERS.len() + source as usize, reading)]);
+            }
+        }
+        self.entries += drained.counts.len() as u64;
+        for count in drained.counts {
+            let callers = self.chains.get(&count.chain).map_or(&[][..], |callers| callers);
+            if count.copy == 0 {
+                book(count, callers, tracker);
+            } else {
+                self.waiting.push(((drained.cpu, count.event, count.copy), *count, callers.into()));
             }
         }
     }

@@ -26,6 +26,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 
 const SAMPLER: &str = "on_sample";
+const ESTIMATOR: &str = "on_overflow";
 const PROBE: &str = "on_call";
 const SWEEP: &str = "sweep";
 /// Each hook's program and its tracepoint. Ends come first, so that no task is followed for ever.
@@ -144,6 +145,16 @@ impl Programs {
 
     pub fn sampler(&mut self) -> Result<BorrowedFd<'_>> {
         Ok(self.program(SAMPLER)?.fd()?.as_fd())
+    }
+
+    pub fn load_estimator(&mut self) -> Result<()> {
+        <&mut PerfEvent>::try_from(self.program(ESTIMATOR)?)?
+            .load()
+            .context("the kernel refused the program for counters")
+    }
+
+    pub fn estimator(&mut self) -> Result<BorrowedFd<'_>> {
+        Ok(self.program(ESTIMATOR)?.fd()?.as_fd())
     }
 
     pub fn load_probe(&mut self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Capture with BPF: the kernel filters, unwinds and aggregates.
 
 mod btf;
+mod counters;
 mod join;
 mod load;
 mod probes;
@@ -11,16 +12,16 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, MapData, RingBuf};
+use aya::maps::{MapData, RingBuf};
 use bytemuck::Zeroable;
 use palpatine_common::config::{Config, MAX_COUNTERS, MAX_PROBES, target};
 use palpatine_common::maps::TABLE_BLOCK;
 use palpatine_common::unwind::Ending;
-use perf_event::Counter;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 pub use self::btf::PATH as BTF_PATH;
+use self::counters::Counters;
 use self::join::{Join, Ticket};
 use self::load::Programs;
 use self::probes::Probes;
@@ -35,11 +36,10 @@ use super::records::{Layout, Record};
 use super::rings::Rings;
 use super::tables::{Memory, Tables};
 use super::tracker::Tracker;
-use super::{
-    Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, cpus, events, hybrid, procfs, sys,
-};
+use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, cpus, procfs, sys};
 use crate::profile::Batch;
 use crate::symbols::Request;
+use crate::units::SECOND;
 
 /// The bound on stack copies: this many a second on all CPUs together, and as many at once.
 const COPY_RATE: u64 = 4000;
@@ -92,12 +92,13 @@ impl Loaded {
             interval: settings.interval,
             cgroup,
             target: kind,
-            counters: counters as u32,
+            counters: if settings.estimates_counters { 0 } else { counters as u32 },
             tables: tables.into(),
             ..Config::zeroed()
         };
         let threads = if kind == target::COMMAND { 0 } else { 2 * procfs::thread_count() };
-        let threads = (threads + 8192 + 64 * cpus.len()) as u32;
+        let growth = if settings.window.is_some() { 32_768 } else { 8192 };
+        let threads = (threads + growth + 64 * cpus.len()) as u32;
         let blocks = if tables {
             (settings.table_memory as usize / 4).div_ceil(TABLE_BLOCK) as u32
         } else {
@@ -115,12 +116,12 @@ impl Loaded {
         if has_probes {
             programs.load_probe()?;
         }
+        if settings.estimates_counters && counters != 0 {
+            programs.load_estimator()?;
+        }
         Ok(Self { programs, plan, cpus, table_words: blocks * TABLE_BLOCK as u32 })
     }
 }
-
-/// A counter's map, and its event on each CPU.
-type OpenCounter = (Array<MapData, i32>, Vec<(usize, Counter)>);
 
 pub struct Sampler {
     tracker: Tracker,
@@ -143,44 +144,7 @@ pub struct Sampler {
     copy_clock: u64,
     /// These only have to stay open.
     _links: Vec<OwnedFd>,
-    _counters: Vec<OpenCounter>,
-}
-
-/// Opens each counter on each CPU, in its group, and hands it to the programs.
-fn open_counters(
-    programs: &mut Programs,
-    counters: &[EventSpec],
-    cpus: &[usize],
-) -> Result<Vec<OpenCounter>> {
-    let mut open: Vec<OpenCounter> = Vec::new();
-    for group in events::groups(counters) {
-        let first = open.len();
-        for event in group {
-            let (mut builder, mut own) = (perf::counter(event, true), Vec::new());
-            for cpu in cpus {
-                if hybrid::KINDS.aim(builder.any_pid().one_cpu(*cpu).enabled(true), *cpu) {
-                    let leader = open
-                        .get_mut(first)
-                        .and_then(|leader| leader.1.iter_mut().find(|on| on.0 == *cpu));
-                    let opened = leader.map_or_else(
-                        || builder.build(),
-                        |leader| builder.build_with_group(&mut leader.1),
-                    );
-                    own.push((
-                        *cpu,
-                        opened.map_err(|error| {
-                            perf::explain_member(error, event, open.len() > first)
-                        })?,
-                    ));
-                }
-            }
-            let map = programs
-                .set_counter(open.len(), &own)
-                .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
-            open.push((map, own));
-        }
-    }
-    Ok(open)
+    _counters: Counters,
 }
 
 impl Sampler {
@@ -197,7 +161,7 @@ impl Sampler {
             "at most {MAX_COUNTERS} perf counters can be read at once; count fewer"
         );
         let mut sheets = Sheets::new(&mut programs, &plan)?;
-        let open_counters = open_counters(&mut programs, counters, &cpus)?;
+        let open_counters = Counters::open(&mut programs, counters, &cpus, settings)?;
         let first_probe = TASK_COUNTERS.len() + counters.len();
         let probes = Probes::new(probes, first_probe, &mut programs, &settings.target)?;
 
@@ -237,7 +201,8 @@ impl Sampler {
             }
         }
 
-        let mut side_band = Rings::side_band(&cpus::online()?, owner)?;
+        // A process that gets a sample wakes us with its stack copy. The others can wait for the window.
+        let mut side_band = Rings::side_band(&cpus::online()?, owner, settings.window.is_some())?;
         side_band
             .feed(perf::side_band().any_pid(), None)
             .map_err(|error| perf::explain(error, "follow processes", None))?;
@@ -284,7 +249,6 @@ impl Sampler {
 
     /// Lets each CPU fill its ring with copies, as far as the overall rate allows.
     fn allow_copies(&mut self, now: u64, spent: u64) {
-        const SECOND: u64 = 1_000_000_000;
         self.copy_clock =
             self.copy_clock.max(now.saturating_sub(SECOND)) + spent * SECOND / COPY_RATE;
         let allowance = now.saturating_sub(self.copy_clock) * COPY_RATE / SECOND;

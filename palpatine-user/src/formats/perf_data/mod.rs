@@ -102,7 +102,7 @@ fn convert<R: Read>(
             Ok(Some(PerfFileRecord::UserRecord(_))) => continue,
             Ok(None) => break,
             Err(error) => {
-                builder.profile.warnings.push(format!(
+                builder.profile().warnings.push(format!(
                     "the file is cut off or damaged ({error}); showing what came before"
                 ));
                 break;
@@ -186,10 +186,10 @@ fn convert<R: Read>(
         }
     }
     anyhow::ensure!(
-        !builder.profile.data.samples.is_empty(),
+        !builder.profile().data.samples.is_empty(),
         "it is a perf.data file without samples"
     );
-    let Profile { meta, accounts, data, .. } = &mut builder.profile;
+    let Profile { meta, accounts, data, .. } = builder.profile();
     // Events keep the order that they were asked for in.
     let asked: Vec<String> = perf_file.event_attributes().iter().map(event_name).collect();
     let mut events: Vec<Event> = meta.events.clone();
@@ -223,7 +223,7 @@ fn convert<R: Read>(
         })
         .collect();
     meta.unwind = if has_copies { "user" } else { "" }.into();
-    spaces.name_frames(&mut builder.profile);
+    spaces.name_frames(builder.profile());
     Ok(builder.finish("perf.data"))
 }
 

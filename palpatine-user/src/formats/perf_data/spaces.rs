@@ -236,7 +236,7 @@ impl Spaces {
             opened,
             frames: code.frames.clone(),
             leaves,
-            closed: Vec::new(),
+            ..Request::default()
         });
         symbols.append(symbolizer.finish());
         // Only `[unknown]` was named before.

@@ -41,7 +41,7 @@ pub fn convert(source: &schema::Profile) -> Result<Profile> {
             .filter(|own| own.kind == kind.kind)
             .map_or(0, |_| source.period.max(0) as u64)
     };
-    builder.profile.meta.events = columns
+    builder.profile().meta.events = columns
         .iter()
         .map(|column| &types[*column])
         .map(|kind| Event {
@@ -135,7 +135,7 @@ pub fn convert(source: &schema::Profile) -> Result<Profile> {
             builder.sample(None, Sample { interval: 0, thread, stack, event, count, weight });
         }
     }
-    let profile = &mut builder.profile;
+    let profile = builder.profile();
     profile.meta.target =
         profile.code.binaries.first().map(|program| program.name().to_owned()).unwrap_or_default();
     (profile.meta.start_unix_ns, profile.span) = (

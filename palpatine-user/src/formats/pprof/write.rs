@@ -112,6 +112,7 @@ impl Builder<'_> {
                     .filter(|value| !value.is_empty() && (value != "0" || !name.ends_with("id")))?,
             ))
         });
+        let phase = phase.filter(|_| profile.label(thread, "phase").is_none());
         let all = known.chain(phase.map(|phase| ("phase", phase.into())));
         all.map(|(name, value)| schema::Label {
             key: self.string(name),

@@ -88,7 +88,7 @@ async function drawFunction() {
   holder.replaceChildren(element("h2", name), element("div.pair", ...neighbours(name)));
   if (data.diff) return;
   if (data.isServed && !Object.hasOwn(data.annotated, name)) {
-    data.annotated = { ...data.annotated, [name]: await (await fetch(`instructions?${new URLSearchParams({ function: name })}`)).json() };
+    data.annotated = { ...data.annotated, [name]: await (await fetch(`instructions?${new URLSearchParams({ function: name })}${viewQuery}`)).json() };
     if (setting("function") !== name || holder.querySelector(".code")) return;
   }
   const listings = Object.hasOwn(data.annotated, name) ? data.annotated[name].functions.map(listing) : [];

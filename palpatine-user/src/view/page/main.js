@@ -5,10 +5,10 @@ let loadedWindow = "";
 async function loadDetail() {
   const [wanted, span] = [setting("window"), timeSetting("window")];
   try {
-    const loaded = span ? await (await fetch(`detail?from=${span[0]}&to=${span[1]}`)).json() : data.detail;
+    const loaded = span ? await (await fetch(`detail?from=${span[0]}&to=${span[1]}${viewQuery}`)).json() : data.detail;
     if (wanted === setting("window")) [detail, loadedWindow] = [loaded, wanted];
   } catch {
-    tip("The server doesn't answer. Start `palpatine serve` again.", 20, 40);
+    tip("The server doesn't answer. Reload the page, or start `palpatine serve` again.", 20, 40);
   }
 }
 
@@ -41,13 +41,13 @@ function start() {
   part("#theme").onclick = () => change({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" }, false);
   onkeydown = (event) => {
     if (event.key === "Escape") change({ phase: "", lane: "", time: "", function: "", search: "", zoom: "" });
-    if (event.key === "/" && event.target !== search) {
+    if (event.key === "/" && !(event.target instanceof HTMLInputElement && ["search", "text"].includes(event.target.type))) {
       event.preventDefault();
       search.focus();
     }
   };
   onhashchange = onresize = render;
-  [drawSummary, watchTimeline, watchFlame, watchScatter, render].forEach((step) => step());
+  [drawPicker, drawSummary, watchTimeline, watchFlame, watchScatter, render].forEach((step) => step());
 }
 
 start();

@@ -12,10 +12,11 @@ pub use self::data::{Ceilings, Source, comparison};
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 /// They share one scope, in this order.
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 11] = [
     include_str!("dom.js"),
     include_str!("state.js"),
     include_str!("model.js"),
+    include_str!("picker.js"),
     include_str!("summary.js"),
     include_str!("timeline.js"),
     include_str!("flame.js"),

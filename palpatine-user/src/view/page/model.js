@@ -15,7 +15,7 @@
  * @typedef {{functions: {self: Record<string, number>, loops: {first: string, last: string}[], instructions: Instruction[]}[]}} Annotation
  * @typedef {{name: string, before: number, after: number, improvement: number | null, significant: boolean}} Change
  * @typedef {object} Data
- * @property {{target: string, duration_s?: number, samples?: number, lost?: number, complete_stacks?: number | null,
+ * @property {{target: string, start_unix_s?: number | null, duration_s?: number, samples?: number, lost?: number, complete_stacks?: number | null,
  *   notes: string[], metrics: Record<string, number>, counters: Record<string, number>}} summary
  * @property {Finding[]} findings
  * @property {Phase[]} phases
@@ -24,6 +24,7 @@
  * @property {{gflops?: number | null, bandwidth?: number | null}} ceilings
  * @property {Record<string, Annotation>} annotated
  * @property {boolean} isServed
+ * @property {{view: number, query: [string, string][], labels: Record<string, string[]>, isLive: boolean, error: string | null}} [picker]
  * @property {{total: Change, rows: Change[]}} [diff] Then phase 1 is before, and phase 2 after.
  * @property {Detail} detail
  */

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::{Report, advice};
-use crate::analysis::table::{Cost, Row};
+use crate::analysis::table::{By, Cost, Row};
 use crate::view::quantities::{counters_json, metrics_json, number};
 use crate::view::{csv, totals};
 
@@ -66,6 +66,9 @@ impl Report<'_> {
             "rows": self.table.rows.iter().map(|row| self.row_json(row)).collect::<Value>(),
             "findings": self.findings.iter().map(advice::json).collect::<Value>(),
         });
+        if matches!(self.table.by, By::Label(_)) {
+            object["outliers"] = self.outliers_json();
+        }
         if let Some(neighbours) = &self.neighbours {
             let entry = |(name, cost): &(String, Cost)| json!({"name": name, "total": {&self.profile.meta.events[0].name: cost.weight}});
             object["callers"] = neighbours.callers.iter().map(entry).collect();

@@ -2,6 +2,7 @@
 
 mod advice;
 mod data;
+mod peers;
 mod text;
 
 pub use text::brief;
@@ -11,6 +12,7 @@ use crate::analysis::advice::{Finding, findings};
 use crate::analysis::instructions::{hot_functions, vectorization};
 use crate::analysis::metrics::{Metrics, Values};
 use crate::analysis::neighbours::Neighbours;
+use crate::analysis::peers::{Outlier, outliers};
 use crate::analysis::phases::Phases;
 use crate::analysis::summary::Summary;
 use crate::analysis::table::{Row, Table};
@@ -30,6 +32,7 @@ pub struct Report<'a> {
     findings: Vec<Finding>,
     /// Estimated from the hot instructions.
     vectorization: Option<f64>,
+    outliers: Vec<Outlier>,
     pub neighbours: Option<Neighbours>,
 }
 
@@ -43,7 +46,18 @@ impl<'a> Report<'a> {
             .filter_map(|hot| hot.annotate(profile))
             .collect();
         let (findings, vectorization) = (findings(profile, &summary, &hot), vectorization(&hot));
-        Self { profile, summary, table, phases, sampled, findings, vectorization, neighbours: None }
+        let outliers = outliers(profile, &table.by);
+        Self {
+            profile,
+            summary,
+            table,
+            phases,
+            sampled,
+            findings,
+            vectorization,
+            outliers,
+            neighbours: None,
+        }
     }
 
     fn phases(&self) -> Option<View<'_>> {

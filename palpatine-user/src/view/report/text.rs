@@ -83,6 +83,7 @@ impl Report<'_> {
             self.footer(out, limit, screen)?;
         }
         self.neighbourhood(out, limit, screen)?;
+        self.outliers_text(out, screen)?;
         advice::text(out, &self.findings, screen)
     }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::analysis::metrics::{Metrics, value_of};
 use crate::analysis::phases::{Phases, Segmentation, Settings};
 use crate::analysis::table::{By, Row, Table};
-use crate::profile::{Batch, Data, Interval, Meta, NONE, Profile, Symbols};
+use crate::profile::{Batch, Data, Growing, Interval, Meta, NONE, Symbols};
 
 /// Nanoseconds that phases are found in, and that the tables cover.
 const HISTORY: u64 = 20_000_000_000;
@@ -14,9 +14,7 @@ pub const RECENT: u64 = 3_000_000_000;
 pub struct Live {
     history: Data,
     /// Its data is the recent part.
-    pub profile: Profile,
-    /// For each of the symbolizer's functions, its index in the profile.
-    functions: Vec<u32>,
+    pub tables: Growing,
     /// By the name of the service or the target.
     phases: FxHashMap<String, String>,
 }
@@ -34,49 +32,34 @@ impl Live {
     pub fn new(meta: Meta) -> Self {
         Self {
             history: Data::new(meta.counters.len()),
-            profile: Profile { meta, ..Profile::default() },
-            functions: Vec::new(),
+            tables: Growing::new(meta),
             phases: FxHashMap::default(),
         }
     }
 
     pub fn add(&mut self, Batch { definitions, data, accounts }: Batch, symbols: Symbols) {
-        let Profile { code, processes, threads, .. } = &mut self.profile;
-        code.binaries.extend(definitions.binaries);
-        code.frames.extend(definitions.frames);
-        code.nodes.extend(definitions.nodes);
-        processes.extend(definitions.processes);
-        threads.extend(definitions.threads);
-        self.functions.extend((code.functions.len() as u32..).take(symbols.functions.len()));
-        code.functions.extend(symbols.functions);
-        code.sources.extend(symbols.sources);
-        code.lines.resize(code.frames.len(), Vec::new());
-        for (frame, mut lines) in symbols.lines {
-            lines
-                .iter_mut()
-                .for_each(|line| line.function = self.functions[line.function as usize]);
-            code.lines[frame as usize] = lines;
-        }
-        code.complete();
+        self.tables.extend(definitions, symbols);
         self.history.append(&data);
-        self.profile.accounts = accounts;
+        self.tables.profile.accounts = accounts;
     }
 
     /// Forgets what is too old, and finds the present phases.
     pub fn refresh(&mut self) {
-        let end = self.profile.accounts.end_ns;
+        let end = self.tables.profile.accounts.end_ns;
         let last = |data: &mut Data, length: u64| {
             let start =
-                Interval::around(end.saturating_sub(length), self.profile.meta.interval_ns).start;
+                Interval::around(end.saturating_sub(length), self.tables.profile.meta.interval_ns)
+                    .start;
             data.keep(|interval, _| f64::from(interval.start >= start));
             data.move_entries(|interval, _| interval);
             Interval { start, end }
         };
         let (whole, mut recent) = (last(&mut self.history, HISTORY), self.history.clone());
         let span = last(&mut recent, RECENT);
-        (self.profile.data, self.profile.span) = (std::mem::take(&mut self.history), whole);
-        if let Ok(found) = Segmentation::new(&self.profile, &Settings::default()) {
-            let Phases { segmentation, phases, .. } = Phases::new(&self.profile, found);
+        (self.tables.profile.data, self.tables.profile.span) =
+            (std::mem::take(&mut self.history), whole);
+        if let Ok(found) = Segmentation::new(&self.tables.profile, &Settings::default()) {
+            let Phases { segmentation, phases, .. } = Phases::new(&self.tables.profile, found);
             let name = |index: u32| {
                 phases
                     .iter()
@@ -94,28 +77,28 @@ impl Live {
                 })
                 .collect();
         }
-        (self.history, self.profile.span) =
-            (std::mem::replace(&mut self.profile.data, recent), span);
+        (self.history, self.tables.profile.span) =
+            (std::mem::replace(&mut self.tables.profile.data, recent), span);
     }
 
     fn pid_of(&self, thread: u32) -> u32 {
-        self.profile.process_of(thread).map_or(NONE, |process| process.pid)
+        self.tables.profile.process_of(thread).map_or(NONE, |process| process.pid)
     }
 
     /// Of one process, or of all.
     pub fn samples(&self, pid: Option<u32>) -> impl Iterator<Item = &crate::profile::Sample> {
-        self.profile.data.samples.iter().filter(move |sample| {
+        self.tables.profile.data.samples.iter().filter(move |sample| {
             sample.event == 0 && pid.is_none_or(|pid| self.pid_of(sample.thread) == pid)
         })
     }
 
     pub fn functions(&self, pid: Option<u32>) -> Vec<Row> {
-        Table::of_samples(&self.profile, &By::Function, self.samples(pid)).rows
+        Table::of_samples(&self.tables.profile, &By::Function, self.samples(pid)).rows
     }
 
     /// The busiest `most`.
     pub fn processes(&self, most: usize) -> Vec<ProcessRow> {
-        let (profile, time) = (&self.profile, self.profile.duration().max(1));
+        let (profile, time) = (&self.tables.profile, self.tables.profile.duration().max(1));
         let metrics = Metrics::new(&profile.meta, &profile.meta.counters);
         let describe = |row: Row| {
             let pid = row.detail.parse().ok();

@@ -196,7 +196,7 @@ impl Top {
                 self.title = format!("Callers of {name}");
                 grid.column(Kind::Figure, "total").column(Kind::Name, "caller");
                 let (callers, whole) = (
-                    Neighbours::of_samples(&live.profile, &name, live.samples(pid)).callers,
+                    Neighbours::of_samples(&live.tables.profile, &name, live.samples(pid)).callers,
                     whole(pid),
                 );
                 callers
@@ -229,7 +229,7 @@ impl Top {
             if height == 0 { Constraint::Fill(1) } else { Constraint::Length(height) }
         }))
         .areas(frame.area());
-        let crate::profile::Profile { meta, accounts, .. } = &self.live.profile;
+        let crate::profile::Profile { meta, accounts, .. } = &self.live.tables.profile;
         let state = if self.is_paused {
             "paused".into()
         } else {

@@ -1,0 +1,11 @@
+//! The agent, the back ends that it feeds, and the web server.
+
+pub mod agent;
+mod budget;
+pub mod clickhouse;
+mod kubelet;
+pub mod labelling;
+mod monitor;
+pub mod sinks;
+pub mod web;
+mod windows;
