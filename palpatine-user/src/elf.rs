@@ -125,6 +125,21 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name)
     }
 
+    /// The bytes of its DWARF sections, once they are decompressed.
+    pub fn dwarf_size(&self) -> u64 {
+        let size = |Section { place, compressed, .. }: &Section| {
+            let header = self.read(place.offset, 16).filter(|_| *compressed);
+            header
+                .and_then(|header| header.last_chunk().copied())
+                .map_or(place.size, u64::from_le_bytes)
+        };
+        self.sections
+            .iter()
+            .filter(|section| section.name.starts_with(".debug_"))
+            .map(size)
+            .fold(0, u64::saturating_add)
+    }
+
     /// A section's contents, decompressed.
     pub fn contents(&self, name: &str) -> Option<Vec<u8>> {
         let section = self.section(name)?;

@@ -38,8 +38,15 @@ fn gains(now: &BTreeMap<String, u64>, before: &BTreeMap<String, u64>) -> BTreeMa
 
 impl Windows {
     pub fn new(meta: Meta, labelling: Labelling) -> Self {
-        let (symbolizer, recogniser, before) = Default::default();
-        Self { symbolizer, tables: Growing::new(meta), labelling, recogniser, before, end: 0 }
+        let (recogniser, before) = Default::default();
+        Self {
+            symbolizer: Symbolizer::frugal(),
+            tables: Growing::new(meta),
+            labelling,
+            recogniser,
+            before,
+            end: 0,
+        }
     }
 
     /// `now` is the wall-clock time of the batch's end.
@@ -50,6 +57,7 @@ impl Windows {
         now: u64,
     ) -> Profile {
         if request.starts_anew {
+            self.symbolizer = Symbolizer::frugal();
             self.tables = Growing::new(std::mem::take(&mut self.tables.profile.meta));
         }
         self.tables.extend(definitions, self.symbolizer.resolve(request));

@@ -36,6 +36,7 @@ fn index(folders: &[PathBuf]) -> FxHashMap<Vec<u8>, PathBuf> {
 }
 
 /// `folders` may have any layout. The system's debug folder and debuginfod come after them.
+/// If there are any, frames that have only a name get their lines too.
 pub fn name_late(code: &mut Code, folders: &[PathBuf]) {
     let mut nameless: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
     for (index, (frame, lines)) in code.frames.iter().zip(&code.lines).enumerate() {
@@ -43,9 +44,11 @@ pub fn name_late(code: &mut Code, folders: &[PathBuf]) {
             .binaries
             .get(frame.binary as usize)
             .is_some_and(|binary| binary.build_id.len() > 1);
-        if has_id
-            && lines.iter().all(|line| code.functions[line.function as usize].symbol.is_empty())
-        {
+        let lacks_name = |line: &Line| code.functions[line.function as usize].symbol.is_empty();
+        // A fleet keeps no offset for a frame that has a name.
+        let lacks_line =
+            |line: &Line| line.source == NONE && frame.offset != 0 && !folders.is_empty();
+        if has_id && lines.iter().all(|line| lacks_name(line) || lacks_line(line)) {
             nameless.entry(frame.binary).or_default().push(index);
         }
     }
@@ -68,11 +71,10 @@ pub fn name_late(code: &mut Code, folders: &[PathBuf]) {
         let Some(mut elf) = find(binary) else { continue };
         // A debug file has the addresses of its binary, but not the offsets.
         elf.code.clone_from(&binary.segments);
-        let mut native = Native::new(OpenBinary {
-            elf: Arc::new(elf),
-            path: binary.path.clone().into(),
-            root: None,
-        });
+        let mut native = Native::new(
+            OpenBinary { elf: Arc::new(elf), path: binary.path.clone().into(), root: None },
+            None,
+        );
         for frame in frames {
             if let Some(found) = native
                 .find(code.frames[frame].offset)

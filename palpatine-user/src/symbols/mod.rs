@@ -20,7 +20,7 @@ pub use self::contents::{contents, functions};
 use self::kernel::Kernel;
 pub use self::kernel::kernel_base;
 pub use self::late::name_late;
-use self::native::Native;
+use self::native::{Allowance, Native};
 use crate::elf::Elf;
 use crate::profile::{self, Frame, Function, Line, NONE, Symbols};
 
@@ -28,6 +28,7 @@ use crate::profile::{self, Frame, Function, Line, NONE, Symbols};
 const HOT_SHARE: f64 = 0.005;
 /// ...and this many, so that the first few samples of a run don't all qualify.
 const HOT_SAMPLES: u64 = 10;
+const FRUGAL_DWARF: u64 = 8 << 20;
 const LARGEST_BODY: u64 = 256 << 10;
 
 /// Where a binary's names come from.
@@ -106,14 +107,17 @@ pub struct Symbolizer {
     bodies: FxHashMap<u32, Body>,
     samples: u64,
     has_failed: bool,
+    allowance: Allowance,
 }
 
 impl Symbolizer {
+    /// One that loads little DWARF. Larger files give it their functions, without inlining or lines.
+    pub fn frugal() -> Self {
+        Self { allowance: Some(std::rc::Rc::new(FRUGAL_DWARF.into())), ..Self::default() }
+    }
+
     /// A parser that panics on some file costs the names from then on, and not the recording.
     pub fn resolve(&mut self, request: Request) -> Symbols {
-        if request.starts_anew {
-            *self = Self::default();
-        }
         self.guarded(|own| own.answer(request))
     }
 
@@ -131,7 +135,9 @@ impl Symbolizer {
     fn answer(&mut self, request: Request) -> Symbols {
         for (binary, source) in request.opened {
             let resolver = match source {
-                Source::File(file) => Resolver::Native(Box::new(Native::new(file))),
+                Source::File(file) => {
+                    Resolver::Native(Box::new(Native::new(file, self.allowance.clone())))
+                }
                 Source::Kernel { base } => Resolver::Kernel(Box::new(Kernel::new(base))),
             };
             self.resolvers.insert(binary, resolver);

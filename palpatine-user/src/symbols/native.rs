@@ -1,10 +1,13 @@
 //! Names for offsets in one ELF file.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use blazesym::helper::ElfResolver;
-use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize};
+use blazesym::symbolize::source::{self, Source};
+use blazesym::symbolize::{CodeInfo, FindSymOpts, Input, ResolvedSym, Symbolize, Symbolizer};
 
 use super::bounds::Bounds;
 use super::stubs::Stubs;
@@ -12,20 +15,31 @@ use super::{Call, Found, OpenBinary, debug_file};
 use crate::elf::Elf;
 use crate::profile::Segment;
 
+/// How many more bytes of DWARF may be loaded. Parsed, they take several times that in memory.
+pub type Allowance = Option<Rc<Cell<u64>>>;
+
+enum Names {
+    Dwarf(ElfResolver),
+    /// Only the symbol table of this file, which has too much DWARF.
+    Table(Box<Symbolizer>, Arc<Elf>),
+}
+
 pub struct Native {
     binary: OpenBinary,
     /// Whether the file is still as it was opened, once that has been checked for this request.
     unchanged: Option<bool>,
     /// For the separate debug file if there is one, and else for the binary.
-    resolver: OnceCell<Option<ElfResolver>>,
+    resolver: OnceCell<Option<Names>>,
+    allowance: Allowance,
     bounds: OnceCell<Bounds>,
     stubs: Stubs,
 }
 
 impl Native {
-    pub fn new(binary: OpenBinary) -> Self {
+    pub fn new(binary: OpenBinary, allowance: Allowance) -> Self {
         Self {
             binary,
+            allowance,
             unchanged: None,
             resolver: OnceCell::new(),
             bounds: OnceCell::new(),
@@ -66,34 +80,76 @@ impl Native {
         self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(address)
     }
 
-    fn named(&self, address: u64) -> Option<(Range<u64>, Vec<Call>)> {
-        let resolver = self.resolver.get_or_init(|| {
-            let open = |elf: &Elf| ElfResolver::open(elf.handle()).ok();
-            let separate = debug_file::find(&self.binary).and_then(|debug| open(&debug));
-            separate.or_else(|| open(&self.binary.elf))
-        });
-        // Line information that can't be read shouldn't cost the name.
-        let symbol = [FindSymOpts::CodeInfoAndInlined, FindSymOpts::Basic]
-            .iter()
-            .find_map(|options| resolver.as_ref()?.find_sym(address, options).ok())?
-            .ok()
-            .filter(|symbol| !symbol.name.is_empty())?;
-        Some((self.extent(&symbol, address)?, calls(&symbol)))
+    fn open(&self, elf: Arc<Elf>) -> Option<Names> {
+        let size = elf.dwarf_size();
+        match &self.allowance {
+            // No file may take more than a quarter of what is left.
+            Some(left) if size > left.get() / 4 => Some(Names::Table(
+                Box::new(Symbolizer::builder().enable_auto_reload(false).build()),
+                elf,
+            )),
+            allowance => {
+                allowance.iter().for_each(|left| left.set(left.get() - size));
+                ElfResolver::open(elf.handle()).ok().map(Names::Dwarf)
+            }
+        }
     }
 
-    /// The code around `address` that is `symbol`'s, or `None` if the symbol is only a neighbour.
-    fn extent(&self, symbol: &ResolvedSym, address: u64) -> Option<Range<u64>> {
-        let claimed = symbol.addr..symbol.addr.saturating_add(symbol.size.unwrap_or(0) as u64);
+    fn named(&self, address: u64) -> Option<(Range<u64>, Vec<Call>)> {
+        let names = self.resolver.get_or_init(|| {
+            let separate =
+                debug_file::find(&self.binary).and_then(|debug| self.open(Arc::new(debug)));
+            separate.or_else(|| self.open(self.binary.elf.clone()))
+        });
+        let (start, size, calls) = match names.as_ref()? {
+            Names::Dwarf(resolver) => {
+                // Line information that can't be read shouldn't cost the name.
+                let options = [FindSymOpts::CodeInfoAndInlined, FindSymOpts::Basic];
+                let symbol = options
+                    .iter()
+                    .find_map(|options| resolver.find_sym(address, options).ok())?
+                    .ok()?;
+                (symbol.addr, symbol.size, calls(&symbol))
+            }
+            Names::Table(symbolizer, elf) => {
+                let source = Source::Elf(source::Elf {
+                    debug_syms: false,
+                    ..source::Elf::new(elf.handle())
+                });
+                let symbol = symbolizer
+                    .symbolize_single(&source, Input::VirtOffset(address))
+                    .ok()?
+                    .into_sym()?;
+                (
+                    symbol.addr,
+                    symbol.size,
+                    vec![Call { symbol: symbol.name.into_owned(), ..Call::default() }],
+                )
+            }
+        };
+        let extent = self.extent(start, size, calls[0].source.is_some(), address)?;
+        (!calls[0].symbol.is_empty()).then_some((extent, calls))
+    }
+
+    /// The code around `address` that is that of the symbol at `start`, or `None` if the symbol is only a neighbour.
+    fn extent(
+        &self,
+        start: u64,
+        size: Option<usize>,
+        has_lines: bool,
+        address: u64,
+    ) -> Option<Range<u64>> {
+        let claimed = start..start.saturating_add(size.unwrap_or(0) as u64);
         if claimed.contains(&address) {
             return Some(claimed);
         }
         // DWARF gives no single range for a function that is split into a hot and a cold part.
-        let by_dwarf = symbol.size.is_some() || symbol.addr == 0;
+        let by_dwarf = size.is_some() || start == 0;
         match self.bounds(address) {
-            Some((bounds, _)) if by_dwarf || bounds.contains(&symbol.addr) => Some(bounds),
-            None if by_dwarf || symbol.addr == address => Some(address..address),
+            Some((bounds, _)) if by_dwarf || bounds.contains(&start) => Some(bounds),
+            None if by_dwarf || start == address => Some(address..address),
             // Assembly with neither a size nor unwind information: only line numbers vouch for it.
-            None if symbol.code_info.is_some() => Some(symbol.addr..symbol.addr),
+            None if has_lines => Some(start..start),
             _ => None,
         }
     }

@@ -7,9 +7,9 @@ use palpatine_tests::{Bench, assert_near, needs};
 fn the_store_is_read_and_thinned_while_it_runs() {
     needs!("BPF", "root", "promtool");
     let bench = Bench::new();
-    let flags = "--window 1s -F 199 --cpu-budget 100% --thin-after 12s --listen :0 --count minor-faults/period=1/";
+    let flags = "--window 1s -F 199 --cpu-budget 100% --thin-after 12s --listen :0 --count minor-faults/period=8/";
     let agent =
-        bench.build("split", "-g").agent("store", flags, "SECRET=hunter2 ./split 2000 hunter2");
+        bench.build("split", "-g").agent("store", flags, "SECRET=hunter2 ./split 2000 hunter2; dd if=/dev/zero of=/dev/null bs=30M count=1 status=none");
     bench.wait_for("test -e store.done && sleep 1 && palpatine report store --from -1s");
     let totals = || {
         let report = bench.report("store --where process=split");
@@ -22,7 +22,9 @@ fn the_store_is_read_and_thinned_while_it_runs() {
     let (before, report) = totals();
     assert_near(report.share("sixty"), 0.6, 0.06);
     assert_near(before[1], 2e9, 4e7);
-    assert_near(report.figure("counters>minor-faults/period=1/"), before[2], 0.2 * before[2]);
+    let [estimated, exact] = ["minor-faults/period=8/", "page-faults"]
+        .map(|name| bench.report("store --where process=dd").figure(&format!("counters>{name}")));
+    assert_near(estimated, exact, 0.05 * exact);
     assert!(report.figure("complete_stacks") > 0.97);
     assert!(bench.report("store --by phase --where service=split").names().contains(&"sixty"));
     assert_eq!(

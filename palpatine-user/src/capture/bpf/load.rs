@@ -58,19 +58,18 @@ impl Programs {
         config.pid_namespace =
             fs::metadata("/proc/self/ns/pid").context("can't read /proc; mount it")?.ino() as u32;
         drop(types);
-        let iterator = Btf::from_sys_fs()?;
 
         config.counter_times = 1;
-        Self::load_with(config, sizes, &iterator).or_else(|error| {
+        Self::load_with(config, sizes).or_else(|error| {
             if config.counters == 0 {
                 return Err(error);
             }
             log::debug!("trying again without bpf_perf_event_read_value: {error:#}");
-            Self::load_with(Config { counter_times: 0, ..config }, sizes, &iterator)
+            Self::load_with(Config { counter_times: 0, ..config }, sizes)
         })
     }
 
-    fn load_with(config: Config, sizes: &[(&str, u32)], iterator: &Btf) -> Result<Self> {
+    fn load_with(config: Config, sizes: &[(&str, u32)]) -> Result<Self> {
         let verbose = log::log_enabled!(log::Level::Debug);
         let (plain, level) = (Plain(config), if verbose { u8::MAX } else { 0 });
         let mut loader = EbpfLoader::new();
@@ -97,7 +96,7 @@ impl Programs {
             .load()
             .context("the kernel refused the sampler")?;
         <&mut Iter>::try_from(programs.program(SWEEP)?)?
-            .load("task", iterator)
+            .load("task", &Btf::from_sys_fs()?)
             .context("the kernel refused the task iterator")?;
         for (name, _) in programs.hooks.clone() {
             <&mut RawTracePoint>::try_from(programs.program(name)?)?
