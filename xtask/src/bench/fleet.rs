@@ -141,7 +141,7 @@ fn sizes(bench: &Bench, cluster: &Cluster) -> Result<()> {
             sums[1]
         );
     }
-    let store = bench.run("cat store/*-0.plp | wc -c; ls store/*-0.plp | wc -l; cat store/*-1.plp | wc -c; ls store/*-1.plp | wc -l").out;
+    let store = bench.attempt("set +e; cat store/*-0.plp | wc -c; ls store/*-0.plp | wc -l; cat store/*-1.plp | wc -c; ls store/*-1.plp | wc -l").out;
     let [fresh, windows, thinned, files] =
         store.lines().map(|line| line.trim().parse().unwrap_or(0.0)).collect::<Vec<f64>>()[..]
     else {

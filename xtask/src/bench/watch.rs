@@ -47,17 +47,20 @@ pub fn bpf_objects(pid: u32) -> [f64; 3] {
     {
         objects.insert(["map_id", "prog_id"].map(|id| figure(&text, id) as u64), text);
     }
-    // Only the pages of a mapped array that were touched are resident, but the kernel holds them all.
+    // A mapped array has no descriptor. Only its touched pages are resident, but the kernel holds all.
     let maps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
-    let resident: f64 =
-        maps.split("anon_inode:bpf-map").skip(1).map(|rest| 1024.0 * figure(rest, "Rss")).sum();
+    let untouched: f64 = maps
+        .split("anon_inode:bpf-map")
+        .skip(1)
+        .map(|rest| 1024.0 * (figure(rest, "Size") - figure(rest, "Rss")))
+        .sum();
     let time = |of_samplers: bool| {
         let programs =
             objects.values().filter(|text| (field(text, "prog_type") == Some("7")) == of_samplers);
         programs.map(|text| figure(text, "run_time_ns")).sum()
     };
     [
-        objects.values().map(|text| figure(text, "memlock")).sum::<f64>() - resident,
+        objects.values().map(|text| figure(text, "memlock")).sum::<f64>() + untouched,
         time(true),
         time(false),
     ]
@@ -83,8 +86,7 @@ pub fn watch(rig: &Rig, script: &str) -> Result<Cost> {
         }
         if turn % 5 == 0 {
             let [bytes, nanoseconds, _] = bpf_objects(child.id());
-            (maps, cost.kernel_ns) =
-                (if bytes == 0.0 { maps } else { bytes }, cost.kernel_ns.max(nanoseconds));
+            (maps, cost.kernel_ns) = (maps.max(bytes), cost.kernel_ns.max(nanoseconds));
         }
         let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         cost.memory = cost.memory.max(figure(&status, "VmHWM") * 1024.0);
