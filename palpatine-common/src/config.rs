@@ -40,6 +40,10 @@ pub struct Config {
     pub counter_times: u32,
     /// 0 to follow frame pointers only.
     pub tables: u32,
+    /// The index of the event `off-cpu`, which `run-queue` follows. 0 if waits aren't recorded.
+    pub wait_event: u32,
+    /// Not 0 if there are probes at the edges of regions.
+    pub regions: u32,
     pub reserved: u32,
     pub offsets: Offsets,
 }
@@ -57,6 +61,10 @@ pub struct Offsets {
     pub task_pid: u32,
     pub task_leader: u32,
     pub task_cgroups: u32,
+    pub task_state: u32,
+    pub task_on_cpu: u32,
+    pub task_thread_pointer: u32,
+    pub reserved: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,

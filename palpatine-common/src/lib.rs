@@ -5,6 +5,8 @@
 
 pub mod config;
 pub mod maps;
+pub mod python;
+pub mod regions;
 pub mod runtime;
 pub mod unwind;
 
@@ -20,4 +22,10 @@ pub const fn mix(hash: u64, word: u64) -> u64 {
 #[inline(always)]
 pub const fn in_kernel(address: u64) -> bool {
     (address as i64) < 0
+}
+
+/// Whether a process could have code at `address`.
+#[inline(always)]
+pub const fn in_user(address: u64) -> bool {
+    address >> 56 == 0
 }

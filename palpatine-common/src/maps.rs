@@ -7,6 +7,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::config::MAX_EVENTS;
+use crate::python;
+use crate::runtime::Runtime;
 
 /// What the collector can change while the programs run.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -58,6 +60,8 @@ pub struct Tallies {
     pub chains_full: u64,
     /// Samples lost because their thread had no room in `THREADS`.
     pub threads_full: u64,
+    /// Samples lost because they came while the stack of a wait was being walked.
+    pub walker_busy: u64,
     /// New threads of the target that had no room in `THREADS`.
     pub threads_missed: u64,
     /// Readings of `task_struct` counters put off until later because the delta sheet was full.
@@ -79,7 +83,7 @@ pub struct Cpu {
     pub copy_limit: u64,
     /// The last [`Count::copy`] of each event.
     pub copy_numbers: [u32; MAX_EVENTS],
-    pub padding: [u64; 5],
+    pub padding: [u64; 4],
 }
 
 const _: () = assert!(size_of::<Cpu>().is_multiple_of(64));
@@ -99,11 +103,15 @@ pub struct Count {
     pub pid: u32,
     pub tid: u32,
     pub samples: u32,
-    /// If not 0, the kernel also wrote a copy of the stack: this event's nth on this CPU.
+    /// If not 0, the kernel also wrote a copy of the stack: this event's nth on this CPU, or for
+    /// a wait the number in the copy.
     pub copy: u32,
     pub event: u32,
     /// An [`Ending`](crate::unwind::Ending).
     pub ending: u32,
+    /// The id of the thread's region, or 0.
+    pub region: u32,
+    pub reserved: u32,
 }
 
 /// What some counters advanced by in one (interval, thread).
@@ -117,15 +125,19 @@ pub struct Delta {
     pub values: [u64; 3],
     pub pid: u32,
     pub tid: u32,
-    /// [`Delta::TASK`] or the index of a perf counter.
+    /// [`Delta::TASK`], [`Delta::VISIT`] or the index of a perf counter.
     pub source: u32,
     /// The ids of the thread's user and its version 2 cgroup. The cgroup is 0 if they are unknown.
     pub user: u32,
     pub cgroup: u64,
+    pub region: u32,
+    pub reserved: u32,
 }
 
 impl Delta {
     pub const TASK: u32 = 0xff;
+    /// Its first value counts how often the thread began its region.
+    pub const VISIT: u32 = 0xfe;
 }
 
 /// A process's executable mappings, as the collector last published them. The key is its pid.
@@ -141,6 +153,7 @@ pub struct Space {
     pub count: u32,
     /// Whether a failed walk is worth a stack copy. 0 once copies have stopped helping.
     pub retry: u32,
+    pub python: python::Layout,
 }
 
 /// An executable mapping.
@@ -167,3 +180,87 @@ impl Mapping {
 
 /// Words in an entry of `TABLES`. Entries of one word would each be padded to 8 bytes.
 pub const TABLE_BLOCK: usize = 1024;
+
+/// What is kept for each thread of the target.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    /// Ids in the collector's PID namespace.
+    pub pid: u32,
+    pub tid: u32,
+    /// Not 0 in the command until its `exec`.
+    pub waiting: u64,
+    /// The address space after the last `exec`. While the task has another, it is in the middle of
+    /// `exec` or `exit`, and its saved user registers mean nothing.
+    pub mm: u64,
+    /// When the process last began a new image, or 0 if that was before the recording.
+    pub image_time: u64,
+    /// The time and the counters of the last reading.
+    pub read_time: u64,
+    pub runtime: Runtime,
+    pub faults: u64,
+    pub switches: u64,
+    /// As in a [`Delta`], from when it was last seen running.
+    pub cgroup: u64,
+    pub user: u32,
+    pub region: u32,
+    /// The address of its `PyThreadState`, when it was last found.
+    pub python_state: u64,
+    pub wait: Wait,
+}
+
+impl Thread {
+    /// The part of its wait from `start` to `end`.
+    #[inline(always)]
+    pub fn wait_count(&self, event: u32, start: u64, end: u64) -> Count {
+        let (Self { pid, tid, region, .. }, WaitStack { chain, leaf, ending, copy }) =
+            (*self, self.wait.stack);
+        Count {
+            time: start,
+            chain,
+            leaf,
+            weight: end - start,
+            pid,
+            tid,
+            samples: 1,
+            copy,
+            event,
+            ending,
+            region,
+            reserved: 0,
+        }
+    }
+}
+
+/// A thread's present time off its CPU.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wait {
+    /// When it began, or 0 while the thread runs.
+    pub since: u64,
+    /// When the thread became ready to run, or 0 while it is blocked.
+    pub woken: u64,
+    pub stack: WaitStack,
+}
+
+impl Wait {
+    #[inline(always)]
+    pub fn blocked_until(&self, since: u64, now: u64) -> u64 {
+        if self.woken == 0 { now } else { self.woken.min(now).max(since) }
+    }
+}
+
+/// As in a [`Count`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitStack {
+    pub chain: u64,
+    pub leaf: u64,
+    pub ending: u32,
+    pub copy: u32,
+}
+
+impl WaitStack {
+    /// The `copy` of a wait that began before the recording. The collector takes that one itself.
+    pub const ADOPTED: u32 = u32::MAX;
+}

@@ -2,7 +2,7 @@
 
 /// The scheduler adds to `sum_exec_runtime` only at ticks and switches, up to 10 ms apart. This
 /// fills in the time since then, so that intervals as short as the sampling period come out right.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Runtime {
     /// The scheduler's figure at the last reading.

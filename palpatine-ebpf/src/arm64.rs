@@ -32,10 +32,25 @@ pub fn sampled_address(context: &PerfEventContext) -> u64 {
 /// A frame record has the same layout as on x86-64, so `x29` takes the place of `rbp`.
 #[inline(always)]
 pub fn start(cursor: &mut Cursor, task: Current) -> bool {
-    // SAFETY: every entry from user mode saves the registers there, interrupts included.
-    let saved = unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const Registers) };
+    let saved = saved(task);
     cursor.registers[register::BP as usize] = load(&saved.general[FRAME_POINTER]);
     cursor.registers[register::SP as usize] = load(&saved.sp);
     cursor.restart(load(&saved.pc));
     load(&saved.state) & IS_32_BIT == 0
+}
+
+/// Whether a call leaves its return address on the stack.
+pub const PUSHES_RETURN: bool = false;
+
+/// The task's instruction and stack pointer in user mode.
+#[inline(always)]
+pub fn user_place(task: Current) -> (u64, u64) {
+    let saved = saved(task);
+    (load(&saved.pc), load(&saved.sp))
+}
+
+#[inline(always)]
+fn saved(task: Current) -> &'static Registers {
+    // SAFETY: every entry from user mode saves the registers there, interrupts included.
+    unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const Registers) }
 }

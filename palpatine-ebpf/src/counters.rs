@@ -1,16 +1,19 @@
 //! Turns running totals into deltas for each thread.
 
 use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
-use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_current_uid_gid, bpf_perf_event_read, bpf_perf_event_read_value};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_uid_gid, bpf_perf_event_read,
+    bpf_perf_event_read_value,
+};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
 use palpatine_common::config::MAX_COUNTERS;
-use palpatine_common::maps::Delta;
+use palpatine_common::maps::{Delta, Thread};
 
 use crate::maps::{config, local};
 use crate::sheets::Pen;
 use crate::task::Usage;
-use crate::threads::{self, Thread};
+use crate::threads;
 use crate::verifier::{CONTINUE, repeat, slot};
 
 /// This CPU's perf counters: value, enabled time and running time.
@@ -117,7 +120,8 @@ pub fn settle_usage(
     }
     if running && threads::target_is_a_place() {
         // SAFETY: these helpers have no preconditions.
-        (thread.cgroup, thread.user) = unsafe { (bpf_get_current_cgroup_id(), bpf_get_current_uid_gid()) };
+        (thread.cgroup, thread.user) =
+            unsafe { (bpf_get_current_cgroup_id(), bpf_get_current_uid_gid() as u32) };
     }
     let switches = usage.switches - thread.switches;
     let ran = if running && switches == 0 { time - thread.read_time } else { 0 };

@@ -63,6 +63,8 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     thread.waiting = 0;
     thread.mm = task.mm();
     thread.image_time = now;
+    thread.region = 0;
+    crate::regions::forget(address);
     debug!(&context, "process {} starts a new image", thread.pid);
     0
 }
@@ -134,6 +136,9 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
     let now = pen.now;
     if let Some(thread) = threads::get(task.0) {
         settle_usage(&mut pen, thread, &task.usage(), now, false);
+        if pen.enabled() {
+            crate::waits::adopt(thread, task, now);
+        }
     } else if (threads::target_is_a_place()
         || config!(target) == target::PROCESSES && threads::is_root(task.0))
         && threads::admit(task.0, now, 0, false) == Admission::NoRoom

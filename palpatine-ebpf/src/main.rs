@@ -15,11 +15,15 @@ mod calls;
 mod counters;
 mod hooks;
 mod maps;
+mod notes;
+mod python;
+mod regions;
 mod sample;
 mod sheets;
 mod task;
 mod threads;
 mod verifier;
+mod waits;
 mod walk;
 
 #[unsafe(link_section = "license")]

@@ -4,9 +4,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use palpatine_common::config::Config;
-use palpatine_common::maps::{Control, Count, Cpu, Delta, Mapping, Space, TABLE_BLOCK};
-
-use crate::threads::Thread;
+use palpatine_common::maps::{Control, Count, Cpu, Delta, Mapping, Space, TABLE_BLOCK, Thread};
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.

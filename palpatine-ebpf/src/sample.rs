@@ -4,12 +4,13 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_get_current_task};
 use aya_ebpf::programs::PerfEventContext;
-use palpatine_common::maps::Count;
+use palpatine_common::maps::{Count, Thread};
 
 use crate::counters::{settle_perf, settle_usage};
+use crate::maps::config;
 use crate::sheets::Pen;
 use crate::task::{Current, Task};
-use crate::threads::{self, Admission, Thread};
+use crate::threads::{self, Admission};
 use crate::verifier::slot;
 use crate::walk::Walker;
 
@@ -41,6 +42,10 @@ extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
     }
     let Some(thread) = thread.filter(|thread| thread.waiting == 0) else { return DONE };
     let now = pen.now;
+    // A region's own probe may be half way through.
+    if !pen.nested {
+        crate::regions::follow(thread);
+    }
     settle_usage(&mut pen, thread, &Current::get().usage(), now, true);
     settle_perf(&mut pen, address, Some(thread), address);
     record(&context, &mut pen, thread).unwrap_or(DONE)
@@ -69,13 +74,17 @@ extern "C" fn on_overflow(data: *mut bpf_perf_event_data) -> u32 {
 }
 
 #[inline(always)]
-fn record(context: &PerfEventContext, pen: &mut Pen, thread: &Thread) -> Option<u32> {
+fn record(context: &PerfEventContext, pen: &mut Pen, thread: &mut Thread) -> Option<u32> {
     let data = context.as_ptr().cast::<bpf_perf_event_data>();
     // SAFETY: `data` is the program's context.
     let (event, period) = unsafe { (bpf_get_attach_cookie(data.cast()), (*data).sample_period) };
     let walker = Walker::get()?;
     pen.cpu.tallies.reached += 1;
-    walker.walk(context, thread);
+    if config!(wait_event) != 0 && pen.nested && walker.is_taken() {
+        pen.cpu.tallies.walker_busy += 1;
+        return None;
+    }
+    walker.walk(context, thread, pen.seed());
 
     let chain = walker.frames.hash(pen.seed());
     if !pen.chain(chain, &mut walker.frames) {
@@ -96,8 +105,10 @@ fn record(context: &PerfEventContext, pen: &mut Pen, thread: &Thread) -> Option<
         copy,
         event: event as u32,
         ending: walker.ending,
+        region: thread.region,
+        reserved: 0,
     };
-    if !pen.count(thread, &sample) {
+    if !pen.count(thread, &sample, true) {
         pen.cpu.tallies.counts_full += 1;
         return None;
     }

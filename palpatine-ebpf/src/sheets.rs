@@ -7,11 +7,10 @@
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use palpatine_common::maps::{Control, Count, Cpu, Delta, Sheet, Sheets};
+use palpatine_common::maps::{Control, Count, Cpu, Delta, Sheet, Sheets, Thread};
 use palpatine_common::mix;
 
 use crate::maps::{CHAINS, CONTROL, COUNTS, CPUS, DELTAS, DOORBELL, config, entry, local};
-use crate::threads::Thread;
 use crate::verifier::{CONTINUE, STOP, fetch_add, load, repeat, slot};
 use crate::walk::Frames;
 
@@ -75,16 +74,23 @@ impl Pen {
 
     /// Adds a sample to its count. Returns false if there is no room.
     #[inline(always)]
-    pub fn count(&mut self, thread: &Thread, sample: &Count) -> bool {
-        let key = mix(sample.chain ^ sample.leaf, u64::from(sample.tid ^ (sample.event << 24)));
+    pub fn count(&mut self, thread: &Thread, sample: &Count, may_merge: bool) -> bool {
+        let key = mix(
+            sample.chain ^ sample.leaf,
+            u64::from(sample.tid ^ sample.region ^ (sample.event << 24)),
+        );
         let recent = *slot(&mut self.index.counts, key);
         let from = self.merge_from(thread, sample.time);
         if let Some(old) = written(&self.sheets().counts, recent).and_then(|i| entry(&COUNTS, i)) {
             let differs = (old.chain ^ sample.chain)
                 | (old.leaf ^ sample.leaf)
                 | u64::from((old.tid ^ sample.tid) | (old.event ^ sample.event))
-                | u64::from((old.ending ^ sample.ending) | old.copy | sample.copy);
-            if differs == 0 && old.time >= from {
+                | u64::from(
+                    (old.ending ^ sample.ending)
+                        | (old.copy ^ sample.copy)
+                        | (old.region ^ sample.region),
+                );
+            if differs == 0 && old.time >= from && may_merge {
                 old.samples += 1;
                 old.weight += sample.weight;
                 return true;
@@ -117,11 +123,14 @@ impl Pen {
     /// Adds to a thread's counters. Returns false if there is no room.
     #[inline(never)]
     pub fn delta(&mut self, thread: &Thread, time: u64, source: u32, values: &[u64; 3]) -> bool {
-        let key = mix(u64::from(source) << 32, u64::from(thread.tid));
+        let key = mix(u64::from(source ^ thread.region) << 32, u64::from(thread.tid));
         let recent = *slot(&mut self.index.deltas, key);
         let from = self.merge_from(thread, time);
         if let Some(old) = written(&self.sheets().deltas, recent).and_then(|i| entry(&DELTAS, i))
-            && u64::from((old.source ^ source) | (old.tid ^ thread.tid)) | (old.cgroup ^ thread.cgroup) == 0
+            && u64::from(
+                (old.source ^ source) | (old.tid ^ thread.tid) | (old.region ^ thread.region),
+            ) | (old.cgroup ^ thread.cgroup)
+                == 0
             && old.time >= from
         {
             old.values[0] += values[0];
@@ -131,8 +140,8 @@ impl Pen {
         }
         let Some(at) = reserve(&mut self.sheets().deltas, 1) else { return false };
         let Some(new) = entry(&DELTAS, at) else { return false };
-        let Thread { pid, tid, cgroup, user, .. } = *thread;
-*new = Delta { time, values: *values, pid, tid, source, user: user as u32, cgroup };
+        let Thread { pid, tid, cgroup, user, region, .. } = *thread;
+        *new = Delta { time, values: *values, pid, tid, source, user, cgroup, region, reserved: 0 };
         *slot(&mut self.index.deltas, key) = at;
         true
     }

@@ -64,6 +64,19 @@ impl Task for Current {
 #[derive(Clone, Copy)]
 pub struct Other(pub u64);
 
+impl Other {
+    /// 0 if it could run.
+    #[inline(always)]
+    pub fn state(self) -> u64 {
+        field::<u32>(self.0, config!(offsets.task_state)).into()
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        config!(offsets.task_on_cpu) != 0 && field::<u8>(self.0, config!(offsets.task_on_cpu)) != 0
+    }
+}
+
 impl Task for Other {
     #[inline(always)]
     fn word(self, offset: u32) -> u64 {
@@ -73,7 +86,7 @@ impl Task for Other {
 
 /// A field of a kernel structure, or 0 if it can't be read.
 #[inline(always)]
-fn field<T: Default>(object: u64, offset: u32) -> T {
+pub fn field<T: Default>(object: u64, offset: u32) -> T {
     // SAFETY: the helper returns an error for a bad address.
     unsafe { bpf_probe_read_kernel(object.wrapping_add(u64::from(offset)) as *const T) }
         .unwrap_or_default()
@@ -102,7 +115,13 @@ pub fn tid(task: u64) -> u32 {
 /// The task's process id in the collector's PID namespace, or 0 if it is outside.
 #[inline(always)]
 pub fn pid(task: u64) -> u32 {
-    tid(field(task, config!(offsets.task_leader)))
+    tid(leader(task))
+}
+
+/// The main thread of the task's process.
+#[inline(always)]
+pub fn leader(task: u64) -> u64 {
+    field(task, config!(offsets.task_leader))
 }
 
 /// Whether the task is in or below the target cgroup.

@@ -2,32 +2,11 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use palpatine_common::config::target;
+use palpatine_common::maps::{Thread, Wait, WaitStack};
 use palpatine_common::runtime::Runtime;
 
 use crate::maps::{ROOTS, THREADS, config};
 use crate::task::{self, Other, Task};
-
-#[repr(C)]
-pub struct Thread {
-    /// Ids in the collector's PID namespace.
-    pub pid: u32,
-    pub tid: u32,
-    /// Not 0 in the command until its `exec`.
-    pub waiting: u64,
-    /// The address space after the last `exec`. While the task has another, it is in the middle of
-    /// `exec` or `exit`, and its saved user registers mean nothing.
-    pub mm: u64,
-    /// When the process last began a new image, or 0 if that was before the recording.
-    pub image_time: u64,
-    /// The time and the counters of the last reading.
-    pub read_time: u64,
-    pub runtime: Runtime,
-    pub faults: u64,
-    pub switches: u64,
-    /// As in a [`Delta`](palpatine_common::maps::Delta), from when it was last seen running.
-    pub cgroup: u64,
-    pub user: u64,
-}
 
 /// What [`admit`] did.
 #[derive(PartialEq)]
@@ -58,6 +37,7 @@ pub fn stays(task: u64) -> bool {
 pub fn forget(task: u64) {
     // It fails for tasks outside the target, which have no entry.
     let _ = THREADS.remove(task);
+    crate::regions::forget(task);
 }
 
 #[inline(always)]
@@ -88,7 +68,16 @@ pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
         read_time: now,
         runtime: Runtime::new(usage.runtime),
         faults: usage.faults,
-        switches: usage.switches, cgroup: 0, user: 0,
+        switches: usage.switches,
+        cgroup: 0,
+        user: 0,
+        region: 0,
+        python_state: 0,
+        wait: Wait {
+            since: 0,
+            woken: 0,
+            stack: WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 },
+        },
     };
     match THREADS.insert(task, &thread, u64::from(BPF_NOEXIST)) {
         Ok(()) => Admission::Admitted,

@@ -3,8 +3,8 @@
 use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 /// Reads memory that the loader or the collector writes.
 #[inline(always)]
@@ -32,6 +32,13 @@ pub fn opaque(value: u64) -> u64 {
 pub fn untyped(pointer: u64) -> u64 {
     // SAFETY: reads a local variable.
     unsafe { bpf_probe_read_kernel(&raw const pointer) }.unwrap_or(0)
+}
+
+/// A word of the running process's memory, or 0 if it can't be read.
+#[inline(always)]
+pub fn user_word(address: u64) -> u64 {
+    // SAFETY: the helper returns an error for a bad address.
+    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }
 
 /// The entry at `index` modulo `N`, a power of two.

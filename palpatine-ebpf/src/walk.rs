@@ -5,14 +5,14 @@ use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
-use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK};
+use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK, Thread};
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
 
 use crate::arch;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
+use crate::python::Script;
 use crate::task::{Current, Task};
-use crate::threads::Thread;
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot};
 
 /// The kernel's default `perf_event_max_stack`.
@@ -28,10 +28,11 @@ static WALKER: PerCpuArray<Walker> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static RULES: PerCpuArray<[Cached; 512]> = PerCpuArray::with_max_entries(1, 0);
 
-/// A stack's addresses, from the leaf outwards: kernel frames, then user frames.
+/// A stack's addresses, from the leaf outwards: kernel frames, then user frames. Python's words
+/// are among them.
 #[repr(C)]
 pub struct Frames {
-    length: u64,
+    pub length: u64,
     hash: u64,
     addresses: [u64; 2048],
 }
@@ -52,6 +53,11 @@ impl Frames {
         *slot(&mut self.addresses, index + 1)
     }
 
+    #[inline(always)]
+    pub fn word(&mut self, index: u64) -> &mut u64 {
+        slot(&mut self.addresses, index)
+    }
+
     /// A hash of the callers that is never 0, the mark of an empty slot.
     #[inline(always)]
     pub fn hash(&mut self, seed: u64) -> u64 {
@@ -61,7 +67,7 @@ impl Frames {
     }
 
     #[inline(always)]
-    fn push(&mut self, address: u64) {
+    pub fn push(&mut self, address: u64) {
         *slot(&mut self.addresses, self.length) = address;
         self.length += 1;
     }
@@ -123,9 +129,11 @@ pub struct Walker {
     pub ending: u32,
     /// Not 0 if the collector might finish this stack from a copy.
     copy: u32,
-    space: Space,
-    cursor: Cursor,
+    taken: u64,
+    pub space: Space,
+    pub cursor: Cursor,
     window: Window,
+    pub script: Script,
     pub frames: Frames,
 }
 
@@ -141,12 +149,35 @@ impl Walker {
     }
 
     #[inline(always)]
-    pub fn walk(&mut self, context: &PerfEventContext, thread: &Thread) {
-        let leaf = arch::sampled_address(context);
+    pub fn is_taken(&self) -> bool {
+        load(&self.taken) != 0
+    }
+
+    #[inline(always)]
+    pub fn set_taken(&mut self, is_taken: bool) {
+        // SAFETY: a reference is valid to write to.
+        unsafe { core::ptr::write_volatile(&mut self.taken, is_taken.into()) }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, leaf: u64) {
         self.frames.addresses[0] = leaf;
         self.frames.length = 1;
         self.ending = Ending::Complete as u32;
         self.copy = 0;
+    }
+
+    /// Walks the user stack of a thread that leaves its CPU.
+    #[inline(always)]
+    pub fn walk_waiting(&mut self, leaf: u64, thread: &mut Thread, seed: u64) {
+        self.begin(leaf);
+        self.go_on(false, thread, seed);
+    }
+
+    #[inline(always)]
+    pub fn walk(&mut self, context: &PerfEventContext, thread: &mut Thread, seed: u64) {
+        let leaf = arch::sampled_address(context);
+        self.begin(leaf);
         if in_kernel(leaf) {
             let into = self.frames.addresses[1..].as_mut_ptr().cast();
             // SAFETY: there is room for these frames. The flag skips the leaf.
@@ -154,12 +185,17 @@ impl Walker {
             self.frames.length += bytes.max(0) as u64 / 8;
         }
 
+        self.go_on(in_kernel(leaf), thread, seed);
+    }
+
+    #[inline(always)]
+    fn go_on(&mut self, from_kernel: bool, thread: &mut Thread, seed: u64) {
         let task = Current::get();
         if thread.mm == 0 || task.mm() != thread.mm {
             return;
         }
         let native = arch::start(&mut self.cursor, task);
-        if in_kernel(leaf) {
+        if from_kernel {
             // Workers such as io_uring's share an address space but never run in it.
             if self.cursor.address == 0 {
                 return;
@@ -167,14 +203,14 @@ impl Walker {
             self.frames.push(self.cursor.address);
         }
         if native {
-            self.walk_user(thread);
+            self.walk_user(thread, seed);
         } else {
             self.ending = Ending::Unsupported as u32;
         }
     }
 
     #[inline(always)]
-    fn walk_user(&mut self, thread: &Thread) {
+    fn walk_user(&mut self, thread: &mut Thread, seed: u64) {
         if config!(tables) != 0 {
             // SAFETY: the entry is preallocated and only copied.
             match unsafe { SPACES.get(thread.pid) } {
@@ -182,6 +218,7 @@ impl Walker {
                 _ => return self.stop(Ending::Loading),
             }
         }
+        self.walk_python(thread, seed);
         let Some(rules) = local(&RULES) else { return };
         self.window.length = 0;
         self.ending = Ending::TooDeep as u32;
@@ -214,10 +251,12 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [Cached;
         }
         (cached.address, cached.generation) = (address, generation);
     }
+    let bottom = cursor.stack_pointer();
     if let Err(ending) = cursor.step(&cached.rule, &mut |address| window.read(address)) {
         walker.stop(ending);
         return STOP;
     }
+    walker.place_python(depth, bottom);
     if depth as u32 + 1 < MAX_FRAMES {
         walker.frames.push(walker.cursor.address);
     }

@@ -22,8 +22,7 @@ pub fn sampled_address(context: &PerfEventContext) -> u64 {
 /// Points `cursor` at the task's innermost user frame. Returns false for a 32-bit task.
 #[inline(always)]
 pub fn start(cursor: &mut Cursor, task: Current) -> bool {
-    // SAFETY: every entry from user mode saves the registers there, interrupts included.
-    let saved = unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const pt_regs) };
+    let saved = saved(task);
     macro_rules! copy {
         ($($number:literal $name:ident)*) => { $(cursor.registers[$number] = load(&saved.$name);)* };
     }
@@ -32,4 +31,20 @@ pub fn start(cursor: &mut Cursor, task: Current) -> bool {
     cursor.restart(load(&saved.rip));
     // SAFETY: the selector is the field's low 16 bits. Newer kernels declare it as that alone.
     unsafe { (&raw const saved.cs).cast::<u16>().read_volatile() != USER32_CS }
+}
+
+/// Whether a call leaves its return address on the stack.
+pub const PUSHES_RETURN: bool = true;
+
+/// The task's instruction and stack pointer in user mode.
+#[inline(always)]
+pub fn user_place(task: Current) -> (u64, u64) {
+    let saved = saved(task);
+    (load(&saved.rip), load(&saved.rsp))
+}
+
+#[inline(always)]
+fn saved(task: Current) -> &'static pt_regs {
+    // SAFETY: every entry from user mode saves the registers there, interrupts included.
+    unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const pt_regs) }
 }

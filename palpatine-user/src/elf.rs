@@ -4,7 +4,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
@@ -110,7 +109,7 @@ impl Elf {
 
     /// A path that opens this very file, even after it was deleted.
     pub fn handle(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        crate::paths::handle(&self.file)
     }
 
     pub fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
@@ -123,6 +122,35 @@ impl Elf {
 
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// The addresses of symbols that it defines. All are `None` unless it knows the first name.
+    pub fn addresses_of<const N: usize>(&self, names: [&str; N]) -> [Option<u64>; N] {
+        let [table, strings] = if self.section(".dynsym").is_some() {
+            [".dynsym", ".dynstr"]
+        } else {
+            [".symtab", ".strtab"]
+        };
+        let (strings, mut found) = (self.contents(strings).unwrap_or_default(), [None; N]);
+        if strings.split(|byte| *byte == 0).any(|name| name.ends_with(names[0].as_bytes())) {
+            let table = self.contents(table).unwrap_or_default();
+            for symbol in object::slice_from_all_bytes::<elf::Sym64<LE>>(&table)
+                .unwrap_or_default()
+                .iter()
+                .filter(|symbol| symbol.st_shndx.get(LE) != elf::SHN_UNDEF)
+            {
+                let rest = strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
+                let is_it = |name: &&str| {
+                    rest.strip_prefix(name.as_bytes()).is_some_and(|after| after.starts_with(&[0]))
+                };
+                names
+                    .iter()
+                    .position(is_it)
+                    .into_iter()
+                    .for_each(|index| found[index] = Some(symbol.st_value.get(LE)));
+            }
+        }
+        found
     }
 
     /// The bytes of its DWARF sections, once they are decompressed.
@@ -228,14 +256,4 @@ impl Seek for Cursor<'_> {
         };
         Ok(self.position)
     }
-}
-
-/// Opens a regular file. A FIFO or a device in its place is neither opened nor waited for.
-pub fn open_regular(path: &std::path::Path) -> io::Result<File> {
-    use std::os::unix::fs::OpenOptionsExt;
-    let place = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
-    if !place.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))
 }

@@ -10,6 +10,7 @@ mod elf;
 mod fleet;
 mod formats;
 mod http;
+mod paths;
 mod pmu;
 mod profile;
 mod recorder;

@@ -1,6 +1,6 @@
 //! Debian's simulation codes: optimized, stripped and without frame pointers.
 
-use crate::Bench;
+use crate::{Bench, Folded};
 
 /// One rank with one thread, and no network.
 pub const ENVIRONMENT: [(&str, &str); 5] = [
@@ -10,6 +10,9 @@ pub const ENVIRONMENT: [(&str, &str); 5] = [
     ("OMPI_MCA_btl", "self"),
     ("OMPI_MCA_pml", "ob1"),
 ];
+
+/// Two ranks on this machine, over shared memory.
+pub const MPIRUN: &str = "env OMPI_MCA_btl=self,vader mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --bind-to none -n 2";
 
 /// Each function writes an input and returns the command that runs it.
 pub fn lammps(bench: &Bench, steps: u32) -> String {
@@ -35,4 +38,16 @@ pub fn gromacs(bench: &Bench, steps: u32) -> String {
         gmx -nobackup grompp -f md.mdp -c water.gro -p water.top -o md.tpr -maxwarn 2"#
     ));
     "gmx -nobackup mdrun -s md.tpr -nt 1".into()
+}
+
+/// The share of `cg.py`'s samples that have the right Python callers. Its one matrix product is
+/// known by its native frames, and all else of NumPy must at least be below the script.
+pub fn python_callers(folded: &Folded) -> f64 {
+    let expected = |stack: &str| match () {
+        () if stack.contains("gemv") => Some("<module> (cg.py:34);solve (cg.py:21);"),
+        () if stack.contains("_multiarray_umath") => Some("<module> (cg.py:"),
+        () => None,
+    };
+    folded.share(|stack| expected(stack).is_some_and(|callers| stack.contains(callers)))
+        / folded.share(|stack| expected(stack).is_some())
 }

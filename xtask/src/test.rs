@@ -13,6 +13,9 @@ const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux c
 
 pub fn prepare() {
     debian::install(&format!("{WORKLOADS} {TOOLS}"));
+    if !on_path("javac") {
+        debian::install("default-jdk-headless");
+    }
     web_tools().unwrap_or_else(|error| eprintln!("{error:#}"));
     crate::tools::fetch();
 }

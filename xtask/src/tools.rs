@@ -5,17 +5,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use palpatine_tests::tools;
 
 use crate::debian;
-use crate::shell::{Run, target};
+use crate::shell::{Run, cache, on_path, target};
 
-const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb";
+const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy";
 
 /// What can't be had is reported, and its tests say that they were skipped.
 pub fn fetch() {
-    let steps: [fn() -> Result<()>; 2] = [python, servers];
+    let steps: [fn() -> Result<()>; 3] = [python, servers, interpreters];
     steps.iter().for_each(|step| step().unwrap_or_else(|error| eprintln!("{error:#}")));
 }
 
@@ -28,6 +28,36 @@ fn python() -> Result<()> {
             .args(PYTHON_PACKAGES.split(' '))
             .run()?;
         fs::write(python.join("ready"), PYTHON_PACKAGES)?;
+    }
+    Ok(())
+}
+
+/// Each CPython whose frames are read, and an older one, from conda-forge.
+fn interpreters() -> Result<()> {
+    ensure!(on_path("micromamba"), "without micromamba, only Debian's Python is tested");
+    fs::create_dir_all(tools())?;
+    for version in ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"] {
+        let (folder, link) = (
+            cache().join(format!("python-{version}")),
+            tools().join(format!("conda-python{version}")),
+        );
+        if !folder.join("bin/python").exists() {
+            Command::new("micromamba")
+                .args([
+                    "create",
+                    "-q",
+                    "-y",
+                    "-c",
+                    "conda-forge",
+                    &format!("python={version}"),
+                    "-p",
+                ])
+                .arg(&folder)
+                .run()?;
+        }
+        if !link.exists() {
+            std::os::unix::fs::symlink(folder.join("bin/python"), link)?;
+        }
     }
     Ok(())
 }

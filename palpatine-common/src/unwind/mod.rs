@@ -33,11 +33,13 @@ pub enum Ending {
     NoRoom,
     /// The stack goes on past the end of its copy.
     CopyTooShort,
+    /// The stack of a wait was not taken: there were too many, or it had begun before.
+    Unwalked,
 }
 
 impl Ending {
     /// Every ending, in the order of their numbers.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Complete,
         Self::TooDeep,
         Self::Unreadable,
@@ -48,5 +50,6 @@ impl Ending {
         Self::Replaced,
         Self::NoRoom,
         Self::CopyTooShort,
+        Self::Unwalked,
     ];
 }

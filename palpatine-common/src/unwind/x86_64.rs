@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Ending;
-use crate::in_kernel;
+use crate::in_user;
 
 /// DWARF register numbers.
 pub mod register {
@@ -147,6 +147,13 @@ impl Cursor {
         cursor
     }
 
+    /// A cursor whose other registers are unknown.
+    pub fn blind(ip: u64, sp: u64) -> Self {
+        let mut registers = [0; register::COUNT as usize];
+        registers[register::SP as usize] = sp;
+        Self::new(ip, registers)
+    }
+
     /// Goes to the innermost frame, once [`Cursor::registers`] are filled in.
     #[inline(always)]
     pub fn restart(&mut self, ip: u64) {
@@ -160,6 +167,15 @@ impl Cursor {
 
     pub fn stack_pointer(&self) -> u64 {
         self.sp
+    }
+
+    /// The rule in one of CPython's perf trampolines. Only some builds' push the frame pointer.
+    pub fn trampoline_rule(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Rule {
+        if self.bp.get(read) == Ok(self.sp) {
+            Rule::FRAME_POINTER
+        } else {
+            Rule::offset(register::SP, 16)
+        }
     }
 
     /// Moves to the caller, given the rule at [`Cursor::address`]. `read` gives the 8 bytes at a
@@ -223,7 +239,7 @@ impl Cursor {
             read(cfa.wrapping_sub(8)).ok_or(failure)?
         };
         let address = return_address.wrapping_sub(1);
-        if in_kernel(address) {
+        if !in_user(address) {
             return Err(if guessing { Ending::NoFramePointer } else { Ending::UnknownCode });
         }
         let slots = if rule.slots_from_bp == 0 { cfa } else { self.bp.get(read)? };
@@ -242,7 +258,7 @@ impl Cursor {
         self.sp = read(context.wrapping_add(Self::CONTEXT_SP)).ok_or(Ending::Unreadable)?;
         // The interrupted instruction itself, not a return address.
         self.address = read(context.wrapping_add(Self::CONTEXT_IP)).ok_or(Ending::Unreadable)?;
-        if in_kernel(self.address) { Err(Ending::UnknownCode) } else { Ok(()) }
+        if in_user(self.address) { Ok(()) } else { Err(Ending::UnknownCode) }
     }
 
     #[inline(always)]

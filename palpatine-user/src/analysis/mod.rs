@@ -1,6 +1,7 @@
 //! What a profile says. Nothing here does I/O or knows of the kernel.
 
 pub mod advice;
+pub mod balance;
 pub mod bloat;
 pub mod diff;
 pub mod formula;

@@ -1,4 +1,4 @@
-//! Finds the functions that `--calls` names.
+//! Finds the functions that `--calls` and `--region` name.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -10,14 +10,18 @@ use palpatine_common::config::MAX_PROBES;
 
 use super::{Target, procfs};
 use crate::analysis::names::matches_glob;
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
+use crate::paths::open_regular;
 use crate::symbols;
 
-/// A function's entry.
+/// A place for a uprobe, such as a function's entry.
+#[derive(Clone)]
 pub struct Probe {
     pub name: String,
     pub file: PathBuf,
     pub offset: u64,
+    /// The size of the function.
+    pub size: u64,
     /// Whether a process outside the target has the file mapped. A probe on the whole file would
     /// slow that process down, so it goes on the target's first processes only.
     pub is_shared: bool,
@@ -25,7 +29,7 @@ pub struct Probe {
 
 /// Each pattern is `GLOB` or `GLOB@FILE`. Without a file, the program's libraries are searched if
 /// the program itself has no match.
-pub fn find(patterns: &[String], target: &Target) -> Result<Vec<Probe>> {
+pub fn find(patterns: &[String], target: &Target, flag: &str) -> Result<Vec<Probe>> {
     let mut probes: Vec<Probe> = Vec::new();
     for pattern in patterns {
         let (glob, file) = pattern
@@ -49,19 +53,25 @@ pub fn find(patterns: &[String], target: &Target) -> Result<Vec<Probe>> {
             let is_shared = !found.is_empty() && is_shared(file, target);
             found
                 .into_iter()
-                .map(|(offset, _, name)| Probe { name, file: file.clone(), offset, is_shared })
+                .map(|(offset, size, name)| Probe {
+                    name,
+                    size,
+                    file: file.clone(),
+                    offset,
+                    is_shared,
+                })
                 .collect::<Vec<_>>()
         };
         let files = file.map_or_else(|| files(target), |file| vec![file]);
         let first = files.first().with_context(|| {
-            format!("--calls needs a file to look in here; write --calls '{glob}@PATH'")
+            format!("{flag} needs a file to look in here; write {flag} '{glob}@PATH'")
         })?;
         let found = Some(matches(first))
             .filter(|found| !found.is_empty())
             .unwrap_or_else(|| files[1..].iter().flat_map(matches).collect());
         ensure!(
             !found.is_empty(),
-            "no function in {} or its libraries matches `{glob}`; it may be inlined or stripped, or in another file: --calls '{glob}@PATH'",
+            "no function in {} or its libraries matches `{glob}`; it may be inlined or stripped, or in another file: {flag} '{glob}@PATH'",
             first.display()
         );
         for probe in found {
@@ -75,10 +85,26 @@ pub fn find(patterns: &[String], target: &Target) -> Result<Vec<Probe>> {
     }
     ensure!(
         probes.len() <= MAX_PROBES,
-        "--calls matches {} functions, and at most {MAX_PROBES} can be counted; narrow it",
+        "{flag} matches {} functions, and at most {MAX_PROBES} can have a probe; narrow it",
         probes.len()
     );
     Ok(probes)
+}
+
+fn on_path(program: &Path) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH")
+        .filter(|_| program.components().count() == 1)
+        .unwrap_or(".".into());
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+/// The command's program and those of its arguments that are programs too, or all that a running
+/// target has mapped.
+pub fn programs(target: &Target) -> Vec<PathBuf> {
+    let Target::Command(words) = target else { return files(target) };
+    let is_executable =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.mode() & 0o111 != 0);
+    words.iter().take(64).filter_map(|word| on_path(word.as_ref())).filter(is_executable).collect()
 }
 
 /// The target's program, and then its libraries.
@@ -99,16 +125,8 @@ fn files(target: &Target) -> Vec<PathBuf> {
         };
         return pids.first().and_then(mapped).into_iter().flat_map(inside).collect();
     };
-    let Some(program) = words.first().map(Path::new) else { return Vec::new() };
-    let folders = std::env::var_os("PATH")
-        .filter(|_| program.components().count() == 1)
-        .unwrap_or(".".into());
-    let Some(program) = std::env::split_paths(&folders)
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
-    else {
-        return vec![program.into()];
-    };
+    let Some(word) = words.first() else { return Vec::new() };
+    let Some(program) = on_path(word.as_ref()) else { return vec![word.into()] };
     let listed = Command::new("ldd")
         .arg(&program)
         .output()
@@ -117,10 +135,16 @@ fn files(target: &Target) -> Vec<PathBuf> {
     let libraries = listed
         .lines()
         .filter_map(|line| Some(PathBuf::from(line.split_once(" => ")?.1.rsplit_once(" (")?.0)));
-    [program].into_iter().chain(libraries).map(|path| path.canonicalize().unwrap_or(path)).collect()
+    // After a launcher such as `mpirun`, an argument is the real program.
+    [program]
+        .into_iter()
+        .chain(programs(target).into_iter().skip(1))
+        .chain(libraries)
+        .map(|path| path.canonicalize().unwrap_or(path))
+        .collect()
 }
 
-fn is_shared(file: &Path, target: &Target) -> bool {
+pub fn is_shared(file: &Path, target: &Target) -> bool {
     let (inode, own) = (fs::metadata(file).map_or(0, |file| file.ino()), target.running());
     let has_it = |pid: u32| {
         procfs::live_folder(pid)

@@ -1,18 +1,22 @@
 //! Gives each binary, frame, stack, process and thread its index in the recording.
 
 use std::mem;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
 use rustc_hash::FxHashMap;
 
+use super::aging::Aging;
 use super::files::MappedFile;
 use super::image::{self, Image};
 use super::processes::{Processes, UNKNOWN};
+use super::python::{self, CodeObject, Step, is_named_python};
 use super::records::Origin;
+use super::regions::Names;
 use crate::profile::{Binary, BinaryKind, Definitions, Frame, NONE, Node, Process, Thread};
-use crate::symbols::{OpenBinary, Request, Source, kernel_base};
+use crate::symbols::{Call, JitFiles, OpenBinary, Request, Source, kernel_base};
 
 const ANONYMOUS: &str = "[anonymous code]";
 
@@ -27,6 +31,7 @@ pub fn ending_name(ending: Ending) -> &'static str {
         Ending::NoFramePointer => "no unwind table and no frame pointer",
         Ending::Unsupported => "unsupported unwind rule",
         Ending::Replaced => "library just replaced",
+        Ending::Unwalked => "wait whose stack was not taken",
         Ending::NoRoom => "table memory full",
         Ending::CopyTooShort => "deeper than the 64 KB copy",
     }
@@ -68,12 +73,19 @@ pub struct Catalog {
     nodes: FxHashMap<Node, u32>,
     processes: u32,
     threads: u32,
+    /// The binary of each process's generated code.
+    generators: FxHashMap<*const Arc<JitFiles>, (Weak<Arc<JitFiles>>, u32)>,
+    /// What the kernel programs' ids stand for.
+    pub code_objects: Aging<CodeObject>,
+    pub regions: Names,
 }
 
 impl Catalog {
     /// What was defined since the last call, and what the symbolizer is to do for it.
     pub fn take(&mut self) -> (Definitions, Request) {
         self.request.frames = self.new.frames.clone();
+        let gone = self.generators.extract_if(|_, (generator, _)| generator.strong_count() == 0);
+        self.request.closed.extend(gone.map(|(_, (_, binary))| binary));
         (mem::take(&mut self.new), mem::take(&mut self.request))
     }
 
@@ -82,7 +94,9 @@ impl Catalog {
         (self.processes, self.threads) = (0, 0);
         processes.images().for_each(Image::reindex);
         if code {
-            *self = Self::default();
+            let (code_objects, regions) =
+                (mem::take(&mut self.code_objects), mem::take(&mut self.regions));
+            *self = Self { code_objects, regions, ..Self::default() };
             self.request.starts_anew = true;
             processes.images().for_each(|image| (image.chains, image.stacks) = Default::default());
             processes.files.all().for_each(|file| file.binary.set(None));
@@ -94,13 +108,14 @@ impl Catalog {
         self.frames.len() + self.nodes.len()
     }
 
-    pub fn thread(&mut self, image: &mut Image, Origin { pid, tid, time }: Origin) -> u32 {
+    pub fn thread(&mut self, image: &mut Image, Origin { pid, tid, time, region }: Origin) -> u32 {
         let thread = image.threads.entry(tid).or_insert_with(|| image::Thread {
             name: image.name.clone(),
             end: Some(time),
-            index: None,
+            indexes: FxHashMap::default(),
         });
-        *thread.index.get_or_insert_with(|| {
+        let region = if self.regions.knows(region) { region } else { 0 };
+        *thread.indexes.entry(region).or_insert_with(|| {
             let process = *image.index.get_or_insert_with(|| {
                 let labels = image.identity.labels();
                 self.new.processes.push(Process { pid, name: image.name.clone(), labels });
@@ -111,7 +126,12 @@ impl Catalog {
                 process,
                 tid,
                 name: thread.name.clone(),
-                ..Thread::default()
+                labels: self
+                    .regions
+                    .path(region)
+                    .map(|path| ("region".into(), path))
+                    .into_iter()
+                    .collect(),
             });
             self.threads += 1;
             self.threads - 1
@@ -123,7 +143,11 @@ impl Catalog {
         let whole = mix(mix(stack.hash, stack.leaf), stack.ending as u64);
         let (node, frame) =
             image.stacks.get(&whole).copied().filter(|_| image.is_steady()).unwrap_or_else(|| {
-                let (node, frame, is_settled) = self.resolve(image, time, stack);
+                let (node, frame, is_settled) = if python::has_python(stack.callers) {
+                    self.resolve_mixed(image, time, stack)
+                } else {
+                    self.resolve(image, time, stack)
+                };
                 if is_settled {
                     image.stacks.insert(whole, (node, frame));
                 }
@@ -147,27 +171,93 @@ impl Catalog {
             });
         let frame = self.frame(image, time, stack.leaf).unwrap_or_else(|| {
             is_settled = false;
-            let binary = self.pseudo_binary(UNKNOWN, BinaryKind::Anonymous);
-            self.frame_index(Frame { binary, offset: 0 })
+            self.unknown_frame(UNKNOWN)
         });
         (self.node(callers, frame), frame, is_settled)
     }
 
     /// Also returns whether every caller was in a mapping. What follows one that isn't is garbage.
     fn chain(&mut self, image: &Image, time: u64, stack: RawStack) -> (u32, bool) {
-        let inside_call = |address: u64| address - u64::from(in_kernel(address));
         let frames: Vec<u32> = stack
             .callers
             .iter()
             .map_while(|at| self.frame(image, time, inside_call(*at)))
             .collect();
         let all_mapped = frames.len() == stack.callers.len();
-        let ending = match stack.ending {
+        (self.path(&frames, stack.ending, all_mapped), all_mapped)
+    }
+
+    /// As [`Catalog::resolve`], for a stack with Python's frames. Between those, the interpreter's
+    /// own native frames only pass the call on, and are left out.
+    fn resolve_mixed(&mut self, image: &Image, time: u64, stack: RawStack) -> (u32, u32, bool) {
+        let steps =
+            python::interleave([stack.leaf].into_iter().chain(stack.callers.iter().copied()));
+        let is_python = |step: &Step| matches!(step, Step::Python { .. });
+        let between = steps.iter().position(is_python).unwrap_or(0)
+            ..steps.iter().rposition(is_python).unwrap_or(0);
+        let is_plumbing = |address| {
+            image.lookup(address, time).is_some_and(|mapping| {
+                mapping.file.as_ref().is_none_or(|file| is_named_python(&file.path))
+            })
+        };
+        let (mut frames, mut all_mapped, mut all_named) = (Vec::new(), true, true);
+        for (index, step) in steps.iter().enumerate() {
+            match *step {
+                Step::Python { code, instruction } => match self.python_frame(code, instruction) {
+                    Some(frame) => frames.extend(frame),
+                    None => {
+                        all_named = false;
+                        frames.push(self.unknown_frame("[python]"));
+                    }
+                },
+                Step::Native(address)
+                    if !all_mapped || between.contains(&index) && is_plumbing(address) => {}
+                Step::Native(address) => {
+                    let frame = self.frame(
+                        image,
+                        time,
+                        if index == 0 { address } else { inside_call(address) },
+                    );
+                    all_mapped = frame.is_some();
+                    frames.extend(frame);
+                }
+            }
+        }
+        let leaf = frames.first().copied().unwrap_or_else(|| self.unknown_frame(UNKNOWN));
+        let callers = self.path(frames.get(1..).unwrap_or_default(), stack.ending, all_mapped);
+        (self.node(callers, leaf), leaf, all_mapped && all_named && image.is_steady())
+    }
+
+    /// `None` if the code is unknown. Inside, `None` for the shim that 3.13 runs under `__init__`.
+    fn python_frame(&mut self, code: u64, instruction: u64) -> Option<Option<u32>> {
+        let code = self.code_objects.get(code)?;
+        if code.file == "__init__" {
+            return Some(None);
+        }
+        let (symbol, file, line) = (code.name.clone(), code.file.clone(), code.line(instruction));
+        let frame = Frame {
+            binary: self.pseudo_binary(&file, BinaryKind::Script),
+            offset: mix(hash_name(1, symbol.as_bytes()), line.into()) >> 16,
+        };
+        if !self.frames.contains_key(&frame) {
+            self.request.named.insert(frame, Call { symbol, source: Some(file), line });
+        }
+        Some(Some(self.frame_index(frame)))
+    }
+
+    fn unknown_frame(&mut self, name: &str) -> u32 {
+        let binary = self.pseudo_binary(name, BinaryKind::Anonymous);
+        self.frame_index(Frame { binary, offset: 0 })
+    }
+
+    /// The stack of these frames, which are from the innermost out.
+    fn path(&mut self, frames: &[u32], ending: Ending, all_mapped: bool) -> u32 {
+        let ending = match ending {
             Ending::Complete | Ending::TooDeep if !all_mapped => Ending::UnknownCode,
             other => other,
         };
         let root = self.node(NONE, ending as u32);
-        (frames.iter().rev().fold(root, |parent, frame| self.node(parent, *frame)), all_mapped)
+        frames.iter().rev().fold(root, |parent, frame| self.node(parent, *frame))
     }
 
     fn node(&mut self, parent: u32, frame: u32) -> u32 {
@@ -201,10 +291,7 @@ impl Catalog {
                 Some(file) => {
                     Frame { binary: self.binary(file), offset: mapping.offset_of(address) }
                 }
-                None => Frame {
-                    binary: self.pseudo_binary(ANONYMOUS, BinaryKind::Anonymous),
-                    offset: address,
-                },
+                None => Frame { binary: self.generated(image), offset: address },
             }
         };
         Some(self.frame_index(frame))
@@ -220,12 +307,31 @@ impl Catalog {
     }
 
     fn pseudo_binary(&mut self, name: &str, kind: BinaryKind) -> u32 {
-        self.binary_entry(hash_name(0, name.as_bytes()), || Binary {
-            path: name.into(),
-            kind: kind.into(),
-            ..Binary::default()
-        })
+        self.binary_entry(
+            hash_name(if kind == BinaryKind::Script { 2 } else { 0 }, name.as_bytes()),
+            || Binary { path: name.into(), kind: kind.into(), ..Binary::default() },
+        )
         .0
+    }
+
+    /// The binary of a process's anonymous code.
+    fn generated(&mut self, image: &Image) -> u32 {
+        let Some(generator) = &image.generator else {
+            return self.pseudo_binary(ANONYMOUS, BinaryKind::Anonymous);
+        };
+        if let Some((_, binary)) = self.generators.get(&Rc::as_ptr(generator)) {
+            return *binary;
+        }
+        let binary = self
+            .binary_entry(crate::random(), || Binary {
+                path: ANONYMOUS.into(),
+                kind: BinaryKind::Anonymous.into(),
+                ..Binary::default()
+            })
+            .0;
+        self.request.opened.push((binary, Source::Jit(Arc::clone(generator))));
+        self.generators.insert(Rc::as_ptr(generator), (Rc::downgrade(generator), binary));
+        binary
     }
 
     fn binary(&mut self, file: &Rc<MappedFile>) -> u32 {
@@ -259,6 +365,11 @@ impl Catalog {
             self.request.closed.extend((*open_files == 0).then_some(*index));
         }
     }
+}
+
+/// The kernel gives its callers as return addresses.
+fn inside_call(address: u64) -> u64 {
+    address - u64::from(in_kernel(address))
 }
 
 fn hash_name(seed: u64, name: &[u8]) -> u64 {

@@ -53,6 +53,8 @@ impl std::error::Error for StartError {}
 /// Owns this process's signals, and the command if there is one.
 pub struct Supervisor {
     pub signals: SignalFd,
+    /// Variables to add to the command's.
+    pub environment: Vec<(&'static str, &'static str)>,
     /// What the command is to inherit.
     mask: SigSet,
     descriptors: (u64, u64),
@@ -76,7 +78,15 @@ impl Supervisor {
         // There is an event for each CPU, and a descriptor for each mapped file.
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1).ok();
-        Ok(Self { signals, mask, descriptors, child: None, status: None, requests: Vec::new() })
+        Ok(Self {
+            signals,
+            environment: Vec::new(),
+            mask,
+            descriptors,
+            child: None,
+            status: None,
+            requests: Vec::new(),
+        })
     }
 
     /// Returns once the command has called `exec`. Before that, `prepare` gets its pid.
@@ -87,7 +97,11 @@ impl Supervisor {
     ) -> Result<()> {
         let (program, arguments) = words.split_first().context("no command is given")?;
         let mut command = Command::new(program);
-        sys::restore_in_child(command.args(arguments), self.mask, self.descriptors);
+        sys::restore_in_child(
+            command.args(arguments).envs(self.environment.clone()),
+            self.mask,
+            self.descriptors,
+        );
         let child = std::thread::scope(|scope| {
             let mut helper = None;
             if let Some(prepare) = prepare {

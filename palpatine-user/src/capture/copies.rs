@@ -16,6 +16,8 @@ pub const LONGEST_WAIT: u64 = 3_000_000_000;
 /// After this many copies in a row that didn't help, the kernel stops sending them for failed walks.
 pub const FUTILE: u32 = 16;
 
+/// CPython maps the memory for its trampolines in pieces of this size.
+const TRAMPOLINE_ARENA: u64 = 64 << 10;
 const CACHED_RULES: usize = 2048;
 
 /// A user stack from the innermost frame out.
@@ -23,6 +25,8 @@ pub struct Unwound<T> {
     pub ticket: T,
     pub origin: Origin,
     pub addresses: Vec<u64>,
+    /// Where each of those frames ends in the stack.
+    pub tops: Vec<u64>,
     pub ending: Ending,
 }
 
@@ -76,17 +80,18 @@ impl<T> Copies<T> {
                 ticket,
                 origin,
                 addresses: Vec::new(),
+                tops: Vec::new(),
                 ending: Ending::Complete,
             });
         };
-        let (addresses, ending) = self.unwind(origin, stack, processes, tables);
+        let (addresses, tops, ending) = self.unwind(origin, stack, processes, tables);
         let size = stack.bytes[0].len() + stack.bytes[1].len() + size_of::<Waiting<T>>();
         if ending == Ending::Loading && self.waiting_bytes + size <= MOST_WAITING {
             self.waiting_bytes += size;
             let (cursor, bytes, cut) = (stack.cursor, stack.bytes.concat(), stack.cut);
             self.waiting.push_back(Waiting { ticket, origin, cursor, bytes, cut });
         } else {
-            self.done.push(Unwound { ticket, origin, addresses, ending });
+            self.done.push(Unwound { ticket, origin, addresses, tops, ending });
         }
     }
 
@@ -105,7 +110,7 @@ impl<T> Copies<T> {
                 bytes: [&copy.bytes, &[]],
                 cut: copy.cut,
             };
-            let (addresses, ending) = self.unwind(copy.origin, &stack, processes, tables);
+            let (addresses, tops, ending) = self.unwind(copy.origin, &stack, processes, tables);
             if ending == Ending::Loading && !is_overdue(&copy) {
                 self.waiting.push_back(copy);
             } else {
@@ -114,6 +119,7 @@ impl<T> Copies<T> {
                     ticket: copy.ticket,
                     origin: copy.origin,
                     addresses,
+                    tops,
                     ending,
                 });
             }
@@ -126,7 +132,7 @@ impl<T> Copies<T> {
         stack: &UserStack,
         processes: &mut Processes,
         tables: &mut Tables,
-    ) -> (Vec<u64>, Ending) {
+    ) -> (Vec<u64>, Vec<u64>, Ending) {
         let image = processes.at(origin.pid, origin.time);
         let mut cursor = stack.cursor;
         let (bottom, length) =
@@ -147,7 +153,7 @@ impl<T> Copies<T> {
             })
         };
         let space = mix(mix(origin.pid.into(), image.start), image.version);
-        let mut addresses = Vec::with_capacity(32);
+        let (mut addresses, mut tops) = (Vec::with_capacity(32), Vec::with_capacity(32));
         let ending = loop {
             if addresses.len() == MAX_FRAMES as usize {
                 break Ending::TooDeep;
@@ -163,6 +169,12 @@ impl<T> Copies<T> {
                         Some(file) if !self.frame_pointers => {
                             tables.rule(file, mapping.offset_of(cursor.address))
                         }
+                        None if image.has_python
+                            && (mapping.addresses.end - mapping.addresses.start)
+                                .is_multiple_of(TRAMPOLINE_ARENA) =>
+                        {
+                            Ok(cursor.trampoline_rule(&mut read))
+                        }
                         _ => Ok(Rule::FRAME_POINTER),
                     },
                 ),
@@ -175,6 +187,7 @@ impl<T> Copies<T> {
             if let Err(ending) = rule.and_then(|rule| cursor.step(&rule, &mut read)) {
                 break ending;
             }
+            tops.push(cursor.stack_pointer());
         };
         match ending {
             Ending::Complete => image.futile_copies = 0,
@@ -182,6 +195,6 @@ impl<T> Copies<T> {
             _ => image.futile_copies = image.futile_copies.saturating_add(1),
         }
         let too_short = ending == Ending::Unreadable && past_the_end;
-        (addresses, if too_short { Ending::CopyTooShort } else { ending })
+        (addresses, tops, if too_short { Ending::CopyTooShort } else { ending })
     }
 }

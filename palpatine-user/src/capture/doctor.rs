@@ -113,7 +113,7 @@ fn bpf_programs() -> Outcome {
         ));
     }
     match Settings::plain(Target::Command(Vec::new()))
-        .and_then(|settings| bpf::Loaded::new(&settings, 1, false))
+        .and_then(|settings| bpf::Loaded::new(&settings, 1, &bpf::Wanted::default()))
     {
         Ok(_) => {
             Ok("the kernel accepts palpatine's programs, so it unwinds and aggregates stacks"

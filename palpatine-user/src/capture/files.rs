@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -16,9 +16,11 @@ use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use rustc_hash::FxHashMap;
 
 use super::procfs::{self, Region};
+use super::python::{Interpreter, is_named_python};
 use super::sys;
 use super::tables::TableState;
-use crate::elf::{Elf, Stamp, open_regular};
+use crate::elf::{Elf, Stamp};
+use crate::paths::open_regular;
 
 /// A file that changed this recently may well be overwritten in place, so it is copied to memory.
 const FRESH: Duration = Duration::from_secs(24 * 3600);
@@ -39,6 +41,7 @@ pub struct MappedFile {
     copy: RefCell<Option<File>>,
     copied_bytes: u64,
     elf: OnceCell<Option<Arc<Elf>>>,
+    interpreter: OnceCell<Option<Interpreter>>,
     /// Its index in the recording, once a stack has run through it.
     pub binary: Cell<Option<u32>>,
     pub table: RefCell<TableState>,
@@ -54,6 +57,7 @@ impl MappedFile {
             copy: RefCell::new(None),
             copied_bytes: 0,
             elf: OnceCell::new(),
+            interpreter: OnceCell::new(),
             binary: Cell::new(None),
             table: RefCell::new(TableState::Unloaded),
             last_mapped: Cell::new(0),
@@ -67,6 +71,18 @@ impl MappedFile {
             Elf::parse(file).map(Arc::new)
         };
         self.elf.get_or_init(parse).as_ref()
+    }
+
+    /// The CPython in it. Unless its name suggests one, that is looked for once a stack has run through it.
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        let is_worth_a_look = self.elf.get().is_some() || is_named_python(&self.path);
+        is_worth_a_look
+            .then(|| self.interpreter.get_or_init(|| Interpreter::find(self.elf()?)).as_ref())?
+    }
+
+    /// The file itself, whatever has been written to it since.
+    pub fn reopen(&self) -> Option<File> {
+        self.original.as_ref()?.0.try_clone().ok()
     }
 
     fn unchanged(&self) -> Option<&File> {
@@ -141,13 +157,7 @@ impl Files {
         let theirs = identity(&folder.join("ns/mnt"))
             .filter(|theirs| Some(*theirs) != identity(Path::new("/proc/self/ns/mnt")))?;
         self.roots.get(&theirs).and_then(Weak::upgrade).or_else(|| {
-            let root = Arc::new(
-                File::options()
-                    .read(true)
-                    .custom_flags(libc::O_PATH)
-                    .open(folder.join("root"))
-                    .ok()?,
-            );
+            let root = Arc::new(crate::paths::place(&folder.join("root"), 0).ok()?);
             self.roots.insert(theirs, Arc::downgrade(&root));
             Some(root)
         })

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::files::MappedFile;
+use super::jit::Generator;
 use super::labels::Identity;
 
 #[derive(Clone)]
@@ -49,8 +50,8 @@ pub struct Thread {
     pub name: String,
     /// When it exited.
     pub end: Option<u64>,
-    /// Its index in the recording, under its present name.
-    pub index: Option<u32>,
+    /// By region, its index in the recording under its present name.
+    pub indexes: FxHashMap<u32, u32>,
 }
 
 #[derive(Default)]
@@ -60,6 +61,10 @@ pub struct Image {
     pub end: Option<u64>,
     pub name: String,
     pub identity: Identity,
+    /// Set once it has generated code.
+    pub generator: Option<Generator>,
+    /// Whether it maps a file that is named like CPython.
+    pub has_python: bool,
     /// Its index in the recording, under its present name.
     pub index: Option<u32>,
     pub threads: FxHashMap<u32, Thread>,
@@ -87,6 +92,7 @@ impl Image {
         Self {
             mappings: self.mappings.clone(),
             identity: self.identity.clone(),
+            has_python: self.has_python,
             ..Self::new(start, name)
         }
     }
@@ -94,11 +100,12 @@ impl Image {
     /// Makes the process and its threads new entries in the recording.
     pub fn reindex(&mut self) {
         self.index = None;
-        self.threads.values_mut().for_each(|thread| thread.index = None);
+        self.threads.values_mut().for_each(|thread| thread.indexes.clear());
     }
 
     pub fn add_thread(&mut self, tid: u32, name: String) {
-        let old = self.threads.insert(tid, Thread { name, end: None, index: None });
+        let old =
+            self.threads.insert(tid, Thread { name, end: None, indexes: FxHashMap::default() });
         self.live_threads += usize::from(old.is_none_or(|old| old.end.is_some()));
     }
 

@@ -42,6 +42,29 @@ pub fn own_job() -> Labels {
     of_variables(|name| std::env::var(name).ok())
 }
 
+/// How many ranks a launcher has started on this machine, if this process is one of them.
+pub fn local_ranks() -> Option<u32> {
+    let is_set = |name| std::env::var_os(name).is_some();
+    // A batch script has the variables of rank 0 too, without being one.
+    let is_script = is_set("SLURM_JOB_ID")
+        && !is_set("SLURM_STEP_ID")
+        && std::env::var("ENVIRONMENT").is_ok_and(|kind| kind == "BATCH");
+    let mut variables =
+        JOB_VARIABLES[2].1.iter().filter(|name| !(is_script && name.starts_with("SLURM")));
+    variables.any(|name| std::env::var_os(name).is_some()).then(|| {
+        let count = |name| std::env::var(name).ok()?.split(['(', ',']).next()?.parse().ok();
+        [
+            "OMPI_COMM_WORLD_LOCAL_SIZE",
+            "MPI_LOCALNRANKS",
+            "PALS_LOCAL_SIZE",
+            "SLURM_STEP_TASKS_PER_NODE",
+        ]
+        .into_iter()
+        .find_map(count)
+        .unwrap_or(1)
+    })
+}
+
 fn of_variables(get: impl Fn(&str) -> Option<String>) -> Labels {
     let value = |name: &&str| get(name).filter(|value| (1..=LONGEST_VALUE).contains(&value.len()));
     JOB_VARIABLES
@@ -57,13 +80,17 @@ pub struct Identity {
     place: Rc<Labels>,
     /// The ids of its cgroup and its user, once the kernel programs have given them.
     ids: Option<(u64, u32)>,
+    /// Whether the process was there, but its environment not yet.
+    pub is_stale: bool,
 }
 
 impl Identity {
     /// Takes in what `/proc` says, unless the process has gone.
     pub fn read(&mut self, pid: u32, with_cgroups: bool) {
         let Some(folder) = procfs::folder(pid) else { return };
-        if let Some(bytes) = procfs::environment(&folder) {
+        let environment = procfs::environment(&folder);
+        self.is_stale = environment.as_ref().is_some_and(Vec::is_empty);
+        if let Some(bytes) = environment.filter(|bytes| !bytes.is_empty()) {
             self.job = Rc::new(of_variables(|name| {
                 let value = bytes
                     .split(|byte| *byte == 0)

@@ -1,5 +1,6 @@
 //! Everything that talks to the kernel. A [`Session`] turns a target into batches of profile data.
 
+mod aging;
 mod bpf;
 mod calls;
 mod catalog;
@@ -14,15 +15,19 @@ mod files;
 mod host;
 mod hybrid;
 mod image;
+mod jit;
 mod labels;
 mod perf;
 mod pool;
 mod processes;
 mod procfs;
+mod python;
 mod records;
+mod regions;
 mod rings;
 mod session;
 pub mod stat;
+mod switches;
 mod sys;
 mod tables;
 mod target;
@@ -30,6 +35,7 @@ mod totals;
 mod tracker;
 mod user;
 mod vendor;
+mod waits;
 
 use std::ffi::OsString;
 use std::os::fd::RawFd;
@@ -39,7 +45,7 @@ use anyhow::Result;
 pub use self::cgroup::Cgroup;
 pub use self::command::{StartError, Supervisor, exit_like};
 pub use self::events::EventSpec;
-pub use self::labels::own_job;
+pub use self::labels::{local_ranks, own_job};
 pub use self::procfs::{own_cpu_time, own_usage};
 pub use self::session::{Pace, Session, describe};
 pub use self::sys::trim_heap;
@@ -74,6 +80,10 @@ pub struct Settings {
     pub counters: Vec<EventSpec>,
     /// Patterns of functions whose calls are counted.
     pub calls: Vec<String>,
+    /// Patterns of functions that are regions, and `@FILE` for files with USDT probes. With `None`,
+    /// not even the program's own probes are used.
+    pub regions: Option<Vec<String>>,
+    pub off_cpu: bool,
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     /// Whether counters go to threads by their overflows, which needs no hook on context switches.
@@ -101,6 +111,8 @@ impl Settings {
             events: vec![EventSpec::parse("cpu-clock")?],
             counters: Vec::new(),
             calls: Vec::new(),
+            regions: None,
+            off_cpu: false,
             hardware_counters: false,
             estimates_counters: false,
             window: None,
@@ -126,9 +138,7 @@ trait Backend {
     /// Time 0, once it is known.
     fn origin(&mut self) -> Option<u64>;
     /// Starts the command.
-    fn launch(&mut self, supervisor: &mut Supervisor, words: &[OsString]) -> Result<()> {
-        supervisor.start(words, None)
-    }
+    fn launch(&mut self, supervisor: &mut Supervisor, words: &[OsString]) -> Result<()>;
     fn enable(&mut self) -> Result<()>;
     fn poll(&mut self);
     /// Samples up to `times` slower than at the start.

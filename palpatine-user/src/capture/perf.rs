@@ -68,8 +68,7 @@ impl Rate {
 /// A disabled sampler whose records [`records::parse`] can read.
 pub fn sampler(event: &EventSpec, rate: Rate, kernel: bool) -> Builder<'static> {
     let mut builder = counter(event, kernel);
-    timed(&mut builder).sample(SampleFlag::IP | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
-    builder.sample_regs_user(records::REGISTERS).sample_stack_user(STACK_COPY);
+    with_stack(&mut builder);
     // The idle task is never a target. Only clocks are sure to support leaving it out.
     builder.exclude_idle(event.is_clock());
     builder.attrs_mut().set_precise_ip(event.precision.into());
@@ -81,6 +80,18 @@ pub fn sampler(event: &EventSpec, rate: Rate, kernel: bool) -> Builder<'static> 
         }
     };
     builder
+}
+
+/// A disabled event that a kernel program can write a number to, and with it a copy of the stack.
+pub fn copier() -> Builder<'static> {
+    let mut builder = Builder::new(Software::BPF_OUTPUT);
+    with_stack(&mut builder).exclude_kernel(false).sample(SampleFlag::RAW).sample_period(1);
+    builder
+}
+
+fn with_stack<'a>(builder: &'a mut Builder<'static>) -> &'a mut Builder<'static> {
+    timed(builder).sample(SampleFlag::IP | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+    builder.sample_regs_user(records::REGISTERS).sample_stack_user(STACK_COPY)
 }
 
 /// A disabled event that counts nothing, to own a ring or to carry side-band records.

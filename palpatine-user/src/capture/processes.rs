@@ -7,8 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cgroup::Cgroup;
 use super::files::{Files, MappedFile};
 use super::image::{Image, Mapping};
+use super::jit;
 use super::labels::Places;
 use super::procfs::{self, Region};
+use super::python::is_named_python;
 use super::records::{Change, Origin};
 
 pub const UNKNOWN: &str = "[unknown]";
@@ -28,6 +30,8 @@ pub struct Processes {
     /// Whether processes get the labels of their cgroups.
     pub names_services: bool,
     places: Places,
+    /// Whether we have asked CPython for its trampolines.
+    pub asks_for_trampolines: bool,
     /// For each pid, its images from the oldest on. Pid reuse adds one as `exec` does.
     images: FxHashMap<u32, Vec<Image>>,
     pub files: Files,
@@ -46,6 +50,7 @@ impl Processes {
             scope,
             names_services: false,
             places: Places::default(),
+            asks_for_trampolines: false,
             images,
             files,
             changed,
@@ -64,7 +69,7 @@ impl Processes {
         self.images.get_mut(&pid)?.last_mut()
     }
 
-    fn live_pids(&self) -> impl Iterator<Item = u32> {
+    pub fn live_pids(&self) -> impl Iterator<Item = u32> {
         let is_live = |images: &Vec<Image>| images.last().is_some_and(|image| image.end.is_none());
         self.images.iter().filter(move |(_, images)| is_live(images)).map(|(pid, _)| *pid)
     }
@@ -123,7 +128,7 @@ impl Processes {
     }
 
     /// Notes the cgroup and the user that the kernel saw a thread with. The main thread's count most.
-    pub fn identify(&mut self, Origin { pid, tid, time }: Origin, ids: (u64, u32)) {
+    pub fn identify(&mut self, Origin { pid, tid, time, .. }: Origin, ids: (u64, u32)) {
         let mut places = std::mem::take(&mut self.places);
         let image = self.at(pid, time);
         if (tid == pid || !image.identity.is_known())
@@ -155,13 +160,31 @@ impl Processes {
             return;
         }
         let file = self.files.open(pid, region);
+        let name = region.path.file_name().unwrap_or_default().to_string_lossy();
+        let dump = file.as_ref().filter(|_| name.starts_with("jit-") && name.contains(".dump"));
+        let (is_ours, names_services) = (self.asks_for_trampolines, self.names_services);
+        if let Some(image) = self.live(pid) {
+            image.has_python |= is_named_python(&region.path);
+            // The kernel reports an `exec` before the new environment can be read.
+            if image.identity.is_stale {
+                image.identity.read(pid, names_services);
+            }
+            if image.generator.is_none() && (file.is_none() || dump.is_some()) {
+                image.generator = jit::generator(pid, is_ours);
+            }
+            if let Some((generator, dump)) =
+                image.generator.as_ref().zip(dump.and_then(|dump| dump.reopen()))
+            {
+                generator.dump.get_or_init(|| dump);
+            }
+        }
         let mapping = Mapping { addresses: region.addresses.clone(), offset: region.offset, file };
         self.replaced |= self.live(pid).is_some_and(|image| image.map(mapping, time));
         self.changed.insert(pid);
     }
 
     /// Records must come in the order of their times.
-    pub fn apply(&mut self, Origin { pid, tid, time }: Origin, change: Change) {
+    pub fn apply(&mut self, Origin { pid, tid, time, .. }: Origin, change: Change) {
         // That is how tasks outside our PID namespace appear.
         if pid == 0 {
             return;
@@ -169,7 +192,7 @@ impl Processes {
         match change {
             Change::Mapped(region) => self.map(pid, &region, time),
             Change::Forked { parent_pid, parent_tid } => {
-                self.fork(Origin { pid, tid, time }, parent_pid, parent_tid)
+                self.fork(Origin::new(pid, tid, time), parent_pid, parent_tid)
             }
             Change::Named { name, by_exec: true } => {
                 let wanted = self.live(pid).is_some()
@@ -207,7 +230,7 @@ impl Processes {
         }
     }
 
-    fn fork(&mut self, Origin { pid, tid, time }: Origin, parent_pid: u32, parent_tid: u32) {
+    fn fork(&mut self, Origin { pid, tid, time, .. }: Origin, parent_pid: u32, parent_tid: u32) {
         let is_command = matches!(self.scope, Scope::Command)
             && parent_pid == std::process::id()
             && pid != parent_pid;
@@ -221,7 +244,10 @@ impl Processes {
                 if pid == parent_pid {
                     return parent.add_thread(tid, name);
                 }
-                (parent.fork(time, name.clone()), name)
+                let mut child = parent.fork(time, name.clone());
+                child.generator =
+                    parent.generator.as_ref().and_then(|own| jit::generator(pid, own.is_ours));
+                (child, name)
             }
             None if is_command => (Image::new(time, UNKNOWN.into()), UNKNOWN.into()),
             None => return,

@@ -79,6 +79,7 @@ pub struct Task {
     pub name: String,
     /// False for a zombie, such as a main thread that called `pthread_exit`.
     pub alive: bool,
+    pub is_blocked: bool,
     pub folder: PathBuf,
 }
 
@@ -88,13 +89,36 @@ pub fn threads(pid: u32) -> Vec<Task> {
         let own = folder.join("task").join(folder.file_name()?).join("stat");
         let stat = String::from_utf8_lossy(&fs::read(own).ok()?).into_owned();
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        Some(Task { tid, name: name.to_owned(), alive: !rest.starts_with(['Z', 'X']), folder })
+        Some(Task {
+            tid,
+            name: name.to_owned(),
+            alive: !rest.starts_with(['Z', 'X']),
+            is_blocked: !rest.starts_with(['Z', 'X', 'R']),
+            folder,
+        })
     };
     folder(pid)
         .into_iter()
         .flat_map(|folder| tasks(&folder.join("task")))
         .filter_map(describe)
         .collect()
+}
+
+pub fn thread_folder(pid: u32, tid: u32) -> Option<PathBuf> {
+    if *DEPTH == 0 {
+        return Some(format!("/proc/{pid}/task/{tid}").into());
+    }
+    tasks(&folder(pid)?.join("task")).find(|task| task.0 == tid).map(|task| task.1)
+}
+
+/// How long ago the task started.
+pub fn age(folder: &Path) -> Option<std::time::Duration> {
+    let stat = String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?).into_owned();
+    let hundredths: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let now = std::time::Duration::from(
+        nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).ok()?,
+    );
+    Some(now.saturating_sub(std::time::Duration::from_millis(10 * hundredths)))
 }
 
 /// The folder of a live thread of the process. That of a dead main thread shows no files.
@@ -130,7 +154,7 @@ pub fn environment(folder: &Path) -> Option<Vec<u8>> {
     const LARGEST: u64 = 256 << 10;
     let mut bytes = Vec::with_capacity(8 << 10);
     fs::File::open(folder.join("environ")).ok()?.take(LARGEST).read_to_end(&mut bytes).ok()?;
-    Some(bytes).filter(|bytes| !bytes.is_empty())
+    Some(bytes)
 }
 
 /// How many threads the machine has.

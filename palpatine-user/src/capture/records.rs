@@ -18,6 +18,7 @@ const MMAP2: u32 = 10;
 const SWITCH: u32 = 14;
 /// The `misc` bit for a name that `exec` gave, and for a switch away from the task.
 const EXEC_OR_OUT: u16 = 1 << 13;
+const PREEMPTED: u16 = 1 << 14;
 /// Call chain entries from here up mark a context and aren't addresses.
 const CONTEXT_MARKS: u64 = -4095_i64 as u64;
 const ABI_64: u64 = 2;
@@ -41,6 +42,21 @@ pub struct Origin {
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
+    /// The id of the thread's region, or 0.
+    pub region: u32,
+}
+
+impl Origin {
+    pub fn new(pid: u32, tid: u32, time: u64) -> Self {
+        Self { pid, tid, time, region: 0 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Switch {
+    In,
+    Blocked,
+    Preempted,
 }
 
 /// A change to a process.
@@ -53,7 +69,7 @@ pub enum Change {
 }
 
 /// What a sampled event puts in its records, beyond what all do.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Layout {
     pub event: u32,
     /// 0 if each sample states its own.
@@ -61,9 +77,12 @@ pub struct Layout {
     pub kernel_stack: bool,
     /// Whether it is the slow twin of an event.
     pub is_slow: bool,
+    /// Whether a kernel program writes its samples, each with a number.
+    pub has_number: bool,
 }
 
 pub struct Sample<'a> {
+    pub number: Option<u32>,
     pub event: u32,
     pub is_slow: bool,
     pub weight: u64,
@@ -86,7 +105,7 @@ pub struct UserStack<'a> {
 pub enum Record<'a> {
     Change(Origin, Change),
     Sample(Origin, Box<Sample<'a>>),
-    SwitchedOut(Origin),
+    Switched(Origin, Switch),
     Lost(u64),
     Throttled,
 }
@@ -115,7 +134,9 @@ pub fn parse<'a>(
     let change = match kind {
         LOST => return Some(Record::Lost(body.get(8..)?.try_get_u64_ne().ok()?)),
         THROTTLE => return Some(Record::Throttled),
-        SWITCH => return (misc & EXEC_OR_OUT != 0).then_some(Record::SwitchedOut(origin)),
+        SWITCH if misc & EXEC_OR_OUT == 0 => return Some(Record::Switched(origin, Switch::In)),
+        SWITCH if misc & PREEMPTED == 0 => return Some(Record::Switched(origin, Switch::Blocked)),
+        SWITCH => return Some(Record::Switched(origin, Switch::Preempted)),
         FORK | EXIT => {
             let (pid, parent_pid, tid, parent_tid) = (word()?, word()?, word()?, word()?);
             (origin.pid, origin.tid) = (pid, tid);
@@ -151,11 +172,11 @@ fn text(bytes: &[u8]) -> &[u8] {
 }
 
 fn origin(body: &mut impl Buf) -> Option<Origin> {
-    Some(Origin {
-        pid: body.try_get_u32_ne().ok()?,
-        tid: body.try_get_u32_ne().ok()?,
-        time: body.try_get_u64_ne().ok()?,
-    })
+    Some(Origin::new(
+        body.try_get_u32_ne().ok()?,
+        body.try_get_u32_ne().ok()?,
+        body.try_get_u64_ne().ok()?,
+    ))
 }
 
 fn sample(parts: [&[u8]; 2], layout: impl Fn(u64) -> Option<Layout>) -> Option<Record<'_>> {
@@ -169,7 +190,10 @@ fn sample(parts: [&[u8]; 2], layout: impl Fn(u64) -> Option<Layout>) -> Option<R
     for _ in 0..if layout.kernel_stack { word()? } else { 0 } {
         kernel.extend(Some(word()?).filter(|address| *address < CONTEXT_MARKS));
     }
+    // Raw data of four bytes fills a word together with its size.
+    let number = if layout.has_number { Some((word()? >> 32) as u32) } else { None };
     let mut sample = Box::new(Sample {
+        number,
         event: layout.event,
         is_slow: layout.is_slow,
         weight,

@@ -118,7 +118,7 @@ impl Rings {
                 });
                 match parsed {
                     Some(
-                        Record::Change(at, _) | Record::Sample(at, _) | Record::SwitchedOut(at),
+                        Record::Change(at, _) | Record::Sample(at, _) | Record::Switched(at, _),
                     ) if at.time > until => {
                         // Dropping it would release its place in the ring.
                         std::mem::forget(raw);

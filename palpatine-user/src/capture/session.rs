@@ -13,12 +13,13 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::calls::{self, Probe};
+use super::bpf::Wanted;
 use super::catalog::ending_name;
 use super::events::EventSpec;
 use super::perf::{self, Rate};
 use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, bpf, host, sys, user};
-use crate::profile::{Batch, Event, Interval, Meta};
+use super::{calls, regions};
+use crate::profile::{Batch, Event, Interval, Meta, OFF_CPU, RUN_QUEUE, VISITS};
 use crate::symbols::Request;
 
 const HARDWARE_COUNTERS: &str = "{cycles,instructions},branch-misses";
@@ -92,15 +93,25 @@ impl Session {
         let mut notes = Vec::new();
         let counters = perf_counters(&settings, &mut notes)?;
         let wake = Arc::new(Notify::new());
-        let probes = calls::find(&settings.calls, &settings.target)?;
-        let shared = probes.iter().find(|probe| probe.is_shared);
+        let calls = calls::find(&settings.calls, &settings.target, "--calls")?;
+        let edges = settings
+            .regions
+            .as_ref()
+            .map(|wanted| regions::find(wanted, &settings.target))
+            .transpose()?
+            .unwrap_or_default();
+        let has_regions = !edges.probes.is_empty();
+        let shared = calls
+            .iter()
+            .chain(edges.probes.iter().map(|edge| &edge.0))
+            .find(|probe| probe.is_shared);
         notes.extend(shared.map(|probe| {
             format!(
-                "other processes use {}, so its calls are not counted in the target's children",
+                "other processes use {}, so it has no probes in the target's children",
                 probe.file.display()
             )
         }));
-        let probed: Vec<Event> = probes
+        let mut probed: Vec<Event> = calls
             .iter()
             .map(|probe| {
                 Event::calls(
@@ -109,7 +120,18 @@ impl Session {
                 )
             })
             .collect();
-        let (backend, unwind) = backend(&settings, asked, &counters, probes, &wake, &mut notes)?;
+        let (mut backend, unwind) =
+            backend(&settings, asked, &counters, Wanted { calls, edges }, &wake, &mut notes)?;
+        probed.extend(
+            (has_regions
+                && backend.tracker().counters()
+                    > TASK_COUNTERS.len() + counters.len() + probed.len())
+            .then(|| Event::new(VISITS)),
+        );
+        let waits = [OFF_CPU, RUN_QUEUE].map(Event::new).into_iter().filter(|_| settings.off_cpu);
+        notes.extend(settings.off_cpu.then(|| {
+            "`report -e off-cpu` shows blocked time, and `-e wall-clock` all time together".into()
+        }));
         sys::trim_heap();
 
         let sampled = |event: &EventSpec| Event {
@@ -117,7 +139,7 @@ impl Session {
             ..event.describe()
         };
         let meta = Meta {
-            events: settings.events.iter().map(sampled).collect(),
+            events: settings.events.iter().map(sampled).chain(waits).collect(),
             counters: TASK_COUNTERS
                 .map(Event::new)
                 .into_iter()
@@ -294,7 +316,7 @@ fn backend(
     settings: &Settings,
     asked: Unwind,
     counters: &[EventSpec],
-    probes: Vec<Probe>,
+    probes: Wanted,
     wake: &Arc<Notify>,
     notes: &mut Vec<String>,
 ) -> Result<(Box<dyn Backend>, &'static str)> {
@@ -302,7 +324,7 @@ fn backend(
     let obstacle = match bpf_obstacle() {
         _ if asked == Unwind::User => "--unwind user".to_owned(),
         Some(obstacle) => obstacle,
-        None => match bpf::Loaded::new(settings, counters.len(), !probes.is_empty()) {
+        None => match bpf::Loaded::new(settings, counters.len(), &probes) {
             Ok(loaded) => {
                 return Ok((
                     Box::new(bpf::Sampler::new(loaded, settings, counters, probes, wake)?),
@@ -320,6 +342,7 @@ fn backend(
         Target::Cgroup(_) => Some("-G"),
         Target::All => Some("-a"),
         _ if !settings.calls.is_empty() => Some("--calls"),
+        _ if settings.regions.iter().flatten().next().is_some() => Some("--region"),
         _ => (asked == Unwind::Kernel).then_some("--unwind kernel"),
     };
     if let Some(flag) = needs_bpf {
@@ -330,6 +353,10 @@ fn backend(
         };
         bail!("{flag} needs BPF ({obstacle}); {remedy}");
     }
+    notes.extend(
+        (!probes.edges.probes.is_empty())
+            .then(|| "the program names regions, but those need BPF".into()),
+    );
     let sampler = user::Sampler::new(settings, counters, wake)?;
     let blind = if sampler.sees_kernel { "" } else { ", time in the kernel is not sampled" };
     notes.push(format!("recording without BPF ({obstacle}): stacks end at 64 KB, counters are not split by thread{blind}"));

@@ -18,7 +18,7 @@ use nix::sys::mman::{self, MapFlags, ProtFlags};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use palpatine_common::config::Config;
-use palpatine_common::maps::Space;
+use palpatine_common::maps::{Space, Thread};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -33,6 +33,8 @@ pub struct Plain<T>(pub T);
 unsafe impl aya::Pod for Plain<Config> {}
 // SAFETY: as above.
 unsafe impl aya::Pod for Plain<Space> {}
+// SAFETY: as above.
+unsafe impl aya::Pod for Plain<Thread> {}
 
 /// The entries of a BPF array, mapped into this process.
 pub struct Shared<T> {

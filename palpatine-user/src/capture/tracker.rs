@@ -10,7 +10,8 @@ use super::processes::Processes;
 use super::records::{Origin, Record};
 use super::rings::Rings;
 use super::tables::{TableState, Tables};
-use crate::profile::{Accounts, Batch, Data, Interval, Reading, Sample};
+use super::waits;
+use crate::profile::{Accounts, Batch, Data, Interval, Reading, Sample, position_or_push};
 use crate::symbols::Request;
 
 /// How long after its end a process or a mapping may still be asked for.
@@ -24,7 +25,7 @@ pub struct Tracker {
     pub side_band: Rings,
     pub processes: Processes,
     pub tables: Tables,
-    catalog: Catalog,
+    pub catalog: Catalog,
     pub accounts: Accounts,
     data: Data,
     /// The monotonic time of time 0.
@@ -34,6 +35,12 @@ pub struct Tracker {
     pub cpu_time: f64,
     /// When frames and stacks were last forgotten, counted from time 0.
     renewed: u64,
+    /// Samples that the collector has made out of long waits, less those that it had made already.
+    pub further_samples: i64,
+    /// How many threads are in a long wait.
+    pub waiting: usize,
+    /// Whether the kernel programs walk CPython's frames.
+    pub walks_python: bool,
 }
 
 impl Tracker {
@@ -56,6 +63,9 @@ impl Tracker {
             interval,
             cpu_time: 0.0,
             renewed: 0,
+            further_samples: 0,
+            waiting: 0,
+            walks_python: false,
         }
     }
 
@@ -99,6 +109,10 @@ impl Tracker {
         }
     }
 
+    pub fn counters(&self) -> usize {
+        self.data.columns.len()
+    }
+
     pub fn missed(&mut self, what: &str, count: u64) {
         *self.accounts.missed.entry(what.to_owned()).or_default() += count;
     }
@@ -108,11 +122,13 @@ impl Tracker {
         self.data.intervals.push(Interval::around(time.saturating_sub(self.origin), self.interval))
     }
 
-    pub fn sample(&mut self, origin: Origin, event: u32, stack: RawStack, count: u32, weight: u64) {
-        let interval = self.interval_at(origin.time);
-        let image = self.processes.at(origin.pid, origin.time);
-        let thread = self.catalog.thread(image, origin);
-        let stack = self.catalog.stack(image, origin.time, stack, count);
+    /// The index of a stack, whose leaf `samples` have hit.
+    pub fn stack(&mut self, origin: Origin, stack: RawStack, samples: u32) -> u32 {
+        self.catalog.stack(self.processes.at(origin.pid, origin.time), origin.time, stack, samples)
+    }
+
+    pub fn sample(&mut self, origin: Origin, event: u32, stack: u32, count: u32, weight: u64) {
+        let (interval, thread) = (self.interval_at(origin.time), self.thread(origin));
         self.data.samples.push(Sample {
             interval,
             thread,
@@ -121,6 +137,41 @@ impl Tracker {
             count: count.into(),
             weight,
         });
+    }
+
+    /// Books `count` waits that take `length` from the origin's time on. Each further interval that
+    /// they reach into counts as a sample.
+    pub fn wait(&mut self, origin: Origin, event: u32, stack: u32, count: u32, length: u64) {
+        let (thread, start) = (self.thread(origin), origin.time.saturating_sub(self.origin));
+        let whole = Interval { start, end: start + length };
+        for piece in waits::pieces(whole, self.interval, self.waiting, origin.tid) {
+            let is_first = piece.start == start;
+            self.further_samples += i64::from(!is_first);
+            let interval = self
+                .data
+                .intervals
+                .push(Interval::around(piece.start + piece.length() / 2, self.interval));
+            self.data.samples.push(Sample {
+                interval,
+                thread,
+                stack,
+                event,
+                count: if is_first { count.into() } else { 1 },
+                weight: piece.length(),
+            });
+        }
+    }
+
+    /// Says what the sampled interpreters' stacks lack.
+    fn warn_of_interpreters(&mut self) {
+        let sampled = self.processes.files.all().filter(|file| file.binary.get().is_some());
+        for warning in sampled.filter_map(|file| file.interpreter()?.shortfall(self.walks_python)) {
+            position_or_push(
+                &mut self.accounts.warnings,
+                |known| *known == warning,
+                || warning.clone(),
+            );
+        }
     }
 
     pub fn thread(&mut self, origin: Origin) -> u32 {
@@ -144,6 +195,7 @@ impl Tracker {
 
     /// Closes the batch, and lets go of what is no longer needed. `quiesce` is as for `follow`.
     pub fn batch(&mut self, now: u64, mut quiesce: impl FnMut(&mut Self)) -> (Batch, Request) {
+        self.warn_of_interpreters();
         self.processes.forget_before(now.saturating_sub(MEMORY));
         let expired = self.processes.files.expire(now);
         if !expired.is_empty() {
@@ -161,7 +213,11 @@ impl Tracker {
         self.accounts.end_ns = now.saturating_sub(self.origin);
         self.accounts.work.insert("table_evictions".into(), self.tables.evictions);
         let (definitions, request) = self.catalog.take();
-        (Batch { definitions, data, accounts: self.accounts.clone() }, request)
+        let accounts = Accounts {
+            reached: self.accounts.reached.saturating_add_signed(self.further_samples),
+            ..self.accounts.clone()
+        };
+        (Batch { definitions, data, accounts }, request)
     }
 
     /// Starts a window after a batch, so that no table grows for ever.

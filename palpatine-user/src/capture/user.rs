@@ -18,12 +18,13 @@ use super::copies::{Copies, Unwound};
 use super::events::EventSpec;
 use super::perf::{self, Rate};
 use super::processes::{Processes, Scope};
-use super::records::{Layout, Origin, Record};
+use super::records::{Layout, Origin, Record, Switch};
 use super::rings::Rings;
+use super::switches::Switches;
 use super::tables::{Memory, Tables};
 use super::totals::{self, Gain, Totals};
 use super::tracker::Tracker;
-use super::{Backend, Settings, TASK_COUNTERS, Target, Unwind, procfs};
+use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, jit, procfs};
 use crate::profile::{Batch, Interval, NONE, Reading};
 use crate::symbols::Request;
 
@@ -59,6 +60,8 @@ pub struct Sampler {
     /// When the slow twins took over, if they have.
     slow_since: Option<u64>,
     pub sees_kernel: bool,
+    /// With `--off-cpu`.
+    switches: Option<Switches>,
 }
 
 impl Sampler {
@@ -96,6 +99,7 @@ impl Sampler {
             period: 1_000_000_000 / settings.frequency,
             wanted: Interval { start: u64::MAX, end: u64::MAX },
             slow_since: None,
+            switches: settings.off_cpu.then(|| Switches::new(settings.events.len() as u32)),
             sees_kernel,
         };
         if is_command {
@@ -113,7 +117,7 @@ impl Sampler {
         let aimed = |builder| totals::aimed(builder, tid);
         let side_band = self.tracker.side_band.feed(&mut aimed(perf::side_band()), None);
         side_band.map_err(|error| perf::explain(error, "follow processes", None))?;
-        if !self.sees_kernel {
+        if !self.sees_kernel || settings.off_cpu {
             let switches = self.samplers.feed(aimed(perf::dummy()).context_switch(true), None);
             switches.map_err(|error| perf::explain(error, "count context switches", None))?;
         }
@@ -134,6 +138,7 @@ impl Sampler {
                 period: rate.fixed(),
                 kernel_stack: self.sees_kernel,
                 is_slow,
+                has_number: false,
             };
             let opened = self.samplers.feed(&mut builder, Some(layout));
             opened.map_err(|error| {
@@ -145,7 +150,7 @@ impl Sampler {
 
     fn catch_up(&mut self, now: u64) {
         self.caught_up = now;
-        let Self { tracker, copies, wanted, slow_since, .. } = self;
+        let Self { tracker, copies, wanted, slow_since, sees_kernel, .. } = self;
         tracker.follow(now, |_| {});
         for pid in std::mem::take(&mut tracker.processes.changed) {
             tracker.processes.latest(pid).into_iter().for_each(|image| image.published(now));
@@ -159,6 +164,7 @@ impl Sampler {
             (wanted.start..wanted.end).contains(&origin.time) && origin.pid != own_pid
         };
         let mut switches: FxHashMap<(u32, u64), (Origin, u32)> = FxHashMap::default();
+        let mut waits = Vec::new();
         self.samplers.read(now, |_, record| match record {
             // An `exec` enables the fast events again, even while the slow ones are in charge.
             Record::Sample(origin, sample)
@@ -179,9 +185,12 @@ impl Sampler {
                     &mut tracker.tables,
                 );
             }
-            Record::SwitchedOut(origin) if is_wanted(origin) => {
-                let interval = origin.time.saturating_sub(tracker.origin) / tracker.interval;
-                switches.entry((origin.tid, interval)).or_insert((origin, 0)).1 += 1;
+            Record::Switched(origin, switch) if is_wanted(origin) => {
+                waits.extend(self.switches.is_some().then_some((origin, switch)));
+                if switch != Switch::In && !*sees_kernel {
+                    let interval = origin.time.saturating_sub(tracker.origin) / tracker.interval;
+                    switches.entry((origin.tid, interval)).or_insert((origin, 0)).1 += 1;
+                }
             }
             Record::Lost(count) => {
                 tracker.accounts.reached += count;
@@ -194,23 +203,48 @@ impl Sampler {
             let thread = tracker.thread(origin);
             tracker.readings(origin.time, thread, [(SWITCHES, Reading::exact(count.into()))]);
         }
+        if let Some(switches) = &mut self.switches {
+            waits.sort_by_key(|(origin, _)| origin.time);
+            waits
+                .into_iter()
+                .for_each(|(origin, switch)| switches.apply(origin, switch, tracker.interval));
+            for (origin, peeked) in switches.peek(now, tracker) {
+                let head = Head { event: switches.event, weight: 0, ip: 0, kernel: Vec::new() };
+                copies.add(
+                    head,
+                    origin,
+                    Some(&peeked.stack()),
+                    &mut tracker.processes,
+                    &mut tracker.tables,
+                );
+            }
+        }
         copies.retry(now, &mut tracker.processes, &mut tracker.tables);
         self.book_unwound();
     }
 
     fn book_unwound(&mut self) {
-        for Unwound { ticket: head, origin, mut addresses, ending } in self.copies.done.drain(..) {
+        for Unwound { ticket: head, origin, mut addresses, ending, .. } in
+            self.copies.done.drain(..)
+        {
+            if let Some(switches) = &mut self.switches {
+                // A thread's time without a CPU goes to where it was last seen in user mode.
+                let is_peeked = head.event == switches.event;
+                switches.note_stack(
+                    origin.tid,
+                    self.tracker.stack(origin, RawStack::new(&addresses, ending), 0),
+                    is_peeked,
+                );
+                if is_peeked {
+                    continue;
+                }
+            }
             // The leaf is the instruction that the event blames, which need not be the next one.
             let user_leaf = usize::from(!in_kernel(head.ip)).min(addresses.len());
             addresses
                 .splice(..user_leaf, [head.ip].into_iter().chain(head.kernel.into_iter().skip(1)));
-            self.tracker.sample(
-                origin,
-                head.event,
-                RawStack::new(&addresses, ending),
-                1,
-                head.weight,
-            );
+            let stack = self.tracker.stack(origin, RawStack::new(&addresses, ending), 1);
+            self.tracker.sample(origin, head.event, stack, 1, head.weight);
         }
     }
 
@@ -258,10 +292,25 @@ impl Backend for Sampler {
         Some(self.tracker.origin).filter(|origin| *origin != 0)
     }
 
+    fn launch(&mut self, supervisor: &mut Supervisor, words: &[std::ffi::OsString]) -> Result<()> {
+        if std::env::var_os(jit::TRAMPOLINES).is_none() {
+            supervisor.environment.push((jit::TRAMPOLINES, "1"));
+            self.tracker.processes.asks_for_trampolines = true;
+        }
+        supervisor.start(words, None)
+    }
+
     fn enable(&mut self) -> Result<()> {
         self.totals.read()?;
         self.read_at = perf::now();
         self.wanted.start = self.read_at;
+        if let Some(switches) = &mut self.switches {
+            for pid in self.tracker.processes.live_pids() {
+                for task in procfs::threads(pid).into_iter().filter(|task| task.is_blocked) {
+                    switches.apply(Origin::new(pid, task.tid, self.read_at), Switch::Blocked, 0);
+                }
+            }
+        }
         Ok(())
     }
 
@@ -293,7 +342,9 @@ impl Backend for Sampler {
             self.book_totals(origin + Interval::around(now - origin, self.tracker.interval).start)?;
         }
         // A wake-up costs as much as 20 samples, so use this one before a ring asks for its own.
-        if now - self.caught_up >= (self.samplers.bytes >> 16) as u64 * self.period * 2 / 5 {
+        if self.switches.is_some()
+            || now - self.caught_up >= (self.samplers.bytes >> 16) as u64 * self.period * 2 / 5
+        {
             self.catch_up(now);
         }
         Ok(())
@@ -316,6 +367,9 @@ impl Backend for Sampler {
     fn batch(&mut self, _last: bool) -> (Batch, Request) {
         let now = perf::now();
         self.catch_up(now);
+        self.switches
+            .iter_mut()
+            .for_each(|switches| switches.book(now.min(self.wanted.end), &mut self.tracker));
         self.tracker.batch(now, |_| {})
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::source::{DEFAULT, OF_RANKS};
 use crate::analysis::names::matches_glob;
 use crate::dates::{self, Moment};
 use crate::fleet::clickhouse::{self, Database, Question};
@@ -40,6 +41,11 @@ impl std::fmt::Display for Origin {
 
 /// The files that a name stands for: the recordings in a folder, those that match a pattern, or itself.
 fn expand(name: &Path) -> Vec<PathBuf> {
+    if name == Path::new(DEFAULT) && !name.exists() {
+        return Some(expand(OF_RANKS.as_ref()))
+            .filter(|found| found[0].exists())
+            .unwrap_or(vec![name.into()]);
+    }
     let (folder, pattern) = match name.parent().zip(name.file_name().and_then(|name| name.to_str()))
     {
         _ if name.is_dir() => (name, "*.plp"),

@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use super::events::{self, EventFileArgs};
 use super::source;
 use super::target::{self, TargetArgs};
-use crate::capture::{EventSpec, Session, Settings, Supervisor, Unwind, exit_like};
+use crate::capture::{
+    EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
+};
 use crate::profile::Window;
 use crate::recorder::Recorder;
 use crate::store::Output;
@@ -17,14 +19,17 @@ use crate::units::{parse_duration, parse_size};
 use crate::view::progress::Progress;
 use crate::view::{self, text::Screen};
 
+/// With BPF, each rank has samplers on every CPU. Up to this many on a machine, that is cheap enough.
+const MOST_RANKS: u32 = 4;
+
 #[derive(clap::Args)]
 #[command(
     override_usage = "palpatine record [OPTIONS] (-- COMMAND... | -p PID[,PID] | -G CGROUP | -a)"
 )]
 pub struct Args {
-    /// The recording; %h, %p, %j and %r stand for host, pid, job and rank
-    #[arg(short, long, value_name = "FILE", default_value = source::DEFAULT)]
-    output: PathBuf,
+    /// The recording; %h, %p, %j and %r stand for host, pid, job and rank [default: palpatine.plp, or one for each rank]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Samples a second for each event on each busy CPU [default: 999, less in a well-measured phase]
     #[arg(short = 'F', long = "freq", value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
@@ -47,6 +52,12 @@ pub struct Args {
     /// Count the calls of these functions exactly, with uprobes; GLOB@FILE names the file
     #[arg(long, value_name = "GLOB")]
     calls: Vec<String>,
+    /// Make these functions regions; GLOB@FILE names the file, and @FILE a library with USDT probes
+    #[arg(long = "region", value_name = "GLOB")]
+    regions: Vec<String>,
+    /// Also record the time that threads are blocked, and that they wait for a CPU
+    #[arg(long)]
+    off_cpu: bool,
     /// Start recording after this long
     #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = parse_duration)]
     delay: u64,
@@ -83,7 +94,26 @@ pub fn parse_table_memory(text: &str) -> Result<u64, String> {
         .ok_or("choose from 4K to 2G".into())
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// A rank's or an array task's file has its job, task and rank in its name.
+fn default_output(is_rank: bool) -> PathBuf {
+    let mut job = own_job();
+    if !is_rank {
+        job.remove("rank");
+    }
+    if !is_rank && !job.contains_key("task") {
+        return source::DEFAULT.into();
+    }
+    let parts: Vec<String> = ["job", "task", "rank"]
+        .iter()
+        .filter_map(|name| Some(job.get(*name)?.replace(['/', '%'], "_")))
+        .collect();
+    source::OF_RANKS.replace('*', &parts.join("-")).into()
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let ranks = local_ranks();
+    // One rank speaks for all.
+    args.quiet |= ranks.is_some() && own_job().get("rank").is_some_and(|rank| rank != "0");
     if args.quiet {
         log::set_max_level(log::LevelFilter::Warn);
     }
@@ -93,12 +123,23 @@ pub fn run(args: Args) -> Result<()> {
         events.push(EventSpec::parse("cpu-clock")?);
     }
     events.iter_mut().for_each(|event| event.period = event.period.or(args.period));
+    let target = args.target.resolve()?;
+    let needs_bpf =
+        !args.calls.is_empty() || !args.regions.is_empty() || !matches!(target, Target::Command(_));
+    if args.unwind == Unwind::Auto && ranks > Some(MOST_RANKS) && !needs_bpf {
+        log::info!(
+            "each rank's samplers would interrupt the others, so BPF isn't used; `--unwind kernel` insists"
+        );
+        args.unwind = Unwind::User;
+    }
     let settings = Settings {
-        target: args.target.resolve()?,
+        target,
         adaptive: args.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
         events,
         counters: events::distinct(&args.count)?,
         calls: args.calls,
+        regions: Some(args.regions),
+        off_cpu: args.off_cpu,
         hardware_counters: !args.no_hardware_counters,
         estimates_counters: false,
         window: None,
@@ -112,8 +153,11 @@ pub fn run(args: Args) -> Result<()> {
         table_memory: args.table_memory,
     };
     let mut supervisor = Supervisor::new()?;
-    let output = Output::create(&target::expand(&args.output)?)?;
-    let session = Session::open(settings)?;
+    let output = Output::create(&target::expand(
+        &args.output.unwrap_or_else(|| default_output(ranks.is_some())),
+    )?)?;
+    let mut session = Session::open(settings)?;
+    session.meta.labels.extend(own_job().into_iter().filter(|_| ranks.is_some()));
     session.meta.notes.iter().for_each(|note| log::info!("{note}"));
 
     let recorded = record(session, output, &mut supervisor, args.interval.is_none(), args.quiet);

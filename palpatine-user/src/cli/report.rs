@@ -56,6 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
         table.sort_by_total();
     }
     let mut report = Report::new(&profile, table, phases);
+    report.compare(args.inclusive);
     if let Some(wanted) = &args.function {
         report.neighbours = Some(Neighbours::new(&profile, function_named(&profile, wanted)?));
     }

@@ -16,6 +16,8 @@ use crate::profile::{Interval, Profile, split_events};
 use crate::symbols;
 
 pub const DEFAULT: &str = "palpatine.plp";
+/// The default for the ranks of a job, which is read if there is no other.
+pub const OF_RANKS: &str = "palpatine-*.plp";
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -35,6 +37,9 @@ pub struct Selection {
     /// Only these phases, by the ids that `palpatine phases` gives
     #[arg(long = "phase", value_name = "N", value_delimiter = ',')]
     phases: Vec<u32>,
+    /// Only this region of the program, with those inside it
+    #[arg(long = "region", value_name = "NAME")]
+    regions: Vec<String>,
     /// Only from this time on: 90s after the start, -2h, or a date such as 2026-03-01T14:30
     #[arg(long, value_name = "T", value_parser = Moment::parse, allow_hyphen_values = true)]
     from: Option<Moment>,
@@ -73,8 +78,18 @@ impl SourceArgs {
 impl Selection {
     /// The same way of finding phases, on all of a source.
     pub fn detection_only(&self) -> Self {
-        let (events, phases, filters, focus, ignore) = Default::default();
-        Self { events, phases, from: None, to: None, filters, focus, ignore, ..self.clone() }
+        let (events, phases, regions, filters, focus, ignore) = Default::default();
+        Self {
+            events,
+            phases,
+            regions,
+            from: None,
+            to: None,
+            filters,
+            focus,
+            ignore,
+            ..self.clone()
+        }
     }
 
     /// The rest of the selection, and its first event.
@@ -100,6 +115,7 @@ impl Selection {
     /// What the sources are, and this selection with what one such as `run.plp?pid=7` adds to it.
     pub fn resolve(&self, sources: &[PathBuf]) -> Result<(Self, Origin)> {
         let mut own = self.clone();
+        own.filters.extend(self.regions.iter().map(|name| ("region".into(), name.clone())));
         let Some((name, query)) = sources
             .iter()
             .filter(|source| !source.exists())

@@ -85,6 +85,7 @@ impl Windows {
             lost: gains(&accounts.lost, &self.before.lost),
             missed: gains(&accounts.missed, &self.before.missed),
             work: gains(&accounts.work, &self.before.work),
+            warnings: accounts.warnings.clone(),
             ..Accounts::default()
         };
         self.before = accounts;

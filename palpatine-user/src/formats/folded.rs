@@ -1,5 +1,6 @@
 //! Folded stacks: `process;root;...;leaf WEIGHT`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Call, KERNEL, Owner};
-use crate::profile::{NONE, Profile, Sample, TRUNCATED};
+use crate::profile::{Line, NONE, Profile, Sample, TRUNCATED};
 use crate::view::text::clean;
 
 /// Writes the first event.
@@ -18,6 +19,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     let name =
         |(id, name): (u32, &String)| field(name) + if code.in_kernel(id) { "_[k]" } else { "" };
     let names: Vec<String> = (0..).zip(&code.names).map(name).collect();
+    let call = |line: &Line| match &names[line.function as usize] {
+        name if code.is_script(line.function) => {
+            format!("{name} ({}:{})", field(code.library_of(line.function)), line.number).into()
+        }
+        name => Cow::from(name),
+    };
     let endings = code.endings();
 
     let mut weights: FxHashMap<(&str, u32), u64> = FxHashMap::default();
@@ -26,11 +33,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         let weight = weights.entry((process, sample.stack)).or_default();
         *weight = weight.saturating_add(sample.weight);
     }
-    let mut lines: BTreeMap<(&str, Vec<&str>), u64> = BTreeMap::new();
+    let mut lines: BTreeMap<(&str, Vec<Cow<str>>), u64> = BTreeMap::new();
     for ((process, stack), weight) in weights {
-        let mut path: Vec<&str> =
-            code.calls(stack).map(|line| names[line.function as usize].as_str()).collect();
-        path.extend((endings[stack as usize] != 0).then_some(TRUNCATED));
+        let mut path: Vec<Cow<str>> = code.calls(stack).map(call).collect();
+        path.extend((endings[stack as usize] != 0).then_some(TRUNCATED.into()));
         path.reverse();
         let sum = lines.entry((process, path)).or_default();
         *sum = sum.saturating_add(weight);

@@ -17,6 +17,8 @@ pub enum BinaryKind {
     Kernel = 1,
     /// Code in no file, such as a JIT's, or in no mapping at all. Offsets are addresses.
     Anonymous = 2,
+    /// A Python source file. Offsets only tell its frames apart.
+    Script = 3,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
@@ -176,6 +178,10 @@ impl Code {
 
     pub fn in_kernel(&self, function: u32) -> bool {
         self.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Kernel)
+    }
+
+    pub fn is_script(&self, function: u32) -> bool {
+        self.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Script)
     }
 
     fn path(&self, stack: u32) -> impl Iterator<Item = Node> {

@@ -4,6 +4,14 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+/// The events of `--off-cpu`: time blocked, and time ready to run but without a CPU.
+pub const OFF_CPU: &str = "off-cpu";
+pub const RUN_QUEUE: &str = "run-queue";
+/// Those two and CPU time together. It is made when it is selected.
+pub const WALL_CLOCK: &str = "wall-clock";
+/// The counter of how often a region began.
+pub const VISITS: &str = "region-visits";
+
 /// Facts that hold for a whole source. An empty or zero field is unknown.
 #[derive(Clone, PartialEq, Message)]
 pub struct Meta {
@@ -88,6 +96,7 @@ pub fn canonical_event(name: &str) -> String {
         "cache_misses" | "cache misses" => "cache-misses",
         "cache_references" | "cache references" => "cache-references",
         "topdown.slots" => "slots",
+        "wall" => WALL_CLOCK,
         "cs" => "context-switches",
         "migrations" => "cpu-migrations",
         "idle-cycles-frontend" => "stalled-cycles-frontend",
@@ -125,7 +134,13 @@ impl Event {
     pub fn new(name: &str) -> Self {
         let is_time = matches!(
             canonical_event(name).as_str(),
-            "cpu-clock" | "task-clock" | "user_time" | "system_time"
+            "cpu-clock"
+                | "task-clock"
+                | OFF_CPU
+                | RUN_QUEUE
+                | WALL_CLOCK
+                | "user_time"
+                | "system_time"
         );
         let unit = if is_time { "nanoseconds" } else { "count" };
         Self { name: name.to_owned(), unit: unit.to_owned(), period: 0 }

@@ -18,7 +18,8 @@ pub use counts::{Column, Reading, Total};
 pub use data::{Data, Interval, Sample};
 pub use demangle::demangle;
 pub use describe::{
-    Accounts, Event, Meta, Process, Thread, canonical_event, find_event, split_events,
+    Accounts, Event, Meta, OFF_CPU, Process, RUN_QUEUE, Thread, VISITS, WALL_CLOCK,
+    canonical_event, find_event, split_events,
 };
 pub use growing::Growing;
 pub use intern::Interner;

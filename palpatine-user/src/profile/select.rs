@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Event, Interval, Labels, NONE, Profile, Thread};
+use super::{
+    Event, Interval, Labels, NONE, OFF_CPU, Profile, RUN_QUEUE, Sample, Thread, WALL_CLOCK,
+    canonical_event,
+};
 
 /// A choice of time, in nanoseconds since time 0.
 #[derive(Clone, Copy, Default)]
@@ -120,7 +123,14 @@ impl Profile {
         let matches = |thread: u32| {
             filters.iter().all(|(name, _)| {
                 let value = self.label(thread, name);
-                filters.iter().any(|other| other.0 == *name && Some(&*other.1) == value.as_deref())
+                // A region holds those inside it, and may itself be inside others.
+                let fits = |wanted: &str, value: &str| {
+                    wanted == value
+                        || name == "region" && format!("/{value}/").contains(&format!("/{wanted}/"))
+                };
+                filters.iter().any(|other| {
+                    other.0 == *name && value.as_deref().is_some_and(|value| fits(&other.1, value))
+                })
             })
         };
         let kept: Vec<bool> = (0..self.threads.len() as u32).map(matches).collect();
@@ -153,10 +163,37 @@ impl Profile {
         self.data.samples.retain(|sample| holds[sample.stack as usize] == wanted);
     }
 
+    fn add_wall_clock(&mut self) -> Result<()> {
+        let Self { meta, data, .. } = self;
+        let parts = [
+            meta.event("cpu-clock").or(meta.event("task-clock")),
+            meta.event(OFF_CPU),
+            meta.event(RUN_QUEUE),
+        ];
+        ensure!(
+            !parts.contains(&None),
+            "wall-clock time is cpu-clock and waiting together; record with `-e cpu-clock --off-cpu`"
+        );
+        let (event, own) = (
+            meta.events.len() as u32,
+            data.samples.iter().filter(|sample| parts.contains(&Some(sample.event as usize))),
+        );
+        let copies: Vec<Sample> = own.map(|sample| Sample { event, ..*sample }).collect();
+        data.samples.extend(copies);
+        data.normalize();
+        meta.events.push(Event::new(WALL_CLOCK));
+        Ok(())
+    }
+
     /// Keeps the named sampled events, in that order.
     pub fn keep_events(&mut self, names: &[String]) -> Result<()> {
         if names.is_empty() {
             return Ok(());
+        }
+        if names.iter().any(|name| canonical_event(name) == WALL_CLOCK)
+            && self.meta.event(WALL_CLOCK).is_none()
+        {
+            self.add_wall_clock()?;
         }
         let mut moved = vec![NONE; self.meta.events.len()];
         let mut events: Vec<Event> = Vec::new();
@@ -164,7 +201,12 @@ impl Profile {
             let Some(index) = self.meta.event(name) else {
                 let sampled: Vec<&str> = self.meta.events.iter().map(|e| e.name.as_str()).collect();
                 let sampled = if sampled.is_empty() { "none".into() } else { sampled.join(", ") };
-                bail!("`{name}` was not sampled (sampled: {sampled}); record with `-e {name}`");
+                let flag = if [OFF_CPU, RUN_QUEUE].contains(&name.as_str()) {
+                    "--off-cpu".into()
+                } else {
+                    format!("-e {name}")
+                };
+                bail!("`{name}` was not sampled (sampled: {sampled}); record with `{flag}`");
             };
             if moved[index] == NONE {
                 moved[index] = events.len() as u32;

@@ -8,7 +8,8 @@ use object::elf::{STT_FUNC, STT_GNU_IFUNC, Sym64};
 
 use super::{OpenBinary, debug_file};
 use crate::analysis::bloat::Contents;
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
+use crate::paths::open_regular;
 use crate::profile::{Binary, Segment, demangle};
 use crate::units::hex;
 use crate::unwind_info;

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{OpenBinary, debuginfod};
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
+use crate::paths::open_regular;
 use crate::units::hex;
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";

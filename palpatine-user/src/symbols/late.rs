@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::native::Native;
 use super::{OpenBinary, Symbolizer, debuginfod};
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
+use crate::paths::open_regular;
 use crate::profile::{Binary, Code, Function, Line, NONE, Symbols};
 use crate::units::hex;
 

@@ -4,6 +4,7 @@ mod bounds;
 mod contents;
 mod debug_file;
 mod debuginfod;
+mod jit;
 mod kernel;
 mod late;
 mod native;
@@ -17,6 +18,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use self::contents::{contents, functions};
+use self::jit::Jit;
+pub use self::jit::JitFiles;
 use self::kernel::Kernel;
 pub use self::kernel::kernel_base;
 pub use self::late::name_late;
@@ -28,6 +31,8 @@ use crate::profile::{self, Frame, Function, Line, NONE, Symbols};
 const HOT_SHARE: f64 = 0.005;
 /// ...and this many, so that the first few samples of a run don't all qualify.
 const HOT_SAMPLES: u64 = 10;
+/// Memory for the names of all processes' generated code.
+const MOST_JIT_BYTES: usize = 128 << 20;
 const FRUGAL_DWARF: u64 = 8 << 20;
 const LARGEST_BODY: u64 = 256 << 10;
 
@@ -35,6 +40,8 @@ const LARGEST_BODY: u64 = 256 << 10;
 #[derive(Clone)]
 pub enum Source {
     File(OpenBinary),
+    /// Offsets are addresses.
+    Jit(Arc<JitFiles>),
     /// Offsets count from `base`.
     Kernel {
         base: u64,
@@ -59,6 +66,8 @@ pub struct Request {
     pub opened: Vec<(u32, Source)>,
     /// They continue the table of frames.
     pub frames: Vec<Frame>,
+    /// Those of them that come with their name.
+    pub named: FxHashMap<Frame, Call>,
     /// Sampled frames with their sample counts.
     pub leaves: Vec<(u32, u32)>,
     /// Binaries that no process maps any more.
@@ -76,16 +85,17 @@ struct Found {
 }
 
 #[derive(Default)]
-struct Call {
-    symbol: String,
+pub struct Call {
+    pub symbol: String,
     /// The place in this call's own source: the next call's site, or the instruction's line.
-    source: Option<String>,
-    line: u32,
+    pub source: Option<String>,
+    pub line: u32,
 }
 
 enum Resolver {
     Native(Box<Native>),
     Kernel(Box<Kernel>),
+    Jit(Box<Jit>),
 }
 
 /// A function that has code of its own.
@@ -106,6 +116,7 @@ pub struct Symbolizer {
     owners: Vec<u32>,
     bodies: FxHashMap<u32, Body>,
     samples: u64,
+    jit_bytes: usize,
     has_failed: bool,
     allowance: Allowance,
 }
@@ -132,12 +143,13 @@ impl Symbolizer {
         })
     }
 
-    fn answer(&mut self, request: Request) -> Symbols {
+    fn answer(&mut self, mut request: Request) -> Symbols {
         for (binary, source) in request.opened {
             let resolver = match source {
                 Source::File(file) => {
                     Resolver::Native(Box::new(Native::new(file, self.allowance.clone())))
                 }
+                Source::Jit(files) => Resolver::Jit(Box::new(Jit::new(files))),
                 Source::Kernel { base } => Resolver::Kernel(Box::new(Kernel::new(base))),
             };
             self.resolvers.insert(binary, resolver);
@@ -152,7 +164,14 @@ impl Symbolizer {
             let found = match self.resolvers.get_mut(&frame.binary) {
                 Some(Resolver::Native(native)) => native.find(frame.offset),
                 Some(Resolver::Kernel(kernel)) => kernel.find(frame.offset),
-                None => None,
+                Some(Resolver::Jit(jit)) => {
+                    jit.unnamed.push((self.owners.len() as u32, frame.offset));
+                    None
+                }
+                None => request
+                    .named
+                    .remove(&frame)
+                    .map(|call| Found { calls: vec![call], ..Found::default() }),
             };
             let owner = found.map_or(NONE, |found| {
                 self.define(self.owners.len() as u32, frame.binary, found, &mut new)
@@ -160,6 +179,7 @@ impl Symbolizer {
             self.owners.push(owner);
         }
 
+        self.name_generated(&mut new);
         self.samples += request.leaves.iter().map(|(_, samples)| u64::from(*samples)).sum::<u64>();
         for (frame, samples) in request.leaves {
             let function = self.owners[frame as usize];
@@ -169,15 +189,36 @@ impl Symbolizer {
             }
         }
         for binary in request.closed {
-            self.resolvers.remove(&binary);
+            if let Some(Resolver::Jit(jit)) = self.resolvers.remove(&binary) {
+                self.jit_bytes -= jit.bytes();
+            }
         }
         new
+    }
+
+    /// Names the generated code that its process has listed by now.
+    fn name_generated(&mut self, new: &mut Symbols) {
+        let (mut room, mut named) = (MOST_JIT_BYTES - self.jit_bytes, Vec::new());
+        for (binary, resolver) in &mut self.resolvers {
+            if let Resolver::Jit(jit) = resolver {
+                named.extend(
+                    jit.resolve(&mut room)
+                        .into_iter()
+                        .map(|(frame, found)| (frame, *binary, found)),
+                );
+            }
+        }
+        self.jit_bytes = MOST_JIT_BYTES - room;
+        named
+            .into_iter()
+            .for_each(|(frame, binary, found)| _ = self.define(frame, binary, found, new));
     }
 
     /// The code of functions that are hot in a run too short for [`HOT_SAMPLES`].
     pub fn finish(mut self) -> Symbols {
         self.guarded(|own| {
             let mut new = Symbols::default();
+            own.name_generated(&mut new);
             let functions: Vec<u32> = own.bodies.keys().copied().collect();
             functions.into_iter().for_each(|function| own.keep_if_hot(function, 2, &mut new));
             new

@@ -28,7 +28,7 @@ pub struct View<'a> {
 /// The lines of a source file, if this machine has one at that path.
 fn source_lines(path: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    crate::elf::open_regular(Path::new(path))
+    crate::paths::open_regular(Path::new(path))
         .and_then(|file| file.take(LARGEST_SOURCE).read_to_end(&mut bytes))
         .ok();
     String::from_utf8_lossy(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect()

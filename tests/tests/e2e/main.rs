@@ -4,8 +4,10 @@ mod agent;
 mod counting;
 mod fleet;
 mod formats;
+mod languages;
 mod lifecycle;
 mod page;
+mod parallel;
 mod phases;
 mod reading;
 mod refusals;
@@ -16,6 +18,7 @@ mod symbols;
 mod targets;
 mod unprivileged;
 mod unwinding;
+mod waiting;
 
 /// Runs a test once with each unwinder, as `NAME::kernel` and `NAME::user`.
 #[macro_export]

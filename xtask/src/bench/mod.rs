@@ -1,6 +1,7 @@
 //! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
 
 mod fleet;
+mod jobs;
 mod kernel_time;
 mod page;
 mod peers;
@@ -41,11 +42,15 @@ pub enum Part {
     Agent,
     /// The agent for 30 minutes, and its data replayed for 1,000 hosts
     Fleet,
+    /// A NumPy conjugate gradient, beside py-spy
+    Python,
+    /// Memory to merge the recordings of many ranks
+    Merge,
 }
 
 pub fn run(parts: &[Part]) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "the benchmark needs root");
-    debian::install(&format!("{} linux-perf bpftrace", crate::test::WORKLOADS));
+    debian::install(&format!("{} linux-perf bpftrace time", crate::test::WORKLOADS));
     crate::tools::fetch();
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         let rig = tools::Rig::new()?;
@@ -60,6 +65,8 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Traces => traces::run(&rig),
             Part::Agent => fleet::cost(&rig.bench),
             Part::Fleet => fleet::long_run(&rig.bench),
+            Part::Python => jobs::python(&rig),
+            Part::Merge => jobs::merge(&rig),
             Part::Page => page::run(&rig),
             Part::Long => phases::long_runs(&rig),
         }?;

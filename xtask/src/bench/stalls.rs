@@ -27,7 +27,15 @@ pub fn stall(rig: &Rig) -> Result<()> {
 pub fn switches(rig: &Rig) -> Result<()> {
     const PAIR: &str = "taskset -c 0 ./ping_pong 500";
     let bench = rig.bench.build("ping_pong", "");
-    let tools = [Tool::None, PERF, KERNEL, Tool::Palpatine("--count cpu-migrations"), USER];
+    let tools = [
+        Tool::None,
+        PERF,
+        KERNEL,
+        Tool::Palpatine("--count cpu-migrations"),
+        Tool::Palpatine("--off-cpu"),
+        USER,
+        Tool::Palpatine("--unwind user --off-cpu"),
+    ];
     let trips = interleaved(15, &tools, |tool| {
         bench.run(&rig.script(*tool, 999, "cpu-clock", PAIR)?);
         let as_target = rig.said()?;

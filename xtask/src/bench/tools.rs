@@ -13,6 +13,7 @@ pub enum Tool {
     Palpatine(&'static str),
     Perf(&'static str),
     Bpftrace,
+    PySpy,
 }
 
 pub const KERNEL: Tool = Tool::Palpatine("--unwind kernel");
@@ -56,6 +57,10 @@ impl Rig {
             Tool::Perf(flags) => format!(
                 "exec perf record -N {flags} -F {rate} -e {events} -o output -- sh workload"
             ),
+            Tool::PySpy => format!(
+                "exec '{}' record --native --subprocesses -r {rate} -f raw -o output -- sh workload",
+                palpatine_tests::target().join("python/bin/py-spy").display()
+            ),
             Tool::Bpftrace => format!(
                 r#"exec bpftrace -o output -c '/bin/sh workload' -e 'profile:hz:{rate} /cgroup == cgroupid("{cgroup}")/ {{ @[ustack] = count(); }}'"#
             ),
@@ -79,7 +84,7 @@ impl Rig {
                 / stacks.iter().map(|stack| stack.1).sum::<f64>()
         };
         match tool {
-            Tool::None => f64::NAN,
+            Tool::None | Tool::PySpy => f64::NAN,
             Tool::Palpatine(_) => self.bench.report("output").figure("complete_stacks"),
             Tool::Perf(_) => {
                 let text = self.bench.run("perf script -i output --no-inline -F ip,sym").out;
@@ -113,6 +118,7 @@ impl Tool {
             Self::Palpatine(flags) => format!("palpatine `{flags}`"),
             Self::Perf(flags) => format!("perf `{flags}`"),
             Self::Bpftrace => "bpftrace".into(),
+            Self::PySpy => "py-spy `--native`".into(),
         }
     }
 
@@ -121,7 +127,7 @@ impl Tool {
         match self {
             Self::Palpatine(_) => Some("palpatine report output -n 0"),
             Self::Perf(_) => Some("perf report -i output --stdio"),
-            Self::None | Self::Bpftrace => None,
+            Self::None | Self::Bpftrace | Self::PySpy => None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod code;
 mod counters;
+mod imbalance;
 mod overheads;
 
 pub use self::overheads::is_runtime;
@@ -75,6 +76,13 @@ pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<
             hot.iter().flat_map(|function| code::findings(profile, function, whole.weight as f64)),
         );
         findings.extend(overheads::findings(profile, summary));
+        if let Some(imbalance) =
+            imbalance::finding(profile).filter(|finding| finding.saving() >= LEAST_SAVING)
+        {
+            // It is the cause of the spinning.
+            findings.retain(|finding| finding.kind != "spinning");
+            findings.push(imbalance);
+        }
         findings.retain(|finding| finding.share * whole.samples as f64 >= FEWEST_SAMPLES);
     }
     findings.extend(counters::findings(profile, summary));

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::{Kind, Segmentation};
 use crate::analysis::metrics::Metrics;
 use crate::analysis::table::{By, Cost, Row, Table};
-use crate::profile::{Interval, Profile, Sample, Total};
+use crate::profile::{Interval, OFF_CPU, Profile, Sample, Total};
 use crate::units::{count, significant};
 
 const TOP_FUNCTIONS: usize = 5;
@@ -133,6 +133,12 @@ impl Phases {
                 phases.iter().any(|other| other.group == kind.group && other.name == name)
             };
             let mut name = name(profile, &segmentation, index, samples, top.first(), &taken);
+            let is_blocked = meta
+                .event(OFF_CPU)
+                .is_some_and(|blocked| blocked != 0 && events[blocked].weight > time / 2);
+            if is_blocked && meta.events[0].is_time() && events[0].weight < time / 5 {
+                name += " (waiting)";
+            }
             if taken(&name) {
                 name = format!("{name} ({})", index + 1);
             }

@@ -39,7 +39,8 @@ impl Pacer {
     /// Takes the data up to `now`. `process_of` is by thread.
     pub fn add(&mut self, data: &Data, now: u64, process_of: &[u32], features: &mut Features) {
         let time = now.saturating_sub(std::mem::replace(&mut self.now, now)) as f64;
-        let mut samples: Vec<&Sample> = data.samples.iter().collect();
+        let mut samples: Vec<&Sample> =
+            data.samples.iter().filter(|sample| sample.event == 0).collect();
         samples.sort_by_key(|sample| process_of[sample.thread as usize]);
         for own in
             samples.chunk_by(|a, b| process_of[a.thread as usize] == process_of[b.thread as usize])

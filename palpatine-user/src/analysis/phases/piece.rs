@@ -45,7 +45,7 @@ impl Signature {
     pub fn of<'a>(samples: impl Iterator<Item = &'a Sample>, features: &mut Features) -> Self {
         let mut signature = Self { cells: 1.0, ..Self::default() };
         let mut sets: Vec<(Rc<[Feature]>, f64)> = Vec::new();
-        for sample in samples.filter(|sample| sample.event == 0) {
+        for sample in samples {
             signature.samples += sample.count as f64;
             signature.weight += sample.weight as f64;
             sets.push((features.of_stack(sample.stack), sample.weight as f64));

@@ -6,7 +6,7 @@ use super::features::Features;
 use super::piece::{Cause, EVIDENCE, EXCESS, Level, MOST_SIGNALS, MS, Piece, Signature};
 use super::signals::Signal;
 use super::timeline::Timeline;
-use crate::profile::{Meta, find_event};
+use crate::profile::{Meta, OFF_CPU, Sample, find_event};
 
 /// The least relative change in a signal: alone, and beside code, where a busy sibling core may
 /// be all that changed.
@@ -34,6 +34,8 @@ pub struct Reader<'a> {
     channels: Vec<Channel<'a>>,
     /// For each step, whether it is part of an idle gap. Empty without code.
     idle: Vec<bool>,
+    /// For each step, the event that tells what it did: the first, or in a gap that of blocked time.
+    events: Vec<u32>,
     evidence: f64,
 }
 
@@ -56,12 +58,17 @@ impl<'a> Reader<'a> {
             rated.sort_by(|a, b| b.1.total_cmp(&a.1));
         }
         let channels = rated.into_iter().take(MOST_SIGNALS).map(|(channel, ..)| channel).collect();
-        let idle = if features.is_some() { idle_steps(timeline, meta) } else { Vec::new() };
+        let mut idle = if features.is_some() { idle_steps(timeline, meta) } else { Vec::new() };
+        let events = meta
+            .event(OFF_CPU)
+            .map(|event| waiting_steps(timeline, event as u32, &mut idle))
+            .unwrap_or_default();
         Self {
             timeline,
             features,
             channels,
             idle,
+            events,
             evidence: EVIDENCE.max(3.0 * (timeline.len() as f64).ln()),
         }
     }
@@ -78,15 +85,23 @@ impl<'a> Reader<'a> {
         self.idle.get(step) == Some(&true)
     }
 
+    fn event(&self, step: usize) -> u32 {
+        self.events.get(step).copied().unwrap_or(0)
+    }
+
+    /// The samples that tell what a step did.
+    fn samples(&self, step: usize) -> impl Iterator<Item = &'a Sample> + use<'a> {
+        let event = self.event(step);
+        self.timeline.samples(step).filter(move |sample| sample.event == event)
+    }
+
     /// Where the cell that starts at `step` ends. A cell is the least that tells anything.
     pub fn cell_end(&self, step: usize, limit: usize) -> usize {
         const SAMPLES: u64 = 4;
         let (mut end, mut samples) = (step, 0u64);
         loop {
-            samples = self
-                .timeline
-                .samples(end)
-                .fold(samples, |sum, sample| sum.saturating_add(sample.count));
+            samples =
+                self.samples(end).fold(samples, |sum, sample| sum.saturating_add(sample.count));
             end += 1;
             let is_enough = || {
                 samples >= SAMPLES
@@ -94,7 +109,7 @@ impl<'a> Reader<'a> {
             };
             if !self.has_code()
                 || end == limit
-                || self.is_idle(end) != self.is_idle(step)
+                || (self.is_idle(end), self.event(end)) != (self.is_idle(step), self.event(step))
                 || is_enough()
             {
                 return end;
@@ -112,9 +127,9 @@ impl<'a> Reader<'a> {
             idle: if self.is_idle(steps.start) { time } else { 0.0 },
             ..Piece::default()
         };
-        if let Some(features) = &mut self.features {
-            piece.code =
-                Signature::of(steps.clone().flat_map(|step| timeline.samples(step)), features);
+        if let Some(features) = self.features.take() {
+            piece.code = Signature::of(steps.clone().flat_map(|step| self.samples(step)), features);
+            self.features = Some(features);
         }
         for (level, channel) in piece.levels.iter_mut().zip(&self.channels) {
             for value in steps.clone().filter_map(|step| channel.signal.level(timeline, step)) {
@@ -143,6 +158,7 @@ impl<'a> Reader<'a> {
 
     /// One step's reading of what `cause` is about, and the reading's weight.
     pub fn reading(&mut self, cause: Cause, step: usize) -> (f64, f64) {
+        let samples = self.samples(step);
         match (cause, &mut self.features) {
             (Cause::Signal(index), _) => self.channels[index]
                 .signal
@@ -150,7 +166,7 @@ impl<'a> Reader<'a> {
                 .map_or((0.0, 0.0), |value| (value, 1.0)),
             (Cause::Function(feature), Some(features)) => {
                 let (mut inside, mut all) = (0.0, 0.0);
-                for sample in self.timeline.samples(step).filter(|sample| sample.event == 0) {
+                for sample in samples {
                     all += sample.weight as f64;
                     inside += sample.weight as f64
                         * f64::from(
@@ -278,4 +294,20 @@ fn idle_steps(timeline: &Timeline, meta: &Meta) -> Vec<bool> {
         }
     }
     idle
+}
+
+/// For each step, the event that tells what it did. A gap that has blocked time is no longer idle.
+fn waiting_steps(timeline: &Timeline, blocked: u32, idle: &mut [bool]) -> Vec<u32> {
+    let mut events = Vec::with_capacity(idle.len());
+    for run in idle.chunk_by_mut(|a, b| a == b) {
+        let steps = events.len()..events.len() + run.len();
+        let waits = run[0]
+            && steps
+                .clone()
+                .flat_map(|step| timeline.samples(step))
+                .any(|sample| sample.event == blocked);
+        run.iter_mut().for_each(|is_idle| *is_idle &= !waits);
+        events.resize(steps.end, if waits { blocked } else { 0 });
+    }
+    events
 }

@@ -113,6 +113,15 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
         task_mm: btf.offset("task_struct.mm")?,
         task_pid: btf.offset("task_struct.thread_pid")?,
         task_leader: btf.offset("task_struct.group_leader")?,
+        task_state: btf.offset("task_struct.__state").or(btf.offset("task_struct.state"))?,
+        // A kernel for one CPU has none.
+        task_on_cpu: btf.offset("task_struct.on_cpu").unwrap_or(0),
+        task_thread_pointer: btf.offset(if cfg!(target_arch = "aarch64") {
+            "task_struct.thread.uw.tp_value"
+        } else {
+            "task_struct.thread.fsbase"
+        })?,
+        reserved: 0,
         task_cgroups: cgroups("task_struct.cgroups"),
         pid_level: btf.offset("pid.level")?,
         pid_numbers: btf.offset("pid.numbers")?,

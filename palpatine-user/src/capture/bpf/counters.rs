@@ -97,7 +97,10 @@ fn exact(
                 }
             }
             let map = programs
-                .set_counter(open.len(), &own)
+                .set_events(
+                    &format!("COUNTER_{}", open.len()),
+                    own.iter().map(|(cpu, event)| (*cpu, event)),
+                )
                 .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
             open.push((map, own));
         }

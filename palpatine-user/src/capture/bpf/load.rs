@@ -27,7 +27,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 
 const SAMPLER: &str = "on_sample";
 const ESTIMATOR: &str = "on_overflow";
-const PROBE: &str = "on_call";
+pub const CALL_PROBE: &str = "on_call";
+pub const EDGE_PROBE: &str = "on_edge";
 const SWEEP: &str = "sweep";
 /// Each hook's program and its tracepoint. Ends come first, so that no task is followed for ever.
 const HOOKS: [(&str, &str); 4] = [
@@ -36,7 +37,14 @@ const HOOKS: [(&str, &str); 4] = [
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
 ];
+const WAIT_HOOKS: [(&str, &str); 2] = [("on_wakeup", "sched_wakeup"), ("on_wait", "sched_switch")];
 const SWITCH_HOOK: (&str, &str) = ("on_switch", "sched_switch");
+
+pub struct Attachment {
+    pub probe: Probe,
+    pub program: &'static str,
+    pub cookie: u64,
+}
 
 pub struct Programs {
     ebpf: Ebpf,
@@ -88,8 +96,11 @@ impl Programs {
         }
         let mut ebpf = loader.load(OBJECT)?;
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
-        let hooks =
-            HOOKS.into_iter().chain((config.counters != 0).then_some(SWITCH_HOOK)).collect();
+        let hooks = HOOKS
+            .into_iter()
+            .chain((config.counters != 0).then_some(SWITCH_HOOK))
+            .chain(WAIT_HOOKS.into_iter().filter(|_| config.wait_event != 0))
+            .collect();
         let mut programs = Self { ebpf, hooks, logger };
 
         <&mut PerfEvent>::try_from(programs.program(SAMPLER)?)?
@@ -126,19 +137,19 @@ impl Programs {
         Ok(pids.iter().try_for_each(|pid| roots.insert(pid, 1, 0))?)
     }
 
-    /// Hands the programs one counter's event on each CPU. The kernel forgets the events when the
-    /// returned map is closed.
-    pub fn set_counter(
+    /// Hands the programs an event on each CPU. The kernel forgets the events when the returned map
+    /// is closed.
+    pub fn set_events<'a>(
         &mut self,
-        index: usize,
-        events: &[(usize, Counter)],
+        name: &str,
+        mut events: impl Iterator<Item = (usize, &'a Counter)>,
     ) -> Result<Array<MapData, i32>> {
-        let Map::PerfEventArray(data) = self.take_map(&format!("COUNTER_{index}"))? else {
-            bail!("no counter map")
+        let Map::PerfEventArray(data) = self.take_map(name)? else {
+            bail!("`{name}` is not an array of events")
         };
         // aya's own type for these maps only opens events for output.
         let mut map = Array::try_from(Map::Array(data))?;
-        events.iter().try_for_each(|(cpu, event)| map.set(*cpu as u32, event.as_raw_fd(), 0))?;
+        events.try_for_each(|(cpu, event)| map.set(cpu as u32, event.as_raw_fd(), 0))?;
         Ok(map)
     }
 
@@ -156,26 +167,30 @@ impl Programs {
         Ok(self.program(ESTIMATOR)?.fd()?.as_fd())
     }
 
-    pub fn load_probe(&mut self) -> Result<()> {
-        <&mut UProbe>::try_from(self.program(PROBE)?)?
+    pub fn load_probe(&mut self, name: &str) -> Result<()> {
+        <&mut UProbe>::try_from(self.program(name)?)?
             .load()
-            .context("the kernel refused the program for --calls")
+            .with_context(|| format!("the kernel refused `{name}`"))
     }
 
     /// Without a `pid`, the probe is in every process that maps the file.
-    pub fn attach_probe(&mut self, probe: &Probe, index: usize, pid: Option<u32>) -> Result<()> {
-        let point = UProbeAttachPoint { location: probe.offset.into(), cookie: Some(index as u64) };
+    pub fn attach_probe(
+        &mut self,
+        Attachment { probe, program, cookie }: &Attachment,
+        pid: Option<u32>,
+    ) -> Result<()> {
+        let point = UProbeAttachPoint { location: probe.offset.into(), cookie: Some(*cookie) };
         let scope = pid
             .and_then(NonZeroU32::new)
             .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let attached = <&mut UProbe>::try_from(self.program(PROBE)?)?.attach(
+        let attached = <&mut UProbe>::try_from(self.program(program)?)?.attach(
             point,
             std::path::absolute(&probe.file)?,
             scope,
         );
         attached.map(drop).with_context(|| {
             format!(
-                "can't put a probe on `{}`; --calls needs CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS",
+                "can't put a probe on `{}`; that needs CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS",
                 probe.name
             )
         })

@@ -7,6 +7,7 @@ mod load;
 mod probes;
 mod sheets;
 mod spaces;
+mod waits;
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Zeroable;
 use palpatine_common::config::{Config, MAX_COUNTERS, MAX_PROBES, target};
-use palpatine_common::maps::TABLE_BLOCK;
+use palpatine_common::maps::{TABLE_BLOCK, WaitStack};
 use palpatine_common::unwind::Ending;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
@@ -23,19 +24,22 @@ use tokio::sync::Notify;
 pub use self::btf::PATH as BTF_PATH;
 use self::counters::Counters;
 use self::join::{Join, Ticket};
-use self::load::Programs;
+use self::load::{CALL_PROBE, EDGE_PROBE, Programs};
 use self::probes::Probes;
+pub use self::probes::Wanted;
 use self::sheets::{Capacity, Plan, Sheets};
 use self::spaces::Spaces;
-use super::calls::Probe;
+use self::waits::Waits;
 use super::copies::{Copies, FUTILE};
 use super::events::EventSpec;
 use super::perf::{self, Rate};
 use super::processes::Processes;
-use super::records::{Layout, Record};
+use super::python::CodeObject;
+use super::records::{Layout, Origin, Record};
 use super::rings::Rings;
 use super::tables::{Memory, Tables};
 use super::tracker::Tracker;
+use super::waits::Peeked;
 use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, cpus, procfs, sys};
 use crate::profile::Batch;
 use crate::symbols::Request;
@@ -46,6 +50,8 @@ const COPY_RATE: u64 = 4000;
 /// Bytes of all the rings that copies come through, within bounds for each.
 const ALL_COPY_RINGS: usize = 16 << 20;
 const COPY_RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(2 << 20);
+/// Entries a second that a CPU's sheet has room for with `--off-cpu`, before it wakes the collector.
+const WAIT_RATE: u64 = 4000;
 const COPY_RECORD: usize = 64 << 10;
 
 /// Why the programs didn't load, in one line: without the verifier's log.
@@ -65,7 +71,7 @@ pub struct Loaded {
 
 impl Loaded {
     /// If this fails, capture without BPF may still work.
-    pub fn new(settings: &Settings, counters: usize, has_probes: bool) -> Result<Self> {
+    pub fn new(settings: &Settings, counters: usize, probes: &Wanted) -> Result<Self> {
         let cpus = settings.target.cpus()?;
         let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let rate = |event| match Rate::of(event, settings.frequency) {
@@ -74,7 +80,9 @@ impl Loaded {
             // The kernel's adjustment overshoots when an event comes in bursts.
             Rate::Frequency(frequency) => 4 * frequency,
         };
-        let rate = settings.events.iter().map(rate).sum();
+        let rate = settings.events.iter().map(rate).sum::<u64>()
+            + if settings.off_cpu { WAIT_RATE } else { 0 };
+        let (has_calls, has_regions) = (!probes.calls.is_empty(), !probes.edges.probes.is_empty());
         let plan = Plan::new(
             possible,
             &cpus,
@@ -94,6 +102,8 @@ impl Loaded {
             target: kind,
             counters: if settings.estimates_counters { 0 } else { counters as u32 },
             tables: tables.into(),
+            wait_event: if settings.off_cpu { settings.events.len() as u32 } else { 0 },
+            regions: has_regions.into(),
             ..Config::zeroed()
         };
         let threads = if kind == target::COMMAND { 0 } else { 2 * procfs::thread_count() };
@@ -110,11 +120,15 @@ impl Loaded {
             ("ROOTS", settings.target.roots().len().max(1) as u32),
             ("MAPPINGS", spaces::MAPPINGS),
             ("TABLES", blocks),
-            ("CALLS", if has_probes { (possible * MAX_PROBES) as u32 } else { 1 }),
+            ("NESTS", if has_regions { threads / 2 } else { 1 }),
+            ("NOTES", (cpus.len().clamp(2, 32).next_power_of_two() as u32) << 18),
+            ("CALLS", if has_calls { (possible * MAX_PROBES) as u32 } else { 1 }),
         ];
         let mut programs = Programs::load(config, &[&plan.sizes()[..], &others].concat())?;
-        if has_probes {
-            programs.load_probe()?;
+        for (name, _) in
+            [(CALL_PROBE, has_calls), (EDGE_PROBE, has_regions)].iter().filter(|probe| probe.1)
+        {
+            programs.load_probe(name)?;
         }
         if settings.estimates_counters && counters != 0 {
             programs.load_estimator()?;
@@ -129,6 +143,7 @@ pub struct Sampler {
     sheets: Sheets,
     spaces: Spaces,
     doorbell: RingBuf<MapData>,
+    notes: RingBuf<MapData>,
     probes: Probes,
     join: Join,
     cpus: Vec<usize>,
@@ -152,7 +167,7 @@ impl Sampler {
         loaded: Loaded,
         settings: &Settings,
         counters: &[EventSpec],
-        probes: Vec<Probe>,
+        Wanted { calls, edges }: Wanted,
         wake: &Arc<Notify>,
     ) -> Result<Self> {
         let Loaded { mut programs, plan, cpus, table_words } = loaded;
@@ -163,7 +178,9 @@ impl Sampler {
         let mut sheets = Sheets::new(&mut programs, &plan)?;
         let open_counters = Counters::open(&mut programs, counters, &cpus, settings)?;
         let first_probe = TASK_COUNTERS.len() + counters.len();
-        let probes = Probes::new(probes, first_probe, &mut programs, &settings.target)?;
+        let (visits, has_regions) = (first_probe + calls.len(), !edges.probes.is_empty());
+        let probes =
+            Probes::new(calls, edges.probes, first_probe, &mut programs, &settings.target)?;
 
         let mut owner = perf::dummy();
         owner.any_pid();
@@ -184,12 +201,7 @@ impl Sampler {
             );
             let rate = Rate::of(event, settings.frequency);
             sheets.set_period(index, rate.fixed());
-            let layout = Layout {
-                event: index as u32,
-                period: rate.fixed(),
-                kernel_stack: false,
-                is_slow: false,
-            };
+            let layout = Layout { event: index as u32, period: rate.fixed(), ..Layout::default() };
             let opened = samplers.feed(perf::sampler(event, rate, true).any_pid(), Some(layout));
             for sampler in opened.map_err(|error| {
                 perf::explain(error, &format!("sample `{}`", event.name), Some(event))
@@ -201,6 +213,10 @@ impl Sampler {
             }
         }
 
+        let waits = settings
+            .off_cpu
+            .then(|| Waits::new(settings.events.len() as u32, &mut programs, &mut samplers, &cpus))
+            .transpose()?;
         // A process that gets a sample wakes us with its stack copy. The others can wait for the window.
         let mut side_band = Rings::side_band(&cpus::online()?, owner, settings.window.is_some())?;
         side_band
@@ -216,8 +232,10 @@ impl Sampler {
             processes,
             tables,
             settings.interval,
-            first_probe + probes.len(),
+            visits + usize::from(has_regions),
         );
+        (tracker.catalog.regions, tracker.walks_python) =
+            (edges.names, settings.unwind != Unwind::FramePointers);
         programs.set_roots(&settings.target.roots())?;
         programs.attach_hooks()?;
         for pid in settings.target.running() {
@@ -227,10 +245,11 @@ impl Sampler {
             tracker,
             spaces: Spaces::new(&mut programs)?,
             doorbell: programs.take_map("DOORBELL")?.try_into()?,
+            notes: programs.take_map("NOTES")?.try_into()?,
             programs,
             sheets,
             probes,
-            join: Join::default(),
+            join: Join::new(waits, visits),
             copies_read: vec![0; cpus.iter().max().map_or(0, |last| last + 1)],
             cpus,
             samplers,
@@ -261,6 +280,14 @@ impl Sampler {
     fn catch_up(&mut self, now: u64) {
         let Self { tracker, spaces, sheets, copies, .. } = self;
         tracker.origin = sheets.origin();
+        while let Some(note) = self.notes.next() {
+            match CodeObject::parse(&note) {
+                Some((id, code)) => self.join.note_code(id, code, tracker),
+                None => bytemuck::try_pod_read_unaligned(&note)
+                    .into_iter()
+                    .for_each(|region| tracker.catalog.regions.add(region)),
+            }
+        }
         tracker.follow(now, |tracker| spaces.update(tracker, sheets, now, true));
         if std::mem::take(&mut tracker.processes.replaced) {
             sheets.set_barrier(now);
@@ -271,13 +298,19 @@ impl Sampler {
         let mut asking = FxHashMap::default();
         self.samplers.read(now, |cpu, record| match record {
             Record::Sample(origin, sample) => {
-                let number = self.copy_numbers.entry((cpu, sample.event)).or_default();
-                *number = number.wrapping_add(1);
+                let ticket = sample
+                    .number
+                    .map(|number| Ticket::Wait(origin.tid, number))
+                    .unwrap_or_else(|| {
+                        let number = self.copy_numbers.entry((cpu, sample.event)).or_default();
+                        *number = number.wrapping_add(1);
+                        Ticket::Sample(cpu, sample.event, *number)
+                    });
                 self.copies_read[cpu] += 1;
                 arrived += 1;
                 asking.insert(origin.pid, origin.time);
                 copies.add(
-                    (cpu, sample.event, *number),
+                    ticket,
                     origin,
                     sample.user.as_ref(),
                     &mut tracker.processes,
@@ -301,7 +334,7 @@ impl Sampler {
                     }
                 }
             }
-            self.join.unwound.insert(copy.ticket, copy);
+            self.join.unwound.insert(copy.ticket, (copy, now));
         }
         for (pid, asked) in asking {
             if let Some(image) = tracker.processes.live(pid) {
@@ -311,15 +344,36 @@ impl Sampler {
         self.allow_copies(now, arrived);
     }
 
+    /// Starts the waits of the threads that are off their CPUs already, and reads their stacks.
+    fn adopt_waits(&mut self) -> Result<()> {
+        self.programs.sweep()?;
+        let Tracker { processes, tables, .. } = &mut self.tracker;
+        for pid in processes.live_pids().collect::<Vec<_>>() {
+            for task in procfs::threads(pid) {
+                if let Some(peeked) = Peeked::take(&task.folder) {
+                    let origin = Origin::new(pid, task.tid, perf::now());
+                    self.copies.add(
+                        Ticket::Wait(task.tid, WaitStack::ADOPTED),
+                        origin,
+                        Some(&peeked.stack()),
+                        processes,
+                        tables,
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the time up to which everything is drained.
     fn drain_sheets(&mut self) -> u64 {
         let (seed, is_new) = self.join.next_seed();
         self.sheets.flip(seed);
         let now = perf::now();
         self.catch_up(now);
-        self.sheets.drain(|drained| self.join.add(&drained, &mut self.tracker));
+        self.sheets.drain(|drained| self.join.add(&drained, now, &mut self.tracker));
         if is_new {
-            self.join.forget_chains();
+            self.join.forget_unused(&mut self.tracker);
         }
         self.join.settle(now, &mut self.tracker);
         self.programs.flush_log();
@@ -337,7 +391,7 @@ impl Backend for Sampler {
             .side_band
             .descriptors()
             .chain(self.samplers.descriptors())
-            .chain([self.doorbell.as_raw_fd()])
+            .chain([self.doorbell.as_raw_fd(), self.notes.as_raw_fd()])
             .collect()
     }
 
@@ -357,7 +411,11 @@ impl Backend for Sampler {
         self.allow_copies(perf::now(), 0);
         self.programs.sweep()?;
         self.sheets.set_enabled(true);
-        Ok(self.samplers.enable()?)
+        self.samplers.enable()?;
+        if self.join.waits.is_some() {
+            self.adopt_waits()?;
+        }
+        Ok(())
     }
 
     fn poll(&mut self) {
@@ -373,7 +431,9 @@ impl Backend for Sampler {
     }
 
     fn slow_down(&mut self, times: u32) -> Result<()> {
-        for (sampler, Layout { event, .. }) in self.samplers.samplers() {
+        for (sampler, Layout { event, .. }) in
+            self.samplers.samplers().filter(|(_, layout)| !layout.has_number)
+        {
             let rate = self.rates[event as usize].slowed(times);
             let (Rate::Period(value) | Rate::Frequency(value)) = rate;
             sys::set_rate(sampler, value)
@@ -395,6 +455,9 @@ impl Backend for Sampler {
             }
         }
         self.sheets.set_enabled(false);
+        self.sheets.quiesce();
+        let now = self.drain_sheets();
+        self.join.add_open_waits(now, 0, &mut self.tracker);
         Ok(())
     }
 
@@ -406,6 +469,8 @@ impl Backend for Sampler {
         let now = self.drain_sheets();
         if last {
             self.join.settle(u64::MAX, &mut self.tracker);
+        } else {
+            self.join.add_open_waits(now, self.tracker.interval, &mut self.tracker);
         }
         self.probes.book(now, last, &mut self.tracker);
         let tallies = self.sheets.tallies();
@@ -418,6 +483,7 @@ impl Backend for Sampler {
             ("count map full", tallies.counts_full),
             ("stack map full", tallies.chains_full),
             ("thread map full", tallies.threads_full),
+            ("came while a wait was recorded", tallies.walker_busy),
         ]));
         accounts.missed.extend(named(&[
             ("threads (thread map full)", tallies.threads_missed),

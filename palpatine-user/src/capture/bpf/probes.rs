@@ -1,13 +1,15 @@
-//! Counts calls with uprobes.
+//! Uprobes: those that count calls, and those at the edges of regions.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
 use palpatine_common::config::MAX_PROBES;
+use palpatine_common::regions::Edge;
 
-use super::load::Programs;
+use super::load::{Attachment, CALL_PROBE, EDGE_PROBE, Programs};
 use crate::capture::calls::Probe;
+use crate::capture::regions::Edges;
 use crate::capture::sys::Shared;
 use crate::capture::tracker::Tracker;
 use crate::capture::{Supervisor, Target};
@@ -19,8 +21,15 @@ const COST: Duration = Duration::from_nanos(1000);
 /// From this share of the run's time on, the probes distort it.
 const DISTORTING: f64 = 0.03;
 
+#[derive(Default)]
+pub struct Wanted {
+    pub calls: Vec<Probe>,
+    pub edges: Edges,
+}
+
 pub struct Probes {
-    probes: Vec<Probe>,
+    /// Those that wait for the command's pid.
+    shared: Vec<Attachment>,
     /// The recording's counter for the first one.
     first: usize,
     /// For each CPU, each probe's hits.
@@ -30,33 +39,36 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(
-        probes: Vec<Probe>,
+        calls: Vec<Probe>,
+        edges: Vec<(Probe, Edge)>,
         first: usize,
         programs: &mut Programs,
         target: &Target,
     ) -> Result<Self> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
-        let hits = (!probes.is_empty())
+        let hits = (!calls.is_empty())
             .then(|| programs.share("CALLS", (cpus * MAX_PROBES) as u32))
             .transpose()?;
-        for (index, probe) in probes.iter().enumerate() {
-            let pids = if probe.is_shared {
-                target.running().into_iter().map(Some).collect()
-            } else {
-                vec![None]
-            };
-            pids.into_iter().try_for_each(|pid| programs.attach_probe(probe, index, pid))?;
+        let booked = vec![0; calls.len()];
+        let calls = (0..).zip(calls).map(|(cookie, probe)| Attachment {
+            probe,
+            program: CALL_PROBE,
+            cookie,
+        });
+        let edges = edges.into_iter().map(|(probe, edge)| Attachment {
+            probe,
+            program: EDGE_PROBE,
+            cookie: edge.0,
+        });
+        let (shared, own): (Vec<_>, Vec<_>) =
+            calls.chain(edges).partition(|attachment| attachment.probe.is_shared);
+        own.iter().try_for_each(|attachment| programs.attach_probe(attachment, None))?;
+        for pid in target.running() {
+            shared
+                .iter()
+                .try_for_each(|attachment| programs.attach_probe(attachment, Some(pid)))?;
         }
-        Ok(Self {
-            booked: vec![0; probes.len()],
-            probes,
-            first,
-            hits: hits.map(|hits| (hits, cpus)),
-        })
-    }
-
-    pub fn len(&self) -> usize {
-        self.probes.len()
+        Ok(Self { booked, shared, first, hits: hits.map(|hits| (hits, cpus)) })
     }
 
     /// Starts the command, with the probes that have to wait for its pid.
@@ -66,12 +78,9 @@ impl Probes {
         supervisor: &mut Supervisor,
         words: &[OsString],
     ) -> Result<()> {
-        let shared: Vec<_> =
-            self.probes.iter().enumerate().filter(|(_, probe)| probe.is_shared).collect();
+        let shared = &self.shared;
         let mut attach = |pid| {
-            shared
-                .iter()
-                .try_for_each(|(index, probe)| programs.attach_probe(probe, *index, Some(pid)))
+            shared.iter().try_for_each(|attachment| programs.attach_probe(attachment, Some(pid)))
         };
         supervisor.start(words, if shared.is_empty() { None } else { Some(&mut attach) })
     }

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
+use bytemuck::Zeroable;
 use palpatine_common::maps::{Mapping, Space};
+use palpatine_common::python::Layout;
 use rustc_hash::FxHashMap;
 
 use super::load::Programs;
@@ -13,6 +15,7 @@ use crate::capture::copies::FUTILE;
 use crate::capture::image::Image;
 use crate::capture::perf;
 use crate::capture::pool::Pool;
+use crate::capture::python::Interpreter;
 use crate::capture::sys::{Plain, Shared};
 use crate::capture::tracker::Tracker;
 
@@ -113,6 +116,7 @@ impl Spaces {
             first: place.start,
             count,
             retry: retry.into(),
+            python: python_of(image).unwrap_or(Layout::zeroed()),
         };
         // If the map is full, this process's stacks keep coming as copies.
         let inserted = self.spaces.insert(pid, Plain(space), 0).is_ok();
@@ -134,4 +138,15 @@ impl Spaces {
             self.pool.give_back(old.place);
         }
     }
+}
+
+/// The layout of the process's CPython, with its address in that process.
+fn python_of(image: &Image) -> Option<Layout> {
+    image.mappings().find_map(|mapping| {
+        let file = mapping.file.as_ref()?;
+        let Interpreter::Known(layout) = file.interpreter()? else { return None };
+        let code = file.elf()?.code.first()?;
+        let shift = code.offset.wrapping_sub(code.address).wrapping_sub(mapping.offset_of(0));
+        Some(Layout { interpreters: layout.interpreters.wrapping_add(shift), ..*layout })
+    })
 }

@@ -37,7 +37,11 @@ impl Grain {
     /// What a table needs.
     pub fn of(by: &By) -> Self {
         let owners = if by.is_code() { Owners::None } else { Owners::Label(by.name().into()) };
-        Self { time: false, owners, leaves: !by.is_code() }
+        Self {
+            time: false,
+            owners, // Whether a rank waits shows further up its stacks.
+            leaves: !by.is_code() && by.name() != "rank",
+        }
     }
 }
 

@@ -12,8 +12,9 @@ use linux_perf_data::linux_perf_event_reader::SampleRecord;
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use rustc_hash::FxHashMap;
 
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
 use crate::formats::builder::{Builder, Call, KERNEL};
+use crate::paths::open_regular;
 use crate::profile::{NONE, Profile};
 use crate::symbols::{OpenBinary, Request, Source, Symbolizer};
 use crate::units::hex;

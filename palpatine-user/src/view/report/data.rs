@@ -15,7 +15,7 @@ impl Report<'_> {
         id.map_or_else(|| row.detail.clone().into(), Value::from)
     }
 
-    fn by_event<T: Into<Value>>(&self, value: impl Fn(usize) -> T) -> Value {
+    pub(super) fn by_event<T: Into<Value>>(&self, value: impl Fn(usize) -> T) -> Value {
         self.profile
             .meta
             .events
@@ -66,6 +66,12 @@ impl Report<'_> {
             "rows": self.table.rows.iter().map(|row| self.row_json(row)).collect::<Value>(),
             "findings": self.findings.iter().map(advice::json).collect::<Value>(),
         });
+        if !self.regions.is_empty() {
+            object["regions"] = self.regions_json();
+        }
+        if let Some(shares) = &self.shares {
+            object["balance"] = shares.json();
+        }
         if matches!(self.table.by, By::Label(_)) {
             object["outliers"] = self.outliers_json();
         }

@@ -3,6 +3,7 @@
 mod advice;
 mod data;
 mod peers;
+mod regions;
 mod text;
 
 pub use text::brief;
@@ -33,6 +34,8 @@ pub struct Report<'a> {
     /// Estimated from the hot instructions.
     vectorization: Option<f64>,
     outliers: Vec<Outlier>,
+    shares: Option<peers::Shares>,
+    regions: Vec<Row>,
     pub neighbours: Option<Neighbours>,
 }
 
@@ -46,7 +49,7 @@ impl<'a> Report<'a> {
             .filter_map(|hot| hot.annotate(profile))
             .collect();
         let (findings, vectorization) = (findings(profile, &summary, &hot), vectorization(&hot));
-        let outliers = outliers(profile, &table.by);
+        let (outliers, shares, regions) = (Vec::new(), None, regions::rows(profile));
         Self {
             profile,
             summary,
@@ -56,8 +59,17 @@ impl<'a> Report<'a> {
             findings,
             vectorization,
             outliers,
+            shares,
+            regions,
             neighbours: None,
         }
+    }
+
+    /// Compares the table's rows, if they are peers. With `inclusive`, by total cost.
+    pub fn compare(&mut self, inclusive: bool) {
+        self.shares =
+            peers::Shares::new(self.profile, &self.table.by, self.phases.as_ref(), inclusive);
+        self.outliers = outliers(self.profile, &self.table.by);
     }
 
     fn phases(&self) -> Option<View<'_>> {
@@ -69,6 +81,10 @@ impl<'a> Report<'a> {
         if self.table.by.is_code() {
             return self.sampled.of_code(row, &self.summary.events, &self.profile.meta.events);
         }
+        self.counter_metrics(row)
+    }
+
+    fn counter_metrics(&self, row: &Row) -> Values<'_> {
         self.summary
             .metrics
             .values(|counter| (*row.counters.get(counter)?)?.value(), self.profile.duration())

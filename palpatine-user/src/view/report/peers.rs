@@ -5,8 +5,12 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::Report;
+use crate::analysis::balance::{Balance, Member, Spread};
 use crate::analysis::peers::Outlier;
-use crate::units::percent;
+use crate::analysis::phases::Phases;
+use crate::analysis::table::By;
+use crate::profile::{Event, Profile};
+use crate::units::{percent, plural};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::amount;
 use crate::view::text::Screen;
@@ -36,5 +40,87 @@ impl Report<'_> {
     pub(super) fn outliers_json(&self) -> Value {
         let entry = |Outlier { name, function, value, typical }: &Outlier| json!({"name": name, "function": function, "value": value, "median": typical});
         self.outliers.iter().map(entry).collect()
+    }
+}
+
+/// A [`Balance`] with the spreads that a report shows.
+pub struct Shares {
+    balance: Balance,
+    /// Each table's title and rows.
+    tables: [(&'static str, Vec<Spread>); 3],
+}
+
+impl Shares {
+    pub fn new(
+        profile: &Profile,
+        by: &By,
+        phases: Option<&Phases>,
+        inclusive: bool,
+    ) -> Option<Self> {
+        let balance = Balance::new(profile, by)?;
+        let tables = [
+            ("activity", balance.activities()),
+            ("phase", phases.map(|phases| balance.phases(profile, phases)).unwrap_or_default()),
+            ("function", balance.functions(profile, inclusive)),
+        ];
+        Some(Self { balance, tables })
+    }
+
+    pub fn text(
+        &self,
+        out: &mut dyn Write,
+        event: &Event,
+        by: &By,
+        limit: usize,
+        screen: Screen,
+    ) -> io::Result<()> {
+        let members = &self.balance.members;
+        writeln!(
+            out,
+            "\n{}",
+            screen.bold(&format!("Balance over {}", plural(members.len(), by.name())))
+        )?;
+        for (index, (title, spreads)) in
+            self.tables.iter().filter(|(_, spreads)| !spreads.is_empty()).enumerate()
+        {
+            let mut grid = Grid::default();
+            ["min", "mean", "max", "imbalance"]
+                .into_iter()
+                .for_each(|title| _ = grid.column(Kind::Figure, title));
+            grid.column(Kind::Extra, "most in")
+                .column(Kind::Name, if *title == "phase" { "computing in phase" } else { title });
+            for spread in spreads.iter().filter(|spread| spread.max != 0.0).take(if limit == 0 {
+                usize::MAX
+            } else {
+                limit.min(SHOWN)
+            }) {
+                let name = match (index, spread.name.as_str()) {
+                    (0, "mpi") => "in MPI",
+                    (0, "openmp") => "in the OpenMP runtime",
+                    (_, name) => name,
+                };
+                let figures =
+                    [spread.min, spread.mean, spread.max].map(|figure| amount(event, figure));
+                grid.row(figures.into_iter().chain([
+                    percent(spread.imbalance()),
+                    members[spread.most].name.clone(),
+                    name.into(),
+                ]));
+            }
+            write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+            grid.write(out, screen)?;
+        }
+        Ok(())
+    }
+
+    pub fn json(&self) -> Value {
+        let members = &self.balance.members;
+        let member = |Member { name, times: [computing, mpi, openmp] }: &Member| json!({"name": name, "computing": computing, "mpi": mpi, "openmp": openmp});
+        let spread = |own: &Spread| json!({"name": own.name, "min": own.min, "mean": own.mean, "max": own.max, "imbalance": own.imbalance(), "most": members[own.most].name});
+        let [activities, phases, functions] = self
+            .tables
+            .each_ref()
+            .map(|(_, spreads)| spreads.iter().map(spread).collect::<Value>());
+        json!({"members": members.iter().map(member).collect::<Value>(), "activities": activities, "phases": phases, "functions": functions})
     }
 }

@@ -62,6 +62,7 @@ impl Report<'_> {
             view.brief(out, 8, screen)?;
             writeln!(out)?;
         }
+        self.regions_text(out, limit, screen)?;
         totals::text(out, self.profile, &self.summary, &[], screen)?;
         if let Some(share) = self.vectorization {
             writeln!(
@@ -83,6 +84,9 @@ impl Report<'_> {
             self.footer(out, limit, screen)?;
         }
         self.neighbourhood(out, limit, screen)?;
+        if let Some(shares) = &self.shares {
+            shares.text(out, &self.profile.meta.events[0], &self.table.by, limit, screen)?;
+        }
         self.outliers_text(out, screen)?;
         advice::text(out, &self.findings, screen)
     }

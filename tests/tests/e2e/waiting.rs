@@ -1,0 +1,88 @@
+//! `--off-cpu`.
+
+use palpatine_tests::{Bench, assert_near};
+
+crate::in_both_modes!(
+    a_threads_parts_sum_to_its_life,
+    a_wait_that_began_before_has_its_stack,
+    many_short_waits_keep_their_total
+);
+
+fn a_threads_parts_sum_to_its_life(mode: &str) {
+    let bench = Bench::new();
+    // It has to share its CPU.
+    let _rival = bench.build("waits", "").build("split", "").daemon("taskset -c 0 ./split 20000");
+    let said =
+        bench.run(&format!("palpatine record -q {mode} --off-cpu -- taskset -c 0 ./waits")).out;
+    let [life, queued] =
+        said.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<f64>>()[..]
+    else {
+        panic!("{said}")
+    };
+    let report = bench.report("--where thread=waits");
+    for function in ["doze", "await_input"] {
+        assert_near(report.cost(function, "total", "off-cpu"), 5e8, 0.1 * 5e8);
+    }
+    assert_near(report.figure("events>run-queue"), queued, 0.05 * life);
+    assert!(report.cost("compute", "total", "run-queue") > 0.8 * queued && queued > 2e8);
+    assert_near(
+        bench.report("--where thread=waits -e wall-clock").figure("events>wall-clock"),
+        life,
+        0.05 * life,
+    );
+    assert_near(
+        bench.report("--where thread=sleeper").cost("never_wakes", "total", "off-cpu"),
+        life,
+        0.05 * life,
+    );
+    assert_near(
+        bench.report("--where thread=sleeper --from 0.5s --to 1.3s").figure("events>off-cpu"),
+        8e8,
+        2e7,
+    );
+    bench.report("").assert_complete(0.95);
+    let phases = bench.run("palpatine phases --format csv").out;
+    assert!(
+        ["doze (waiting)", "compute", "await_input (waiting)"]
+            .iter()
+            .all(|name| phases.contains(name)),
+        "{phases}"
+    );
+}
+
+fn a_wait_that_began_before_has_its_stack(mode: &str) {
+    let bench = Bench::new();
+    let program = bench.build("waits", "").daemon("./waits 60");
+    bench.wait_for(&format!("grep -q sleeper /proc/{}/task/*/comm", program.0.id()));
+    let report = bench.record(&format!("{mode} --off-cpu -d 1500ms -p {}", program.0.id()));
+    for function in ["main", "never_wakes"] {
+        assert_near(
+            report.cost(function, "total", "off-cpu") / 1e9,
+            report.figure("duration_s"),
+            0.075,
+        );
+    }
+    report.assert_complete(1.0);
+}
+
+fn many_short_waits_keep_their_total(mode: &str) {
+    let bench = Bench::new();
+    let report = bench
+        .build("ping_pong", "")
+        .record(&format!("{mode} -F 199 --off-cpu -- ./ping_pong 1000"));
+    let parts = ["counters>task-clock", "events>off-cpu", "events>run-queue"]
+        .map(|name| report.figure(name) / 1e9);
+    // Without BPF, a starved collector loses records, and says so.
+    if report.figure("lost") == 0.0 || mode.ends_with("kernel") {
+        assert_near(parts.iter().sum::<f64>() / 2.0 / report.figure("duration_s"), 1.0, 0.05);
+    }
+    assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
+    assert!(
+        report.cost("read", "total", "off-cpu")
+            + report.cost("__read", "total", "off-cpu")
+            + report.cost("__libc_read", "total", "off-cpu")
+            > 0.0,
+        "{:?}",
+        report.names()
+    );
+}
