@@ -28,7 +28,7 @@
         const char *palpatine_name_ = (name);                                          \
         __asm__ volatile(PALPATINE_PROBE_("region_begin", "8@%0")                      \
                          :                                                             \
-                         : "r"(palpatine_name_), "r"(*palpatine_name_)                 \
+                         : "r"(palpatine_name_), "r"(*(const volatile char *)palpatine_name_) \
                          : "memory");                                                  \
     } while (0)
 

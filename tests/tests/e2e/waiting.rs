@@ -72,17 +72,19 @@ fn many_short_waits_keep_their_total(mode: &str) {
         .record(&format!("{mode} -F 199 --off-cpu -- ./ping_pong 1000"));
     let parts = ["counters>task-clock", "events>off-cpu", "events>run-queue"]
         .map(|name| report.figure(name) / 1e9);
-    // Without BPF, a starved collector loses records, and says so.
-    if report.figure("lost") == 0.0 || mode.ends_with("kernel") {
-        assert_near(parts.iter().sum::<f64>() / 2.0 / report.figure("duration_s"), 1.0, 0.05);
-    }
-    assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
+    // Without BPF, the two records of a switch are written in time that also counts as CPU time,
+    // and a starved collector loses some and says so.
+    let twice = if mode.ends_with("user") {
+        report.figure("counters>context-switches") * 1e-6
+    } else {
+        0.0
+    };
+    let (sum, lives) = (parts.iter().sum::<f64>(), 2.0 * report.figure("duration_s"));
     assert!(
-        report.cost("read", "total", "off-cpu")
-            + report.cost("__read", "total", "off-cpu")
-            + report.cost("__libc_read", "total", "off-cpu")
-            > 0.0,
-        "{:?}",
-        report.names()
+        sum < 1.05 * lives + twice
+            && (sum > 0.95 * lives || twice != 0.0 && report.figure("lost") != 0.0),
+        "{parts:?} of {lives}"
     );
+    assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
+    assert!(report.cost("main", "total", "run-queue") > 0.9 * report.figure("events>run-queue"));
 }
