@@ -1,4 +1,4 @@
-//! Where arm64 keeps a sample's registers. Stacks are walked by frame pointers only.
+//! Where arm64 keeps a sample's registers.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
@@ -18,6 +18,7 @@ struct Registers {
 }
 
 const FRAME_POINTER: usize = 29;
+const LINK: usize = 30;
 const IS_32_BIT: u64 = 0x10;
 
 /// The instruction that the event blames, in the kernel or not.
@@ -35,6 +36,7 @@ pub fn start(cursor: &mut Cursor, task: Current) -> bool {
     let saved = saved(task);
     cursor.registers[register::BP as usize] = load(&saved.general[FRAME_POINTER]);
     cursor.registers[register::SP as usize] = load(&saved.sp);
+    cursor.registers[register::LINK as usize] = load(&saved.general[LINK]);
     cursor.restart(load(&saved.pc));
     load(&saved.state) & IS_32_BIT == 0
 }

@@ -97,6 +97,10 @@ extern "C" fn credit(
     (pen, thread, readings): &mut (&mut Pen, &Thread, &mut Readings),
 ) -> u64 {
     let (fresh, last) = (slot(&mut readings.fresh, index), slot(&mut readings.last, index));
+    // A counter starts again when its CPU has been offline.
+    if fresh[0] < last[0] || fresh[1] < last[1] {
+        *last = [0; 3];
+    }
     let delta = [fresh[0] - last[0], fresh[1] - last[1], fresh[2] - last[2]];
     *last = *fresh;
     if !pen.delta(thread, pen.now, index as u32, &delta) {

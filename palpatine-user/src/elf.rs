@@ -17,6 +17,9 @@ use crate::profile::Segment;
 /// Most bytes read of one section.
 const SECTION_LIMIT: u64 = 512 << 20;
 
+const MOST_SEGMENTS: usize = 512;
+const MOST_SECTIONS: usize = 8192;
+
 /// Enough to notice that a file was rewritten in place.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Stamp {
@@ -40,6 +43,7 @@ pub struct Section {
 pub struct Elf {
     file: File,
     stamp: Stamp,
+    pub is_arm64: bool,
     pub entry: u64,
     pub build_id: Vec<u8>,
     /// Loaded segments: all of them, and the executable ones.
@@ -56,6 +60,10 @@ impl Elf {
         let stamp = Stamp::of(&file)?;
         let data = &ReadCache::new(Cursor { file: &file, position: 0, size: stamp.size });
         let header = FileHeader64::<LE>::parse(data).ok().filter(|h| h.is_little_endian())?;
+        let counts = (header.phnum(LE, data).ok()?, header.shnum(LE, data).unwrap_or(0));
+        if counts.0 > MOST_SEGMENTS || counts.1 > MOST_SECTIONS {
+            return None;
+        }
         let (mut segments, mut code, mut build_id, mut eh_frame_hdr) =
             (vec![], vec![], vec![], None);
         for program in header.program_headers(LE, data).ok()? {
@@ -67,7 +75,7 @@ impl Elf {
                     code.extend((program.p_flags(LE) & elf::PF_X != 0).then_some(segment));
                 }
                 elf::PT_GNU_EH_FRAME => eh_frame_hdr = Some(segment),
-                elf::PT_NOTE if size < 1 << 20 => {
+                elf::PT_NOTE if size < 64 << 10 => {
                     let notes = program.notes(LE, data).ok().flatten().into_iter().flatten();
                     for note in notes.map_while(Result::ok) {
                         if note.name() == elf::ELF_NOTE_GNU
@@ -94,12 +102,26 @@ impl Elf {
                 });
             }
         }
-        let entry = header.e_entry(LE);
-        Some(Self { file, stamp, entry, build_id, segments, code, sections, eh_frame_hdr })
+        let (entry, is_arm64) = (header.e_entry(LE), header.e_machine(LE) == elf::EM_AARCH64);
+        Some(Self {
+            file,
+            stamp,
+            is_arm64,
+            entry,
+            build_id,
+            segments,
+            code,
+            sections,
+            eh_frame_hdr,
+        })
     }
 
     pub fn size(&self) -> u64 {
         self.stamp.size
+    }
+
+    pub fn metadata(&self) -> Option<std::fs::Metadata> {
+        self.file.metadata().ok()
     }
 
     /// False once the file has been rewritten in place, after which it must not be read.
@@ -182,7 +204,11 @@ impl Elf {
             _ => return None,
         };
         let mut plain = Vec::new();
-        decoder.take(SECTION_LIMIT).read_to_end(&mut plain).ok().map(|_| plain)
+        decoder
+            .take(header.ch_size.get(LE).min(SECTION_LIMIT).min(self.size().saturating_mul(1000)))
+            .read_to_end(&mut plain)
+            .ok()
+            .map(|_| plain)
     }
 
     /// The address and contents of `.eh_frame`, which is found without section headers too.

@@ -31,11 +31,17 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     open_place(&place(path, 0)?)
 }
 
-/// A place as a process with this `root` sees it. No symbolic link leads out of that.
-pub fn place_inside(root: &File, path: &Path) -> io::Result<File> {
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+/// A place as a process with this `root` sees it. No symbolic link leads out of that, and without
+/// `links` none is followed.
+pub fn place_inside(root: &File, path: &Path, links: bool) -> io::Result<File> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(
+        ResolveFlag::RESOLVE_IN_ROOT
+            | if links {
+                ResolveFlag::RESOLVE_NO_MAGICLINKS
+            } else {
+                ResolveFlag::RESOLVE_NO_SYMLINKS
+            },
+    );
     match openat2(root, path, how) {
         // Before Linux 5.6, or under a filter that doesn't know the call: follow no links at all.
         Err(Errno::ENOSYS | Errno::EPERM) => path

@@ -122,10 +122,10 @@ impl Bench {
     }
 
     /// Starts an agent with the store `name`, and then `workload` beside it. Its messages go to
-    /// `NAME.log`, and its environment comes from the file `environment`.
+    /// `NAME.log`. The files `preparation` and `environment` set up its namespace and its variables.
     pub fn agent(&self, name: &str, flags: &str, workload: &str) -> Agent {
         let script = format!(
-            "(until grep -qs profiling {name}.log; do sleep 0.05; done\n{workload}\n: > {name}.done) &\nexec env $(cat environment 2> /dev/null) palpatine agent --store {name} {flags} 2> {name}.log"
+            "test ! -e preparation || . ./preparation\n(until grep -qs profiling {name}.log; do sleep 0.05; done\n{workload}\n: > {name}.done) &\nexec env $(cat environment 2> /dev/null) palpatine agent --store {name} {flags} 2> {name}.log"
         );
         fs::write(self.path(&format!("{name}.sh")), script).unwrap();
         self.run(&format!("rm -f {name}.log {name}.done"));

@@ -81,16 +81,23 @@ pub fn lack(need: &str) -> Option<String> {
     }
 }
 
+pub fn say_skipped(why: &str) {
+    use std::io::Write;
+    // The test harness would hide what `eprintln` writes.
+    writeln!(
+        std::io::stderr(),
+        "SKIPPED {}: {why}",
+        std::thread::current().name().unwrap_or_default()
+    )
+    .ok();
+}
+
 /// Ends a test that can't run here, and says why.
 #[macro_export]
 macro_rules! needs {
     ($($need:expr),+) => {
         if let Some(lack) = [$($need),+].into_iter().find_map($crate::lack) {
-            use std::io::Write;
-            // The test harness would hide what `eprintln` writes.
-            let test = std::thread::current();
-            writeln!(std::io::stderr(), "SKIPPED {}: {lack}", test.name().unwrap_or_default()).ok();
-            return;
+            return $crate::say_skipped(&lack);
         }
     };
 }

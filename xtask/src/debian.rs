@@ -55,6 +55,16 @@ pub fn unpacked(
     arch: Option<&str>,
     list: impl FnOnce(&Apt) -> Result<Vec<String>>,
 ) -> Result<PathBuf> {
+    unpacked_from(name, arch, None, list)
+}
+
+/// The same, from another release of Debian.
+pub fn unpacked_from(
+    name: &str,
+    arch: Option<&str>,
+    release: Option<&str>,
+    list: impl FnOnce(&Apt) -> Result<Vec<String>>,
+) -> Result<PathBuf> {
     let folder = cache().join(name);
     if folder.exists() {
         return Ok(folder);
@@ -62,7 +72,24 @@ pub fn unpacked(
     fs::create_dir_all(cache())?;
     let (staging, lists) = (tempfile::tempdir_in(cache())?, tempfile::tempdir_in(cache())?);
     let mut apt = Apt(vec!["-oAPT::Sandbox::User=root".into()]);
-    if let Some(arch) = arch {
+    if let Some(release) = release {
+        let mirrors = Command::new("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
+            .text()?;
+        let sources = lists.path().join("old.list");
+        fs::write(
+            &sources,
+            format!(
+                "deb {} {release} main",
+                mirrors.lines().next().context("apt has no Debian mirror")?
+            ),
+        )?;
+        apt.0.extend([
+            format!("-oDir::Etc::SourceList={}", sources.display()),
+            "-oDir::Etc::SourceParts=/dev/null".into(),
+        ]);
+    }
+    if let Some(arch) = arch.or(release.map(|_| "amd64")) {
         let own = [
             format!("APT::Architecture={arch}"),
             format!("APT::Architectures={arch}"),

@@ -2,7 +2,9 @@
 
 mod bench;
 mod debian;
+mod dist;
 mod ebpf;
+mod fuzz;
 mod shell;
 mod test;
 mod tools;
@@ -29,6 +31,22 @@ enum Task {
         /// Run the hardware path on an emulated Arm PMU instead; it cross-compiles first
         #[arg(long)]
         arm64: bool,
+        /// Run the end-to-end tests in the guests instead, or those whose names hold one of these
+        #[arg(long, value_name = "FILTER", num_args = 0.., conflicts_with = "arm64")]
+        suite: Option<Vec<String>>,
+        /// Only 6.1 or 6.12
+        #[arg(long, requires = "suite")]
+        kernel: Option<String>,
+    },
+    /// Build the tarball and the Debian package into target/dist, and try each
+    Dist,
+    /// Fuzz the parsers; findings and the corpus go to target/fuzz
+    Fuzz {
+        /// Only these targets
+        targets: Vec<String>,
+        /// For each target
+        #[arg(long, default_value_t = 180)]
+        seconds: u32,
     },
     /// Measure palpatine beside its peers; needs root
     Bench {
@@ -45,9 +63,14 @@ fn main() -> anyhow::Result<()> {
             Ok(())
         }
         Task::Lint => test::lint(),
+        Task::Dist => dist::run(),
+        Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::Ebpf => ebpf::rebuild(),
-        Task::Vm { arm64: false } => vm::x86_64::run(),
-        Task::Vm { arm64: true } => vm::arm64::run(),
+        Task::Vm { suite: Some(filters), kernel, .. } => {
+            vm::suite::run(kernel.as_deref(), &filters)
+        }
+        Task::Vm { arm64: false, .. } => vm::x86_64::run(),
+        Task::Vm { arm64: true, .. } => vm::arm64::run(),
         Task::Bench { parts } => bench::run(&parts),
     }
 }

@@ -1,10 +1,10 @@
 //! The unwinder. It is pure: every memory read is passed in, so the kernel runs it on a live
 //! stack, and the collector and the tests on a copy.
 
+mod step;
 pub mod table;
-mod x86_64;
 
-pub use x86_64::{Cursor, Kind, Rule, register};
+pub use step::{Cursor, Kind, Rule, register};
 
 /// User frames kept of one stack.
 pub const MAX_FRAMES: u32 = 1024;

@@ -13,6 +13,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::sys;
+use crate::privileges::Invoker;
 
 /// Signals that ask a program to end.
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
@@ -55,6 +56,8 @@ pub struct Supervisor {
     pub signals: SignalFd,
     /// Variables to add to the command's.
     pub environment: Vec<(&'static str, &'static str)>,
+    /// The user to run it as, if not ours.
+    pub invoker: Option<&'static Invoker>,
     /// What the command is to inherit.
     mask: SigSet,
     descriptors: (u64, u64),
@@ -80,6 +83,7 @@ impl Supervisor {
         setrlimit(Resource::RLIMIT_NOFILE, descriptors.1, descriptors.1).ok();
         Ok(Self {
             signals,
+            invoker: None,
             environment: Vec::new(),
             mask,
             descriptors,
@@ -102,6 +106,15 @@ impl Supervisor {
             self.mask,
             self.descriptors,
         );
+        if let Some(invoker) = self.invoker {
+            sys::run_as(&mut command, invoker);
+            if let Some(entry) = &invoker.entry {
+                command
+                    .env("HOME", &entry.dir)
+                    .env("USER", &entry.name)
+                    .env("LOGNAME", &entry.name);
+            }
+        }
         let child = std::thread::scope(|scope| {
             let mut helper = None;
             if let Some(prepare) = prepare {

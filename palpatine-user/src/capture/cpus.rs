@@ -32,6 +32,28 @@ pub fn online() -> Result<Vec<usize>> {
     read(LIST).with_context(|| format!("can't read {LIST}; mount sysfs on /sys"))
 }
 
+/// The CPUs that are there but offline.
+pub fn offline() -> Vec<usize> {
+    let online = online().unwrap_or_default();
+    read("/sys/devices/system/cpu/present")
+        .into_iter()
+        .flatten()
+        .filter(|cpu| !online.contains(cpu))
+        .collect()
+}
+
+/// It differs once a CPU has come or gone, or both: a CPU's `topology` is made anew each time.
+pub fn incarnation() -> Vec<(usize, u64)> {
+    let folder = |cpu| fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology"));
+    online()
+        .unwrap_or_default()
+        .into_iter()
+        .map(|cpu| {
+            (cpu, folder(cpu).map_or(0, |found| std::os::unix::fs::MetadataExt::ino(&found)))
+        })
+        .collect()
+}
+
 /// The CPUs of this process's cpuset. Its affinity would be too few: a child can widen that.
 pub fn own_cpuset(online: &[usize]) -> Option<Vec<usize>> {
     let mut wanted = CpuSet::new();

@@ -12,15 +12,17 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use rustc_hash::FxHashMap;
+use std::os::fd::AsRawFd;
 
 use super::procfs::{self, Region};
 use super::python::{Interpreter, is_named_python};
 use super::sys;
 use super::tables::TableState;
 use crate::elf::{Elf, Stamp};
-use crate::paths::open_regular;
+use crate::paths;
 
 /// A file that changed this recently may well be overwritten in place, so it is copied to memory.
 const FRESH: Duration = Duration::from_secs(24 * 3600);
@@ -28,6 +30,7 @@ const LARGEST_COPY: u64 = 4 << 20;
 const ALL_COPIES: u64 = 8 << 20;
 /// Files stay this long after their last process, up to this many, in case they are run again.
 const LINGER: u64 = 60_000_000_000;
+const SPARE_DESCRIPTORS: u64 = 256;
 const MOST_UNMAPPED: usize = 256;
 
 pub struct MappedFile {
@@ -99,6 +102,8 @@ pub struct Files {
     vdso: OnceCell<Rc<MappedFile>>,
     roots: FxHashMap<(u64, u64), Weak<File>>,
     copied_bytes: u64,
+    /// Files that weren't opened for want of descriptors.
+    pub crowded_out: u64,
 }
 
 impl Files {
@@ -128,7 +133,14 @@ impl Files {
         }
 
         let folder = procfs::live_folder(pid);
-        let mut file = MappedFile::new(path.to_owned(), locate(folder.as_deref(), region, path));
+        // Descriptors are numbered from the lowest free one. Some must stay for our own files.
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |limits| limits.0);
+        let located = locate(folder.as_deref(), region, path);
+        let is_crowded = located.as_ref().is_some_and(|file| {
+            file.as_raw_fd() as u64 + SPARE_DESCRIPTORS.min(limit / 4) >= limit
+        });
+        self.crowded_out += u64::from(is_crowded);
+        let mut file = MappedFile::new(path.to_owned(), located.filter(|_| !is_crowded));
         file.root = folder.and_then(|folder| self.root(&folder));
         match &file.original {
             Some((original, stamp))
@@ -157,7 +169,7 @@ impl Files {
         let theirs = identity(&folder.join("ns/mnt"))
             .filter(|theirs| Some(*theirs) != identity(Path::new("/proc/self/ns/mnt")))?;
         self.roots.get(&theirs).and_then(Weak::upgrade).or_else(|| {
-            let root = Arc::new(crate::paths::place(&folder.join("root"), 0).ok()?);
+            let root = Arc::new(paths::place(&folder.join("root"), 0).ok()?);
             self.roots.insert(theirs, Arc::downgrade(&root));
             Some(root)
         })
@@ -196,12 +208,16 @@ impl Files {
 fn locate(folder: Option<&Path>, region: &Region, path: &Path) -> Option<File> {
     let Region { addresses, inode, .. } = region;
     let mapped = format!("map_files/{:x}-{:x}", addresses.start, addresses.end);
-    let under_root = Path::new("root").join(path.strip_prefix("/").unwrap_or(path));
-    let routes = [Path::new(&mapped), &under_root, Path::new("exe")];
-    let routes = folder.into_iter().flat_map(|folder| routes.map(|route| folder.join(route)));
+    let own = |name: &str| paths::place(&folder?.join(name), 0).ok();
+    // The kernel's path has no links in it. One that is there now has been put there since.
+    let inside = |root: Option<File>| paths::place_inside(&root?, path, false).ok();
+    let routes: [&dyn Fn() -> Option<File>; 4] =
+        [&|| own(&mapped), &|| inside(own("root")), &|| own("exe"), &|| {
+            inside(paths::place("/".as_ref(), 0).ok())
+        }];
     let mut by_name_only = None;
-    for (index, route) in routes.chain([path.to_owned()]).enumerate() {
-        let Ok(file) = open_regular(&route) else { continue };
+    for (index, route) in routes.iter().enumerate() {
+        let Some(file) = route().and_then(|place| paths::open_place(&place).ok()) else { continue };
         if file.metadata().is_ok_and(|found| found.ino() == *inode) {
             return Some(file);
         }
@@ -221,7 +237,7 @@ fn is_fresh(file: &File) -> bool {
     modified.is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH)
 }
 
-fn in_memory(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Option<File> {
+pub fn in_memory(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Option<File> {
     let mut file = File::from(memfd_create("palpatine", MFdFlags::MFD_CLOEXEC).ok()?);
     fill(&mut file).and_then(|()| file.rewind()).ok().map(|()| file)
 }

@@ -20,7 +20,7 @@ pub fn generator(pid: u32, is_ours: bool) -> Option<Generator> {
     // File times come from a coarser clock.
     let started = SystemTime::now() - procfs::age(&folder)? - Duration::from_secs(1);
     let temporary = paths::place(&folder.join("root"), 0)
-        .and_then(|root| paths::place_inside(&root, "tmp".as_ref()))
+        .and_then(|root| paths::place_inside(&root, "tmp".as_ref(), true))
         .ok();
     Some(Rc::new(Arc::new(JitFiles {
         temporary,

@@ -152,7 +152,7 @@ impl Places {
 }
 
 /// `cgroups` is the text of `/proc/PID/cgroup`.
-fn of_cgroups(cgroups: &str) -> Labels {
+pub fn of_cgroups(cgroups: &str) -> Labels {
     let paths = || cgroups.lines().rev().filter_map(|line| line.splitn(3, ':').nth(2));
     let parts = || paths().flat_map(|path| path.rsplit('/'));
     let container = parts().find_map(|part| {

@@ -48,7 +48,7 @@ pub use self::events::EventSpec;
 pub use self::labels::{local_ranks, own_job};
 pub use self::procfs::{own_cpu_time, own_usage};
 pub use self::session::{Pace, Session, describe};
-pub use self::sys::trim_heap;
+pub use self::sys::{drop_capabilities, survive_truncation, trim_heap};
 pub use self::target::Target;
 use self::tracker::Tracker;
 pub use self::vendor::{add_vendor_events, usable_events};
@@ -141,6 +141,11 @@ trait Backend {
     fn launch(&mut self, supervisor: &mut Supervisor, words: &[OsString]) -> Result<()>;
     fn enable(&mut self) -> Result<()>;
     fn poll(&mut self);
+    /// Opens its events anew if CPUs have come or gone. Returns whether it has.
+    fn follow_cpus(&mut self, _: &Settings) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Samples up to `times` slower than at the start.
     fn slow_down(&mut self, times: u32) -> Result<()>;
     /// Whether [`Backend::tick`] is due at the end of each interval.
@@ -154,4 +159,37 @@ trait Backend {
     /// Whether some stacks still wait for their tables.
     fn is_waiting(&self) -> bool;
     fn batch(&mut self, last: bool) -> (Batch, Request);
+}
+
+#[cfg(feature = "fuzz")]
+pub use self::files::in_memory;
+
+/// Reads the bytes as each of the things that the kernel passes on.
+#[cfg(feature = "fuzz")]
+pub fn fuzz(bytes: &[u8]) {
+    let [kind, flags, split, body @ ..] = bytes else { return };
+    let layout = records::Layout {
+        period: u64::from(flags & 1),
+        kernel_stack: flags & 2 != 0,
+        has_number: flags & 4 != 0,
+        ..Default::default()
+    };
+    records::parse(
+        u32::from(kind & 15),
+        u16::from(*flags) << 8,
+        body.split_at(body.len().min(8 * usize::from(*split))).into(),
+        |_| Some(layout),
+    );
+    python::CodeObject::parse(bytes).map(|(id, code)| code.line(id & 0xfff));
+    python::interleave(body.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+    procfs::region(bytes);
+    labels::of_cgroups(&String::from_utf8_lossy(bytes));
+    cpus::parse(&String::from_utf8_lossy(&bytes[..bytes.len().min(64)]));
+    bpf::fuzz_types(bytes).ok();
+}
+
+#[cfg(feature = "fuzz")]
+pub fn fuzz_binary(elf: &crate::elf::Elf) {
+    python::Interpreter::find(elf);
+    regions::usdt_edges(elf).ok();
 }

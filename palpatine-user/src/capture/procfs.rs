@@ -132,7 +132,7 @@ pub fn regions(folder: &Path) -> std::io::Result<Vec<Region>> {
     Ok(fs::read(folder.join("maps"))?.split(|byte| *byte == b'\n').filter_map(region).collect())
 }
 
-fn region(line: &[u8]) -> Option<Region> {
+pub fn region(line: &[u8]) -> Option<Region> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();

@@ -30,11 +30,11 @@ pub const REGISTERS: u64 = 0xff_01ff;
 #[cfg(not(target_arch = "aarch64"))]
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 
-/// On arm64: `x29`, which takes the place of `rbp`, then `sp` and `pc`.
+/// On arm64: `x29`, which takes the place of `rbp`, then `x30`, `sp` and `pc`.
 #[cfg(target_arch = "aarch64")]
-pub const REGISTERS: u64 = 0b1101 << 29;
+pub const REGISTERS: u64 = 0b1111 << 29;
 #[cfg(target_arch = "aarch64")]
-const DWARF_NUMBERS: [usize; 3] = [6, 7, 16];
+const DWARF_NUMBERS: [usize; 4] = [6, 0, 7, 16];
 
 /// Who did something, and when.
 #[derive(Clone, Copy, Debug)]

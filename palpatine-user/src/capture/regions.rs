@@ -145,7 +145,7 @@ fn returns(elf: &Elf, function: &Probe) -> Option<Vec<u64>> {
 }
 
 /// Each probe's file offset and meaning.
-fn usdt_edges(elf: &Elf) -> Result<Vec<(u64, Edge)>> {
+pub fn usdt_edges(elf: &Elf) -> Result<Vec<(u64, Edge)>> {
     let (bytes, mut edges) = (elf.contents(".note.stapsdt").unwrap_or_default(), Vec::new());
     let notes =
         object::read::elf::NoteIterator::<object::elf::FileHeader64<object::LittleEndian>>::new(

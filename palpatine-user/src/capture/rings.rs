@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::records::{self, Layout, Record};
 use super::{hybrid, perf, sys};
 
+#[derive(Default)]
 pub struct Rings {
     /// Events that write to the rings.
     writers: Vec<Counter>,

@@ -11,6 +11,7 @@ use palpatine_common::config::MAX_EVENTS;
 use palpatine_common::unwind::Ending;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::bpf::Wanted;
@@ -79,12 +80,7 @@ pub fn describe(target: &Target, interval_ns: u64) -> Meta {
 
 impl Session {
     /// Opens every event, so that what can't work is refused before the command starts.
-    pub fn open(mut settings: Settings) -> Result<Self> {
-        // Only x86-64 has unwind tables.
-        let asked = settings.unwind;
-        if !cfg!(target_arch = "x86_64") {
-            settings.unwind = Unwind::FramePointers;
-        }
+    pub fn open(settings: Settings) -> Result<Self> {
         ensure!(
             settings.events.len() <= MAX_EVENTS,
             "at most {MAX_EVENTS} events can be sampled at once"
@@ -121,7 +117,7 @@ impl Session {
             })
             .collect();
         let (mut backend, unwind) =
-            backend(&settings, asked, &counters, Wanted { calls, edges }, &wake, &mut notes)?;
+            backend(&settings, &counters, Wanted { calls, edges }, &wake, &mut notes)?;
         probed.extend(
             (has_regions
                 && backend.tracker().counters()
@@ -217,9 +213,7 @@ impl Session {
         supervisor: &mut Supervisor,
         sink: &mut impl FnMut(Batch, Request) -> Result<()>,
     ) -> Result<()> {
-        for descriptor in self.backend.descriptors() {
-            relay(descriptor, self.wake.clone())?;
-        }
+        let mut relays = relay(self.backend.descriptors(), &self.wake)?;
         let signals = sys::watch(&supervisor.signals)?;
         let ticker = Ticker::new(
             self.origin,
@@ -259,6 +253,10 @@ impl Session {
                 () = &mut next_batch => {
                     let (batch, request) = self.backend.batch(false);
                     sink(batch, request)?;
+                    if self.backend.follow_cpus(&self.settings)? {
+                        relays.shutdown().await;
+                        relays = relay(self.backend.descriptors(), &self.wake)?;
+                    }
                     if window.is_some() {
                         self.backend.tracker().renew();
                     }
@@ -314,7 +312,6 @@ fn perf_counters(settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<Eve
 /// The best mode that works, and its name.
 fn backend(
     settings: &Settings,
-    asked: Unwind,
     counters: &[EventSpec],
     probes: Wanted,
     wake: &Arc<Notify>,
@@ -322,7 +319,7 @@ fn backend(
 ) -> Result<(Box<dyn Backend>, &'static str)> {
     let name = |otherwise| if settings.unwind == Unwind::FramePointers { "fp" } else { otherwise };
     let obstacle = match bpf_obstacle() {
-        _ if asked == Unwind::User => "--unwind user".to_owned(),
+        _ if settings.unwind == Unwind::User => "--unwind user".to_owned(),
         Some(obstacle) => obstacle,
         None => match bpf::Loaded::new(settings, counters.len(), &probes) {
             Ok(loaded) => {
@@ -343,7 +340,7 @@ fn backend(
         Target::All => Some("-a"),
         _ if !settings.calls.is_empty() => Some("--calls"),
         _ if settings.regions.iter().flatten().next().is_some() => Some("--region"),
-        _ => (asked == Unwind::Kernel).then_some("--unwind kernel"),
+        _ => (settings.unwind == Unwind::Kernel).then_some("--unwind kernel"),
     };
     if let Some(flag) = needs_bpf {
         let remedy = if host::may_use_bpf() {
@@ -363,18 +360,22 @@ fn backend(
     Ok((Box::new(sampler), name("user")))
 }
 
-/// Notifies `wake` whenever the descriptor has news.
-fn relay(descriptor: RawFd, wake: Arc<Notify>) -> Result<()> {
-    let descriptor = sys::watch(&descriptor).context("can't wait for a ring buffer")?;
-    tokio::spawn(async move {
-        while let Ok(mut ready) = descriptor.readable().await
-            && !ready.ready().is_read_closed()
-        {
-            ready.clear_ready();
-            wake.notify_one();
-        }
-    });
-    Ok(())
+/// Tasks that notify `wake` whenever one of the descriptors has news.
+fn relay(descriptors: Vec<RawFd>, wake: &Arc<Notify>) -> Result<JoinSet<()>> {
+    let mut tasks = JoinSet::new();
+    for descriptor in descriptors {
+        let (descriptor, wake) =
+            (sys::watch(&descriptor).context("can't wait for a ring buffer")?, wake.clone());
+        tasks.spawn(async move {
+            while let Ok(mut ready) = descriptor.readable().await
+                && !ready.ready().is_read_closed()
+            {
+                ready.clear_ready();
+                wake.notify_one();
+            }
+        });
+    }
+    Ok(tasks)
 }
 
 /// Fires at the end of each interval. tokio's own timers are only good to a millisecond.

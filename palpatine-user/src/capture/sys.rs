@@ -23,6 +23,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::ceilings::multiply_adds;
+use crate::privileges::Invoker;
 
 /// A plain value on its way through aya, which has a `Pod` trait of its own.
 #[derive(Clone, Copy)]
@@ -181,6 +182,56 @@ pub fn restore_in_child(command: &mut Command, mask: SigSet, descriptors: (u64, 
     unsafe { command.pre_exec(restore) };
 }
 
+/// Makes the command run as another user.
+pub fn run_as(command: &mut Command, invoker: &Invoker) {
+    let (user, group, groups) = (invoker.user, invoker.group, invoker.groups());
+    let change = move || {
+        Ok(nix::unistd::setgroups(&groups)
+            .and_then(|()| nix::unistd::setgid(group))
+            .and_then(|()| nix::unistd::setuid(user))?)
+    };
+    // SAFETY: in the child's one thread, these are plain system calls that allocate nothing.
+    unsafe { command.pre_exec(change) };
+}
+
+/// Gives up the capabilities of a binary that has had `setcap`. It must come before any thread.
+pub fn drop_capabilities() -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (header, none) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: the call reads a header of two words, and two sets of three.
+    match unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), none.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Makes the lost pages of a mapped file read as zeros. blazesym maps the files that it reads, so
+/// anyone could otherwise end the collector by truncating one.
+pub fn survive_truncation() {
+    extern "C" fn mend(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the kernel passes a valid `info`. The page belongs to a file that is mapped for
+        // reading, so what is put there breaks nothing that the file's writer couldn't.
+        unsafe {
+            let size = libc::getauxval(libc::AT_PAGESZ) as usize;
+            let page = (*info).si_addr().map_addr(|address| address & !(size - 1));
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+            if (*info).si_code != libc::BUS_ADRERR
+                || libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) == libc::MAP_FAILED
+            {
+                default_action(Signal::SIGBUS);
+                libc::raise(libc::SIGBUS);
+            }
+        }
+    }
+    let action = signal::SigAction::new(
+        SigHandler::SigAction(mend),
+        signal::SaFlags::SA_SIGINFO,
+        SigSet::empty(),
+    );
+    // SAFETY: the handler makes only plain system calls. The call fails only for other signals.
+    let _ = unsafe { signal::sigaction(Signal::SIGBUS, &action) };
+}
+
 /// Makes the child send its pid, and wait for a byte. It goes on to `exec` unless that is 0.
 pub fn hold_before_exec(command: &mut Command, mut channel: UnixStream) {
     let wait = move || {
@@ -241,4 +292,20 @@ pub fn widest_multiply_adds() -> f64 {
         }
     }
     multiply_adds::<24>(cfg!(target_arch = "aarch64"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    #[test]
+    fn a_truncated_mapping_reads_as_zeros() {
+        let file =
+            crate::capture::files::in_memory(|file| std::io::Write::write_all(file, &[7; 1 << 17]))
+                .unwrap();
+        let mapped = super::Shared::<u8>::map(file.as_fd(), 1 << 17).unwrap();
+        super::survive_truncation();
+        file.set_len(1).unwrap();
+        assert_eq!([mapped.read::<u8>(0, 0), mapped.read(100_000, 0)], [7, 0]);
+    }
 }

@@ -196,6 +196,9 @@ impl Tracker {
     /// Closes the batch, and lets go of what is no longer needed. `quiesce` is as for `follow`.
     pub fn batch(&mut self, now: u64, mut quiesce: impl FnMut(&mut Self)) -> (Batch, Request) {
         self.warn_of_interpreters();
+        if let count @ 1.. = mem::take(&mut self.processes.files.crowded_out) {
+            self.missed("mapped files, for want of descriptors (raise `ulimit -n`)", count);
+        }
         self.processes.forget_before(now.saturating_sub(MEMORY));
         let expired = self.processes.files.expire(now);
         if !expired.is_empty() {

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::capture::StartError;
+use crate::capture::{self, StartError};
 
 /// A profiler that finds the phases of a program, and where each one spends its time
 #[derive(Parser)]
@@ -88,6 +88,20 @@ impl std::error::Error for Tripped {}
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     messages::install(cli.verbose);
+    capture::survive_truncation();
+    // With `setcap`, any user could otherwise have any file read.
+    let captures = matches!(
+        cli.command,
+        Command::Record(_)
+            | Command::Stat(_)
+            | Command::Top(_)
+            | Command::Agent(_)
+            | Command::Doctor(_)
+    );
+    if !captures && !nix::unistd::geteuid().is_root() {
+        capture::drop_capabilities()
+            .unwrap_or_else(|error| log::debug!("can't drop capabilities: {error}"));
+    }
     let outcome = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Stat(args) => stat::run(args),

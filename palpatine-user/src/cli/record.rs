@@ -76,6 +76,8 @@ pub struct Args {
     #[command(flatten)]
     event_files: EventFileArgs,
     #[command(flatten)]
+    user: super::target::UserArgs,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -152,7 +154,7 @@ pub fn run(mut args: Args) -> Result<()> {
         unwind: args.unwind,
         table_memory: args.table_memory,
     };
-    let mut supervisor = Supervisor::new()?;
+    let mut supervisor = args.user.supervisor()?;
     let output = Output::create(&target::expand(
         &args.output.unwrap_or_else(|| default_output(ranks.is_some())),
     )?)?;

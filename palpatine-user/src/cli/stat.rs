@@ -62,6 +62,8 @@ pub struct Args {
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
+    user: super::target::UserArgs,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -102,7 +104,7 @@ pub fn run(mut args: Args) -> Result<()> {
     (profile.meta.counters, profile.meta.notes) = (plan.counters.clone(), plan.notes.clone());
     args.metrics.apply(&mut profile.meta)?;
 
-    let mut supervisor = Supervisor::new()?;
+    let mut supervisor = args.user.supervisor()?;
     let output =
         args.output.as_deref().map(|path| Output::create(&target::expand(path)?)).transpose()?;
     let format = args.format.or_else(|| format_of(args.output.as_deref()?));

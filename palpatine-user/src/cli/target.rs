@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::capture::{Cgroup, Target, own_job};
+use crate::capture::{Cgroup, Supervisor, Target, own_job};
+use crate::privileges::INVOKER;
 
 #[derive(clap::Args)]
 #[group(id = "target", required = true, multiple = false)]
@@ -24,6 +25,21 @@ pub struct TargetArgs {
     /// A command to run, with its threads and children
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct UserArgs {
+    /// Under sudo, run the command as root and not as the user who called sudo
+    #[arg(long)]
+    as_root: bool,
+}
+
+impl UserArgs {
+    pub fn supervisor(&self) -> Result<Supervisor> {
+        let mut supervisor = Supervisor::new()?;
+        supervisor.invoker = INVOKER.as_ref().filter(|_| !self.as_root);
+        Ok(supervisor)
+    }
 }
 
 impl TargetArgs {

@@ -31,6 +31,8 @@ pub struct Args {
     #[arg(short, long = "event", value_name = "EVENT")]
     events: Vec<String>,
     #[command(flatten)]
+    user: super::target::UserArgs,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -52,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.events.is_empty() {
         settings.events = events::distinct(&args.events)?;
     }
-    let mut supervisor = Supervisor::new()?;
+    let mut supervisor = args.user.supervisor()?;
     let mut session = Session::open(settings)?;
     if is_command {
         start_aside(&mut session, &mut supervisor)

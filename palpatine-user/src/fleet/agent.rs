@@ -118,6 +118,8 @@ impl Closer {
     fn run(mut self, queue: mpsc::Receiver<Closed>, mut windows: Windows) {
         // The first window isn't held to the budget: it pays for the start.
         let mut used_before = None;
+        // A clock that jumps ahead mustn't make all the data too old.
+        let start = (Instant::now(), dates::now() / SECOND);
         for (batch, request, now) in queue {
             let (is_last, starts_anew) = (batch.accounts.finished, request.starts_anew);
             self.monitor.figures().accounts = batch.accounts.clone();
@@ -125,7 +127,9 @@ impl Closer {
             self.store(&window);
             let (time, samples) = (window.span.length(), window.accounts.reached);
             drop(window);
-            if !is_last && self.tidy(now / SECOND) || starts_anew {
+            if !is_last && self.tidy((now / SECOND).min(start.1 + start.0.elapsed().as_secs()))
+                || starts_anew
+            {
                 capture::trim_heap();
             }
             let used = capture::own_cpu_time();

@@ -23,6 +23,8 @@ use crate::store;
 
 /// Most bytes of a file that has to be in memory whole: a gzipped one, or pprof.
 const LARGEST: u64 = 2 << 30;
+/// Calls in one stack. Tables take time by the product of this and the number of stacks.
+const DEEPEST: u32 = 1 << 16;
 /// Bytes of text that its format is told from.
 const HEAD: u64 = 1 << 20;
 
@@ -37,9 +39,23 @@ pub struct Marks {
 
 /// Loads a file of any known format, recognised by its content.
 pub fn read(mut input: impl Read + Seek, window: Window) -> Result<Profile> {
-    if !start(&mut input)?.starts_with(&[0x1f, 0x8b]) {
-        return read_plain(input, window);
+    let profile = if start(&mut input)?.starts_with(&[0x1f, 0x8b]) {
+        read_gzipped(input, window)
+    } else {
+        read_plain(input, window)
+    }?;
+    let mut depths: Vec<u32> = Vec::with_capacity(profile.code.nodes.len());
+    for node in &profile.code.nodes {
+        let depth = depths
+            .get(node.parent as usize)
+            .map_or(0, |above| above + profile.code.lines[node.frame as usize].len() as u32);
+        ensure!(depth <= DEEPEST, "it has a stack of over {DEEPEST} calls; cut its stacks shorter");
+        depths.push(depth);
     }
+    Ok(profile)
+}
+
+fn read_gzipped(input: impl Read, window: Window) -> Result<Profile> {
     let bytes = whole(MultiGzDecoder::new(input))
         .context("it is gzipped, but can't be unpacked; copy it again")?;
     read_plain(Cursor::new(bytes), window)

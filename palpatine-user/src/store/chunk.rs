@@ -15,6 +15,8 @@ const MARK: &[u8; 4] = b"\xffplc";
 const HEADER: usize = 37;
 /// Most bytes in a chunk, compressed or not. Writers stay far below it.
 const LIMIT: u32 = 256 << 20;
+/// Past one such chunk, how many times its size a file may unpack to.
+const MOST_EXPANSION: u64 = 1000;
 const LEVEL: i32 = 3;
 
 /// What a chunk holds. Readers skip kinds that they don't know.
@@ -48,8 +50,17 @@ impl Encoder {
         span: Interval,
         message: &impl Message,
     ) -> io::Result<()> {
-        let plain = message.encode_to_vec();
-        let packed = self.0.compress(&plain)?;
+        self.put_plain(out, kind, span, &message.encode_to_vec())
+    }
+
+    fn put_plain(
+        &mut self,
+        out: &mut Vec<u8>,
+        kind: u8,
+        span: Interval,
+        plain: &[u8],
+    ) -> io::Result<()> {
+        let packed = self.0.compress(plain)?;
         if plain.len().max(packed.len()) > LIMIT as usize {
             return Err(io::Error::other("a chunk is over the format's limit of 256 MiB"));
         }
@@ -100,6 +111,8 @@ pub struct Decoder<R> {
     left: u64,
     /// Bytes of the current chunk's body that were not read.
     unread: u32,
+    /// How many more bytes may be unpacked.
+    allowance: u64,
     /// Places where chunks were damaged.
     pub damaged: u64,
     /// Whether the file ends in the middle of a chunk.
@@ -121,7 +134,15 @@ impl<R: Read + Seek> Decoder<R> {
         );
         let zstd = zstd::bulk::Decompressor::new()?;
         let left = size.saturating_sub(start.len() as u64);
-        Ok(Self { input, zstd, left, unread: 0, damaged: 0, cut: false })
+        Ok(Self {
+            input,
+            zstd,
+            left,
+            unread: 0,
+            allowance: size.saturating_mul(MOST_EXPANSION).max(LIMIT.into()),
+            damaged: 0,
+            cut: false,
+        })
     }
 
     /// Moves to the next whole chunk.
@@ -164,13 +185,52 @@ impl<R: Read + Seek> Decoder<R> {
 
     /// The current chunk's message, or `None` if it is damaged.
     pub fn body<M: Message + Default>(&mut self, header: &Header) -> io::Result<Option<M>> {
-        let mut packed = vec![0; header.packed as usize];
-        self.input.read_exact(&mut packed)?;
-        (self.left, self.unread) = (self.left - u64::from(header.packed), 0);
-        let message = (crc32fast::hash(&packed) == header.checksum)
-            .then(|| self.zstd.decompress(&packed, header.plain as usize).ok())
-            .and_then(|plain| M::decode(plain?.as_slice()).ok());
+        let message = self.plain(header)?.and_then(|plain| M::decode(plain.as_slice()).ok());
         self.damaged += u64::from(message.is_none());
         Ok(message)
     }
+
+    fn plain(&mut self, header: &Header) -> io::Result<Option<Vec<u8>>> {
+        self.allowance = self.allowance.checked_sub(header.plain.into()).ok_or_else(|| {
+            io::Error::other(format!(
+                "it unpacks to over {MOST_EXPANSION} times its size, which no real recording does"
+            ))
+        })?;
+        let mut packed = vec![0; header.packed as usize];
+        self.input.read_exact(&mut packed)?;
+        (self.left, self.unread) = (self.left - u64::from(header.packed), 0);
+        Ok((crc32fast::hash(&packed) == header.checksum)
+            .then(|| self.zstd.decompress(&packed, header.plain as usize).ok())
+            .flatten())
+    }
+}
+
+/// A recording whose chunks' bodies are those of `bytes`, mutated by its last bytes. A fuzzer
+/// wouldn't get past the checksums and the compression otherwise.
+#[cfg(feature = "fuzz")]
+pub fn reframe(bytes: &[u8]) -> Vec<u8> {
+    let mut chunks = Vec::new();
+    if let Ok(mut decoder) = Decoder::new(io::Cursor::new(bytes)) {
+        while let Ok(Some(header)) = decoder.next() {
+            chunks.extend(decoder.plain(&header).ok().flatten().map(|plain| (header, plain)));
+        }
+    }
+    let tail =
+        bytes.len() - bytes.iter().rev().take(200).position(|byte| *byte == b'!').unwrap_or(0);
+    for [chunk, high, low, value] in
+        bytes[tail..].as_chunks().0.iter().map(|edit| edit.map(usize::from))
+    {
+        let count = chunks.len().max(1);
+        if let Some((_, plain)) =
+            chunks.get_mut(chunk % count).filter(|(_, plain)| !plain.is_empty())
+        {
+            let at = (high << 8 | low) % plain.len();
+            plain[at] = value as u8;
+        }
+    }
+    let (mut encoder, mut out) = (Encoder::new().expect("there is memory"), preamble());
+    chunks.iter().for_each(|(header, plain)| {
+        _ = encoder.put_plain(&mut out, header.kind, header.span, plain)
+    });
+    if chunks.is_empty() { bytes.to_vec() } else { out }
 }

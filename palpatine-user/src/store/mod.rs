@@ -11,6 +11,8 @@ mod tests;
 mod write;
 
 pub use chunk::is_recording;
+#[cfg(feature = "fuzz")]
+pub use chunk::reframe;
 pub use output::Output;
 pub use read::read;
 pub use write::{Writer, write_whole};

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::privileges::INVOKER;
+
 /// An output file that is known to be writable. Until [`Output::keep`], dropping it puts back
 /// what was there before, so a command that fails to start costs no earlier recording.
 pub struct Output {
@@ -37,7 +39,13 @@ impl Output {
         loop {
             let staged = with_suffix(path, &format!(".{}-{attempt}", std::process::id()));
             match options.create_new(true).open(&staged) {
-                Ok(file) => return Ok(Self { file, path: path.to_owned(), staged: Some(staged) }),
+                Ok(file) => {
+                    // A file system that refuses this leaves it root's.
+                    INVOKER.iter().for_each(|invoker| {
+                        _ = nix::unistd::fchown(&file, Some(invoker.user), Some(invoker.group))
+                    });
+                    return Ok(Self { file, path: path.to_owned(), staged: Some(staged) });
+                }
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists && attempt < 100 => {
                     attempt += 1
                 }

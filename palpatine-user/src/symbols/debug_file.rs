@@ -1,13 +1,14 @@
 //! Finds a binary's separate debug file, in the places where gdb looks.
 
 use std::ffi::OsStr;
-use std::os::fd::AsRawFd;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{OpenBinary, debuginfod};
 use crate::elf::Elf;
-use crate::paths::open_regular;
+use crate::paths;
 use crate::units::hex;
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";
@@ -19,8 +20,8 @@ pub fn find(binary: &OpenBinary) -> Option<Elf> {
         return None;
     }
     let link = debug_link(elf);
-    let matching = |path: PathBuf| {
-        let debug = Elf::parse(open_regular(&path).ok()?)?;
+    let matching = |file: File| {
+        let debug = Elf::parse(file)?;
         let same = match &link {
             _ if !elf.build_id.is_empty() => debug.build_id == elf.build_id,
             Some((_, checksum)) => debug.checksum() == Some(*checksum),
@@ -43,11 +44,23 @@ pub fn find(binary: &OpenBinary) -> Option<Elf> {
             [folder.to_owned(), folder.join(".debug"), Path::new(DEBUG_FOLDER).join(folder)];
         places.extend(folders.map(|folder| folder.join(name)));
     }
-    let own_root = binary.root.as_ref().map(|root| format!("/proc/self/fd/{}", root.as_raw_fd()));
-    let roots = own_root.into_iter().chain(["/".to_owned()]).map(PathBuf::from);
-    (roots.flat_map(|root| places.iter().map(move |place| root.join(place))))
-        .find_map(matching)
-        .or_else(|| matching(debuginfod::fetch(&elf.build_id)?))
+    // Whoever controls the binary's folder could point us at a file that they can't read.
+    let (host, owner) = (paths::place("/".as_ref(), 0).ok()?, elf.metadata()?.uid());
+    let open = |(root, place): (&File, &PathBuf)| {
+        let file = paths::open_place(
+            &paths::place_inside(root, place, place.starts_with(DEBUG_FOLDER)).ok()?,
+        )
+        .ok()?;
+        file.metadata()
+            .is_ok_and(|found| found.uid() == owner || found.mode() & 0o004 != 0)
+            .then_some(file)
+    };
+    let roots = binary.root.as_deref().into_iter().chain([&host]);
+    let found = roots
+        .flat_map(|root| places.iter().map(move |place| (root, place)))
+        .filter_map(open)
+        .find_map(matching);
+    found.or_else(|| matching(paths::open_regular(&debuginfod::fetch(&elf.build_id)?).ok()?))
 }
 
 /// The file name and the checksum in `.gnu_debuglink`.

@@ -222,6 +222,14 @@ fn call(name: &str) -> Call {
     }
 }
 
+#[cfg(feature = "fuzz")]
+pub fn fuzz_lists(map: &[u8], dump: &File) {
+    let (mut listing, mut room) = (Listing::default(), 4096);
+    listing.read_map(map, &mut room);
+    listing.read_dump(dump, 0, &mut room);
+    listing.0.values().for_each(|(_, name)| drop(call(name)));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,6 +9,7 @@ mod kernel;
 mod late;
 mod native;
 mod stubs;
+mod vetting;
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +21,8 @@ use rustc_hash::FxHashMap;
 pub use self::contents::{contents, functions};
 use self::jit::Jit;
 pub use self::jit::JitFiles;
+#[cfg(feature = "fuzz")]
+pub use self::jit::fuzz_lists;
 use self::kernel::Kernel;
 pub use self::kernel::kernel_base;
 pub use self::late::name_late;
@@ -34,6 +37,8 @@ const HOT_SAMPLES: u64 = 10;
 /// Memory for the names of all processes' generated code.
 const MOST_JIT_BYTES: usize = 128 << 20;
 const FRUGAL_DWARF: u64 = 8 << 20;
+/// Bytes that are kept of a symbol or a path.
+const LONGEST_NAME: usize = 16 << 10;
 const LARGEST_BODY: u64 = 256 << 10;
 
 /// Where a binary's names come from.
@@ -256,7 +261,11 @@ impl Symbolizer {
     /// Adds a frame's lines to `new`, and returns the function whose code it is in.
     fn define(&mut self, frame: u32, binary: u32, found: Found, new: &mut Symbols) -> u32 {
         let mut lines = Vec::with_capacity(found.calls.len());
-        for (depth, call) in found.calls.into_iter().enumerate() {
+        for (depth, mut call) in found.calls.into_iter().enumerate() {
+            for text in [&mut call.symbol].into_iter().chain(&mut call.source) {
+                text.truncate(text.floor_char_boundary(LONGEST_NAME));
+                text.shrink_to_fit();
+            }
             let (offset, size) = if depth == 0 { (found.start, found.size) } else { (0, 0) };
             let next = self.functions.len() as u32;
             let function =

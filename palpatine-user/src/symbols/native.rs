@@ -11,7 +11,7 @@ use blazesym::symbolize::{CodeInfo, FindSymOpts, Input, ResolvedSym, Symbolize, 
 
 use super::bounds::Bounds;
 use super::stubs::Stubs;
-use super::{Call, Found, OpenBinary, debug_file};
+use super::{Call, Found, OpenBinary, debug_file, vetting};
 use crate::elf::Elf;
 use crate::profile::Segment;
 
@@ -20,7 +20,7 @@ pub type Allowance = Option<Rc<Cell<u64>>>;
 
 enum Names {
     Dwarf(ElfResolver),
-    /// Only the symbol table of this file, which has too much DWARF.
+    /// Only the symbol table of this file, whose DWARF is absent, too large or unsound.
     Table(Box<Symbolizer>, Arc<Elf>),
 }
 
@@ -29,7 +29,7 @@ pub struct Native {
     /// Whether the file is still as it was opened, once that has been checked for this request.
     unchanged: Option<bool>,
     /// For the separate debug file if there is one, and else for the binary.
-    resolver: OnceCell<Option<Names>>,
+    resolver: OnceCell<Names>,
     allowance: Allowance,
     bounds: OnceCell<Bounds>,
     stubs: Stubs,
@@ -80,28 +80,24 @@ impl Native {
         self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(address)
     }
 
-    fn open(&self, elf: Arc<Elf>) -> Option<Names> {
+    fn open(&self, elf: Arc<Elf>) -> Names {
+        // No file may take more than a quarter of what is left.
         let size = elf.dwarf_size();
-        match &self.allowance {
-            // No file may take more than a quarter of what is left.
-            Some(left) if size > left.get() / 4 => Some(Names::Table(
-                Box::new(Symbolizer::builder().enable_auto_reload(false).build()),
-                elf,
-            )),
-            allowance => {
-                allowance.iter().for_each(|left| left.set(left.get() - size));
-                ElfResolver::open(elf.handle()).ok().map(Names::Dwarf)
-            }
+        if self.allowance.as_ref().is_none_or(|left| size <= left.get() / 4)
+            && vetting::is_sound(&elf)
+            && let Ok(resolver) = ElfResolver::open(elf.handle())
+        {
+            self.allowance.iter().for_each(|left| left.set(left.get() - size));
+            return Names::Dwarf(resolver);
         }
+        Names::Table(Box::new(Symbolizer::builder().enable_auto_reload(false).build()), elf)
     }
 
     fn named(&self, address: u64) -> Option<(Range<u64>, Vec<Call>)> {
         let names = self.resolver.get_or_init(|| {
-            let separate =
-                debug_file::find(&self.binary).and_then(|debug| self.open(Arc::new(debug)));
-            separate.or_else(|| self.open(self.binary.elf.clone()))
+            self.open(debug_file::find(&self.binary).map_or(self.binary.elf.clone(), Arc::new))
         });
-        let (start, size, calls) = match names.as_ref()? {
+        let (start, size, calls) = match names {
             Names::Dwarf(resolver) => {
                 // Line information that can't be read shouldn't cost the name.
                 let options = [FindSymOpts::CodeInfoAndInlined, FindSymOpts::Basic];

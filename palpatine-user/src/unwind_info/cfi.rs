@@ -1,16 +1,16 @@
-//! Rules from DWARF call frame information, for x86-64.
+//! Rules from DWARF call frame information.
 
 use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
     LittleEndian, Operation, Register, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, UnwindTableRow,
+    UnwindSection, UnwindTableRow, Vendor,
 };
 use palpatine_common::unwind::{Kind, Rule, register};
 
 use super::encode::Rows;
-use super::trace;
+use super::{PATIENCE, arm64, trace};
 use crate::elf::Elf;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -20,18 +20,17 @@ const PLT_ENTRY: u64 = 16;
 
 /// Adds the rules of `.eh_frame` and, if `debug_frame` is set, of `.debug_frame`.
 pub fn rows(elf: &Elf, debug_frame: bool, rows: &mut Rows, functions: &mut Vec<Range<u64>>) {
+    let vendor = if elf.is_arm64 { Vendor::AArch64 } else { Vendor::Default };
     if let Some((address, bytes)) = elf.eh_frame() {
         let bases = BaseAddresses::default().set_eh_frame(address);
-        section_rows(elf, &EhFrame::new(&bytes, LittleEndian), &bases, rows, functions);
+        let mut section = EhFrame::new(&bytes, LittleEndian);
+        section.set_vendor(vendor);
+        section_rows(elf, &section, &bases, rows, functions);
     }
     if debug_frame && let Some(bytes) = elf.contents(".debug_frame") {
-        section_rows(
-            elf,
-            &DebugFrame::new(&bytes, LittleEndian),
-            &BaseAddresses::default(),
-            rows,
-            functions,
-        );
+        let mut section = DebugFrame::new(&bytes, LittleEndian);
+        section.set_vendor(vendor);
+        section_rows(elf, &section, &BaseAddresses::default(), rows, functions);
     }
 }
 
@@ -59,8 +58,10 @@ fn each<'a, S: UnwindSection<Bytes<'a>>>(
     bases: &BaseAddresses,
     mut visit: impl FnMut(&Fde<'a>),
 ) {
-    let mut entries = section.entries(bases);
-    while let Ok(Some(entry)) = entries.next() {
+    let (mut entries, start) = (section.entries(bases), std::time::Instant::now());
+    while let Ok(Some(entry)) = entries.next()
+        && start.elapsed() < PATIENCE
+    {
         // Linkers leave the entries of discarded functions at address 0.
         if let CieOrFde::Fde(partial) = entry
             && let Ok(fde) = partial.parse(S::cie_from_offset)
@@ -88,16 +89,25 @@ fn section_rows<'a, S: UnwindSection<Bytes<'a>>>(
         let operations = |expression: UnwindExpression<usize>| {
             let mut parsed = expression.get(section).ok()?.operations(fde.cie().encoding());
             let mut operations = Vec::new();
-            while let Some(operation) = parsed.next().ok()? {
+            // None that we can follow is longer.
+            while let Some(operation) = parsed.next().ok()?
+                && operations.len() < 16
+            {
                 operations.push(operation);
             }
             Some(operations)
         };
         let mut done = function.start;
         if let Ok(mut table) = fde.rows(section, bases, &mut context) {
-            while let Ok(Some(row)) = table.next_row() {
+            while let Ok(Some(row)) = table.next_row()
+                && !rows.is_full()
+            {
                 let span = row.start_address()..row.end_address().min(function.end);
                 done = span.end;
+                if elf.is_arm64 {
+                    rows.add(span, arm64::rule(row).unwrap_or(Rule::UNSUPPORTED));
+                    continue;
+                }
                 if let CfaRule::Expression(expression) = row.cfa()
                     && let Some(pushed_from) =
                         operations(*expression).as_deref().and_then(plt_threshold)

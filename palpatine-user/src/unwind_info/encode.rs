@@ -15,6 +15,8 @@ pub struct Rows<'a> {
     code: &'a [Segment],
     /// A file offset, and the number of the rule from there on. Rule 0 ends a range.
     rows: Vec<(u32, u32)>,
+    /// Ranges that were given, which each add up to two rows.
+    offered: usize,
     rules: Vec<Rule>,
     numbers: FxHashMap<Rule, u32>,
 }
@@ -24,18 +26,20 @@ impl<'a> Rows<'a> {
         Self {
             code,
             rows: Vec::new(),
+            offered: 0,
             rules: vec![Rule::FRAME_POINTER],
             numbers: FxHashMap::default(),
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.rows.len() >= MOST_ROWS || self.rules.len() >= 1 << RULE_BITS
+        self.offered >= MOST_ROWS / 2 || self.rules.len() >= 1 << RULE_BITS
     }
 
     /// Sets the rule for a range of the file's addresses. What lies outside its code is ignored.
     pub fn add(&mut self, addresses: Range<u64>, rule: Rule) {
         let offset = |address| u32::try_from(Segment::offset_of(self.code, address)?).ok();
+        self.offered += 1;
         if addresses.is_empty() || self.is_full() {
             return;
         }

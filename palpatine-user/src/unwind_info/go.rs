@@ -15,6 +15,11 @@ const TOP_FRAME: u8 = 1;
 /// The function switches stacks, so its frame sizes don't hold.
 const WRITES_SP: u8 = 2;
 
+const MOST_FUNCTIONS: u64 = 1 << 22;
+const LONGEST_NAME: usize = 1024;
+/// Bytes of all names together.
+const ALL_NAMES: usize = 256 << 20;
+
 struct Function<'a> {
     range: Range<u64>,
     /// It ends at the first zero byte.
@@ -44,7 +49,9 @@ fn each(elf: &Elf, mut visit: impl FnMut(Function)) -> Option<()> {
         .or_else(|| Some(elf.section(".text")?.place.address))?;
     let (names, values, index) =
         (table.get(header(3)? as usize..)?, table.get(values..)?, table.get(index..)?);
-    for entry in (0..count.min(index.len() as u64 / 8) as usize).map(|number| number * 8) {
+    for entry in
+        (0..count.min(index.len() as u64 / 8).min(MOST_FUNCTIONS) as usize).map(|number| number * 8)
+    {
         let address = |at| text.checked_add(u32_at(index, at)?.into());
         let record = index.get(u32_at(index, entry + 4)? as usize..)?;
         let sizes = match u32_at(record, 16)? {
@@ -63,9 +70,11 @@ fn each(elf: &Elf, mut visit: impl FnMut(Function)) -> Option<()> {
 
 /// Each function's addresses and name.
 pub fn functions(elf: &Elf) -> Option<Vec<(Range<u64>, String)>> {
-    let mut functions = Vec::new();
+    let (mut functions, mut room) = (Vec::new(), ALL_NAMES);
     each(elf, |Function { range, name, .. }| {
-        let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+        let name = CStr::from_bytes_until_nul(&name[..name.len().min(LONGEST_NAME).min(room)])
+            .unwrap_or_default();
+        room -= name.count_bytes();
         functions.push((range, name.to_string_lossy().into_owned()));
     })?;
     Some(functions)
@@ -82,7 +91,8 @@ pub fn rows(elf: &Elf, rows: &mut Rows) -> Option<()> {
         }
         let (mut at, mut size) = (range.start, -1i32);
         let mut next = || prost::encoding::decode_varint(&mut sizes).ok().map(|value| value as u32);
-        while let Some(change) = next().filter(|change| *change != 0 && at < range.end)
+        while let Some(change) =
+            next().filter(|change| *change != 0 && at < range.end && !rows.is_full())
             && let Some(length) = next().filter(|length| *length != 0)
         {
             size = size.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));

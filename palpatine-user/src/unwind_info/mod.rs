@@ -1,5 +1,6 @@
 //! Turns a file's unwind information into the table that `palpatine_common::unwind` searches.
 
+mod arm64;
 mod cfi;
 mod encode;
 mod go;
@@ -12,6 +13,9 @@ use palpatine_common::unwind::Rule;
 use self::encode::Rows;
 use crate::elf::Elf;
 
+/// What reading one file's unwind information may take. The largest real ones take seconds, but a
+/// crafted one could make each of its entries cost as much as the whole file.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 /// How far code without unwind information counts as part of the entry point.
 const ENTRY_STUB: u64 = 256;
 
@@ -19,7 +23,10 @@ const ENTRY_STUB: u64 = 256;
 pub fn table(elf: &Elf) -> Option<Vec<u32>> {
     let mut rows = Rows::new(&elf.code);
     let mut functions = Vec::new();
-    let is_go = go::rows(elf, &mut rows).is_some();
+    if elf.is_arm64 && arm64::vdso_rows(elf, &mut rows).is_some() {
+        return rows.encode();
+    }
+    let is_go = !elf.is_arm64 && go::rows(elf, &mut rows).is_some();
     // Go's own tables say more than its `.debug_frame`, and outlive stripping.
     cfi::rows(elf, !is_go, &mut rows, &mut functions);
     if !is_go && functions.is_empty() {
@@ -27,14 +34,16 @@ pub fn table(elf: &Elf) -> Option<Vec<u32>> {
     }
     let covered = |address: u64| functions.iter().any(|function| function.contains(&address));
 
-    for section in &elf.sections {
+    let is_stubs = |name: &str| name.starts_with(".plt") || name == ".iplt";
+    let undescribed = elf.sections.iter().filter(|section| {
+        is_stubs(&section.name) || [".init", ".fini"].contains(&section.name.as_str())
+    });
+    for section in undescribed.take(16).filter(|section| !covered(section.place.address)) {
         let range = section.place.address..section.place.address.saturating_add(section.place.size);
         // lld and mold describe no PLT. Its entries only jump, except when they bind a symbol.
-        if section.name.starts_with(".plt") || section.name == ".iplt" {
-            if !covered(range.start) {
-                rows.add(range, Rule::ENTRY);
-            }
-        } else if [".init", ".fini"].contains(&section.name.as_str()) && !covered(range.start) {
+        if is_stubs(&section.name) {
+            rows.add(range, if elf.is_arm64 { Rule::LEAF } else { Rule::ENTRY });
+        } else if !elf.is_arm64 {
             trace::rows(elf, range, &mut rows);
         }
     }

@@ -174,3 +174,13 @@ fn the_page_filters_by_label_and_time_behind_a_token() {
     assert_eq!(cases.map(status), ["401", "401", "200", "403", "200"]);
     crate::page::check(&bench, "picker", &format!("'{url}?token=0123456789'"));
 }
+
+#[test]
+fn a_store_of_format_1_opens() {
+    let report = Bench::new().report("$FIXTURES/store-1 --where host=example");
+    assert_eq!(
+        [report.figure("samples"), report.figure("counters>task-clock")],
+        [99.0, 2_000_611_041.0]
+    );
+    assert_near(report.share("sixty"), 0.6, 0.02);
+}

@@ -242,5 +242,5 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
         &format!("-F 199 --otlp {url} --otlp-header X-Refuse=1"),
         "./split 1500",
     );
-    bench.run("! grep broken receiver.log; grep -q refused receiver.log; test -z \"$(grep refused receiver.log | sort | uniq -d)\"; grep -q 'dropped' other.log");
+    bench.run("if grep broken receiver.log; then false; fi; grep -q refused receiver.log; test -z \"$(grep refused receiver.log | sort | uniq -d)\"; grep -q 'dropped' other.log");
 }

@@ -91,7 +91,7 @@ fn what_python_lacks_is_said() {
 }
 
 /// With a `/tmp` and pids of its own, which are gone when the command is.
-fn contained(command: &str) -> String {
+pub fn contained(command: &str) -> String {
     format!(
         "unshare --pid --fork --mount-proc sh -c 'mount --bind . /mnt; cd /mnt; mount -t tmpfs none /tmp; {command}'"
     )

@@ -2,8 +2,10 @@
 
 mod agent;
 mod counting;
+mod faults;
 mod fleet;
 mod formats;
+mod hostile;
 mod languages;
 mod lifecycle;
 mod page;

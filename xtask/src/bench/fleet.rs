@@ -16,18 +16,17 @@ use super::watch::{bpf_objects, figure};
 use super::{header, median};
 
 const HOSTS: u32 = 1000;
-/// The long run, which the replay repeats to fill an hour.
 const MINUTES: u64 = 30;
 
-/// An agent with its defaults, beside 200 live processes, 20 new ones a second and two simulations.
+/// An agent, beside 200 live processes, 20 new ones a second and two simulations.
 /// One of the new processes in `changing` runs a new binary.
-fn busy_host(bench: &Bench, cluster: &Cluster, changing: u32) -> Agent {
+fn busy_host(bench: &Bench, cluster: &Cluster, changing: u32, flags: &str) -> Agent {
     let [first, second] = [lammps(bench, 2000), hpcc(bench, 2000)]
         .map(|run| format!("while {run} > /dev/null; do :; done"));
     let workload = format!("./crowd 200 20 {changing} & {first} & {second}");
     bench.build("crowd", "").agent(
         "store",
-        &format!("--thin-after 15m --clickhouse {}", cluster.url(0)),
+        &format!("{flags} --clickhouse {}", cluster.url(0)),
         &workload,
     )
 }
@@ -49,7 +48,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
         .build("stall", "")
         .run("perf record -F 9999 -e cpu-clock -o output -- taskset -c 0 ./stall > said");
     let interrupt: f64 = bench.text("said").trim().parse()?;
-    let agent = busy_host(bench, &cluster, u32::MAX / 2);
+    let agent = busy_host(bench, &cluster, u32::MAX / 2, "");
     std::thread::sleep(Duration::from_secs(31));
     let _statistics = enable_stats(Stats::RunTime)?;
     let before = usage(&agent)?;
@@ -77,7 +76,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
 pub fn long_run(bench: &Bench) -> Result<()> {
     let cluster = Cluster::new(bench, 2);
     cluster.migrate(bench);
-    let agent = busy_host(bench, &cluster, 20);
+    let agent = busy_host(bench, &cluster, 20, "--thin-after 15m");
     header("Minutes | Median MB | Most MB | Most descriptors | Collector, of one core");
     for minutes in (0..MINUTES).step_by(5) {
         let look = |_| {
@@ -96,9 +95,7 @@ pub fn long_run(bench: &Bench) -> Result<()> {
         );
     }
     agent.stop(Signal::SIGTERM);
-    sizes(bench, &cluster)?;
-    replay(bench, &cluster);
-    Ok(())
+    sizes(bench, &cluster)
 }
 
 fn merge_parts(bench: &Bench, port: u16, suffix: &str) {
@@ -155,10 +152,20 @@ fn sizes(bench: &Bench, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Copies the host's rows for each simulated host and for each part of an hour, on the server.
-fn replay(bench: &Bench, cluster: &Cluster) {
+/// Records 180 windows at ten times the pace, and copies their rows on the server: for each
+/// simulated host, and for each half of an hour.
+pub fn replay(bench: &Bench) -> Result<()> {
+    const SECONDS: u64 = 180;
+    let cluster = Cluster::new(bench, 2);
+    cluster.migrate(bench);
+    let agent = busy_host(bench, &cluster, 2, "--window 1s -F 190 --cpu-budget 100%");
+    std::thread::sleep(Duration::from_secs(SECONDS));
+    agent.stop(Signal::SIGTERM);
     let sql = |statement: &str| bench.sql(cluster.http[0], statement);
-    let (real, seconds) = (sql("SELECT any(host) FROM profiles.windows"), MINUTES * 60);
+    let (real, end) = (
+        sql("SELECT any(host) FROM profiles.windows"),
+        sql("SELECT toUInt32(max(time)) FROM profiles.windows"),
+    );
     sql(&format!(
         "INSERT INTO profiles.labels SELECT n + 1, seen, of_host, names, arrayMap((name, text) -> name = 'host' ? concat('node', toString(n)) : text, names, texts) \
          FROM profiles.labels FINAL ARRAY JOIN range({HOSTS}) AS n WHERE id = {real}"
@@ -166,14 +173,13 @@ fn replay(bench: &Bench, cluster: &Cluster) {
     for (table, own) in [
         ("samples", "event, process, stack_ids, counts, weights"),
         ("counters", "event, processes, amounts, enabled, running"),
-        ("windows", "seconds, reached, causes, lost"),
+        ("windows", "10 * seconds, reached, causes, lost"),
     ] {
-        for (first, part) in (0..HOSTS)
-            .step_by(50)
-            .flat_map(|first| (0..60 / MINUTES).map(move |part| (first, part)))
+        for (first, part) in
+            (0..HOSTS).step_by(50).flat_map(|first| (0..2).map(move |part| (first, part)))
         {
             sql(&format!(
-                "INSERT INTO profiles.{table} SELECT time - {part} * {seconds}, {first} + n + 1, {first} + n + 1, window_id - {part} * {seconds}, {own} \
+                "INSERT INTO profiles.{table} SELECT toDateTime({end} - 10 * ({end} - toUInt32(time) + {part} * {SECONDS})), {first} + n + 1, {first} + n + 1, window_id - {part} * {SECONDS}, {own} \
                  FROM (SELECT * FROM profiles.{table} FINAL WHERE host = {real}) ARRAY JOIN range(50) AS n SETTINGS insert_distributed_sync = 1"
             ));
         }
@@ -202,4 +208,9 @@ fn replay(bench: &Bench, cluster: &Cluster) {
         };
         println!("| `{command}` | {:.2} |", median((0..3).map(time)));
     }
+    if std::env::var_os("HOLD").is_some() {
+        println!("{url}");
+        std::thread::sleep(Duration::from_secs(3000));
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use aya::sys::{Stats, enable_stats};
 use palpatine_tests::simulations::{lammps, python_callers};
 
 use super::tools::{KERNEL, Rig, Tool};
-use super::watch::watch;
+use super::watch::{timed, watch};
 use super::{header, interleaved, median};
 
 pub fn python(rig: &Rig) -> Result<()> {
@@ -42,22 +42,13 @@ pub fn merge(rig: &Rig) -> Result<()> {
     // Each copy is another rank, since a source's name is a label.
     bench.run(&format!("palpatine record -o rank -- {}; mkdir ranks; for n in $(seq 1000 2023); do cp rank ranks/$n.plp; done", lammps(bench, 450)));
     header("Recordings | Samples | Report s | Peak MB");
-    for count in [1, 16, 256, 1024] {
+    for count in [2, 16, 256, 1024] {
         let sources = format!("$(ls ranks/* | sed -n 1,{count}p)");
-        let said = bench
-            .run(&format!(
-                "/usr/bin/time -f '%e %M' palpatine report --by source {sources} 2>&1 > /dev/null"
-            ))
-            .out;
-        let [seconds, kibibytes] =
-            said.split_whitespace().flat_map(str::parse).collect::<Vec<f64>>()[..]
-        else {
-            anyhow::bail!("{said}")
-        };
+        let [seconds, megabytes] = timed(bench, &format!("palpatine report --by source {sources}"));
         println!(
             "| {count} | {} | {seconds:.2} | {:.0} |",
             bench.report(&sources).figure("samples"),
-            kibibytes * 1.024e-3
+            megabytes
         );
     }
     Ok(())

@@ -6,6 +6,7 @@ mod kernel_time;
 mod page;
 mod peers;
 mod phases;
+mod sizes;
 mod stalls;
 mod tools;
 mod traces;
@@ -40,12 +41,16 @@ pub enum Part {
     Page,
     /// The agent beside 200 live processes and 20 new ones a second
     Agent,
-    /// The agent for 30 minutes, and its data replayed for 1,000 hosts
+    /// The agent for 30 minutes, and the size of its data
     Fleet,
+    /// Queries of an hour of 1,000 hosts
+    Replay,
     /// A NumPy conjugate gradient, beside py-spy
     Python,
     /// Memory to merge the recordings of many ranks
     Merge,
+    /// Reading sources of the usual size, and of ten times that
+    Sizes,
 }
 
 pub fn run(parts: &[Part]) -> Result<()> {
@@ -67,6 +72,8 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Fleet => fleet::long_run(&rig.bench),
             Part::Python => jobs::python(&rig),
             Part::Merge => jobs::merge(&rig),
+            Part::Sizes => sizes::run(&rig.bench),
+            Part::Replay => fleet::replay(&rig.bench),
             Part::Page => page::run(&rig),
             Part::Long => phases::long_runs(&rig),
         }?;

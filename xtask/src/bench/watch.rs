@@ -102,3 +102,9 @@ pub fn watch(rig: &Rig, script: &str) -> Result<Cost> {
     cost.memory = (cost.memory + maps) / 1e6;
     Ok(cost)
 }
+
+/// A command's seconds, and its peak megabytes.
+pub fn timed(bench: &palpatine_tests::Bench, command: &str) -> [f64; 2] {
+    bench.run(&format!("/usr/bin/time -f 'wall: %e\npeak: %M' -o timed {command} > /dev/null"));
+    [figure(&bench.text("timed"), "wall"), figure(&bench.text("timed"), "peak") * 1.024e-3]
+}

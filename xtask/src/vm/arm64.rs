@@ -1,4 +1,5 @@
-//! The hardware path, on QEMU's emulated Arm PMU. It counts exactly, at one instruction in 8 cycles.
+//! arm64: unwinding, and the hardware path on QEMU's emulated PMU. That counts exactly, at one
+//! instruction in 8 cycles.
 
 use std::cell::Cell;
 
@@ -14,7 +15,11 @@ const KERNEL: &str = r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64-unsigned$";
 /// What `counted` runs.
 const INSTRUCTIONS: f64 = 4e8;
 const PRELUDE: &str = "record() { /palpatine record -q -F 199 -e cycles,instructions \"$@\" -- /counted; cp palpatine.plp kept; result; }\n";
-const CASES: [(&str, &str); 6] = [
+const CASES: [(&str, &str); 7] = [
+    (
+        "agent",
+        "/palpatine agent --store store --window 1s -F 199 --cpu-budget 100% & until ls store | grep -q plp; do sleep 1; done; /counted; kill $!; wait; result store --where process=counted",
+    ),
     ("stat", "/palpatine stat -o palpatine.plp -- /counted; result"),
     (
         "passes",
@@ -25,6 +30,21 @@ const CASES: [(&str, &str); 6] = [
     ("no BPF", "record --unwind user"),
     ("no BPF intervals", "result kept --from 1s --to 2s"),
 ];
+
+/// Programs without frame pointers and with signed return addresses. Each case's name is a function
+/// that must have most of the time, and whose stacks must be complete.
+const UNWINDING: [(&str, &str); 9] = [
+    ("recurse", "frames kernel recurse 300"),
+    ("huge_frame", "frames kernel huge_frame"),
+    ("with_alloca", "frames kernel with_alloca 999"),
+    ("interrupted", "frames kernel interrupted 1"),
+    ("through_plt", "frames kernel through_plt"),
+    ("through_vdso", "frames kernel through_vdso"),
+    ("through_kernel", "frames kernel through_kernel"),
+    ("interrupted", "frames user interrupted 0"),
+    ("sixty", "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 3000; result"),
+];
+const FRAMES: &str = "frames() { mode=$1; shift; /palpatine record -q -F 499 --unwind $mode -- /frames \"$@\"; result; }\n";
 
 pub fn run() -> Result<()> {
     debian::install("cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross");
@@ -37,12 +57,18 @@ pub fn run() -> Result<()> {
         .env("CARGO_TARGET_DIR", target().join("arm64"))
         .run()?;
     let qemu = debian::unpacked("qemu-arm", None, |apt| apt.with_dependencies("qemu-system-arm"))?;
-    let system = debian::unpacked("linux-arm64", Some("arm64"), |apt| {
-        Ok(vec![apt.newest(KERNEL)?, "busybox-static".into()])
+    let system = debian::unpacked("system-arm64", Some("arm64"), |apt| {
+        Ok(["busybox-static", "python3.11-minimal", "libpython3.11-minimal", "libexpat1", "zlib1g"]
+            .map(String::from)
+            .into_iter()
+            .chain([apt.newest(KERNEL)?])
+            .collect())
     })?;
     let bench = Bench::new();
     bench.run(&format!(
-        "mkdir -p guest/lib; cp $(find '{}' -name busybox -type f -size +100k) '{}' guest
+        "mkdir -p guest/lib guest/usr/bin guest/usr/lib; S='{}'; cp $(find $S -name busybox -type f -size +100k) '{}' $W/split.py guest
+        cp $S/usr/bin/python3.11 guest/usr/bin; cp -r $S/usr/lib/python3.11 guest/usr/lib; cp $(find $S -name libz.so.1 -o -name libexpat.so.1) guest/lib
+        aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -mbranch-protection=standard -w $W/frames.c -o guest/frames
         cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1}} guest/lib
         aarch64-linux-gnu-gcc -O2 -g $W/counted.c -o guest/counted",
         system.display(),
@@ -51,9 +77,31 @@ pub fn run() -> Result<()> {
     let guest = Guest {
         qemu: &qemu,
         kernel: &system,
-        machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -icount shift=3",
+        machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -m 1G -icount shift=3",
         console: "ttyAMA0",
+        is_shown: false,
     };
+    let newer = Guest {
+        machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -m 1G -icount shift=1,sleep=off",
+        ..guest
+    };
+    newer.check(
+        &bench,
+        "arm64 with pointer authentication",
+        FRAMES,
+        &UNWINDING,
+        |function, report| {
+            let (share, complete) = (report.share(function), report.figure("complete_stacks"));
+            let outcome =
+                format!("{:.1}% of the time, {:.1}% complete", 100.0 * share, 100.0 * complete);
+            ensure!(
+                share > if function == "sixty" { 0.55 } else { 0.95 } && complete > 0.98,
+                "{outcome}: {}",
+                report.0["summary"]
+            );
+            Ok(outcome)
+        },
+    )?;
     let whole_run = Cell::new(0.0);
     guest.check(&bench, "arm64", PRELUDE, &CASES, |case, report| check(case, report, &whole_run))
 }
@@ -74,7 +122,8 @@ fn check(case: &str, report: &Report, whole_run: &Cell<f64>) -> Result<String> {
     let mut outcome = format!("{instructions} instructions of {expected:.0}, IPC {ipc:.4}");
     // The count includes the interrupts that the program takes.
     ensure!(
-        (0.98..1.1).contains(&(instructions / expected)) && (ipc - 0.125).abs() < 0.003,
+        (0.98..1.1).contains(&(instructions / expected))
+            && (ipc - 0.125).abs() < if case == "agent" { 0.01 } else { 0.003 },
         "{outcome}"
     );
     if case.ends_with("BPF") {

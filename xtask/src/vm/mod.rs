@@ -1,10 +1,12 @@
 //! Boots other kernels and CPUs in QEMU and records there.
 
 pub mod arm64;
+pub mod suite;
 pub mod x86_64;
 
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use palpatine_tests::{Bench, Report};
@@ -24,26 +26,30 @@ struct Guest<'a> {
     /// QEMU's program and its flags for this machine, and the kernel's console.
     machine: &'a str,
     console: &'a str,
+    /// Whether its output appears as it comes, and it may take as long as it likes.
+    is_shown: bool,
 }
 
 impl Guest<'_> {
     /// Runs `script` with the files in the folder `guest`. Returns its results, and all its output.
     fn run(&self, bench: &Bench, script: &str) -> Result<(Vec<Option<Report>>, String)> {
-        fs::write(bench.path("guest/init"), format!("{INIT}{script}\npoweroff -f\n"))?;
-        bench.run("cd guest; mkdir -p bin proc sys dev; chmod +x init; find . | cpio --quiet -o -H newc > ../initramfs");
+        fs::write(bench.path("guest/init"), format!("{INIT}{script}\n/busybox poweroff -f\n"))?;
+        bench.run("cd guest; mkdir -p bin proc sys dev tmp; chmod +x init; find . | cpio --quiet -o -H newc > ../initramfs");
         let Self { machine, console, .. } = self;
-        let ran = bench.attempt(&format!(
+        let seconds = if self.is_shown { 0 } else { 900 };
+        let mut qemu = bench.command(&format!(
             "Q='{}'; export LD_LIBRARY_PATH=$Q/usr/lib/x86_64-linux-gnu:$Q/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$Q/usr/lib/x86_64-linux-gnu/qemu
-            timeout 900 $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg -m 1G \
-                -nodefaults -nic none -display none -no-reboot -serial file:console \
+            timeout {seconds} $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg \
+                -nodefaults -nic none -display none -no-reboot -chardev stdio,id=out,logfile=console,signal=off -serial chardev:out \
                 -kernel '{}'/boot/vmlinuz-* -initrd initramfs -append 'console={console} loglevel=1 panic=-1'",
             self.qemu.display(),
             self.kernel.display(),
         ));
-        let output =
-            String::from_utf8_lossy(&fs::read(bench.path("console")).context(ran.err.clone())?)
-                .into_owned();
-        ensure!(ran.status.success(), "QEMU ended with {}: {}{output}", ran.status, ran.err);
+        let status =
+            qemu.stdout(if self.is_shown { Stdio::inherit() } else { Stdio::null() }).status()?;
+        let output = String::from_utf8_lossy(&fs::read(bench.path("console")).unwrap_or_default())
+            .into_owned();
+        ensure!(status.success(), "QEMU ended with {status}: {output}");
         let (results, rest): (Vec<&str>, Vec<&str>) =
             output.lines().partition(|line| line.starts_with("RESULT "));
         Ok((
@@ -63,17 +69,19 @@ impl Guest<'_> {
     ) -> Result<()> {
         let script: String = cases.iter().map(|(_, commands)| format!("{commands}\n")).collect();
         let (results, output) = self.run(bench, &format!("{prelude}{script}"))?;
+        let mut failures = Vec::new();
         for (at, (case, _)) in cases.iter().enumerate() {
             let outcome = results
                 .get(at)
                 .and_then(Option::as_ref)
                 .context("the guest gave no report")
                 .and_then(|report| check(case, report));
-            println!(
-                "{title}, {case}: {}",
-                outcome.with_context(|| format!("{output}\n{title}, {case}"))?
-            );
+            match outcome {
+                Ok(outcome) => println!("{title}, {case}: {outcome}"),
+                Err(error) => failures.push(format!("{title}, {case}: {error:#}")),
+            }
         }
+        ensure!(failures.is_empty(), "{output}\n{}", failures.join("\n"));
         Ok(())
     }
 }

@@ -1,65 +1,140 @@
-//! Debian's 6.1 and 6.12 kernels, whose verifiers and interfaces differ.
+//! Debian's 6.1 and 6.12 kernels, whose verifiers and interfaces differ, and its 5.10, which is too
+//! old for the kernel programs. Here palpatine may have the whole machine.
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use palpatine_tests::{Bench, binary};
+use palpatine_tests::{Bench, Report, binary, root};
 
 use super::{Guest, planted_split};
 use crate::debian;
 
+/// Time in the guest counts instructions, so a busy host changes nothing in it.
+pub const MACHINE: &str = "qemu-system-x86_64 -cpu max -smp 2 -m 3G -icount shift=0,sleep=off";
 const KERNELS: [(&str, &str); 2] = [
     ("6.1", r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$"),
     ("6.12", r"^linux-image-6\.12\..*-cloud-amd64-unsigned$"),
 ];
-
-/// The emulated CPU is slow, hence the low rate, and a run that outlasts the loading of tables.
+const OLD_KERNEL: &str = r"^linux-image-5\.10\.0-[0-9]+-cloud-amd64-unsigned$";
+/// What `split` runs for.
+const NANOSECONDS: f64 = 1e9;
 const PRELUDE: &str = r#"
-record() { /palpatine record -q -F 199 "$@" -- /split 3000; result; }
+record() { /palpatine record -q -F 499 "$@" -- /split 1000; result; }
+started() { while ! test -s $1 && kill -0 $!; do sleep 0.1; done; }
+finish() { kill $!; wait $!; result "$@" --where process=split; }
 watch() {
-    /palpatine record -q -F 199 "$@" &
-    while ! test -s palpatine.plp && kill -0 $!; do sleep 0.1; done
-    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 3000'
-    kill $!; wait $!; result --where process=split
+    /palpatine record -q -F 499 "$@" & started palpatine.plp
+    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 1000'; finish
 }
+cpu() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 "#;
-const CASES: [(&str, &str); 6] = [
-    ("command", "record --unwind kernel"),
+const CASES: [(&str, &str); 9] = [
     ("perf counter", "record --unwind kernel --count cpu-migrations,minor-faults"),
-    ("calls", "record --calls sixty"),
+    ("calls and regions", "record --calls sixty --region thirty --off-cpu"),
     ("no BPF", "record --unwind user"),
     ("machine", "watch -a"),
     ("cgroup", "watch -G /sys/fs/cgroup/job"),
+    (
+        "a CPU comes, goes and comes back",
+        "cpu 0; /palpatine record -q -F 499 -a --count minor-faults & started palpatine.plp
+        cpu 1; sleep 1; taskset -c 1 /split 500; cpu 0; cpu 1; sleep 1; taskset -c 1 /split 500; finish",
+    ),
+    (
+        "the agent with its unit's capabilities",
+        "mkdir -m 777 /state; chmod 700 /split; /setpriv --reuid 99 --regid 99 --clear-groups --no-new-privs --bounding-set -all,$CAPS --inh-caps $CAPS --ambient-caps $CAPS \\
+        /palpatine agent --store /state/store -F 499 --cpu-budget 100% --window 1s & started /state/store/palpatine-store; sleep 1; /split 1000; finish /state/store",
+    ),
+    ("100,000 mappings", "echo 200000 > /proc/sys/vm/max_map_count; /palpatine record -q -F 499 -- /mappings 100000; result"),
+    ("Python", "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 1000; result"),
 ];
 
-pub fn run() -> Result<()> {
+/// Puts busybox in the folder `guest`, and returns QEMU's.
+pub fn prepare(bench: &Bench) -> Result<PathBuf> {
     debian::install("cpio gcc libc6-dev");
-    let qemu = debian::unpacked("qemu-x86", None, |apt| apt.with_dependencies("qemu-system-x86"))?;
     let busybox = debian::unpacked("busybox", None, |_| Ok(vec!["busybox-static".into()]))?;
+    bench.run(&format!(
+        "mkdir guest; cp $(find '{}' -name busybox -type f -size +100k) guest",
+        busybox.display()
+    ));
+    debian::unpacked("qemu-x86", None, |apt| apt.with_dependencies("qemu-system-x86"))
+}
+
+pub fn run() -> Result<()> {
     let bench = Bench::new();
-    bench.build("split", "").run(&format!(
-        "mkdir guest; cp split $(find '{}' -name busybox -type f -size +100k) guest; strip '{}' -o guest/palpatine
-        ldd guest/palpatine guest/split | grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -t guest",
-        busybox.display(),
+    let qemu = prepare(&bench)?;
+    bench.build("split", "").build("mappings", "").run(&format!(
+        "cp split mappings $W/split.py /usr/bin/setpriv guest; strip '{}' -o guest/palpatine; cp -r --parents /usr/bin/python3.11 /usr/lib/python3.11/{{os.py,encodings}} guest
+        ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} | grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -t guest",
         binary().display(),
     ));
-    for (version, pattern) in KERNELS {
-        let kernel = debian::unpacked(&format!("linux-{version}"), None, |apt| {
-            Ok(vec![apt.newest(pattern)?])
-        })?;
+    let unit = std::fs::read_to_string(root().join("packaging/palpatine-agent.service"))?;
+    let granted =
+        unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap_or_default();
+    let prelude =
+        format!("CAPS={}{PRELUDE}", granted.replace("CAP_", "+").replace(' ', ",").to_lowercase());
+    let boot = |version: &str, kernel: PathBuf, cases: &[(&str, &str)]| {
         let guest = Guest {
             qemu: &qemu,
             kernel: &kernel,
-            machine: "qemu-system-x86_64 -cpu max -smp 2",
+            machine: MACHINE,
             console: "ttyS0",
+            is_shown: false,
         };
-        guest.check(&bench, &format!("Linux {version}"), PRELUDE, &CASES, |case, report| {
-            ensure!(report.figure("counters>task-clock") > 2.8e9, "CPU time is missing");
-            ensure!(
-                case != "perf counter" || report.figure("counters>minor-faults") > 20.0,
-                "no faults were counted"
-            );
-            ensure!(case != "calls" || report.rows()[0]["calls"] == 1, "the call wasn't counted");
-            planted_split(report, "cpu-clock")
-        })?;
+        guest.check(&bench, &format!("Linux {version}"), &prelude, cases, check)
+    };
+    for (version, pattern) in KERNELS {
+        boot(
+            version,
+            debian::unpacked(&format!("linux-{version}"), None, |apt| {
+                Ok(vec![apt.newest(pattern)?])
+            })?,
+            &CASES,
+        )?;
     }
-    Ok(())
+    match debian::unpacked_from("linux-5.10", None, Some("bullseye"), |apt| {
+        Ok(vec![apt.newest(OLD_KERNEL)?])
+    }) {
+        Ok(kernel) => boot("5.10", kernel, &[("fallback", "record")]),
+        Err(error) => {
+            eprintln!("SKIPPED Linux 5.10, which Debian 11 has: {error:#}");
+            Ok(())
+        }
+    }
+}
+
+fn check(case: &str, report: &Report) -> Result<String> {
+    let summary = &report.0["summary"];
+    let holds = match case {
+        "perf counter" => report.figure("counters>minor-faults") > 20.0,
+        "calls and regions" => {
+            report.rows().iter().any(|row| row["calls"] == 1)
+                && report.0["regions"][0]["visits"] == 1
+        }
+        "a CPU comes, goes and comes back" => {
+            (50.0..5000.0).contains(&report.figure("counters>minor-faults"))
+                && summary["missed"].to_string().contains("come or gone")
+        }
+        "the agent with its unit's capabilities" => report
+            .rows()
+            .iter()
+            .any(|row| row["library"] == "[kernel]" && !row["name"].to_string().contains("+0x")),
+        "fallback" => summary["unwind"] == "user",
+        "100,000 mappings" => {
+            ensure!(
+                report.ms("work") > 900.0
+                    && report.ms("main") > 900.0
+                    && report.figure("lost") == 0.0,
+                "{summary}"
+            );
+            return Ok(format!("{:.0} of 1000 ms", report.ms("work")));
+        }
+        _ => true,
+    };
+    ensure!(
+        holds
+            && report.figure("counters>task-clock").min(report.figure("events>cpu-clock"))
+                > 0.93 * NANOSECONDS,
+        "{summary}"
+    );
+    planted_split(report, "cpu-clock")
 }

@@ -3,7 +3,6 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, MapData};
 use perf_event::Counter;
 
 use super::load::Programs;
@@ -11,8 +10,8 @@ use crate::capture::events::{self, EventSpec};
 use crate::capture::perf::{self, Rate};
 use crate::capture::{Settings, hybrid, sys};
 
-/// A counter's map, and its event on each CPU.
-type OpenCounter = (Array<MapData, i32>, Vec<(usize, Counter)>);
+/// A counter's event on each CPU.
+type OpenCounter = Vec<(usize, Counter)>;
 
 /// They only have to stay open.
 #[derive(Default)]
@@ -83,7 +82,7 @@ fn exact(
                 if hybrid::KINDS.aim(builder.any_pid().one_cpu(*cpu).enabled(true), *cpu) {
                     let leader = open
                         .get_mut(first)
-                        .and_then(|leader| leader.1.iter_mut().find(|on| on.0 == *cpu));
+                        .and_then(|leader| leader.iter_mut().find(|on| on.0 == *cpu));
                     let opened = leader.map_or_else(
                         || builder.build(),
                         |leader| builder.build_with_group(&mut leader.1),
@@ -96,13 +95,13 @@ fn exact(
                     ));
                 }
             }
-            let map = programs
+            programs
                 .set_events(
                     &format!("COUNTER_{}", open.len()),
                     own.iter().map(|(cpu, event)| (*cpu, event)),
                 )
                 .with_context(|| format!("BPF can't read `{}`; try --unwind user", event.name))?;
-            open.push((map, own));
+            open.push(own);
         }
     }
     Ok(open)

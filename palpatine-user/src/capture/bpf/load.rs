@@ -49,6 +49,8 @@ pub struct Attachment {
 pub struct Programs {
     ebpf: Ebpf,
     hooks: Vec<(&'static str, &'static str)>,
+    /// The kernel forgets a map's events when it is closed.
+    events: std::collections::HashMap<String, Array<MapData, i32>>,
     /// Carries the kernel side's diagnostics, under `-v`.
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -101,7 +103,7 @@ impl Programs {
             .chain((config.counters != 0).then_some(SWITCH_HOOK))
             .chain(WAIT_HOOKS.into_iter().filter(|_| config.wait_event != 0))
             .collect();
-        let mut programs = Self { ebpf, hooks, logger };
+        let mut programs = Self { ebpf, hooks, events: Default::default(), logger };
 
         <&mut PerfEvent>::try_from(programs.program(SAMPLER)?)?
             .load()
@@ -137,20 +139,21 @@ impl Programs {
         Ok(pids.iter().try_for_each(|pid| roots.insert(pid, 1, 0))?)
     }
 
-    /// Hands the programs an event on each CPU. The kernel forgets the events when the returned map
-    /// is closed.
+    /// Hands the programs an event on each CPU.
     pub fn set_events<'a>(
         &mut self,
         name: &str,
         mut events: impl Iterator<Item = (usize, &'a Counter)>,
-    ) -> Result<Array<MapData, i32>> {
-        let Map::PerfEventArray(data) = self.take_map(name)? else {
-            bail!("`{name}` is not an array of events")
-        };
-        // aya's own type for these maps only opens events for output.
-        let mut map = Array::try_from(Map::Array(data))?;
-        events.try_for_each(|(cpu, event)| map.set(cpu as u32, event.as_raw_fd(), 0))?;
-        Ok(map)
+    ) -> Result<()> {
+        if let Some(Map::PerfEventArray(data)) = self.ebpf.take_map(name) {
+            // aya's own type for these maps only opens events for output.
+            self.events.insert(name.into(), Array::try_from(Map::Array(data))?);
+        }
+        let map = self
+            .events
+            .get_mut(name)
+            .with_context(|| format!("`{name}` is not an array of events"))?;
+        Ok(events.try_for_each(|(cpu, event)| map.set(cpu as u32, event.as_raw_fd(), 0))?)
     }
 
     pub fn sampler(&mut self) -> Result<BorrowedFd<'_>> {

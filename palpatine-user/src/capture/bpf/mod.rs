@@ -2,6 +2,7 @@
 
 mod btf;
 mod counters;
+mod feeds;
 mod join;
 mod load;
 mod probes;
@@ -9,7 +10,7 @@ mod sheets;
 mod spaces;
 mod waits;
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +23,9 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 pub use self::btf::PATH as BTF_PATH;
-use self::counters::Counters;
+#[cfg(feature = "fuzz")]
+pub use self::btf::offsets as fuzz_types;
+use self::feeds::Feeds;
 use self::join::{Join, Ticket};
 use self::load::{CALL_PROBE, EDGE_PROBE, Programs};
 use self::probes::Probes;
@@ -36,7 +39,6 @@ use super::perf::{self, Rate};
 use super::processes::Processes;
 use super::python::CodeObject;
 use super::records::{Layout, Origin, Record};
-use super::rings::Rings;
 use super::tables::{Memory, Tables};
 use super::tracker::Tracker;
 use super::waits::Peeked;
@@ -47,9 +49,6 @@ use crate::units::SECOND;
 
 /// The bound on stack copies: this many a second on all CPUs together, and as many at once.
 const COPY_RATE: u64 = 4000;
-/// Bytes of all the rings that copies come through, within bounds for each.
-const ALL_COPY_RINGS: usize = 16 << 20;
-const COPY_RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(2 << 20);
 /// Entries a second that a CPU's sheet has room for with `--off-cpu`, before it wakes the collector.
 const WAIT_RATE: u64 = 4000;
 const COPY_RECORD: usize = 64 << 10;
@@ -72,7 +71,7 @@ pub struct Loaded {
 impl Loaded {
     /// If this fails, capture without BPF may still work.
     pub fn new(settings: &Settings, counters: usize, probes: &Wanted) -> Result<Self> {
-        let cpus = settings.target.cpus()?;
+        let cpus = [settings.target.cpus()?, cpus::offline()].concat();
         let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let rate = |event| match Rate::of(event, settings.frequency) {
             Rate::Period(period) if event.is_clock() => 1_000_000_000 / period,
@@ -146,9 +145,13 @@ pub struct Sampler {
     notes: RingBuf<MapData>,
     probes: Probes,
     join: Join,
+    /// Those that have sheets.
     cpus: Vec<usize>,
-    /// The sampled events, with the rings for their stack copies.
-    samplers: Rings,
+    feeds: Feeds,
+    /// The state of the CPUs that the feeds were opened in.
+    incarnation: Vec<(usize, u64)>,
+    counters: Vec<EventSpec>,
+    slowdown: u32,
     /// Each event's full rate.
     rates: Vec<Rate>,
     copies: Copies<Ticket>,
@@ -157,9 +160,6 @@ pub struct Sampler {
     copies_read: Vec<u64>,
     /// The time up to which the allowance for copies is spent.
     copy_clock: u64,
-    /// These only have to stay open.
-    _links: Vec<OwnedFd>,
-    _counters: Counters,
 }
 
 impl Sampler {
@@ -176,53 +176,21 @@ impl Sampler {
             "at most {MAX_COUNTERS} perf counters can be read at once; count fewer"
         );
         let mut sheets = Sheets::new(&mut programs, &plan)?;
-        let open_counters = Counters::open(&mut programs, counters, &cpus, settings)?;
         let first_probe = TASK_COUNTERS.len() + counters.len();
         let (visits, has_regions) = (first_probe + calls.len(), !edges.probes.is_empty());
         let probes =
             Probes::new(calls, edges.probes, first_probe, &mut programs, &settings.target)?;
 
-        let mut owner = perf::dummy();
-        owner.any_pid();
-        let largest =
-            if settings.unwind == Unwind::FramePointers { 0 } else { ALL_COPY_RINGS / cpus.len() };
-        let mut samplers = Rings::open(
-            &cpus,
-            *COPY_RING.start()..=largest.min(*COPY_RING.end()),
-            owner.clone(),
-            |_| 1,
-        )?;
-        let mut links = Vec::new();
-        for (index, event) in settings.events.iter().enumerate() {
-            ensure!(
-                !event.is_tracepoint(),
-                "BPF can't sample the tracepoint `{}`; use --count, or --unwind user",
-                event.name
-            );
-            let rate = Rate::of(event, settings.frequency);
-            sheets.set_period(index, rate.fixed());
-            let layout = Layout { event: index as u32, period: rate.fixed(), ..Layout::default() };
-            let opened = samplers.feed(perf::sampler(event, rate, true).any_pid(), Some(layout));
-            for sampler in opened.map_err(|error| {
-                perf::explain(error, &format!("sample `{}`", event.name), Some(event))
-            })? {
-                links.push(
-                    sys::attach(programs.sampler()?, sampler, index as u64)
-                        .context("can't attach the sampler")?,
-                );
-            }
-        }
-
+        let incarnation = cpus::incarnation();
+        let (feeds, side_band) =
+            Feeds::open(&mut programs, settings, counters, settings.target.cpus()?)?;
+        let rates: Vec<Rate> =
+            settings.events.iter().map(|event| Rate::of(event, settings.frequency)).collect();
+        rates.iter().enumerate().for_each(|(event, rate)| sheets.set_period(event, rate.fixed()));
         let waits = settings
             .off_cpu
-            .then(|| Waits::new(settings.events.len() as u32, &mut programs, &mut samplers, &cpus))
+            .then(|| Waits::new(settings.events.len() as u32, &mut programs))
             .transpose()?;
-        // A process that gets a sample wakes us with its stack copy. The others can wait for the window.
-        let mut side_band = Rings::side_band(&cpus::online()?, owner, settings.window.is_some())?;
-        side_band
-            .feed(perf::side_band().any_pid(), None)
-            .map_err(|error| perf::explain(error, "follow processes", None))?;
-        side_band.enable()?;
         let tables =
             Tables::new(Memory::Kernel(programs.share("TABLES", table_words)?), table_words, wake)?;
         let mut processes = Processes::new(settings.target.scope());
@@ -252,17 +220,14 @@ impl Sampler {
             join: Join::new(waits, visits),
             copies_read: vec![0; cpus.iter().max().map_or(0, |last| last + 1)],
             cpus,
-            samplers,
-            rates: settings
-                .events
-                .iter()
-                .map(|event| Rate::of(event, settings.frequency))
-                .collect(),
+            feeds,
+            incarnation,
+            rates,
+            counters: counters.to_vec(),
+            slowdown: 1,
             copies: Copies::new(false),
             copy_numbers: FxHashMap::default(),
             copy_clock: 0,
-            _links: links,
-            _counters: open_counters,
         })
     }
 
@@ -271,8 +236,8 @@ impl Sampler {
         self.copy_clock =
             self.copy_clock.max(now.saturating_sub(SECOND)) + spent * SECOND / COPY_RATE;
         let allowance = now.saturating_sub(self.copy_clock) * COPY_RATE / SECOND;
-        let room = (self.samplers.bytes / COPY_RECORD - 1) as u64;
-        for cpu in &self.cpus {
+        let room = (self.feeds.samplers.bytes / COPY_RECORD).saturating_sub(1) as u64;
+        for cpu in &self.feeds.cpus {
             self.sheets.set_copy_limit(*cpu, self.copies_read[*cpu] + room.min(allowance));
         }
     }
@@ -296,7 +261,7 @@ impl Sampler {
 
         let mut arrived = 0;
         let mut asking = FxHashMap::default();
-        self.samplers.read(now, |cpu, record| match record {
+        self.feeds.samplers.read(now, |cpu, record| match record {
             Record::Sample(origin, sample) => {
                 let ticket = sample
                     .number
@@ -390,7 +355,7 @@ impl Backend for Sampler {
         self.tracker
             .side_band
             .descriptors()
-            .chain(self.samplers.descriptors())
+            .chain(self.feeds.samplers.descriptors())
             .chain([self.doorbell.as_raw_fd(), self.notes.as_raw_fd()])
             .collect()
     }
@@ -411,7 +376,7 @@ impl Backend for Sampler {
         self.allow_copies(perf::now(), 0);
         self.programs.sweep()?;
         self.sheets.set_enabled(true);
-        self.samplers.enable()?;
+        self.feeds.samplers.enable()?;
         if self.join.waits.is_some() {
             self.adopt_waits()?;
         }
@@ -430,9 +395,36 @@ impl Backend for Sampler {
         }
     }
 
+    fn follow_cpus(&mut self, settings: &Settings) -> Result<bool> {
+        let incarnation = cpus::incarnation();
+        if incarnation == self.incarnation {
+            return Ok(false);
+        }
+        let cpus =
+            settings.target.cpus()?.into_iter().filter(|cpu| self.cpus.contains(cpu)).collect();
+        self.feeds.samplers.disable()?;
+        self.drain_sheets();
+        // The old rings have to go first, or the new ones may not fit in the locked memory.
+        (self.feeds, self.tracker.side_band) = Default::default();
+        self.tracker
+            .missed("spells in which a CPU had come or gone, and may not have been sampled", 1);
+        match Feeds::open(&mut self.programs, settings, &self.counters, cpus) {
+            Ok(opened) => {
+                ((self.feeds, self.tracker.side_band), self.incarnation) = (opened, incarnation)
+            }
+            // The CPUs may still be changing.
+            Err(error) => log::warn!("nothing is sampled until the next try: {error:#}"),
+        }
+        self.tracker.processes.rescan(perf::now());
+        self.slow_down(self.slowdown)?;
+        self.feeds.samplers.enable()?;
+        Ok(true)
+    }
+
     fn slow_down(&mut self, times: u32) -> Result<()> {
+        self.slowdown = times;
         for (sampler, Layout { event, .. }) in
-            self.samplers.samplers().filter(|(_, layout)| !layout.has_number)
+            self.feeds.samplers.samplers().filter(|(_, layout)| !layout.has_number)
         {
             let rate = self.rates[event as usize].slowed(times);
             let (Rate::Period(value) | Rate::Frequency(value)) = rate;
@@ -444,7 +436,7 @@ impl Backend for Sampler {
     }
 
     fn disable(&mut self) -> Result<()> {
-        self.samplers.disable()?;
+        self.feeds.samplers.disable()?;
         // A sweep that fills a sheet leaves the other threads for the next one.
         for _ in 0..1000 {
             self.drain_sheets();

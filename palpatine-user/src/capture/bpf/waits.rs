@@ -1,14 +1,11 @@
 //! The collector's side of `--off-cpu`: the waits that are still open.
 
-use anyhow::{Context, Result};
-use aya::maps::{Array, HashMap, MapData};
+use anyhow::Result;
+use aya::maps::{HashMap, MapData};
 use palpatine_common::maps::{Count, Thread};
 use rustc_hash::FxHashMap;
 
 use super::load::Programs;
-use crate::capture::perf;
-use crate::capture::records::Layout;
-use crate::capture::rings::Rings;
 use crate::capture::sys::Plain;
 use crate::profile::Interval;
 
@@ -18,28 +15,14 @@ pub struct Waits {
     threads: HashMap<MapData, u64, Plain<Thread>>,
     /// By tid, what was booked of its open wait at the last look, and at the one before.
     booked: [FxHashMap<u32, Interval>; 2],
-    _copy_events: Array<MapData, i32>,
 }
 
 impl Waits {
-    pub fn new(
-        event: u32,
-        programs: &mut Programs,
-        rings: &mut Rings,
-        cpus: &[usize],
-    ) -> Result<Self> {
-        let layout = Layout { event, period: 1, has_number: true, ..Layout::default() };
-        let opened = rings
-            .feed(perf::copier().any_pid(), Some(layout))
-            .map_err(|error| perf::explain(error, "copy the stacks of waits", None))?;
-        let copy_events = programs
-            .set_events("WAIT_COPIES", cpus.iter().copied().zip(opened.iter()))
-            .context("can't copy the stacks of waits")?;
+    pub fn new(event: u32, programs: &mut Programs) -> Result<Self> {
         Ok(Self {
             event,
             threads: programs.take_map("THREADS")?.try_into()?,
             booked: Default::default(),
-            _copy_events: copy_events,
         })
     }
 

@@ -170,3 +170,9 @@ impl Database {
             .with_context(|| format!("{self} doesn't answer as ClickHouse does"))
     }
 }
+
+#[cfg(feature = "fuzz")]
+pub fn fuzz(answer: &[u8]) {
+    let mut cells = Cells(answer);
+    while cells.get::<Vec<String>>().zip(cells.get::<Vec<u64>>()).is_some() {}
+}

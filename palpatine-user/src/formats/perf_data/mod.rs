@@ -1,10 +1,11 @@
 //! `perf.data`, in file and pipe mode. Names come from the binaries on this machine.
 
+mod sizes;
 mod spaces;
 
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use linux_perf_data::linux_perf_event_reader::{
     CpuMode, EventRecord, Mmap2FileId, PerfEventType, RawData, RecordType, SampleRecord,
     SamplingPolicy,
@@ -34,9 +35,7 @@ pub fn read(mut input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
     let is_pipe = start
         .get(8..16)
         .is_some_and(|size| size.iter().filter(|byte| **byte != 0).eq([&PIPE_HEADER]));
-    if !is_pipe {
-        check_sections(&mut input, start.starts_with(b"2")).context(DAMAGED)?;
-    }
+    sizes::check(&mut input, is_pipe, start.starts_with(b"2")).context(DAMAGED)?;
     let input = BufReader::with_capacity(1 << 16, input);
     let parse = || {
         let reader = if is_pipe {
@@ -49,25 +48,6 @@ pub fn read(mut input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
     // The parser indexes with numbers from the file.
     crate::quietly(parse)
         .unwrap_or_else(|| Err(anyhow!("it is a damaged perf.data file; record it again")))
-}
-
-/// Refuses sections larger than the file, since the parser allocates what their sizes say.
-fn check_sections(input: &mut (impl Read + Seek), is_big_endian: bool) -> Result<()> {
-    let length = input.seek(SeekFrom::End(0))?;
-    let mut words = |offset: u64, count: usize| -> Result<Vec<u64>> {
-        let mut bytes = vec![[0; 8]; count];
-        input.seek(SeekFrom::Start(offset))?;
-        input.read_exact(bytes.as_flattened_mut())?;
-        let decode = if is_big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
-        Ok(bytes.into_iter().map(decode).collect())
-    };
-    // Three words, the offsets and sizes of attributes, data and event types, and the features' bits.
-    let header = words(0, 13)?;
-    let features: usize = header[9..].iter().map(|bits| bits.count_ones() as usize).sum();
-    let table = words(header[5].saturating_add(header[6]), 2 * features)?;
-    let mut sizes = header[3..9].iter().chain(&table).skip(1).step_by(2);
-    ensure!(sizes.all(|size| *size <= length), "a section is larger than the file");
-    Ok(input.rewind()?)
 }
 
 /// A file in pipe mode may not name its events.

@@ -93,7 +93,8 @@ impl Spaces {
             files,
             build_ids,
             used,
-            is_x86_64: header.arch().ok().flatten().is_none_or(|arch| arch == "x86_64"),
+            is_x86_64: cfg!(target_arch = "x86_64")
+                && header.arch().ok().flatten().is_none_or(|arch| arch == "x86_64"),
             is_own_kernel,
         }
     }

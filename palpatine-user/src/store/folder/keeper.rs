@@ -48,14 +48,12 @@ fn claim(folder: &Path, id: u64) -> Result<(File, u64)> {
         mark.exists() || !fs::read_dir(folder)?.flatten().any(is_foreign),
         "it holds other files; choose an empty folder"
     );
-    let mut options = File::options();
-    let mut lock = options
-        .read(true)
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(mark)?;
+    let open = |options: &mut fs::OpenOptions| {
+        options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(&mark)
+    };
+    let mut writable = open(File::options().append(true).create(true))?;
+    // A file that stayed open for writing would keep the file system from becoming read-only.
+    let mut lock = open(File::options().read(true))?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
             bail!("another agent is writing to it; stop that one, or choose another folder")
@@ -66,7 +64,7 @@ fn claim(folder: &Path, id: u64) -> Result<(File, u64)> {
     let mut text = String::new();
     lock.read_to_string(&mut text)?;
     if text.is_empty() {
-        writeln!(lock, "{id:016x}").and_then(|()| lock.sync_all())?;
+        writeln!(writable, "{id:016x}").and_then(|()| writable.sync_all())?;
         return Ok((lock, id));
     }
     let id = u64::from_str_radix(text.trim(), 16)

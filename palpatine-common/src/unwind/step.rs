@@ -1,15 +1,26 @@
-//! The step from one frame to its caller on x86-64.
+//! The step from one frame to its caller.
 //!
 //! The CFA (canonical frame address) is the caller's `rsp`. Compilers compute it from `rsp` or
 //! `rbp`, and glibc's lazy binding from `rbx`, so these three are followed through all frames.
+//! On arm64, `sp` and `x29` take the places of `rsp` and `rbp`.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Ending;
 use crate::in_user;
 
-/// DWARF register numbers.
+const ARM64: bool = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));
+
+/// A return address without its pointer authentication code, given addresses of up to 48 bits.
+#[inline(always)]
+const fn stripped(address: u64) -> u64 {
+    if ARM64 { address & ((1 << 48) - 1) } else { address }
+}
+
+/// x86-64's DWARF register numbers.
 pub mod register {
+    /// Where arm64's `x30` is kept.
+    pub const LINK: u8 = 0;
     pub const BX: u8 = 3;
     pub const BP: u8 = 6;
     pub const SP: u8 = 7;
@@ -37,6 +48,9 @@ impl Kind {
     pub const STACK_SWITCH: Self = Self(5);
     /// The unwind information says something that the other kinds can't express.
     pub const UNSUPPORTED: Self = Self(6);
+    /// arm64: `cfa = base + offset`. The return address is in `x30`, or at `cfa + addend`, and `x29`
+    /// is saved relative to that place.
+    pub const LINKED: Self = Self(7);
 }
 
 /// How to get from an instruction to the frame of its caller.
@@ -62,6 +76,9 @@ impl Rule {
     pub const UNCHANGED: i16 = i16::MIN;
     /// The rule at a function's first instruction.
     pub const ENTRY: Self = Self::offset(register::SP, 8);
+    /// The same on arm64.
+    pub const LEAF: Self =
+        Self { kind: Kind::LINKED, return_in: register::LINK, ..Self::offset(register::SP, 0) };
     pub const FRAME_POINTER: Self =
         Self { kind: Kind::FRAME_POINTER, bp_slot: -16, ..Self::offset(register::BP, 16) };
     /// As `FRAME_POINTER`, but the caller's frame may be on another stack, or absent.
@@ -133,11 +150,12 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// Offsets in `ucontext_t`.
-    const CONTEXT_BP: u64 = 120;
+    /// Where a signal's frame holds the interrupted registers.
+    const CONTEXT_BP: u64 = if ARM64 { 544 } else { 120 };
     const CONTEXT_BX: u64 = 128;
-    const CONTEXT_SP: u64 = 160;
-    const CONTEXT_IP: u64 = 168;
+    const CONTEXT_LINK: u64 = 552;
+    const CONTEXT_SP: u64 = if ARM64 { 560 } else { 160 };
+    const CONTEXT_IP: u64 = if ARM64 { 568 } else { 168 };
 
     pub fn new(ip: u64, registers: [u64; register::COUNT as usize]) -> Self {
         let none = Saved { value: 0, slot: 0 };
@@ -171,7 +189,7 @@ impl Cursor {
 
     /// The rule in one of CPython's perf trampolines. Only some builds' push the frame pointer.
     pub fn trampoline_rule(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Rule {
-        if self.bp.get(read) == Ok(self.sp) {
+        if ARM64 || self.bp.get(read) == Ok(self.sp) {
             Rule::FRAME_POINTER
         } else {
             Rule::offset(register::SP, 16)
@@ -190,11 +208,13 @@ impl Cursor {
             Kind::OFFSET | Kind::INDIRECT | Kind::FRAME_POINTER | Kind::STACK_SWITCH => {
                 self.leave_call(rule, read)?
             }
+            Kind::LINKED if ARM64 => self.leave_linked(rule, read)?,
             Kind::SIGNAL => self.leave_signal(read)?,
             Kind::ROOT => return Err(Ending::Complete),
             _ => return Err(Ending::Unsupported),
         }
-        self.innermost = 0;
+        // An interrupted function may not have saved its return address.
+        self.innermost = u32::from(ARM64 && rule.kind == Kind::SIGNAL);
         self.chained = u32::from(rule.kind == Kind::FRAME_POINTER);
         Ok(())
     }
@@ -238,7 +258,7 @@ impl Cursor {
             let failure = if guessing { Ending::NoFramePointer } else { Ending::Unreadable };
             read(cfa.wrapping_sub(8)).ok_or(failure)?
         };
-        let address = return_address.wrapping_sub(1);
+        let address = stripped(return_address).wrapping_sub(1);
         if !in_user(address) {
             return Err(if guessing { Ending::NoFramePointer } else { Ending::UnknownCode });
         }
@@ -251,10 +271,41 @@ impl Cursor {
     }
 
     #[inline(always)]
+    fn leave_linked(
+        &mut self,
+        rule: &Rule,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Result<(), Ending> {
+        let addend = i64::from(rule.addend);
+        // A frame record says nothing of the frame's size, so after one `sp` is only a lower bound.
+        let cfa = if self.chained != 0 && rule.bp_slot == -8 {
+            self.bp.get(read)?.wrapping_add_signed(8 - addend)
+        } else {
+            if rule.base == register::SP { self.sp } else { self.bp.get(read)? }
+                .wrapping_add_signed(rule.offset.into())
+        };
+        let slot = cfa.wrapping_add_signed(addend);
+        let return_address = if rule.return_in == register::LINK {
+            self.scratch(register::LINK)?
+        } else {
+            read(slot).ok_or(Ending::Unreadable)?
+        };
+        self.address = stripped(return_address).checked_sub(1).ok_or(Ending::UnknownCode)?;
+        self.bp.restore(slot, rule.bp_slot, self.sp);
+        self.sp = cfa;
+        Ok(())
+    }
+
+    #[inline(always)]
     fn leave_signal(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Result<(), Ending> {
         let context = self.sp;
         self.bp.slot = context.wrapping_add(Self::CONTEXT_BP);
-        self.bx.slot = context.wrapping_add(Self::CONTEXT_BX);
+        if ARM64 {
+            self.registers[register::LINK as usize] =
+                read(context.wrapping_add(Self::CONTEXT_LINK)).ok_or(Ending::Unreadable)?;
+        } else {
+            self.bx.slot = context.wrapping_add(Self::CONTEXT_BX);
+        }
         self.sp = read(context.wrapping_add(Self::CONTEXT_SP)).ok_or(Ending::Unreadable)?;
         // The interrupted instruction itself, not a return address.
         self.address = read(context.wrapping_add(Self::CONTEXT_IP)).ok_or(Ending::Unreadable)?;
