@@ -1,5 +1,6 @@
 //! The HTTP client, and addresses whose secrets stay out of messages.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -157,14 +158,15 @@ impl Server {
     }
 }
 
+pub fn start_of_body(response: &mut Response<Body>, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    response.body_mut().as_reader().take(most).read_to_end(&mut bytes).ok();
+    bytes
+}
+
 /// The start of what a server said of a failure, on one line.
 pub fn complaint(response: &mut Response<Body>) -> String {
-    let mut bytes = Vec::new();
-    std::io::Read::read_to_end(
-        &mut std::io::Read::take(response.body_mut().as_reader(), 400),
-        &mut bytes,
-    )
-    .ok();
+    let bytes = start_of_body(response, 400);
     String::from_utf8_lossy(&bytes).lines().next().unwrap_or_default().to_owned()
 }
 
@@ -179,7 +181,7 @@ pub fn is_loopback(host: &str) -> bool {
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
     let mut encoder = flate2::bufread::GzEncoder::new(bytes, flate2::Compression::fast());
-    std::io::Read::read_to_end(&mut encoder, &mut packed).expect("memory doesn't fail");
+    encoder.read_to_end(&mut packed).expect("memory doesn't fail");
     packed
 }
 

@@ -1,6 +1,6 @@
 """receiver.py NAME: takes Pyroscope's pushes within its default limits, and OTLP. It prints a line
 for each profile. Of each protocol's requests, the second is told to retry; with the header
-`X-Refuse`, all get 400."""
+`X-Refuse`, all get 400, or a partial success if it says `partly`."""
 
 import base64
 import collections
@@ -11,7 +11,10 @@ import sys
 import time
 
 from common import serve
-from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import ExportProfilesServiceRequest
+from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
+    ExportProfilesServiceRequest,
+    ExportProfilesServiceResponse,
+)
 
 requests, not_before = collections.Counter(), {}
 
@@ -54,6 +57,7 @@ def otlp(request, body):
     assert len(body) <= 4 << 20 and request.headers["Content-Type"] == "application/x-protobuf"
     message = ExportProfilesServiceRequest.FromString(body)
     assert message.dictionary.string_table[0] == "" and not message.dictionary.stack_table[0].location_indices
+    assert len(set(message.dictionary.string_table)) == len(message.dictionary.string_table)
     for resource in message.resource_profiles:
         facts = {fact.key: fact.value.string_value for fact in resource.resource.attributes}
         assert facts["host.name"]
@@ -65,6 +69,9 @@ def answer(request, body):
     requests[read] += 1
     if request.headers["X-Refuse"]:
         print("refused", hash(body), flush=True)
+        if request.headers["X-Refuse"] == "partly":
+            part = {"rejected_profiles": 1, "error_message": "over the quota"}
+            return 200, ExportProfilesServiceResponse(partial_success=part).SerializeToString(), {}
         return 400, b"no", {}
     if requests[read] == 2:
         not_before[read] = time.monotonic() + 1

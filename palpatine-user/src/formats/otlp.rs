@@ -10,7 +10,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{Marks, pprof};
-use crate::profile::Profile;
+use crate::profile::{Profile, position_or_push};
 
 fn text(value: &str) -> Option<AnyValue> {
     Some(AnyValue { value: Some(any_value::Value::StringValue(value.into())) })
@@ -25,6 +25,8 @@ struct Attributes {
     table: Vec<otlp::KeyValueAndUnit>,
     index: FxHashMap<(i64, i64), i32>,
     strings: Vec<String>,
+    /// Where each key is among the strings, of which no two may be the same.
+    keys: FxHashMap<i64, usize>,
 }
 
 impl Attributes {
@@ -42,9 +44,12 @@ impl Attributes {
                 "tid" => ("thread.id", number()),
                 other => (other, text(&own)),
             };
-            self.strings.push(name.to_owned());
+            let name = name.to_owned();
+            let place = *self.keys.entry(key).or_insert_with(|| {
+                position_or_push(&mut self.strings, |text| *text == name, || name.clone())
+            });
             self.table.push(otlp::KeyValueAndUnit {
-                key_strindex: self.strings.len() as i32 - 1,
+                key_strindex: place as i32,
                 value,
                 unit_strindex: 0,
             });

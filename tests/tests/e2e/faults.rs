@@ -28,7 +28,7 @@ fn the_agent_outlasts_a_full_a_read_only_and_a_vanished_store() {
         bench.wait_for(&format!("test $({}) -gt {before}", metric(name)));
     };
     for (fault, cause, repair) in [
-        ("cat /dev/zero > store/filler || true", "No space left", "rm store/filler"),
+        ("head -c 4M /dev/zero > store/filler || true", "No space left", "rm store/filler"),
         ("until mount -o remount,ro store; do :; done", "Read-only", "mount -o remount,rw store"),
     ] {
         await_more("windows");

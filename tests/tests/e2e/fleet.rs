@@ -237,10 +237,10 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
         await_metric(&bench, "store", &format!("sink_failures_total.sink=.{sink}.. 1$"));
     }
     agent.stop(Signal::SIGKILL);
-    bench.agent_run(
-        "other",
-        &format!("-F 199 --otlp {url} --otlp-header X-Refuse=1"),
-        "./split 1500",
-    );
+    for how in ["other", "partly"] {
+        let flags = format!("-F 199 --otlp {url} --otlp-header X-Refuse={how}");
+        bench.agent_run(how, &flags, "./split 1500");
+    }
+    bench.run("grep -q 'rejects 1 profile: over the quota' partly.log");
     bench.run("if grep broken receiver.log; then false; fi; grep -q refused receiver.log; test -z \"$(grep refused receiver.log | sort | uniq -d)\"; grep -q 'dropped' other.log");
 }

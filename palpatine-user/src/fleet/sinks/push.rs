@@ -16,6 +16,8 @@ pub struct Protocol {
     pub path: &'static str,
     pub content_type: &'static str,
     pub may_retry: fn(u16) -> bool,
+    /// What the body of a successful answer says was turned down all the same.
+    pub rejected: fn(&[u8]) -> Option<String>,
     /// The server refuses data that is older.
     pub oldest: Duration,
     /// A window's requests, given an id for it. They are the same each time.
@@ -41,10 +43,12 @@ impl Pusher {
         let headers = [("Content-Type", protocol.content_type)];
         let mut response =
             server.post(&path, &headers, body).map_err(|error| Failure::Passing(error, None))?;
-        let (status, said) = (response.status(), http::complaint(&mut response));
+        let status = response.status();
         if status.is_success() {
-            return Ok(());
+            return (protocol.rejected)(&http::start_of_body(&mut response, 1 << 16))
+                .map_or(Ok(()), |what| Err(Failure::Final(anyhow!("{server} rejects {what}"))));
         }
+        let said = http::complaint(&mut response);
         let error = anyhow!("{server} answers {}: {said}", status.as_u16());
         let wait = response
             .headers()

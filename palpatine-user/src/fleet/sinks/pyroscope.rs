@@ -18,6 +18,7 @@ pub const PROTOCOL: Protocol = Protocol {
     path: "/push.v1.PusherService/Push",
     content_type: "application/json",
     may_retry: |status| matches!(status, 429 | 500 | 502..=504),
+    rejected: |_| None,
     // Its limit is an hour.
     oldest: Duration::from_secs(55 * 60),
     encode,
