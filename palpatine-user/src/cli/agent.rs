@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(long)]
     no_hardware_counters: bool,
     /// Most memory for unwind tables
-    #[arg(long, value_name = "SIZE", default_value = "24M", value_parser = parse_table_memory)]
+    #[arg(long, value_name = "SIZE", default_value = "20M", value_parser = parse_table_memory)]
     table_memory: u64,
     /// Serve /metrics and /healthz at this address
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
