@@ -43,6 +43,8 @@ pub struct Section {
 pub struct Elf {
     file: File,
     stamp: Stamp,
+    /// The user that the file belongs to; for a copy, that of the original.
+    pub owner: u32,
     pub is_arm64: bool,
     pub entry: u64,
     pub build_id: Vec<u8>,
@@ -104,6 +106,7 @@ impl Elf {
         }
         let (entry, is_arm64) = (header.e_entry(LE), header.e_machine(LE) == elf::EM_AARCH64);
         Some(Self {
+            owner: file.metadata().ok()?.uid(),
             file,
             stamp,
             is_arm64,
@@ -116,12 +119,13 @@ impl Elf {
         })
     }
 
-    pub fn size(&self) -> u64 {
-        self.stamp.size
+    /// The same for a copy of `original`.
+    pub fn parse_copy(copy: File, original: &File) -> Option<Self> {
+        Some(Self { owner: original.metadata().ok()?.uid(), ..Self::parse(copy)? })
     }
 
-    pub fn metadata(&self) -> Option<std::fs::Metadata> {
-        self.file.metadata().ok()
+    pub fn size(&self) -> u64 {
+        self.stamp.size
     }
 
     /// False once the file has been rewritten in place, after which it must not be read.

@@ -69,11 +69,11 @@ impl MappedFile {
 
     /// Most mapped files are never sampled, so this is put off until one is.
     pub fn elf(&self) -> Option<&Arc<Elf>> {
-        let parse = || {
-            let file = self.copy.take().or_else(|| self.unchanged()?.try_clone().ok())?;
-            Elf::parse(file).map(Arc::new)
+        let parse = || match self.copy.take() {
+            Some(copy) => Elf::parse_copy(copy, &self.original.as_ref()?.0),
+            None => Elf::parse(self.unchanged()?.try_clone().ok()?),
         };
-        self.elf.get_or_init(parse).as_ref()
+        self.elf.get_or_init(|| parse().map(Arc::new)).as_ref()
     }
 
     /// The CPython in it. Unless its name suggests one, that is looked for once a stack has run through it.

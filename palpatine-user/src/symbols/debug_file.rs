@@ -45,14 +45,14 @@ pub fn find(binary: &OpenBinary) -> Option<Elf> {
         places.extend(folders.map(|folder| folder.join(name)));
     }
     // Whoever controls the binary's folder could point us at a file that they can't read.
-    let (host, owner) = (paths::place("/".as_ref(), 0).ok()?, elf.metadata()?.uid());
+    let host = paths::place("/".as_ref(), 0).ok()?;
     let open = |(root, place): (&File, &PathBuf)| {
         let file = paths::open_place(
             &paths::place_inside(root, place, place.starts_with(DEBUG_FOLDER)).ok()?,
         )
         .ok()?;
         file.metadata()
-            .is_ok_and(|found| found.uid() == owner || found.mode() & 0o004 != 0)
+            .is_ok_and(|found| found.uid() == elf.owner || found.mode() & 0o004 != 0)
             .then_some(file)
     };
     let roots = binary.root.as_deref().into_iter().chain([&host]);

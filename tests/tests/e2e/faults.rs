@@ -77,7 +77,7 @@ crate::in_both_modes!(
 fn a_collector_stopped_for_30_s_counts_its_losses(mode: &str) {
     let bench = Bench::new();
     let script = format!(
-        "palpatine record -F 4999 -I 1ms {mode} -- sh -c './split 300; kill -STOP $PPID; ./split 4000; sleep 26; kill -CONT $PPID; ./split 300; echo done'"
+        "palpatine record -F 999 -I 1ms {mode} -- sh -c './split 300; kill -STOP $PPID; ./split 4000; sleep 26; kill -CONT $PPID; ./split 300; echo done'"
     );
     assert_eq!(bench.build("split", "").run(&script).out, "done\n");
     let report = bench.report("");
@@ -86,7 +86,7 @@ fn a_collector_stopped_for_30_s_counts_its_losses(mode: &str) {
             && report.figure("duration_s") > 30.0
             && report.ms("sixty") > 200.0
     );
-    assert_near(report.figure("reached") / 4999.0, 4.6, 0.5);
+    assert_near(report.figure("reached") / 999.0, 4.6, 0.5);
     assert_accounted(&report);
 }
 
@@ -125,7 +125,7 @@ fn a_process_may_have_100_000_mappings(mode: &str) {
 
 fn few_descriptors_cost_only_names(mode: &str) {
     let bench = Bench::new();
-    bench.build("host", "").run("cc -O2 -shared -fPIC $W/plugin.c -o plugin.so; for n in $(seq 400); do cp plugin.so copy$n.so; done");
+    bench.build("host", "").run("cc -O2 -shared -fPIC -DNAME=work -DFRAME=8 $W/plugin.c -o plugin.so; for n in $(seq 400); do cp plugin.so copy$n.so; done");
     let limit = 160 + 12 * std::thread::available_parallelism().unwrap().get().min(16);
     let ran = bench.run(&format!(
         "ulimit -n {limit}; palpatine record {mode} -- ./host keep 2 ./copy*.so | wc -l"
@@ -165,7 +165,7 @@ fn a_binary_may_be_truncated_while_it_is_read() {
     needs!("perf events");
     let bench = Bench::new();
     // Only what isn't loaded is cut off, again and again, while its time stays the same.
-    bench.build("host", "").run("head -c 5M /dev/zero > padding; cc -O2 -g -shared -fPIC $W/plugin.c -o whole.so; objcopy --add-section .padding=padding whole.so; cp -p whole.so plugin.so");
+    bench.build("host", "").run("head -c 5M /dev/zero > padding; cc -O2 -g -shared -fPIC -DNAME=work -DFRAME=8 $W/plugin.c -o whole.so; objcopy --add-section .padding=padding whole.so; cp -p whole.so plugin.so");
     let _cutter = bench.daemon("sh -c 'while :; do truncate -s 13K plugin.so; dd if=whole.so of=plugin.so bs=13K skip=1 seek=1 status=none; touch -r whole.so plugin.so; sleep 0.003; done'");
     bench.run("palpatine record -- sh -c 'for n in 1 2 3 4 5 6; do ./host keep 150 ./plugin.so || true; done'");
     assert_accounted(&bench.report(""));
