@@ -343,11 +343,14 @@ fn backend(
         _ => (settings.unwind == Unwind::Kernel).then_some("--unwind kernel"),
     };
     if let Some(flag) = needs_bpf {
-        let remedy = if host::may_use_bpf() {
-            "`palpatine doctor` has details".into()
-        } else {
-            format!("use sudo, or run `{}`", host::setcap_line())
-        };
+        let remedy =
+            if obstacle.contains(&std::io::Error::from_raw_os_error(libc::EMFILE).to_string()) {
+                "raise `ulimit -n`".into()
+            } else if host::may_use_bpf() {
+                "`palpatine doctor` has details".into()
+            } else {
+                format!("use sudo, or run `{}`", host::setcap_line())
+            };
         bail!("{flag} needs BPF ({obstacle}); {remedy}");
     }
     notes.extend(

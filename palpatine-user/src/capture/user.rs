@@ -29,7 +29,7 @@ use crate::profile::{Batch, Interval, NONE, Reading};
 use crate::symbols::Request;
 
 /// A sample takes 64 KiB of a ring.
-const RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(4 << 20);
+const RING: std::ops::RangeInclusive<usize> = (128 << 10)..=(8 << 20);
 const ALL_RINGS: usize = 256 << 20;
 const SWITCHES: usize = 2;
 /// An inherited event can't change its rate, so each has a twin that is this much slower.
@@ -73,7 +73,7 @@ impl Sampler {
         let side_band = Rings::side_band(&cpus, perf::dummy(), false)?;
         let largest = (ALL_RINGS / cpus.len()).min(*RING.end());
         let samplers = Rings::open(&cpus, *RING.start()..=largest, perf::dummy(), |size| {
-            if size >= 2 << 20 { size / 8 * 5 } else { size / 4 }
+            if size >= 2 << 20 { size.min(4 << 20) / 8 * 5 } else { size / 4 }
         })?;
         let words = (settings.table_memory / 4) as u32;
         let tables = Tables::new(Memory::Own(vec![0; words as usize]), words, wake)?;

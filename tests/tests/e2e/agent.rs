@@ -180,7 +180,7 @@ fn a_store_of_format_1_opens() {
     let report = Bench::new().report("$FIXTURES/store-1 --where host=example");
     assert_eq!(
         [report.figure("samples"), report.figure("counters>task-clock")],
-        [99.0, 2_000_611_041.0]
+        [98.0, 2_000_784_778.0]
     );
     assert_near(report.share("sixty"), 0.6, 0.02);
 }

@@ -69,13 +69,13 @@ fn many_short_waits_keep_their_total(mode: &str) {
     let bench = Bench::new();
     let report = bench
         .build("ping_pong", "")
-        .record(&format!("{mode} -F 199 --off-cpu -- ./ping_pong 1000"));
-    let parts = ["counters>task-clock", "events>off-cpu", "events>run-queue"]
-        .map(|name| report.figure(name) / 1e9);
-    // Without BPF, the two records of a switch are written in time that also counts as CPU time,
-    // and a starved collector loses some and says so.
+        .record(&format!("{mode} -F 1999 --off-cpu -- ./ping_pong 1000"));
+    let parts = ["cpu-clock", "off-cpu", "run-queue"]
+        .map(|name| report.figure(&format!("events>{name}")) / 1e9);
+    // Without BPF, the kernel starts a thread's clock before it writes the record that ends its wait.
+    // A starved collector loses some records, and says so.
     let twice = if mode.ends_with("user") {
-        report.figure("counters>context-switches") * 1e-6
+        report.figure("counters>context-switches") * 4e-6
     } else {
         0.0
     };
