@@ -42,6 +42,7 @@ spec:
             appArmorProfile: { type: Unconfined }
             capabilities:
               drop: [ALL]
+              # Debian and Ubuntu also need SYS_ADMIN, unless kernel.perf_event_paranoid is 2 or less.
               add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
           volumeMounts:
             - { name: store, mountPath: /var/lib/palpatine }

@@ -14,7 +14,7 @@ const PACK: &str = r#"
 NAME=palpatine-$VERSION-$(uname -m)-linux ARCH=$(dpkg --print-architecture); umask 022
 newest=$(objdump -T "$BINARY" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1); test $newest = $(printf '%s\n' $newest GLIBC_$GLIBC | sort -V | sed -n 1p)
 mkdir -p $NAME "$OUT"; strip "$BINARY" -o $NAME/palpatine
-cp "$ROOT"/{README.md,LICENSE-*,include/palpatine.h,packaging/{agent.toml,palpatine-agent.service}} $NAME
+cp "$ROOT"/{README.md,LICENSE-*,include/palpatine.h,packaging/{agent.toml,palpatine-agent.service,debian/paranoid.conf}} $NAME
 tar --owner 0 --group 0 -czf "$OUT/$NAME.tar.gz" $NAME
 
 put() { install -D -m ${3:-644} "$1" "deb/$2"; }
@@ -28,7 +28,8 @@ put <($NAME/palpatine completions zsh) usr/share/zsh/vendor-completions/_palpati
 put <($NAME/palpatine completions fish) usr/share/fish/vendor_completions.d/palpatine.fish
 put <(cat $NAME/LICENSE-MIT) usr/share/doc/palpatine/copyright
 cp -r "$ROOT"/{README.md,docs} deb/usr/share/doc/palpatine
-put <(echo /etc/palpatine/agent.toml) DEBIAN/conffiles
+put "$ROOT/packaging/debian/paranoid.conf" etc/systemd/system/palpatine-agent.service.d/paranoid.conf
+put <(find deb/etc -type f -printf '/etc/%P\n') DEBIAN/conffiles
 put <(sed "s/@VERSION@/$VERSION/; s/@ARCH@/$ARCH/; s/@GLIBC@/$GLIBC/" "$ROOT/packaging/debian/control") DEBIAN/control
 for script in postinst prerm; do put "$ROOT/packaging/debian/$script" DEBIAN/$script 755; done
 dpkg-deb --root-owner-group -Zxz --build deb "$OUT/palpatine_${VERSION}_$ARCH.deb" > /dev/null

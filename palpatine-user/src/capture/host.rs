@@ -37,6 +37,9 @@ pub fn setcap_line() -> String {
 /// Why perf events were refused, and the remedy.
 pub fn perf_permission() -> String {
     match procfs::setting("perf_event_paranoid") {
+        Some(level @ 3..) if has_capability(CAP_PERFMON) && !has_capability(CAP_SYS_ADMIN) => format!(
+            "kernel.perf_event_paranoid is {level}, at which CAP_PERFMON isn't enough; run `sudo sysctl kernel.perf_event_paranoid=2`, or grant CAP_SYS_ADMIN"
+        ),
         _ if has_capability(CAP_PERFMON) || has_capability(CAP_SYS_ADMIN) => {
             "permission denied, though palpatine has CAP_PERFMON; a seccomp filter, a security module or a user namespace forbids it".into()
         }

@@ -32,19 +32,20 @@ const CASES: [(&str, &str); 7] = [
 ];
 
 /// Programs without frame pointers and with signed return addresses. Each case's name is a function
-/// that must have most of the time, and whose stacks must be complete.
+/// that must have most of the time, and whose stacks must be complete. While tables load, that takes a
+/// copy of the stack, which a huge frame or a second stack doesn't fit.
 const UNWINDING: [(&str, &str); 9] = [
     ("recurse", "frames kernel recurse 300"),
-    ("huge_frame", "frames kernel huge_frame"),
+    ("huge_frame", "AFTER='--from 300ms' frames kernel huge_frame"),
     ("with_alloca", "frames kernel with_alloca 999"),
-    ("interrupted", "frames kernel interrupted 1"),
+    ("interrupted", "AFTER='--from 300ms' frames kernel interrupted 1"),
     ("through_plt", "frames kernel through_plt"),
     ("through_vdso", "frames kernel through_vdso"),
     ("through_kernel", "frames kernel through_kernel"),
     ("interrupted", "frames user interrupted 0"),
     ("sixty", "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 3000; result"),
 ];
-const FRAMES: &str = "frames() { mode=$1; shift; /palpatine record -q -F 499 --unwind $mode -- /frames \"$@\"; result; }\n";
+const FRAMES: &str = "frames() { mode=$1; shift; /palpatine record -q -F 499 --unwind $mode -- /frames \"$@\"; result $AFTER; }\n";
 
 pub fn run() -> Result<()> {
     debian::install("cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross");
@@ -112,13 +113,9 @@ fn check(case: &str, report: &Report, whole_run: &Cell<f64>) -> Result<String> {
         (report.figure("counters>instructions"), report.figure("metrics>ipc"));
     // The program is steady, so a window has the share of the instructions that it has of the time.
     // The time alone doesn't give the count: the kernel stops the PMU while it takes a sample.
-    let ran = report.figure("counters>task-clock");
-    let expected = if case.ends_with("intervals") {
-        INSTRUCTIONS * ran / whole_run.get()
-    } else {
-        whole_run.set(ran);
-        INSTRUCTIONS
-    };
+    let ran = || report.figure("counters>task-clock");
+    let expected =
+        INSTRUCTIONS * if case.ends_with("intervals") { ran() / whole_run.get() } else { 1.0 };
     let mut outcome = format!("{instructions} instructions of {expected:.0}, IPC {ipc:.4}");
     // The count includes the interrupts that the program takes.
     ensure!(
@@ -127,6 +124,7 @@ fn check(case: &str, report: &Report, whole_run: &Cell<f64>) -> Result<String> {
         "{outcome}"
     );
     if case.ends_with("BPF") {
+        whole_run.set(ran());
         outcome += &format!(
             "; {}; {}",
             planted_split(report, "cycles")?,

@@ -9,8 +9,8 @@ use palpatine_tests::{Bench, Report, binary, root};
 use super::{Guest, planted_split};
 use crate::debian;
 
-/// Time in the guest counts instructions, so a busy host changes nothing in it.
-pub const MACHINE: &str = "qemu-system-x86_64 -cpu max -smp 2 -m 3G -icount shift=0,sleep=off";
+/// With `-icount`, QEMU 7.2 never starts the second CPU.
+pub const MACHINE: &str = "qemu-system-x86_64 -cpu max -smp 2 -m 3G";
 const KERNELS: [(&str, &str); 2] = [
     ("6.1", r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$"),
     ("6.12", r"^linux-image-6\.12\..*-cloud-amd64-unsigned$"),
@@ -26,9 +26,15 @@ watch() {
     /palpatine record -q -F 499 "$@" & started palpatine.plp
     sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 1000'; finish
 }
+agent() {
+    rm -rf /state; mkdir -m 777 /state; chmod 700 /split
+    /setpriv --reuid 99 --regid 99 --clear-groups --no-new-privs --bounding-set -all,$1 --inh-caps $1 --ambient-caps $1 \
+        /palpatine agent --store /state/store -F 499 --cpu-budget 100% --window 1s 2> /state/log &
+    while ! grep -qs 'profiling\|error' /state/log; do sleep 0.1; done; cat /state/log; /split 1000; finish /state/store
+}
 cpu() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 "#;
-const CASES: [(&str, &str); 9] = [
+const CASES: [(&str, &str); 10] = [
     ("perf counter", "record --unwind kernel --count cpu-migrations,minor-faults"),
     ("calls and regions", "record --calls sixty --region thirty --off-cpu"),
     ("no BPF", "record --unwind user"),
@@ -39,11 +45,8 @@ const CASES: [(&str, &str); 9] = [
         "cpu 0; /palpatine record -q -F 499 -a --count minor-faults & started palpatine.plp
         cpu 1; sleep 1; taskset -c 1 /split 500; cpu 0; cpu 1; sleep 1; taskset -c 1 /split 500; finish",
     ),
-    (
-        "the agent with its unit's capabilities",
-        "mkdir -m 777 /state; chmod 700 /split; /setpriv --reuid 99 --regid 99 --clear-groups --no-new-privs --bounding-set -all,$CAPS --inh-caps $CAPS --ambient-caps $CAPS \\
-        /palpatine agent --store /state/store -F 499 --cpu-budget 100% --window 1s & started /state/store/palpatine-store; sleep 1; /split 1000; finish /state/store",
-    ),
+    ("the agent with those of Debian's package", "agent $CAPS,$DEBIAN_CAPS"),
+    ("the agent with its unit's capabilities", "echo 2 > /proc/sys/kernel/perf_event_paranoid; agent $CAPS"),
     ("100,000 mappings", "echo 200000 > /proc/sys/vm/max_map_count; /palpatine record -q -F 499 -- /mappings 100000; result"),
     ("Python", "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 1000; result"),
 ];
@@ -59,6 +62,13 @@ pub fn prepare(bench: &Bench) -> Result<PathBuf> {
     debian::unpacked("qemu-x86", None, |apt| apt.with_dependencies("qemu-system-x86"))
 }
 
+/// The capabilities that a unit's file grants, as `setpriv` takes them.
+fn granted(unit: &str) -> Result<String> {
+    let text = std::fs::read_to_string(root().join("packaging").join(unit))?;
+    let list = text.lines().find_map(|line| line.strip_prefix("AmbientCapabilities="));
+    Ok(list.unwrap_or_default().replace("CAP_", "+").replace(' ', ",").to_lowercase())
+}
+
 pub fn run() -> Result<()> {
     let bench = Bench::new();
     let qemu = prepare(&bench)?;
@@ -67,11 +77,11 @@ pub fn run() -> Result<()> {
         ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} | grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -t guest",
         binary().display(),
     ));
-    let unit = std::fs::read_to_string(root().join("packaging/palpatine-agent.service"))?;
-    let granted =
-        unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap_or_default();
-    let prelude =
-        format!("CAPS={}{PRELUDE}", granted.replace("CAP_", "+").replace(' ', ",").to_lowercase());
+    let prelude = format!(
+        "CAPS={} DEBIAN_CAPS={}{PRELUDE}",
+        granted("palpatine-agent.service")?,
+        granted("debian/paranoid.conf")?
+    );
     let boot = |version: &str, kernel: PathBuf, cases: &[(&str, &str)]| {
         let guest = Guest {
             qemu: &qemu,
@@ -114,7 +124,7 @@ fn check(case: &str, report: &Report) -> Result<String> {
             (50.0..5000.0).contains(&report.figure("counters>minor-faults"))
                 && summary["missed"].to_string().contains("come or gone")
         }
-        "the agent with its unit's capabilities" => report
+        _ if case.starts_with("the agent") => report
             .rows()
             .iter()
             .any(|row| row["library"] == "[kernel]" && !row["name"].to_string().contains("+0x")),
@@ -130,10 +140,11 @@ fn check(case: &str, report: &Report) -> Result<String> {
         }
         _ => true,
     };
+    // An emulated timer skips beats when the host is busy.
     ensure!(
         holds
-            && report.figure("counters>task-clock").min(report.figure("events>cpu-clock"))
-                > 0.93 * NANOSECONDS,
+            && report.figure("counters>task-clock") > 0.97 * NANOSECONDS
+            && report.figure("events>cpu-clock") > 0.8 * NANOSECONDS,
         "{summary}"
     );
     planted_split(report, "cpu-clock")
