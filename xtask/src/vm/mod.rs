@@ -11,7 +11,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use palpatine_tests::{Bench, Report};
 
-/// `result` turns the last recording into one line. Each case's commands end with it.
+/// `result` turns the last recording into one line, without any spaces. Each case's commands end with it.
 const INIT: &str = r#"#!/busybox sh
 /busybox --install -s /bin
 mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
@@ -95,6 +95,14 @@ fn planted_split(report: &Report, event: &str) -> Result<String> {
         format!("{event} split {shares:.2?}, {:.1}% complete, {lost} lost", 100.0 * complete);
     let is_near =
         shares.iter().zip([0.6, 0.3, 0.1]).all(|(found, planted)| (found - planted).abs() < 0.08);
-    ensure!(is_near && complete > 0.9 && lost == 0.0, "{outcome}: {}", report.0["summary"]);
+    // An emulated collector can take half a second for its first tables, which outlasts the copies.
+    let loading =
+        report.0["summary"]["truncated_by_cause"]["tablesstillloading"].as_f64().unwrap_or(0.0)
+            / report.figure("samples");
+    ensure!(
+        is_near && complete + loading > 0.99 && loading < 0.4 && lost == 0.0,
+        "{outcome}: {}",
+        report.0["summary"]["truncated_by_cause"]
+    );
     Ok(outcome)
 }

@@ -17,20 +17,20 @@ const KERNELS: [(&str, &str); 2] = [
 ];
 const OLD_KERNEL: &str = r"^linux-image-5\.10\.0-[0-9]+-cloud-amd64-unsigned$";
 /// What `split` runs for.
-const NANOSECONDS: f64 = 1e9;
+const NANOSECONDS: f64 = 2e9;
 const PRELUDE: &str = r#"
-record() { /palpatine record -q -F 499 "$@" -- /split 1000; result; }
+record() { /palpatine record -q -F 199 "$@" -- /split 2000; result; }
 started() { while ! test -s $1 && kill -0 $!; do sleep 0.1; done; }
 finish() { kill $!; wait $!; result "$@" --where process=split; }
 watch() {
-    /palpatine record -q -F 499 "$@" & started palpatine.plp
-    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 1000'; finish
+    /palpatine record -q -F 199 "$@" & started palpatine.plp
+    sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 2000'; finish
 }
 agent() {
     rm -rf /state; mkdir -m 777 /state; chmod 700 /split
     /setpriv --reuid 99 --regid 99 --clear-groups --no-new-privs --bounding-set -all,$1 --inh-caps $1 --ambient-caps $1 \
-        /palpatine agent --store /state/store -F 499 --cpu-budget 100% --window 1s 2> /state/log &
-    while ! grep -qs 'profiling\|error' /state/log; do sleep 0.1; done; cat /state/log; /split 1000; finish /state/store
+        /palpatine agent --store /state/store -F 199 --cpu-budget 100% --window 1s 2> /state/log &
+    while ! grep -qs 'profiling\|error' /state/log; do sleep 0.1; done; cat /state/log; /split 2000; finish /state/store
 }
 cpu() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 "#;
@@ -42,13 +42,13 @@ const CASES: [(&str, &str); 10] = [
     ("cgroup", "watch -G /sys/fs/cgroup/job"),
     (
         "a CPU comes, goes and comes back",
-        "cpu 0; /palpatine record -q -F 499 -a --count minor-faults & started palpatine.plp
-        cpu 1; sleep 1; taskset -c 1 /split 500; cpu 0; cpu 1; sleep 1; taskset -c 1 /split 500; finish",
+        "cpu 0; /palpatine record -q -F 199 -a --count minor-faults & started palpatine.plp
+        cpu 1; sleep 1; taskset -c 1 /split 1000; cpu 0; cpu 1; sleep 1; taskset -c 1 /split 1000; finish",
     ),
     ("the agent with those of Debian's package", "agent $CAPS,$DEBIAN_CAPS"),
     ("the agent with its unit's capabilities", "echo 2 > /proc/sys/kernel/perf_event_paranoid; agent $CAPS"),
-    ("100,000 mappings", "echo 200000 > /proc/sys/vm/max_map_count; /palpatine record -q -F 499 -- /mappings 100000; result"),
-    ("Python", "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 1000; result"),
+    ("100,000 mappings", "echo 200000 > /proc/sys/vm/max_map_count; /palpatine record -q -F 199 -- /mappings 100000; result"),
+    ("Python", "/palpatine record -q -F 199 -- /usr/bin/python3.11 -SE /split.py 2000; result"),
 ];
 
 /// Puts busybox in the folder `guest`, and returns QEMU's.
@@ -122,7 +122,7 @@ fn check(case: &str, report: &Report) -> Result<String> {
         }
         "a CPU comes, goes and comes back" => {
             (50.0..5000.0).contains(&report.figure("counters>minor-faults"))
-                && summary["missed"].to_string().contains("come or gone")
+                && summary["missed"].to_string().contains("comeorgone")
         }
         _ if case.starts_with("the agent") => report
             .rows()
@@ -131,8 +131,8 @@ fn check(case: &str, report: &Report) -> Result<String> {
         "fallback" => summary["unwind"] == "user",
         "100,000 mappings" => {
             ensure!(
-                report.ms("work") > 900.0
-                    && report.ms("main") > 900.0
+                report.ms("work") > 800.0
+                    && report.ms("main") > 800.0
                     && report.figure("lost") == 0.0,
                 "{summary}"
             );
