@@ -87,6 +87,7 @@ pub fn unpacked_from(
         apt.0.extend([
             format!("-oDir::Etc::SourceList={}", sources.display()),
             "-oDir::Etc::SourceParts=/dev/null".into(),
+            "-oAPT::Get::List-Cleanup=false".into(),
         ]);
     }
     if let Some(arch) = arch.or(release.map(|_| "amd64")) {

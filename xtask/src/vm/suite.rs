@@ -14,7 +14,7 @@ const KERNELS: [(&str, &str); 2] = [
     ("6.12", r"^linux-image-6\.12\.[0-9]+\+[a-z0-9]+-amd64-unsigned$"),
 ];
 /// In the order of their dependencies. Each kernel has some of them built in, or not at all.
-const MODULES: &str = "virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
+const MODULES: &str = "virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
 const SHARE: &str =
     "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
 
@@ -47,7 +47,7 @@ pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
         let script = format!(
             "for name in {MODULES}; do insmod /$name.ko 2> /dev/null; done; ip link set lo up; echo 2 > /proc/sys/kernel/perf_event_paranoid
             echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent; echo 200000 > /proc/sys/vm/max_map_count
-            mkdir /host; mount -t 9p -o ro,cache=loose,msize=512000 host /host; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
+            mkdir /host; mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host || dmesg | tail; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
             mkdir /dev/pts; mount -t devpts none /dev/pts; for place in proc sys dev; do mount --rbind /$place /host/$place; done; mv /tests /palpatine /host/tmp
             cd /host; mount --move . /
             /busybox chroot . /usr/bin/env PATH='{}' HOME=/tmp PALPATINE=/tmp/palpatine /tmp/tests --test-threads 1 {}",
