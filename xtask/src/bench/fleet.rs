@@ -95,7 +95,18 @@ pub fn long_run(bench: &Bench) -> Result<()> {
         );
     }
     agent.stop(Signal::SIGTERM);
-    sizes(bench, &cluster)
+    let store = bench.attempt("set +e; cat store/*-0.plp | wc -c; ls store/*-0.plp | wc -l; cat store/*-1.plp | wc -c; ls store/*-1.plp | wc -l").out;
+    let [fresh, windows, thinned, files] =
+        store.lines().map(|line| line.trim().parse().unwrap_or(0.0)).collect::<Vec<f64>>()[..]
+    else {
+        return Ok(());
+    };
+    println!(
+        "\nThe local store: {:.0} KB a window, and {:.0} KB for each 15 windows once thinned.",
+        fresh / windows / 1e3,
+        thinned / files / 1e3
+    );
+    Ok(())
 }
 
 fn merge_parts(bench: &Bench, port: u16, suffix: &str) {
@@ -106,7 +117,7 @@ fn merge_parts(bench: &Bench, port: u16, suffix: &str) {
     }
 }
 
-/// The one real host's rows, on the old server and on the current engine.
+/// The one real host's 180 windows, on the old server and on the current engine.
 fn sizes(bench: &Bench, cluster: &Cluster) -> Result<()> {
     let (_engine, current) = bench.server("engine", "data");
     bench.run(&format!("palpatine migrate clickhouse://127.0.0.1:{current}/profiles"));
@@ -138,17 +149,6 @@ fn sizes(bench: &Bench, cluster: &Cluster) -> Result<()> {
             sums[1]
         );
     }
-    let store = bench.attempt("set +e; cat store/*-0.plp | wc -c; ls store/*-0.plp | wc -l; cat store/*-1.plp | wc -c; ls store/*-1.plp | wc -l").out;
-    let [fresh, windows, thinned, files] =
-        store.lines().map(|line| line.trim().parse().unwrap_or(0.0)).collect::<Vec<f64>>()[..]
-    else {
-        return Ok(());
-    };
-    println!(
-        "\nThe local store: {:.0} KB a window, and {:.0} KB for each 15 windows once thinned.",
-        fresh / windows / 1e3,
-        thinned / files / 1e3
-    );
     Ok(())
 }
 
@@ -161,6 +161,7 @@ pub fn replay(bench: &Bench) -> Result<()> {
     let agent = busy_host(bench, &cluster, 2, "--window 1s -F 190 --cpu-budget 100%");
     std::thread::sleep(Duration::from_secs(SECONDS));
     agent.stop(Signal::SIGTERM);
+    sizes(bench, &cluster)?;
     let sql = |statement: &str| bench.sql(cluster.http[0], statement);
     let (real, end) = (
         sql("SELECT any(host) FROM profiles.windows"),
@@ -171,7 +172,7 @@ pub fn replay(bench: &Bench) -> Result<()> {
          FROM profiles.labels FINAL ARRAY JOIN range({HOSTS}) AS n WHERE id = {real}"
     ));
     for (table, own) in [
-        ("samples", "event, process, stack_ids, counts, weights"),
+        ("samples", "event, processes, stack_ids, counts, weights"),
         ("counters", "event, processes, amounts, enabled, running"),
         ("windows", "10 * seconds, reached, causes, lost"),
     ] {
@@ -207,10 +208,6 @@ pub fn replay(bench: &Bench) -> Result<()> {
             start.elapsed().as_secs_f64()
         };
         println!("| `{command}` | {:.2} |", median((0..3).map(time)));
-    }
-    if std::env::var_os("HOLD").is_some() {
-        println!("{url}");
-        std::thread::sleep(Duration::from_secs(3000));
     }
     Ok(())
 }

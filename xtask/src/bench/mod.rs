@@ -41,9 +41,9 @@ pub enum Part {
     Page,
     /// The agent beside 200 live processes and 20 new ones a second
     Agent,
-    /// The agent for 30 minutes, and the size of its data
+    /// The agent for 30 minutes
     Fleet,
-    /// Queries of an hour of 1,000 hosts
+    /// The size of a host's data, and queries of an hour of 1,000 hosts
     Replay,
     /// A NumPy conjugate gradient, beside py-spy
     Python,

@@ -187,7 +187,7 @@ impl Inserter {
 
         let (frames, endings) = (self.frames(code), code.endings());
         let mut stacks = vec![None; code.nodes.len()];
-        let mut sums: BTreeMap<(u32, u64), BTreeMap<u64, (u32, u64)>> = BTreeMap::new();
+        let mut sums: BTreeMap<u32, BTreeMap<(u64, u64), (u32, u64)>> = BTreeMap::new();
         for sample in &data.samples {
             let stack = *stacks[sample.stack as usize].get_or_insert_with(|| {
                 let (ids, leaves): (Vec<u64>, Vec<u64>) =
@@ -199,19 +199,19 @@ impl Inserter {
                 self.define(schema::STACKS, &[&ending, &leaves.first().copied().unwrap_or(0), &ids])
             });
             let sum = sums
-                .entry((sample.event, processes[sample.thread as usize]))
+                .entry(sample.event)
                 .or_default()
-                .entry(stack)
+                .entry((processes[sample.thread as usize], stack))
                 .or_default();
             *sum = (sum.0.saturating_add(sample.count as u32), sum.1.saturating_add(sample.weight));
         }
-        for ((event, process), stacks) in sums {
-            let (ids, (counts, weights)): (Vec<u64>, (Vec<u32>, Vec<u64>)) =
-                stacks.into_iter().unzip();
+        for (event, entries) in sums {
+            let (owners, ids): (Vec<u64>, Vec<u64>) = entries.keys().copied().unzip();
+            let (counts, weights): (Vec<u32>, Vec<u64>) = entries.into_values().unzip();
             fact(
                 self,
                 schema::SAMPLES,
-                &[&meta.events[event as usize].name.as_str(), &process, &ids, &counts, &weights],
+                &[&meta.events[event as usize].name.as_str(), &owners, &ids, &counts, &weights],
             );
         }
 

@@ -3,6 +3,7 @@
 mod binary;
 mod code;
 mod insert;
+mod plan;
 mod query;
 mod schema;
 
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::binary::Cells;
 pub use self::insert::Inserter;
-pub use self::query::{Grain, Owners, Question};
+pub use self::plan::{Grain, Owners, Question};
 pub use self::schema::Layout;
 use crate::http::{self, Server};
 

@@ -51,8 +51,8 @@ pub const STACKS: Table =
     table("stacks", Kind::Dictionary, "ending String, leaf UInt64, frame_ids Array(UInt64)");
 pub const SAMPLES: Table = table(
     "samples",
-    Kind::Facts(", event, process"),
-    "event String, process UInt64, stack_ids Array(UInt64), counts Array(UInt32), weights Array(UInt64)",
+    Kind::Facts(", event"),
+    "event String, processes Array(UInt64), stack_ids Array(UInt64), counts Array(UInt32), weights Array(UInt64)",
 );
 pub const COUNTERS: Table = table(
     "counters",
