@@ -122,7 +122,7 @@ impl Bench {
         let start = Instant::now();
         while !self.attempt(script).status.success() {
             assert!(
-                start.elapsed() < Duration::from_secs(60),
+                start.elapsed() < Duration::from_secs(60) * crate::slack(),
                 "`{script}` never succeeded: {}",
                 self.attempt("tail -n 8 *.log").out
             );

@@ -18,6 +18,12 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")
 }
 
+/// How many times wider tolerances and waits are. An emulated CPU stretches start-ups and system
+/// calls, but not the planted work, which goes by the clock.
+pub fn slack() -> u32 {
+    std::env::var("PALPATINE_SLACK").ok().and_then(|text| text.parse().ok()).unwrap_or(1)
+}
+
 pub fn target() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
+    let tolerance = tolerance * f64::from(crate::slack());
     assert!(
         (found - expected).abs() <= tolerance,
         "found {found}, expected {expected} within {tolerance}"
