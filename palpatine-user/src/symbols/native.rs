@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::source::{self, Source};
-use blazesym::symbolize::{CodeInfo, FindSymOpts, Input, ResolvedSym, Symbolize, Symbolizer};
+use blazesym::symbolize::{
+    CodeInfo, FindSymOpts, Input, ResolvedSym, SrcLang, Sym, Symbolize, Symbolizer,
+};
 
 use super::bounds::Bounds;
 use super::stubs::Stubs;
@@ -18,18 +20,51 @@ use crate::profile::Segment;
 /// How many more bytes of DWARF may be loaded. Parsed, they take several times that in memory.
 pub type Allowance = Option<Rc<Cell<u64>>>;
 
-enum Names {
-    Dwarf(ElfResolver),
-    /// Only the symbol table of this file, whose DWARF is absent, too large or unsound.
-    Table(Box<Symbolizer>, Arc<Elf>),
+/// The file that has the names: the separate debug file if there is one, and else the binary.
+struct Names {
+    elf: Arc<Elf>,
+    /// `None` if its DWARF is absent, too large or unsound.
+    dwarf: Option<ElfResolver>,
+    table: OnceCell<Symbolizer>,
+}
+
+impl Names {
+    fn in_table(&self, address: u64) -> Option<Sym<'_>> {
+        let source =
+            Source::Elf(source::Elf { debug_syms: false, ..source::Elf::new(self.elf.handle()) });
+        let table =
+            self.table.get_or_init(|| Symbolizer::builder().enable_auto_reload(false).build());
+        table.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
+    }
+
+    /// The start and the size of the function at `address`, and its calls from the outermost in.
+    fn find(&self, address: u64) -> Option<(u64, Option<usize>, Vec<Call>)> {
+        let Some(dwarf) = &self.dwarf else {
+            let Sym { addr, size, name, .. } = self.in_table(address)?;
+            return Some((addr, size, vec![Call { symbol: name.into_owned(), ..Call::default() }]));
+        };
+        // Line information that can't be read shouldn't cost the name.
+        let options = [FindSymOpts::CodeInfoAndInlined, FindSymOpts::Basic];
+        let symbol =
+            options.iter().find_map(|options| dwarf.find_sym(address, options).ok())?.ok()?;
+        let mut calls = calls(&symbol);
+        // DWARF with line tables only has bare names, by which every `new` would be one function.
+        let is_mangled = |name: &str| name.starts_with("_Z") || name.starts_with("_R");
+        if matches!(symbol.lang, SrcLang::Rust | SrcLang::Cpp)
+            && !is_mangled(symbol.name)
+            && let Some(listed) = self.in_table(address).filter(|listed| is_mangled(&listed.name))
+        {
+            calls[0].symbol = listed.name.into_owned();
+        }
+        Some((symbol.addr, symbol.size, calls))
+    }
 }
 
 pub struct Native {
     binary: OpenBinary,
     /// Whether the file is still as it was opened, once that has been checked for this request.
     unchanged: Option<bool>,
-    /// For the separate debug file if there is one, and else for the binary.
-    resolver: OnceCell<Names>,
+    names: OnceCell<Names>,
     allowance: Allowance,
     bounds: OnceCell<Bounds>,
     stubs: Stubs,
@@ -41,7 +76,7 @@ impl Native {
             binary,
             allowance,
             unchanged: None,
-            resolver: OnceCell::new(),
+            names: OnceCell::new(),
             bounds: OnceCell::new(),
             stubs: Stubs::default(),
         }
@@ -83,46 +118,21 @@ impl Native {
     fn open(&self, elf: Arc<Elf>) -> Names {
         // No file may take more than a quarter of what is left.
         let size = elf.dwarf_size();
-        if self.allowance.as_ref().is_none_or(|left| size <= left.get() / 4)
-            && vetting::is_sound(&elf)
-            && let Ok(resolver) = ElfResolver::open(elf.handle())
-        {
-            self.allowance.iter().for_each(|left| left.set(left.get() - size));
-            return Names::Dwarf(resolver);
+        let is_affordable = self.allowance.as_ref().is_none_or(|left| size <= left.get() / 4);
+        let dwarf = (is_affordable && vetting::is_sound(&elf))
+            .then(|| ElfResolver::open(elf.handle()).ok())
+            .flatten();
+        if let Some(left) = self.allowance.as_ref().filter(|_| dwarf.is_some()) {
+            left.set(left.get() - size);
         }
-        Names::Table(Box::new(Symbolizer::builder().enable_auto_reload(false).build()), elf)
+        Names { elf, dwarf, table: OnceCell::new() }
     }
 
     fn named(&self, address: u64) -> Option<(Range<u64>, Vec<Call>)> {
-        let names = self.resolver.get_or_init(|| {
+        let names = self.names.get_or_init(|| {
             self.open(debug_file::find(&self.binary).map_or(self.binary.elf.clone(), Arc::new))
         });
-        let (start, size, calls) = match names {
-            Names::Dwarf(resolver) => {
-                // Line information that can't be read shouldn't cost the name.
-                let options = [FindSymOpts::CodeInfoAndInlined, FindSymOpts::Basic];
-                let symbol = options
-                    .iter()
-                    .find_map(|options| resolver.find_sym(address, options).ok())?
-                    .ok()?;
-                (symbol.addr, symbol.size, calls(&symbol))
-            }
-            Names::Table(symbolizer, elf) => {
-                let source = Source::Elf(source::Elf {
-                    debug_syms: false,
-                    ..source::Elf::new(elf.handle())
-                });
-                let symbol = symbolizer
-                    .symbolize_single(&source, Input::VirtOffset(address))
-                    .ok()?
-                    .into_sym()?;
-                (
-                    symbol.addr,
-                    symbol.size,
-                    vec![Call { symbol: symbol.name.into_owned(), ..Call::default() }],
-                )
-            }
-        };
+        let (start, size, calls) = names.find(address)?;
         let extent = self.extent(start, size, calls[0].source.is_some(), address)?;
         (!calls[0].symbol.is_empty()).then_some((extent, calls))
     }

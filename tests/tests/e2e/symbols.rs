@@ -36,6 +36,8 @@ fn rust() {
     let bench = Bench::new();
     bench.run("rustc -O -g $W/inlined.rs -o program");
     check(&bench, "inlined.rs", "inlined::mesh::relax", "inlined::main;inlined::mesh::step");
+    bench.run("rustc -O -C debuginfo=line-tables-only $W/inlined.rs -o program; palpatine record -- ./program");
+    assert_eq!(bench.report("--no-inline").names()[0], "inlined::mesh::step");
 }
 
 #[test]

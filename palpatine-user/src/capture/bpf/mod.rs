@@ -106,7 +106,11 @@ impl Loaded {
             ..Config::zeroed()
         };
         let threads = if kind == target::COMMAND { 0 } else { 2 * procfs::thread_count() };
-        let growth = if settings.window.is_some() { 32_768 } else { 8192 };
+        let growth = if settings.window.is_some() {
+            (4096 * cpus.len()).clamp(16_384, 32_768)
+        } else {
+            8192
+        };
         let threads = (threads + growth + 64 * cpus.len()) as u32;
         let blocks = if tables {
             (settings.table_memory as usize / 4).div_ceil(TABLE_BLOCK) as u32
