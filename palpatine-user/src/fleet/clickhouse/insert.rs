@@ -21,6 +21,9 @@ const MOST_SENT: usize = 200_000;
 /// The first version that can gather the inserts of many agents into one part.
 const GATHERS: (u32, u32) = (23, 8);
 
+/// A count and a weight, by the ids of a process's labels and of a stack.
+type Sums = BTreeMap<(u64, u64), (u32, u64)>;
+
 pub struct Inserter {
     database: Database,
     store: u64,
@@ -187,7 +190,7 @@ impl Inserter {
 
         let (frames, endings) = (self.frames(code), code.endings());
         let mut stacks = vec![None; code.nodes.len()];
-        let mut sums: BTreeMap<u32, BTreeMap<(u64, u64), (u32, u64)>> = BTreeMap::new();
+        let mut sums: BTreeMap<u32, Sums> = BTreeMap::new();
         for sample in &data.samples {
             let stack = *stacks[sample.stack as usize].get_or_insert_with(|| {
                 let (ids, leaves): (Vec<u64>, Vec<u64>) =
