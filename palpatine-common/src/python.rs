@@ -49,6 +49,8 @@ pub enum Word {
 }
 
 impl Word {
+    /// Stands for the outer frames of a group that is too deep.
+    pub const LEFT_OUT: Self = Self::Frame { code: 0, instruction: 0 };
     const FRAME: u64 = 1 << 62;
     const MARK: u64 = 1 << 61;
     pub const CODE_BITS: u32 = 40;

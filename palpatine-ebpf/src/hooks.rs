@@ -34,6 +34,8 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         if threads::admit(child, pen.now, image_time, launched) == Admission::NoRoom {
             pen.cpu.tallies.threads_missed += 1;
             warn!(&context, "no room to follow thread {}", task::tid(child));
+        } else if pen.enabled() {
+            crate::waits::greet(child, pen.now);
         }
     }
     0

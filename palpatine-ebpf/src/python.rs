@@ -13,7 +13,9 @@ use crate::walk::Walker;
 
 /// Thread states that are looked at, and frames that are kept. Each frame may add a mark too.
 const MOST_THREADS: u32 = 4096;
-const MOST_FRAMES: u32 = 440;
+const MOST_FRAMES: u64 = 440;
+/// The walk goes on beyond the last frame that is kept, to find the mark of its group.
+const MOST_STEPS: u32 = 16_384;
 const LINE_BYTES: usize = 8192;
 /// Bytes of a code object that hold all that we need of it.
 const CODE_SIZE: u32 = 144;
@@ -34,6 +36,8 @@ pub struct Script {
     state: u64,
     frame: u64,
     cframe: u64,
+    /// How many frames it has passed.
+    passed: u64,
     /// How many marks there are, how many of them have their native frame, and where they are.
     marks: u64,
     matched: u64,
@@ -129,7 +133,7 @@ impl Walker {
     #[inline(always)]
     pub fn walk_python(&mut self, thread: &mut Thread, seed: u64) {
         let script = &mut self.script;
-        (script.marks, script.matched) = (0, 0);
+        (script.passed, script.marks, script.matched) = (0, 0, 0);
         if self.space.python.interpreters == 0 {
             return;
         }
@@ -141,7 +145,7 @@ impl Walker {
             repeat(MOST_THREADS, &mut &mut *self, try_state);
             thread.python_state = self.script.state;
         }
-        repeat(MOST_FRAMES, &mut &mut *self, step);
+        repeat(MOST_STEPS, &mut &mut *self, step);
     }
 
     /// Notes that the native frame at `depth` has the stack from `bottom` up to the cursor.
@@ -159,11 +163,13 @@ impl Walker {
         }
     }
 
+    /// Ends a group, and says whether there is room for another.
     #[inline(always)]
-    fn mark(&mut self, address: u64) {
+    fn mark(&mut self, address: u64) -> u64 {
         *slot(&mut self.script.places, self.script.marks) = self.frames.length as u16;
         self.script.marks += 1;
         self.frames.push(Word::Mark { address, depth: 0 }.pack());
+        if self.script.passed.max(self.script.marks) < MOST_FRAMES { CONTINUE } else { STOP }
     }
 }
 
@@ -193,11 +199,29 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
         (script.field(layout.frame_code) & !3, script.field(layout.frame_instruction));
     let entry = script.field(layout.frame_entry) & 0xff;
     if layout.version >= 12 && entry >= OWNED_BY_C {
-        walker.mark(frame);
-        return CONTINUE;
+        return walker.mark(frame);
     }
-    if !script.fetch(code, CODE_SIZE) {
+    script.passed += 1;
+    let passed = load(&script.passed);
+    if passed == MOST_FRAMES + 1 {
+        walker.frames.push(Word::LEFT_OUT.pack());
+    } else if passed <= MOST_FRAMES && !keep(walker, code, position) {
         return STOP;
+    }
+    let (script, layout) = (&mut walker.script, &walker.space.python);
+    if layout.version == 10 || layout.version == 11 && entry != 0 {
+        let cframe = script.cframe;
+        script.cframe = user_word(cframe + u64::from(layout.cframe_previous));
+        return walker.mark(cframe);
+    }
+    CONTINUE
+}
+
+#[inline(always)]
+fn keep(walker: &mut Walker, code: u64, position: u64) -> bool {
+    let (script, layout) = (&mut walker.script, &walker.space.python);
+    if !script.fetch(code, CODE_SIZE) {
+        return false;
     }
     // Another code object may have this address later, but hardly these fields too.
     let mut id = mix(script.salt, code);
@@ -216,10 +240,5 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
         position.wrapping_sub(code + u64::from(layout.code_start)) as i64 >> 1
     };
     walker.frames.push(Word::Frame { code: id, instruction: instruction.max(0) as u64 }.pack());
-    if layout.version == 10 || layout.version == 11 && entry != 0 {
-        let cframe = script.cframe;
-        script.cframe = user_word(cframe + u64::from(layout.cframe_previous));
-        walker.mark(cframe);
-    }
-    CONTINUE
+    true
 }

@@ -110,6 +110,20 @@ pub fn adopt(thread: &mut Thread, task: Other, now: u64) {
     }
 }
 
+/// Starts a new thread's wait for its first CPU. It will begin where its parent is now.
+#[inline(always)]
+pub fn greet(child: u64, now: u64) {
+    if config!(wait_event) != 0
+        && let Some(thread) = threads::get(child).filter(|thread| may_wait(thread, 0))
+    {
+        let (leaf, _) = crate::arch::user_place(Current::get());
+        // A new process has its parent's callers too, and a thread has none.
+        let ending = if thread.tid == thread.pid { Ending::Unwalked } else { Ending::Complete };
+        thread.wait.stack = WaitStack { chain: 0, leaf, ending: ending as u32, copy: 0 };
+        (thread.wait.woken, thread.wait.since) = (now, now);
+    }
+}
+
 #[inline(always)]
 fn end(pen: &mut Pen, thread: &mut Thread) {
     let since = core::mem::take(&mut thread.wait.since);

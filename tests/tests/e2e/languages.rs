@@ -38,6 +38,11 @@ macro_rules! versions {
             let bench = Bench::new();
             bench.record(&format!("-F 999 -- {python} $W/callers.py")).assert_complete(0.98);
             assert_callers(&bench.folded(""), if $version == "3.10" { "__init__" } else { "Solver.__init__" });
+            let deep = "import sys; sys.setrecursionlimit(999); f = lambda n: f(n - 1) if n else sum(range(2 * 10**7)); f(700)";
+            bench.record(&format!("-F 999 -- {python} -c '{deep}'"));
+            let beyond = if $version == "3.10" { "_PyEval_EvalFrameDefault" } else { "[more Python frames]" };
+            let kept = "<lambda> (<string>:1);".repeat(440);
+            assert!(bench.folded("").share(|stack| stack.split_once(&kept).is_some_and(|(outer, inner)| outer.contains(beyond) && !inner.contains("<lambda>") && !inner.contains("_start"))) > 0.6);
         }
     )*};
 }

@@ -88,3 +88,19 @@ fn many_short_waits_keep_their_total(mode: &str) {
     assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
     assert!(report.cost("main", "total", "run-queue") > 0.9 * report.figure("events>run-queue"));
 }
+
+#[test]
+fn a_new_thread_waits_for_its_first_cpu() {
+    palpatine_tests::needs!("BPF");
+    let bench = Bench::new();
+    let said = bench
+        .build("newborns", "")
+        .run("palpatine record --off-cpu -- taskset -c 0 ./newborns")
+        .out;
+    let queued: f64 = said.trim().parse().unwrap();
+    assert_near(
+        bench.report("--where thread=newborn").figure("events>run-queue"),
+        queued,
+        0.1 * queued,
+    );
+}

@@ -44,6 +44,7 @@ pub struct Attachment {
     pub probe: Probe,
     pub program: &'static str,
     pub cookie: u64,
+    pub is_optional: bool,
 }
 
 pub struct Programs {
@@ -179,7 +180,7 @@ impl Programs {
     /// Without a `pid`, the probe is in every process that maps the file.
     pub fn attach_probe(
         &mut self,
-        Attachment { probe, program, cookie }: &Attachment,
+        Attachment { probe, program, cookie, .. }: &Attachment,
         pid: Option<u32>,
     ) -> Result<()> {
         let point = UProbeAttachPoint { location: probe.offset.into(), cookie: Some(*cookie) };
@@ -188,7 +189,7 @@ impl Programs {
             .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
         let attached = <&mut UProbe>::try_from(self.program(program)?)?.attach(
             point,
-            std::path::absolute(&probe.file)?,
+            probe.elf.handle(),
             scope,
         );
         attached.map(drop).with_context(|| {

@@ -6,7 +6,12 @@ use palpatine_common::python::Word;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Native(u64),
-    Python { code: u64, instruction: u64 },
+    Python {
+        code: u64,
+        instruction: u64,
+    },
+    /// Python frames that there was no room for.
+    LeftOut,
 }
 
 pub fn has_python(words: &[u64]) -> bool {
@@ -22,10 +27,13 @@ pub fn interleave(words: impl Iterator<Item = u64> + Clone) -> Vec<Step> {
         let mut frames = Vec::new();
         loop {
             match python.next() {
+                Some(Word::LEFT_OUT) => frames.push(Step::LeftOut),
                 Some(Word::Frame { code, instruction }) => {
                     frames.push(Step::Python { code, instruction })
                 }
                 Some(Word::Mark { depth, .. }) => return Some((depth, frames)),
+                // So deep that its place among the native frames is unknown.
+                None if frames.last() == Some(&Step::LeftOut) => return None,
                 None => return Some((0, frames)),
             }
         }
