@@ -17,6 +17,8 @@ use crate::profile::Segment;
 /// Most bytes read of one section.
 const SECTION_LIMIT: u64 = 512 << 20;
 
+const LARGEST_SUMMED: u64 = 8 << 30;
+
 const MOST_SEGMENTS: usize = 512;
 const MOST_SECTIONS: usize = 8192;
 
@@ -37,7 +39,9 @@ impl Stamp {
 pub struct Section {
     pub name: String,
     pub place: Segment,
-    compressed: bool,
+    pub compressed: bool,
+    /// Whether it may hold the names of sections or symbols, whatever its own name is.
+    pub is_table: bool,
 }
 
 pub struct Elf {
@@ -92,15 +96,18 @@ impl Elf {
         }
         let mut sections = Vec::new();
         if let Ok(table) = header.sections(LE, data) {
-            for section in table.iter() {
+            let names = header.shstrndx(LE, data).unwrap_or(0);
+            let linked: Vec<u32> = table.iter().map(|section| section.sh_link(LE)).collect();
+            for (index, section) in (0..).zip(table.iter()) {
                 let Some((offset, size)) = section.file_range(LE) else { continue };
+                let name = table.section_name(LE, section).unwrap_or_default();
                 sections.push(Section {
-                    name: String::from_utf8_lossy(
-                        table.section_name(LE, section).unwrap_or_default(),
-                    )
-                    .into(),
+                    name: String::from_utf8_lossy(&name[..name.len().min(256)]).into(),
                     place: Segment { offset, address: section.sh_addr(LE), size },
                     compressed: section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0,
+                    is_table: section.sh_type(LE) != elf::SHT_PROGBITS
+                        || index == names
+                        || linked.contains(&index),
                 });
             }
         }
@@ -196,23 +203,25 @@ impl Elf {
 
     /// A section's contents, decompressed.
     pub fn contents(&self, name: &str) -> Option<Vec<u8>> {
-        let section = self.section(name)?;
-        let bytes = self.read(section.place.offset, section.place.size)?;
+        let (section, mut plain) = (self.section(name)?, Vec::new());
         if !section.compressed {
-            return Some(bytes);
+            return self.read(section.place.offset, section.place.size);
         }
+        self.unpack(section, &mut plain).map(|()| plain)
+    }
+
+    /// Fails unless a compressed section has the size that it states, and that is within bounds.
+    pub fn unpack(&self, section: &Section, into: &mut impl io::Write) -> Option<()> {
+        let bytes = self.read(section.place.offset, section.place.size)?;
         let (header, packed) = object::from_bytes::<elf::CompressionHeader64<LE>>(&bytes).ok()?;
         let decoder: Box<dyn Read> = match header.ch_type.get(LE) {
             elf::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
             _ => return None,
         };
-        let mut plain = Vec::new();
-        decoder
-            .take(header.ch_size.get(LE).min(SECTION_LIMIT).min(self.size().saturating_mul(1000)))
-            .read_to_end(&mut plain)
-            .ok()
-            .map(|_| plain)
+        let size = Some(header.ch_size.get(LE))
+            .filter(|size| *size <= SECTION_LIMIT.min(self.size().saturating_mul(1000)))?;
+        (io::copy(&mut decoder.take(size + 1), into).ok()? == size).then_some(())
     }
 
     /// The address and contents of `.eh_frame`, which is found without section headers too.
@@ -254,7 +263,8 @@ impl Elf {
 
     /// The CRC-32 of the whole file, as a debug link states it.
     pub fn checksum(&self) -> Option<u32> {
-        let mut hasher = crc32fast::Hasher::new();
+        // A sparse file can be of any size.
+        let mut hasher = (self.size() <= LARGEST_SUMMED).then(crc32fast::Hasher::new)?;
         for offset in (0..self.size()).step_by(1 << 20) {
             hasher.update(&self.read(offset, (self.size() - offset).min(1 << 20))?);
         }

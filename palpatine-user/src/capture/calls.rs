@@ -4,14 +4,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use palpatine_common::config::MAX_PROBES;
 
-use super::{Target, procfs};
+use super::{Target, procfs, sys};
 use crate::analysis::names::matches_glob;
 use crate::elf::Elf;
 use crate::paths::open_regular;
+use crate::privileges::INVOKER;
 use crate::symbols;
 
 /// A place for a uprobe, such as a function's entry.
@@ -19,6 +21,8 @@ use crate::symbols;
 pub struct Probe {
     pub name: String,
     pub file: PathBuf,
+    /// What `file` was when it was read. Its owner could since have made it a link to any library.
+    pub elf: Arc<Elf>,
     pub offset: u64,
     /// The size of the function.
     pub size: u64,
@@ -37,13 +41,9 @@ pub fn find(patterns: &[String], target: &Target, flag: &str) -> Result<Vec<Prob
             .map_or((&**pattern, None), |(glob, file)| (glob, Some(PathBuf::from(file))));
 
         let matches = |file: &PathBuf| {
-            let functions = open_regular(file)
-                .ok()
-                .and_then(Elf::parse)
-                .map(|elf| symbols::functions(elf, file))
-                .unwrap_or_default();
+            let Some(elf) = open(file) else { return Vec::new() };
             // A cold part is jumped to, not called.
-            let mut found: Vec<_> = functions
+            let mut found: Vec<_> = symbols::functions(&elf, file)
                 .into_iter()
                 .filter(|(_, _, name)| {
                     matches_glob(glob, name) && !name.contains(".cold") && !name.is_empty()
@@ -57,6 +57,7 @@ pub fn find(patterns: &[String], target: &Target, flag: &str) -> Result<Vec<Prob
                     name,
                     size,
                     file: file.clone(),
+                    elf: elf.clone(),
                     offset,
                     is_shared,
                 })
@@ -89,6 +90,10 @@ pub fn find(patterns: &[String], target: &Target, flag: &str) -> Result<Vec<Prob
         probes.len()
     );
     Ok(probes)
+}
+
+pub fn open(file: &Path) -> Option<Arc<Elf>> {
+    Elf::parse(open_regular(file).ok()?).map(Arc::new)
 }
 
 fn on_path(program: &Path) -> Option<PathBuf> {
@@ -127,7 +132,10 @@ fn files(target: &Target) -> Vec<PathBuf> {
     };
     let Some(word) = words.first() else { return Vec::new() };
     let Some(program) = on_path(word.as_ref()) else { return vec![word.into()] };
-    let listed = Command::new("ldd")
+    // It may run the program's own loader.
+    let mut ldd = Command::new("ldd");
+    INVOKER.iter().for_each(|invoker| sys::run_as(&mut ldd, invoker));
+    let listed = ldd
         .arg(&program)
         .output()
         .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())

@@ -210,6 +210,7 @@ impl Catalog {
                         frames.push(self.unknown_frame("[python]"));
                     }
                 },
+                Step::LeftOut => frames.push(self.unknown_frame("[more Python frames]")),
                 Step::Native(address)
                     if !all_mapped || between.contains(&index) && is_plumbing(address) => {}
                 Step::Native(address) => {

@@ -149,8 +149,9 @@ impl Files {
             {
                 file.copied_bytes = stamp.size;
                 self.copied_bytes += stamp.size;
-                file.copy =
-                    RefCell::new(in_memory(|copy| io::copy(&mut &*original, copy).map(drop)));
+                file.copy = RefCell::new(in_memory(|copy| {
+                    io::copy(&mut io::Read::take(original, stamp.size), copy).map(drop)
+                }));
             }
             Some(_) => {}
             None => log::debug!(

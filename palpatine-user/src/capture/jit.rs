@@ -29,5 +29,6 @@ pub fn generator(pid: u32, is_ours: bool) -> Option<Generator> {
         started,
         dump: OnceLock::new(),
         is_ours,
+        folder,
     })))
 }

@@ -49,7 +49,16 @@ pub fn folder(pid: u32) -> Option<PathBuf> {
     if *DEPTH == 0 {
         return Some(format!("/proc/{pid}").into());
     }
-    let handle = sys::pidfd_open(pid).ok()?;
+    let handle = match sys::pidfd_open(pid) {
+        // Before Linux 5.3.
+        Err(error) if error.raw_os_error() == Some(libc::ENOSYS) => {
+            let namespace = |folder: &Path| fs::read_link(folder.join("ns/pid")).ok();
+            let ours = namespace("/proc/self".as_ref());
+            let is_it = |(own, folder): &(u32, PathBuf)| *own == pid && namespace(folder) == ours;
+            return tasks("/proc".as_ref()).find(is_it).map(|task| task.1);
+        }
+        other => other.ok()?,
+    };
     let outer = field(format!("/proc/self/fdinfo/{}", handle.as_raw_fd()).as_ref(), "Pid")?;
     Some(Path::new("/proc").join(outer))
 }

@@ -1,6 +1,6 @@
 //! Finds the probes at the edges of a program's regions, and names the regions that they report.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use iced_x86::{Decoder, FlowControl};
@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use super::Target;
 use super::calls::{self, Probe};
 use crate::elf::Elf;
-use crate::paths::open_regular;
 use crate::profile::Segment;
 
 const PROVIDER: &str = "palpatine";
@@ -26,6 +25,8 @@ const REGISTERS: [&str; 20] = [
 pub struct Edges {
     pub probes: Vec<(Probe, Edge)>,
     pub names: Names,
+    /// Whether no flag asked for them, so that a recording can do without.
+    pub are_optional: bool,
 }
 
 #[derive(Default)]
@@ -76,9 +77,9 @@ impl Names {
 pub fn find(wanted: &[String], target: &Target) -> Result<Edges> {
     let (files, patterns): (Vec<String>, Vec<String>) =
         wanted.iter().cloned().partition(|text| text.starts_with('@'));
-    let mut edges = Edges::default();
+    let mut edges = Edges { are_optional: wanted.is_empty(), ..Edges::default() };
     for probe in calls::find(&patterns, target, "--region")? {
-        let returns = open(&probe.file).and_then(|elf| returns(&elf, &probe)).unwrap_or_default();
+        let returns = returns(&probe).unwrap_or_default();
         edges.names.functions.push(probe.name.clone());
         edges.probes.extend(
             returns.into_iter().map(|offset| (Probe { offset, ..probe.clone() }, Edge::RETURN)),
@@ -90,45 +91,39 @@ pub fn find(wanted: &[String], target: &Target) -> Result<Edges> {
     for (file, is_named) in
         named.chain(calls::programs(target).into_iter().map(|file| (file, false)))
     {
-        let found = open(&file)
-            .map(|elf| usdt_edges(&elf))
-            .transpose()
-            .with_context(|| format!("can't use the probes of {}", file.display()))?
-            .unwrap_or_default();
+        let elf = calls::open(&file);
+        let found = match elf.as_deref().map(usdt_edges).transpose() {
+            Err(error) if !is_named => {
+                log::warn!("the regions of {} are left out: {error}", file.display());
+                continue;
+            }
+            other => other
+                .with_context(|| format!("can't use the probes of {}", file.display()))?
+                .unwrap_or_default(),
+        };
         ensure!(
             !is_named || !found.is_empty(),
             "{} has no probe `{PROVIDER}:region_begin`; `readelf -n` lists its probes",
             file.display()
         );
-        if !found.is_empty() && !seen.contains(&file.canonicalize().ok()) {
+        if let Some(elf) = elf.filter(|_| !found.is_empty())
+            && !seen.contains(&file.canonicalize().ok())
+        {
             seen.push(file.canonicalize().ok());
-            let is_shared = calls::is_shared(&file, target);
-            edges.probes.extend(found.into_iter().map(|(offset, edge)| {
-                (
-                    Probe {
-                        name: "a region".into(),
-                        file: file.clone(),
-                        offset,
-                        size: 0,
-                        is_shared,
-                    },
-                    edge,
-                )
-            }));
+            let (name, is_shared) = ("a region".into(), calls::is_shared(&file, target));
+            let probe = Probe { name, file, elf, offset: 0, size: 0, is_shared };
+            let at = |(offset, edge)| (Probe { offset, ..probe.clone() }, edge);
+            edges.probes.extend(found.into_iter().map(at));
         }
     }
     Ok(edges)
 }
 
-fn open(file: &Path) -> Option<Elf> {
-    Elf::parse(open_regular(file).ok()?)
-}
-
 /// The offsets of a function's returns. A return probe would break every stack beneath it, and
 /// exceptions too. `None` if some bytes aren't instructions, since a probe there would do harm.
-fn returns(elf: &Elf, function: &Probe) -> Option<Vec<u64>> {
+fn returns(function: &Probe) -> Option<Vec<u64>> {
     const ARM64_RETURNS: [u32; 3] = [0xd65f_03c0, 0xd65f_0bff, 0xd65f_0fff];
-    let code = elf.read(function.offset, function.size)?;
+    let code = function.elf.read(function.offset, function.size)?;
     if cfg!(target_arch = "aarch64") {
         let words = (function.offset..).step_by(4).zip(code.as_chunks().0);
         return Some(

@@ -52,15 +52,14 @@ fn symbols(elf: &Elf, table: &str, strings: &str) -> Option<Vec<(u64, u64, Strin
 }
 
 /// Each function's file offset, size and name, sorted. One function may have several names.
-pub fn functions(elf: Elf, path: &Path) -> Vec<(u64, u64, String)> {
-    let elf = Arc::new(elf);
+pub fn functions(elf: &Arc<Elf>, path: &Path) -> Vec<(u64, u64, String)> {
     let separate =
         || debug_file::find(&OpenBinary { elf: elf.clone(), path: path.into(), root: None });
     let full = |elf: &Elf| symbols(elf, ".symtab", ".strtab");
-    let named = symbols(&elf, ".dynsym", ".dynstr")
+    let named = symbols(elf, ".dynsym", ".dynstr")
         .into_iter()
-        .chain(full(&elf).or_else(|| full(&separate()?)));
-    let unnamed = unwind_info::functions(&elf)
+        .chain(full(elf).or_else(|| full(&separate()?)));
+    let unnamed = unwind_info::functions(elf)
         .into_iter()
         .map(|(range, name)| (range.start, range.end.saturating_sub(range.start), name.into()));
     let in_file = |(address, size, name): (u64, u64, String)| {
@@ -72,12 +71,12 @@ pub fn functions(elf: Elf, path: &Path) -> Vec<(u64, u64, String)> {
 }
 
 pub fn contents(binary: &Binary) -> Option<Contents> {
-    let elf = find(binary)?;
+    let elf = Arc::new(find(binary)?);
     let sections = elf.sections.iter().filter(|section| {
         [".text", ".plt", ".init", ".fini"].iter().any(|start| section.name.starts_with(start))
     });
     let in_sections: u64 = sections.map(|section| section.place.size.min(elf.size())).sum();
-    let mut functions = functions(elf, Path::new(&binary.path));
+    let mut functions = functions(&elf, Path::new(&binary.path));
     functions.dedup_by(|next, kept| next.0 < kept.0.saturating_add(kept.1));
     Some(Contents {
         code_bytes: in_sections.max(functions.iter().map(|function| function.1).sum()),

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{OpenBinary, debuginfod};
 use crate::elf::Elf;
 use crate::paths;
+use crate::privileges::{PASS, READ, is_open_to};
 use crate::units::hex;
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";
@@ -47,13 +47,15 @@ pub fn find(binary: &OpenBinary) -> Option<Elf> {
     // Whoever controls the binary's folder could point us at a file that they can't read.
     let host = paths::place("/".as_ref(), 0).ok()?;
     let open = |(root, place): (&File, &PathBuf)| {
-        let file = paths::open_place(
-            &paths::place_inside(root, place, place.starts_with(DEBUG_FOLDER)).ok()?,
-        )
-        .ok()?;
-        file.metadata()
-            .is_ok_and(|found| found.uid() == elf.owner || found.mode() & 0o004 != 0)
-            .then_some(file)
+        let reach = |path: &Path, bit| {
+            let found = paths::place_inside(root, path, place.starts_with(DEBUG_FOLDER)).ok()?;
+            is_open_to(elf.owner, &found.metadata().ok()?, bit).then_some(found)
+        };
+        // The other folders on the way are the binary's own, or the system's.
+        if let Some(folder) = place.parent().filter(|folder| folder.ends_with(".debug")) {
+            reach(folder, PASS)?;
+        }
+        paths::open_place(&reach(place, READ)?).ok()
     };
     let roots = binary.root.as_deref().into_iter().chain([&host]);
     let found = roots

@@ -33,6 +33,8 @@ pub struct JitFiles {
     pub dump: OnceLock<File>,
     /// Whether a list of CPython's trampolines is there because we asked, and so is ours to delete.
     pub is_ours: bool,
+    /// Its folder in `/proc`. After an `exec`, the next interpreter goes on with the same list.
+    pub folder: std::path::PathBuf,
 }
 
 impl JitFiles {
@@ -55,6 +57,7 @@ impl Drop for JitFiles {
     fn drop(&mut self) {
         let mut start = [0; 64];
         if self.is_ours
+            && !self.folder.join("root").exists()
             && self.open_map().is_some_and(|mut file| file.read(&mut start).is_ok())
             && start.windows(5).any(|part| part == b" py::")
         {

@@ -64,7 +64,7 @@ pub struct Native {
     binary: OpenBinary,
     /// Whether the file is still as it was opened, once that has been checked for this request.
     unchanged: Option<bool>,
-    names: OnceCell<Names>,
+    names: OnceCell<Option<Names>>,
     allowance: Allowance,
     bounds: OnceCell<Bounds>,
     stubs: Stubs,
@@ -115,7 +115,8 @@ impl Native {
         self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(address)
     }
 
-    fn open(&self, elf: Arc<Elf>) -> Names {
+    fn open(&self, elf: Arc<Elf>) -> Option<Names> {
+        vetting::has_plain_tables(&elf).then_some(())?;
         // No file may take more than a quarter of what is left.
         let size = elf.dwarf_size();
         let is_affordable = self.allowance.as_ref().is_none_or(|left| size <= left.get() / 4);
@@ -125,14 +126,14 @@ impl Native {
         if let Some(left) = self.allowance.as_ref().filter(|_| dwarf.is_some()) {
             left.set(left.get() - size);
         }
-        Names { elf, dwarf, table: OnceCell::new() }
+        Some(Names { elf, dwarf, table: OnceCell::new() })
     }
 
     fn named(&self, address: u64) -> Option<(Range<u64>, Vec<Call>)> {
         let names = self.names.get_or_init(|| {
             self.open(debug_file::find(&self.binary).map_or(self.binary.elf.clone(), Arc::new))
         });
-        let (start, size, calls) = names.find(address)?;
+        let (start, size, calls) = names.as_ref()?.find(address)?;
         let extent = self.extent(start, size, calls[0].source.is_some(), address)?;
         (!calls[0].symbol.is_empty()).then_some((extent, calls))
     }

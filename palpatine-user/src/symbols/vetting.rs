@@ -1,9 +1,11 @@
 //! Decides whether a file's DWARF is safe to give to blazesym, which recurses as deep as entries
 //! nest, unpacks whatever a section claims to hold, and opens the files that links name.
 
+use std::io::sink;
+
 use gimli::{DebugAbbrev, DebugInfo, LittleEndian};
 
-use crate::elf::Elf;
+use crate::elf::{Elf, Section};
 
 /// Compilers stay below 200.
 const DEEPEST: isize = 1000;
@@ -13,7 +15,20 @@ const LARGEST: u64 = 4 << 30;
 /// Where `dwz` puts what several packaged files share.
 const SHARED_PARTS: &[u8] = b"/usr/lib/debug/";
 
+/// Whether blazesym may open it at all. Linkers compress nothing but DWARF.
+pub fn has_plain_tables(elf: &Elf) -> bool {
+    let is_dwarf = |section: &Section| section.name.starts_with(".debug_");
+    let is_packed =
+        |section: &Section| section.compressed && (section.is_table || !is_dwarf(section));
+    !elf.sections.iter().any(is_packed)
+}
+
 pub fn is_sound(elf: &Elf) -> bool {
+    // A stated size is only a hint to blazesym. The largest section is unpacked below anyway.
+    let info = elf.section(".debug_info").map(std::ptr::from_ref);
+    let is_honest = |section: &Section| {
+        !section.compressed || info == Some(section) || elf.unpack(section, &mut sink()).is_some()
+    };
     let is_packaged = |link: Vec<u8>| {
         link.starts_with(SHARED_PARTS)
             && !link
@@ -24,6 +39,7 @@ pub fn is_sound(elf: &Elf) -> bool {
                 .any(|pair| pair == b"..")
     };
     elf.dwarf_size() <= LARGEST.min(elf.size().saturating_mul(MOST_EXPANSION))
+        && elf.sections.iter().all(is_honest)
         && [".gnu_debuglink", ".debug_sup"].iter().all(|link| elf.section(link).is_none())
         && (elf.section(".gnu_debugaltlink").is_none()
             || elf.contents(".gnu_debugaltlink").is_some_and(is_packaged))

@@ -30,7 +30,7 @@ fn source_lines(path: &str) -> Vec<String> {
     let mut bytes = Vec::new();
     crate::paths::open_regular(Path::new(path))
         .ok()
-        .filter(|file| file.metadata().is_ok_and(|found| crate::privileges::may_show(&found)))
+        .filter(crate::privileges::may_show)
         .map(|file| file.take(LARGEST_SOURCE).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect()
 }

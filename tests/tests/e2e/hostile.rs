@@ -33,10 +33,11 @@ fn links_and_fifos_neither_reveal_nor_hang() {
     for trap in [
         "ln -s private/split.debug split.debug",
         "ln -s private .debug",
+        "cp -a private .debug",
         "mkfifo split.debug",
         "install -m 600 private/split.debug .",
     ] {
-        bench.run(&format!("rm -f split.debug .debug; {trap}"));
+        bench.run(&format!("rm -rf split.debug .debug; {trap}"));
         assert_eq!(bench.record(&format!("-- {NOBODY} ./split 200")).ms("sixty"), 0.0, "{trap}");
     }
     // The symbolizer's own links: to a debug file, and to a shared part.
@@ -47,6 +48,24 @@ fn links_and_fifos_neither_reveal_nor_hang() {
     }
     bench.run("printf '#line 1 \"%s\"\\nint main(void) { for (volatile long n = 0; n < 2e8; n++); }' $PWD/secret | cc -g -xc - -o pointer; echo hunter2 > secret; palpatine record -- ./pointer");
     bench.run("palpatine annotate | grep hunter2; chmod 600 secret; palpatine annotate > shown; if grep hunter2 shown; then false; fi");
+    bench.run(&format!("chmod 644 secret; {SUDO} palpatine annotate | grep hunter2; chmod 700 .; {SUDO} palpatine annotate > shown; if grep hunter2 shown; then false; fi"));
+}
+
+#[test]
+fn files_that_lie_about_their_size_exhaust_nothing() {
+    needs!("perf events", "python3");
+    let bench = Bench::new();
+    bench.build("split", "-g -gz=zlib").run(
+        "python3 $W/bomb.py split .debug_line lines; python3 $W/bomb.py split .strtab names
+        cc -O2 $W/split.c -Wl,--build-id=none -o linked; cp linked sparse; objcopy -S --add-gnu-debuglink=sparse linked; truncate -s 1T sparse",
+    );
+    for program in ["lines", "names", "linked"] {
+        let peak = bench.run(&format!(
+            "timeout -s KILL 120 palpatine record --unwind user -- sh -c './{program} 300; sleep 2; grep VmHWM /proc/$PPID/status'"
+        ));
+        assert!(peak.out.split_whitespace().nth(1).unwrap().parse::<u32>().unwrap() < 300_000);
+        assert_eq!(bench.report("").ms("sixty") > 0.0, program == "lines", "{program}");
+    }
 }
 
 #[test]

@@ -182,8 +182,7 @@ impl Sampler {
         let mut sheets = Sheets::new(&mut programs, &plan)?;
         let first_probe = TASK_COUNTERS.len() + counters.len();
         let (visits, has_regions) = (first_probe + calls.len(), !edges.probes.is_empty());
-        let probes =
-            Probes::new(calls, edges.probes, first_probe, &mut programs, &settings.target)?;
+        let probes = Probes::new(calls, &edges, first_probe, &mut programs, &settings.target)?;
 
         let incarnation = cpus::incarnation();
         let (feeds, side_band) =

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use palpatine_common::config::MAX_PROBES;
-use palpatine_common::regions::Edge;
 
 use super::load::{Attachment, CALL_PROBE, EDGE_PROBE, Programs};
 use crate::capture::calls::Probe;
@@ -37,10 +36,24 @@ pub struct Probes {
     booked: Vec<u64>,
 }
 
+/// The optional ones come last.
+fn attach(programs: &mut Programs, all: &[Attachment], pid: Option<u32>) -> Result<()> {
+    for attachment in all {
+        match programs.attach_probe(attachment, pid) {
+            Err(error) if attachment.is_optional => {
+                log::warn!("the program's regions are left out: {error}");
+                break;
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
 impl Probes {
     pub fn new(
         calls: Vec<Probe>,
-        edges: Vec<(Probe, Edge)>,
+        edges: &Edges,
         first: usize,
         programs: &mut Programs,
         target: &Target,
@@ -54,20 +67,18 @@ impl Probes {
             probe,
             program: CALL_PROBE,
             cookie,
+            is_optional: false,
         });
-        let edges = edges.into_iter().map(|(probe, edge)| Attachment {
-            probe,
+        let edges = edges.probes.iter().map(|(probe, edge)| Attachment {
+            probe: probe.clone(),
+            is_optional: edges.are_optional,
             program: EDGE_PROBE,
             cookie: edge.0,
         });
         let (shared, own): (Vec<_>, Vec<_>) =
             calls.chain(edges).partition(|attachment| attachment.probe.is_shared);
-        own.iter().try_for_each(|attachment| programs.attach_probe(attachment, None))?;
-        for pid in target.running() {
-            shared
-                .iter()
-                .try_for_each(|attachment| programs.attach_probe(attachment, Some(pid)))?;
-        }
+        attach(programs, &own, None)?;
+        target.running().into_iter().try_for_each(|pid| attach(programs, &shared, Some(pid)))?;
         Ok(Self { booked, shared, first, hits: hits.map(|hits| (hits, cpus)) })
     }
 
@@ -79,9 +90,7 @@ impl Probes {
         words: &[OsString],
     ) -> Result<()> {
         let shared = &self.shared;
-        let mut attach = |pid| {
-            shared.iter().try_for_each(|attachment| programs.attach_probe(attachment, Some(pid)))
-        };
+        let mut attach = |pid| attach(programs, shared, Some(pid));
         supervisor.start(words, if shared.is_empty() { None } else { Some(&mut attach) })
     }
 
