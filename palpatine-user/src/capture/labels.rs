@@ -44,14 +44,7 @@ pub fn own_job() -> Labels {
 
 /// How many ranks a launcher has started on this machine, if this process is one of them.
 pub fn local_ranks() -> Option<u32> {
-    let is_set = |name| std::env::var_os(name).is_some();
-    // A batch script has the variables of rank 0 too, without being one.
-    let is_script = is_set("SLURM_JOB_ID")
-        && !is_set("SLURM_STEP_ID")
-        && std::env::var("ENVIRONMENT").is_ok_and(|kind| kind == "BATCH");
-    let mut variables =
-        JOB_VARIABLES[2].1.iter().filter(|name| !(is_script && name.starts_with("SLURM")));
-    variables.any(|name| std::env::var_os(name).is_some()).then(|| {
+    own_job().contains_key("rank").then(|| {
         let count = |name| std::env::var(name).ok()?.split(['(', ',']).next()?.parse().ok();
         [
             "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -66,7 +59,14 @@ pub fn local_ranks() -> Option<u32> {
 }
 
 fn of_variables(get: impl Fn(&str) -> Option<String>) -> Labels {
-    let value = |name: &&str| get(name).filter(|value| (1..=LONGEST_VALUE).contains(&value.len()));
+    // A batch script has the variables of rank 0 too, without being one.
+    let is_script =
+        || get("SLURM_STEP_ID").is_none() && get("ENVIRONMENT").is_some_and(|kind| kind == "BATCH");
+    let value = |name: &&str| {
+        get(name)
+            .filter(|value| (1..=LONGEST_VALUE).contains(&value.len()))
+            .filter(|_| *name != "SLURM_PROCID" || !is_script())
+    };
     JOB_VARIABLES
         .iter()
         .filter_map(|(label, names)| Some((label.to_string(), names.iter().find_map(value)?)))
@@ -98,7 +98,10 @@ impl Identity {
                 Some(String::from_utf8_lossy(value).into_owned())
             }));
         }
-        if with_cgroups && let Ok(cgroups) = fs::read_to_string(folder.join("cgroup")) {
+        if with_cgroups
+            && let Ok(cgroups) = fs::read_to_string(folder.join("cgroup"))
+            && (self.place.is_empty() || !is_relative(&cgroups))
+        {
             self.place = Rc::new(of_cgroups(&cgroups));
         }
     }
@@ -141,7 +144,9 @@ impl Places {
         // `/proc` also has the version 1 cgroups, but the process may have moved on since.
         let live = procfs::folder(pid)
             .and_then(|folder| fs::read_to_string(folder.join("cgroup")).ok())
-            .filter(|text| cgroup::id_in(text).is_none_or(|found| found == id));
+            .filter(|text| {
+                !is_relative(text) && cgroup::id_in(text).is_none_or(|found| found == id)
+            });
         if let Some(text) = live {
             self.0.insert(id, Some(Rc::new(of_cgroups(&text))));
         }
@@ -149,6 +154,11 @@ impl Places {
             || Some(Rc::new(of_cgroups(&format!("0::/{}", cgroup::path_of(id)?.display()))));
         self.0.entry(id).or_insert_with(search).clone()
     }
+}
+
+/// In a cgroup namespace, as in a pod, `/proc` gives the cgroups outside it as paths from ours.
+fn is_relative(cgroups: &str) -> bool {
+    cgroups.lines().any(|line| line.starts_with("0::/.."))
 }
 
 /// `cgroups` is the text of `/proc/PID/cgroup`.

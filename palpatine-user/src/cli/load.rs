@@ -146,9 +146,14 @@ impl Origin {
 
 /// One file is in memory at a time.
 fn merged(paths: &[PathBuf]) -> Result<Profile> {
-    let mut merge = Merge::default();
+    let (mut merge, mut ranks) = (Merge::default(), Vec::new());
     for path in paths {
         let mut part = file(path, Window::default())?;
+        let label = |name| (0..part.threads.len() as u32).find_map(|own| part.label(own, name));
+        if label("rank").is_some() && label("task").is_none() {
+            let (start, job) = (part.meta.start_unix_ns, label("job").map(String::from));
+            ranks.push((path, job, Interval { start, end: start.saturating_add(part.span.end) }));
+        }
         part.warnings
             .iter_mut()
             .for_each(|warning| *warning = format!("{}: {warning}", path.display()));
@@ -159,7 +164,17 @@ fn merged(paths: &[PathBuf]) -> Result<Profile> {
         part.give_rows_a_thread();
         merge.add(&part);
     }
-    Ok(merge.finish())
+    let mut whole = merge.finish();
+    if let Some(newest) = ranks.iter().max_by_key(|rank| rank.2.start)
+        && let Some(old) = ranks.iter().find(|own| own.1 != newest.1 || own.2.end < newest.2.start)
+    {
+        whole.warnings.push(format!(
+            "{} and {} are ranks of different runs, and are added up; name the files of one run, or delete the others",
+            old.0.display(),
+            newest.0.display()
+        ));
+    }
+    Ok(whole)
 }
 
 /// Loads a file of any format. What lies outside `window` may be left out.

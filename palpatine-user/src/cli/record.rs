@@ -97,12 +97,9 @@ pub fn parse_table_memory(text: &str) -> Result<u64, String> {
 }
 
 /// A rank's or an array task's file has its job, task and rank in its name.
-fn default_output(is_rank: bool) -> PathBuf {
-    let mut job = own_job();
-    if !is_rank {
-        job.remove("rank");
-    }
-    if !is_rank && !job.contains_key("task") {
+fn default_output() -> PathBuf {
+    let job = own_job();
+    if !job.contains_key("rank") && !job.contains_key("task") {
         return source::DEFAULT.into();
     }
     let parts: Vec<String> = ["job", "task", "rank"]
@@ -115,7 +112,7 @@ fn default_output(is_rank: bool) -> PathBuf {
 pub fn run(mut args: Args) -> Result<()> {
     let ranks = local_ranks();
     // One rank speaks for all.
-    args.quiet |= ranks.is_some() && own_job().get("rank").is_some_and(|rank| rank != "0");
+    args.quiet |= own_job().get("rank").is_some_and(|rank| rank != "0");
     if args.quiet {
         log::set_max_level(log::LevelFilter::Warn);
     }
@@ -155,9 +152,7 @@ pub fn run(mut args: Args) -> Result<()> {
         table_memory: args.table_memory,
     };
     let mut supervisor = args.user.supervisor()?;
-    let output = Output::create(&target::expand(
-        &args.output.unwrap_or_else(|| default_output(ranks.is_some())),
-    )?)?;
+    let output = Output::create(&target::expand(&args.output.unwrap_or_else(default_output))?)?;
     let mut session = Session::open(settings)?;
     session.meta.labels.extend(own_job().into_iter().filter(|_| ranks.is_some()));
     session.meta.notes.iter().for_each(|note| log::info!("{note}"));

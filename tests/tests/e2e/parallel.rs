@@ -58,6 +58,11 @@ fn an_imbalance_comes_back_from_outside_mpirun_and_from_inside() {
         samples("'palpatine-*.plp'"),
         samples("palpatine-0.plp") + samples("palpatine-1.plp")
     );
+    let is_warned =
+        || bench.report("").0["summary"]["warnings"].to_string().contains("different runs");
+    assert!(!is_warned());
+    bench.build("split", "").run("PMI_RANK=2 palpatine record -- ./split 100");
+    assert!(is_warned());
 }
 
 #[test]
@@ -120,5 +125,10 @@ fn regions_have_their_own_counters_and_profiles() {
             && bench.report("--region step").ms("outside") == 0.0
     );
     report.assert_complete(0.99);
+    // Some kernels ask for more than this to attach a probe.
+    let limited = "setpriv --bounding-set -sys_admin palpatine record -- ./regions";
+    assert!(
+        bench.run(limited).err.contains("left out") || bench.report("").0["regions"][0].is_object()
+    );
     bench.refuses("palpatine record --region absent -- ./regions", 1, "--region 'absent@PATH'");
 }
