@@ -49,7 +49,10 @@ spec:
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
             - { name: pods, mountPath: /var/log/pods, readOnly: true }
             - { name: containers, mountPath: /var/log/containers, readOnly: true }
+            - { name: users, mountPath: /etc/passwd, readOnly: true }
       volumes:
+        - name: users
+          hostPath: { path: /etc/passwd, type: File }
         - name: store
           hostPath: { path: /var/lib/palpatine, type: DirectoryOrCreate }
         - name: cgroups

@@ -46,11 +46,11 @@ pub struct Args {
     #[arg(long, value_name = "EVENTS")]
     count: Vec<String>,
     /// Split perf counters exactly, with a hook on every context switch
-    #[arg(long)]
-    exact_counters: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
+    exact_counters: Option<bool>,
     /// Don't count cycles and instructions
-    #[arg(long)]
-    no_hardware_counters: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
+    no_hardware_counters: Option<bool>,
     /// Most memory for unwind tables
     #[arg(long, value_name = "SIZE", default_value = "20M", value_parser = parse_table_memory)]
     table_memory: u64,
@@ -167,8 +167,8 @@ pub fn run(flags: &Args) -> Result<()> {
         destinations: args.destinations()?,
         settings: Settings {
             counters: events::distinct(&args.count)?,
-            hardware_counters: !args.no_hardware_counters,
-            estimates_counters: !args.exact_counters,
+            hardware_counters: args.no_hardware_counters != Some(true),
+            estimates_counters: args.exact_counters != Some(true),
             frequency: args.frequency,
             adaptive: true,
             window: Some(args.window),

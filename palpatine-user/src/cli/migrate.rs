@@ -28,10 +28,10 @@ pub fn run(args: Args) -> Result<()> {
     let open = |url: &String| Database::new(url, Duration::from_secs(600));
     let databases =
         args.urls.iter().chain(&args.clickhouse).map(open).collect::<Result<Vec<_>>>()?;
-    let layout = Layout {
-        cluster: args.cluster,
-        days: args.max_age.map(|age| age.div_ceil(86_400 * SECOND)),
-    };
+    // A server that has joined the cluster gets the age that the others have.
+    let kept = || databases.iter().find_map(|database| database.kept_days().ok()?);
+    let days = args.max_age.map(|age| age.div_ceil(86_400 * SECOND)).or_else(kept);
+    let layout = Layout { cluster: args.cluster, days };
     for database in &databases {
         let (found, own) = (
             database.migrate(&layout).with_context(|| format!("can't migrate {database}"))?,

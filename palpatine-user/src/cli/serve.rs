@@ -122,12 +122,17 @@ impl Served {
             return Ok(known);
         }
         let mut selection = self.selection.clone();
-        query.iter().try_for_each(|(key, value)| selection.add(key, value))?;
+        for (key, value) in &query {
+            // Values of one label add up, so this would show more than was to be served.
+            ensure!(!self.selection.filters_by(key), "`{key}` was chosen when this server started");
+            selection.add(key, value)?;
+        }
         let (profile, phases) = selection.narrow(&self.origin, Need::IfTimed, Grain::FINEST)?;
-        let labels = match &self.origin {
+        let mut labels = match &self.origin {
             Origin::Fleet(database) => database.label_values(profile.meta.start_unix_ns)?,
             _ => profile.label_values(),
         };
+        labels.retain(|name, _| !self.selection.filters_by(name));
         let view = Arc::new(View { id: crate::random() >> 12, query, profile, phases, labels });
         let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
         views.push_back(view.clone());

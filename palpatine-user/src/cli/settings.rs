@@ -29,9 +29,8 @@ fn find<'a>(command: &'a Command, key: &str) -> Option<&'a Arg> {
 
 fn nearest(command: &Command, key: &str) -> Option<String> {
     let names = settable(command).flat_map(|flag| [key_of(flag), flag.get_id().to_string()]);
-    names
-        .min_by_key(|name| strsim::damerau_levenshtein(name, key))
-        .filter(|name| strsim::damerau_levenshtein(name, key) <= 2)
+    let distance = |name: &String| strsim::damerau_levenshtein(name, key);
+    names.filter(|name| distance(name) <= 2 || key.starts_with(name)).min_by_key(distance)
 }
 
 /// The words that give `flag` these values. Each is checked here, where its origin is known.
@@ -40,14 +39,7 @@ fn words(command: &Command, flag: &Arg, values: Vec<String>) -> Result<Vec<Strin
     if values.len() != 1 && !matches!(flag.get_action(), ArgAction::Append) {
         bail!("it takes one value");
     }
-    let words = match flag.get_action() {
-        ArgAction::SetTrue => match values[0].as_str() {
-            "true" | "1" => vec![format!("--{long}")],
-            "false" | "0" => Vec::new(),
-            _ => bail!("write true or false"),
-        },
-        _ => values.iter().map(|value| format!("--{long}={value}")).collect(),
-    };
+    let words: Vec<String> = values.iter().map(|value| format!("--{long}={value}")).collect();
     command.clone().try_get_matches_from(&words).map_err(|error| {
         anyhow!(
             "{}",
@@ -56,6 +48,15 @@ fn words(command: &Command, flag: &Arg, values: Vec<String>) -> Result<Vec<Strin
         )
     })?;
     Ok(words)
+}
+
+/// For a flag that is on when it stands alone, and that a later `=false` turns off.
+pub fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err("write true or false"),
+    }
 }
 
 /// A list gives a value for each element, and a table `KEY=VALUE` for each entry.
@@ -97,6 +98,13 @@ fn from_file(command: &Command, path: &Path) -> Result<Vec<String>> {
                 settable(command).map(key_of).collect::<Vec<_>>().join(", ")
             ),
         })?;
+        // All that follows a table's heading belongs to it, and a password mustn't become a label.
+        let inner = value.as_table().into_iter().flat_map(|table| table.keys());
+        if let Some(stray) = inner.into_iter().find(|name| find(command, name).is_some()) {
+            bail!(
+                "the setting `{stray}` stands below [{key}]; move it above that line, or if it belongs there, write {key} = [\"{stray}=VALUE\"]"
+            );
+        }
         words(command, flag, values(value)).with_context(|| format!("`{key}` is wrong"))
     };
     Ok(table.iter().map(setting).collect::<Result<Vec<_>>>()?.concat())
@@ -120,6 +128,7 @@ fn from_environment(command: &Command) -> Result<Vec<String>> {
                 );
             }
             // Kubernetes sets variables with this prefix too, for a Service of our name.
+            None if key.split('_').any(|part| ["service", "port"].contains(&part)) => {}
             None => nearest(command, &key).map_or(Ok(()), |meant| {
                 Err(anyhow!(
                     "there is no setting {name}; did you mean {PREFIX}{}?",

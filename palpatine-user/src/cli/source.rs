@@ -98,6 +98,10 @@ impl Selection {
         (Self { events: Vec::new(), ..self.clone() }, first.map(str::to_owned))
     }
 
+    pub fn filters_by(&self, label: &str) -> bool {
+        self.filters.iter().any(|filter| filter.0 == label)
+    }
+
     /// Adds one part of a query such as `from=1s&pid=7`.
     pub fn add(&mut self, key: &str, value: &str) -> Result<()> {
         let time = || Moment::parse(value).map(Some).map_err(anyhow::Error::msg);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::budget::Budget;
+use super::calendar::Calendar;
 use super::labelling::Labelling;
 use super::monitor::Monitor;
 use super::sinks::{Destination, Feeder};
@@ -118,8 +119,8 @@ impl Closer {
     fn run(mut self, queue: mpsc::Receiver<Closed>, mut windows: Windows) {
         // The first window isn't held to the budget: it pays for the start.
         let mut used_before = None;
-        // A clock that jumps ahead mustn't make all the data too old.
-        let start = (Instant::now(), dates::now() / SECOND);
+        let (start, mut calendar) = (Instant::now(), Calendar::default());
+        calendar.date(0, dates::now() / SECOND);
         for (batch, request, now) in queue {
             let (is_last, starts_anew) = (batch.accounts.finished, request.starts_anew);
             self.monitor.figures().accounts = batch.accounts.clone();
@@ -127,7 +128,8 @@ impl Closer {
             self.store(&window);
             let (time, samples) = (window.span.length(), window.accounts.reached);
             drop(window);
-            if !is_last && self.tidy((now / SECOND).min(start.1 + start.0.elapsed().as_secs()))
+            if !is_last
+                && self.tidy(calendar.date(start.elapsed().as_secs(), dates::now() / SECOND))
                 || starts_anew
             {
                 capture::trim_heap();

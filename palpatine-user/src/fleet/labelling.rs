@@ -1,6 +1,7 @@
 //! The labels that the agent adds, and the rules that choose processes by them.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
 use rustc_hash::FxHashMap;
@@ -31,6 +32,9 @@ pub const BUILT_IN: [&str; 18] = [
     "rank",
 ];
 
+/// A directory server may have been down, so a user without a name is looked for again.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Labelling {
     /// The user's own. They take the place of built-in ones.
@@ -40,10 +44,21 @@ pub struct Labelling {
     pub exclude: Vec<(String, String)>,
     pub kubelet_logs: PathBuf,
     pub pods: Pods,
-    pub users: FxHashMap<String, String>,
+    /// By uid, the name or else when it was looked for.
+    pub users: FxHashMap<String, Result<String, Instant>>,
 }
 
 impl Labelling {
+    fn user(&mut self, uid: String) -> String {
+        let find = || User::from_uid(Uid::from_raw(uid.parse().ok()?)).ok()?;
+        let look = || find().map(|user| user.name).ok_or(Instant::now());
+        let known = self.users.entry(uid.clone()).or_insert_with(look);
+        if known.as_ref().is_err_and(|looked| looked.elapsed() > LOOK_AGAIN) {
+            *known = look();
+        }
+        known.clone().unwrap_or(uid)
+    }
+
     /// Returns how many samples the rules left out.
     pub fn apply(&mut self, window: &mut Profile) -> u64 {
         window.meta.labels.extend(self.own.clone());
@@ -51,14 +66,7 @@ impl Labelling {
         for process in &mut window.processes {
             let labels = &mut process.labels;
             if let Some(uid) = labels.remove("uid") {
-                let name = |uid: &String| {
-                    User::from_uid(Uid::from_raw(uid.parse().ok()?)).ok()?.map(|user| user.name)
-                };
-                let name = self
-                    .users
-                    .entry(uid)
-                    .or_insert_with_key(|uid| name(uid).unwrap_or(uid.clone()));
-                labels.insert("user".into(), name.clone());
+                labels.insert("user".into(), self.user(uid));
             }
             let is_new = labels.contains_key("container_id")
                 && self.pods.find(labels).is_none_or(|names| !names.contains_key("container"));

@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod budget;
+mod calendar;
 pub mod clickhouse;
 mod kubelet;
 pub mod labelling;

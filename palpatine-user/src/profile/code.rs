@@ -133,6 +133,14 @@ pub struct Code {
 impl Code {
     /// Gives each frame at least one line and each function a name. Every reader ends with this.
     pub fn complete(&mut self) {
+        self.fill_lines();
+        let unnamed: Vec<String> =
+            self.functions[self.names.len()..].iter().map(|function| self.name(function)).collect();
+        self.names.extend(unnamed);
+    }
+
+    /// Gives each frame that has no function one without a name.
+    pub fn fill_lines(&mut self) {
         self.lines.resize(self.frames.len(), Vec::new());
         for (frame, lines) in self.frames.iter().zip(&mut self.lines) {
             if lines.is_empty() {
@@ -141,9 +149,6 @@ impl Code {
                 self.functions.push(Function { symbol: String::new(), binary, offset, size: 0 });
             }
         }
-        let unnamed: Vec<String> =
-            self.functions[self.names.len()..].iter().map(|function| self.name(function)).collect();
-        self.names.extend(unnamed);
     }
 
     /// Whether any frame of this library has source lines, and so could show inlined calls.

@@ -6,6 +6,7 @@ use super::{
     Binary, Body, COMPLETE, Column, Event, Frame, Function, Interner, Interval, Line, Meta, NONE,
     Process, Profile, Sample, Thread, position_or_push,
 };
+use crate::units::SECOND;
 
 /// Intervals get longer whenever there are more samples and rows than this. So memory depends on
 /// the distinct threads and stacks, and not on how many parts there are.
@@ -49,8 +50,10 @@ impl Merge {
     }
 
     pub fn add(&mut self, part: &Profile) {
-        // On one grid, the intervals of different parts don't overlap.
-        let grid = part.meta.interval_ns.max(1);
+        // On one grid, the intervals of different parts don't overlap. An agent's start at a whole
+        // second and are on it already, though a thinned file's first one may be short.
+        let is_aligned = part.meta.start_unix_ns.is_multiple_of(SECOND);
+        let grid = if is_aligned { 1 } else { part.meta.interval_ns.max(1) };
         let zero = part.meta.start_unix_ns.saturating_add(grid / 2) / grid * grid;
         let shifted = |own: Interval| Interval {
             start: own.start.saturating_add(zero),

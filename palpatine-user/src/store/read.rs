@@ -73,6 +73,7 @@ pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile
     profile.span =
         Interval { start: profile.accounts.start_ns, end: profile.accounts.end_ns.max(end) };
     profile.data.normalize();
+    profile.code.fill_lines();
     Ok(profile)
 }
 

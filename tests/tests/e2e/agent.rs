@@ -129,6 +129,8 @@ fn wrong_settings_are_named() {
         ("window = 5", "`window` is wrong: `5` is not a duration"),
         ("store = ['a', 'b']", "`store` is wrong: it takes one value"),
         ("freq = 1\nclickhouse = clickhouse://me:hunter2@db/x", "line 2"),
+        ("[labels]\nclickhouse = 'clickhouse://me:hunter2@db/x'", "stands below [labels]"),
+        ("exact_counters = 'yes'", "write true or false"),
         ("exclude = ['proces=x']", "the label `proces`"),
         ("\u{feff}freq = 99\r\nexact_counters = true\r\n", "cgroup"),
     ] {
@@ -144,6 +146,8 @@ fn wrong_settings_are_named() {
     }
     bench.refuses(&format!("PALPATINE_WINDOW=1ms {agent}"), 1, "PALPATINE_WINDOW is wrong");
     bench.refuses(&format!("PALPATINE_MAX_AEG=1d {agent}"), 1, "did you mean PALPATINE_MAX_AGE?");
+    bench.refuses(&format!("PALPATINE_OTLP_URL=x {agent}"), 1, "did you mean PALPATINE_OTLP?");
+    bench.refuses(&format!("PALPATINE_OTLP_SERVICE_HOST=x {agent}"), 1, "absent-cgroup");
 }
 
 #[test]

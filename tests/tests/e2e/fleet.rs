@@ -151,6 +151,9 @@ fn questions_are_answered(bench: &Bench, url: &str) {
     bench.refuses(&format!("palpatine report {url} --to -1h"), 1, "nothing was recorded");
     let _server = bench.daemon(&format!("palpatine serve {url} --listen :0 > address"));
     bench.wait_for("curl -s --noproxy '*' $(grep -o 'http[^ ]*' address)?host=odd | grep '\"host\":\\[\"odd\",\"one\",\"two\"\\]' > /dev/null");
+    let _narrow =
+        bench.daemon(&format!("palpatine serve {url} --where host=one --listen :0 > narrow"));
+    bench.wait_for("curl -s --noproxy '*' $(grep -o 'http[^ ]*' narrow)?host=odd | grep 'was chosen when' > /dev/null");
 }
 
 #[test]
@@ -160,6 +163,15 @@ fn a_cluster_answers_the_fleets_questions() {
     let cluster = Cluster::new(&bench, 2);
     cluster.migrate(&bench);
     questions_are_answered(&bench, &cluster.url(0));
+    let before = bench.report(&cluster.url(0)).figure("samples");
+    bench.sql(
+        cluster.http[0],
+        "INSERT INTO profiles.windows_local (time, seconds) VALUES (now() + 9000000, 10)",
+    );
+    for flags in ["", "--from -1d"] {
+        let report = bench.report(&format!("{} {flags}", cluster.url(0)));
+        assert!(report.figure("samples") == before && report.figure("duration_s") < 3600.0);
+    }
 }
 
 #[test]
@@ -169,9 +181,11 @@ fn the_current_engine_answers_them_with_codecs_and_ttl() {
     let (_engine, port) = bench.server("engine", "data");
     let url = format!("clickhouse://127.0.0.1:{port}/profiles");
     questions_are_answered(&bench, &url);
-    bench.run(&format!("palpatine migrate {url} --max-age 7d"));
-    let table = bench.sql(port, "SHOW CREATE TABLE profiles.samples");
-    assert!(table.contains("CODEC(ZSTD(1))") && table.contains("toIntervalDay(7)"), "{table}");
+    bench.run(&format!("palpatine migrate {url} --max-age 7d; palpatine migrate {url} {url}2"));
+    for database in ["profiles", "profiles2"] {
+        let table = bench.sql(port, &format!("SHOW CREATE TABLE {database}.samples"));
+        assert!(table.contains("CODEC(ZSTD(1))") && table.contains("toIntervalDay(7)"), "{table}");
+    }
 }
 
 #[test]

@@ -12,6 +12,9 @@ use crate::units::{SECOND, plural};
 
 /// Seconds that are read if no start is given.
 const DEFAULT_SPAN: u64 = 3600;
+/// Without `--to`, windows that are dated more than this many seconds ahead are left out: one host
+/// with a wrong clock would hide all the others.
+const MOST_AHEAD: u64 = 600;
 /// A timeline has at most this many intervals.
 const INTERVALS: u64 = 120;
 /// Ids of label sets that a condition lists. More are looked up by the server.
@@ -96,11 +99,12 @@ impl Database {
     fn span(&self, from: Option<Moment>, to: Option<Moment>) -> Result<Interval> {
         let counts_from_start =
             [from, to].iter().any(|moment| matches!(moment, Some(Moment::After(_))));
-        let mut whole = Interval::ALL;
+        let mut whole = Interval { start: 0, end: dates::now() / SECOND + MOST_AHEAD };
         if counts_from_start || from.or(to).is_none() {
             let query = format!(
-                "SELECT toUInt32(min(time)), toUInt32(max(time)) FROM {}",
-                self.table("windows")
+                "SELECT toUInt32(min(time)), toUInt32(max(time)) FROM {} WHERE time < toDateTime({})",
+                self.table("windows"),
+                whole.end
             );
             let (first, last): (u32, u32) = self
                 .select(&query, |cells| Some((cells.get()?, cells.get()?)))?

@@ -236,6 +236,18 @@ impl Database {
         }
     }
 
+    /// After how many days its samples expire, if it has them and they do.
+    pub fn kept_days(&self) -> Result<Option<u64>> {
+        let query = format!(
+            "SELECT engine_full FROM system.tables WHERE database = '{}' AND name IN ('samples', 'samples_local')",
+            self.name
+        );
+        let days = |engine: &String| {
+            engine.split_once("toIntervalDay(")?.1.split_once(')')?.0.parse().ok()
+        };
+        Ok(self.select(&query, |cells| cells.get())?.iter().find_map(days))
+    }
+
     /// Creates or upgrades the tables. Returns the version that it found.
     pub fn migrate(&self, layout: &Layout) -> Result<u32> {
         let target = self.target(layout)?;
@@ -253,10 +265,12 @@ impl Database {
             }
         }
         match layout.days {
-            Some(days) if target.is_modern && found != 0 => {
-                for (table, expiry) in
-                    TABLES.iter().filter_map(|table| Some((table, table.expiry(days)?)))
-                {
+            Some(days) if target.is_modern && self.kept_days()? != Some(days) => {
+                let mut tables: Vec<_> =
+                    TABLES.iter().filter_map(|table| Some((table, table.expiry(days)?))).collect();
+                // That one tells whether this has been done.
+                tables.sort_by_key(|(table, _)| table.name == "samples");
+                for (table, expiry) in tables {
                     self.execute(&format!(
                         "ALTER TABLE {}{everywhere} MODIFY TTL {expiry}",
                         self.table(&target.storage(table))

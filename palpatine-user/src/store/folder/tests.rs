@@ -120,3 +120,29 @@ fn the_oldest_go_first() {
     assert_eq!([expired(50), expired(135), expired(9999)], [vec![0, 10], vec![20], vec![30]]);
     assert_eq!(stored(folder.path())["lost"], 1);
 }
+
+#[test]
+fn thinned_data_keeps_its_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let keeper = Keeper::open(folder.path(), LIMITS).unwrap();
+    [370, 500].iter().for_each(|at| keeper.add(&window(START + at, &[(0, 1, 1, 5)])).unwrap());
+    while !keeper.thin(START + 200_000, u64::MAX).unwrap().is_empty() {}
+    let Profile { meta, span, .. } = read(folder.path(), |whole| whole).unwrap();
+    assert_eq!([meta.start_unix_ns, span.length()], [(START + 370) * SECOND, 140 * SECOND]);
+}
+
+#[test]
+fn every_frame_of_a_cut_window_has_a_function() {
+    let folder = tempfile::tempdir().unwrap();
+    let keeper = Keeper::open(folder.path(), LIMITS).unwrap();
+    keeper.add(&window(START, &[(0, 1, 1, 5)])).unwrap();
+    let entry = keeper.entries()[0];
+    let file = File::options().write(true).open(folder.path().join(entry.name())).unwrap();
+    for length in (0..entry.bytes).rev() {
+        file.set_len(length).unwrap();
+        if let Ok(Some(Profile { code, .. })) = keeper.load(&entry) {
+            let named = code.lines.iter().filter(|lines| !lines.is_empty());
+            assert_eq!(named.count(), code.frames.len());
+        }
+    }
+}
