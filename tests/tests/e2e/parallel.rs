@@ -58,8 +58,7 @@ fn an_imbalance_comes_back_from_outside_mpirun_and_from_inside() {
         samples("'palpatine-*.plp'"),
         samples("palpatine-0.plp") + samples("palpatine-1.plp")
     );
-    let is_warned =
-        || bench.report("").0["summary"]["warnings"].to_string().contains("different runs");
+    let is_warned = || bench.run("palpatine report").err.contains("different runs");
     assert!(!is_warned());
     bench.build("split", "").run("PMI_RANK=2 palpatine record -- ./split 100");
     assert!(is_warned());
