@@ -81,6 +81,7 @@ pub fn run() -> Result<()> {
         machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -m 1G -icount shift=3",
         console: "ttyAMA0",
         is_shown: false,
+        environment: "",
     };
     let newer = Guest {
         machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -m 1G -icount shift=1,sleep=off",

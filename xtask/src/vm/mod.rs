@@ -19,6 +19,16 @@ mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/job
 result() { echo "RESULT $(/palpatine report --format json "$@" | tr -d ' \n')"; rm -f palpatine.plp; }
 "#;
 
+/// Linux patches its code through a passing breakpoint. With two CPUs, QEMU now and then keeps running
+/// its translation of that, and the guest dies of a breakpoint that is no longer in its memory.
+fn emulator_failed(output: &str) -> bool {
+    let failed = output.contains(" int3: 0000 [#1]") && !output.contains(" cc <");
+    if failed {
+        eprintln!("QEMU ran a breakpoint that Linux had removed; booting again");
+    }
+    failed
+}
+
 struct Guest<'a> {
     /// Unpacked packages.
     qemu: &'a Path,
@@ -28,6 +38,8 @@ struct Guest<'a> {
     console: &'a str,
     /// Whether its output appears as it comes, and it may take as long as it likes.
     is_shown: bool,
+    /// Variables for QEMU, as `NAME=VALUE` words of the shell.
+    environment: &'a str,
 }
 
 impl Guest<'_> {
@@ -35,11 +47,11 @@ impl Guest<'_> {
     fn run(&self, bench: &Bench, script: &str) -> Result<(Vec<Option<Report>>, String)> {
         fs::write(bench.path("guest/init"), format!("{INIT}{script}\n/busybox poweroff -f\n"))?;
         bench.run("cd guest; mkdir -p bin proc sys dev tmp; chmod +x init; find . | cpio --quiet -o -H newc > ../initramfs");
-        let Self { machine, console, .. } = self;
+        let Self { machine, console, environment, .. } = self;
         let seconds = if self.is_shown { 0 } else { 900 };
         let mut qemu = bench.command(&format!(
             "Q='{}'; export LD_LIBRARY_PATH=$Q/usr/lib/x86_64-linux-gnu:$Q/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$Q/usr/lib/x86_64-linux-gnu/qemu
-            timeout {seconds} $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg \
+            timeout {seconds} env {environment} $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg \
                 -nodefaults -nic none -display none -no-reboot -chardev stdio,id=out,logfile=console,signal=off -serial chardev:out \
                 -kernel '{}'/boot/vmlinuz-* -initrd initramfs -append 'console={console} loglevel=1 panic=-1'",
             self.qemu.display(),
@@ -68,7 +80,13 @@ impl Guest<'_> {
         check: impl Fn(&str, &Report) -> Result<String>,
     ) -> Result<()> {
         let script: String = cases.iter().map(|(_, commands)| format!("{commands}\n")).collect();
-        let (results, output) = self.run(bench, &format!("{prelude}{script}"))?;
+        let boot = || self.run(bench, &format!("{prelude}{script}"));
+        let (mut results, mut output) = boot()?;
+        for _ in 0..2 {
+            if emulator_failed(&output) {
+                (results, output) = boot()?;
+            }
+        }
         let mut failures = Vec::new();
         for (at, (case, _)) in cases.iter().enumerate() {
             let outcome = results

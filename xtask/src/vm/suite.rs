@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use palpatine_tests::{Bench, binary};
 
-use super::Guest;
 use super::x86_64::{self, MACHINE};
+use super::{Guest, emulator_failed};
 use crate::debian;
 use crate::shell::{Run, cargo};
 
@@ -17,9 +17,14 @@ const KERNELS: [(&str, &str); 2] = [
 const MODULES: &str = "virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
 const SHARE: &str =
     "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+/// The tests plant their work by the clock, and an emulated CPU takes some 25 times as long over all
+/// else. With a slower clock, it seems that much less slow.
+const SLOW_CLOCK: &str =
+    "LD_PRELOAD=/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1 FAKETIME='+0 x0.16'";
 
 pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
     crate::test::prepare();
+    debian::install("libfaketime");
     let built = cargo("test --locked -p palpatine-tests --test e2e --no-run --message-format json")
         .text()?;
     let program = |line: &str| {
@@ -34,6 +39,9 @@ pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
     let qemu = x86_64::prepare(&bench)?;
     // The guest has copies, so that a build meanwhile changes nothing under it.
     bench.run(&format!("cp '{tests}' guest/tests; cp '{}' guest/palpatine", binary().display()));
+    let listed = bench.run(&format!("guest/tests --list {}", filters.join(" "))).out;
+    let names: Vec<&str> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    ensure!(!names.is_empty(), "no test's name holds any of those words");
     for (version, pattern) in
         KERNELS.into_iter().filter(|(version, _)| kernel.is_none_or(|wanted| wanted == *version))
     {
@@ -44,27 +52,44 @@ pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
             "rm -f guest/*.ko; for name in {MODULES}; do find '{}' -name $name.ko -exec cp {{}} guest ';' -o -name $name.ko.xz -exec sh -c \"xz -dc {{}} > guest/$name.ko\" ';'; done",
             kernel.display()
         ));
-        let script = format!(
-            "for name in {MODULES}; do insmod /$name.ko 2> /dev/null; done; ip link set lo up; echo 2 > /proc/sys/kernel/perf_event_paranoid
-            echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent; echo 200000 > /proc/sys/vm/max_map_count
-            mkdir /host; mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host || dmesg | tail; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
-            mkdir /dev/pts; mount -t devpts none /dev/pts; for place in proc sys dev; do mount --rbind /$place /host/$place; done; mv /tests /palpatine /host/tmp
-            cd /host; mount --move . /
-            /busybox chroot . /usr/bin/env PATH='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=4 /tmp/tests --test-threads 1 --color never {}",
-            std::env::var("PATH")?,
-            filters.join(" ")
-        );
         let guest = Guest {
             qemu: &qemu,
             kernel: &kernel,
             machine: &format!("{MACHINE} {SHARE}"),
             console: "ttyS0",
             is_shown: true,
+            environment: SLOW_CLOCK,
         };
         println!("Linux {version}");
-        let (_, output) = guest.run(&bench, &script)?;
-        failed.extend((!output.contains("test result: ok")).then_some(version));
+        let mut left = &names[..];
+        while !left.is_empty() {
+            let (_, output) = guest.run(&bench, &script(left)?)?;
+            let verdicts: Vec<bool> = left.iter().map_while(|name| passed(name, &output)).collect();
+            let failures = left.iter().zip(&verdicts).filter(|(_, passed)| !**passed);
+            failed.extend(failures.map(|(name, _)| format!("Linux {version}: {name}")));
+            left = &left[verdicts.len()..];
+            ensure!(left.is_empty() || emulator_failed(&output), "the guest died in {}", left[0]);
+        }
     }
-    ensure!(failed.is_empty(), "the tests failed on Linux {}", failed.join(" and "));
+    ensure!(failed.is_empty(), "these failed:\n{}", failed.join("\n"));
     Ok(())
+}
+
+/// `None` if the test didn't end.
+fn passed(name: &str, output: &str) -> Option<bool> {
+    let (said, _) = output.split_once(&format!("test {name} ... "))?.1.split_once("\ntest ")?;
+    Some(!said.lines().any(|line| line.trim_end().ends_with("FAILED")))
+}
+
+fn script(tests: &[&str]) -> Result<String> {
+    Ok(format!(
+        "for name in {MODULES}; do insmod /$name.ko 2> /dev/null; done; ip link set lo up; hostname localhost; echo 2 > /proc/sys/kernel/perf_event_paranoid
+        echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent; echo 200000 > /proc/sys/vm/max_map_count
+        mkdir /host; mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host || dmesg | tail; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
+        mkdir /dev/pts; mount -t devpts none /dev/pts; for place in proc sys dev; do mount --rbind /$place /host/$place; done; mv /tests /palpatine /host/tmp
+        cd /host; mount --move . /
+        /busybox chroot . /usr/bin/env PATH='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=4 /tmp/tests --test-threads 1 --color never --nocapture --exact {}",
+        std::env::var("PATH")?,
+        tests.join(" ")
+    ))
 }

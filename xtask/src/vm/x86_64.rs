@@ -9,8 +9,8 @@ use palpatine_tests::{Bench, Report, binary, root};
 use super::{Guest, planted_split};
 use crate::debian;
 
-/// With `-icount`, QEMU 7.2 never starts the second CPU.
-pub const MACHINE: &str = "qemu-system-x86_64 -cpu max -smp 2 -m 3G";
+/// With `-icount`, QEMU 7.2 never starts the second CPU. Its "fast" string copies go byte by byte.
+pub const MACHINE: &str = "qemu-system-x86_64 -cpu max,erms=off,fsrm=off,la57=off -smp 2 -m 3G";
 const KERNELS: [(&str, &str); 2] = [
     ("6.1", r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$"),
     ("6.12", r"^linux-image-6\.12\..*-cloud-amd64-unsigned$"),
@@ -89,6 +89,7 @@ pub fn run() -> Result<()> {
             machine: MACHINE,
             console: "ttyS0",
             is_shown: false,
+            environment: "",
         };
         guest.check(&bench, &format!("Linux {version}"), &prelude, cases, check)
     };
