@@ -71,7 +71,8 @@ pub fn run(wanted: &[String], seconds: u32) -> Result<()> {
             .iter()
             .rposition(|line| line.starts_with('#') && line.contains("cov:"))
             .unwrap_or(0);
-        println!("{name}: {}", lines[shown..].join("\n"));
+        let end = if ran.status.success() { lines.len().min(shown + 1) } else { lines.len() };
+        println!("{name}: {}", lines[shown..end].join("\n"));
         failed.extend((!ran.status.success()).then_some(*name));
     }
     ensure!(failed.is_empty(), "findings in {}", failed.join(", "));
