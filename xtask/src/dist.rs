@@ -38,7 +38,7 @@ dpkg-deb --root-owner-group -Zxz --build deb "$OUT/palpatine_${VERSION}_$ARCH.de
 /// Installs each in a folder of its own, and records with it. The tarball's runs on the old glibc.
 const TRY: &str = r#"
 mkdir -p tar root/var/lib/dpkg; tar -C tar --strip-components 1 -xf "$OUT"/palpatine-$VERSION-*.tar.gz
-dpkg --root root --force-depends,not-root,script-chrootless --log /dev/null -i "$OUT"/palpatine_${VERSION}_*.deb &> /dev/null
+dpkg --root "$PWD/root" --force-depends,not-root,script-chrootless --log /dev/null -i "$OUT"/palpatine_${VERSION}_*.deb &> said || { cat said; false; }
 for run in "$(ls "$SYSROOT"/lib64/ld-linux*) --library-path $SYSROOT/lib64:$SYSROOT/usr/lib64 tar/palpatine" root/usr/bin/palpatine; do
     $run record -q -- ./split 500; $run report | grep ' sixty ' | tail -1
 done
@@ -55,9 +55,11 @@ pub fn run() -> Result<()> {
     if !sysroot.exists() {
         let package = format!("sysroot_linux-{}={GLIBC}", arch.trim_start_matches("x86_"));
         Command::new("micromamba")
-            .args(["create", "-q", "-y", "-c", "conda-forge", &package, "-p"])
+            .args(["create", "-q", "-y", "-c", "conda-forge", &package, "libgcc", "-p"])
             .arg(&folder)
             .run()?;
+        // This machine's own may need a newer glibc.
+        std::fs::copy(folder.join("lib/libgcc_s.so.1"), sysroot.join("lib64/libgcc_s.so.1"))?;
     }
     let (old, triple) = (sysroot.display(), format!("{arch}-unknown-linux-gnu"));
     let link = [

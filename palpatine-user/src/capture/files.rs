@@ -11,7 +11,6 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use rustc_hash::FxHashMap;
@@ -239,7 +238,7 @@ fn is_fresh(file: &File) -> bool {
 }
 
 pub fn in_memory(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Option<File> {
-    let mut file = File::from(memfd_create("palpatine", MFdFlags::MFD_CLOEXEC).ok()?);
+    let mut file = File::from(super::sys::memfd().ok()?);
     fill(&mut file).and_then(|()| file.rewind()).ok().map(|()| file)
 }
 

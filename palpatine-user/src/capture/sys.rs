@@ -152,6 +152,14 @@ pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
     new_descriptor(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })
 }
 
+/// A file in memory. glibc has a function for it only from 2.27.
+pub fn memfd() -> io::Result<OwnedFd> {
+    // SAFETY: the name is a C string that outlives the call.
+    new_descriptor(unsafe {
+        libc::syscall(libc::SYS_memfd_create, c"palpatine".as_ptr(), libc::MFD_CLOEXEC)
+    })
+}
+
 /// Lets tokio wait until `source` is readable.
 pub fn watch(source: &impl AsRawFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the call takes no pointers.
