@@ -4,11 +4,18 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use anyhow::{Result, bail};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::prctl;
+use nix::unistd::Pid;
 use perf_event::{Builder, Counter, Sampler};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::records::{self, Layout, Record};
 use super::{hybrid, perf, sys};
+
+/// A record's header has 16 bits for its size.
+const LARGEST_RECORD: usize = 1 << 16;
+const HEADER: usize = 8;
 
 #[derive(Default)]
 pub struct Rings {
@@ -16,6 +23,8 @@ pub struct Rings {
     writers: Vec<Counter>,
     rings: Vec<(usize, Sampler)>,
     layouts: FxHashMap<u64, Layout>,
+    /// The CPUs whose ring may have been full at some time.
+    crowded: FxHashSet<usize>,
     /// The size of each ring.
     pub bytes: usize,
 }
@@ -41,14 +50,7 @@ impl Rings {
                 .map(|(cpu, owner)| Ok((*cpu, owner.sampled(bytes)?)))
                 .collect::<io::Result<_>>()
             {
-                Ok(rings) => {
-                    return Ok(Self {
-                        writers: Vec::new(),
-                        rings,
-                        layouts: FxHashMap::default(),
-                        bytes,
-                    });
-                }
+                Ok(rings) => return Ok(Self { rings, bytes, ..Self::default() }),
                 Err(_) if bytes / 2 >= *sizes.start() => bytes /= 2,
                 Err(error) => bail!(
                     "can't lock {} KiB for perf's buffers: {error}; raise `ulimit -l` or kernel.perf_event_mlock_kb",
@@ -104,6 +106,24 @@ impl Rings {
         self.writers.iter_mut().try_for_each(Counter::disable)
     }
 
+    /// The kernel reports a ring's losses only with its next record, and the target may never
+    /// return to that CPU. So a thread of ours goes there and makes one, by taking a name.
+    pub fn provoke_losses(&mut self) {
+        let crowded = std::mem::take(&mut self.crowded);
+        for (cpu, ring) in self.rings.iter().filter(|(cpu, _)| crowded.contains(cpu)) {
+            let (cpu, ring) = (*cpu, ring.as_raw_fd());
+            let visit = move || -> Result<()> {
+                let mut only = CpuSet::new();
+                only.set(cpu)?;
+                sched_setaffinity(Pid::from_raw(0), &only)?;
+                let writer = perf::dummy().comm(true).enabled(true).one_cpu(cpu).build()?;
+                sys::share_ring(&writer, &ring)?;
+                Ok(prctl::set_name(c"losses")?)
+            };
+            std::thread::Builder::new().spawn(visit).map(|thread| thread.join()).ok();
+        }
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.rings.iter().map(|(_, ring)| ring.as_raw_fd())
     }
@@ -112,7 +132,9 @@ impl Rings {
     /// caused them on another CPU may not have been read yet.
     pub fn read(&mut self, until: u64, mut take: impl FnMut(usize, Record)) {
         for (cpu, ring) in &mut self.rings {
+            let mut held = 0;
             while let Some(raw) = ring.next_record() {
+                held += HEADER + raw.len();
                 let part = |index| raw.data().get(index).copied().unwrap_or_default();
                 let parsed = records::parse(raw.ty(), raw.misc(), [part(0), part(1)], |id| {
                     self.layouts.get(&id).copied()
@@ -128,6 +150,9 @@ impl Rings {
                     Some(record) => take(*cpu, record),
                     None => {}
                 }
+            }
+            if held + 2 * LARGEST_RECORD > self.bytes {
+                self.crowded.insert(*cpu);
             }
         }
     }

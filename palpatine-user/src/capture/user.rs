@@ -354,6 +354,7 @@ impl Backend for Sampler {
         self.samplers.disable()?;
         self.wanted.end = perf::now();
         self.catch_up(self.wanted.end);
+        self.samplers.provoke_losses();
         if self.wanted.length() != 0 {
             self.book_totals(self.wanted.end)?;
         }

@@ -90,6 +90,17 @@ fn a_collector_stopped_for_30_s_counts_its_losses(mode: &str) {
     assert_accounted(&report);
 }
 
+#[test]
+fn losses_count_on_a_cpu_that_the_program_has_left() {
+    needs!("perf events");
+    let bench = Bench::new();
+    let script = "kill -STOP $PPID; taskset -c 0 ./split 1000; kill -CONT $PPID; ./split 200";
+    let flags = format!("-F 999 --unwind user -- taskset -c 1 sh -c '{script}'");
+    let report = bench.build("split", "").record(&flags);
+    assert!(report.figure("lost") > 0.0);
+    assert_near(report.figure("reached"), 1200.0, 150.0);
+}
+
 fn a_fork_storm_is_accounted_for(mode: &str) {
     let bench = Bench::new();
     let storm = "for n in $(seq 20); do (for m in $(seq 100); do /bin/true; done) & done; wait; ./split 300; echo done";
