@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 pub use bench::{Bench, Ran, stop};
-pub use output::{Folded, Report, assert_near};
+pub use output::{Folded, Report, assert_near, floor};
 pub use phases::{Phases, Score};
 
 pub fn root() -> &'static Path {

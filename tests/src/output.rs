@@ -11,6 +11,11 @@ pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
     );
 }
 
+/// The least share that passes, where `share` does on a real CPU.
+pub fn floor(share: f64) -> f64 {
+    share.powi(crate::slack() as i32)
+}
+
 /// The JSON of `report`.
 pub struct Report(pub Value);
 
@@ -52,7 +57,7 @@ impl Report {
     #[track_caller]
     pub fn assert_complete(&self, least: f64) {
         assert!(
-            self.figure("complete_stacks") >= least && self.figure("lost") == 0.0,
+            self.figure("complete_stacks") >= floor(least) && self.figure("lost") == 0.0,
             "{}",
             self.0["summary"]
         );
@@ -89,6 +94,6 @@ impl Folded {
         let mut others: Vec<_> = self.0.iter().filter(|line| !holds(&line.0)).collect();
         others.sort_by(|a, b| b.1.total_cmp(&a.1));
         others.truncate(5);
-        assert!(share >= least, "{pieces:?} has {share}; the heaviest others: {others:#?}");
+        assert!(share >= floor(least), "{pieces:?} has {share}; the heaviest others: {others:#?}");
     }
 }

@@ -1,6 +1,6 @@
 //! Python, and the code that Node.js and the JVM generate.
 
-use palpatine_tests::{Bench, Folded, assert_near, needs};
+use palpatine_tests::{Bench, Folded, assert_near, floor, needs};
 
 /// Each of `callers.py`'s five stacks has a fifth of its time. `name` gives a method's.
 fn assert_callers(folded: &Folded, method: &str) {
@@ -24,7 +24,7 @@ fn assert_callers(folded: &Folded, method: &str) {
     shares.iter().for_each(|share| assert_near(share / all, 0.2, 0.03));
     let astray = folded.share(|stack| stack.contains(spin) || stack.contains("digest (")) - all;
     assert!(
-        all > 0.85 && astray < 0.01 && share(&["_PyEval_EvalFrameDefault"]) < 0.02,
+        all > floor(0.85) && astray < 0.01 && share(&["_PyEval_EvalFrameDefault"]) < 0.02,
         "{all} {astray}: {folded:?}"
     );
 }
