@@ -88,8 +88,9 @@ fn script(tests: &[&str]) -> Result<String> {
         mkdir /host; mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host || dmesg | tail; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
         mkdir /dev/pts; mount -t devpts none /dev/pts; for place in proc sys dev; do mount --rbind /$place /host/$place; done; mv /tests /palpatine /host/tmp
         cd /host; mount --move . /
-        /busybox chroot . /usr/bin/env PATH='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=4 /tmp/tests --test-threads 1 --color never --nocapture --exact {}",
+        /busybox chroot . /usr/bin/env PATH='{}' RUSTUP_HOME='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=4 /tmp/tests --test-threads 1 --color never --nocapture --exact {}",
         std::env::var("PATH")?,
+        std::env::var("RUSTUP_HOME").unwrap_or_default(),
         tests.join(" ")
     ))
 }
