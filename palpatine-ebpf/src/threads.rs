@@ -79,6 +79,7 @@ pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
             stack: WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 },
         },
     };
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy takes BPF stack")]
     match THREADS.insert(task, &thread, u64::from(BPF_NOEXIST)) {
         Ok(()) => Admission::Admitted,
         // Another CPU got there first.
