@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Folded, Phases, Report, binary, root, simulations, tools};
+use crate::{Folded, Phases, Report, binary, root, simulations, tools, unstalled};
 
 pub struct Bench(tempfile::TempDir);
 
@@ -80,6 +80,11 @@ impl Bench {
         let ran = self.attempt(script);
         assert!(ran.status.success(), "`{script}` ended with {}: {}", ran.status, ran.err);
         ran
+    }
+
+    /// As `run`, for a script whose times will be checked. It may run several times.
+    pub fn timed(&self, script: &str) -> Ran {
+        unstalled(|| self.run(script))
     }
 
     /// It must fail with this exit code, and say this.

@@ -5,6 +5,7 @@ pub mod fleet;
 mod output;
 mod phases;
 pub mod simulations;
+mod stalls;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,7 @@ use std::sync::OnceLock;
 pub use bench::{Bench, Ran, stop};
 pub use output::{Folded, Report, assert_near, floor};
 pub use phases::{Phases, Score};
+pub use stalls::unstalled;
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")

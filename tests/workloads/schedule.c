@@ -3,7 +3,12 @@
 #include "burn.h"
 
 KEEP void leaf(double until) {
-    while (clock_ms(CLOCK_MONOTONIC) < until) SPIN(100000);
+    for (double now = clock_ms(CLOCK_MONOTONIC), before; (before = now) < until;) {
+        SPIN(100000);
+        now = clock_ms(CLOCK_MONOTONIC);
+        /* A stay doesn't end in a stall of the machine, where no sample could show its end. */
+        if (now > before + 50 && until < now + 100) until = now + 100;
+    }
 }
 
 #define PHASE(name)                        \

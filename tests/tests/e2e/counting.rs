@@ -1,7 +1,6 @@
 //! Samples and counters against planted amounts and the kernel's own.
 
-use nix::sys::signal::Signal;
-use palpatine_tests::{Bench, assert_near, needs, stop};
+use palpatine_tests::{Bench, assert_near, needs, unstalled};
 
 crate::in_both_modes!(
     a_planted_split_comes_back,
@@ -24,10 +23,9 @@ fn counters_match_the_kernels(mode: &str) {
     needs!("root", "/sys/bus/event_source/devices/msr");
     let bench = Bench::new();
     bench.build("faults", "").build("split", "");
-    let rival = bench.command("exec taskset -c 0 ./split 60000").spawn().unwrap();
-    let ran = bench
-        .attempt(&format!("palpatine record {mode} --count msr/tsc/ -- taskset -c 0 ./faults"));
-    stop(rival, Signal::SIGKILL);
+    let _rival = bench.daemon("taskset -c 0 ./split 60000");
+    let ran =
+        bench.timed(&format!("palpatine record {mode} --count msr/tsc/ -- taskset -c 0 ./faults"));
     let truth: Vec<f64> = ran.out.split_whitespace().map(|word| word.parse().unwrap()).collect();
     let report = bench.report("");
     let expected = [
@@ -59,8 +57,9 @@ fn page_faults_land_in_their_function(mode: &str) {
 
 fn delay_and_duration_cut_the_run(mode: &str) {
     let bench = Bench::new();
+    bench.build("split", "");
     let report =
-        bench.build("split", "").record(&format!("{mode} --delay 300ms -d 500ms -- ./split 1200"));
+        unstalled(|| bench.record(&format!("{mode} --delay 300ms -d 500ms -- ./split 1200")));
     assert_near(report.figure("duration_s"), 0.5, 0.1);
     assert!(report.figure("counters>task-clock") <= 1.02e9 * report.figure("duration_s"));
     assert!(report.ms("sixty") > 50.0 && report.ms("ten") == 0.0);

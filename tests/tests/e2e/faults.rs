@@ -136,7 +136,7 @@ fn a_process_may_have_100_000_mappings(mode: &str) {
 
 fn few_descriptors_cost_only_names(mode: &str) {
     let bench = Bench::new();
-    bench.build("host", "").run("cc -O2 -shared -fPIC -DNAME=work -DFRAME=8 $W/plugin.c -o plugin.so; for n in $(seq 400); do cp plugin.so copy$n.so; done");
+    bench.build("host", "").run("cc -O2 -shared -fPIC -DNAME=work -DFRAME=8 $W/plugin.c -o plugin.so; tee copy{1..399}.so < plugin.so > copy400.so");
     let limit = 160 + 12 * std::thread::available_parallelism().unwrap().get().min(16);
     let ran = bench.run(&format!(
         "ulimit -n {limit}; palpatine record {mode} -- ./host keep 2 ./copy*.so | wc -l"

@@ -8,9 +8,9 @@ crate::in_both_modes!(a_planted_schedule_comes_back, the_rate_follows_the_phases
 
 fn a_planted_schedule_comes_back(mode: &str) {
     let bench = Bench::new();
-    let planted = bench
-        .build("schedule", "")
-        .run(&format!("palpatine record {mode} -- ./schedule a600 b150 a900 c400 b700 a150 c500"));
+    let planted = bench.build("schedule", "").timed(&format!(
+        "palpatine record {mode} -- ./schedule a600 b150 a900 c400 b700 a150 c500"
+    ));
     let phases = bench.phases("");
     let score = phases.score(&planted.out);
     assert!(
@@ -105,7 +105,7 @@ fn a_merged_recording_survives_kill_9() {
 fn a_steady_program_is_one_phase_on_a_busy_machine() {
     needs!("perf events");
     let bench = Bench::new();
-    bench.build("steady", "").run("for i in 1 2 3; do taskset -c 0 ./steady $i & done; palpatine record -- taskset -c 0 ./steady 4; wait");
+    bench.build("steady", "").timed("for i in 1 2 3; do taskset -c 0 ./steady $i & done; palpatine record -- taskset -c 0 ./steady 4; wait");
     assert_eq!(bench.phases("").list("segments").len(), 1);
 }
 
@@ -113,8 +113,8 @@ fn a_steady_program_is_one_phase_on_a_busy_machine() {
 fn a_loop_is_one_line_and_its_phases_match_another_runs() {
     needs!("perf events");
     let bench = Bench::new();
-    bench.build("schedule", "").run("palpatine record -o other.plp -- ./schedule b300 d300 a300");
-    bench.run(&format!("palpatine record -- ./schedule c300 {}", "a250 b150 ".repeat(8)));
+    bench.build("schedule", "").timed("palpatine record -o other.plp -- ./schedule b300 d300 a300");
+    bench.timed(&format!("palpatine record -- ./schedule c300 {}", "a250 b150 ".repeat(8)));
     let phases = bench.phases("--match other.plp");
     let [cycle] = phases.list("cycles") else { panic!("{}", phases.0) };
     assert!(
@@ -139,7 +139,7 @@ fn each_service_has_its_own_phases() {
     bench
         .build("schedule", "")
         .build("steady", "")
-        .run(&format!("unshare --pid --fork --mount-proc sh -c '{inside}'"));
+        .timed(&format!("rm -f palpatine.plp; unshare --pid --fork --mount-proc sh -c '{inside}'"));
     let busy = |phases: palpatine_tests::Phases, group: &str| {
         let own = phases
             .segments()

@@ -216,7 +216,7 @@ fn the_gate_passes_a_second_run_and_trips_on_a_doubling() {
         row(&diff, "ten")["significant"] == true && row(&diff, "sixty")["significant"] == false
     );
 
-    bench.run("palpatine record -o one -- ./schedule a400 b400; palpatine record -o two -- ./rebuilt b800 c300 a400");
+    bench.timed("palpatine record -o one -- ./schedule a400 b400; palpatine record -o two -- ./rebuilt b800 c300 a400");
     let phases = bench.run("palpatine diff one two --by phase --format json").json();
     assert!(
         row(&phases, "phase_c")["before"] == 0

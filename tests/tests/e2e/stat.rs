@@ -3,7 +3,7 @@
 use palpatine_tests::{Bench, Report, assert_near, lack, needs, outside_data};
 
 fn stat(bench: &Bench, arguments: &str) -> Report {
-    bench.run(&format!("palpatine stat --format json -o counts {arguments}"));
+    bench.timed(&format!("rm -f runs; palpatine stat --format json -o counts {arguments}"));
     Report(bench.run("cat counts").json())
 }
 
@@ -81,7 +81,7 @@ fn intervals_go_down_to_a_millisecond_and_can_be_read_again() {
         intervals.len()
     );
     for file in ["saved.plp", "saved.csv"] {
-        bench.run(&format!(
+        bench.timed(&format!(
             "palpatine stat -I 20ms -e task-clock -o {file} -- sh -c 'sleep 0.6; ./split 600'"
         ));
         assert_near(bench.report(file).figure("counters>task-clock"), 6e8, 4e7);
@@ -94,15 +94,9 @@ fn intervals_go_down_to_a_millisecond_and_can_be_read_again() {
 fn a_running_process_and_a_whole_namespace_are_counted() {
     needs!("BPF", "root");
     let bench = Bench::new();
-    // perf's clock runs on while a hypervisor has the CPU, and the one that `split` goes by doesn't.
-    let stolen = || {
-        1e7 * bench.run("awk '/^cpu / { print $9 }' /proc/stat").out.trim().parse::<f64>().unwrap()
-    };
-    bench.build("split", "");
-    let before = stolen();
-    bench.run("./split 900 & palpatine stat -o counts.json -p $!");
-    let counted = Report(bench.run("cat counts.json").json()).figure("counters>task-clock");
-    assert_near(counted - (counted - 9e8).clamp(0.0, stolen() - before), 8e8, 1.2e8);
+    bench.build("split", "").timed("./split 900 & palpatine stat -o counts.json -p $!");
+    let counts = Report(bench.run("cat counts.json").json());
+    assert_near(counts.figure("counters>task-clock"), 8e8, 1.2e8);
     let inside = "palpatine stat -a -I 100ms -e page-faults -o all.plp & sleep 2; ./many_stacks; kill $!; wait $!";
     bench
         .build("many_stacks", "")

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
-use palpatine_tests::{Bench, assert_near, needs, stop};
+use palpatine_tests::{Bench, assert_near, needs, stop, unstalled};
 
 const OWN_PIDS: &str = "unshare --pid --fork --mount-proc";
 
@@ -11,17 +11,21 @@ crate::in_both_modes!(a_running_process_brings_its_children, a_container_keeps_i
 
 fn a_running_process_brings_its_children(mode: &str) {
     let bench = Bench::new();
-    let mut program = bench
-        .build("lifecycle", "")
-        .command("exec ./lifecycle family")
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    bench.wait_for(&format!("grep -q lifecycle /proc/{}/comm", program.id()));
-    let mut recording =
-        bench.command(&format!("palpatine record -q {mode} -p {}", program.id())).spawn().unwrap();
-    bench.wait_for("test -s palpatine.plp");
-    assert!(program.wait().unwrap().success() && recording.wait().unwrap().success());
+    bench.build("lifecycle", "");
+    unstalled(|| {
+        let mut program = bench
+            .command("rm -f palpatine.plp; exec ./lifecycle family")
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        bench.wait_for(&format!("grep -q lifecycle /proc/{}/comm", program.id()));
+        let mut recording = bench
+            .command(&format!("palpatine record -q {mode} -p {}", program.id()))
+            .spawn()
+            .unwrap();
+        bench.wait_for("test -s palpatine.plp");
+        assert!(program.wait().unwrap().success() && recording.wait().unwrap().success());
+    });
     let report = bench.report("");
     assert_near(report.share("in_child"), 0.25, 0.06);
     assert_near(report.figure("counters>task-clock"), 8e8, 4e7);

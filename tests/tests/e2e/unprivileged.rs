@@ -1,6 +1,6 @@
 //! Recording as a user with no privileges and an ordinary limit on locked memory.
 
-use palpatine_tests::{Bench, needs};
+use palpatine_tests::{Bench, assert_near, needs};
 
 const NOBODY: &str =
     "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
@@ -21,27 +21,17 @@ fn bench() -> Option<Bench> {
     Some(bench)
 }
 
-/// The time that a hypervisor has taken from the CPUs, which the kernel counts in 10 ms.
-fn stolen_ns(bench: &Bench) -> f64 {
-    1e7 * bench.run("awk '/^cpu / { print $9 }' /proc/stat").out.trim().parse::<f64>().unwrap()
-}
-
 #[test]
 fn own_processes_are_recorded_with_counters() {
     needs!("root", "setpriv");
     let Some(bench) = bench() else { return };
-    let before = stolen_ns(bench.build("faults", ""));
-    let ran = bench.run(&format!("{NOBODY} ./palpatine record -- ./faults"));
-    let stolen = stolen_ns(&bench) - before;
+    let ran = bench.build("faults", "").timed(&format!("{NOBODY} ./palpatine record -- ./faults"));
     assert_eq!(ran.err.matches("recording without BPF").count(), 1, "{}", ran.err);
     let report = bench.report("");
     report.assert_complete(0.99);
     let truth: Vec<f64> = ran.out.split_whitespace().map(|word| word.parse().unwrap()).collect();
     for (counter, value) in ["task-clock", "page-faults", "context-switches"].iter().zip(truth) {
-        let ratio = report.figure(&format!("counters>{counter}")) / value;
-        // perf's clock runs on while a hypervisor has the CPU, and the program's own doesn't.
-        let excess = if *counter == "task-clock" { stolen / value } else { 0.0 };
-        assert!((0.98..=1.02 + excess).contains(&ratio), "{counter}: {ratio}, {excess} stolen");
+        assert_near(report.figure(&format!("counters>{counter}")) / value, 1.0, 0.02);
     }
     assert!(
         report.share("computing") > 0.3

@@ -161,7 +161,7 @@ fn plugins(bench: &Bench) {
 fn a_thousand_libraries(mode: &str) {
     let bench = Bench::new();
     plugins(&bench);
-    bench.run("for i in $(seq 1000); do cp small.so copy$i.so; done");
+    bench.run("tee copy{1..500}.so < small.so | tee copy{501..999}.so > copy1000.so");
     bench.record(&format!("{mode} -- ./host keep 2 ./copy*.so")).assert_complete(0.98);
     bench.folded("").assert_holds(&["host;_start;", ";main;run;small"], 0.7);
     assert!(bench.report("--by library").rows().len() > 700);

@@ -1,6 +1,6 @@
 //! `--off-cpu`.
 
-use palpatine_tests::{Bench, assert_near};
+use palpatine_tests::{Bench, assert_near, slack, unstalled};
 
 crate::in_both_modes!(
     a_threads_parts_sum_to_its_life,
@@ -11,9 +11,9 @@ crate::in_both_modes!(
 fn a_threads_parts_sum_to_its_life(mode: &str) {
     let bench = Bench::new();
     // It has to share its CPU.
-    let _rival = bench.build("waits", "").build("split", "").daemon("taskset -c 0 ./split 20000");
+    let _rival = bench.build("waits", "").build("split", "").daemon("taskset -c 0 ./split 60000");
     let said =
-        bench.run(&format!("palpatine record -q {mode} --off-cpu -- taskset -c 0 ./waits")).out;
+        bench.timed(&format!("palpatine record -q {mode} --off-cpu -- taskset -c 0 ./waits")).out;
     let [life, queued] =
         said.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<f64>>()[..]
     else {
@@ -54,7 +54,8 @@ fn a_wait_that_began_before_has_its_stack(mode: &str) {
     let bench = Bench::new();
     let program = bench.build("waits", "").daemon("./waits 60");
     bench.wait_for(&format!("grep -q sleeper /proc/{}/task/*/comm", program.0.id()));
-    let report = bench.record(&format!("{mode} --off-cpu -d 1500ms -p {}", program.0.id()));
+    let report =
+        unstalled(|| bench.record(&format!("{mode} --off-cpu -d 1500ms -p {}", program.0.id())));
     for function in ["main", "never_wakes"] {
         assert_near(
             report.cost(function, "total", "off-cpu") / 1e9,
@@ -67,9 +68,9 @@ fn a_wait_that_began_before_has_its_stack(mode: &str) {
 
 fn many_short_waits_keep_their_total(mode: &str) {
     let bench = Bench::new();
-    let report = bench
-        .build("ping_pong", "")
-        .record(&format!("{mode} -F 1999 --off-cpu -- ./ping_pong 1000"));
+    bench.build("ping_pong", "");
+    let report =
+        unstalled(|| bench.record(&format!("{mode} -F 1999 --off-cpu -- ./ping_pong 1000")));
     let parts = ["cpu-clock", "off-cpu", "run-queue"]
         .map(|name| report.figure(&format!("events>{name}")) / 1e9);
     // Without BPF, the kernel starts a thread's clock before it writes the record that ends its wait.
@@ -80,9 +81,10 @@ fn many_short_waits_keep_their_total(mode: &str) {
         0.0
     };
     let (sum, lives) = (parts.iter().sum::<f64>(), 2.0 * report.figure("duration_s"));
+    let tolerance = 0.05 * lives * f64::from(slack());
     assert!(
-        sum < 1.05 * lives + twice
-            && (sum > 0.95 * lives || twice != 0.0 && report.figure("lost") != 0.0),
+        sum < lives + tolerance + twice
+            && (sum > lives - tolerance || twice != 0.0 && report.figure("lost") != 0.0),
         "{parts:?} of {lives}"
     );
     assert_eq!(report.figure("reached"), report.figure("samples") + report.figure("lost"));
@@ -93,14 +95,15 @@ fn many_short_waits_keep_their_total(mode: &str) {
 fn a_new_thread_waits_for_its_first_cpu() {
     palpatine_tests::needs!("BPF");
     let bench = Bench::new();
-    let said = bench
-        .build("newborns", "")
-        .run("palpatine record --off-cpu -- taskset -c 0 ./newborns")
-        .out;
-    let queued: f64 = said.trim().parse().unwrap();
+    let script =
+        "taskset -c 0 ./newborns > said & echo $! > pid; until test -s said; do sleep 0.1; done";
+    bench.build("newborns", "").timed(&format!(
+        "rm -f said; trap 'kill $(cat pid)' EXIT; palpatine record --off-cpu -- sh -c '{script}'"
+    ));
+    let queued: f64 = bench.text("said").trim().parse().unwrap();
     assert_near(
-        bench.report("--where thread=newborn").figure("events>run-queue"),
-        queued,
-        0.1 * queued,
+        bench.report("--where thread=newborn").figure("events>run-queue") / queued,
+        1.0,
+        0.05,
     );
 }
