@@ -100,7 +100,10 @@ impl Bench {
 
     /// Compiles a C workload as distributions do: optimized, and without frame pointers.
     pub fn build(&self, name: &str, flags: &str) -> &Self {
-        self.run(&format!("cc -O2 -fomit-frame-pointer -pthread $W/{name}.c -o {name} {flags}"));
+        let place = if crate::slack() > 1 { "-DEMULATED" } else { "" };
+        self.run(&format!(
+            "cc -O2 -fomit-frame-pointer -pthread {place} $W/{name}.c -o {name} {flags}"
+        ));
         self
     }
 
@@ -132,7 +135,8 @@ impl Bench {
                 self.attempt("tail -n 8 *.log").out
             );
             std::thread::sleep(
-                (start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)),
+                (start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300))
+                    * crate::slack(),
             );
         }
     }

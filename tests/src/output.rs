@@ -54,6 +54,14 @@ impl Report {
         self.cost(name, "total", "cpu-clock") / self.figure("events>cpu-clock")
     }
 
+    /// A counter is within this share of the truth.
+    #[track_caller]
+    pub fn assert_counted(&self, counter: &str, truth: f64, share: f64) {
+        let found = self.figure(&format!("counters>{counter}"));
+        let is_near = (found / truth - 1.0).abs() <= share * f64::from(crate::slack());
+        assert!(is_near, "{counter} is {found}, not {truth}");
+    }
+
     #[track_caller]
     pub fn assert_complete(&self, least: f64) {
         assert!(

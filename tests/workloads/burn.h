@@ -11,7 +11,12 @@
 /* Stops the call before it from becoming a jump. */
 #define RETURN_HERE() __asm__ volatile("" ::: "memory")
 /* A macro, so that the time belongs to the function that uses it. */
+#ifndef EMULATED
 #define SPIN(rounds) for (long left = (rounds); left > 0; left--) __asm__ volatile("" : "+r"(left))
+#else
+/* As many instructions, and so as much of a guest's time, but QEMU has no work with a `nop`. */
+#define SPIN(rounds) for (long left = (rounds); left > 0; left -= 64) __asm__ volatile(".rept 126; nop; .endr" : "+r"(left))
+#endif
 #define BURN(ms) for (double until = cpu_ms() + (ms); cpu_ms() < until;) SPIN(400000)
 
 static inline double clock_ms(clockid_t clock) {

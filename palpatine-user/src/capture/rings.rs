@@ -15,6 +15,8 @@ use super::{hybrid, perf, sys};
 
 /// A record's header has 16 bits for its size.
 const LARGEST_RECORD: usize = 1 << 16;
+/// Without samples, the largest is that of a mapping with the longest path.
+const LARGEST_CHANGE: usize = libc::PATH_MAX as usize + 256;
 const HEADER: usize = 8;
 
 #[derive(Default)]
@@ -106,10 +108,16 @@ impl Rings {
         self.writers.iter_mut().try_for_each(Counter::disable)
     }
 
+    /// Whether a ring may have lost records since [`Rings::provoke_losses`].
+    pub fn was_crowded(&self) -> bool {
+        !self.crowded.is_empty()
+    }
+
     /// The kernel reports a ring's losses only with its next record, and the target may never
-    /// return to that CPU. So a thread of ours goes there and makes one, by taking a name.
-    pub fn provoke_losses(&mut self) {
-        let crowded = std::mem::take(&mut self.crowded);
+    /// make one on that CPU. So a thread of ours goes there and makes one, by taking a name.
+    /// Returns how many CPUs it couldn't reach.
+    pub fn provoke_losses(&mut self) -> u64 {
+        let (crowded, mut unreached) = (std::mem::take(&mut self.crowded), 0);
         for (cpu, ring) in self.rings.iter().filter(|(cpu, _)| crowded.contains(cpu)) {
             let (cpu, ring) = (*cpu, ring.as_raw_fd());
             let visit = move || -> Result<()> {
@@ -120,8 +128,10 @@ impl Rings {
                 sys::share_ring(&writer, &ring)?;
                 Ok(prctl::set_name(c"losses")?)
             };
-            std::thread::Builder::new().spawn(visit).map(|thread| thread.join()).ok();
+            let outcome = std::thread::Builder::new().spawn(visit).map(|thread| thread.join());
+            unreached += u64::from(!matches!(outcome, Ok(Ok(Ok(())))));
         }
+        unreached
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
@@ -131,6 +141,7 @@ impl Rings {
     /// Hands over each CPU's records up to the time `until`. Later ones stay in their rings: what
     /// caused them on another CPU may not have been read yet.
     pub fn read(&mut self, until: u64, mut take: impl FnMut(usize, Record)) {
+        let largest = if self.layouts.is_empty() { LARGEST_CHANGE } else { LARGEST_RECORD };
         for (cpu, ring) in &mut self.rings {
             let mut held = 0;
             while let Some(raw) = ring.next_record() {
@@ -151,7 +162,7 @@ impl Rings {
                     None => {}
                 }
             }
-            if held + 2 * LARGEST_RECORD > self.bytes {
+            if held + 2 * largest > self.bytes {
                 self.crowded.insert(*cpu);
             }
         }

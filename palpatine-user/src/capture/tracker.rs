@@ -73,15 +73,24 @@ impl Tracker {
     /// must withdraw changed processes from the kernel, and wait until it no longer reads them.
     pub fn follow(&mut self, until: u64, mut quiesce: impl FnMut(&mut Self)) {
         let (mut changes, mut lost) = (Vec::new(), 0);
-        self.side_band.read(until, |_, record| match record {
+        let mut take = |_, record: Record| match record {
             Record::Change(origin, change) => changes.push((origin, change)),
             Record::Lost(count) => lost += count,
             _ => {}
-        });
+        };
+        self.side_band.read(until, &mut take);
+        let was_crowded = self.side_band.was_crowded();
+        if was_crowded {
+            let unreached = self.side_band.provoke_losses();
+            self.losses_unknown(unreached);
+            self.side_band.read(until, &mut take);
+        }
         changes.sort_by_key(|(origin, _)| origin.time);
         changes.into_iter().for_each(|(origin, change)| self.processes.apply(origin, change));
         if lost != 0 {
             self.missed("records of processes and mappings", lost);
+        }
+        if lost != 0 || was_crowded {
             self.processes.rescan(until);
         }
         while let Some((file, words)) = self.tables.finished() {
@@ -115,6 +124,16 @@ impl Tracker {
 
     pub fn missed(&mut self, what: &str, count: u64) {
         *self.accounts.missed.entry(what.to_owned()).or_default() += count;
+    }
+
+    /// Notes the CPUs that [`Rings::provoke_losses`] couldn't reach.
+    pub fn losses_unknown(&mut self, cpus: u64) {
+        if cpus != 0 {
+            self.missed(
+                "reports of what a full buffer lost, from CPUs that palpatine may not run on",
+                cpus,
+            );
+        }
     }
 
     /// The index of the interval that holds a monotonic time.

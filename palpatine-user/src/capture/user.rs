@@ -354,7 +354,8 @@ impl Backend for Sampler {
         self.samplers.disable()?;
         self.wanted.end = perf::now();
         self.catch_up(self.wanted.end);
-        self.samplers.provoke_losses();
+        let unreached = self.samplers.provoke_losses();
+        self.tracker.losses_unknown(unreached);
         if self.wanted.length() != 0 {
             self.book_totals(self.wanted.end)?;
         }

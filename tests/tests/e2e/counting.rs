@@ -35,7 +35,7 @@ fn counters_match_the_kernels(mode: &str) {
         ("msr/tsc/", truth[0] * truth[3]),
     ];
     for (counter, value) in expected {
-        assert_near(report.figure(&format!("counters>{counter}")) / value, 1.0, 0.02);
+        report.assert_counted(counter, value, 0.02);
     }
 }
 

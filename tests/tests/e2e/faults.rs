@@ -69,6 +69,7 @@ fn a_jump_of_the_wall_clock_loses_nothing() {
 
 crate::in_both_modes!(
     a_collector_stopped_for_30_s_counts_its_losses,
+    a_library_whose_record_was_lost_has_its_names,
     a_fork_storm_is_accounted_for,
     a_process_may_have_100_000_mappings,
     few_descriptors_cost_only_names
@@ -99,6 +100,14 @@ fn losses_count_on_a_cpu_that_the_program_has_left() {
     let report = bench.build("split", "").record(&flags);
     assert!(report.figure("lost") > 0.0);
     assert_near(report.figure("reached"), 1200.0, 150.0);
+}
+
+fn a_library_whose_record_was_lost_has_its_names(mode: &str) {
+    let bench = Bench::new();
+    bench.build("unheard", "").build("plugin", "-shared -fPIC -DNAME=work -DFRAME=8");
+    let report = bench.record(&format!("-F 199 {mode} -- taskset -c 0 ./unheard ./plugin"));
+    assert!(report.figure("missed>records of processes and mappings") > 10_000.0);
+    assert!(report.ms("work") > 700.0, "{}", report.0["summary"]);
 }
 
 fn a_fork_storm_is_accounted_for(mode: &str) {

@@ -1,6 +1,6 @@
 //! Recording as a user with no privileges and an ordinary limit on locked memory.
 
-use palpatine_tests::{Bench, assert_near, needs};
+use palpatine_tests::{Bench, needs};
 
 const NOBODY: &str =
     "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
@@ -31,7 +31,7 @@ fn own_processes_are_recorded_with_counters() {
     report.assert_complete(0.99);
     let truth: Vec<f64> = ran.out.split_whitespace().map(|word| word.parse().unwrap()).collect();
     for (counter, value) in ["task-clock", "page-faults", "context-switches"].iter().zip(truth) {
-        assert_near(report.figure(&format!("counters>{counter}")) / value, 1.0, 0.02);
+        report.assert_counted(counter, value, 0.02);
     }
     assert!(
         report.share("computing") > 0.3
