@@ -76,7 +76,7 @@ pub fn unpacked_from(
         let mirrors = Command::new("apt-get")
             .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
             .text()?;
-        let sources = lists.path().join("old.list");
+        let sources = lists.path().join("other.list");
         fs::write(
             &sources,
             format!(
@@ -87,6 +87,7 @@ pub fn unpacked_from(
         apt.0.extend([
             format!("-oDir::Etc::SourceList={}", sources.display()),
             "-oDir::Etc::SourceParts=/dev/null".into(),
+            "-oDir::State::Status=/dev/null".into(),
             "-oAPT::Get::List-Cleanup=false".into(),
         ]);
     }
@@ -128,7 +129,7 @@ impl Apt {
         command
     }
 
-    /// A package with those of its dependencies that this machine lacks.
+    /// A package with those of its dependencies that this machine lacks: of another release, all.
     pub fn with_dependencies(&self, package: &str) -> Result<Vec<String>> {
         let plan = self
             .command("apt-get")

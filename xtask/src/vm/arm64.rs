@@ -57,7 +57,7 @@ pub fn run() -> Result<()> {
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
         .env("CARGO_TARGET_DIR", target().join("arm64"))
         .run()?;
-    let qemu = debian::unpacked("qemu-arm", None, |apt| apt.with_dependencies("qemu-system-arm"))?;
+    let qemu = super::emulator("arm")?;
     let system = debian::unpacked("system-arm64", Some("arm64"), |apt| {
         Ok(["busybox-static", "python3.11-minimal", "libpython3.11-minimal", "libexpat1", "zlib1g"]
             .map(String::from)
@@ -81,7 +81,6 @@ pub fn run() -> Result<()> {
         machine: "qemu-system-aarch64 -M virt -cpu cortex-a57 -m 1G -icount shift=3",
         console: "ttyAMA0",
         is_shown: false,
-        environment: "",
     };
     let newer = Guest {
         machine: "qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off -m 1G -icount shift=1,sleep=off",

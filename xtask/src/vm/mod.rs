@@ -5,11 +5,13 @@ pub mod suite;
 pub mod x86_64;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use palpatine_tests::{Bench, Report};
+
+use crate::debian;
 
 /// `result` turns the last recording into one line, without any spaces. Each case's commands end with it.
 const INIT: &str = r#"#!/busybox sh
@@ -19,14 +21,11 @@ mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/job
 result() { echo "RESULT $(/palpatine report --format json "$@" | tr -d ' \n')"; rm -f palpatine.plp; }
 "#;
 
-/// Linux patches its code through a passing breakpoint. With two CPUs, QEMU now and then keeps running
-/// its translation of that, and the guest dies of a breakpoint that is no longer in its memory.
-fn emulator_failed(output: &str) -> bool {
-    let failed = output.contains(" int3: 0000 [#1]") && !output.contains(" cc <");
-    if failed {
-        eprintln!("QEMU ran a breakpoint that Linux had removed; booting again");
-    }
-    failed
+/// Debian 13's QEMU, with its own C library. Debian 12's never starts a second CPU under `-icount`.
+fn emulator(family: &str) -> Result<PathBuf> {
+    debian::unpacked_from(&format!("qemu-10-{family}"), None, Some("trixie"), |apt| {
+        apt.with_dependencies(&format!("qemu-system-{family}"))
+    })
 }
 
 struct Guest<'a> {
@@ -38,8 +37,6 @@ struct Guest<'a> {
     console: &'a str,
     /// Whether its output appears as it comes, and it may take as long as it likes.
     is_shown: bool,
-    /// Variables for QEMU, as `NAME=VALUE` words of the shell.
-    environment: &'a str,
 }
 
 impl Guest<'_> {
@@ -47,11 +44,11 @@ impl Guest<'_> {
     fn run(&self, bench: &Bench, script: &str) -> Result<(Vec<Option<Report>>, String)> {
         fs::write(bench.path("guest/init"), format!("{INIT}{script}\n/busybox poweroff -f\n"))?;
         bench.run("cd guest; mkdir -p bin proc sys dev tmp; chmod +x init; find . | cpio --quiet -o -H newc > ../initramfs");
-        let Self { machine, console, environment, .. } = self;
+        let Self { machine, console, .. } = self;
         let seconds = if self.is_shown { 0 } else { 900 };
         let mut qemu = bench.command(&format!(
-            "Q='{}'; export LD_LIBRARY_PATH=$Q/usr/lib/x86_64-linux-gnu:$Q/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$Q/usr/lib/x86_64-linux-gnu/qemu
-            timeout {seconds} env {environment} $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg \
+            "Q='{}'; L=$Q/usr/lib/x86_64-linux-gnu; export QEMU_MODULE_DIR=$L/qemu
+            timeout {seconds} $L/ld-linux-x86-64.so.2 --library-path $L $Q/usr/bin/{machine} -L $Q/usr/share/qemu -L $Q/usr/share/seabios -accel tcg \
                 -nodefaults -nic none -display none -no-reboot -chardev stdio,id=out,logfile=console,signal=off -serial chardev:out \
                 -kernel '{}'/boot/vmlinuz-* -initrd initramfs -append 'console={console} loglevel=1 panic=-1'",
             self.qemu.display(),
@@ -80,13 +77,7 @@ impl Guest<'_> {
         check: impl Fn(&str, &Report) -> Result<String>,
     ) -> Result<()> {
         let script: String = cases.iter().map(|(_, commands)| format!("{commands}\n")).collect();
-        let boot = || self.run(bench, &format!("{prelude}{script}"));
-        let (mut results, mut output) = boot()?;
-        for _ in 0..2 {
-            if emulator_failed(&output) {
-                (results, output) = boot()?;
-            }
-        }
+        let (results, output) = self.run(bench, &format!("{prelude}{script}"))?;
         let mut failures = Vec::new();
         for (at, (case, _)) in cases.iter().enumerate() {
             let outcome = results
@@ -112,13 +103,9 @@ fn planted_split(report: &Report, event: &str) -> Result<String> {
     let outcome =
         format!("{event} split {shares:.2?}, {:.1}% complete, {lost} lost", 100.0 * complete);
     let is_near =
-        shares.iter().zip([0.6, 0.3, 0.1]).all(|(found, planted)| (found - planted).abs() < 0.08);
-    // An emulated collector can take half a second for its first tables, which outlasts the copies.
-    let loading =
-        report.0["summary"]["truncated_by_cause"]["tablesstillloading"].as_f64().unwrap_or(0.0)
-            / report.figure("samples");
+        shares.iter().zip([0.6, 0.3, 0.1]).all(|(found, planted)| (found - planted).abs() < 0.03);
     ensure!(
-        is_near && complete + loading > 0.99 && loading < 0.4 && lost == 0.0,
+        is_near && complete > 0.99 && lost == 0.0,
         "{outcome}: {}",
         report.0["summary"]["truncated_by_cause"]
     );

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use palpatine_tests::{Bench, binary};
 
+use super::Guest;
 use super::x86_64::{self, MACHINE};
-use super::{Guest, emulator_failed};
 use crate::debian;
 use crate::shell::{Run, cargo};
 
@@ -17,14 +17,9 @@ const KERNELS: [(&str, &str); 2] = [
 const MODULES: &str = "virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p";
 const SHARE: &str =
     "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
-/// The tests plant their work by the clock, and an emulated CPU takes some 25 times as long over all
-/// else. With a slower clock, it seems that much less slow.
-const SLOW_CLOCK: &str =
-    "LD_PRELOAD=/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1 FAKETIME='+0 x0.16'";
 
 pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
     crate::test::prepare();
-    debian::install("libfaketime");
     let built = cargo("test --locked -p palpatine-tests --test e2e --no-run --message-format json")
         .text()?;
     let program = |line: &str| {
@@ -58,27 +53,21 @@ pub fn run(kernel: Option<&str>, filters: &[String]) -> Result<()> {
             machine: &format!("{MACHINE} {SHARE}"),
             console: "ttyS0",
             is_shown: true,
-            environment: SLOW_CLOCK,
         };
         println!("Linux {version}");
-        let mut left = &names[..];
-        while !left.is_empty() {
-            let (_, output) = guest.run(&bench, &script(left)?)?;
-            let verdicts: Vec<bool> = left.iter().map_while(|name| passed(name, &output)).collect();
-            let failures = left.iter().zip(&verdicts).filter(|(_, passed)| !**passed);
-            failed.extend(failures.map(|(name, _)| format!("Linux {version}: {name}")));
-            left = &left[verdicts.len()..];
-            ensure!(left.is_empty() || emulator_failed(&output), "the guest died in {}", left[0]);
-        }
+        let (_, output) = guest.run(&bench, &script(&names)?)?;
+        let failures = names.iter().filter(|name| !passed(name, &output));
+        failed.extend(failures.map(|name| format!("Linux {version}: {name}")));
     }
     ensure!(failed.is_empty(), "these failed:\n{}", failed.join("\n"));
     Ok(())
 }
 
-/// `None` if the test didn't end.
-fn passed(name: &str, output: &str) -> Option<bool> {
-    let (said, _) = output.split_once(&format!("test {name} ... "))?.1.split_once("\ntest ")?;
-    Some(!said.lines().any(|line| line.trim_end().ends_with("FAILED")))
+/// Whether the test began, ended and didn't fail.
+fn passed(name: &str, output: &str) -> bool {
+    let rest = output.split_once(&format!("test {name} ... "));
+    rest.and_then(|(_, rest)| rest.split_once("\ntest "))
+        .is_some_and(|(said, _)| !said.lines().any(|line| line.trim_end().ends_with("FAILED")))
 }
 
 fn script(tests: &[&str]) -> Result<String> {
@@ -88,7 +77,7 @@ fn script(tests: &[&str]) -> Result<String> {
         mkdir /host; mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host || dmesg | tail; mount -t tmpfs none /host/tmp; mkdir /dev/shm; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin
         mkdir /dev/pts; mount -t devpts none /dev/pts; for place in proc sys dev; do mount --rbind /$place /host/$place; done; mv /tests /palpatine /host/tmp
         cd /host; mount --move . /
-        /busybox chroot . /usr/bin/env PATH='{}' RUSTUP_HOME='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=4 /tmp/tests --test-threads 1 --color never --nocapture --exact {}",
+        /busybox chroot . /usr/bin/env PATH='{}' RUSTUP_HOME='{}' HOME=/tmp PALPATINE=/tmp/palpatine PALPATINE_SLACK=2 /tmp/tests --test-threads 1 --color never --nocapture --exact {}",
         std::env::var("PATH")?,
         std::env::var("RUSTUP_HOME").unwrap_or_default(),
         tests.join(" ")

@@ -9,8 +9,10 @@ use palpatine_tests::{Bench, Report, binary, root};
 use super::{Guest, planted_split};
 use crate::debian;
 
-/// With `-icount`, QEMU 7.2 never starts the second CPU. Its "fast" string copies go byte by byte.
-pub const MACHINE: &str = "qemu-system-x86_64 -cpu max,erms=off,fsrm=off,la57=off -smp 2 -m 3G";
+/// The two CPUs take turns, and each instruction is a nanosecond, however busy the host is. QEMU's
+/// "fast" string copies go byte by byte.
+pub const MACHINE: &str =
+    "qemu-system-x86_64 -cpu max,erms=off,fsrm=off,la57=off -smp 2 -m 3G -icount shift=0";
 const KERNELS: [(&str, &str); 2] = [
     ("6.1", r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$"),
     ("6.12", r"^linux-image-6\.12\..*-cloud-amd64-unsigned$"),
@@ -30,7 +32,9 @@ agent() {
     rm -rf /state; mkdir -m 777 /state; chmod 700 /split
     /setpriv --reuid 99 --regid 99 --clear-groups --no-new-privs --bounding-set -all,$1 --inh-caps $1 --ambient-caps $1 \
         /palpatine agent --store /state/store -F 199 --cpu-budget 100% --window 1s 2> /state/log &
-    while ! grep -qs 'profiling\|error' /state/log; do sleep 0.1; done; cat /state/log; /split 2000; finish /state/store
+    while ! grep -qs 'profiling\|error' /state/log; do sleep 0.1; done; cat /state/log; /split 2000
+    # Under the same name, something that spends time in the kernel.
+    cp /mappings /tmp/split; /tmp/split 5000; finish /state/store
 }
 cpu() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 "#;
@@ -59,7 +63,7 @@ pub fn prepare(bench: &Bench) -> Result<PathBuf> {
         "mkdir guest; cp $(find '{}' -name busybox -type f -size +100k) guest",
         busybox.display()
     ));
-    debian::unpacked("qemu-x86", None, |apt| apt.with_dependencies("qemu-system-x86"))
+    super::emulator("x86")
 }
 
 /// The capabilities that a unit's file grants, as `setpriv` takes them.
@@ -72,7 +76,7 @@ fn granted(unit: &str) -> Result<String> {
 pub fn run() -> Result<()> {
     let bench = Bench::new();
     let qemu = prepare(&bench)?;
-    bench.build("split", "").build("mappings", "").run(&format!(
+    bench.build("split", "-DEMULATED").build("mappings", "-DEMULATED").run(&format!(
         "cp split mappings $W/split.py /usr/bin/setpriv guest; strip '{}' -o guest/palpatine; cp -r --parents /usr/bin/python3.11 /usr/lib/python3.11/{{os.py,encodings}} guest
         ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} | grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -t guest",
         binary().display(),
@@ -89,19 +93,22 @@ pub fn run() -> Result<()> {
             machine: MACHINE,
             console: "ttyS0",
             is_shown: false,
-            environment: "",
         };
-        guest.check(&bench, &format!("Linux {version}"), &prelude, cases, check)
+        let own = Bench::new();
+        own.run(&format!("cp -a '{}' .", bench.path("guest").display()));
+        guest.check(&own, &format!("Linux {version}"), &prelude, cases, check)
     };
-    for (version, pattern) in KERNELS {
-        boot(
-            version,
-            debian::unpacked(&format!("linux-{version}"), None, |apt| {
+    // A guest keeps one of the host's CPUs busy.
+    std::thread::scope(|scope| {
+        let mut guests = Vec::new();
+        for (version, pattern) in KERNELS {
+            let kernel = debian::unpacked(&format!("linux-{version}"), None, |apt| {
                 Ok(vec![apt.newest(pattern)?])
-            })?,
-            &CASES,
-        )?;
-    }
+            })?;
+            guests.push(scope.spawn(move || boot(version, kernel, &CASES)));
+        }
+        guests.into_iter().try_for_each(|guest| guest.join().expect("a guest's check panicked"))
+    })?;
     match debian::unpacked_from("linux-5.10", None, Some("bullseye"), |apt| {
         Ok(vec![apt.newest(OLD_KERNEL)?])
     }) {
@@ -141,11 +148,10 @@ fn check(case: &str, report: &Report) -> Result<String> {
         }
         _ => true,
     };
-    // An emulated timer skips beats when the host is busy.
     ensure!(
         holds
             && report.figure("counters>task-clock") > 0.97 * NANOSECONDS
-            && report.figure("events>cpu-clock") > 0.8 * NANOSECONDS,
+            && report.ms("sixty") > 0.57 * NANOSECONDS / 1e6,
         "{summary}"
     );
     planted_split(report, "cpu-clock")
