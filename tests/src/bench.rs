@@ -100,7 +100,7 @@ impl Bench {
 
     /// Compiles a C workload as distributions do: optimized, and without frame pointers.
     pub fn build(&self, name: &str, flags: &str) -> &Self {
-        let place = if crate::slack() > 1 { "-DEMULATED" } else { "" };
+        let place = crate::by_cpu("", "-DEMULATED");
         self.run(&format!(
             "cc -O2 -fomit-frame-pointer -pthread {place} $W/{name}.c -o {name} {flags}"
         ));

@@ -26,6 +26,11 @@ pub fn slack() -> u32 {
     std::env::var("PALPATINE_SLACK").ok().and_then(|text| text.parse().ok()).unwrap_or(1)
 }
 
+/// The first on a real CPU, and the second on an emulated one, where the same work takes far longer.
+pub fn by_cpu<T>(real: T, emulated: T) -> T {
+    if slack() > 1 { emulated } else { real }
+}
+
 pub fn target() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
 }

@@ -24,8 +24,9 @@ fn counters_match_the_kernels(mode: &str) {
     let bench = Bench::new();
     bench.build("faults", "").build("split", "");
     let _rival = bench.daemon("taskset -c 0 ./split 60000");
+    // The collector is there too: an emulator runs another busy CPU in the middle of a context switch.
     let ran =
-        bench.timed(&format!("palpatine record {mode} --count msr/tsc/ -- taskset -c 0 ./faults"));
+        bench.timed(&format!("taskset -c 0 palpatine record {mode} --count msr/tsc/ -- ./faults"));
     let truth: Vec<f64> = ran.out.split_whitespace().map(|word| word.parse().unwrap()).collect();
     let report = bench.report("");
     let expected = [

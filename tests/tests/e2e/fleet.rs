@@ -239,8 +239,9 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
     let url = format!("http://127.0.0.1:{port}");
     // ClickHouse never answers, and that holds up nothing else.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (window, rate) = palpatine_tests::by_cpu((4, 19_999), (16, 4999));
     let flags = format!(
-        "--window 4s -F 19999 --cpu-budget 100% --listen :0 --include process=many_stacks --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url} --clickhouse clickhouse://{}/x",
+        "--window {window}s -F {rate} --cpu-budget 100% --listen :0 --include process=many_stacks --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url} --clickhouse clickhouse://{}/x",
         silent.local_addr().unwrap()
     );
     let agent = bench.agent("store", &flags, "for n in 1 2 3; do ./many_stacks; done");

@@ -1,7 +1,7 @@
 //! MPI, OpenMP and regions.
 
 use palpatine_tests::simulations::{MPIRUN, lammps};
-use palpatine_tests::{Bench, Report, assert_near, needs};
+use palpatine_tests::{Bench, Report, assert_near, by_cpu, needs};
 use serde_json::Value;
 
 fn entry<'a>(list: &'a Value, name: &str) -> &'a Value {
@@ -68,7 +68,7 @@ fn an_imbalance_comes_back_from_outside_mpirun_and_from_inside() {
 fn lammps_runs_on_two_ranks() {
     needs!("BPF", "mpirun", "lmp");
     let bench = Bench::new();
-    bench.run(&format!("{MPIRUN} palpatine record -F 499 -- {}", lammps(&bench, 60)));
+    bench.run(&format!("{MPIRUN} palpatine record -F 499 -- {}", lammps(&bench, by_cpu(60, 20))));
     let report = bench.report("--by rank");
     let pair = entry(&report.0["balance"]["functions"], "LAMMPS_NS::PairLJCut::compute");
     assert!(report.names().len() == 2 && pair["imbalance"].as_f64().unwrap() < 0.2, "{pair}");

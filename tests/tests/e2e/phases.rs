@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use palpatine_tests::simulations::hpcc;
-use palpatine_tests::{Bench, assert_near, needs, outside_data, stop};
+use palpatine_tests::{Bench, assert_near, by_cpu, needs, outside_data, stop};
 
 crate::in_both_modes!(a_planted_schedule_comes_back, the_rate_follows_the_phases);
 
@@ -158,7 +158,7 @@ fn each_service_has_its_own_phases() {
 fn hpccs_sections_are_separate_phases() {
     needs!("perf events", "hpcc");
     let bench = Bench::new();
-    bench.run(&format!("palpatine record -- {}", hpcc(&bench, 2000)));
+    bench.run(&format!("palpatine record -- {}", hpcc(&bench, by_cpu(2000, 700))));
     // The two DGEMM sections and HPL have the same leaf.
     let phases = bench.phases("");
     let in_dgemm = phases.list("phases").iter().filter(|phase| {
