@@ -53,6 +53,7 @@ pub struct Config {
 #[repr(C)]
 pub struct Offsets {
     pub task_runtime: u32,
+    pub task_updated: u32,
     pub task_minor_faults: u32,
     pub task_major_faults: u32,
     pub task_voluntary_switches: u32,
@@ -64,7 +65,6 @@ pub struct Offsets {
     pub task_state: u32,
     pub task_on_cpu: u32,
     pub task_thread_pointer: u32,
-    pub reserved: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,

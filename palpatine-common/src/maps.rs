@@ -200,6 +200,9 @@ pub struct Thread {
     pub runtime: Runtime,
     pub faults: u64,
     pub switches: u64,
+    /// The scheduler's clock at its last update of the thread, less the thread's CPU time. It changes
+    /// whenever the thread gets a CPU. `switches` can't tell that: it counts departures.
+    pub absence: u64,
     /// As in a [`Delta`], from when it was last seen running.
     pub cgroup: u64,
     pub user: u32,

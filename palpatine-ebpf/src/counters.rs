@@ -128,7 +128,8 @@ pub fn settle_usage(
             unsafe { (bpf_get_current_cgroup_id(), bpf_get_current_uid_gid() as u32) };
     }
     let switches = usage.switches - thread.switches;
-    let ran = if running && switches == 0 { time - thread.read_time } else { 0 };
+    let stayed = running && usage.absence == thread.absence;
+    let ran = if stayed { time - thread.read_time } else { 0 };
     let runtime = thread.runtime.advance(usage.runtime, ran);
     let delta =
         [runtime.estimate - thread.runtime.estimate, usage.faults - thread.faults, switches];
@@ -141,5 +142,6 @@ pub fn settle_usage(
     thread.runtime = runtime;
     thread.faults = usage.faults;
     thread.switches = usage.switches;
+    thread.absence = usage.absence;
     true
 }

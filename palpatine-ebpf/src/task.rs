@@ -17,6 +17,7 @@ pub struct Usage {
     pub runtime: u64,
     pub faults: u64,
     pub switches: u64,
+    pub absence: u64,
 }
 
 pub trait Task: Copy {
@@ -24,8 +25,10 @@ pub trait Task: Copy {
 
     #[inline(always)]
     fn usage(self) -> Usage {
+        let runtime = self.word(config!(offsets.task_runtime));
         Usage {
-            runtime: self.word(config!(offsets.task_runtime)),
+            runtime,
+            absence: self.word(config!(offsets.task_updated)).wrapping_sub(runtime),
             faults: self.word(config!(offsets.task_minor_faults))
                 + self.word(config!(offsets.task_major_faults)),
             switches: self.word(config!(offsets.task_voluntary_switches))

@@ -69,6 +69,7 @@ pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
         runtime: Runtime::new(usage.runtime),
         faults: usage.faults,
         switches: usage.switches,
+        absence: usage.absence,
         cgroup: 0,
         user: 0,
         region: 0,

@@ -1,6 +1,6 @@
 /* waits [SECONDS]: computes, sleeps and reads in turn, 500 ms each, beside a thread that never wakes.
    It prints the main thread's lifetime and what the scheduler says it waited for a CPU, in
-   nanoseconds. With SECONDS, it only sleeps that long. */
+   nanoseconds. With SECONDS, its sleep takes that long. */
 #include "burn.h"
 #include <pthread.h>
 #include <sys/timerfd.h>

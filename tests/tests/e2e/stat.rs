@@ -97,7 +97,8 @@ fn a_running_process_and_a_whole_namespace_are_counted() {
     bench.build("split", "").timed("./split 900 & palpatine stat -o counts.json -p $!");
     let counts = Report(bench.run("cat counts.json").json());
     assert_near(counts.figure("counters>task-clock"), 8e8, 1.2e8);
-    let inside = "palpatine stat -a -I 100ms -e page-faults -o all.plp & sleep 2; ./many_stacks; kill $!; wait $!";
+    let inside = "palpatine stat -a -I 100ms -e page-faults -o all.plp &
+        until ls -l /proc/$!/fd | grep -q perf_event; do sleep 0.3; done; sleep 1; ./many_stacks; kill $!; wait $!";
     bench
         .build("many_stacks", "")
         .run(&format!("unshare --pid --fork --mount-proc sh -c '{inside}'"));

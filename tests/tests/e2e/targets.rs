@@ -7,7 +7,11 @@ use palpatine_tests::{Bench, assert_near, needs, stop, unstalled};
 
 const OWN_PIDS: &str = "unshare --pid --fork --mount-proc";
 
-crate::in_both_modes!(a_running_process_brings_its_children, a_container_keeps_its_names);
+crate::in_both_modes!(
+    a_running_process_brings_its_children,
+    a_sleep_that_began_before_is_no_cpu_time,
+    a_container_keeps_its_names
+);
 
 fn a_running_process_brings_its_children(mode: &str) {
     let bench = Bench::new();
@@ -30,6 +34,13 @@ fn a_running_process_brings_its_children(mode: &str) {
     assert_near(report.share("in_child"), 0.25, 0.06);
     assert_near(report.figure("counters>task-clock"), 8e8, 4e7);
     report.assert_complete(0.98);
+}
+
+/// One thread wakes to compute for 500 ms, and the other only to end.
+fn a_sleep_that_began_before_is_no_cpu_time(mode: &str) {
+    let bench = Bench::new();
+    bench.build("waits", "").timed(&format!("./waits 2 & palpatine record {mode} -p $!"));
+    bench.report("").assert_counted("task-clock", 5e8, 0.05);
 }
 
 fn a_container_keeps_its_names(mode: &str) {

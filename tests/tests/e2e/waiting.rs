@@ -101,9 +101,7 @@ fn a_new_thread_waits_for_its_first_cpu() {
         "rm -f said; trap 'kill $(cat pid)' EXIT; palpatine record --off-cpu -- sh -c '{script}'"
     ));
     let queued: f64 = bench.text("said").trim().parse().unwrap();
-    assert_near(
-        bench.report("--where thread=newborn").figure("events>run-queue") / queued,
-        1.0,
-        0.05,
-    );
+    let report = bench.report("--where thread=newborn");
+    assert_near(report.figure("events>run-queue") / queued, 1.0, 0.05);
+    report.assert_counted("task-clock", 1.1e8, 0.2);
 }

@@ -106,6 +106,7 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
     let cgroups = |path| btf.offset(path).unwrap_or(0);
     Ok(Offsets {
         task_runtime: btf.offset("task_struct.se.sum_exec_runtime")?,
+        task_updated: btf.offset("task_struct.se.exec_start")?,
         task_minor_faults: btf.offset("task_struct.min_flt")?,
         task_major_faults: btf.offset("task_struct.maj_flt")?,
         task_voluntary_switches: btf.offset("task_struct.nvcsw")?,
@@ -121,7 +122,6 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
         } else {
             "task_struct.thread.fsbase"
         })?,
-        reserved: 0,
         task_cgroups: cgroups("task_struct.cgroups"),
         pid_level: btf.offset("pid.level")?,
         pid_numbers: btf.offset("pid.numbers")?,
