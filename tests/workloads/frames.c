@@ -4,7 +4,12 @@
 #include <sched.h>
 #include <signal.h>
 
+#ifdef EMULATED
+/* The collector takes longer for its first tables. */
+KEEP void leaf(void) { BURN(2000); }
+#else
 KEEP void leaf(void) { BURN(500); }
+#endif
 KEEP void use(volatile char *bytes) { bytes[0] = 1; }
 
 KEEP void recurse(int depth) {

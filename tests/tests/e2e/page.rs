@@ -95,7 +95,9 @@ fn top_drills_down_from_a_process_to_its_callers() {
             ("% +phase_a", "Escape"),
             ("Functions of schedule", "q"),
         ] {
-            bench.wait_for(&format!("{tmux} capture-pane -p > screen; grep -E '{pattern}' screen && {tmux} send-keys {key}"));
+            // The cursor starts on the first row.
+            let rows = if key == "Enter" { "sed -n 4p" } else { "cat" };
+            bench.wait_for(&format!("{tmux} capture-pane -p > screen; {rows} screen | grep -E '{pattern}' && {tmux} send-keys {key}"));
         }
         bench.wait_for("grep -q 'ended 0' status");
     });
