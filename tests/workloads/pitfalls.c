@@ -43,9 +43,8 @@ KEEP void allocation(void) {
     }
 }
 
-/* Twice, since on an emulated CPU a `pause` takes no longer than another instruction. */
 KEEP void spinning(void) {
-    for (int i = 0; i < N; i++) __builtin_ia32_pause(), __builtin_ia32_pause();
+    for (int i = 0; i < N; i++) __builtin_ia32_pause();
 }
 
 KEEP long tiny(long state) { return (state * state + 1) * state * state; }

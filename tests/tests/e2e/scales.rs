@@ -1,6 +1,6 @@
 //! Functions, instructions, advice and differences.
 
-use palpatine_tests::{Bench, Report, assert_near, needs, root};
+use palpatine_tests::{Bench, Report, assert_near, by_cpu, needs, root, say_skipped};
 use serde_json::Value;
 
 fn kinds(report: &Report) -> Vec<&str> {
@@ -104,6 +104,10 @@ fn each_pitfall_gets_its_advice_and_sound_code_none() {
         "spinning",
         "small_function",
     ] {
+        if by_cpu(false, ["division", "spinning"].contains(&pitfall)) {
+            say_skipped(&format!("in part: an emulator has no slow instruction for {pitfall}"));
+            continue;
+        }
         let report = bench.record(&format!("-- ./pitfalls {pitfall}"));
         let found = report.0["findings"]
             .as_array()
