@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
-use palpatine_tests::{Bench, assert_near, needs, stop, unstalled};
+use palpatine_tests::{Bench, assert_near, by_cpu, needs, stop, unstalled};
 
 const OWN_PIDS: &str = "unshare --pid --fork --mount-proc";
 
@@ -39,7 +39,8 @@ fn a_running_process_brings_its_children(mode: &str) {
 /// One thread wakes to compute for 500 ms, and the other only to end.
 fn a_sleep_that_began_before_is_no_cpu_time(mode: &str) {
     let bench = Bench::new();
-    bench.build("waits", "").timed(&format!("./waits 2 & palpatine record {mode} -p $!"));
+    let seconds = by_cpu(3, 8);
+    bench.build("waits", "").timed(&format!("./waits {seconds} & palpatine record {mode} -p $!"));
     bench.report("").assert_counted("task-clock", 5e8, 0.05);
 }
 
