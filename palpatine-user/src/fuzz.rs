@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{Cursor, sink};
 use std::sync::Arc;
 
-use crate::analysis::phases::{Phases, Segmentation, Settings};
-use crate::analysis::table::{By, Table};
-use crate::elf::Elf;
-use crate::formats::{self, Marks};
-use crate::profile::{Frame, Merge, Window};
-use crate::symbols::{OpenBinary, Request, Source, Symbolizer};
+use palpatine_analysis::phases::{Phases, Segmentation, Settings};
+use palpatine_analysis::table::{By, Table};
+use palpatine_formats::{self as formats, Marks};
+use palpatine_objects::elf::Elf;
+use palpatine_objects::symbols::{OpenBinary, Request, Source, Symbolizer};
+use palpatine_profile::{Frame, Merge, Window};
+
 use crate::view::report::Report;
 use crate::view::text::Screen;
 use crate::{analysis, capture, dates, fleet, pmu, store, symbols, units, unwind_info};

@@ -5,20 +5,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use palpatine_capture::{Cgroup, Settings, Target, Unwind};
+use palpatine_fleet::agent::Agent;
+use palpatine_fleet::clickhouse::Database;
+use palpatine_fleet::http::Server;
+use palpatine_fleet::labelling::{BUILT_IN, Labelling};
+use palpatine_fleet::sinks::Destination;
+use palpatine_fleet::web::parse_address;
+use palpatine_profile::store::folder::Limits;
+use palpatine_profile::units::{SECOND, parse_size};
 
 use super::diff::parse_percent;
 use super::record::{parse_span, parse_table_memory};
 use super::source::parse_filter;
 use super::{events, settings};
-use crate::capture::{Cgroup, Settings, Target, Unwind};
-use crate::fleet::agent::Agent;
-use crate::fleet::clickhouse::Database;
-use crate::fleet::labelling::{BUILT_IN, Labelling};
-use crate::fleet::sinks::Destination;
-use crate::fleet::web::parse_address;
-use crate::http::Server;
-use crate::store::folder::Limits;
-use crate::units::{SECOND, parse_size};
 
 /// How long one request to a sink may take.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,10 +3,10 @@
 use std::io;
 
 use anyhow::{Result, bail, ensure};
+use palpatine_analysis::instructions::{Annotated, Hot, hot_functions};
+use palpatine_fleet::clickhouse::Grain;
 
 use super::source::{Need, SourceArgs};
-use crate::analysis::instructions::{Annotated, Hot, hot_functions};
-use crate::fleet::clickhouse::Grain;
 use crate::view::annotate::View;
 use crate::view::text::Screen;
 use crate::view::{Format, json};

@@ -1,6 +1,6 @@
 //! The arguments that say how phases are found.
 
-use crate::analysis::phases::{Limits, Rule, Settings};
+use palpatine_analysis::phases::{Limits, Rule, Settings};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Phase detection")]

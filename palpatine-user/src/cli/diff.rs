@@ -4,12 +4,12 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use palpatine_analysis::diff::Diff;
+use palpatine_analysis::table::By;
+use palpatine_fleet::clickhouse::Grain;
 
 use super::Tripped;
 use super::source::{Need, Selection};
-use crate::analysis::diff::Diff;
-use crate::analysis::table::By;
-use crate::fleet::clickhouse::Grain;
 use crate::view::diff::View;
 use crate::view::text::Screen;
 use crate::view::{json, page};

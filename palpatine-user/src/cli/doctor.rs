@@ -3,9 +3,9 @@
 use std::io;
 
 use anyhow::Result;
+use palpatine_capture::doctor::{checks, roofline};
 use serde_json::json;
 
-use crate::capture::doctor::{checks, roofline};
 use crate::view::text::{Screen, wrap};
 use crate::view::{self, Format};
 

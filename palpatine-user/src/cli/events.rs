@@ -4,11 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-use crate::analysis::metrics::parse_definition;
-use crate::capture::{EventSpec, add_vendor_events};
-use crate::pmu::{Core, vendor_file};
-use crate::profile::Meta;
+use palpatine_analysis::metrics::parse_definition;
+use palpatine_capture::{EventSpec, add_vendor_events};
+use palpatine_profile::Meta;
+use palpatine_profile::pmu::{Core, vendor_file};
 
 #[derive(clap::Args)]
 pub struct EventFileArgs {
@@ -70,7 +69,7 @@ impl MetricArgs {
         if self.formulas.is_empty() {
             Ok(())
         } else {
-            crate::analysis::metrics::Metrics::check_formulas(meta)
+            palpatine_analysis::metrics::Metrics::check_formulas(meta)
         }
     }
 }

@@ -4,14 +4,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use palpatine_analysis::phases::Phases;
+use palpatine_fleet::clickhouse::Grain;
+use palpatine_formats::{Marks, firefox, folded, otlp, pprof, svg};
+use palpatine_profile::Profile;
+use palpatine_profile::store::{self, Output};
 
 use super::source::{Need, SourceArgs};
 use super::target;
-use crate::analysis::phases::Phases;
-use crate::fleet::clickhouse::Grain;
-use crate::formats::{Marks, firefox, folded, otlp, pprof, svg};
-use crate::profile::Profile;
-use crate::store::{self, Output};
 use crate::view::intervals;
 use crate::view::page::{self, Ceilings, Source};
 

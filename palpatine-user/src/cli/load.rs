@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use palpatine_analysis::names::matches_glob;
+use palpatine_fleet::clickhouse::{self, Database, Question};
+use palpatine_formats as formats;
+use palpatine_profile::dates::{self, Moment};
+use palpatine_profile::store::folder;
+use palpatine_profile::{Interval, Merge, Profile, Window};
 
 use super::source::{DEFAULT, OF_RANKS};
-use crate::analysis::names::matches_glob;
-use crate::dates::{self, Moment};
-use crate::fleet::clickhouse::{self, Database, Question};
-use crate::formats;
-use crate::profile::{Interval, Merge, Profile, Window};
-use crate::store::folder;
 
 /// How long a query may take.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use palpatine_fleet::clickhouse::{Database, Layout};
+use palpatine_profile::units::SECOND;
 
 use super::record::parse_span;
-use crate::fleet::clickhouse::{Database, Layout};
-use crate::units::SECOND;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -26,8 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-
-use crate::capture::{self, StartError};
+use palpatine_capture::{self as capture, StartError};
 
 /// A profiler that finds the phases of a program, and where each one spends its time
 #[derive(Parser)]

@@ -5,17 +5,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use palpatine_capture::{
+    EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
+};
+use palpatine_profile::Window;
+use palpatine_profile::store::Output;
+use palpatine_profile::units::{parse_duration, parse_size};
 
 use super::events::{self, EventFileArgs};
 use super::source;
 use super::target::{self, TargetArgs};
-use crate::capture::{
-    EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
-};
-use crate::profile::Window;
 use crate::recorder::Recorder;
-use crate::store::Output;
-use crate::units::{parse_duration, parse_size};
 use crate::view::progress::Progress;
 use crate::view::{self, text::Screen};
 

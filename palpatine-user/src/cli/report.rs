@@ -3,14 +3,14 @@
 use std::io;
 
 use anyhow::{Result, ensure};
+use palpatine_analysis::bloat::{self, Bloat};
+use palpatine_analysis::neighbours::Neighbours;
+use palpatine_analysis::table::{By, Table};
+use palpatine_fleet::clickhouse::Grain;
+use palpatine_objects::symbols;
+use palpatine_profile::BinaryKind;
 
 use super::source::{Need, SourceArgs, function_named};
-use crate::analysis::bloat::{self, Bloat};
-use crate::analysis::neighbours::Neighbours;
-use crate::analysis::table::{By, Table};
-use crate::fleet::clickhouse::Grain;
-use crate::profile::BinaryKind;
-use crate::symbols;
 use crate::view::report::Report;
 use crate::view::text::Screen;
 use crate::view::{self, Format, json};

@@ -10,15 +10,15 @@ use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use palpatine_analysis::phases::Phases;
+use palpatine_fleet::clickhouse::Grain;
+use palpatine_fleet::web::{self, Guard, parse_address};
+use palpatine_profile::{Interval, Profile};
 use serde_json::{Value, json};
 
 use super::export::CeilingArgs;
 use super::load::Origin;
 use super::source::{Need, Selection, SourceArgs};
-use crate::analysis::phases::Phases;
-use crate::fleet::clickhouse::Grain;
-use crate::fleet::web::{self, Guard, parse_address};
-use crate::profile::{Interval, Profile};
 use crate::view::page::{self, Ceilings, Source};
 
 /// Selections that stay in memory, for the pages that show them.
@@ -133,7 +133,13 @@ impl Served {
             _ => profile.label_values(),
         };
         labels.retain(|name, _| !self.selection.filters_by(name));
-        let view = Arc::new(View { id: crate::random() >> 12, query, profile, phases, labels });
+        let view = Arc::new(View {
+            id: palpatine_profile::random_id() >> 12,
+            query,
+            profile,
+            phases,
+            labels,
+        });
         let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
         views.push_back(view.clone());
         if views.len() > REMEMBERED {

@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use palpatine_analysis::phases::{Phases, Segmentation};
+use palpatine_analysis::table::{By, Table};
+use palpatine_fleet::clickhouse::{Grain, Owners, Question};
+use palpatine_objects::symbols;
+use palpatine_profile::dates::{self, Moment};
+use palpatine_profile::{Interval, Profile, split_events};
 use regex_lite::Regex;
 
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
 use super::load::Origin;
-use crate::analysis::phases::{Phases, Segmentation};
-use crate::analysis::table::{By, Table};
-use crate::dates::{self, Moment};
-use crate::fleet::clickhouse::{Grain, Owners, Question};
-use crate::profile::{Interval, Profile, split_events};
-use crate::symbols;
 
 pub const DEFAULT: &str = "palpatine.plp";
 /// The default for the ranks of a job, which is read if there is no other.

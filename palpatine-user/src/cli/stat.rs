@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
+use palpatine_analysis::summary::mean_and_deviation;
+use palpatine_capture::stat::{self, Plan, Run};
+use palpatine_capture::{
+    Session, Settings, Supervisor, Target, Unwind, describe, exit_like, usable_events,
+};
+use palpatine_profile::store::{Output, write_whole};
+use palpatine_profile::{Accounts, Batch, Data, Interval, NONE, Profile};
 
 use super::events::{self, EventFileArgs, MetricArgs};
 use super::record::{parse_interval, parse_span};
 use super::target::{self, TargetArgs};
-use crate::analysis::summary::mean_and_deviation;
-use crate::capture::stat::{self, Plan, Run};
-use crate::capture::{
-    Session, Settings, Supervisor, Target, Unwind, describe, exit_like, usable_events,
-};
-use crate::profile::{Accounts, Batch, Data, Interval, NONE, Profile};
-use crate::store::{Output, write_whole};
 use crate::view::stat::{Live, Spread, View};
 use crate::view::text::Screen;
 use crate::view::{Format, grid};
@@ -158,8 +158,8 @@ fn count_by_thread(
         ..Settings::plain(target)?
     };
     let mut session = Session::open(settings)?;
-    let own = |counter: &crate::profile::Event| {
-        crate::profile::find_event(&session.meta.counters, &counter.name)
+    let own = |counter: &palpatine_profile::Event| {
+        palpatine_profile::find_event(&session.meta.counters, &counter.name)
     };
     let columns: Vec<usize> = plan
         .counters

@@ -5,9 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-
-use crate::capture::{Cgroup, Supervisor, Target, own_job};
-use crate::privileges::INVOKER;
+use palpatine_capture::{Cgroup, Supervisor, Target, own_job};
+use palpatine_objects::privileges::INVOKER;
 
 #[derive(clap::Args)]
 #[group(id = "target", required = true, multiple = false)]

@@ -8,11 +8,11 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
+use palpatine_capture::{Session, Settings, Supervisor, Target, Unwind, exit_like};
+use palpatine_objects::symbols::Symbolizer;
 
 use super::events;
 use super::target::TargetArgs;
-use crate::capture::{Session, Settings, Supervisor, Target, Unwind, exit_like};
-use crate::symbols::Symbolizer;
 use crate::view::top;
 
 /// Where a command's output goes, since the screen is taken.

@@ -6,11 +6,10 @@
 use std::collections::VecDeque;
 use std::io;
 
+use palpatine_analysis::phases::{Features, Merger, Pacer, has_services};
+use palpatine_profile::store::{Output, Writer};
+use palpatine_profile::{Accounts, Batch, Data, Definitions, Interval, Meta, Symbols};
 use rustc_hash::FxHashMap;
-
-use crate::analysis::phases::{Features, Merger, Pacer, has_services};
-use crate::profile::{Accounts, Batch, Data, Definitions, Interval, Meta, Symbols};
-use crate::store::{Output, Writer};
 
 /// A recording this long, in nanoseconds, is merged. A shorter one keeps all its intervals.
 const LONG: u64 = 60_000_000_000;

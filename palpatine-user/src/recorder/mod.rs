@@ -10,12 +10,12 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
+use palpatine_capture::Pace;
+use palpatine_objects::symbols::{Request, Symbolizer};
+use palpatine_profile::store::{Output, Writer};
+use palpatine_profile::{Batch, Meta, Symbols};
 
 use self::follower::Follower;
-use crate::capture::Pace;
-use crate::profile::{Batch, Meta, Symbols};
-use crate::store::{Output, Writer};
-use crate::symbols::{Request, Symbolizer};
 
 /// Entries that may wait for the disk: a minute's worth.
 const BACKLOG: usize = 300;

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use palpatine_analysis::instructions::{Annotated, Instruction, Loop, vectorization};
+use palpatine_analysis::summary::Summary;
+use palpatine_analysis::table::Cost;
+use palpatine_profile::Profile;
+use palpatine_profile::units::{grouped, percent};
 use serde_json::{Map, Value, json};
 
 use super::text::{Screen, clean, clip, wrap};
-use crate::analysis::instructions::{Annotated, Instruction, Loop, vectorization};
-use crate::analysis::summary::Summary;
-use crate::analysis::table::Cost;
-use crate::profile::Profile;
-use crate::units::{grouped, percent};
 
 /// A function longer than this shows only its hot parts: what has this share, with its neighbours.
 const SHORT: usize = 60;
@@ -28,9 +28,9 @@ pub struct View<'a> {
 /// The lines of a source file, if this machine has one at that path.
 fn source_lines(path: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    crate::paths::open_regular(Path::new(path))
+    palpatine_objects::paths::open_regular(Path::new(path))
         .ok()
-        .filter(crate::privileges::may_show)
+        .filter(palpatine_objects::privileges::may_show)
         .map(|file| file.take(LARGEST_SOURCE).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect()
 }

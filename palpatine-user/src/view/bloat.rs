@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::bloat::{Bloat, Size};
+use palpatine_profile::units::{grouped, percent, size};
 use serde_json::{Value, json};
 
 use super::grid::{Grid, Kind};
 use super::text::Screen;
-use crate::analysis::bloat::{Bloat, Size};
-use crate::units::{grouped, percent, size};
 
 fn share(entry: &Size) -> f64 {
     entry.sampled_bytes as f64 / entry.bytes.max(1) as f64

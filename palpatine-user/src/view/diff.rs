@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::diff::{Change, Diff};
+use palpatine_profile::units::{percent, plural, significant};
 use serde_json::{Value, json};
 
 use super::grid::{Grid, Kind};
 use super::quantities::amount;
 use super::text::{Screen, wrap};
-use crate::analysis::diff::{Change, Diff};
-use crate::units::{percent, plural, significant};
 
 pub struct View<'a> {
     pub diff: &'a Diff,

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::metrics::{Metrics, value_of};
+use palpatine_analysis::phases::Phases;
+use palpatine_analysis::phases::Timeline;
+use palpatine_profile::{NONE, Profile};
 use serde_json::Value;
 
 use super::quantities::{number, seconds};
-use crate::analysis::metrics::{Metrics, value_of};
-use crate::analysis::phases::Phases;
-use crate::analysis::phases::Timeline;
-use crate::profile::{NONE, Profile};
 
 /// One row for each interval or gap, with all threads together. `time` is its end.
 pub fn csv(out: &mut dyn Write, profile: &Profile, phases: Option<&Phases>) -> io::Result<()> {

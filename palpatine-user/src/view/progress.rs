@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use nix::unistd::{getpgrp, tcgetpgrp};
+use palpatine_profile::Accounts;
+use palpatine_profile::units::{duration, grouped, size};
 
 use super::text::{Screen, fit};
-use crate::profile::Accounts;
-use crate::units::{duration, grouped, size};
 
 pub struct Progress {
     wanted: bool,

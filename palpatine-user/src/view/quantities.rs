@@ -1,10 +1,9 @@
 //! Counts and metrics, as every view shows them.
 
+use palpatine_analysis::metrics::{Metric, Style};
+use palpatine_profile::units;
+use palpatine_profile::{Event, Total};
 use serde_json::{Map, Value};
-
-use crate::analysis::metrics::{Metric, Style};
-use crate::profile::{Event, Total};
-use crate::units;
 
 pub fn amount(event: &Event, value: f64) -> String {
     if event.is_time() { units::duration(value) } else { units::count(value) }

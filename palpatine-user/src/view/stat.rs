@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::metrics::{Metrics, Style};
+use palpatine_analysis::summary::Summary;
+use palpatine_profile::units::{duration, percent, plural};
+use palpatine_profile::{Data, Event, Meta, Profile};
 use serde_json::{Map, Value, json};
 
 use super::quantities::{amount, counters_json, metric, metrics_json, number, seconds};
 use super::text::{Screen, clean};
 use super::totals;
-use crate::analysis::metrics::{Metrics, Style};
-use crate::analysis::summary::Summary;
-use crate::profile::{Data, Event, Meta, Profile};
-use crate::units::{duration, percent, plural};
 
 /// Standard deviations between runs.
 pub struct Spread {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
+pub use palpatine_profile::text::clean;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// What a stream can show.
@@ -41,19 +42,6 @@ impl Screen {
     pub fn dim(self, text: &str) -> String {
         self.styled("2", text)
     }
-}
-
-/// Escapes what could steer a terminal or reorder a line: names come from the profiled program.
-pub fn clean(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    text.chars()
-        .map(|c| if is_unsafe(c) { c.escape_default().collect() } else { String::from(c) })
-        .collect::<String>()
-        .into()
 }
 
 /// Breaks text between words. It starts at column `indent`, and so does each further line.
@@ -156,7 +144,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(500))]
+        #![proptest_config(proptest::test_runner::Config::with_cases(500))]
         #[test]
         fn any_name_fits_and_holds_no_controls(name in "([<>:/…漢a\u{1b}\u{9b}\n]|::|operator){0,40}", width in 1usize..40) {
             let fitted = fit(&name, width);

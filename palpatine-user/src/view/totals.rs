@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::metrics::{Style, USUAL, Values};
+use palpatine_analysis::summary::Summary;
+use palpatine_profile::Profile;
+use palpatine_profile::units::percent;
 use serde_json::{Map, Value, json};
 
 use super::grid::{Grid, Kind};
 use super::quantities::{amount, counters_json, metric, metrics_json, seconds};
 use super::text::{Screen, wrap};
-use crate::analysis::metrics::{Style, USUAL, Values};
-use crate::analysis::summary::Summary;
-use crate::profile::Profile;
-use crate::units::percent;
 
 pub fn notes(out: &mut dyn Write, profile: &Profile, screen: Screen) -> io::Result<()> {
     profile.meta.notes.iter().try_for_each(|note| {

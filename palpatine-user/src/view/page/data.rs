@@ -1,15 +1,15 @@
 //! What the page shows, as JSON. `model.js` describes it.
 
+use palpatine_analysis::diff::Diff;
+use palpatine_analysis::instructions::hot_functions;
+use palpatine_analysis::metrics::{Metrics, Style};
+use palpatine_analysis::phases::Phases;
+use palpatine_analysis::table::{By, Table};
+use palpatine_profile::{Event, Interval, NONE, Profile, Total, find_event};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
 use super::tree::{Seen, Tree};
-use crate::analysis::diff::Diff;
-use crate::analysis::instructions::hot_functions;
-use crate::analysis::metrics::{Metrics, Style};
-use crate::analysis::phases::Phases;
-use crate::analysis::table::{By, Table};
-use crate::profile::{Event, Interval, NONE, Profile, Total, find_event};
 use crate::view::quantities::seconds;
 use crate::view::report::Report;
 use crate::view::{annotate, diff, phases};
@@ -232,7 +232,7 @@ impl Source<'_> {
                     .sum::<u128>(),
             )
         });
-        let band = |own: &&[crate::analysis::phases::Segment]| {
+        let band = |own: &&[palpatine_analysis::phases::Segment]| {
             let mut stays: Vec<(Interval, u32)> = Vec::new();
             for (part, phase) in own
                 .iter()
@@ -285,7 +285,7 @@ impl Source<'_> {
                     &metric.label,
                     &mut values
                         .iter()
-                        .map(|values| crate::analysis::metrics::value_of(values, &metric.name)),
+                        .map(|values| palpatine_analysis::metrics::value_of(values, &metric.name)),
                 )
             })
             .collect();

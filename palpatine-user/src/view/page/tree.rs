@@ -1,10 +1,9 @@
 //! Stacks as a tree of function names, which is all that the page draws.
 
+use palpatine_analysis::names;
+use palpatine_profile::{Code, NONE, TRUNCATED};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-
-use crate::analysis::names;
-use crate::profile::{Code, NONE, TRUNCATED};
 
 /// Node 0 is the root, and a parent comes before its children.
 pub struct Tree {

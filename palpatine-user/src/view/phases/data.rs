@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::phases::{Cycle, Phase};
 use serde_json::{Value, json};
 
 use super::View;
-use crate::analysis::phases::{Cycle, Phase};
 use crate::view::csv;
 use crate::view::quantities::{counters_json, metrics_json, seconds};
 

@@ -3,8 +3,8 @@
 mod data;
 mod text;
 
-use crate::analysis::phases::{Phase, Phases};
-use crate::profile::Profile;
+use palpatine_analysis::phases::{Phase, Phases};
+use palpatine_profile::Profile;
 
 pub struct View<'a> {
     pub profile: &'a Profile,

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use palpatine_analysis::phases::{Cycle, Phase, Segment};
+use palpatine_profile::units::{duration, grouped, percent, plural};
+
 use super::View;
-use crate::analysis::phases::{Cycle, Phase, Segment};
-use crate::units::{duration, grouped, percent, plural};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::metric;
 use crate::view::text::{Screen, clean};
@@ -143,7 +144,7 @@ impl View<'_> {
             span.start + (u128::from(span.length()) * column as u128 / width as u128) as u64
         };
         let fullest = |column: usize| {
-            let part = crate::profile::Interval { start: edge(column), end: edge(column + 1) };
+            let part = palpatine_profile::Interval { start: edge(column), end: edge(column + 1) };
             let inside = segments
                 [segments.partition_point(|segment| segment.span.end <= part.start)..]
                 .iter();

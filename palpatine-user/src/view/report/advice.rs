@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::advice::{Finding, Place};
+use palpatine_profile::units::significant;
 use serde_json::{Value, json};
 
-use crate::analysis::advice::{Finding, Place};
-use crate::units::significant;
 use crate::view::text::{Screen, wrap};
 
 fn place(place: &Place) -> String {

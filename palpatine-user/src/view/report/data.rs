@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::table::{By, Cost, Row};
 use serde_json::{Map, Value, json};
 
 use super::{Report, advice};
-use crate::analysis::table::{By, Cost, Row};
 use crate::view::quantities::{counters_json, metrics_json, number};
 use crate::view::{csv, totals};
 

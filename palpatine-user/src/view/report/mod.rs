@@ -8,16 +8,17 @@ mod text;
 
 pub use text::brief;
 
+use palpatine_analysis::advice::{Finding, findings};
+use palpatine_analysis::instructions::{hot_functions, vectorization};
+use palpatine_analysis::metrics::{Metrics, Values};
+use palpatine_analysis::neighbours::Neighbours;
+use palpatine_analysis::peers::{Outlier, outliers};
+use palpatine_analysis::phases::Phases;
+use palpatine_analysis::summary::Summary;
+use palpatine_analysis::table::{Row, Table};
+use palpatine_profile::Profile;
+
 use super::phases::View;
-use crate::analysis::advice::{Finding, findings};
-use crate::analysis::instructions::{hot_functions, vectorization};
-use crate::analysis::metrics::{Metrics, Values};
-use crate::analysis::neighbours::Neighbours;
-use crate::analysis::peers::{Outlier, outliers};
-use crate::analysis::phases::Phases;
-use crate::analysis::summary::Summary;
-use crate::analysis::table::{Row, Table};
-use crate::profile::Profile;
 
 /// Functions whose instructions are looked at.
 const EXAMINED: usize = 30;

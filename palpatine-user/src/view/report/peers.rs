@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::balance::{Balance, Member, Spread};
+use palpatine_analysis::peers::Outlier;
+use palpatine_analysis::phases::Phases;
+use palpatine_analysis::table::By;
+use palpatine_profile::units::{percent, plural};
+use palpatine_profile::{Event, Profile};
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::analysis::balance::{Balance, Member, Spread};
-use crate::analysis::peers::Outlier;
-use crate::analysis::phases::Phases;
-use crate::analysis::table::By;
-use crate::profile::{Event, Profile};
-use crate::units::{percent, plural};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::amount;
 use crate::view::text::Screen;

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::metrics::value_of;
+use palpatine_analysis::table::{By, Row, Table};
+use palpatine_profile::units::{count, percent, significant};
+use palpatine_profile::{Profile, VISITS, find_event};
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::analysis::metrics::value_of;
-use crate::analysis::table::{By, Row, Table};
-use crate::profile::{Profile, VISITS, find_event};
-use crate::units::{count, percent, significant};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::{amount, counters_json, metrics_json};
 use crate::view::text::Screen;
@@ -75,7 +75,7 @@ impl Report<'_> {
             let each = self
                 .counted(row, "task-clock")
                 .zip(visits.filter(|visits| *visits != 0.0))
-                .map(|(time, visits)| crate::units::duration(time / visits));
+                .map(|(time, visits)| palpatine_profile::units::duration(time / visits));
             let figures = [visits.map(count), each, self.counted(row, "page-faults").map(count)]
                 .into_iter()
                 .chain(has_ipc.then(|| ipc(row).map(significant)));

@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use palpatine_analysis::metrics::{Metric, value_of};
+use palpatine_analysis::phases::{Phases, Segmentation, Settings};
+use palpatine_analysis::table::{By, Row, Table};
+use palpatine_profile::Profile;
+use palpatine_profile::units::{duration, grouped, percent, plural, size};
+
 use super::{Report, advice};
-use crate::analysis::metrics::{Metric, value_of};
-use crate::analysis::phases::{Phases, Segmentation, Settings};
-use crate::analysis::table::{By, Row, Table};
-use crate::profile::Profile;
-use crate::units::{duration, grouped, percent, plural, size};
 use crate::view::grid::{Grid, Kind};
 use crate::view::quantities::{amount, metric};
 use crate::view::text::{Screen, clean, wrap};

@@ -1,11 +1,10 @@
 //! The last seconds of a running session, as a profile.
 
+use palpatine_analysis::metrics::{Metrics, value_of};
+use palpatine_analysis::phases::{Phases, Segmentation, Settings};
+use palpatine_analysis::table::{By, Row, Table};
+use palpatine_profile::{Batch, Data, Growing, Interval, Meta, NONE, Symbols};
 use rustc_hash::FxHashMap;
-
-use crate::analysis::metrics::{Metrics, value_of};
-use crate::analysis::phases::{Phases, Segmentation, Settings};
-use crate::analysis::table::{By, Row, Table};
-use crate::profile::{Batch, Data, Growing, Interval, Meta, NONE, Symbols};
 
 /// Nanoseconds that phases are found in, and that the tables cover.
 const HISTORY: u64 = 20_000_000_000;
@@ -86,7 +85,7 @@ impl Live {
     }
 
     /// Of one process, or of all.
-    pub fn samples(&self, pid: Option<u32>) -> impl Iterator<Item = &crate::profile::Sample> {
+    pub fn samples(&self, pid: Option<u32>) -> impl Iterator<Item = &palpatine_profile::Sample> {
         self.tables.profile.data.samples.iter().filter(move |sample| {
             sample.event == 0 && pid.is_none_or(|pid| self.pid_of(sample.thread) == pid)
         })

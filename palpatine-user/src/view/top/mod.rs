@@ -6,6 +6,10 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
+use palpatine_analysis::neighbours::Neighbours;
+use palpatine_analysis::table::Cost;
+use palpatine_profile::units::{count, duration, grouped, percent};
+use palpatine_profile::{Batch, Meta, Symbols};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
@@ -15,10 +19,6 @@ use ratatui::{DefaultTerminal, Frame};
 use self::live::{Live, RECENT};
 use super::grid::{Grid, Kind};
 use super::text::{Screen, clean};
-use crate::analysis::neighbours::Neighbours;
-use crate::analysis::table::Cost;
-use crate::profile::{Batch, Meta, Symbols};
-use crate::units::{count, duration, grouped, percent};
 
 const MOST_ROWS: usize = 100;
 const KEYS: &str = "↑↓ move   Enter open   Esc back   a all processes   p pause   q quit";
@@ -229,7 +229,7 @@ impl Top {
             if height == 0 { Constraint::Fill(1) } else { Constraint::Length(height) }
         }))
         .areas(frame.area());
-        let crate::profile::Profile { meta, accounts, .. } = &self.live.tables.profile;
+        let palpatine_profile::Profile { meta, accounts, .. } = &self.live.tables.profile;
         let state = if self.is_paused {
             "paused".into()
         } else {

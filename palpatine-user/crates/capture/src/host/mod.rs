@@ -1,0 +1,11 @@
+//! This machine and the target on it: CPUs, cgroups, `/proc` and system calls.
+
+pub mod ceilings;
+pub mod cgroup;
+pub mod command;
+pub mod cpus;
+pub mod facts;
+pub mod labels;
+pub mod procfs;
+pub mod sys;
+pub mod target;

@@ -1,0 +1,3 @@
+//! Languages whose frames are not on the native stack.
+
+pub mod python;

@@ -1,0 +1,305 @@
+//! Stacks, and the code that they run through.
+
+use std::collections::BTreeMap;
+use std::iter;
+
+use prost::{Enumeration, Message};
+
+use crate::{BinaryId, EndingId, FrameId, FunctionId, IdVec, SourceId, StackId, demangle};
+
+/// The name that stands for the frames that an unfinished stack lacks.
+pub const TRUNCATED: &str = "[truncated]";
+
+/// What kind of code a [`Binary`] is, which decides what its frames' offsets mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum BinaryKind {
+    /// An ELF file or the vDSO. Offsets are file offsets.
+    File = 0,
+    /// Offsets count from `_stext`.
+    Kernel = 1,
+    /// Code in no file, such as a JIT's, or in no mapping at all. Offsets are addresses.
+    Anonymous = 2,
+    /// A source file of an interpreted language. Offsets only tell its frames apart.
+    Script = 3,
+}
+
+/// A file of code, or something that stands for one. Its tags are part of the recording format.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Binary {
+    /// As the process saw it.
+    #[prost(string, tag = "1")]
+    pub path: String,
+    /// A [`BinaryKind`]; the method of the same name gives it as one.
+    #[prost(enumeration = "BinaryKind", tag = "2")]
+    pub kind: i32,
+    /// The GNU build id, or empty if there is none.
+    #[prost(bytes = "vec", tag = "3")]
+    pub build_id: Vec<u8>,
+    /// The same on every host: a hash of its name, its size and its build id or contents.
+    #[prost(fixed64, tag = "4")]
+    pub id: u64,
+    /// The executable segments.
+    #[prost(message, repeated, tag = "5")]
+    pub segments: Vec<Segment>,
+}
+
+impl Binary {
+    /// The last part of its path.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// Where a part of a file lies in the file's own address space.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Segment {
+    /// Where it starts in the file.
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// Where it starts among the addresses that the file's symbols use.
+    #[prost(uint64, tag = "2")]
+    pub address: u64,
+    /// Its bytes.
+    #[prost(uint64, tag = "3")]
+    pub size: u64,
+}
+
+impl Segment {
+    /// The file's own address for a file offset, if one of `segments` holds it.
+    pub fn address_of(segments: &[Self], offset: u64) -> Option<u64> {
+        let found = segments.iter().find(|s| offset.wrapping_sub(s.offset) < s.size)?;
+        Some(found.address.wrapping_add(offset.wrapping_sub(found.offset)))
+    }
+
+    /// The file offset for one of the file's own addresses, if one of `segments` holds it.
+    pub fn offset_of(segments: &[Self], address: u64) -> Option<u64> {
+        let found = segments.iter().find(|s| address.wrapping_sub(s.address) < s.size)?;
+        Some(found.offset.wrapping_add(address.wrapping_sub(found.address)))
+    }
+}
+
+/// What a binary holds, whether or not samples fell into it.
+pub struct BinaryContents {
+    /// The size of its machine code.
+    pub code_bytes: u64,
+    /// Its functions, sorted by offset.
+    pub functions: Vec<FunctionExtent>,
+}
+
+/// Where a function lies in its file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionExtent {
+    /// The file offset of its first instruction.
+    pub offset: u64,
+    /// Its bytes.
+    pub size: u64,
+    /// Demangled, and empty if the symbol was stripped.
+    pub name: String,
+}
+
+/// A place in code. In a caller it is the last byte of the call, so that it has the call's line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// `None` for a frame that has only a name, a file and a line, as in other tools' files.
+    pub binary: Option<BinaryId>,
+    /// What it counts from depends on the binary's [`BinaryKind`].
+    pub offset: u64,
+}
+
+/// A function of a binary, or one that was inlined into it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// The linker's name, or empty if there is none. [`Code::names`] has the name for people.
+    pub symbol: String,
+    /// `None` if the source gives only a name.
+    pub binary: Option<BinaryId>,
+    /// Where its code starts, as a frame's offset. It is 0 for an inlined function.
+    pub offset: u64,
+    /// The bytes of its code. It is 0 for an inlined function.
+    pub size: u64,
+}
+
+/// One of the calls that a frame stands for; inlining makes several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    /// The function that the line is in.
+    pub function: FunctionId,
+    /// `None` without debug information.
+    pub source: Option<SourceId>,
+    /// Counts from 1, and is 0 if it is unknown.
+    pub number: u32,
+}
+
+/// A stack. Stacks form trees, so that those with the same callers share them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    /// A stack without frames, which holds the reason why unwinding went no further.
+    Root(EndingId),
+    /// One more frame on top of another stack.
+    Call {
+        /// The callers. Its id is always lower than this stack's, so one pass in the order of
+        /// ids can compute something for every stack.
+        parent: StackId,
+        /// The innermost frame.
+        frame: FrameId,
+    },
+}
+
+impl Node {
+    /// The stack without its innermost frame, unless this is a root.
+    #[inline]
+    pub fn parent(self) -> Option<StackId> {
+        match self {
+            Self::Root(_) => None,
+            Self::Call { parent, .. } => Some(parent),
+        }
+    }
+
+    /// The innermost frame, unless this is a root.
+    #[inline]
+    pub fn frame(self) -> Option<FrameId> {
+        match self {
+            Self::Root(_) => None,
+            Self::Call { frame, .. } => Some(frame),
+        }
+    }
+}
+
+/// A hot function's machine code.
+#[derive(Clone, Default)]
+pub struct Body {
+    /// The instructions.
+    pub bytes: Vec<u8>,
+    /// The places where the innermost source line changes, by offset.
+    pub lines: Vec<BodyLine>,
+}
+
+/// The source line of a [`Body`]'s instructions, from one offset up to the next entry's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BodyLine {
+    /// An index of [`Body::bytes`].
+    pub offset: u32,
+    /// `None` where the debug information has no line.
+    pub source: Option<SourceId>,
+    /// Counts from 1, and is 0 if it is unknown.
+    pub number: u32,
+}
+
+/// The stacks of a profile, with their frames, functions and binaries.
+#[derive(Default)]
+pub struct Code {
+    /// The files, and other kinds of code, that frames lie in.
+    pub binaries: IdVec<BinaryId, Binary>,
+    /// The distinct places that stacks run through.
+    pub frames: IdVec<FrameId, Frame>,
+    /// The stacks. [`Code::stack`] and [`Code::calls`] walk one.
+    pub nodes: IdVec<StackId, Node>,
+    /// The functions that lines are in.
+    pub functions: IdVec<FunctionId, Function>,
+    /// The paths of source files.
+    pub sources: IdVec<SourceId, String>,
+    /// For each frame, its lines from the innermost out. There is at least one.
+    pub lines: IdVec<FrameId, Vec<Line>>,
+    /// The machine code of hot functions.
+    pub bodies: BTreeMap<FunctionId, Body>,
+    /// For each function, its name for people.
+    pub names: IdVec<FunctionId, String>,
+}
+
+impl Code {
+    /// Gives each frame at least one line and each function a name. Every reader ends with this.
+    pub fn complete(&mut self) {
+        self.fill_lines();
+        for function in self.functions.ids().skip(self.names.len()) {
+            self.names.push(self.display_name(function));
+        }
+    }
+
+    /// Makes up a function without a name for each frame that has no lines.
+    pub fn fill_lines(&mut self) {
+        self.lines.resize(self.frames.len(), Vec::new());
+        for (frame, lines) in self.frames.iter().zip(&mut self.lines) {
+            if lines.is_empty() {
+                let Frame { binary, offset } = *frame;
+                let function =
+                    self.functions.push(Function { binary, offset, ..Default::default() });
+                lines.push(Line { function, source: None, number: 0 });
+            }
+        }
+    }
+
+    /// Whether any frame of this library has source lines, and so could show inlined calls.
+    pub fn inlines_in(&self, library: &str) -> bool {
+        let mut lines = self.lines.iter().flatten();
+        lines.any(|line| line.source.is_some() && self.library_of(line.function) == library)
+    }
+
+    /// Leaves each frame only the function whose code it is in.
+    pub fn drop_inlined(&mut self) {
+        for lines in &mut self.lines {
+            lines.drain(..lines.len() - 1);
+        }
+    }
+
+    fn display_name(&self, id: FunctionId) -> String {
+        let function = &self.functions[id];
+        if !function.symbol.is_empty() {
+            return demangle(&function.symbol);
+        }
+        match self.binary_of(id) {
+            // Addresses in anonymous memory differ from run to run, so they would only split rows.
+            Some(binary) if binary.kind() == BinaryKind::Anonymous => binary.path.clone(),
+            Some(binary) => format!("{}+{:#x}", binary.name(), function.offset),
+            None => "[unknown]".to_owned(),
+        }
+    }
+
+    /// The binary that holds a function, if the source knows it.
+    pub fn binary_of(&self, function: FunctionId) -> Option<&Binary> {
+        self.binaries.get(self.functions[function].binary?)
+    }
+
+    /// The file name of the binary that holds a function, or an empty string.
+    pub fn library_of(&self, function: FunctionId) -> &str {
+        self.binary_of(function).map_or("", Binary::name)
+    }
+
+    /// The path of a line's source file, if it has one.
+    pub fn source_path(&self, source: Option<SourceId>) -> Option<&str> {
+        self.sources.get(source?).map(String::as_str)
+    }
+
+    /// Whether a function is the kernel's.
+    pub fn in_kernel(&self, function: FunctionId) -> bool {
+        self.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Kernel)
+    }
+
+    /// Whether a function is interpreted, and so has no machine code of its own.
+    pub fn is_script(&self, function: FunctionId) -> bool {
+        self.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Script)
+    }
+
+    /// A stack's frames from the leaf outwards.
+    pub fn stack(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        let node = |id: StackId| self.nodes.get(id).copied();
+        iter::successors(node(stack), move |child| node(child.parent()?)).filter_map(Node::frame)
+    }
+
+    /// A stack's calls from the innermost outwards, inlined ones included.
+    pub fn calls(&self, stack: StackId) -> impl Iterator<Item = &Line> {
+        self.stack(stack).flat_map(|frame| &self.lines[frame])
+    }
+
+    /// For each stack, why its walk ended.
+    pub fn endings(&self) -> IdVec<StackId, EndingId> {
+        let mut endings = IdVec::from(Vec::with_capacity(self.nodes.len()));
+        for node in &self.nodes {
+            endings.push(match *node {
+                Node::Root(ending) => ending,
+                Node::Call { parent, .. } => endings[parent],
+            });
+        }
+        endings
+    }
+}

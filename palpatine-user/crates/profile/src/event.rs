@@ -1,0 +1,148 @@
+//! Events, and the names that tools and vendors give them.
+
+use prost::Message;
+
+/// The event of `--off-cpu` for the time that a thread is blocked.
+pub const OFF_CPU: &str = "off-cpu";
+/// The event of `--off-cpu` for the time that a thread is ready to run but has no CPU.
+pub const RUN_QUEUE: &str = "run-queue";
+/// CPU time, blocked time and time on the run queue together. It is made when it is selected.
+pub const WALL_CLOCK: &str = "wall-clock";
+/// The counter of how often a region began.
+pub const VISITS: &str = "region-visits";
+
+/// The position of the event spelled `name`, or else of one that means the same.
+pub fn find_event(events: &[Event], name: &str) -> Option<usize> {
+    let wanted = canonical_event(name);
+    (events.iter().position(|event| event.name.eq_ignore_ascii_case(name)))
+        .or_else(|| events.iter().position(|event| canonical_event(&event.name) == wanted))
+}
+
+/// An event's name in lower case, without its modifiers, and with aliases resolved.
+pub fn canonical_event(name: &str) -> String {
+    let name = name.trim().to_ascii_lowercase();
+    let bare = match name.rsplit_once(':') {
+        Some((bare, modifiers)) if modifiers.chars().all(|c| "ukhpgids".contains(c)) => bare,
+        _ => &name,
+    };
+    let on_cores = ["cpu/", "cpu_core/", "cpu_atom/"]
+        .iter()
+        .find_map(|pmu| bare.strip_prefix(pmu)?.rsplit_once('/'));
+    match on_cores.map(|(event, _)| event).filter(|event| !event.contains('=')).unwrap_or(bare) {
+        "cpu-cycles"
+        | "cpu_cycles"
+        | "cpu_clk_unhalted.thread"
+        | "cpu_clk_unhalted.thread_p"
+        | "cpu_clk_unhalted.core"
+        | "ls_not_halted_cyc"
+        | "unhalted_core_cycles" => "cycles",
+        "inst_retired" | "inst_retired.any" | "inst_retired.any_p" | "ex_ret_instr" => {
+            "instructions"
+        }
+        "branch-instructions" | "br_inst_retired.all_branches" | "ex_ret_brn" | "br_retired" => {
+            "branches"
+        }
+        "br_misp_retired.all_branches" | "ex_ret_brn_misp" | "br_mis_pred_retired" => {
+            "branch-misses"
+        }
+        "faults" | "page_faults" | "page faults" => "page-faults",
+        "branch_misses" | "branch misses" => "branch-misses",
+        "cache_misses" | "cache misses" => "cache-misses",
+        "cache_references" | "cache references" => "cache-references",
+        "topdown.slots" => "slots",
+        "wall" => WALL_CLOCK,
+        "cs" => "context-switches",
+        "migrations" => "cpu-migrations",
+        "idle-cycles-frontend" => "stalled-cycles-frontend",
+        "idle-cycles-backend" => "stalled-cycles-backend",
+        other => other,
+    }
+    .to_owned()
+}
+
+/// The events of a list. Commas between slashes or braces don't split it, as in `cpu/event=1,umask=2/`.
+pub fn split_events(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_terms = false;
+    let mut in_group = false;
+    let is_separator = move |c| {
+        in_terms ^= c == '/';
+        in_group = c == '{' || in_group && c != '}';
+        c == ',' && !in_terms && !in_group
+    };
+    list.split(is_separator).map(str::trim)
+}
+
+/// A sampled or a counted event.
+#[derive(Clone, PartialEq, Message)]
+pub struct Event {
+    /// As the user or the source spelled it.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// `nanoseconds`, `count`, `level` or `calls`.
+    #[prost(string, tag = "2")]
+    pub unit: String,
+    /// The sampling period at the start, if it was a fixed one.
+    #[prost(uint64, tag = "3")]
+    pub period: u64,
+}
+
+impl Event {
+    /// An event whose unit follows from its name: nanoseconds for clocks, and else a count.
+    pub fn new(name: &str) -> Self {
+        let is_time = matches!(
+            canonical_event(name).as_str(),
+            "cpu-clock"
+                | "task-clock"
+                | OFF_CPU
+                | RUN_QUEUE
+                | WALL_CLOCK
+                | "user_time"
+                | "system_time"
+        );
+        let unit = if is_time { "nanoseconds" } else { "count" };
+        Self { name: name.to_owned(), unit: unit.to_owned(), period: 0 }
+    }
+
+    /// A column that holds a ratio. Its readings are that ratio times their seconds.
+    pub fn level(name: &str) -> Self {
+        Self { name: name.to_owned(), unit: "level".into(), period: 0 }
+    }
+
+    /// The counter of a probe on a function.
+    pub fn calls(function: &str, library: &str) -> Self {
+        Self { name: format!("{function}@{library}"), unit: "calls".into(), period: 0 }
+    }
+
+    /// The function and the library, if it counts calls.
+    pub fn probed(&self) -> Option<(&str, &str)> {
+        self.name.rsplit_once('@').filter(|_| self.unit == "calls")
+    }
+
+    /// Whether its total is shown as it is.
+    pub fn is_plain(&self) -> bool {
+        !self.is_level() && self.probed().is_none()
+    }
+
+    /// Whether it holds a ratio, which is averaged over time and not summed.
+    pub fn is_level(&self) -> bool {
+        self.unit == "level"
+    }
+
+    /// `u` or `k` if it is limited to user or to kernel mode.
+    pub fn mode(&self) -> Option<char> {
+        let (_, modifiers) = self
+            .name
+            .rsplit_once([':', '/'])
+            .filter(|(_, letters)| letters.chars().all(|c| "ukhpGHDIS".contains(c)))?;
+        match (modifiers.contains('u'), modifiers.contains('k')) {
+            (true, false) => Some('u'),
+            (false, true) => Some('k'),
+            _ => None,
+        }
+    }
+
+    /// Whether it is measured in nanoseconds.
+    pub fn is_time(&self) -> bool {
+        self.unit == "nanoseconds"
+    }
+}

@@ -1,0 +1,46 @@
+//! The profile of a session that is still running.
+
+use crate::{Definitions, FunctionId, IdVec, Meta, Profile, Symbols};
+
+/// Collects a session's [`Definitions`] and [`Symbols`] into tables that every analysis can read.
+pub struct LiveProfile {
+    /// The tables so far. The owner decides which data they go with.
+    pub profile: Profile,
+    /// The profile's id for each of the symbolizer's functions. They differ because the profile
+    /// makes up a function for each frame that has no symbol.
+    functions: IdVec<FunctionId, FunctionId>,
+}
+
+impl LiveProfile {
+    /// A profile with empty tables.
+    pub fn new(meta: Meta) -> Self {
+        Self { profile: Profile { meta, ..Profile::default() }, functions: IdVec::default() }
+    }
+
+    /// Adds a batch's definitions, together with the symbols of their frames.
+    pub fn extend(&mut self, definitions: Definitions, symbols: Symbols) {
+        let Profile { code, processes, threads, attributes, .. } = &mut self.profile;
+        code.binaries.extend(definitions.binaries);
+        code.frames.extend(definitions.frames);
+        code.nodes.extend(definitions.nodes);
+        processes.extend(definitions.processes);
+        threads.extend(definitions.threads);
+        attributes.extend(definitions.attributes);
+
+        for function in symbols.functions {
+            self.functions.push(code.functions.push(function));
+        }
+        code.sources.extend(symbols.sources);
+        code.lines.resize(code.frames.len(), Vec::new());
+        for (frame, mut lines) in symbols.lines {
+            for line in &mut lines {
+                line.function = self.functions[line.function];
+            }
+            code.lines[frame] = lines;
+        }
+        for (function, body) in symbols.bodies {
+            code.bodies.insert(self.functions[function], body);
+        }
+        code.complete();
+    }
+}

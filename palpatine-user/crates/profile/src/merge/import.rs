@@ -1,0 +1,164 @@
+//! Copies the table entries of one part into the merged profile, as its data comes to need them.
+
+use crate::{
+    AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
+    FunctionId, Id, IdVec, Line, Node, Owner, Profile, ProfileBuilder, SourceId, StackId, ThreadId,
+};
+
+/// For each entry of one of a part's tables, its id in the whole, once it has been copied.
+type Copies<I> = IdVec<I, Option<I>>;
+
+fn none_copied<I: Id, T>(table: &IdVec<I, T>) -> Copies<I> {
+    table.map(|_| None)
+}
+
+/// Translates a part's ids into those of the whole.
+pub struct Importer<'a> {
+    part: &'a Profile,
+    pub whole: &'a mut ProfileBuilder,
+    binaries: Copies<BinaryId>,
+    functions: Copies<FunctionId>,
+    frames: Copies<FrameId>,
+    stacks: Copies<StackId>,
+    threads: Copies<ThreadId>,
+    attributes: Copies<AttributesId>,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(part: &'a Profile, whole: &'a mut ProfileBuilder) -> Self {
+        Self {
+            part,
+            whole,
+            binaries: none_copied(&part.code.binaries),
+            functions: none_copied(&part.code.functions),
+            frames: none_copied(&part.code.frames),
+            stacks: none_copied(&part.code.nodes),
+            threads: none_copied(&part.threads),
+            attributes: none_copied(&part.attributes),
+        }
+    }
+
+    pub fn owner(&mut self, owner: Owner) -> Owner {
+        Owner {
+            thread: owner.thread.map(|thread| self.thread(thread)),
+            attributes: self.attributes(owner.attributes),
+        }
+    }
+
+    pub fn thread(&mut self, thread: ThreadId) -> ThreadId {
+        if let Some(copy) = self.threads[thread] {
+            return copy;
+        }
+        // The host's labels that other parts don't share move to the process.
+        let mut process = self.part.process_of(thread).cloned().unwrap_or_default();
+        for (name, value) in &self.part.meta.labels {
+            if !self.whole.profile.meta.labels.contains_key(name) {
+                process.labels.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        let copy = self.whole.thread(process, self.part.threads[thread].clone());
+        *self.threads[thread].insert(copy)
+    }
+
+    pub fn attributes(&mut self, attributes: Option<AttributesId>) -> Option<AttributesId> {
+        let attributes = attributes?;
+        if self.attributes[attributes].is_none() {
+            let labels = self.part.attributes[attributes].clone();
+            self.attributes[attributes] = self.whole.attributes(labels);
+        }
+        self.attributes[attributes]
+    }
+
+    /// Copies a stack, and the machine code of the function that it ends in.
+    pub fn stack(&mut self, stack: StackId) -> StackId {
+        // A loop and not recursion, since another tool's file may have stacks of any depth.
+        let mut missing = Vec::new();
+        let mut outermost = stack;
+        let mut copy = loop {
+            if let Some(copy) = self.stacks[outermost] {
+                break copy;
+            }
+            match self.part.code.nodes[outermost] {
+                Node::Root(ending) => {
+                    let root = self.root(ending);
+                    break *self.stacks[outermost].insert(root);
+                }
+                Node::Call { parent, frame } => {
+                    missing.push((outermost, frame));
+                    outermost = parent;
+                }
+            }
+        };
+        for (original, frame) in missing.into_iter().rev() {
+            let frame = self.frame(frame);
+            copy = self.whole.node(copy, frame);
+            self.stacks[original] = Some(copy);
+        }
+        self.leaf_body(stack);
+        copy
+    }
+
+    fn root(&mut self, ending: EndingId) -> StackId {
+        match self.part.meta.endings.get(ending.index()) {
+            Some(name) if ending != EndingId::COMPLETE => self.whole.root(name),
+            _ => self.whole.root(COMPLETE),
+        }
+    }
+
+    fn frame(&mut self, id: FrameId) -> FrameId {
+        if let Some(copy) = self.frames[id] {
+            return copy;
+        }
+        let code = &self.part.code;
+        let frame = Frame { binary: self.binary(code.frames[id].binary), ..code.frames[id] };
+        let line = |line: &Line| Line {
+            function: self.function(line.function),
+            source: self.source(line.source),
+            number: line.number,
+        };
+        let lines = code.lines.get(id).into_iter().flatten().map(line).collect();
+        let copy = self.whole.frame(frame, lines);
+        *self.frames[id].insert(copy)
+    }
+
+    fn function(&mut self, id: FunctionId) -> FunctionId {
+        if let Some(copy) = self.functions[id] {
+            return copy;
+        }
+        let function = &self.part.code.functions[id];
+        let binary = self.binary(function.binary);
+        let copy = self.whole.function(Function { binary, ..function.clone() });
+        // Taking the part's name spares demangling it again.
+        let names = &mut self.whole.profile.code.names;
+        if names.next_id() == copy
+            && let Some(name) = self.part.code.names.get(id)
+        {
+            names.push(name.clone());
+        }
+        *self.functions[id].insert(copy)
+    }
+
+    fn binary(&mut self, id: Option<BinaryId>) -> Option<BinaryId> {
+        let binary = self.part.code.binaries.get(id?)?;
+        Some(*self.binaries[id?].get_or_insert_with(|| self.whole.binary(binary.clone())))
+    }
+
+    fn source(&mut self, id: Option<SourceId>) -> Option<SourceId> {
+        self.whole.source(self.part.code.source_path(id)?)
+    }
+
+    fn leaf_body(&mut self, stack: StackId) {
+        let code = &self.part.code;
+        let leaf = code.nodes[stack].frame().and_then(|frame| code.lines.get(frame)?.last());
+        if let Some(leaf) = leaf
+            && let Some(body) = code.bodies.get(&leaf.function)
+            && let Some(function) = self.functions[leaf.function]
+            && !self.whole.profile.code.bodies.contains_key(&function)
+        {
+            let line = |line: &BodyLine| BodyLine { source: self.source(line.source), ..*line };
+            let lines = body.lines.iter().map(line).collect();
+            let body = Body { bytes: body.bytes.clone(), lines };
+            self.whole.profile.code.bodies.insert(function, body);
+        }
+    }
+}

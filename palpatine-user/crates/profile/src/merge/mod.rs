@@ -1,0 +1,204 @@
+//! Puts profiles together by wall-clock time. It takes only the entries that their data uses.
+
+mod import;
+
+use std::collections::BTreeMap;
+
+use self::import::Importer;
+use crate::units::SECOND;
+use crate::{
+    Column, Event, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample,
+    position_or_push,
+};
+
+/// Intervals get longer whenever there are more samples and rows than this. So memory depends on
+/// the distinct threads and stacks, and not on how many parts there are.
+const MOST_ENTRIES: usize = 1 << 19;
+
+/// One profile in the making, from any number of parts: windows of a store, ranks of a job or hosts
+/// of a fleet. Events and counters with the same name become one.
+pub struct Merge {
+    /// Its times count from 1970 until the merge is finished.
+    whole: ProfileBuilder,
+    is_empty: bool,
+    /// The length of the grid that intervals are widened to, in nanoseconds.
+    step: u64,
+    most_entries: usize,
+}
+
+impl Default for Merge {
+    fn default() -> Self {
+        Self::with_step(1)
+    }
+}
+
+impl Merge {
+    /// A merge in which no interval will be shorter than `step` nanoseconds.
+    pub fn with_step(step: u64) -> Self {
+        Self { whole: ProfileBuilder::default(), is_empty: true, step, most_entries: MOST_ENTRIES }
+    }
+
+    /// A copy of a profile without the table entries that its data doesn't use.
+    pub fn used_part(profile: &Profile) -> Profile {
+        let mut merge = Self::default();
+        merge.add(profile);
+        merge.finish()
+    }
+
+    /// Adds a part.
+    pub fn add(&mut self, part: &Profile) {
+        let zero = aligned_zero(&part.meta);
+        self.add_description(part, shifted(part.span, zero));
+
+        let Profile { meta, data, .. } = &mut self.whole.profile;
+        let events = positions_in(&mut meta.events, &part.meta.events);
+        let columns = positions_in(&mut meta.counters, &part.meta.counters);
+        data.columns.resize(meta.counters.len(), Column::default());
+
+        let step = self.step;
+        let time_of = |id: IntervalId| widened(shifted(part.data.intervals.get(id), zero), step);
+        let mut importer = Importer::new(part, &mut self.whole);
+        for sample in &part.data.samples {
+            let sample = Sample {
+                thread: importer.thread(sample.thread),
+                attributes: importer.attributes(sample.attributes),
+                stack: importer.stack(sample.stack),
+                interval: importer.whole.profile.data.intervals.push(time_of(sample.interval)),
+                event: EventId::new(events[sample.event.index()]),
+                ..*sample
+            };
+            importer.whole.profile.data.samples.push(sample);
+        }
+        for (from, row) in part.data.rows().enumerate() {
+            let owner = importer.owner(row.owner);
+            let data = &mut importer.whole.profile.data;
+            let interval = data.intervals.push(time_of(row.interval));
+            let to = data.push_row(interval, owner);
+            for (readings, column) in part.data.columns.iter().zip(&columns) {
+                data.columns[*column].set(to, readings.get(from));
+            }
+        }
+        self.make_room();
+    }
+
+    /// Keeps the facts that all parts share, and sums their accounts.
+    fn add_description(&mut self, part: &Profile, span: Interval) {
+        let whole = &mut self.whole.profile;
+        let Profile { meta, accounts, processes, .. } = whole;
+        if std::mem::take(&mut self.is_empty) {
+            *meta = part.meta.clone();
+            // These lists are numbered anew as entries are copied.
+            meta.events.clear();
+            meta.counters.clear();
+            meta.endings.clear();
+            whole.span = span;
+            accounts.finished = true;
+        }
+        whole.span = whole.span.hull(span);
+        meta.interval_ns = meta.interval_ns.min(part.meta.interval_ns);
+        if meta.target != part.meta.target {
+            meta.target = "several targets".into();
+        }
+        // A label that this part doesn't share moves down to the processes of the earlier parts.
+        meta.labels.retain(|name, value| {
+            let is_shared = part.meta.labels.get(name) == Some(value);
+            if !is_shared {
+                for process in processes.iter_mut() {
+                    process.labels.entry(name.clone()).or_insert_with(|| value.clone());
+                }
+            }
+            is_shared
+        });
+
+        add_distinct(&mut meta.notes, &part.meta.notes);
+        add_distinct(&mut accounts.warnings, &part.accounts.warnings);
+        add_distinct(&mut whole.warnings, &part.warnings);
+        accounts.reached = accounts.reached.saturating_add(part.accounts.reached);
+        add_counts(&mut accounts.lost, &part.accounts.lost);
+        add_counts(&mut accounts.missed, &part.accounts.missed);
+        add_counts(&mut accounts.work, &part.accounts.work);
+    }
+
+    /// Doubles the length of intervals until the data is well below its limit again.
+    fn make_room(&mut self) {
+        let Profile { meta, data, span, .. } = &mut self.whole.profile;
+        if data.len() <= self.most_entries {
+            return;
+        }
+        data.normalize();
+        while data.len() > self.most_entries / 2 && self.step < span.length() {
+            self.step = 2 * self.step.max(meta.interval_ns);
+            data.move_entries(|interval, _| widened(interval, self.step));
+        }
+        // With more distinct stacks than the limit, every part would otherwise sort them all again.
+        self.most_entries = self.most_entries.max(2 * data.len());
+    }
+
+    /// The merged profile. Its time 0 is the start of the earliest part.
+    pub fn finish(self) -> Profile {
+        let mut profile = self.whole.profile;
+        let whole = profile.span;
+        let is_timed = profile.meta.interval_ns != 0;
+        let from_zero = |own: Interval| Interval {
+            start: own.start.saturating_sub(whole.start),
+            end: own.end.saturating_sub(whole.start),
+        };
+        profile.data.move_entries(|interval, _| {
+            from_zero(if is_timed { interval.intersect(whole) } else { whole })
+        });
+        profile.span = from_zero(whole);
+        profile.meta.start_unix_ns = whole.start;
+        profile.accounts.end_ns = whole.length();
+        if is_timed {
+            profile.meta.interval_ns = profile.meta.interval_ns.max(self.step);
+        }
+        profile.code.complete();
+        profile
+    }
+}
+
+/// A part's time 0 since 1970, rounded to its own interval so that the intervals of different
+/// parts coincide instead of overlapping.
+fn aligned_zero(meta: &Meta) -> u64 {
+    // An agent's files start at a whole second and need no rounding, which would be wrong for a
+    // thinned file, whose first interval may be short.
+    if meta.start_unix_ns.is_multiple_of(SECOND) {
+        return meta.start_unix_ns;
+    }
+    let grid = meta.interval_ns.max(1);
+    meta.start_unix_ns.saturating_add(grid / 2) / grid * grid
+}
+
+fn shifted(interval: Interval, by: u64) -> Interval {
+    Interval { start: interval.start.saturating_add(by), end: interval.end.saturating_add(by) }
+}
+
+/// The shortest interval on a grid of `step` that holds `interval`.
+fn widened(interval: Interval, step: u64) -> Interval {
+    Interval {
+        start: interval.start / step * step,
+        end: interval.end.div_ceil(step).saturating_mul(step),
+    }
+}
+
+/// Where each of a part's `events` is among the `known` ones, to which new ones are added.
+fn positions_in(known: &mut Vec<Event>, events: &[Event]) -> Vec<usize> {
+    let position =
+        |event: &Event| position_or_push(known, |other| other.name == event.name, || event.clone());
+    events.iter().map(position).collect()
+}
+
+fn add_distinct(known: &mut Vec<String>, texts: &[String]) {
+    for text in texts {
+        if !known.contains(text) {
+            known.push(text.clone());
+        }
+    }
+}
+
+fn add_counts(sums: &mut BTreeMap<String, u64>, counts: &BTreeMap<String, u64>) {
+    for (cause, count) in counts {
+        let sum = sums.entry(cause.clone()).or_default();
+        *sum = sum.saturating_add(*count);
+    }
+}
