@@ -3,7 +3,6 @@
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::num::NonZeroU32;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 /// The position of an entry in one kind of table. An id means nothing outside its own profile.
@@ -23,21 +22,24 @@ pub trait Id: Copy + Eq + Ord + Hash + fmt::Debug {
     }
 }
 
-/// Declares an [`Id`] type. An id holds its index plus one, so an `Option` of it takes no more room.
+/// Declares [`Id`] types, each followed by a comma.
+///
+/// An id holds its index plus one, so an `Option` of it takes no more room than the id.
+#[macro_export]
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(NonZeroU32);
+        pub struct $name(::std::num::NonZeroU32);
 
         impl $name {
             /// The id of the table's first entry.
-            pub const FIRST: Self = Self(NonZeroU32::MIN);
+            pub const FIRST: Self = Self(::std::num::NonZeroU32::MIN);
 
             /// The id of the entry at `index`, which must be below `u32::MAX`.
             #[inline]
             pub fn new(index: usize) -> Self {
-                let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+                let number = u32::try_from(index + 1).ok().and_then(::std::num::NonZeroU32::new);
                 Self(number.expect("a table has fewer than 2^32 entries"))
             }
 
@@ -48,7 +50,7 @@ macro_rules! ids {
             }
         }
 
-        impl Id for $name {
+        impl $crate::Id for $name {
             #[inline]
             fn new(index: usize) -> Self {
                 Self::new(index)
@@ -60,8 +62,8 @@ macro_rules! ids {
             }
         }
 
-        impl fmt::Debug for $name {
-            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        impl ::std::fmt::Debug for $name {
+            fn fmt(&self, out: &mut ::std::fmt::Formatter) -> ::std::fmt::Result {
                 write!(out, "{}({})", stringify!($name), self.index())
             }
         }
