@@ -11,5 +11,6 @@ pub mod names;
 pub mod neighbours;
 pub mod peers;
 pub mod phases;
+pub mod statistics;
 pub mod summary;
 pub mod table;

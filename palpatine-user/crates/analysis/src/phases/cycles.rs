@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use palpatine_profile::Interval;
 
-use super::Segment;
+use super::{GroupId, PhaseId, Segment};
 
 const LONGEST: usize = 12;
 const FEWEST_REPEATS: usize = 3;
 
 #[derive(Debug)]
 pub struct Cycle {
-    pub phases: Vec<u32>,
-    pub group: u32,
+    pub phases: Vec<PhaseId>,
+    pub group: GroupId,
     pub span: Interval,
     /// Indexes of its segments.
     pub segments: Range<usize>,
@@ -49,7 +49,7 @@ pub fn find(segments: &[Segment]) -> Vec<Cycle> {
             continue;
         };
         let members = &rest[..run(length)];
-        let phases: Vec<u32> = members[..length].iter().map(|segment| segment.phase).collect();
+        let phases: Vec<PhaseId> = members[..length].iter().map(|segment| segment.phase).collect();
         let span =
             Interval { start: members[0].span.start, end: members[members.len() - 1].span.end };
         let periods = members
@@ -82,7 +82,7 @@ pub fn find(segments: &[Segment]) -> Vec<Cycle> {
     cycles.into_iter().filter_map(|(cycle, periods)| measure(cycle, &periods)).collect()
 }
 
-fn is_rotation(a: &[u32], b: &[u32]) -> bool {
+fn is_rotation(a: &[PhaseId], b: &[PhaseId]) -> bool {
     a.len() == b.len()
         && (0..a.len()).any(|by| a.iter().cycle().skip(by).zip(b).all(|(x, y)| x == y))
 }

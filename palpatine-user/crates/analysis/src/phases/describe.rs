@@ -1,7 +1,7 @@
 //! What each phase is made of, and what to call it.
 
 use palpatine_profile::units::{count, significant};
-use palpatine_profile::{Interval, OFF_CPU, Profile, Sample, Total};
+use palpatine_profile::{FunctionId, Interval, OFF_CPU, Profile, Sample, Total};
 use rustc_hash::FxHashMap;
 
 use super::cluster::Labelled;
@@ -9,7 +9,7 @@ use super::cycles::{self, Cycle};
 use super::features::feature;
 use super::piece::{MS, Piece};
 use super::reader::Reader;
-use super::{Kind, Segmentation};
+use super::{GroupId, Kind, PhaseId, Segmentation, Settings};
 use crate::metrics::Metrics;
 use crate::table::{By, Cost, Row, Table};
 
@@ -33,9 +33,9 @@ const PLUMBING: [&str; 9] = [
 ];
 
 pub struct Phase {
-    pub id: u32,
+    pub id: PhaseId,
     pub name: String,
-    pub group: u32,
+    pub group: GroupId,
     /// Nanoseconds, and their share of the group's.
     pub time: u64,
     pub share: f64,
@@ -56,8 +56,15 @@ pub struct Phases {
     pub metrics: Metrics,
 }
 
+/// The phase of another source that is most like one of this source.
+pub struct Counterpart<'a> {
+    pub phase: &'a Phase,
+    /// From 0 to 1, where 1 means that they can't be told apart.
+    pub likeness: f64,
+}
+
 /// One for each number in `labelled`.
-pub(super) fn kinds(reader: &mut Reader, labelled: &Labelled, group: u32) -> Vec<Kind> {
+pub(super) fn kinds(reader: &mut Reader, labelled: &Labelled, group: GroupId) -> Vec<Kind> {
     let mut stays = Vec::new();
     for (steps, label) in labelled {
         stays.resize(stays.len().max(*label as usize + 1), Vec::new());
@@ -86,33 +93,44 @@ pub(super) fn kinds(reader: &mut Reader, labelled: &Labelled, group: u32) -> Vec
 }
 
 impl Phases {
+    /// The phases that the automatic method finds, unless the source lacks what that takes.
+    pub fn automatic(profile: &Profile) -> Option<Self> {
+        let segmentation = Segmentation::new(profile, &Settings::default()).ok()?;
+        Some(Self::new(profile, segmentation))
+    }
+
+    /// The phase with this id, if it has time in the selection.
+    pub fn get(&self, id: PhaseId) -> Option<&Phase> {
+        let index = self.phases.binary_search_by_key(&id, |phase| phase.id).ok()?;
+        Some(&self.phases[index])
+    }
+
     pub fn new(profile: &Profile, segmentation: Segmentation) -> Self {
         let Profile { meta, data, .. } = profile;
         let count = segmentation.kinds.len();
         let mut samples: Vec<Vec<&Sample>> = vec![Vec::new(); count];
         let mut counters = vec![vec![Total::default(); data.columns.len()]; count];
-        let mut locate = segmentation.locator();
+        let mut locator = segmentation.locator();
         for sample in &data.samples {
-            samples
-                .get_mut(locate(data.intervals.get(sample.interval), sample.thread) as usize)
-                .into_iter()
-                .for_each(|list| list.push(sample));
+            if let Some(phase) = locator.phase_of(data, sample) {
+                samples[phase.index()].push(sample);
+            }
         }
-        for row in 0..data.row_count() {
-            let (interval, thread) = data.owner(row);
-            let totals = counters
-                .get_mut(locate(data.intervals.get(interval), thread) as usize)
-                .into_iter()
-                .flatten();
-            totals.zip(&data.columns).for_each(|(total, column)| *total += column.get(row));
+        for (index, row) in data.rows().enumerate() {
+            if let Some(phase) =
+                locator.phase_at(data.intervals.get(row.interval), row.owner.thread)
+            {
+                for (total, column) in counters[phase.index()].iter_mut().zip(&data.columns) {
+                    *total += column.get(index);
+                }
+            }
         }
-        drop(locate);
         let (mut stays, mut group_times) =
             (vec![(0, 0); count], vec![0; segmentation.groups.len()]);
         for segment in &segmentation.segments {
-            let (time, visits) = &mut stays[segment.phase as usize];
+            let (time, visits) = &mut stays[segment.phase.index()];
             (*time, *visits) = (*time + segment.span.length(), *visits + 1);
-            group_times[segment.group as usize] += segment.span.length();
+            group_times[segment.group.index()] += segment.span.length();
         }
 
         let mut phases: Vec<Phase> = Vec::new();
@@ -125,7 +143,7 @@ impl Phases {
         {
             let (samples, (time, visits)) = (&samples[index], stays[index]);
             let mut events = vec![Cost::default(); meta.events.len()];
-            samples.iter().for_each(|sample| events[sample.event as usize] += Cost::of(sample));
+            samples.iter().for_each(|sample| events[sample.event.index()] += Cost::of(sample));
             let mut top = Table::of_samples(profile, &By::Function, samples.iter().copied()).rows;
             top.truncate(TOP_FUNCTIONS);
             top.retain(|row| row.own[0].weight != 0);
@@ -133,18 +151,18 @@ impl Phases {
                 phases.iter().any(|other| other.group == kind.group && other.name == name)
             };
             let mut name = name(profile, &segmentation, index, samples, top.first(), &taken);
-            let is_blocked = meta
-                .event(OFF_CPU)
-                .is_some_and(|blocked| blocked != 0 && events[blocked].weight > time / 2);
+            let is_blocked = meta.event(OFF_CPU).is_some_and(|blocked| {
+                blocked.index() != 0 && events[blocked.index()].weight > time / 2
+            });
             if is_blocked && meta.events[0].is_time() && events[0].weight < time / 5 {
                 name += " (waiting)";
             }
             if taken(&name) {
                 name = format!("{name} ({})", index + 1);
             }
-            let share = time as f64 / group_times[kind.group as usize].max(1) as f64;
+            let share = time as f64 / group_times[kind.group.index()].max(1) as f64;
             phases.push(Phase {
-                id: index as u32 + 1,
+                id: PhaseId::new(index),
                 name,
                 group: kind.group,
                 time,
@@ -165,10 +183,10 @@ impl Phases {
     }
 
     /// The phase of `other` that is most like `phase`, and their likeness from 0 to 1.
-    pub fn counterpart<'a>(&self, phase: &Phase, other: &'a Self) -> Option<(&'a Phase, f64)> {
+    pub fn counterpart<'a>(&self, phase: &Phase, other: &'a Self) -> Option<Counterpart<'a>> {
         fn parts<'a>(phases: &'a Phases, phase: &Phase) -> (&'a Piece, &'a [String]) {
             let Segmentation { kinds, groups, .. } = &phases.segmentation;
-            (&kinds[phase.id as usize - 1].whole, &groups[phase.group as usize].signals)
+            (&kinds[phase.id].whole, &groups[phase.group].signals)
         }
         let (own, signals) = parts(self, phase);
         let distance = |candidate: &Phase| {
@@ -196,7 +214,7 @@ impl Phases {
             .min_by(|a, b| a.1.total_cmp(&b.1));
         nearest
             .filter(|nearest| nearest.1 <= MATCH)
-            .map(|(candidate, distance)| (candidate, 1.0 - distance))
+            .map(|(phase, distance)| Counterpart { phase, likeness: 1.0 - distance })
     }
 }
 
@@ -209,14 +227,14 @@ fn name(
     hottest: Option<&Row>,
     taken: &dyn Fn(&str) -> bool,
 ) -> String {
-    let (code, kind) = (&profile.code, &segmentation.kinds[index]);
+    let (code, kind) = (&profile.code, &segmentation.kinds[PhaseId::new(index)]);
     let own = &kind.whole;
     if own.idle_share() > 0.5 {
         return "idle".into();
     }
     if own.code.samples == 0.0 && segmentation.kinds.len() > 1 {
         // IPC, or else the signal that differs most from the other phases.
-        let levels = segmentation.groups[kind.group as usize]
+        let levels = segmentation.groups[kind.group]
             .signals
             .iter()
             .enumerate()
@@ -259,19 +277,19 @@ fn name(
         others.map(|(_, other)| &other.whole).filter(|other| other.idle_share() <= 0.5).collect();
 
     // Each function's least depth below the root.
-    let mut depths: FxHashMap<u32, usize> = FxHashMap::default();
+    let mut depths: FxHashMap<FunctionId, usize> = FxHashMap::default();
     for sample in samples.iter().step_by(samples.len() / 2000 + 1) {
-        let calls: Vec<u32> = code.calls(sample.stack).map(|line| line.function).collect();
+        let calls: Vec<FunctionId> = code.calls(sample.stack).map(|line| line.function).collect();
         for (depth, function) in calls.into_iter().rev().enumerate() {
             depths.entry(function).and_modify(|least| *least = depth.min(*least)).or_insert(depth);
         }
     }
-    let score = |(function, depth): (u32, usize)| {
-        let name = &code.names[function as usize];
+    let score = |(function, depth): (FunctionId, usize)| {
+        let name = &code.names[function];
         let id = feature(name);
         let elsewhere = others.iter().map(|other| other.code.share(id)).reduce(f64::max)?;
         let is_unhelpful = code.in_kernel(function)
-            || code.functions[function as usize].symbol.is_empty()
+            || code.functions[function].symbol.is_empty()
             || PLUMBING.iter().any(|start| name.starts_with(start));
         let lead = own.code.share(id) - elsewhere;
         (lead > 0.1 && !taken(name)).then_some((

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use palpatine_common::mix;
-use palpatine_profile::{Code, Function, Line, NONE, Node, Symbols};
+use palpatine_profile::{Code, Function, FunctionId, Line, Node, StackId, Symbols};
 use rustc_hash::FxHashMap;
 
 /// A function, by a hash of its name, so that it is the same in every recording.
@@ -17,8 +17,8 @@ pub struct Features {
     nodes: Vec<Node>,
     functions: Vec<Feature>,
     /// For each frame, its functions.
-    frames: Vec<Box<[u32]>>,
-    known: FxHashMap<u32, Rc<[Feature]>>,
+    frames: Vec<Box<[FunctionId]>>,
+    known: FxHashMap<StackId, Rc<[Feature]>>,
     /// Stacks that differ only in addresses share a set.
     sets: FxHashMap<u64, Rc<[Feature]>>,
 }
@@ -27,14 +27,14 @@ pub fn feature(name: &str) -> Feature {
     name.bytes().fold(1, |hash, byte| mix(hash, byte.into()))
 }
 
-fn functions_of(lines: &[Line]) -> Box<[u32]> {
+fn functions_of(lines: &[Line]) -> Box<[FunctionId]> {
     lines.iter().map(|line| line.function).collect()
 }
 
 impl Features {
     pub fn of(code: &Code) -> Self {
         Self {
-            nodes: code.nodes.clone(),
+            nodes: code.nodes.to_vec(),
             functions: code.names.iter().map(|name| feature(name)).collect(),
             frames: code.lines.iter().map(|lines| functions_of(lines)).collect(),
             ..Self::default()
@@ -47,13 +47,13 @@ impl Features {
         let id = |function: &Function| mix(feature(&function.symbol), function.offset);
         self.functions.extend(symbols.functions.iter().map(id));
         for (frame, lines) in &symbols.lines {
-            self.frames.resize(self.frames.len().max(*frame as usize + 1), Box::default());
-            self.frames[*frame as usize] = functions_of(lines);
+            self.frames.resize(self.frames.len().max(frame.index() + 1), Box::default());
+            self.frames[frame.index()] = functions_of(lines);
         }
     }
 
     /// Sorted. Equal sets are mostly the same allocation.
-    pub fn of_stack(&mut self, stack: u32) -> Rc<[Feature]> {
+    pub fn of_stack(&mut self, stack: StackId) -> Rc<[Feature]> {
         if let Some(set) = self.known.get(&stack) {
             return set.clone();
         }
@@ -63,10 +63,10 @@ impl Features {
         }
         let mut set = Vec::new();
         let mut at = stack;
-        while let Some(node) = self.nodes.get(at as usize).filter(|node| node.parent != NONE) {
-            let functions = self.frames.get(node.frame as usize).into_iter().flatten();
-            set.extend(functions.map(|function| self.functions[*function as usize]));
-            at = node.parent;
+        while let Some(&Node::Call { parent, frame }) = self.nodes.get(at.index()) {
+            let functions = self.frames.get(frame.index()).into_iter().flatten();
+            set.extend(functions.map(|function| self.functions[function.index()]));
+            at = parent;
         }
         set.sort_unstable();
         set.dedup();

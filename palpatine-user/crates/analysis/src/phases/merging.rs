@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Data, Interval, Meta, NONE};
+use palpatine_profile::{Data, Interval, Meta};
 
 use super::features::Features;
 use super::reader::Reader;
 use super::signals::{self, Signal};
 use super::timeline::Timeline;
-use super::{Settings, segment};
+use super::{GroupId, Settings, segment};
 use crate::metrics::Metrics;
 
 /// Data is merged when this much waits, except for the latest, which a boundary is judged by.
@@ -66,7 +66,7 @@ impl Merger {
         data: &Data,
         span: Interval,
         is_last: bool,
-        group_of: &[u32],
+        group_of: &[GroupId],
         features: &mut Features,
     ) -> Option<Data> {
         self.waiting.append(data);
@@ -118,9 +118,9 @@ impl Merger {
         merged.keep(|interval, _| f64::from(interval.start < until));
         self.waiting.keep(|interval, _| f64::from(interval.start >= until));
         self.waiting.move_entries(|interval, _| interval);
-        merged.move_entries(|interval, thread| {
+        merged.move_entries(|interval, owner| {
             let spans: &[Interval] =
-                &targets[if thread == NONE { 0 } else { group_of[thread as usize] as usize }];
+                &targets[owner.thread.map_or(0, |thread| group_of[thread.index()].index())];
             let found = spans.get(spans.partition_point(|span| span.end <= interval.start));
             found.copied().filter(|span| span.start < interval.end).unwrap_or(interval)
         });

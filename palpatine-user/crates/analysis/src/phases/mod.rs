@@ -6,6 +6,7 @@ mod cluster;
 mod cycles;
 mod describe;
 mod features;
+mod ids;
 mod merging;
 mod online;
 mod pacing;
@@ -22,8 +23,9 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 pub use self::cycles::Cycle;
-pub use self::describe::{Phase, Phases};
+pub use self::describe::{Counterpart, Phase, Phases};
 pub use self::features::Features;
+pub use self::ids::{GroupId, PhaseId};
 pub use self::merging::Merger;
 pub use self::online::Recogniser;
 pub use self::pacing::Pacer;
@@ -32,7 +34,7 @@ pub use self::published::{Limits, Rule};
 use self::reader::Reader;
 pub use self::timeline::Timeline;
 use super::metrics::Metrics;
-use palpatine_profile::{Interval, NONE, Profile};
+use palpatine_profile::{Data, IdVec, Interval, Profile, Sample, ThreadId};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -47,14 +49,13 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub span: Interval,
-    /// Counts from 0 through all groups. Users see it plus one.
-    pub phase: u32,
-    pub group: u32,
+    pub phase: PhaseId,
+    pub group: GroupId,
 }
 
 /// What detection knows of a phase.
-pub struct Kind {
-    pub group: u32,
+struct Kind {
+    pub group: GroupId,
     /// All its segments together.
     whole: Piece,
     /// The stretch that is most like the whole.
@@ -69,10 +70,10 @@ pub struct Group {
 }
 
 pub struct Segmentation {
-    pub groups: Vec<Group>,
+    pub groups: IdVec<GroupId, Group>,
     /// By thread.
-    group_of: Vec<u32>,
-    pub kinds: Vec<Kind>,
+    group_of: IdVec<ThreadId, GroupId>,
+    kinds: IdVec<PhaseId, Kind>,
     /// By group, and then by time.
     pub segments: Vec<Segment>,
 }
@@ -83,12 +84,12 @@ pub fn has_services(scope: &str) -> bool {
 }
 
 /// Each group's name, and each thread's group.
-fn groups(profile: &Profile) -> (Vec<String>, Vec<u32>) {
+fn groups(profile: &Profile) -> (Vec<String>, IdVec<ThreadId, GroupId>) {
     if !has_services(&profile.meta.scope) {
         let first = profile.processes.first().filter(|_| profile.meta.scope == "process");
         return (
             vec![first.map_or(&profile.meta.target, |process| &process.name).clone()],
-            vec![0; profile.threads.len()],
+            profile.threads.map(|_| GroupId::FIRST),
         );
     }
     let (mut names, mut index) = (Vec::new(), FxHashMap::default());
@@ -96,11 +97,11 @@ fn groups(profile: &Profile) -> (Vec<String>, Vec<u32>) {
         *index.entry(profile.label(thread, "service").unwrap_or_default()).or_insert_with_key(
             |name| {
                 names.push(name.to_string());
-                names.len() as u32 - 1
+                GroupId::new(names.len() - 1)
             },
         )
     };
-    let group_of = (0..profile.threads.len() as u32).map(group).collect();
+    let group_of = profile.threads.ids().map(group).collect();
     (names, group_of)
 }
 
@@ -115,9 +116,11 @@ impl Segmentation {
         let (signals, uses_code) = signals::resolve(meta, &metrics, settings)?;
         let (names, group_of) = groups(profile);
         let mut features = Features::of(code);
-        let (mut groups, mut kinds, mut segments) = (Vec::new(), Vec::new(), Vec::new());
-        for (group, (name, timeline)) in
-            (0..).zip(names.into_iter().zip(Timeline::split(data, &group_of, profile.span)))
+        let (mut groups, mut kinds, mut segments) =
+            (IdVec::default(), IdVec::default(), Vec::new());
+        for (group, (name, timeline)) in (0..)
+            .map(GroupId::new)
+            .zip(names.into_iter().zip(Timeline::split(data, &group_of, profile.span)))
         {
             let mut reader = Reader::new(
                 &timeline,
@@ -136,11 +139,11 @@ impl Segmentation {
                     cluster::run(&reader, pieces)
                 }
             };
-            let first = kinds.len() as u32;
+            let first = kinds.len();
             kinds.extend(describe::kinds(&mut reader, &labelled, group));
             segments.extend(labelled.iter().map(|(steps, label)| Segment {
                 span: timeline.span_of(steps),
-                phase: first + label,
+                phase: PhaseId::new(first + *label as usize),
                 group,
             }));
             groups.push(Group { name, signals: reader.signal_names() });
@@ -148,29 +151,14 @@ impl Segmentation {
         Ok(Self { groups, group_of, kinds, segments })
     }
 
-    /// Finds the phase of a thread's entry in an interval. It is fastest in the order of time.
-    pub fn locator(&self) -> impl FnMut(Interval, u32) -> u32 {
-        let mut last = 0;
-        move |interval, thread| {
-            let group = self.group_of.get(thread as usize).copied().unwrap_or(0);
-            let holds = |segment: &Segment| {
-                segment.group == group
-                    && (segment.span.start..segment.span.end).contains(&interval.start)
-            };
-            if !self.segments.get(last).is_some_and(holds) {
-                // The first interval may start before the recording does.
-                last = self.segments.partition_point(|segment| {
-                    (segment.group, segment.span.end) <= (group, interval.start)
-                });
-                last -= usize::from(
-                    last != 0 && self.segments.get(last).is_none_or(|next| next.group != group),
-                );
-            }
-            self.segments
-                .get(last)
-                .filter(|segment| segment.group == group)
-                .map_or(NONE, |segment| segment.phase)
-        }
+    /// How many phases the whole source has, which is the length of a table by [`PhaseId`].
+    pub fn phase_count(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// A cursor that finds the phases of samples and rows.
+    pub fn locator(&self) -> Locator<'_> {
+        Locator { segmentation: self, cursor: 0 }
     }
 
     /// Leaves out the time outside `span`.
@@ -187,10 +175,11 @@ impl Segmentation {
                 "there is no phase {id}; this source has {count}, which `palpatine phases` lists"
             );
         }
-        let (mut locate, is_wanted) =
-            (self.locator(), |phase: u32| ids.contains(&phase.wrapping_add(1)));
-        profile.data.keep(|interval, thread| f64::from(is_wanted(locate(interval, thread))));
-        drop(locate);
+        let is_wanted = |phase: PhaseId| ids.contains(&phase.number());
+        let mut locator = self.locator();
+        profile.data.keep(|interval, owner| {
+            f64::from(locator.phase_at(interval, owner.thread).is_some_and(is_wanted))
+        });
         self.segments.retain(|segment| is_wanted(segment.phase));
         let mut spans: Vec<Interval> = self.segments.iter().map(|segment| segment.span).collect();
         spans.sort();
@@ -199,5 +188,43 @@ impl Segmentation {
         });
         profile.left_out = profile.span.length().saturating_sub(covered);
         Ok(())
+    }
+}
+
+/// Finds the phases of samples and rows. It is fastest if they come in the order of time.
+pub struct Locator<'a> {
+    segmentation: &'a Segmentation,
+    /// The index of the segment that was found last.
+    cursor: usize,
+}
+
+impl Locator<'_> {
+    /// The phase of one of `data`'s samples.
+    pub fn phase_of(&mut self, data: &Data, sample: &Sample) -> Option<PhaseId> {
+        self.phase_at(data.intervals.get(sample.interval), Some(sample.thread))
+    }
+
+    /// The phase that a thread was in at the start of `interval`. No thread stands for the whole target.
+    pub fn phase_at(&mut self, interval: Interval, thread: Option<ThreadId>) -> Option<PhaseId> {
+        let Segmentation { segments, group_of, .. } = self.segmentation;
+        let group =
+            thread.and_then(|thread| group_of.get(thread).copied()).unwrap_or(GroupId::FIRST);
+        let holds = |segment: &Segment| {
+            segment.group == group
+                && (segment.span.start..segment.span.end).contains(&interval.start)
+        };
+        if !segments.get(self.cursor).is_some_and(holds) {
+            self.cursor = segments.partition_point(|segment| {
+                (segment.group, segment.span.end) <= (group, interval.start)
+            });
+            if self.cursor != 0 && segments.get(self.cursor).is_none_or(|next| next.group != group)
+            {
+                self.cursor -= 1;
+            }
+        }
+        segments
+            .get(self.cursor)
+            .filter(|segment| segment.group == group)
+            .map(|segment| segment.phase)
     }
 }

@@ -1,6 +1,6 @@
 //! Labels each of an agent's windows with its services' phases, which it remembers between windows.
 
-use palpatine_profile::{Code, NONE, Profile, Thread};
+use palpatine_profile::{Code, FunctionId, Owner, Profile, StackId};
 use rustc_hash::FxHashMap;
 
 use super::features::feature;
@@ -35,16 +35,16 @@ impl Recogniser {
         self.windows += 1;
         self.services.retain(|_, service| service.last_seen + MEMORY > self.windows);
         let Ok(found) = Segmentation::new(window, &Settings::default()) else { return };
-        let (Profile { code, data, threads, .. }, mut locate) = (window, found.locator());
+        let (Profile { code, data, threads, .. }, mut locator) = (window, found.locator());
         let mut stacks = vec![Vec::new(); found.kinds.len()];
         for sample in &data.samples {
-            let own =
-                stacks.get_mut(locate(data.intervals.get(sample.interval), sample.thread) as usize);
-            own.into_iter().for_each(|own| own.push(sample.stack));
+            if let Some(phase) = locator.phase_of(data, sample) {
+                stacks[phase.index()].push(sample.stack);
+            }
         }
-        let recognise = |(kind, stacks): (&super::Kind, &Vec<u32>)| {
+        let recognise = |(kind, stacks): (&super::Kind, &Vec<StackId>)| {
             let piece = Some(&kind.whole).filter(|piece| piece.code.samples != 0.0)?;
-            let service = &found.groups[kind.group as usize].name;
+            let service = &found.groups[kind.group].name;
             if piece.code.samples < TO_FOUND && !self.services.contains_key(service) {
                 return None;
             }
@@ -54,16 +54,17 @@ impl Recogniser {
         };
         let names: Vec<Option<String>> = found.kinds.iter().zip(&stacks).map(recognise).collect();
         let mut split = FxHashMap::default();
-        data.move_threads(|interval, thread| match names.get(locate(interval, thread) as usize) {
-            Some(Some(name)) if thread != NONE => {
-                *split.entry((thread, name)).or_insert_with(|| {
-                    let mut own = Thread::clone(&threads[thread as usize]);
-                    own.labels.insert("phase".into(), name.clone());
-                    threads.push(own);
-                    threads.len() as u32 - 1
-                })
-            }
-            _ => thread,
+        data.move_owners(|interval, owner| {
+            let name = locator
+                .phase_at(interval, owner.thread)
+                .and_then(|phase| names[phase.index()].as_ref());
+            let (Some(thread), Some(name)) = (owner.thread, name) else { return owner };
+            let labelled = split.entry((thread, name)).or_insert_with(|| {
+                let mut entry = threads[thread].clone();
+                entry.labels.insert("phase".into(), name.clone());
+                threads.push(entry)
+            });
+            Owner { thread: Some(*labelled), ..owner }
         });
     }
 }
@@ -92,21 +93,21 @@ impl Service {
 
 /// The innermost function that has most of the time. Unlike a name by contrast with the other
 /// phases, it doesn't depend on what a host has seen before.
-fn name(code: &Code, piece: &Piece, stacks: &[u32]) -> String {
+fn name(code: &Code, piece: &Piece, stacks: &[StackId]) -> String {
     let candidates = stacks.iter().step_by(stacks.len() / TRIED + 1).flat_map(|stack| {
         let depth = code.calls(*stack).count();
         code.calls(*stack).enumerate().map(move |(above, line)| (line.function, depth - above))
     });
-    let rank = |(function, depth): &(u32, usize)| {
+    let rank = |(function, depth): &(FunctionId, usize)| {
         let is_helpful =
-            !is_runtime(code, *function) && !code.functions[*function as usize].symbol.is_empty();
+            !is_runtime(code, *function) && !code.functions[*function].symbol.is_empty();
         (is_helpful, *depth)
     };
-    let holds_most = |(function, _): &(u32, usize)| {
-        piece.code.share(feature(&code.names[*function as usize])) > 0.5
+    let holds_most = |(function, _): &(FunctionId, usize)| {
+        piece.code.share(feature(&code.names[*function])) > 0.5
     };
     candidates
         .filter(holds_most)
         .max_by_key(rank)
-        .map_or("mixed".into(), |(function, _)| code.names[function as usize].clone())
+        .map_or("mixed".into(), |(function, _)| code.names[function].clone())
 }

@@ -1,6 +1,6 @@
 //! Chooses the sampling rate as a recording goes: fast while any process does something new.
 
-use palpatine_profile::{Data, Sample};
+use palpatine_profile::{Data, EventId, ProcessId, Sample};
 use rustc_hash::FxHashMap;
 
 use super::features::Features;
@@ -31,21 +31,27 @@ struct Watched {
 
 #[derive(Default)]
 pub struct Pacer {
-    processes: FxHashMap<u32, Watched>,
+    processes: FxHashMap<ProcessId, Watched>,
     now: u64,
 }
 
 impl Pacer {
     /// Takes the data up to `now`. `process_of` is by thread.
-    pub fn add(&mut self, data: &Data, now: u64, process_of: &[u32], features: &mut Features) {
+    pub fn add(
+        &mut self,
+        data: &Data,
+        now: u64,
+        process_of: &[ProcessId],
+        features: &mut Features,
+    ) {
         let time = now.saturating_sub(std::mem::replace(&mut self.now, now)) as f64;
         let mut samples: Vec<&Sample> =
-            data.samples.iter().filter(|sample| sample.event == 0).collect();
-        samples.sort_by_key(|sample| process_of[sample.thread as usize]);
+            data.samples.iter().filter(|sample| sample.event == EventId::FIRST).collect();
+        samples.sort_by_key(|sample| process_of[sample.thread.index()]);
         for own in
-            samples.chunk_by(|a, b| process_of[a.thread as usize] == process_of[b.thread as usize])
+            samples.chunk_by(|a, b| process_of[a.thread.index()] == process_of[b.thread.index()])
         {
-            let watched = self.processes.entry(process_of[own[0].thread as usize]).or_default();
+            let watched = self.processes.entry(process_of[own[0].thread.index()]).or_default();
             watched.last_seen = now;
             watched.recent.add(&Piece {
                 time,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{Meta, OFF_CPU, Sample, find_event};
+use palpatine_profile::{EventId, Meta, OFF_CPU, Sample, find_event};
 
 use super::features::Features;
 use super::piece::{Cause, EVIDENCE, EXCESS, Level, MOST_SIGNALS, MS, Piece, Signature};
@@ -36,7 +36,7 @@ pub struct Reader<'a> {
     /// For each step, whether it is part of an idle gap. Empty without code.
     idle: Vec<bool>,
     /// For each step, the event that tells what it did: the first, or in a gap that of blocked time.
-    events: Vec<u32>,
+    events: Vec<EventId>,
     evidence: f64,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         let mut idle = if features.is_some() { idle_steps(timeline, meta) } else { Vec::new() };
         let events = meta
             .event(OFF_CPU)
-            .map(|event| waiting_steps(timeline, event as u32, &mut idle))
+            .map(|event| waiting_steps(timeline, event, &mut idle))
             .unwrap_or_default();
         Self {
             timeline,
@@ -86,8 +86,8 @@ impl<'a> Reader<'a> {
         self.idle.get(step) == Some(&true)
     }
 
-    fn event(&self, step: usize) -> u32 {
-        self.events.get(step).copied().unwrap_or(0)
+    fn event(&self, step: usize) -> EventId {
+        self.events.get(step).copied().unwrap_or(EventId::FIRST)
     }
 
     /// The samples that tell what a step did.
@@ -278,7 +278,7 @@ fn idle_steps(timeline: &Timeline, meta: &Meta) -> Vec<bool> {
         (0, meta.events.first().filter(|_| is_timer).map_or(0.0, |event| event.period as f64));
     for step in 0..=timeline.len() {
         let sample = (step < timeline.len())
-            .then(|| timeline.samples(step).find(|sample| sample.event == 0));
+            .then(|| timeline.samples(step).find(|sample| sample.event == EventId::FIRST));
         let has_run = || {
             clock.and_then(|clock| timeline.count(step, clock)).unwrap_or(0.0)
                 > 0.2 * timeline.span(step).length() as f64
@@ -298,7 +298,7 @@ fn idle_steps(timeline: &Timeline, meta: &Meta) -> Vec<bool> {
 }
 
 /// For each step, the event that tells what it did. A gap that has blocked time is no longer idle.
-fn waiting_steps(timeline: &Timeline, blocked: u32, idle: &mut [bool]) -> Vec<u32> {
+fn waiting_steps(timeline: &Timeline, blocked: EventId, idle: &mut [bool]) -> Vec<EventId> {
     let mut events = Vec::with_capacity(idle.len());
     for run in idle.chunk_by_mut(|a, b| a == b) {
         let steps = events.len()..events.len() + run.len();
@@ -308,7 +308,7 @@ fn waiting_steps(timeline: &Timeline, blocked: u32, idle: &mut [bool]) -> Vec<u3
                 .flat_map(|step| timeline.samples(step))
                 .any(|sample| sample.event == blocked);
         run.iter_mut().for_each(|is_idle| *is_idle &= !waits);
-        events.resize(steps.end, if waits { blocked } else { 0 });
+        events.resize(steps.end, if waits { blocked } else { EventId::FIRST });
     }
     events
 }

@@ -1,7 +1,8 @@
 //! Detection on made-up profiles, whose schedules are known.
 
 use palpatine_profile::{
-    Code, Data, Event, Frame, Function, Line, Meta, Node, Reading, Sample, Thread,
+    Code, EndingId, Event, EventId, Frame, Function, Line, Meta, Node, Owner, ProcessId, Reading,
+    StackId, Thread,
 };
 
 use super::*;
@@ -24,20 +25,17 @@ impl Random {
 
 /// Stack `2 + 2 * n` is `caller{n} > leaf`. `caller(ms)` gives the caller at a moment, if any runs.
 fn sampled(length_ms: u64, hz: u64, mut caller: impl FnMut(u64) -> Option<u32>) -> Profile {
-    let mut code = Code { nodes: vec![Node { parent: NONE, frame: 0 }], ..Code::default() };
-    for (id, symbol) in (0..).zip(["leaf", "caller0", "caller1", "caller2", "caller3"]) {
-        code.functions.push(Function {
-            symbol: symbol.into(),
-            binary: NONE,
-            ..Function::default()
-        });
-        code.frames.push(Frame { binary: NONE, offset: 0 });
-        code.lines.push(vec![Line { function: id, source: NONE, number: 0 }]);
-        code.nodes.extend(
-            [Node { parent: 0, frame: id }, Node { parent: code.nodes.len() as u32, frame: 0 }]
-                .into_iter()
-                .filter(|_| id != 0),
-        );
+    let mut code = Code::default();
+    let root = code.nodes.push(Node::Root(EndingId::COMPLETE));
+    let [leaf, callers @ ..] = ["leaf", "caller0", "caller1", "caller2", "caller3"].map(|symbol| {
+        let function =
+            code.functions.push(Function { symbol: symbol.into(), ..Function::default() });
+        code.lines.push(vec![Line { function, source: None, number: 0 }]);
+        code.frames.push(Frame { binary: None, offset: 0 })
+    });
+    for frame in callers {
+        let parent = code.nodes.push(Node::Call { parent: root, frame });
+        code.nodes.push(Node::Call { parent, frame: leaf });
     }
     code.complete();
     let (mut data, period) = (Data::new(0), 1000 * MS / hz);
@@ -46,9 +44,10 @@ fn sampled(length_ms: u64, hz: u64, mut caller: impl FnMut(u64) -> Option<u32>) 
         let interval = data.intervals.push(Interval::around(time, 10 * MS));
         data.samples.push(Sample {
             interval,
-            thread: 0,
-            stack: 2 + 2 * caller,
-            event: 0,
+            thread: ThreadId::FIRST,
+            attributes: None,
+            stack: StackId::new(2 + 2 * caller as usize),
+            event: EventId::FIRST,
             count: 1,
             weight: period,
         });
@@ -63,7 +62,7 @@ fn sampled(length_ms: u64, hz: u64, mut caller: impl FnMut(u64) -> Option<u32>) 
         meta,
         code,
         data,
-        threads: vec![Thread::default()],
+        threads: vec![Thread::default()].into(),
         span: Interval { start: 0, end: length_ms * MS },
         ..Profile::default()
     }
@@ -83,7 +82,7 @@ fn trace(columns: &[&str], rows: impl Iterator<Item = Vec<f64>>) -> Profile {
     let mut data = Data::new(columns.len());
     for (at, values) in (0..).zip(rows) {
         let interval = data.intervals.push(Interval::around(at * MS, MS));
-        let row = data.push_row(interval, NONE);
+        let row = data.push_row(interval, Owner::WHOLE_TARGET);
         data.columns
             .iter_mut()
             .zip(values)
@@ -112,7 +111,7 @@ fn starts(phases: &Phases) -> Vec<(u32, u64)> {
         .segmentation
         .segments
         .iter()
-        .map(|segment| (segment.phase, segment.span.start / MS))
+        .map(|segment| (segment.phase.index() as u32, segment.span.start / MS))
         .collect()
 }
 
@@ -189,7 +188,7 @@ fn a_time_step_loop_is_a_cycle_with_its_drift() {
         let [cycle] = &phases.cycles[..] else { panic!("{:?}", phases.cycles) };
         let [first, last] = cycle.drift.unwrap().map(|period| period / 1e6 - burst as f64);
         assert!(
-            cycle.phases == [1, 2]
+            cycle.phases == [1, 2].map(PhaseId::new)
                 && cycle.repeats == 50
                 && (first - 302.0).abs() < 5.0
                 && (last - 398.0).abs() < 5.0,
@@ -202,8 +201,11 @@ fn a_time_step_loop_is_a_cycle_with_its_drift() {
 fn phases_match_across_recordings() {
     let [a, b] = [[(0, 500), (1, 500), (2, 500)], [(1, 900), (3, 300), (0, 200)]]
         .map(|schedule| detect(&scheduled(&schedule, 999, 0.0), &Settings::default()));
-    let twins: Vec<_> =
-        a.phases.iter().map(|phase| a.counterpart(phase, &b).map(|twin| twin.0.id)).collect();
+    let twins: Vec<_> = a
+        .phases
+        .iter()
+        .map(|phase| a.counterpart(phase, &b).map(|twin| twin.phase.id.number()))
+        .collect();
     assert_eq!(twins, [Some(3), Some(1), None]);
 }
 
@@ -273,7 +275,8 @@ fn adaptive_limits_follow_the_spread() {
 
 /// The data of 400 ms at a time, with its end.
 fn batches(profile: &Profile) -> impl Iterator<Item = (Data, u64)> {
-    let samples = profile.data.samples.chunk_by(|a, b| a.interval / 40 == b.interval / 40);
+    let samples =
+        profile.data.samples.chunk_by(|a, b| a.interval.index() / 40 == b.interval.index() / 40);
     samples.map(|samples| {
         let mut data = Data::new(0);
         for sample in samples {
@@ -294,7 +297,13 @@ fn merging_keeps_totals_and_boundaries() {
         (Features::of(&profile.code), Merger::new(&profile.meta), Data::new(0));
     for (data, end) in batches(&profile) {
         merger
-            .add(&data, Interval { start: 0, end }, end == profile.span.end, &[0], &mut features)
+            .add(
+                &data,
+                Interval { start: 0, end },
+                end == profile.span.end,
+                &[GroupId::FIRST],
+                &mut features,
+            )
             .iter()
             .for_each(|ready| merged.append(ready));
     }
@@ -302,7 +311,7 @@ fn merging_keeps_totals_and_boundaries() {
     let total = |data: &Data| {
         data.samples
             .iter()
-            .map(|sample| u64::from(sample.stack) * (sample.weight + sample.count))
+            .map(|sample| sample.stack.index() as u64 * (sample.weight + sample.count))
             .sum::<u64>()
     };
     assert!(
@@ -320,7 +329,7 @@ fn the_rate_falls_when_steady_and_rises_for_anything_new() {
     let (mut features, mut pacer, mut changes) =
         (Features::of(&profile.code), Pacer::default(), vec![(0, 1)]);
     for (data, end) in batches(&profile) {
-        pacer.add(&data, end, &[0], &mut features);
+        pacer.add(&data, end, &[ProcessId::FIRST], &mut features);
         changes.push((end / 1000 / MS, pacer.slowdown(MS, None)));
     }
     changes.dedup_by_key(|change| change.1);

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{Data, Interval, NONE, Sample, Total};
+use palpatine_profile::{Data, Interval, IntervalId, Sample, ThreadId, Total};
+
+use super::GroupId;
 
 /// An interval that has data, or the gap between two such.
 struct Step {
@@ -24,7 +26,7 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     /// A timeline for each group. `data` must be normalized, and `span` is the time that it covers.
-    pub fn split(data: &'a Data, group_of: &[u32], span: Interval) -> Vec<Self> {
+    pub fn split(data: &'a Data, group_of: &[GroupId], span: Interval) -> Vec<Self> {
         let empty = |is_trace| Self {
             data,
             start: span.start,
@@ -36,15 +38,15 @@ impl<'a> Timeline<'a> {
         if data.is_trace() {
             return vec![empty(true)];
         }
-        let count = group_of.iter().max().map_or(1, |last| last + 1);
+        let count = group_of.iter().max().map_or(1, |last| last.index() + 1);
         let mut timelines: Vec<Self> = (0..count).map(|_| empty(false)).collect();
         let group =
-            |thread: u32| if thread == NONE { 0 } else { group_of[thread as usize] as usize };
+            |thread: Option<ThreadId>| thread.map_or(0, |thread| group_of[thread.index()].index());
         (0..)
             .zip(&data.samples)
-            .for_each(|(at, sample)| timelines[group(sample.thread)].samples.push(at));
+            .for_each(|(at, sample)| timelines[group(Some(sample.thread))].samples.push(at));
         (0..data.row_count())
-            .for_each(|row| timelines[group(data.owner(row).1)].rows.push(row as u32));
+            .for_each(|row| timelines[group(data.row(row).owner.thread)].rows.push(row as u32));
         timelines.iter_mut().for_each(|timeline| timeline.lay_out(span));
         timelines
     }
@@ -56,7 +58,8 @@ impl<'a> Timeline<'a> {
                 .samples
                 .get(samples as usize)
                 .map(|at| self.data.samples[*at as usize].interval);
-            let of_row = self.rows.get(rows as usize).map(|row| self.data.owner(*row as usize).0);
+            let of_row =
+                self.rows.get(rows as usize).map(|row| self.data.row(*row as usize).interval);
             let Some(next) = of_sample.into_iter().chain(of_row).min() else { break };
             let Interval { start, end } = self.data.intervals.get(next).intersect(span);
             let reached = self.steps.last().map_or(span.start, |step| step.end);
@@ -84,7 +87,7 @@ impl<'a> Timeline<'a> {
 
     pub fn span(&self, step: usize) -> Interval {
         if self.is_trace {
-            return self.data.intervals.get(step as u32);
+            return self.data.intervals.get(IntervalId::new(step));
         }
         Interval {
             start: step.checked_sub(1).map_or(self.start, |before| self.steps[before].end),
