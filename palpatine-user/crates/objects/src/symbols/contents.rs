@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use object::LittleEndian as LE;
 use object::elf::{STT_FUNC, STT_GNU_IFUNC, Sym64};
-use palpatine_analysis::bloat::Contents;
 use palpatine_profile::units::hex;
-use palpatine_profile::{Binary, Segment, demangle};
+use palpatine_profile::{Binary, BinaryContents, FunctionExtent, Segment, demangle};
 
 use super::{OpenBinary, debug_file};
 use crate::elf::Elf;
@@ -52,7 +51,7 @@ fn symbols(elf: &Elf, table: &str, strings: &str) -> Option<Vec<(u64, u64, Strin
 }
 
 /// Each function's file offset, size and name, sorted. One function may have several names.
-pub fn functions(elf: &Arc<Elf>, path: &Path) -> Vec<(u64, u64, String)> {
+pub fn functions(elf: &Arc<Elf>, path: &Path) -> Vec<FunctionExtent> {
     let separate =
         || debug_file::find(&OpenBinary { elf: elf.clone(), path: path.into(), root: None });
     let full = |elf: &Elf| symbols(elf, ".symtab", ".strtab");
@@ -63,23 +62,24 @@ pub fn functions(elf: &Arc<Elf>, path: &Path) -> Vec<(u64, u64, String)> {
         .into_iter()
         .map(|(range, name)| (range.start, range.end.saturating_sub(range.start), name.into()));
     let in_file = |(address, size, name): (u64, u64, String)| {
-        Some((Segment::offset_of(&elf.code, address)?, size.min(elf.size()), demangle(&name)))
+        let offset = Segment::offset_of(&elf.code, address)?;
+        Some(FunctionExtent { offset, size: size.min(elf.size()), name: demangle(&name) })
     };
     let mut functions: Vec<_> = named.flatten().chain(unnamed).filter_map(in_file).collect();
-    functions.sort_by_key(|function| function.0);
+    functions.sort_by_key(|function| function.offset);
     functions
 }
 
-pub fn contents(binary: &Binary) -> Option<Contents> {
+pub fn contents(binary: &Binary) -> Option<BinaryContents> {
     let elf = Arc::new(find(binary)?);
     let sections = elf.sections.iter().filter(|section| {
         [".text", ".plt", ".init", ".fini"].iter().any(|start| section.name.starts_with(start))
     });
     let in_sections: u64 = sections.map(|section| section.place.size.min(elf.size())).sum();
     let mut functions = functions(&elf, Path::new(&binary.path));
-    functions.dedup_by(|next, kept| next.0 < kept.0.saturating_add(kept.1));
-    Some(Contents {
-        code_bytes: in_sections.max(functions.iter().map(|function| function.1).sum()),
+    functions.dedup_by(|next, kept| next.offset < kept.offset.saturating_add(kept.size));
+    Some(BinaryContents {
+        code_bytes: in_sections.max(functions.iter().map(|function| function.size).sum()),
         functions,
     })
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use bytes::Buf;
+use palpatine_profile::FrameId;
 
 use super::{Call, Found};
 use crate::paths;
@@ -25,21 +26,21 @@ const CODE_MOVE: u32 = 1;
 /// Where a process lists its generated code.
 pub struct JitFiles {
     /// Its own `/tmp`, and its pid in its own namespace.
-    pub temporary: Option<File>,
+    pub tmp_folder: Option<File>,
     pub pid: u32,
-    pub user: u32,
+    pub uid: u32,
     pub started: SystemTime,
     /// The jitdump that it has mapped.
     pub dump: OnceLock<File>,
     /// Whether a list of CPython's trampolines is there because we asked, and so is ours to delete.
-    pub is_ours: bool,
+    pub delete_map_at_exit: bool,
     /// Its folder in `/proc`. After an `exec`, the next interpreter goes on with the same list.
-    pub folder: std::path::PathBuf,
+    pub proc_folder: std::path::PathBuf,
 }
 
 impl JitFiles {
     fn map_path(&self) -> Option<std::path::PathBuf> {
-        Some(paths::handle(self.temporary.as_ref()?).join(format!("perf-{}.map", self.pid)))
+        Some(paths::handle(self.tmp_folder.as_ref()?).join(format!("perf-{}.map", self.pid)))
     }
 
     /// Anyone can put something under that name, and an earlier process may have left it.
@@ -48,7 +49,7 @@ impl JitFiles {
             paths::open_place(&paths::place(&self.map_path()?, libc::O_NOFOLLOW).ok()?).ok()?;
         let found = file.metadata().ok()?;
         // A process may have given up root since it made the file.
-        let is_own = found.uid() == self.user || found.uid() == 0 && found.mode() & 0o004 != 0;
+        let is_own = found.uid() == self.uid || found.uid() == 0 && found.mode() & 0o004 != 0;
         (is_own && found.nlink() == 1 && found.modified().ok()? >= self.started).then_some(file)
     }
 }
@@ -56,8 +57,8 @@ impl JitFiles {
 impl Drop for JitFiles {
     fn drop(&mut self) {
         let mut start = [0; 64];
-        if self.is_ours
-            && !self.folder.join("root").exists()
+        if self.delete_map_at_exit
+            && !self.proc_folder.join("root").exists()
             && self.open_map().is_some_and(|mut file| file.read(&mut start).is_ok())
             && start.windows(5).any(|part| part == b" py::")
         {
@@ -157,7 +158,7 @@ pub struct Jit {
     map_read: (u64, Vec<u8>),
     dump_read: u64,
     /// Frames without a name so far, with their addresses.
-    pub unnamed: Vec<(u32, u64)>,
+    pub unnamed: Vec<(FrameId, u64)>,
 }
 
 impl Jit {
@@ -177,7 +178,7 @@ impl Jit {
     }
 
     /// Reads what the files have gained, and takes out the frames that have a name now.
-    pub(super) fn resolve(&mut self, room: &mut usize) -> Vec<(u32, Found)> {
+    pub(super) fn resolve(&mut self, room: &mut usize) -> Vec<(FrameId, Found)> {
         if self.unnamed.is_empty() {
             return Vec::new();
         }
@@ -221,7 +222,7 @@ fn call(name: &str) -> Call {
         Some((function, file)) => {
             Call { symbol: function.into(), source: Some(file.into()), line: 0 }
         }
-        None => Call { symbol: name.into(), ..Call::default() },
+        None => Call::named(name),
     }
 }
 

@@ -1,0 +1,30 @@
+//! What a resolver finds at an offset.
+
+/// The function whose code holds an offset, and the calls that were inlined at that offset.
+pub(super) struct Symbol {
+    /// Where the function starts, counted like the offset that was looked up.
+    pub start: u64,
+    /// The function's bytes, or 0 if that is unknown.
+    pub size: u64,
+    /// The function itself, then the calls inlined into it from the outermost in. Never empty.
+    pub calls: Vec<Call>,
+}
+
+/// A function, and the place in its source that is being run.
+#[derive(Default)]
+pub struct Call {
+    /// The linker's name, still mangled.
+    pub symbol: String,
+    /// The path of the source file, if it is known.
+    pub source: Option<String>,
+    /// The line of the next inlined call, or in the innermost call that of the instruction. It is 0
+    /// if unknown.
+    pub line: u32,
+}
+
+impl Call {
+    /// A call without a place in the source.
+    pub(super) fn named(symbol: impl Into<String>) -> Self {
+        Self { symbol: symbol.into(), source: None, line: 0 }
+    }
+}
