@@ -9,12 +9,12 @@ use palpatine_capture::{
     EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
 };
 use palpatine_profile::Window;
-use palpatine_profile::store::Output;
 use palpatine_profile::units::{parse_duration, parse_size};
 
 use super::events::{self, EventFileArgs};
 use super::source;
 use super::target::{self, TargetArgs};
+use crate::output::Output;
 use crate::recorder::Recorder;
 use crate::view::progress::Progress;
 use crate::view::{self, text::Screen};
@@ -63,7 +63,7 @@ pub struct Args {
     delay: u64,
     /// Where stacks are unwound
     #[arg(long, value_name = "MODE", default_value = "auto")]
-    unwind: Unwind,
+    unwind: UnwindArg,
     /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches
     #[arg(long)]
     no_hardware_counters: bool,
@@ -109,6 +109,30 @@ fn default_output() -> PathBuf {
     source::OF_RANKS.replace('*', &parts.join("-")).into()
 }
 
+/// The values of `--unwind`. Their comments are its help text.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum UnwindArg {
+    /// In the kernel if BPF is allowed, and otherwise in the collector
+    Auto,
+    /// In the kernel, with unwind tables
+    Kernel,
+    /// In the collector, from copies of the stack; needs no privileges
+    User,
+    /// By frame pointers only
+    Fp,
+}
+
+impl From<UnwindArg> for Unwind {
+    fn from(value: UnwindArg) -> Self {
+        match value {
+            UnwindArg::Auto => Self::Auto,
+            UnwindArg::Kernel => Self::Kernel,
+            UnwindArg::User => Self::User,
+            UnwindArg::Fp => Self::FramePointers,
+        }
+    }
+}
+
 pub fn run(mut args: Args) -> Result<()> {
     let ranks = local_ranks();
     // One rank speaks for all.
@@ -125,11 +149,11 @@ pub fn run(mut args: Args) -> Result<()> {
     let target = args.target.resolve()?;
     let needs_bpf =
         !args.calls.is_empty() || !args.regions.is_empty() || !matches!(target, Target::Command(_));
-    if args.unwind == Unwind::Auto && ranks > Some(MOST_RANKS) && !needs_bpf {
+    if args.unwind == UnwindArg::Auto && ranks > Some(MOST_RANKS) && !needs_bpf {
         log::info!(
             "each rank's samplers would interrupt the others, so BPF isn't used; `--unwind kernel` insists"
         );
-        args.unwind = Unwind::User;
+        args.unwind = UnwindArg::User;
     }
     let settings = Settings {
         target,
@@ -148,7 +172,7 @@ pub fn run(mut args: Args) -> Result<()> {
         intervals_per_reading: if args.interval.is_some() { 1 } else { 3 },
         delay: args.delay,
         duration: args.duration,
-        unwind: args.unwind,
+        unwind: args.unwind.into(),
         table_memory: args.table_memory,
     };
     let mut supervisor = args.user.supervisor()?;

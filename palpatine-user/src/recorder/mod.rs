@@ -12,10 +12,11 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow};
 use palpatine_capture::Pace;
 use palpatine_objects::symbols::{Request, Symbolizer};
-use palpatine_profile::store::{Output, Writer};
+use palpatine_profile::store::Writer;
 use palpatine_profile::{Batch, Meta, Symbols};
 
 use self::follower::Follower;
+use crate::output::Output;
 
 /// Entries that may wait for the disk: a minute's worth.
 const BACKLOG: usize = 300;

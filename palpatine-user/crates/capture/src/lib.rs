@@ -31,7 +31,7 @@ use palpatine_profile::Batch;
 const TASK_COUNTERS: [&str; 3] = ["task-clock", "page-faults", "context-switches"];
 const THROTTLED: &str = "spells in which the kernel throttled sampling (lower -F)";
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unwind {
     /// In the kernel if BPF is allowed, and otherwise in the collector
     Auto,
@@ -40,7 +40,6 @@ pub enum Unwind {
     /// In the collector, from copies of the stack; needs no privileges
     User,
     /// By frame pointers only
-    #[value(name = "fp")]
     FramePointers,
 }
 

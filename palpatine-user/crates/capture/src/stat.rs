@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{UsageWho, getrusage};
-use palpatine_profile::{Data, Event, Interval, NONE, Reading, Total};
+use palpatine_profile::{Data, Event, Interval, Owner, Reading};
 
 use crate::Supervisor;
 use crate::Target;
@@ -193,7 +193,7 @@ impl Run<'_> {
             let gains = totals.read()?;
             let mut data = Data::new(plan.counters.len());
             let interval = data.intervals.push(Interval { start, end });
-            data.push_row(interval, NONE);
+            data.push_row(interval, Owner::WHOLE_TARGET);
             for (counter, column) in plan.counters.iter().zip(&mut data.columns) {
                 let own: Vec<usize> = (0..events.len())
                     .filter(|at| events[*at].name.eq_ignore_ascii_case(&counter.name))
@@ -242,29 +242,6 @@ fn once(sightings: impl Iterator<Item = Reading> + Clone) -> Reading {
         .sum::<f64>()
         .round();
     Reading { value, enabled: first.enabled, running: running.min(first.enabled) }
-}
-
-/// Each counter's mean over the runs that counted it, and the standard deviation between them.
-pub fn mean(runs: &[Vec<Total>], counter: usize) -> (Reading, Option<f64>) {
-    let readings: Vec<Reading> = runs
-        .iter()
-        .filter(|run| run[counter].value().is_some())
-        .map(|run| run[counter].reading())
-        .collect();
-    let (values, count) =
-        (readings.iter().map(|reading| reading.value).collect::<Vec<_>>(), readings.len() as u64);
-    let Some((value, deviation)) = palpatine_analysis::summary::mean_and_deviation(&values) else {
-        return (Reading::UNKNOWN, None);
-    };
-    let average = |time: fn(&Reading) -> u64| readings.iter().map(time).sum::<u64>() / count;
-    (
-        Reading {
-            value,
-            enabled: average(|reading| reading.enabled),
-            running: average(|reading| reading.running),
-        },
-        deviation,
-    )
 }
 
 #[cfg(test)]

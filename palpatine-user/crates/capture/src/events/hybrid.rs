@@ -70,7 +70,7 @@ pub fn choose(builder: &mut Builder, pmu: Option<u32>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::perf;
+    use crate::events::perf;
 
     #[test]
     fn a_generic_event_opens_on_each_kind_of_core() {

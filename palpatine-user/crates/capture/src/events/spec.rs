@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::ValueEnum;
 use palpatine_profile::pmu::Preset;
 use palpatine_profile::{Event, canonical_event, split_events};
 
@@ -74,7 +73,7 @@ impl EventSpec {
     pub fn parse_list(list: &str) -> Result<Vec<Self>> {
         let mut events = Vec::new();
         for item in split_events(list) {
-            if let Ok(preset) = Preset::from_str(item, true) {
+            if let Some(preset) = Preset::named(item) {
                 events.extend(Self::parse_list(&vendor::preset(preset, item)?)?);
             } else if let Some(inner) = item.strip_prefix('{') {
                 let (members, modifiers) = inner

@@ -309,7 +309,8 @@ mod tests {
     #[test]
     fn a_truncated_mapping_reads_as_zeros() {
         let file =
-            crate::files::in_memory(|file| std::io::Write::write_all(file, &[7; 1 << 17])).unwrap();
+            crate::process::files::in_memory(|file| std::io::Write::write_all(file, &[7; 1 << 17]))
+                .unwrap();
         let mapped = super::Shared::<u8>::map(file.as_fd(), 1 << 17).unwrap();
         super::survive_truncation();
         file.set_len(1).unwrap();

@@ -60,7 +60,7 @@ impl Target {
         }
     }
 
-    pub(super) fn scope(&self) -> Scope {
+    pub(crate) fn scope(&self) -> Scope {
         match self {
             Self::Command(_) => Scope::Command,
             Self::Processes(_) => Scope::Tree,
@@ -70,7 +70,7 @@ impl Target {
     }
 
     /// The processes that it grows from.
-    pub(super) fn roots(&self) -> Vec<u32> {
+    pub(crate) fn roots(&self) -> Vec<u32> {
         match self {
             Self::Command(_) => vec![std::process::id()],
             Self::Processes(pids) => pids.clone(),
@@ -79,7 +79,7 @@ impl Target {
     }
 
     /// Its processes that are running already.
-    pub(super) fn running(&self) -> Vec<u32> {
+    pub(crate) fn running(&self) -> Vec<u32> {
         match self {
             Self::Command(_) => Vec::new(),
             Self::Processes(pids) => pids.clone(),
@@ -89,7 +89,7 @@ impl Target {
     }
 
     /// The online CPUs of its cpuset.
-    pub(super) fn cpus(&self) -> Result<Vec<usize>> {
+    pub(crate) fn cpus(&self) -> Result<Vec<usize>> {
         let online = cpus::online()?;
         let allowed = match self {
             Self::Command(_) => cpus::own_cpuset(&online),

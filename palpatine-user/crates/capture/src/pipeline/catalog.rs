@@ -6,8 +6,13 @@ use std::sync::Arc;
 
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
-use palpatine_objects::symbols::{Call, JitFiles, OpenBinary, Request, Source, kernel_base};
-use palpatine_profile::{Binary, BinaryKind, Definitions, Frame, NONE, Node, Process, Thread};
+use palpatine_objects::symbols::{
+    Call, JitFiles, Leaf, OpenBinary, Request, SymbolSource as Source, kernel_base,
+};
+use palpatine_profile::{
+    Binary, BinaryId, BinaryKind, Definitions, EndingId, Frame, FrameId, Node, Process, ProcessId,
+    StackId, Thread,
+};
 use rustc_hash::FxHashMap;
 
 use crate::events::records::Origin;
@@ -85,7 +90,7 @@ impl Catalog {
     pub fn take(&mut self) -> (Definitions, Request) {
         self.request.frames = self.new.frames.clone();
         let gone = self.generators.extract_if(|_, (generator, _)| generator.strong_count() == 0);
-        self.request.closed.extend(gone.map(|(_, (_, binary))| binary));
+        self.request.closed.extend(gone.map(|(_, (_, binary))| BinaryId::new(binary as usize)));
         (mem::take(&mut self.new), mem::take(&mut self.request))
     }
 
@@ -123,7 +128,7 @@ impl Catalog {
                 self.processes - 1
             });
             self.new.threads.push(Thread {
-                process,
+                process: Some(ProcessId::new(process as usize)),
                 tid,
                 name: thread.name.clone(),
                 labels: self
@@ -153,7 +158,7 @@ impl Catalog {
                 }
                 (node, frame)
             });
-        self.request.leaves.push((frame, samples));
+        self.request.leaves.push(Leaf { frame: FrameId::new(frame as usize), samples });
         node
     }
 
@@ -237,7 +242,7 @@ impl Catalog {
         }
         let (symbol, file, line) = (code.name.clone(), code.file.clone(), code.line(instruction));
         let frame = Frame {
-            binary: self.pseudo_binary(&file, BinaryKind::Script),
+            binary: id(self.pseudo_binary(&file, BinaryKind::Script)),
             offset: mix(hash_name(1, symbol.as_bytes()), line.into()) >> 16,
         };
         if !self.frames.contains_key(&frame) {
@@ -248,7 +253,7 @@ impl Catalog {
 
     fn unknown_frame(&mut self, name: &str) -> u32 {
         let binary = self.pseudo_binary(name, BinaryKind::Anonymous);
-        self.frame_index(Frame { binary, offset: 0 })
+        self.frame_index(Frame { binary: id(binary), offset: 0 })
     }
 
     /// The stack of these frames, which are from the innermost out.
@@ -257,13 +262,20 @@ impl Catalog {
             Ending::Complete | Ending::TooDeep if !all_mapped => Ending::UnknownCode,
             other => other,
         };
-        let root = self.node(NONE, ending as u32);
+        let root = self.node_index(Node::Root(EndingId::new(ending as usize)));
         frames.iter().rev().fold(root, |parent, frame| self.node(parent, *frame))
     }
 
     fn node(&mut self, parent: u32, frame: u32) -> u32 {
+        self.node_index(Node::Call {
+            parent: StackId::new(parent as usize),
+            frame: FrameId::new(frame as usize),
+        })
+    }
+
+    fn node_index(&mut self, node: Node) -> u32 {
         let next = self.nodes.len() as u32;
-        *self.nodes.entry(Node { parent, frame }).or_insert_with_key(|node| {
+        *self.nodes.entry(node).or_insert_with_key(|node| {
             self.new.nodes.push(*node);
             next
         })
@@ -282,17 +294,19 @@ impl Catalog {
             let binary = self.pseudo_binary("[kernel]", BinaryKind::Kernel);
             let base = *self.kernel_base.get_or_insert_with(|| {
                 let base = kernel_base();
-                self.request.opened.extend(base.map(|base| (binary, Source::Kernel { base })));
+                self.request.opened.extend(
+                    base.map(|base| (BinaryId::new(binary as usize), Source::Kernel { base })),
+                );
                 base.unwrap_or(0)
             });
-            Frame { binary, offset: address.wrapping_sub(base) }
+            Frame { binary: id(binary), offset: address.wrapping_sub(base) }
         } else {
             let mapping = image.lookup(address, time)?;
             match &mapping.file {
                 Some(file) => {
-                    Frame { binary: self.binary(file), offset: mapping.offset_of(address) }
+                    Frame { binary: id(self.binary(file)), offset: mapping.offset_of(address) }
                 }
-                None => Frame { binary: self.generated(image), offset: address },
+                None => Frame { binary: id(self.generated(image)), offset: address },
             }
         };
         Some(self.frame_index(frame))
@@ -330,7 +344,9 @@ impl Catalog {
                 ..Binary::default()
             })
             .0;
-        self.request.opened.push((binary, Source::Jit(Arc::clone(generator))));
+        self.request
+            .opened
+            .push((BinaryId::new(binary as usize), Source::Jit(Arc::clone(generator))));
         self.generators.insert(Rc::as_ptr(generator), (Rc::downgrade(generator), binary));
         binary
     }
@@ -351,8 +367,8 @@ impl Catalog {
         if let Some(elf) = elf.filter(|_| open_files == 1) {
             let source =
                 OpenBinary { elf: elf.clone(), path: file.path.clone(), root: file.root.clone() };
-            self.request.opened.push((index, Source::File(source)));
-            self.request.closed.retain(|closed| *closed != index);
+            self.request.opened.push((BinaryId::new(index as usize), Source::File(source)));
+            self.request.closed.retain(|closed| closed.index() != index as usize);
         }
         file.binary.set(Some(index));
         index
@@ -363,9 +379,15 @@ impl Catalog {
         let entry = self.binaries.values_mut().find(|entry| Some(entry.0) == file.binary.get());
         if let Some((index, open_files)) = entry {
             *open_files -= 1;
-            self.request.closed.extend((*open_files == 0).then_some(*index));
+            self.request
+                .closed
+                .extend((*open_files == 0).then_some(BinaryId::new(*index as usize)));
         }
     }
+}
+
+fn id(binary: u32) -> Option<BinaryId> {
+    Some(BinaryId::new(binary as usize))
 }
 
 /// The kernel gives its callers as return addresses.

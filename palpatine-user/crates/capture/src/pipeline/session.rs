@@ -65,7 +65,7 @@ pub struct Session {
 }
 
 /// Why BPF can't be tried, if it can't.
-pub(super) fn bpf_obstacle() -> Option<String> {
+pub(crate) fn bpf_obstacle() -> Option<String> {
     if facts::may_use_bpf() {
         facts::kernel_hazard()
     } else {

@@ -4,7 +4,10 @@ use std::mem;
 use std::rc::Rc;
 
 use palpatine_objects::symbols::Request;
-use palpatine_profile::{Accounts, Batch, Data, Interval, Reading, Sample, position_or_push};
+use palpatine_profile::{
+    Accounts, Batch, Data, EventId, Interval, IntervalId, Owner, Reading, Sample, StackId,
+    ThreadId, position_or_push,
+};
 
 use crate::events::records::{Origin, Record};
 use crate::events::rings::Rings;
@@ -138,7 +141,7 @@ impl Tracker {
     }
 
     /// The index of the interval that holds a monotonic time.
-    fn interval_at(&mut self, time: u64) -> u32 {
+    fn interval_at(&mut self, time: u64) -> IntervalId {
         self.data.intervals.push(Interval::around(time.saturating_sub(self.origin), self.interval))
     }
 
@@ -152,8 +155,9 @@ impl Tracker {
         self.data.samples.push(Sample {
             interval,
             thread,
-            stack,
-            event,
+            attributes: None,
+            stack: StackId::new(stack as usize),
+            event: EventId::new(event as usize),
             count: count.into(),
             weight,
         });
@@ -174,8 +178,9 @@ impl Tracker {
             self.data.samples.push(Sample {
                 interval,
                 thread,
-                stack,
-                event,
+                attributes: None,
+                stack: StackId::new(stack as usize),
+                event: EventId::new(event as usize),
                 count: if is_first { count.into() } else { 1 },
                 weight: piece.length(),
             });
@@ -194,19 +199,21 @@ impl Tracker {
         }
     }
 
-    pub fn thread(&mut self, origin: Origin) -> u32 {
-        self.catalog.thread(self.processes.at(origin.pid, origin.time), origin)
+    pub fn thread(&mut self, origin: Origin) -> ThreadId {
+        ThreadId::new(
+            self.catalog.thread(self.processes.at(origin.pid, origin.time), origin) as usize
+        )
     }
 
-    /// Books readings, by counter, to a thread or to [`NONE`](palpatine_profile::NONE).
+    /// Books readings, by counter, to a thread or to the whole target.
     pub fn readings(
         &mut self,
         time: u64,
-        thread: u32,
+        thread: Option<ThreadId>,
         readings: impl IntoIterator<Item = (usize, Reading)>,
     ) {
         let interval = self.interval_at(time);
-        let row = self.data.push_row(interval, thread);
+        let row = self.data.push_row(interval, Owner { thread, attributes: None });
         for (counter, reading) in readings {
             self.cpu_time += if counter == 0 { reading.value } else { 0.0 };
             self.data.columns[counter].set(row, reading);

@@ -24,12 +24,12 @@ pub fn generator(pid: u32, is_ours: bool) -> Option<Generator> {
         .and_then(|root| paths::place_inside(&root, "tmp".as_ref(), true))
         .ok();
     Some(Rc::new(Arc::new(JitFiles {
-        temporary,
+        tmp_folder: temporary,
         pid: field("NStgid")?,
-        user: field("Uid")?,
+        uid: field("Uid")?,
         started,
         dump: OnceLock::new(),
-        is_ours,
-        folder,
+        delete_map_at_exit: is_ours,
+        proc_folder: folder,
     })))
 }

@@ -245,8 +245,10 @@ impl Processes {
                     return parent.add_thread(tid, name);
                 }
                 let mut child = parent.fork(time, name.clone());
-                child.generator =
-                    parent.generator.as_ref().and_then(|own| jit::generator(pid, own.is_ours));
+                child.generator = parent
+                    .generator
+                    .as_ref()
+                    .and_then(|own| jit::generator(pid, own.delete_map_at_exit));
                 (child, name)
             }
             None if is_command => (Image::new(time, UNKNOWN.into()), UNKNOWN.into()),

@@ -7,12 +7,13 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use palpatine_analysis::names::matches_glob;
 use palpatine_common::config::MAX_PROBES;
 use palpatine_objects::elf::Elf;
 use palpatine_objects::paths::open_regular;
 use palpatine_objects::privileges::INVOKER;
 use palpatine_objects::symbols;
+use palpatine_profile::FunctionExtent;
+use wildmatch::WildMatch;
 
 use crate::Target;
 use crate::host::procfs;
@@ -47,15 +48,17 @@ pub fn find(patterns: &[String], target: &Target, flag: &str) -> Result<Vec<Prob
             // A cold part is jumped to, not called.
             let mut found: Vec<_> = symbols::functions(&elf, file)
                 .into_iter()
-                .filter(|(_, _, name)| {
-                    matches_glob(glob, name) && !name.contains(".cold") && !name.is_empty()
+                .filter(|FunctionExtent { name, .. }| {
+                    WildMatch::new(glob).matches(name)
+                        && !name.contains(".cold")
+                        && !name.is_empty()
                 })
                 .collect();
-            found.dedup_by_key(|function| function.0);
+            found.dedup_by_key(|function| function.offset);
             let is_shared = !found.is_empty() && is_shared(file, target);
             found
                 .into_iter()
-                .map(|(offset, size, name)| Probe {
+                .map(|FunctionExtent { offset, size, name }| Probe {
                     name,
                     size,
                     file: file.clone(),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use palpatine_common::in_kernel;
 use palpatine_objects::symbols::Request;
-use palpatine_profile::{Batch, Interval, NONE, Reading};
+use palpatine_profile::{Batch, Interval, Reading};
 use perf_event::SampleFlag;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
@@ -208,7 +208,7 @@ impl Sampler {
         });
         for (origin, count) in switches.into_values() {
             let thread = tracker.thread(origin);
-            tracker.readings(origin.time, thread, [(SWITCHES, Reading::exact(count.into()))]);
+            tracker.readings(origin.time, Some(thread), [(SWITCHES, Reading::exact(count.into()))]);
         }
         if let Some(switches) = &mut self.switches {
             waits.sort_by_key(|(origin, _)| origin.time);
@@ -273,7 +273,7 @@ impl Sampler {
                 *gain = [0, 1, 2].map(|field| gain[field] - part[field]);
                 (self.columns[at], self.totals.reading(at, part))
             };
-            self.tracker.readings(from, NONE, gains.iter_mut().enumerate().map(share));
+            self.tracker.readings(from, None, gains.iter_mut().enumerate().map(share));
             from = to;
         }
         self.read_at = until;

@@ -93,7 +93,7 @@ impl Join {
                 tracker.processes.identify(origin, (cgroup, user));
             }
             let (thread, exact) =
-                (tracker.thread(origin), values.map(|value| Reading::exact(value as f64)));
+                (Some(tracker.thread(origin)), values.map(|value| Reading::exact(value as f64)));
             match source {
                 Delta::TASK => tracker.readings(time, thread, exact.into_iter().enumerate()),
                 Delta::VISIT => tracker.readings(time, thread, [(self.visits, exact[0])]),

@@ -33,16 +33,17 @@ pub use self::probes::Wanted;
 use self::sheets::{Capacity, Plan, Sheets};
 use self::spaces::Spaces;
 use self::waits::Waits;
-use super::copies::{Copies, FUTILE};
-use super::events::EventSpec;
-use super::perf::{self, Rate};
-use super::processes::Processes;
-use super::python::CodeObject;
-use super::records::{Layout, Origin, Record};
-use super::tables::{Memory, Tables};
-use super::tracker::Tracker;
 use super::waits::Peeked;
-use super::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind, cpus, procfs, sys};
+use crate::events::perf::{self, Rate};
+use crate::events::records::{Layout, Origin, Record};
+use crate::events::spec::EventSpec;
+use crate::host::{cpus, procfs, sys};
+use crate::pipeline::tracker::Tracker;
+use crate::process::copies::{Copies, FUTILE};
+use crate::process::processes::Processes;
+use crate::process::tables::{Memory, Tables};
+use crate::runtimes::python::CodeObject;
+use crate::{Backend, Settings, Supervisor, TASK_COUNTERS, Target, Unwind};
 use palpatine_objects::symbols::Request;
 use palpatine_profile::Batch;
 use palpatine_profile::units::SECOND;
@@ -285,7 +286,7 @@ impl Sampler {
                     &mut tracker.tables,
                 );
             }
-            Record::Throttled => tracker.missed(super::THROTTLED, 1),
+            Record::Throttled => tracker.missed(crate::THROTTLED, 1),
             _ => {}
         });
         copies.retry(now, &mut tracker.processes, &mut tracker.tables);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use palpatine_common::config::MAX_PROBES;
+use palpatine_profile::Reading;
 use palpatine_profile::units::percent;
-use palpatine_profile::{NONE, Reading};
 
 use super::load::{Attachment, CALL_PROBE, EDGE_PROBE, Programs};
 use crate::Supervisor;
@@ -105,7 +105,7 @@ impl Probes {
                 (0..*cpus).map(|cpu| hits.read::<u64>(cpu * MAX_PROBES + index, 0)).sum::<u64>();
             (self.first + index, Reading::exact((total - std::mem::replace(booked, total)) as f64))
         });
-        tracker.readings(time, NONE, gains);
+        tracker.readings(time, None, gains);
         let share = COST.as_nanos() as f64 * self.booked.iter().sum::<u64>() as f64
             / tracker.cpu_time.max(1.0);
         if is_last && share > DISTORTING {

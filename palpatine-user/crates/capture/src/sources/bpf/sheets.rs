@@ -223,7 +223,7 @@ mod tests {
 
     #[test]
     fn sparse_cpus_get_their_own_sheets_by_number() {
-        let sampled = crate::cpus::parse("0,3-4,200").unwrap();
+        let sampled = crate::host::cpus::parse("0,3-4,200").unwrap();
         let plan = Plan::new(256, &sampled, Capacity::new(sampled.len(), 999, 100, 0));
         let with_room: Vec<_> =
             (0..256).filter(|cpu| plan.cpus[*cpu][1].counts.capacity != 0).collect();
