@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use palpatine_profile::{Code, OFF_CPU, Profile};
+use palpatine_profile::{Code, FunctionId, IdVec, Node, OFF_CPU, Profile, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::phases::Phases;
@@ -72,14 +72,14 @@ impl Spread {
 pub struct Balance {
     pub members: Vec<Member>,
     /// For each thread, its member.
-    member_of: Vec<Option<usize>>,
+    member_of: IdVec<ThreadId, Option<usize>>,
     /// For each stack, whether it computes.
-    computes: Vec<bool>,
+    computes: IdVec<StackId, bool>,
 }
 
-fn activities(code: &Code) -> Vec<Activity> {
-    let own = |function: u32| {
-        let (name, library) = (&code.names[function as usize], code.library_of(function));
+fn activities(code: &Code) -> IdVec<StackId, Activity> {
+    let own = |function: palpatine_profile::FunctionId| {
+        let (name, library) = (&code.names[function], code.library_of(function));
         let is = |functions: &[&str], libraries: &[&str]| {
             libraries.iter().any(|start| library.starts_with(start))
                 || functions.iter().any(|start| name.starts_with(start))
@@ -96,21 +96,21 @@ fn activities(code: &Code) -> Vec<Activity> {
             () => Activity::Computing,
         }
     };
-    let functions: Vec<Activity> = (0..code.functions.len() as u32).map(own).collect();
+    let functions: IdVec<FunctionId, Activity> = code.functions.ids().map(own).collect();
     // OpenMP's runtime calls the program's own code, and MPI's hardly does.
-    let mut stacks: Vec<Activity> = Vec::with_capacity(code.nodes.len());
+    let mut stacks: IdVec<StackId, Activity> = IdVec::default();
     for node in &code.nodes {
-        let inner = |outer, line: &palpatine_profile::Line| match (
-            outer,
-            functions[line.function as usize],
-        ) {
+        let inner = |outer, line: &palpatine_profile::Line| match (outer, functions[line.function])
+        {
             (Activity::Mpi, _) | (_, Activity::Serving) => outer,
             (_, own) => own,
         };
-        let above = stacks.get(node.parent as usize).copied();
-        stacks.push(above.map_or(Activity::Computing, |above| {
-            code.lines[node.frame as usize].iter().rev().fold(above, inner)
-        }));
+        stacks.push(match *node {
+            Node::Root(_) => Activity::Computing,
+            Node::Call { parent, frame } => {
+                code.lines[frame].iter().rev().fold(stacks[parent], inner)
+            }
+        });
     }
     stacks
 }
@@ -119,41 +119,43 @@ impl Balance {
     /// `None` unless `by` is ranks or threads, and at least two of them work.
     pub fn new(profile: &Profile, by: &By) -> Option<Self> {
         let Profile { meta, code, data, .. } = profile;
-        let name = |thread: u32| match by {
+        let name = |thread: palpatine_profile::ThreadId| match by {
             By::Thread => {
                 let rank = profile
                     .label(thread, "rank")
                     .map_or(String::new(), |rank| format!(" of rank {rank}"));
-                Some(format!("{}{rank}", profile.threads[thread as usize].tid))
+                Some(format!("{}{rank}", profile.threads[thread].tid))
             }
             By::Label(label) if label == "rank" => profile.label(thread, label).map(Into::into),
             _ => None,
         };
-        let names: Vec<Option<String>> = (0..profile.threads.len() as u32).map(name).collect();
+        let names: IdVec<ThreadId, Option<String>> = profile.threads.ids().map(name).collect();
         names.iter().flatten().nth(1)?;
         // A rank's helper threads block in the runtime all the time, so only the main one's waits count.
         let blocked = meta.event(OFF_CPU).filter(|_| meta.events[0].is_time());
-        let is_compared = |thread: u32| {
+        let is_compared = |thread: palpatine_profile::ThreadId| {
             *by == By::Thread
                 || profile
                     .process_of(thread)
-                    .is_some_and(|process| process.pid == profile.threads[thread as usize].tid)
+                    .is_some_and(|process| process.pid == profile.threads[thread].tid)
         };
         let (activities, mut all) = (activities(code), BTreeMap::<_, ([f64; 3], f64)>::new());
         for sample in &data.samples {
-            let (activity, Some(name)) =
-                (activities[sample.stack as usize], &names[sample.thread as usize])
-            else {
+            let (activity, Some(name)) = (activities[sample.stack], &names[sample.thread]) else {
                 continue;
             };
-            if sample.event == 0
-                || Some(sample.event as usize) == blocked
+            if sample.event == palpatine_profile::EventId::FIRST
+                || Some(sample.event) == blocked
                     && activity != Activity::Computing
                     && is_compared(sample.thread)
             {
                 let (times, running) = all.entry((name.len(), name)).or_default();
                 times[activity as usize] += sample.weight as f64;
-                *running += if sample.event == 0 { sample.weight as f64 } else { 0.0 };
+                *running += if sample.event == palpatine_profile::EventId::FIRST {
+                    sample.weight as f64
+                } else {
+                    0.0
+                };
             }
         }
         let busiest = all.values().map(|(_, running)| *running).fold(0.0, f64::max);
@@ -185,14 +187,18 @@ impl Balance {
         &'a self,
         profile: &'a Profile,
     ) -> impl Iterator<Item = (usize, &'a palpatine_profile::Sample)> {
-        let samples = profile.data.samples.iter().filter(|sample| sample.event == 0);
-        samples.filter_map(|sample| Some((self.member_of[sample.thread as usize]?, sample)))
+        let samples = profile
+            .data
+            .samples
+            .iter()
+            .filter(|sample| sample.event == palpatine_profile::EventId::FIRST);
+        samples.filter_map(|sample| Some((self.member_of[sample.thread]?, sample)))
     }
 
     /// Of self cost, or with `inclusive` of total cost. The largest come first.
     pub fn functions(&self, profile: &Profile, inclusive: bool) -> Vec<Spread> {
         let (code, mut costs) = (&profile.code, FxHashMap::<&str, Vec<f64>>::default());
-        let mut stacks: FxHashMap<(usize, u32), f64> = FxHashMap::default();
+        let mut stacks: FxHashMap<(usize, StackId), f64> = FxHashMap::default();
         self.samples(profile).for_each(|(member, sample)| {
             *stacks.entry((member, sample.stack)).or_default() += sample.weight as f64
         });
@@ -200,7 +206,7 @@ impl Balance {
             let mut names: Vec<&str> = code
                 .calls(stack)
                 .take(if inclusive { usize::MAX } else { 1 })
-                .map(|line| &*code.names[line.function as usize])
+                .map(|line| &*code.names[line.function])
                 .collect();
             names.sort_unstable();
             names.dedup();
@@ -220,21 +226,24 @@ impl Balance {
         profile: &Profile,
         Phases { segmentation, phases, .. }: &Phases,
     ) -> Vec<Spread> {
-        let (mut locate, mut costs) =
-            (segmentation.locator(), vec![vec![0.0; self.members.len()]; segmentation.kinds.len()]);
+        let (mut locate, mut costs) = (
+            segmentation.locator(),
+            vec![vec![0.0; self.members.len()]; segmentation.phase_count()],
+        );
         for (member, sample) in
-            self.samples(profile).filter(|(_, sample)| self.computes[sample.stack as usize])
+            self.samples(profile).filter(|(_, sample)| self.computes[sample.stack])
         {
-            let phase = costs
-                .get_mut(
-                    locate(profile.data.intervals.get(sample.interval), sample.thread) as usize
-                );
-            phase.into_iter().for_each(|costs| costs[member] += sample.weight as f64);
+            if let Some(phase) = locate.phase_of(&profile.data, sample) {
+                costs[phase.index()][member] += sample.weight as f64;
+            }
         }
         phases
             .iter()
             .map(|phase| {
-                Spread::of(&format!("{} {}", phase.id, phase.name), &costs[phase.id as usize - 1])
+                Spread::of(
+                    &format!("{} {}", phase.id.number(), phase.name),
+                    &costs[phase.id.index()],
+                )
             })
             .collect()
     }

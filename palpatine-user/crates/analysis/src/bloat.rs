@@ -2,16 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palpatine_profile::{Code, Profile};
+use palpatine_profile::{
+    BinaryContents as Contents, BinaryId, Code, FunctionExtent, Profile, StackId,
+};
 
 use super::names;
-
-/// What a binary holds.
-pub struct Contents {
-    pub code_bytes: u64,
-    /// Each function's file offset, size and name, sorted. The name is empty if it is stripped.
-    pub functions: Vec<(u64, u64, String)>,
-}
 
 #[derive(Default)]
 pub struct Size {
@@ -29,15 +24,18 @@ pub struct Bloat {
 }
 
 /// The offsets in each binary that samples ran through.
-pub fn touched(profile: &Profile) -> BTreeMap<u32, BTreeSet<u64>> {
-    let stacks: BTreeSet<u32> = profile.data.samples.iter().map(|sample| sample.stack).collect();
-    let mut offsets = BTreeMap::<u32, BTreeSet<u64>>::new();
+pub fn touched(profile: &Profile) -> BTreeMap<BinaryId, BTreeSet<u64>> {
+    let stacks: BTreeSet<StackId> =
+        profile.data.samples.iter().map(|sample| sample.stack).collect();
+    let mut offsets = BTreeMap::<BinaryId, BTreeSet<u64>>::new();
     for frame in stacks
         .into_iter()
         .flat_map(|stack| profile.code.stack(stack))
-        .map(|frame| profile.code.frames[frame as usize])
+        .map(|frame| profile.code.frames[frame])
     {
-        offsets.entry(frame.binary).or_default().insert(frame.offset);
+        if let Some(binary) = frame.binary {
+            offsets.entry(binary).or_default().insert(frame.offset);
+        }
     }
     offsets
 }
@@ -45,16 +43,16 @@ pub fn touched(profile: &Profile) -> BTreeMap<u32, BTreeSet<u64>> {
 impl Bloat {
     pub fn new(
         code: &Code,
-        binaries: impl Iterator<Item = (u32, BTreeSet<u64>, Contents)>,
+        binaries: impl Iterator<Item = (BinaryId, BTreeSet<u64>, Contents)>,
     ) -> Self {
         let (mut libraries, mut templates) = (Vec::new(), BTreeMap::<String, Size>::new());
         for (binary, touched, contents) in binaries {
             let mut library = Size {
-                name: code.binaries[binary as usize].name().into(),
+                name: code.binaries[binary].name().into(),
                 bytes: contents.code_bytes,
                 ..Size::default()
             };
-            for (offset, size, name) in &contents.functions {
+            for FunctionExtent { offset, size, name } in &contents.functions {
                 let sampled =
                     if touched.range(*offset..offset.saturating_add(*size)).next().is_some() {
                         *size

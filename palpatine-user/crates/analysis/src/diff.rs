@@ -44,7 +44,7 @@ impl Change {
     pub fn is_significant(&self) -> bool {
         let [before, after] = self.values();
         (before - after).abs()
-            > SIGNIFICANT * (self.costs[0].squares + self.costs[1].squares).sqrt()
+            > SIGNIFICANT * (self.costs[0].variance + self.costs[1].variance).sqrt()
     }
 }
 
@@ -104,17 +104,18 @@ impl Diff {
                     let twin = if side == 0 {
                         Some(phase)
                     } else {
-                        phases[1].counterpart(phase, phases[0]).map(|twin| twin.0)
+                        phases[1].counterpart(phase, phases[0]).map(|twin| twin.phase)
                     };
                     let is_taken = phases[0].phases.iter().any(|old| old.name == phase.name);
                     let new = if is_taken {
-                        format!("{} (phase {} after)", phase.name, phase.id)
+                        format!("{} (phase {} after)", phase.name, phase.id.number())
                     } else {
                         phase.name.clone()
                     };
-                    let (key, name) = twin.map_or((format!("new {}", phase.id), &new), |twin| {
-                        (twin.id.to_string(), &twin.name)
-                    });
+                    let (key, name) = twin
+                        .map_or((format!("new {}", phase.id.number()), &new), |twin| {
+                            (twin.id.number().to_string(), &twin.name)
+                        });
                     add(
                         &key,
                         name,
@@ -130,16 +131,19 @@ impl Diff {
                     Table::new(profile, by)?.rows.iter().for_each(|row| match by {
                         // The program is the same library under any file name.
                         By::Library if row.name == profile.meta.target => {
-                            add("", &row.name, side, row.own[index[side]])
+                            add("", &row.name, side, (*row.self_cost)[index[side]])
                         }
-                        By::Library => {
-                            add(stable_library(&row.name), &row.name, side, row.own[index[side]])
-                        }
+                        By::Library => add(
+                            stable_library(&row.name),
+                            &row.name,
+                            side,
+                            (*row.self_cost)[index[side]],
+                        ),
                         _ => add(
                             names::stable(&row.name),
                             names::stable(&row.name),
                             side,
-                            row.own[index[side]],
+                            (*row.self_cost)[index[side]],
                         ),
                     })
                 }

@@ -26,6 +26,30 @@ pub enum Operator {
 }
 
 impl<T> Formula<T> {
+    /// The formula `left operator right`.
+    pub(crate) fn apply(operator: Operator, left: Self, right: Self) -> Self {
+        Self::Apply(operator, Box::new([left, right]))
+    }
+
+    /// This formula, with its value kept between `min` and `max`.
+    pub(crate) fn clamped(self, min: f64, max: f64) -> Self {
+        let at_least_min = Self::apply(Operator::Max, self, Self::Number(min));
+        Self::apply(Operator::Min, at_least_min, Self::Number(max))
+    }
+
+    /// Calls `visit` for each leaf, from left to right.
+    pub(crate) fn visit_leaves(&self, visit: &mut impl FnMut(&T)) {
+        match self {
+            Self::Number(_) => {}
+            Self::Leaf(leaf) => visit(leaf),
+            Self::Apply(_, operands) => {
+                for operand in operands.iter() {
+                    operand.visit_leaves(visit);
+                }
+            }
+        }
+    }
+
     /// Replaces each leaf by a formula.
     pub fn bind<U, E>(
         &self,

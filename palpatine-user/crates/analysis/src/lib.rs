@@ -9,6 +9,7 @@ pub mod instructions;
 pub mod metrics;
 pub mod names;
 pub mod neighbours;
+mod owners;
 pub mod peers;
 pub mod phases;
 pub mod statistics;

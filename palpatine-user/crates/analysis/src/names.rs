@@ -65,43 +65,9 @@ pub fn stable(name: &str) -> &str {
         .unwrap_or(name.len())]
 }
 
-/// Whether `pattern` matches all of `text`. In it, `*` stands for any characters and `?` for one.
-pub fn matches_glob(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text, mut last_star) = (pattern.chars(), text.chars(), None);
-    loop {
-        match (pattern.next(), text.clone().next()) {
-            (None, None) => return true,
-            (Some('*'), _) => last_star = Some((pattern.clone(), text.clone())),
-            (Some(wanted), Some(found)) if wanted == found || wanted == '?' => _ = text.next(),
-            // The last star takes one more character.
-            _ => match &mut last_star {
-                Some((after, rest)) if !rest.as_str().is_empty() => {
-                    rest.next();
-                    (pattern, text) = (after.clone(), rest.clone());
-                }
-                _ => return false,
-            },
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_glob_matches_whole_names() {
-        assert!(
-            [("a*c", "abcbc"), ("*", ""), ("p?d-*", "péd-1")]
-                .iter()
-                .all(|(pattern, text)| super::matches_glob(pattern, text))
-        );
-        assert!(
-            ![("a*c", "abcb"), ("a", "ab"), ("?", "")]
-                .iter()
-                .any(|(pattern, text)| super::matches_glob(pattern, text))
-        );
-    }
 
     #[test]
     fn names_split_at_their_own_level() {

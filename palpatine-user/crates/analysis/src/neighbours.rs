@@ -1,55 +1,81 @@
 //! A function's callers and callees.
 
-use palpatine_profile::{Profile, Sample, TRUNCATED};
+use palpatine_profile::{EndingId, Profile, Sample, TRUNCATED};
 use rustc_hash::FxHashMap;
 
-use super::table::Cost;
+use crate::table::{Cost, StackCost, by_stack, first_event_samples};
 
-/// For each, the first event's cost in the stacks where it is next to the function.
+/// The functions that are next to one function in some stack. Both lists are by falling cost.
 pub struct Neighbours {
+    /// The function in the middle.
     pub name: String,
-    pub callers: Vec<(String, Cost)>,
-    pub callees: Vec<(String, Cost)>,
+    /// Those that call it. [`TRUNCATED`] stands for the callers that an unfinished stack lacks.
+    pub callers: Vec<Neighbour>,
+    /// Those that it calls.
+    pub callees: Vec<Neighbour>,
+}
+
+/// A direct caller or callee.
+pub struct Neighbour {
+    /// The function's name for people.
+    pub name: String,
+    /// The cost of the stacks that hold this call.
+    pub cost: Cost,
 }
 
 impl Neighbours {
+    /// The neighbours of the functions called `name`, with the cost of the first event.
     pub fn new(profile: &Profile, name: &str) -> Self {
-        Self::of_samples(
-            profile,
-            name,
-            profile.data.samples.iter().filter(|sample| sample.event == 0),
-        )
+        Self::of_samples(profile, name, first_event_samples(profile))
     }
 
+    /// The neighbours in some of the profile's samples, which should all be of one event.
     pub fn of_samples<'a>(
         profile: &Profile,
         name: &str,
         samples: impl Iterator<Item = &'a Sample>,
     ) -> Self {
-        let (code, endings) = (&profile.code, profile.code.endings());
-        let mut sides: [FxHashMap<&str, Cost>; 2] = Default::default();
-        for ((stack, _), cost) in super::table::by_stack(samples) {
-            let mut names: Vec<&str> =
-                code.calls(stack).map(|line| code.names[line.function as usize].as_str()).collect();
-            names.extend((endings[stack as usize] != 0).then_some(TRUNCATED));
-            for (side, own) in sides.iter_mut().zip([0, 1]) {
-                // In a recursion, each neighbour counts once.
-                let mut found: Vec<&str> = names
-                    .windows(2)
-                    .filter(|pair| pair[own] == name)
-                    .map(|pair| pair[1 - own])
-                    .collect();
-                found.sort_unstable();
-                found.dedup();
-                found.into_iter().for_each(|neighbour| *side.entry(neighbour).or_default() += cost);
+        let code = &profile.code;
+        let ending_of = code.endings();
+        let mut callers = Tally::default();
+        let mut callees = Tally::default();
+        for StackCost { stack, cost, .. } in by_stack(samples) {
+            let mut leaf_first: Vec<&str> =
+                code.calls(stack).map(|line| code.names[line.function].as_str()).collect();
+            if ending_of[stack] != EndingId::COMPLETE {
+                leaf_first.push(TRUNCATED);
             }
+            let calls = leaf_first.iter().copied().zip(leaf_first.iter().copied().skip(1));
+            let incoming = calls.clone().filter(|(callee, _)| *callee == name);
+            callers.charge(incoming.map(|(_, caller)| caller), cost);
+            let outgoing = calls.filter(|(_, caller)| *caller == name);
+            callees.charge(outgoing.map(|(callee, _)| callee), cost);
         }
-        let [callers, callees] = sides.map(|side| {
-            let mut list: Vec<_> =
-                side.into_iter().map(|(name, cost)| (name.to_owned(), cost)).collect();
-            list.sort_by(|a, b| b.1.weight.cmp(&a.1.weight).then(a.0.cmp(&b.0)));
-            list
-        });
-        Self { name: name.to_owned(), callers, callees }
+        Self { name: name.to_owned(), callers: callers.ranked(), callees: callees.ranked() }
+    }
+}
+
+/// The cost of the neighbours on one side, by name.
+#[derive(Default)]
+struct Tally<'a> {
+    costs: FxHashMap<&'a str, Cost>,
+}
+
+impl<'a> Tally<'a> {
+    /// Charges one stack to its neighbours, once each even if a recursion repeats them.
+    fn charge(&mut self, neighbours: impl Iterator<Item = &'a str>, cost: Cost) {
+        let mut neighbours: Vec<&str> = neighbours.collect();
+        neighbours.sort_unstable();
+        neighbours.dedup();
+        for neighbour in neighbours {
+            *self.costs.entry(neighbour).or_default() += cost;
+        }
+    }
+
+    fn ranked(self) -> Vec<Neighbour> {
+        let neighbour = |(name, cost): (&str, Cost)| Neighbour { name: name.to_owned(), cost };
+        let mut ranked: Vec<Neighbour> = self.costs.into_iter().map(neighbour).collect();
+        ranked.sort_by(|a, b| b.cost.weight.cmp(&a.cost.weight).then(a.name.cmp(&b.name)));
+        ranked
     }
 }

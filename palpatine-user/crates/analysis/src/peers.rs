@@ -40,16 +40,18 @@ fn centre(mut values: Vec<f64>) -> (f64, f64) {
 pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
     let By::Label(label) = by else { return Vec::new() };
     let Profile { code, data, .. } = profile;
-    let names: Vec<_> =
-        (0..profile.threads.len() as u32).map(|thread| profile.label(thread, label)).collect();
+    let names: palpatine_profile::IdVec<palpatine_profile::ThreadId, _> =
+        profile.threads.ids().map(|thread| profile.label(thread, label)).collect();
     let mut members: BTreeMap<&str, (Cost, FxHashMap<&str, Cost>)> = BTreeMap::new();
-    for sample in data.samples.iter().filter(|sample| sample.event == 0) {
+    for sample in
+        data.samples.iter().filter(|sample| sample.event == palpatine_profile::EventId::FIRST)
+    {
         if let Some((name, leaf)) =
-            names[sample.thread as usize].as_deref().zip(code.calls(sample.stack).next())
+            names[sample.thread].as_deref().zip(code.calls(sample.stack).next())
         {
             let (whole, functions) = members.entry(name).or_default();
             *whole += Cost::of(sample);
-            *functions.entry(&code.names[leaf.function as usize]).or_default() += Cost::of(sample);
+            *functions.entry(&code.names[leaf.function]).or_default() += Cost::of(sample);
         }
     }
     if members.len() < 3 || NO_PEERS.contains(&label.as_str()) {
@@ -88,7 +90,7 @@ pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
         let ratio = (cost / usual_cost).max(usual_cost / cost);
         let is_apart = ratio >= COST_RATIO
             && (cost - usual_cost).abs()
-                >= STANDARD_ERRORS * member.0.squares.sqrt().hypot(cost_spread);
+                >= STANDARD_ERRORS * member.0.variance.sqrt().hypot(cost_spread);
         let by_cost = is_apart.then_some((1.0 - 1.0 / ratio, None, cost, usual_cost));
         if let Some((size, function, value, typical)) =
             by_function.max_by(|a, b| a.0.total_cmp(&b.0)).or(by_cost)

@@ -1,64 +1,69 @@
 //! The totals of a profile.
 
-use palpatine_profile::{Profile, Total};
+use std::cmp::Reverse;
 
-use super::metrics::Metrics;
-use super::table::Cost;
+use palpatine_profile::{EndingId, IdVec, Profile, Total};
 
+use crate::metrics::Metrics;
+use crate::table::{Cost, Costs};
+
+/// What all samples and all counter readings of a profile add up to.
 pub struct Summary {
-    /// For each sampled event.
-    pub events: Vec<Cost>,
+    /// The whole cost of each sampled event.
+    pub events: Costs,
+    /// The samples of all events together.
     pub samples: u64,
-    /// Samples whose stack reaches its root.
-    complete: u64,
-    knows_endings: bool,
-    /// The others by cause, most first.
-    pub truncated: Vec<(String, u64)>,
+    /// The share of samples whose stack reaches its root. `None` if there are no samples, or if the
+    /// source doesn't tell.
+    pub complete_stacks: Option<f64>,
+    /// Why the other stacks ended early, the most frequent cause first.
+    pub truncated: Vec<Truncation>,
+    /// The total of each counter.
     pub counters: Vec<Total>,
-    /// Of the counters.
+    /// The metrics that the counters allow.
     pub metrics: Metrics,
 }
 
+/// The samples whose stacks ended early for one reason.
+pub struct Truncation {
+    /// One of the profile's `meta.endings`.
+    pub cause: String,
+    /// Never 0.
+    pub samples: u64,
+}
+
 impl Summary {
+    /// Adds up the profile in one pass over its samples and one over each counter.
     pub fn new(profile: &Profile) -> Self {
         let Profile { meta, data, code, .. } = profile;
-        let mut events = vec![Cost::default(); meta.events.len()];
-        let mut by_ending = vec![0u64; meta.endings.len().max(1)];
-        let endings = code.endings();
+        let ending_of = code.endings();
+        let mut events = Cost::zeros(meta.events.len());
+        // A source without stacks lists no endings, not even the complete one.
+        let mut by_ending: IdVec<EndingId, u64> = vec![0; meta.endings.len().max(1)].into();
         for sample in &data.samples {
-            events[sample.event as usize] += Cost::of(sample);
-            let count = &mut by_ending[endings[sample.stack as usize] as usize];
+            events[sample.event] += Cost::of(sample);
+            let count = &mut by_ending[ending_of[sample.stack]];
             *count = count.saturating_add(sample.count);
         }
-        let causes = meta.endings.iter().cloned().zip(by_ending.iter().copied());
-        let mut truncated: Vec<_> = causes.skip(1).filter(|(_, count)| *count != 0).collect();
-        truncated.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+
+        let mut truncated = Vec::new();
+        for ((ending, &samples), cause) in by_ending.enumerate().zip(&meta.endings) {
+            if ending != EndingId::COMPLETE && samples != 0 {
+                truncated.push(Truncation { cause: cause.clone(), samples });
+            }
+        }
+        truncated.sort_by_key(|truncation| Reverse(truncation.samples));
+
+        let samples = by_ending.iter().copied().fold(0, u64::saturating_add);
+        let knows_completeness = samples != 0 && !meta.unwind.is_empty();
+        let complete = by_ending[EndingId::COMPLETE];
         Self {
-            samples: by_ending.iter().fold(0, |sum, count| sum.saturating_add(*count)),
             events,
-            complete: by_ending[0],
-            knows_endings: !meta.unwind.is_empty(),
+            samples,
+            complete_stacks: knows_completeness.then(|| complete as f64 / samples as f64),
             truncated,
             counters: data.totals(0..data.row_count()),
             metrics: Metrics::new(meta, &meta.counters),
         }
     }
-
-    /// The share of samples whose stack reaches its root.
-    pub fn complete_stacks(&self) -> Option<f64> {
-        (self.samples != 0 && self.knows_endings)
-            .then(|| self.complete as f64 / self.samples as f64)
-    }
-}
-
-/// The standard deviation needs two values or more.
-pub fn mean_and_deviation(values: &[f64]) -> Option<(f64, Option<f64>)> {
-    let count = Some(values.len() as f64).filter(|count| *count != 0.0)?;
-    let mean = values.iter().sum::<f64>() / count;
-    Some((
-        mean,
-        (count > 1.0).then(|| {
-            (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt()
-        }),
-    ))
 }

@@ -264,7 +264,7 @@ impl Context<'_> {
 
     fn spinning(&self) -> Option<Finding> {
         let (_, at) = self.dominant(Class::Spin, 0.3).filter(|_| {
-            !super::overheads::spins(&self.profile.code.names[self.function.function as usize])
+            !super::overheads::spins(&self.profile.code.names[self.function.function])
         })?;
         let share = self.function.own[0].weight as f64 / self.whole;
         Some(super::overheads::spinning(

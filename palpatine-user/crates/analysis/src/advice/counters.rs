@@ -4,7 +4,7 @@ use palpatine_profile::units::{percent, significant};
 use palpatine_profile::{Profile, canonical_event};
 
 use super::{Finding, Place};
-use crate::metrics::{Metrics, USUAL, value_of};
+use crate::metrics::{Metrics, UsualShares};
 use crate::summary::Summary;
 use crate::table::{By, Table};
 
@@ -42,7 +42,7 @@ const FRONT_END: (&str, &str, &str) = (
 
 pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
     let values = summary.metrics.of_totals(&summary.counters, profile.duration());
-    let value = |name: &str| value_of(&values, name);
+    let value = |name: &str| values.get(name);
     if value("ipc").or(value("retiring")).is_none() && profile.meta.events.len() < 2 {
         return Vec::new();
     }
@@ -55,7 +55,7 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
             .iter()
             .position(|event| canonical_event(&event.name).contains(word))
             .unwrap_or(0);
-        let row = table.rows.iter().rev().max_by_key(|row| row.own[event].weight)?;
+        let row = table.rows.iter().rev().max_by_key(|row| (*row.self_cost)[event].weight)?;
         Some(Place { function: row.name.clone(), ..Place::default() })
     };
     let finding = |(kind, title, remedy), word, evidence, share: f64| Finding {
@@ -69,7 +69,7 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
     };
     // A node matters only if it, or its parent, is above what tuned code has.
     let node = |name: &str, parent: &str| {
-        let usual = USUAL.iter().find(|usual| usual.0 == parent)?.1[0][1];
+        let usual = UsualShares::of(parent)?.hpc.high;
         let (share, whole) = (value(name)?, value(parent)?);
         let part = if name == parent {
             String::new()
@@ -154,10 +154,7 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
     let sampled = Metrics::new(&profile.meta, &profile.meta.events);
     let rated = table.rows.iter().filter_map(|row| {
         Some((
-            value_of(
-                &sampled.of_code(row, &summary.events, &profile.meta.events),
-                "fp_inefficiency",
-            )?,
+            sampled.of_code(row, &summary.events, &profile.meta.events).get("fp_inefficiency")?,
             row,
         ))
     });
@@ -176,7 +173,12 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
         let place = Some(Place { function: row.name.clone(), ..Place::default() });
         findings.push(Finding {
             place,
-            ..finding(what, "", evidence, row.own[0].share_of(summary.events[0]))
+            ..finding(
+                what,
+                "",
+                evidence,
+                (*row.self_cost)[0].share_of(summary.events[palpatine_profile::EventId::FIRST]),
+            )
         });
     }
     findings

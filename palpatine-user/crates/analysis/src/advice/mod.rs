@@ -25,10 +25,15 @@ pub struct Place {
 }
 
 impl Place {
-    fn new(code: &Code, function: u32, source: u32, line: u32) -> Self {
-        let file = code.sources.get(source as usize).cloned();
+    fn new(
+        code: &Code,
+        function: palpatine_profile::FunctionId,
+        source: Option<palpatine_profile::SourceId>,
+        line: u32,
+    ) -> Self {
+        let file = code.source_path(source).map(str::to_owned);
         Self {
-            function: code.names[function as usize].clone(),
+            function: code.names[function].clone(),
             line: (file.is_some() && line != 0).then_some(line),
             file,
             address: None,
@@ -72,7 +77,7 @@ pub fn samples_time(profile: &Profile) -> bool {
 pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if samples_time(profile) {
-        let whole = summary.events[0];
+        let whole = summary.events[palpatine_profile::EventId::FIRST];
         findings.extend(
             hot.iter().flat_map(|function| code::findings(profile, function, whole.weight as f64)),
         );

@@ -65,13 +65,13 @@ pub fn spins(name: &str) -> bool {
 }
 
 /// Whether users can't change it, so that a finding belongs to its caller.
-pub fn is_runtime(code: &Code, function: u32) -> bool {
+pub fn is_runtime(code: &Code, function: palpatine_profile::FunctionId) -> bool {
     code.in_kernel(function)
         || RUNTIMES.iter().any(|start| code.library_of(function).starts_with(start))
 }
 
-fn overhead(code: &Code, function: u32) -> Option<Overhead> {
-    let (name, library) = (code.names[function as usize].as_str(), code.library_of(function));
+fn overhead(code: &Code, function: palpatine_profile::FunctionId) -> Option<Overhead> {
+    let (name, library) = (code.names[function].as_str(), code.library_of(function));
     let bare = ["__GI_", "_", "libc_", "int_", "je_", "tc_", "mi_"]
         .iter()
         .fold(name, |name, prefix| name.trim_start_matches(prefix))
@@ -103,7 +103,8 @@ pub fn spinning(evidence: String, place: Option<Place>, share: f64) -> Finding {
 #[derive(Default)]
 struct Tally<'a> {
     weight: f64,
-    callers: FxHashMap<(u32, u32, u32), f64>,
+    callers:
+        FxHashMap<(palpatine_profile::FunctionId, Option<palpatine_profile::SourceId>, u32), f64>,
     entries: FxHashMap<&'a str, f64>,
 }
 
@@ -113,19 +114,20 @@ fn heaviest<K: Copy + Ord>(weights: &FxHashMap<K, f64>) -> Option<K> {
 
 pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
     let code = &profile.code;
-    let kinds: Vec<Option<Overhead>> =
-        (0..code.functions.len() as u32).map(|function| overhead(code, function)).collect();
+    let kinds: palpatine_profile::IdVec<palpatine_profile::FunctionId, Option<Overhead>> =
+        code.functions.ids().map(|function| overhead(code, function)).collect();
     let mut tallies: FxHashMap<Overhead, Tally> = FxHashMap::default();
-    for ((stack, _), cost) in
-        by_stack(profile.data.samples.iter().filter(|sample| sample.event == 0))
-    {
+    for crate::table::StackCost { stack, cost, .. } in by_stack(
+        profile
+            .data
+            .samples
+            .iter()
+            .filter(|sample| sample.event == palpatine_profile::EventId::FIRST),
+    ) {
         let calls: Vec<&Line> = code.calls(stack).collect();
         // The outermost one is the cause: a system call by `malloc` is allocation.
-        let Some((at, kind)) = calls
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(at, line)| Some((at, kinds[line.function as usize]?)))
+        let Some((at, kind)) =
+            calls.iter().enumerate().rev().find_map(|(at, line)| Some((at, kinds[line.function]?)))
         else {
             continue;
         };
@@ -135,7 +137,7 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
             is_runtime(code, line.function)
                 || ["std::", "__gnu_cxx::", "alloc::"]
                     .iter()
-                    .any(|start| code.names[line.function as usize].starts_with(start))
+                    .any(|start| code.names[line.function].starts_with(start))
         };
         if let Some(own) = (at + 1..calls.len()).find(|at| !is_library_code(calls[*at])) {
             *tally
@@ -147,10 +149,10 @@ pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
                 .rev()
                 .find(|line| is_runtime(code, line.function))
                 .unwrap_or(&calls[at]);
-            *tally.entries.entry(&code.names[entry.function as usize]).or_default() += weight;
+            *tally.entries.entry(&code.names[entry.function]).or_default() += weight;
         }
     }
-    let whole = summary.events[0].weight as f64;
+    let whole = summary.events[palpatine_profile::EventId::FIRST].weight as f64;
     let faults = find_event(&profile.meta.counters, "page-faults")
         .and_then(|index| summary.counters[index].value());
     let finding = |(kind, tally): (&Overhead, &Tally)| {

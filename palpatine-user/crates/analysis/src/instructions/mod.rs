@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::loops::{Loop, Stride};
 use super::table::{Cost, by_stack};
-use palpatine_profile::{NONE, Profile, Segment};
+use palpatine_profile::{Profile, Segment};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, PartialOrd, Ord)]
 pub enum Class {
@@ -74,8 +74,8 @@ pub struct Instruction {
     /// The address and the bytes that it loads or stores.
     access: Option<(Sum, u32)>,
     writes: Vec<(u8, Value)>,
-    /// An index of the profile's sources, or [`NONE`]; and a line.
-    pub source: u32,
+    /// An index of the profile's sources, or none; and a line.
+    pub source: Option<palpatine_profile::SourceId>,
     pub line: u32,
     /// For each event, of the samples that point at it.
     pub own: Vec<Cost>,
@@ -92,7 +92,7 @@ impl Instruction {
             falls_through: true,
             access: None,
             writes: Vec::new(),
-            source: NONE,
+            source: None,
             line: 0,
             own: Vec::new(),
         }
@@ -114,7 +114,7 @@ pub fn decode(arch: &str, address: u64, bytes: &[u8]) -> Vec<Instruction> {
 }
 
 pub struct Annotated {
-    pub function: u32,
+    pub function: palpatine_profile::FunctionId,
     /// For each event, with what is inlined into the function.
     pub own: Vec<Cost>,
     pub instructions: Vec<Instruction>,
@@ -124,7 +124,7 @@ pub struct Annotated {
 
 /// A function that has samples in its own code, with those by file offset.
 pub struct Hot {
-    pub function: u32,
+    pub function: palpatine_profile::FunctionId,
     pub own: Vec<Cost>,
     by_offset: FxHashMap<u64, Vec<Cost>>,
 }
@@ -132,10 +132,10 @@ pub struct Hot {
 /// By falling cost.
 pub fn hot_functions(profile: &Profile) -> Vec<Hot> {
     let (code, none) = (&profile.code, vec![Cost::default(); profile.meta.events.len()]);
-    let mut functions: FxHashMap<u32, Hot> = FxHashMap::default();
-    for ((stack, event), cost) in by_stack(&profile.data.samples) {
+    let mut functions: FxHashMap<palpatine_profile::FunctionId, Hot> = FxHashMap::default();
+    for crate::table::StackCost { stack, event, cost } in by_stack(&profile.data.samples) {
         let Some(leaf) = code.stack(stack).next() else { continue };
-        let Some(function) = code.lines[leaf as usize].last().map(|line| line.function) else {
+        let Some(function) = code.lines[leaf].last().map(|line| line.function) else {
             continue;
         };
         let hot = functions.entry(function).or_insert_with(|| Hot {
@@ -143,9 +143,9 @@ pub fn hot_functions(profile: &Profile) -> Vec<Hot> {
             own: none.clone(),
             by_offset: FxHashMap::default(),
         });
-        hot.own[event as usize] += cost;
-        hot.by_offset.entry(code.frames[leaf as usize].offset).or_insert_with(|| none.clone())
-            [event as usize] += cost;
+        hot.own[event.index()] += cost;
+        hot.by_offset.entry(code.frames[leaf].offset).or_insert_with(|| none.clone())
+            [event.index()] += cost;
     }
     let mut functions: Vec<Hot> = functions.into_values().collect();
     functions.sort_by_key(|hot| (std::cmp::Reverse(hot.own[0].weight), hot.function));
@@ -157,18 +157,18 @@ impl Hot {
     pub fn annotate(&self, profile: &Profile) -> Option<Annotated> {
         let code = &profile.code;
         let (body, start) =
-            (code.bodies.get(&self.function)?, code.functions[self.function as usize].offset);
+            (code.bodies.get(&self.function)?, code.functions[self.function].offset);
         let address = Segment::address_of(&code.binary_of(self.function)?.segments, start)?;
         let mut instructions = decode(profile.meta.labels.get("arch")?, address, &body.bytes);
         for instruction in &mut instructions {
             let into = instruction.address.wrapping_sub(address);
             let place = body
                 .lines
-                .partition_point(|line| u64::from(line.0) <= into)
+                .partition_point(|line| u64::from(line.offset) <= into)
                 .checked_sub(1)
                 .map(|at| body.lines[at]);
             (instruction.source, instruction.line) =
-                place.map_or((NONE, 0), |(_, source, line)| (source, line));
+                place.map_or((None, 0), |line| (line.source, line.number));
             instruction.own = vec![Cost::default(); self.own.len()];
         }
         for (offset, costs) in &self.by_offset {

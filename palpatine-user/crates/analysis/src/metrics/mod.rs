@@ -1,60 +1,40 @@
-//! Ratios of counts. A metric whose events are missing is absent, never 0.
+//! Ratios of counts, such as IPC, miss ratios and Top-down.
+//!
+//! [`Metrics::new`] binds each definition to a source's events once. The result is then evaluated
+//! for any counts: a whole run's, a phase's, an interval's or a function's. A metric whose events
+//! are missing is absent, with the reason, and never 0.
 
+mod binding;
 mod definitions;
+mod metric;
 #[cfg(test)]
 mod published;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context, Result, anyhow, ensure};
-
-pub use self::definitions::USUAL;
-use super::formula::{self, Formula, Operator};
-use super::table::{Cost, Row};
+use anyhow::{Context, Result, bail, ensure};
 use palpatine_profile::pmu::Core;
-use palpatine_profile::{Event, Meta, Total, canonical_event, find_event};
+use palpatine_profile::{Event, Meta, Total};
 
-/// A function's ratios need this many samples.
-const FEWEST_SAMPLES: u64 = 10;
+use self::binding::Scope;
+use self::definitions::Definition;
+pub use self::definitions::{ShareRange, UsualShares};
+pub use self::metric::{AbsentMetric, Input, Lack, Metric, Style, Values};
+use crate::formula::{self, Formula, Operator};
+use crate::table::{Cost, Row};
 
-/// How a value reads.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Style {
-    Number,
-    Share,
-    /// A share at this level of the Top-down tree.
-    Slots(u8),
-}
+/// A row gets no ratios unless one of its events has this many samples.
+const MIN_SAMPLES: u64 = 10;
+const NANOSECONDS_PER_SECOND: f64 = 1e9;
 
-/// What a bound formula reads.
-#[derive(Clone, Copy)]
-pub enum Input {
-    /// The event with this index.
-    Event(usize),
-    /// Elapsed nanoseconds.
-    Duration,
-}
-
-pub struct Metric {
-    pub name: String,
-    pub label: String,
-    pub style: Style,
-    formula: Formula<Input>,
-}
-
-pub type Values<'a> = Vec<(&'a Metric, f64)>;
-
-pub fn value_of(values: &Values, name: &str) -> Option<f64> {
-    values.iter().find(|value| value.0.name == name).map(|value| value.1)
-}
-
-/// The metrics that a list of events allows.
+/// The metrics that a list of events allows, and the reasons why it doesn't allow the others.
 pub struct Metrics {
-    all: Vec<Metric>,
-    /// The others, each with an event that it lacks.
-    pub absent: Vec<(String, String)>,
+    /// In the order of their definitions, intermediate steps included.
+    present: Vec<Metric>,
+    absent: Vec<AbsentMetric>,
     core: Option<Core>,
-    inefficiency: Metric,
+    /// Describes `fp_inefficiency`, which compares a row with the whole and so has no formula.
+    fp_inefficiency: Metric,
 }
 
 /// Splits a user's `NAME=FORMULA`.
@@ -71,242 +51,203 @@ pub fn parse_definition(text: &str) -> Result<(&str, Formula<String>)> {
     Ok((name, formula::parse(formula)?))
 }
 
-fn apply(operator: Operator, left: Formula<Input>, right: Formula<Input>) -> Formula<Input> {
-    Formula::Apply(operator, Box::new([left, right]))
+/// The user's metrics by name. They may come from a file, so one that doesn't parse is skipped.
+fn user_definitions(meta: &Meta) -> impl Iterator<Item = (&str, Formula<String>)> {
+    meta.formulas.iter().filter_map(|text| parse_definition(text).ok())
 }
 
-/// Refuses a ratio of, say, user-mode instructions to all cycles.
-fn in_same_modes(formula: Formula<Input>, events: &[Event]) -> Result<Formula<Input>, String> {
-    let mut modes = std::collections::BTreeMap::<String, [bool; 2]>::new();
-    let formula = formula.bind(&mut |input| {
-        if let Input::Event(index) = input
-            && !events[*index].is_time()
-        {
-            let [user, kernel] = modes.entry(canonical_event(&events[*index].name)).or_default();
-            (*user, *kernel) = (
-                *user || events[*index].mode() != Some('k'),
-                *kernel || events[*index].mode() != Some('u'),
-            );
-        }
-        Ok::<_, String>(Formula::Leaf(*input))
-    })?;
-    if modes.values().min() == modes.values().max() {
-        Ok(formula)
-    } else {
-        Err("the same :u or :k on all its events".into())
-    }
+/// Whether a metric is only a step on the way to others, and isn't shown.
+fn is_intermediate(name: &str) -> bool {
+    name.starts_with('_')
 }
 
 impl Metrics {
-    /// `events` are the source's counters, or its sampled events.
+    /// Binds the built-in metrics and the user's to `events`, which are either the source's
+    /// counters or its sampled events.
     pub fn new(meta: &Meta, events: &[Event]) -> Self {
-        let inefficiency = Metric {
-            name: "fp_inefficiency".into(),
-            label: "FP inefficiency".into(),
-            style: Style::Number,
-            formula: Formula::Number(0.0),
-        };
         let mut metrics = Self {
-            all: Vec::new(),
+            present: Vec::new(),
             absent: Vec::new(),
             core: Core::of(&meta.labels),
-            inefficiency,
+            fp_inefficiency: Metric {
+                name: "fp_inefficiency".into(),
+                label: "FP inefficiency".into(),
+                style: Style::Number,
+                formula: Formula::Number(0.0),
+            },
         };
-        for (index, event) in events.iter().enumerate().filter(|(_, event)| event.is_level()) {
-            let seconds =
-                apply(Operator::Divide, Formula::Leaf(Input::Duration), Formula::Number(1e9));
-            metrics.define(
-                &event.name.to_lowercase(),
-                &event.name,
-                Style::Number,
-                Ok(apply(Operator::Divide, Formula::Leaf(Input::Event(index)), seconds)),
-            );
-        }
-        for (name, label, style, formulas) in
-            definitions::COUNTERS.iter().chain(definitions::TOP_DOWN)
-        {
-            if metrics.all.iter().any(|column| column.name == *name) {
-                continue;
+        metrics.define_levels(events);
+        for definition in definitions::built_in() {
+            // A ratio that the source itself holds, as a level, takes the place of the formula.
+            if metrics.present.iter().all(|metric| metric.name != definition.name) {
+                let bound = metrics.bind_built_in(definition, events);
+                metrics.define(definition.name, definition.label, definition.style, bound);
             }
-            let bind = |text: &&str| {
-                let formula = formula::parse(text).expect("built-in formulas parse");
-                in_same_modes(metrics.bind(&formula, events)?, events)
-            };
-            // Of the reasons, the one that the user can put right with a flag is the most useful.
-            let bound = formulas.iter().map(bind).reduce(|first, next| {
-                first.or_else(|lack| {
-                    next.map_err(|other| if other.starts_with("--") { other } else { lack })
-                })
-            });
-            let bound = bound.expect("each metric has a formula").map(|formula| match style {
-                // Multiplexed counts can make a difference negative.
-                Style::Slots(_) => apply(
-                    Operator::Min,
-                    apply(Operator::Max, formula, Formula::Number(0.0)),
-                    Formula::Number(1.0),
-                ),
-                _ => formula,
-            });
-            metrics.define(name, label, *style, bound);
         }
-        for (name, formula) in meta.formulas.iter().filter_map(|text| parse_definition(text).ok()) {
+        for (name, formula) in user_definitions(meta) {
             let bound = metrics.bind(&formula, events);
             metrics.define(name, name, Style::Number, bound);
         }
         metrics
     }
 
+    /// Defines each level's mean over time. Its readings are the level times their seconds.
+    fn define_levels(&mut self, events: &[Event]) {
+        for (index, event) in events.iter().enumerate().filter(|(_, event)| event.is_level()) {
+            let seconds = Formula::apply(
+                Operator::Divide,
+                Formula::Leaf(Input::Duration),
+                Formula::Number(NANOSECONDS_PER_SECOND),
+            );
+            let mean =
+                Formula::apply(Operator::Divide, Formula::Leaf(Input::Event(index)), seconds);
+            self.define(&event.name.to_lowercase(), &event.name, Style::Number, Ok(mean));
+        }
+    }
+
+    /// Binds the first of a definition's formulas that the events allow.
+    fn bind_built_in(
+        &self,
+        definition: &Definition,
+        events: &[Event],
+    ) -> Result<Formula<Input>, Lack> {
+        let scope = self.scope(events);
+        let mut reported = None;
+        for text in definition.formulas {
+            let formula = formula::parse(text).expect("built-in formulas parse");
+            let lack = match scope.bind(&formula) {
+                Ok(bound) if !scope.has_same_modes(&bound) => Lack::SameModes,
+                // Multiplexed counts cover different times, so a difference can come out negative.
+                Ok(bound) if matches!(definition.style, Style::Slots(_)) => {
+                    return Ok(bound.clamped(0.0, 1.0));
+                }
+                Ok(bound) => return Ok(bound),
+                Err(lack) => lack,
+            };
+            // The first reason is reported, unless there is one that a flag can put right.
+            if reported.is_none() || lack == Lack::Core {
+                reported = Some(lack);
+            }
+        }
+        Err(reported.expect("each metric has a formula"))
+    }
+
+    /// Adds a metric as present or as absent, in place of any earlier one of that name.
     fn define(
         &mut self,
         name: &str,
         label: &str,
         style: Style,
-        bound: Result<Formula<Input>, String>,
+        bound: Result<Formula<Input>, Lack>,
     ) {
-        self.all.retain(|metric| metric.name != name);
-        self.absent.retain(|absent| absent.0 != name);
+        self.present.retain(|metric| metric.name != name);
+        self.absent.retain(|absent| absent.name != name);
+        let name = name.to_owned();
         match bound {
-            Ok(formula) => {
-                self.all.push(Metric { name: name.into(), label: label.into(), style, formula })
-            }
-            Err(lacking) => self.absent.push((name.into(), lacking)),
+            Ok(formula) => self.present.push(Metric { name, label: label.into(), style, formula }),
+            Err(lack) => self.absent.push(AbsentMetric { name, lack }),
         }
     }
 
-    /// Fails if a metric of the user's has its events among neither the counted nor the sampled.
+    fn scope<'a>(&'a self, events: &'a [Event]) -> Scope<'a> {
+        Scope { events, core: self.core, present: &self.present, absent: &self.absent }
+    }
+
+    /// Binds a formula over these metrics and `events`, which must be those that they were made for.
+    pub fn bind(
+        &self,
+        formula: &Formula<String>,
+        events: &[Event],
+    ) -> Result<Formula<Input>, Lack> {
+        self.scope(events).bind(formula)
+    }
+
+    /// Fails if one of the user's metrics finds its events among neither the counted nor the sampled.
     pub fn check_formulas(meta: &Meta) -> Result<()> {
-        let [counted, sampled] =
-            [&meta.counters, &meta.events].map(|events| Self::new(meta, events));
-        for (name, _) in meta.formulas.iter().filter_map(|text| parse_definition(text).ok()) {
-            let lack = |metrics: &Self| {
-                metrics.absent.iter().find(|absent| absent.0 == name).map(|absent| absent.1.clone())
-            };
-            if let Some((lacking, _)) = lack(&counted).zip(lack(&sampled)) {
-                let known: Vec<&str> =
-                    meta.counters.iter().map(|event| event.name.as_str()).collect();
-                return Err(anyhow!(
-                    "the metric `{name}` needs `{lacking}`, which isn't among: {}; a minus sign needs spaces around it",
-                    known.join(", ")
-                ));
+        let counted = Self::new(meta, &meta.counters);
+        let sampled = Self::new(meta, &meta.events);
+        for (name, _) in user_definitions(meta) {
+            if let Some(lack) = counted.lack(name)
+                && sampled.lack(name).is_some()
+            {
+                let counters: Vec<&str> = meta.counters.iter().map(|e| e.name.as_str()).collect();
+                bail!(
+                    "the metric `{name}` needs `{lack}`, which isn't among: {}; a minus sign needs \
+                     spaces around it",
+                    counters.join(", ")
+                );
             }
         }
         Ok(())
     }
 
+    /// The metrics that the events allow, in the order in which they are shown.
     pub fn known(&self) -> impl Iterator<Item = &Metric> {
-        self.all.iter().filter(|metric| !metric.name.starts_with('_'))
+        self.present.iter().filter(|metric| !is_intermediate(&metric.name))
     }
 
-    fn leaf(&self, name: &str, events: &[Event]) -> Result<Formula<Input>, String> {
-        let raw = || {
-            let (_, config) = self.core?.events().find(|known| known.0 == name)?;
-            events.iter().position(|event| {
-                event
-                    .name
-                    .strip_prefix('r')
-                    .is_some_and(|code| u64::from_str_radix(code, 16) == Ok(config))
-            })
-        };
-        let leaf = |index| Formula::Leaf(Input::Event(index));
-        let event = find_event(events, name)
-            .or_else(raw)
-            .filter(|index| !events[*index].is_level())
-            .map(|index| {
-                // An event that was counted for each mode apart is their sum.
-                let in_mode = |mode| {
-                    events.iter().position(|other| {
-                        other.mode() == mode
-                            && canonical_event(&other.name) == canonical_event(name)
-                    })
-                };
-                match [None, Some('u'), Some('k')].map(in_mode) {
-                    _ if events[index].name.eq_ignore_ascii_case(name) => leaf(index),
-                    [Some(whole), ..] => leaf(whole),
-                    [_, Some(user), Some(kernel)] => apply(Operator::Add, leaf(user), leaf(kernel)),
-                    _ => leaf(index),
-                }
-            });
-        let metric = || {
-            self.all
-                .iter()
-                .find(|metric| metric.name.eq_ignore_ascii_case(name))
-                .map(|metric| metric.formula.clone())
-        };
-        let other = || {
-            (name == "duration_time")
-                .then_some(Formula::Leaf(Input::Duration))
-                .or_else(|| self.core?.constant(name).map(Formula::Number))
-        };
-        event.or_else(metric).or_else(other).ok_or_else(|| {
-            match self.absent.iter().find(|absent| absent.0 == name) {
-                Some((_, lacking)) => lacking.clone(),
-                None if name.starts_with('_')
-                    && events.iter().any(|event| event.name.to_lowercase().contains("_slot")) =>
-                {
-                    "--cpu".into()
-                }
-                None => name.to_owned(),
-            }
-        })
+    /// The metrics that the events don't allow.
+    pub fn absent(&self) -> impl Iterator<Item = &AbsentMetric> {
+        self.absent.iter().filter(|absent| !is_intermediate(&absent.name))
     }
 
-    /// Fails with the first name that is neither an event nor an earlier metric. A name that ends
-    /// in `?` counts as 0 if it is missing, so long as one such is present.
-    pub fn bind(
-        &self,
-        formula: &Formula<String>,
-        events: &[Event],
-    ) -> Result<Formula<Input>, String> {
-        let (mut missing, mut any_present) = (None, false);
-        let bound = formula.bind(&mut |name: &String| match name
-            .strip_suffix('?')
-            .map(|bare| self.leaf(bare, events))
-        {
-            None => self.leaf(name, events),
-            Some(optional) => Ok(optional.inspect(|_| any_present = true).unwrap_or_else(|lack| {
-                missing.get_or_insert(lack);
-                Formula::Number(0.0)
-            })),
-        })?;
-        missing.filter(|_| !any_present).map_or(Ok(bound), Err)
+    /// What the metric with this name lacks, if it is absent.
+    pub fn lack(&self, name: &str) -> Option<&Lack> {
+        self.absent.iter().find(|absent| absent.name == name).map(|absent| &absent.lack)
     }
 
-    /// The metrics that have a value, given each event's count and the elapsed nanoseconds.
+    /// The values for the counts that `count` gives by an event's index, over `duration` nanoseconds.
     pub fn values(&self, count: impl Fn(usize) -> Option<f64>, duration: u64) -> Values<'_> {
-        let input = |input: &Input| match input {
-            Input::Event(index) => count(*index),
+        let input = |input: &Input| match *input {
+            Input::Event(index) => count(index),
             Input::Duration => Some(duration as f64),
         };
-        self.known().filter_map(|metric| Some((metric, metric.formula.value(&input)?))).collect()
+        let values = self.known().filter_map(|m| Some((m, m.formula.value(&input)?)));
+        Values { values: values.collect() }
     }
 
+    /// The values for each counter's total over `duration` nanoseconds.
     pub fn of_totals(&self, totals: &[Total], duration: u64) -> Values<'_> {
         self.values(|index| totals.get(index)?.value(), duration)
     }
 
-    /// The ratios between sampled events in some code. `whole` is each event's cost in all code.
+    /// The ratios between the sampled `events` in a row of code. `whole` is their cost in all code.
     pub fn of_code(&self, row: &Row, whole: &[Cost], events: &[Event]) -> Values<'_> {
-        if row.own.iter().all(|cost| cost.samples < FEWEST_SAMPLES) {
-            return Vec::new();
+        let costs: &[Cost] = &row.self_cost;
+        if costs.iter().all(|cost| cost.samples < MIN_SAMPLES) {
+            return Values::default();
         }
-        let mut values = self.values(|event| Some(row.own[event].weight as f64), 0);
-        let share = |name: &str| {
-            let formula = self.leaf(name, events).ok()?;
-            let sum = |costs: &[Cost]| {
-                formula.value(&|input| {
-                    if let Input::Event(index) = input {
-                        Some(costs[*index].weight as f64)
-                    } else {
-                        None
-                    }
-                })
-            };
-            Some(sum(&row.own)? / sum(whole).filter(|all| *all > 0.0)?)
-        };
-        let inefficiency = || {
-            Some(share("cycles")? * value_of(&values, "fp_instruction_ratio")? * share("_stalls")?)
-        };
-        values.extend(inefficiency().map(|value| (&self.inefficiency, value)));
+        // Code has no elapsed time of its own. With a duration of 0, rates have no value.
+        let mut values = self.values(|event| Some(costs[event].weight as f64), 0);
+
+        // Norris's measure: the row's share of cycles, times the share of floating point in its
+        // instructions, times its share of stalls.
+        let share = |name| self.share_of_whole(name, costs, whole, events);
+        if let Some(floating_point) = values.get("fp_instruction_ratio")
+            && let Some(cycles) = share("cycles")
+            && let Some(stalls) = share("_stalls")
+        {
+            values.values.push((&self.fp_inefficiency, cycles * floating_point * stalls));
+        }
         values
+    }
+
+    /// The share of `whole` that `part` has, in the event or metric with this name.
+    fn share_of_whole(
+        &self,
+        name: &str,
+        part: &[Cost],
+        whole: &[Cost],
+        events: &[Event],
+    ) -> Option<f64> {
+        let formula = self.scope(events).resolve(name).ok()?;
+        let value = |costs: &[Cost]| {
+            formula.value(&|input| match *input {
+                Input::Event(index) => Some(costs[index].weight as f64),
+                Input::Duration => None,
+            })
+        };
+        let whole = value(whole).filter(|whole| *whole > 0.0)?;
+        Some(value(part)? / whole)
     }
 }

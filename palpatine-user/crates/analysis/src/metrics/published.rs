@@ -103,7 +103,7 @@ fn counted(core: Core, presets: &[Preset]) -> (Meta, Vec<f64>) {
     };
     let meta = Meta {
         counters: names.iter().map(|name| Event::new(name)).collect(),
-        labels: [("core".into(), core.name())].into(),
+        labels: [("core".into(), core.name().into())].into(),
         ..Meta::default()
     };
     (meta, names.iter().map(count).collect())
@@ -114,7 +114,7 @@ fn ours(core: Core, presets: &[Preset]) -> BTreeMap<String, f64> {
     let metrics = Metrics::new(&meta, &meta.counters);
     metrics
         .values(|index| Some(counts[index]), 1000)
-        .into_iter()
+        .iter()
         .map(|(metric, value)| (metric.name.clone(), value))
         .collect()
 }

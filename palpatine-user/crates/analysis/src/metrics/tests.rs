@@ -12,7 +12,7 @@ fn check(counts: &[(&str, f64)], expected: &[(&str, f64)], tolerance: f64) {
     let metrics = Metrics::new(&meta, &meta.counters);
     let values = metrics.values(|index| Some(counts[index].1), 0);
     for (name, value) in expected {
-        let found = value_of(&values, name).unwrap_or(f64::NAN);
+        let found = values.get(name).unwrap_or(f64::NAN);
         assert!(
             (found - value).abs() <= tolerance || found.is_nan() && value.is_nan(),
             "{name} is {found}, not {value}"
@@ -125,12 +125,12 @@ fn fp_inefficiency_is_the_product_of_three_shares() {
         ["cycles", "instructions", "fp_arith_inst_retired.scalar_double", "stalled-cycles-backend"]
             .map(Event::new);
     let costs = |weights: [u64; 4]| {
-        weights.map(|weight| Cost { weight, samples: 100, squares: 0.0 }).to_vec()
+        weights.map(|weight| Cost { weight, samples: 100, variance: 0.0 }).to_vec()
     };
-    let row = Row { own: costs([50, 80, 20, 30]), ..Row::default() };
+    let row = Row { self_cost: costs([50, 80, 20, 30]).into(), ..Row::default() };
     let metrics = Metrics::new(&Meta::default(), &events);
     assert_eq!(
-        value_of(&metrics.of_code(&row, &costs([100, 400, 20, 40]), &events), "fp_inefficiency"),
+        metrics.of_code(&row, &costs([100, 400, 20, 40]), &events).get("fp_inefficiency"),
         Some(0.5 * 0.25 * 0.75)
     );
 }

@@ -146,7 +146,7 @@ impl Phases {
             samples.iter().for_each(|sample| events[sample.event.index()] += Cost::of(sample));
             let mut top = Table::of_samples(profile, &By::Function, samples.iter().copied()).rows;
             top.truncate(TOP_FUNCTIONS);
-            top.retain(|row| row.own[0].weight != 0);
+            top.retain(|row| row.self_cost[palpatine_profile::EventId::FIRST].weight != 0);
             let taken = |name: &str| {
                 phases.iter().any(|other| other.group == kind.group && other.name == name)
             };

@@ -1,0 +1,117 @@
+//! Self and total cost, grouped by code or by a label.
+
+mod by;
+mod cost;
+mod rows;
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, bail};
+use palpatine_profile::{Profile, Sample, position_or_push};
+
+pub use self::by::By;
+pub use self::cost::{Cost, Costs};
+pub(crate) use self::cost::{StackCost, by_stack, first_event_samples};
+pub use self::rows::Row;
+use crate::names;
+
+/// The cost of a profile, divided by one key.
+pub struct Table {
+    /// What the rows stand for.
+    pub by: By,
+    /// By falling self cost, unless [`Table::sort_by_total`] was called.
+    pub rows: Vec<Row>,
+}
+
+/// How few rows it takes to make up a share of the first event.
+#[derive(Clone, Copy)]
+pub struct Concentration {
+    /// From 0 to 1.
+    pub share: f64,
+    /// The fewest rows whose self cost reaches that share.
+    pub rows: usize,
+}
+
+impl Table {
+    /// The table of all samples. It fails if `by` is a label that the profile doesn't have.
+    pub fn new(profile: &Profile, by: &By) -> Result<Self> {
+        if let By::Label(name) = by
+            && let Err(error) = profile.require_label(name)
+        {
+            bail!(
+                "can't group by `{name}`: use function, class, template, library, file, line or \
+                 a label; {error}"
+            );
+        }
+        let mut table = Self::of_samples(profile, by, &profile.data.samples);
+        if *by == By::Function {
+            table.add_calls(profile);
+        }
+        Ok(table)
+    }
+
+    /// The table of some of the profile's samples, without the counts of calls.
+    pub fn of_samples<'a>(
+        profile: &Profile,
+        by: &By,
+        samples: impl IntoIterator<Item = &'a Sample>,
+    ) -> Self {
+        let mut rows = if by.is_code() {
+            rows::of_code(profile, by, samples)
+        } else {
+            rows::of_owners(profile, by, samples)
+        };
+        // The later events, the total cost and the name break ties, so the order is always the same.
+        let falling =
+            |costs: &[Cost]| Reverse(costs.iter().map(|cost| cost.weight).collect::<Vec<_>>());
+        rows.sort_by_cached_key(|row| {
+            let costs = (falling(&row.self_cost), falling(&row.total_cost));
+            (costs, row.name.clone(), row.detail.clone())
+        });
+        Self { by: by.clone(), rows }
+    }
+
+    /// Gives each function that had a probe its count of calls, and a row if no sample did.
+    fn add_calls(&mut self, profile: &Profile) {
+        let Profile { meta, data, .. } = profile;
+        for (counter, column) in meta.counters.iter().zip(&data.columns) {
+            let Some((symbol, library)) = counter.probed() else { continue };
+            // Debug information names a function without the suffix that the compiler gave its symbol.
+            let is_probed = |row: &Row| {
+                row.detail == library && (row.name == symbol || row.name == names::stable(symbol))
+            };
+            let new_row = || Row::empty(symbol.into(), library.into(), meta.events.len());
+            let index = position_or_push(&mut self.rows, is_probed, new_row);
+
+            let counted: f64 = (0..data.row_count()).map(|row| column.get(row).value).sum();
+            let calls = self.rows[index].calls.get_or_insert(0);
+            *calls = calls.saturating_add(counted.round() as u64);
+        }
+    }
+
+    /// Sorts by falling total cost of the first event. Rows that tie keep their order.
+    pub fn sort_by_total(&mut self) {
+        self.rows.sort_by_key(|row| Reverse(row.total_cost.first().map(|cost| cost.weight)));
+    }
+
+    /// How many rows make up 50%, 95% and 99% of the first event, which shows how flat a profile
+    /// is. `None` if that event has no cost.
+    pub fn concentration(&self) -> Option<[Concentration; 3]> {
+        let costs = self.rows.iter().filter_map(|row| row.self_cost.first());
+        let mut weights: Vec<f64> = costs.map(|cost| cost.weight as f64).collect();
+        weights.sort_by(|a, b| b.total_cmp(a));
+        let whole: f64 = weights.iter().sum();
+        if whole == 0.0 {
+            return None;
+        }
+        Some([0.5, 0.95, 0.99].map(|share| {
+            let mut rows = 0;
+            let mut covered = 0.0;
+            while rows < weights.len() && covered < share * whole {
+                covered += weights[rows];
+                rows += 1;
+            }
+            Concentration { share, rows }
+        }))
+    }
+}
