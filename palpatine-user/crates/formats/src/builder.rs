@@ -1,139 +1,194 @@
 //! Puts a profile together from another tool's samples.
 
-use std::collections::BTreeMap;
-
 use palpatine_profile::{
-    Binary, BinaryKind, COMPLETE, Event, Frame, Function, Interner, Interval, Line, NONE, Process,
-    Profile, Sample, Thread, position_or_push,
+    AttributesId, Binary, BinaryId, BinaryKind, COMPLETE, Event, EventId, Frame, FrameId, Function,
+    Interval, IntervalId, Labels, Line, Process, Profile, ProfileBuilder, REGION, Sample, StackId,
+    Thread, ThreadId, position_or_push,
 };
 
 /// The length of the intervals that samples with times are put in.
-const INTERVAL: u64 = 10_000_000;
+const INTERVAL_NS: u64 = 10_000_000;
+/// The longest span of time. It leaves room to round a damaged file's times up to whole intervals.
+const LONGEST_SPAN_NS: u64 = u64::MAX / 2;
+/// The path of the kernel's binary, which perf spells `[kernel.kallsyms]` with various endings.
 pub const KERNEL: &str = "[kernel]";
 
-/// Who took a sample.
+/// The thread that a sample was taken in. What a format doesn't tell is 0 or empty.
 #[derive(Default)]
-pub struct Owner {
+pub struct Task {
     pub pid: u32,
     pub tid: u32,
-    pub process: String,
-    pub thread: String,
-    pub labels: BTreeMap<String, String>,
+    pub process_name: String,
+    pub thread_name: String,
+    pub labels: Labels,
 }
 
 /// A call that is known by its name.
 #[derive(Clone, Copy, Default)]
 pub struct Call<'a> {
     pub symbol: &'a str,
+    /// The path of the source file, or empty if it is unknown.
     pub source: &'a str,
+    /// Counts from 1, and is 0 if it is unknown.
     pub line: u32,
 }
 
+impl<'a> Call<'a> {
+    /// A call without a place in the source.
+    pub fn named(symbol: &'a str) -> Self {
+        Self { symbol, source: "", line: 0 }
+    }
+}
+
+/// Whether a stack reaches its outermost frame. A format that doesn't tell counts as complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Completeness {
+    Complete,
+    Truncated,
+}
+
+/// A [`Sample`] that has no interval yet, since intervals count from the earliest sample of all.
+pub struct RawSample {
+    /// Nanoseconds on any clock, if the format has times.
+    pub time: Option<u64>,
+    pub thread: ThreadId,
+    pub attributes: Option<AttributesId>,
+    pub stack: StackId,
+    pub event: EventId,
+    /// How many samples the entry stands for.
+    pub count: u64,
+    /// The sum of their periods, in the event's unit.
+    pub weight: u64,
+}
+
+/// A profile under construction. Each method returns the id of an equal entry if there is one.
 #[derive(Default)]
 pub struct Builder {
-    tables: Interner,
-    /// Each sample's time, if all have one.
+    tables: ProfileBuilder,
+    /// The times of the samples that have one. They are used only if all do.
     times: Vec<u64>,
 }
 
 impl Builder {
+    /// The profile so far, for its metadata and warnings.
     pub fn profile(&mut self) -> &mut Profile {
         &mut self.tables.profile
     }
 
-    pub fn event(&mut self, name: &str) -> u32 {
-        position_or_push(
-            &mut self.profile().meta.events,
-            |event| event.name == name,
-            || Event::new(name),
-        ) as u32
+    /// Adds a sampled event, whose unit follows from its name.
+    pub fn event(&mut self, name: &str) -> EventId {
+        let events = &mut self.profile().meta.events;
+        EventId::new(position_or_push(events, |event| event.name == name, || Event::new(name)))
     }
 
-    /// [`NONE`] for an empty path.
-    pub fn binary(&mut self, path: &str) -> u32 {
-        let is_kernel = path.starts_with("[kernel")
-            || path.contains("vmlinux")
-            || path.ends_with(".ko")
-            || path.contains(".ko.");
-        let kind = if is_kernel { BinaryKind::Kernel } else { BinaryKind::File };
-        match path {
-            "" | "[unknown]" | "unknown" => NONE,
-            _ => self.tables.binary(Binary {
-                path: if path.starts_with("[kernel") { KERNEL } else { path }.into(),
-                kind: kind.into(),
-                ..Binary::default()
-            }),
+    /// Adds the binary at `path`, unless that is a tool's way to say that it doesn't know.
+    pub fn binary(&mut self, path: &str) -> Option<BinaryId> {
+        if matches!(path, "" | "[unknown]" | "unknown") {
+            return None;
         }
+        let path = if path.starts_with("[kernel") { KERNEL } else { path };
+        // A module may be compressed, as in `ext4.ko.zst`.
+        let is_module = path.ends_with(".ko") || path.contains(".ko.");
+        let is_kernel = path == KERNEL || path.contains("vmlinux") || is_module;
+        let kind = if is_kernel { BinaryKind::Kernel } else { BinaryKind::File };
+        Some(self.tables.binary(Binary {
+            path: path.into(),
+            kind: kind.into(),
+            ..Binary::default()
+        }))
     }
 
-    /// `calls` are from the innermost out. Without any, the frame is named by its place.
-    pub fn frame(&mut self, binary: u32, offset: u64, calls: &[Call]) -> u32 {
-        let line = |call: &Call| Line {
-            function: self.tables.function(Function {
-                symbol: call.symbol.into(),
-                binary,
-                offset: 0,
-                size: 0,
-            }),
-            source: self.tables.source(call.source),
-            number: call.line,
-        };
-        let lines = calls.iter().filter(|call| !call.symbol.is_empty()).map(line).collect();
+    /// Adds a frame with its `calls`, innermost first. If none has a name, the frame will be named
+    /// by its binary and offset.
+    pub fn frame(&mut self, binary: Option<BinaryId>, offset: u64, calls: &[Call]) -> FrameId {
+        let mut lines = Vec::new();
+        for call in calls.iter().filter(|call| !call.symbol.is_empty()) {
+            let function = Function { symbol: call.symbol.into(), binary, offset: 0, size: 0 };
+            lines.push(Line {
+                function: self.tables.function(function),
+                source: self.tables.source(call.source),
+                number: call.line,
+            });
+        }
         self.tables.frame(Frame { binary, offset }, lines)
     }
 
-    /// `frames` are from the root in.
-    pub fn stack(&mut self, is_complete: bool, frames: impl Iterator<Item = u32>) -> u32 {
-        let mut frames = frames.peekable();
-        let unknown = frames.peek().is_none().then(|| self.frame(NONE, 0, &[]));
-        let root = self.tables.root(if is_complete { COMPLETE } else { "cut off in the source" });
-        frames.chain(unknown).fold(root, |parent, frame| self.tables.node(parent, frame))
+    /// Adds the stack of `frames`, outermost first. A stack without any gets one unknown frame, so
+    /// that every sample has a leaf.
+    pub fn stack(
+        &mut self,
+        completeness: Completeness,
+        frames: impl IntoIterator<Item = FrameId>,
+    ) -> StackId {
+        let root = self.tables.root(match completeness {
+            Completeness::Complete => COMPLETE,
+            Completeness::Truncated => "cut off in the source",
+        });
+        let stack = frames.into_iter().fold(root, |parent, frame| self.tables.node(parent, frame));
+        if stack != root {
+            return stack;
+        }
+        let unknown = self.frame(None, 0, &[]);
+        self.tables.node(root, unknown)
     }
 
-    pub fn thread(&mut self, Owner { pid, tid, process, thread, labels }: Owner) -> u32 {
+    /// Adds a thread and its process.
+    pub fn thread(&mut self, task: Task) -> ThreadId {
         self.tables.thread(
-            Process { pid, name: process, ..Process::default() },
-            Thread { process: 0, tid, name: thread, labels },
+            Process { pid: task.pid, name: task.process_name, ..Process::default() },
+            Thread { process: None, tid: task.tid, name: task.thread_name, labels: task.labels },
         )
     }
 
-    /// The sample's interval is ignored.
-    pub fn sample(&mut self, time: Option<u64>, sample: Sample) {
-        self.times.extend(time);
+    /// Adds a thread whose labels are those of one sample. A region among them, as in palpatine's
+    /// own exports, becomes the sample's attribute.
+    pub fn thread_with_attributes(&mut self, mut task: Task) -> (ThreadId, Option<AttributesId>) {
+        let attributes = Labels::from_iter(task.labels.remove_entry(REGION));
+        (self.thread(task), self.tables.attributes(attributes))
+    }
+
+    /// Adds a sample. Samples may come in any order.
+    pub fn sample(&mut self, sample: RawSample) {
+        let RawSample { time, thread, attributes, stack, event, count, weight } = sample;
+        if let Some(time) = time {
+            self.times.push(time);
+        }
+        let interval = IntervalId::FIRST;
+        let sample = Sample { interval, thread, attributes, stack, event, count, weight };
         self.profile().data.samples.push(sample);
     }
 
-    /// Time 0 is the first sample's.
-    pub fn finish(self, kind: &str) -> Profile {
-        let (mut profile, times) = (self.tables.profile, self.times);
-        let Profile { meta, data, span, .. } = &mut profile;
-        match times
-            .iter()
-            .min()
-            .zip(times.iter().max())
-            .filter(|_| times.len() == data.samples.len())
-        {
-            Some((first, last)) => {
-                (meta.interval_ns, *span) =
-                    (INTERVAL, Interval { start: 0, end: (last - first).min(u64::MAX / 2) + 1 });
-                for (sample, time) in data.samples.iter_mut().zip(&times) {
-                    sample.interval = data
-                        .intervals
-                        .push(Interval::around((time - first).min(span.end - 1), INTERVAL));
-                }
-            }
-            None => _ = data.intervals.push(*span),
+    /// Completes the profile. `format` names its target if the file didn't.
+    pub fn finish(self, format: &str) -> Profile {
+        let mut profile = self.tables.profile;
+        if self.times.is_empty() || self.times.len() != profile.data.samples.len() {
+            profile.data.intervals.push(profile.span);
+        } else {
+            place_in_intervals(&mut profile, &self.times);
         }
-        data.normalize();
-        if meta.target.is_empty() {
-            meta.target = kind.into();
+        profile.data.normalize();
+        if profile.meta.target.is_empty() {
+            profile.meta.target = format.into();
         }
-        let sampled =
-            data.samples.iter().fold(0u64, |sum, sample| sum.saturating_add(sample.count));
-        let end = span.end;
-        profile.accounts.reached = sampled.saturating_add(profile.accounts.lost_samples());
-        (profile.accounts.end_ns, profile.accounts.finished) = (end, true);
+        let counts = profile.data.samples.iter().map(|sample| sample.count);
+        profile.accounts.reached =
+            counts.fold(profile.accounts.lost_samples(), u64::saturating_add);
+        profile.accounts.end_ns = profile.span.end;
+        profile.accounts.finished = true;
         profile.code.complete();
         profile
+    }
+}
+
+/// Gives each sample the interval that holds its entry of `times`. Time 0 is the earliest sample's.
+fn place_in_intervals(profile: &mut Profile, times: &[u64]) {
+    let (Some(first), Some(last)) = (times.iter().min(), times.iter().max()) else { return };
+    let latest = (last - first).min(LONGEST_SPAN_NS);
+    profile.meta.interval_ns = INTERVAL_NS;
+    profile.span = Interval { start: 0, end: latest + 1 };
+    let data = &mut profile.data;
+    for (sample, time) in data.samples.iter_mut().zip(times) {
+        let interval = Interval::around((time - first).min(latest), INTERVAL_NS);
+        sample.interval = data.intervals.push(interval);
     }
 }

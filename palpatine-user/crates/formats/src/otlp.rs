@@ -1,213 +1,276 @@
-//! OpenTelemetry's profiles, as the body of an export request. They are pprof's tables with a zero
-//! entry in front, which is how pprof's ids count already.
+//! OpenTelemetry's profiles, as the body of an export request.
+//!
+//! They are made from pprof's message. Each table is pprof's with a zero entry in front, so that
+//! pprof's ids, which count from 1, serve as indexes.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::iter;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use palpatine_profile::{Profile, position_or_push};
+use palpatine_profile::{Interner, Meta, Profile, position_or_push};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::{Marks, pprof};
+use crate::marks::Marks;
+use crate::pprof::{self, schema};
 
-fn text(value: &str) -> Option<AnyValue> {
-    Some(AnyValue { value: Some(any_value::Value::StringValue(value.into())) })
+/// What the resources of a request are. A backend shows each under its `service.name`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Resources {
+    /// One for the whole target, with the name of its host.
+    Target,
+    /// One for each service, with all labels of its host, as an agent sends them.
+    PerService,
 }
 
-fn with_zero<T: Default>(entries: impl Iterator<Item = T>) -> Vec<T> {
-    [T::default()].into_iter().chain(entries).collect()
+/// Writes a request whose one resource is the target.
+pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
+    out.write_all(&encode(profile, marks, Resources::Target))
 }
 
-#[derive(Default)]
-struct Attributes {
-    table: Vec<otlp::KeyValueAndUnit>,
-    index: FxHashMap<(i64, i64), i32>,
-    strings: Vec<String>,
-    /// Where each key is among the strings, of which no two may be the same.
-    keys: FxHashMap<i64, usize>,
-}
-
-impl Attributes {
-    /// The attribute for one of pprof's labels, under the name that OpenTelemetry's conventions give it.
-    fn of(&mut self, key: i64, value: i64) -> i32 {
-        *self.index.entry((key, value)).or_insert_with(|| {
-            let own = self.strings[value as usize].clone();
-            let number =
-                || Some(AnyValue { value: own.parse().ok().map(any_value::Value::IntValue) });
-            let (name, value) = match self.strings[key as usize].as_str() {
-                "" => ("process.executable.build_id.gnu", text(&own)),
-                "process" => ("process.executable.name", text(&own)),
-                "pid" => ("process.pid", number()),
-                "thread" => ("thread.name", text(&own)),
-                "tid" => ("thread.id", number()),
-                other => (other, text(&own)),
-            };
-            let name = name.to_owned();
-            let place = *self.keys.entry(key).or_insert_with(|| {
-                position_or_push(&mut self.strings, |text| *text == name, || name.clone())
-            });
-            self.table.push(otlp::KeyValueAndUnit {
-                key_strindex: place as i32,
-                value,
-                unit_strindex: 0,
-            });
-            self.table.len() as i32
-        })
+/// A request in which each resource has one profile for each event.
+pub fn encode(profile: &Profile, marks: &Marks, resources: Resources) -> Vec<u8> {
+    let meta = &profile.meta;
+    let pprof = pprof::build(profile, marks);
+    let mut dictionary = Dictionary::new(&pprof);
+    let mut resource_profiles = Vec::new();
+    for (service, samples) in samples_by_service(meta, &pprof, resources) {
+        let mut profiles = Vec::new();
+        for (column, event) in meta.events.iter().enumerate() {
+            let period = event.period as i64;
+            profiles.push(otlp::Profile { period, ..dictionary.profile(&samples, column) });
+        }
+        resource_profiles.push(otlp::ResourceProfiles {
+            resource: Some(resource(meta, service, resources)),
+            scope_profiles: vec![scope_profiles(profiles)],
+            schema_url: String::new(),
+        });
     }
+    otlp::ProfilesData { resource_profiles, dictionary: Some(dictionary.finish()) }.encode_to_vec()
 }
 
-/// One profile for each event. The resource is the target, or with `by_service` each service.
-pub fn encode(profile: &Profile, marks: &Marks, by_service: bool) -> Vec<u8> {
-    let source = pprof::build(profile, marks);
-    let mut attributes = Attributes {
-        strings: source
-            .string_table
-            .iter()
-            .map(|bytes| String::from_utf8_lossy(bytes).into())
-            .collect(),
-        ..Attributes::default()
+/// The samples of each resource, by its name.
+fn samples_by_service<'a>(
+    meta: &'a Meta,
+    pprof: &'a schema::Profile,
+    resources: Resources,
+) -> BTreeMap<&'a str, Vec<&'a schema::Sample>> {
+    if resources == Resources::Target {
+        return BTreeMap::from([(meta.target.as_str(), pprof.sample.iter().collect())]);
+    }
+    let mut services: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for sample in &pprof.sample {
+        // The host's label is the user's `--label service=`, which overrides what was detected.
+        let service = (meta.labels.get("service").map(String::as_str))
+            .or_else(|| label_value(pprof, sample, "service"))
+            .or_else(|| label_value(pprof, sample, "process"));
+        services.entry(service.unwrap_or(&meta.target)).or_default().push(sample);
+    }
+    services
+}
+
+/// A string of a message that [`pprof::build`] made, all of whose strings are UTF-8.
+fn string_at(pprof: &schema::Profile, index: i64) -> &str {
+    str::from_utf8(&pprof.string_table[index as usize]).unwrap_or_default()
+}
+
+fn label_value<'a>(
+    pprof: &'a schema::Profile,
+    sample: &schema::Sample,
+    name: &str,
+) -> Option<&'a str> {
+    let label = sample.label.iter().find(|label| string_at(pprof, label.key) == name)?;
+    Some(string_at(pprof, label.text))
+}
+
+fn resource(meta: &Meta, service: &str, resources: Resources) -> Resource {
+    let attribute = |key: &str, value: &str| KeyValue {
+        key: key.into(),
+        value: Some(text_value(value)),
+        ..KeyValue::default()
     };
-    let mut stacks: FxHashMap<&[u64], i32> = FxHashMap::default();
-    let mut stack_table = vec![otlp::Stack::default()];
-    let kind = |kind: &pprof::ValueType| otlp::ValueType {
-        type_strindex: kind.kind as i32,
-        unit_strindex: kind.unit as i32,
-    };
-    let text_at =
-        |index: i64| str::from_utf8(&source.string_table[index as usize]).unwrap_or_default();
-    let mut services: BTreeMap<&str, (Vec<_>, Vec<_>)> = BTreeMap::new();
-    if !by_service {
-        services.entry(&profile.meta.target).or_default();
-    }
-    for sample in &source.sample {
-        let label = |key| {
-            sample
-                .label
-                .iter()
-                .find(|label| text_at(label.key) == key)
-                .map(|label| text_at(label.text))
-        };
-        let service = profile
-            .meta
-            .labels
-            .get("service")
-            .map(String::as_str)
-            .or(label("service"))
-            .or(label("process"));
-        services
-            .entry(service.filter(|_| by_service).unwrap_or(&profile.meta.target))
-            .or_default()
-            .0
-            .push(sample);
-    }
-    for (own, profiles) in services.values_mut() {
-        for (column, event) in profile.meta.events.iter().enumerate() {
-            let samples =
-                own.iter().filter(|sample| sample.value[column] != 0).map(|sample| otlp::Sample {
-                    stack_index: *stacks.entry(&sample.location_id).or_insert_with(|| {
-                        stack_table.push(otlp::Stack {
-                            location_indices: sample
-                                .location_id
-                                .iter()
-                                .map(|id| *id as i32)
-                                .collect(),
-                        });
-                        stack_table.len() as i32 - 1
-                    }),
-                    attribute_indices: sample
-                        .label
-                        .iter()
-                        .map(|label| attributes.of(label.key, label.text))
-                        .collect(),
-                    values: vec![sample.value[column]],
-                    ..otlp::Sample::default()
-                });
-            let sample_type = Some(kind(&source.sample_type[column]));
-            let (time_unix_nano, duration_nano) =
-                (source.time_nanos as u64, source.duration_nanos as u64);
-            profiles.push(otlp::Profile {
-                sample_type,
-                samples: samples.collect(),
-                time_unix_nano,
-                duration_nano,
-                period_type: sample_type,
-                period: event.period as i64,
-                ..otlp::Profile::default()
-            });
+    let mut attributes = vec![attribute("service.name", service)];
+    for (name, value) in &meta.labels {
+        if name == "host" {
+            attributes.push(attribute("host.name", value));
+        } else if resources == Resources::PerService {
+            attributes.push(attribute(name, value));
         }
     }
-    let mapping_table = with_zero(source.mapping.iter().map(|mapping| {
+    Resource { attributes, ..Resource::default() }
+}
+
+/// Names palpatine as the producer of `profiles`.
+fn scope_profiles(profiles: Vec<otlp::Profile>) -> otlp::ScopeProfiles {
+    let scope = InstrumentationScope {
+        name: "palpatine".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..InstrumentationScope::default()
+    };
+    otlp::ScopeProfiles { scope: Some(scope), profiles, schema_url: String::new() }
+}
+
+fn text_value(text: &str) -> AnyValue {
+    AnyValue { value: Some(any_value::Value::StringValue(text.into())) }
+}
+
+fn number_value(text: &str) -> AnyValue {
+    AnyValue { value: text.parse().ok().map(any_value::Value::IntValue) }
+}
+
+/// The string index that stands for the key of a build id. It is that of the empty string, since
+/// pprof has the build id in a field and not under a name.
+const BUILD_ID_KEY: i64 = 0;
+
+/// The name and the type that OpenTelemetry's conventions give one of pprof's labels.
+fn conventional<'a>(name: &'a str, value: &str) -> (&'a str, AnyValue) {
+    match name {
+        "" => ("process.executable.build_id.gnu", text_value(value)),
+        "process" => ("process.executable.name", text_value(value)),
+        "pid" => ("process.pid", number_value(value)),
+        "thread" => ("thread.name", text_value(value)),
+        "tid" => ("thread.id", number_value(value)),
+        other => (other, text_value(value)),
+    }
+}
+
+/// The tables that all profiles of a request share.
+struct Dictionary<'a> {
+    pprof: &'a schema::Profile,
+    /// pprof's strings, then the conventional names of attributes. No two may be the same.
+    strings: Vec<String>,
+    /// The index of each attribute's name, by that of its name in pprof. It spares a search.
+    attribute_names: FxHashMap<i64, usize>,
+    /// By the string indexes of pprof's key and value.
+    attribute_indexes: Interner<(i64, i64), usize>,
+    attributes: Vec<otlp::KeyValueAndUnit>,
+    /// By their locations.
+    stack_indexes: Interner<&'a [u64], usize>,
+    stacks: Vec<otlp::Stack>,
+}
+
+impl<'a> Dictionary<'a> {
+    fn new(pprof: &'a schema::Profile) -> Self {
+        let strings = pprof.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes).into());
+        Self {
+            pprof,
+            strings: strings.collect(),
+            attribute_names: FxHashMap::default(),
+            attribute_indexes: Interner::default(),
+            attributes: Vec::new(),
+            stack_indexes: Interner::default(),
+            stacks: Vec::new(),
+        }
+    }
+
+    /// The profile of the event whose values are in `column` of pprof's samples.
+    fn profile(&mut self, samples: &[&'a schema::Sample], column: usize) -> otlp::Profile {
+        let schema::ValueType { kind, unit } = self.pprof.sample_type[column];
+        let value_type = otlp::ValueType { type_strindex: kind as i32, unit_strindex: unit as i32 };
+        let of_event = samples.iter().filter(|sample| sample.value[column] != 0);
+        otlp::Profile {
+            sample_type: Some(value_type),
+            samples: of_event.map(|sample| self.sample(sample, column)).collect(),
+            time_unix_nano: self.pprof.time_nanos as u64,
+            duration_nano: self.pprof.duration_nanos as u64,
+            period_type: Some(value_type),
+            ..otlp::Profile::default()
+        }
+    }
+
+    fn sample(&mut self, sample: &'a schema::Sample, column: usize) -> otlp::Sample {
+        let labels = sample.label.iter();
+        otlp::Sample {
+            stack_index: self.stack(&sample.location_id),
+            attribute_indices: labels.map(|label| self.attribute(label.key, label.text)).collect(),
+            values: vec![sample.value[column]],
+            ..otlp::Sample::default()
+        }
+    }
+
+    /// The index that a stack will have once the zero entry is in front.
+    fn stack(&mut self, locations: &'a [u64]) -> i32 {
+        let index = self.stack_indexes.intern(locations, |_| {
+            let location_indices = locations.iter().map(|id| *id as i32).collect();
+            self.stacks.push(otlp::Stack { location_indices });
+        });
+        index as i32 + 1
+    }
+
+    /// The index that the attribute for one of pprof's labels will have once the zero entry is in front.
+    fn attribute(&mut self, key: i64, value: i64) -> i32 {
+        let index = self.attribute_indexes.intern((key, value), |_| {
+            let (name, value) =
+                conventional(string_at(self.pprof, key), string_at(self.pprof, value));
+            let name = *self.attribute_names.entry(key).or_insert_with(|| {
+                position_or_push(&mut self.strings, |text| text == name, || name.to_owned())
+            });
+            self.attributes.push(otlp::KeyValueAndUnit {
+                key_strindex: name as i32,
+                value: Some(value),
+                unit_strindex: 0,
+            });
+        });
+        index as i32 + 1
+    }
+
+    fn mapping(&mut self, mapping: &schema::Mapping) -> otlp::Mapping {
+        let mut attribute_indices = Vec::new();
+        if mapping.build_id != 0 {
+            attribute_indices.push(self.attribute(BUILD_ID_KEY, mapping.build_id));
+        }
         otlp::Mapping {
             memory_start: mapping.memory_start,
             memory_limit: mapping.memory_limit,
             file_offset: mapping.file_offset,
             filename_strindex: mapping.filename as i32,
-            attribute_indices: (mapping.build_id != 0)
-                .then(|| attributes.of(0, mapping.build_id))
-                .into_iter()
-                .collect(),
+            attribute_indices,
         }
-    }));
-    let dictionary = otlp::ProfilesDictionary {
-        mapping_table,
-        location_table: with_zero(source.location.iter().map(|location| {
-            otlp::Location {
-                mapping_index: location.mapping_id as i32,
-                address: location.address,
-                lines: location
-                    .line
-                    .iter()
-                    .map(|line| otlp::Line {
-                        function_index: line.function_id as i32,
-                        line: line.line,
-                        column: 0,
-                    })
-                    .collect(),
-                attribute_indices: Vec::new(),
-            }
-        })),
-        function_table: with_zero(source.function.iter().map(|function| otlp::Function {
-            name_strindex: function.name as i32,
-            system_name_strindex: function.system_name as i32,
-            filename_strindex: function.filename as i32,
-            start_line: 0,
-        })),
-        link_table: vec![otlp::Link::default()],
-        attribute_table: with_zero(attributes.table.into_iter()),
-        string_table: attributes.strings,
-        stack_table,
-    };
-    let resource = |(service, (_, profiles)): (&str, (_, _))| {
-        let host = profile.meta.labels.iter().filter(|(name, _)| by_service || *name == "host");
-        let host = host
-            .map(|(name, value)| (if name == "host" { "host.name" } else { name }, value.as_str()));
-        let attribute = |(key, value): (&str, &str)| KeyValue {
-            key: key.into(),
-            value: text(value),
-            ..KeyValue::default()
-        };
-        let attributes =
-            [("service.name", service)].into_iter().chain(host).map(attribute).collect();
-        let scope = InstrumentationScope {
-            name: "palpatine".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            ..InstrumentationScope::default()
-        };
-        otlp::ResourceProfiles {
-            resource: Some(Resource { attributes, ..Resource::default() }),
-            scope_profiles: vec![otlp::ScopeProfiles {
-                scope: Some(scope),
-                profiles,
-                schema_url: String::new(),
-            }],
-            schema_url: String::new(),
-        }
-    };
-    otlp::ProfilesData {
-        resource_profiles: services.into_iter().map(resource).collect(),
-        dictionary: Some(dictionary),
     }
-    .encode_to_vec()
+
+    fn finish(mut self) -> otlp::ProfilesDictionary {
+        let pprof = self.pprof;
+        // Mappings add attributes and strings, so they come first.
+        let mapping_table = with_zero(pprof.mapping.iter().map(|mapping| self.mapping(mapping)));
+        otlp::ProfilesDictionary {
+            mapping_table,
+            location_table: with_zero(pprof.location.iter().map(location)),
+            function_table: with_zero(pprof.function.iter().map(function)),
+            link_table: with_zero([]),
+            attribute_table: with_zero(self.attributes),
+            string_table: self.strings,
+            stack_table: with_zero(self.stacks),
+        }
+    }
+}
+
+/// A table with the zero entry in front, which the protocol demands so that index 0 can mean none.
+fn with_zero<T: Default>(entries: impl IntoIterator<Item = T>) -> Vec<T> {
+    iter::once(T::default()).chain(entries).collect()
+}
+
+fn location(location: &schema::Location) -> otlp::Location {
+    let line = |line: &schema::Line| otlp::Line {
+        function_index: line.function_id as i32,
+        line: line.line,
+        column: 0,
+    };
+    otlp::Location {
+        mapping_index: location.mapping_id as i32,
+        address: location.address,
+        lines: location.line.iter().map(line).collect(),
+        attribute_indices: Vec::new(),
+    }
+}
+
+fn function(function: &schema::Function) -> otlp::Function {
+    otlp::Function {
+        name_strindex: function.name as i32,
+        system_name_strindex: function.system_name as i32,
+        filename_strindex: function.filename as i32,
+        start_line: 0,
+    }
 }

@@ -1,167 +1,254 @@
 //! The text that `perf script` prints: a line for each sample, and below it its stack, if it has one.
+//!
+//! ```text
+//! Web Content 7/8 [001] 12.000001: 250 cycles:u:
+//!         1a inner (inlined)
+//!         1a outer+0x4 (/usr/lib/libxul.so)
+//!         2b main+0x10 (/usr/bin/firefox)
+//! ```
 
 use std::io::BufRead;
 
 use anyhow::{Result, ensure};
-use palpatine_profile::{Profile, Sample};
+use palpatine_common::in_kernel;
+use palpatine_profile::{BinaryId, EventId, FrameId, Profile, ThreadId};
 
-use super::builder::{Builder, Call, Owner};
+use crate::builder::{Builder, Call, Completeness, KERNEL, RawSample, Task};
 
-/// `COMM PID[/TID] [CPU] [TIME:] [PERIOD] EVENT: [FRAME]`. A name may hold spaces.
-struct Head<'a> {
+/// What perf prints in place of the file for a call that was inlined.
+const INLINED: &str = "inlined";
+
+/// The line that starts a sample: `COMM [PID/]TID [CPU] [TIME:] [PERIOD] EVENT: [FRAME]`. The user
+/// chooses the fields with `-F`.
+struct Header<'a> {
+    /// The thread's name, which may hold spaces and numbers.
     name: &'a str,
     pid: Option<u32>,
     tid: u32,
+    /// Nanoseconds.
     time: Option<u64>,
     period: Option<u64>,
     event: &'a str,
+    /// What follows the event: the sampled frame if there is no stack, or a tracepoint's fields.
     rest: &'a str,
 }
 
-fn head(line: &str) -> Option<Head<'_>> {
-    let words: Vec<&str> = line.split_whitespace().collect();
-    let at = |word: &str| word.as_ptr() as usize - line.as_ptr() as usize;
-    let id = |text: &str| text.parse::<i32>().ok().map(|id| id.max(0) as u32);
-    // The last number before the first colon that fits is the id: a name may end in a number too.
-    let first_colon = words.iter().skip(2).position(|word| word.ends_with(':'))? + 2;
-    (1..first_colon).filter(|index| *index + 4 >= first_colon).find_map(|index| {
-        let (pid, tid) =
-            words[index].split_once('/').map_or((None, words[index]), |(pid, tid)| (id(pid), tid));
-        let mut rest = &words[index + 1..];
-        let mut take = |parse: &dyn Fn(&str) -> Option<u64>| {
-            parse(rest.first()?).inspect(|_| rest = &rest[1..])
+impl<'a> Header<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        /// The first two words are at least the name and the id, even if one ends in a colon.
+        const NAME_AND_ID: usize = 2;
+        /// How many words before the first colon the id is looked for.
+        const ID_REACH: usize = 4;
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let first_colon =
+            NAME_AND_ID + words.iter().skip(NAME_AND_ID).position(|word| word.ends_with(':'))?;
+        // A name may end in a number, so the id is the first word after which all fields fit.
+        let mut candidates = first_colon.saturating_sub(ID_REACH).max(1)..first_colon;
+        candidates.find_map(|id| Self::parse_from_id(line, words[id], &words[id + 1..]))
+    }
+
+    /// Parses `line` on the assumption that its word `id` is the thread's id, with `fields` after it.
+    fn parse_from_id(line: &'a str, id: &'a str, mut fields: &[&'a str]) -> Option<Self> {
+        let (pid, tid) = match id.split_once('/') {
+            Some((pid, tid)) => (parse_id(pid), parse_id(tid)?),
+            None => (None, parse_id(id)?),
         };
-        take(&|word| word.strip_prefix('[')?.strip_suffix(']')?.parse::<i32>().ok().map(|_| 0));
-        let time = take(&|word| {
-            let (seconds, fraction) = word.strip_suffix(':')?.split_once('.')?;
-            seconds
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(1_000_000_000)?
-                .checked_add(format!("{fraction:0<9}").get(..9)?.parse().ok()?)
-        });
-        let period = take(&|word| word.parse().ok());
-        let (event, after) = match rest.first() {
-            Some(word) => (
-                word.strip_suffix(':').filter(|event| event.starts_with(char::is_alphabetic))?,
-                &line[at(word) + word.len()..],
-            ),
-            None => (time.map(|_| "samples")?, ""),
+        take_field(&mut fields, parse_cpu);
+        let time = take_field(&mut fields, parse_time);
+        let period = take_field(&mut fields, |word| word.parse().ok());
+        let (event, rest) = match fields.first() {
+            Some(word) => {
+                let event = word.strip_suffix(':')?;
+                if !event.starts_with(char::is_alphabetic) {
+                    return None;
+                }
+                (event, &line[offset_in(line, word) + word.len()..])
+            }
+            None if time.is_some() => ("samples", ""),
+            None => return None,
         };
-        Some(Head {
-            name: line[..at(words[index])].trim(),
-            pid,
-            tid: id(tid)?,
-            time,
-            period,
-            event,
-            rest: after,
+        let name = line[..offset_in(line, id)].trim();
+        Some(Self { name, pid, tid, time, period, event, rest })
+    }
+}
+
+/// Where `word`, which must be a slice of `line`, starts in it.
+fn offset_in(line: &str, word: &str) -> usize {
+    word.as_ptr().addr() - line.as_ptr().addr()
+}
+
+/// Parses an optional field, and takes it off the front of `fields` if it is there.
+fn take_field<T>(fields: &mut &[&str], parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let value = parse(fields.first()?)?;
+    *fields = &fields[1..];
+    Some(value)
+}
+
+/// A pid or a tid. perf prints -1 for an unknown one, which becomes 0.
+fn parse_id(word: &str) -> Option<u32> {
+    Some(word.parse::<i32>().ok()?.max(0) as u32)
+}
+
+/// The number in `[001]`.
+fn parse_cpu(word: &str) -> Option<i32> {
+    word.strip_prefix('[')?.strip_suffix(']')?.parse().ok()
+}
+
+/// The nanoseconds of `12.000001:`, with any number of decimals. A float would lose the last ones.
+fn parse_time(word: &str) -> Option<u64> {
+    let (seconds, fraction) = word.strip_suffix(':')?.split_once('.')?;
+    let seconds: u64 = seconds.parse().ok()?;
+    let nanoseconds: u64 = format!("{fraction:0<9}").get(..9)?.parse().ok()?;
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
+}
+
+/// A line of a stack: `ADDRESS SYMBOL[+0xOFFSET] (FILE)`.
+struct FrameLine<'a> {
+    address: u64,
+    symbol: &'a str,
+    /// A path, [`INLINED`], or empty if the field is missing.
+    file: &'a str,
+}
+
+impl<'a> FrameLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let line = line.trim();
+        let (address, rest) = line.split_once(' ').unwrap_or((line, ""));
+        // A C++ name has parentheses of its own, so the file is in the last pair.
+        let (symbol, file) = match rest.trim_end_matches(" (deleted))").rsplit_once(" (") {
+            Some((symbol, file)) => (symbol, file.trim_end_matches(')')),
+            None => (rest, ""),
+        };
+        let symbol = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name).trim();
+        Some(Self {
+            address: u64::from_str_radix(address, 16).ok()?,
+            symbol: if symbol.is_empty() { "[unknown]" } else { symbol },
+            file,
         })
-    })
+    }
 }
 
-/// `ADDRESS SYMBOL[+0xOFFSET] (FILE)`.
-fn frame(line: &str) -> Option<(u64, &str, &str)> {
-    let (address, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-    let (symbol, file) = rest
-        .trim_end_matches(" (deleted))")
-        .rsplit_once(" (")
-        .map_or((rest, ""), |(symbol, file)| (symbol, file.trim_end_matches(')')));
-    let symbol = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name).trim();
-    Some((
-        u64::from_str_radix(address, 16).ok()?,
-        if symbol.is_empty() { "[unknown]" } else { symbol },
-        file,
-    ))
-}
-
-pub fn is_script(lines: &[&str]) -> bool {
+/// Whether the first line is a sample's header, with a time in it or a frame below it.
+pub fn recognises(lines: &[&str]) -> bool {
     let mut filled = lines.iter().filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
-    filled.next().and_then(|first| head(first)).is_some_and(|first| {
-        first.time.is_some() || filled.next().is_some_and(|next| frame(next).is_some())
-    })
+    let Some(header) = filled.next().and_then(|line| Header::parse(line)) else { return false };
+    header.time.is_some() || filled.next().is_some_and(|line| FrameLine::parse(line).is_some())
 }
 
-pub fn read(input: impl BufRead) -> Result<Profile> {
-    let mut builder = Builder::default();
-    let (mut open, mut frames, mut skipped) = (None::<(Option<u64>, Sample)>, Vec::new(), None);
-    // perf prints inlined calls as frames of their own, before the one that holds them.
-    let mut inlined: Vec<String> = Vec::new();
-    for (number, bytes) in (1..).zip(input.split(b'\n').chain([Ok(Vec::new())])) {
-        let bytes = bytes?;
-        let line = String::from_utf8_lossy(&bytes);
-        let next = head(&line).filter(|_| !line.starts_with(['\t', '#']));
-        if (next.is_some() || line.trim().is_empty())
-            && let Some((time, sample)) = open.take()
-        {
-            let calls: Vec<Call> =
-                inlined.iter().map(|symbol| Call { symbol, ..Call::default() }).collect();
-            frames.extend(
-                (!calls.is_empty()).then(|| builder.frame(palpatine_profile::NONE, 0, &calls)),
-            );
-            inlined.clear();
-            let stack = builder.stack(true, frames.drain(..).rev());
-            builder.sample(time, Sample { stack, ..sample });
-        }
-        let mut text = &*line;
-        if let Some(Head { name, pid, tid, time, period, event, rest }) = next {
-            let thread = builder.thread(Owner {
-                pid: pid.unwrap_or(tid),
-                tid,
-                process: name.into(),
-                thread: name.into(),
-                ..Owner::default()
-            });
-            let event = builder.event(event);
-            if period.is_none() {
-                builder.profile().meta.events[event as usize].unit = "count".into();
-            }
-            open = Some((
-                time,
-                Sample {
-                    interval: 0,
-                    thread,
-                    stack: 0,
-                    event,
-                    count: 1,
-                    weight: period.unwrap_or(1),
-                },
-            ));
-            text = if rest.trim_end().ends_with(')') { rest } else { "" };
-        }
-        match frame(text).filter(|_| open.is_some()) {
-            Some((_, symbol, "inlined")) => inlined.push(symbol.into()),
-            Some((address, symbol, file)) => {
-                let calls: Vec<Call> = inlined
-                    .iter()
-                    .map(String::as_str)
-                    .chain([symbol])
-                    .map(|symbol| Call { symbol, ..Call::default() })
-                    .collect();
-                let binary =
-                    builder.binary(if file.is_empty() && palpatine_common::in_kernel(address) {
-                        super::builder::KERNEL
-                    } else {
-                        file
-                    });
-                frames.push(builder.frame(binary, address, &calls));
-                inlined.clear();
-            }
-            // Source lines are indented, and follow their frames.
-            None if line.trim().is_empty()
-                || line.starts_with([' ', '\t', '#'])
-                || open.is_some() && text.len() != line.len() => {}
-            None => _ = skipped.get_or_insert(number),
+/// Loads the text. The first line that isn't understood gets a warning.
+pub fn read(input: &mut dyn BufRead) -> Result<Profile> {
+    let mut reader = Reader::default();
+    let mut first_skipped = None;
+    for (number, bytes) in (1..).zip(input.split(b'\n')) {
+        let is_understood = reader.read_line(&String::from_utf8_lossy(&bytes?));
+        if !is_understood {
+            first_skipped.get_or_insert(number);
         }
     }
-    ensure!(
-        !builder.profile().data.samples.is_empty(),
-        "it is `perf script` output without samples"
-    );
-    builder.profile().warnings.extend(
-        skipped.map(|number| {
-            format!("line {number} is neither a sample nor a frame, and is left out")
-        }),
-    );
-    Ok(builder.finish("perf script"))
+    reader.end_sample();
+
+    let profile = reader.builder.profile();
+    ensure!(!profile.data.samples.is_empty(), "it is `perf script` output without samples");
+    if let Some(number) = first_skipped {
+        let warning = format!("line {number} is neither a sample nor a frame, and is left out");
+        profile.warnings.push(warning);
+    }
+    Ok(reader.builder.finish("perf script"))
+}
+
+/// A sample whose header has been read, and whose frames may still go on.
+struct OpenSample {
+    time: Option<u64>,
+    thread: ThreadId,
+    event: EventId,
+    weight: u64,
+}
+
+/// Puts samples together line by line.
+#[derive(Default)]
+struct Reader {
+    builder: Builder,
+    open: Option<OpenSample>,
+    /// The frames of the open sample so far, innermost first.
+    frames: Vec<FrameId>,
+    /// The inlined calls that wait for their frame: perf prints them before the function that
+    /// holds them.
+    inlined: Vec<String>,
+}
+
+impl Reader {
+    /// Returns whether the line is of a kind that `perf script` prints.
+    fn read_line(&mut self, line: &str) -> bool {
+        if line.trim().is_empty() {
+            self.end_sample();
+            return true;
+        }
+        // A header may start with spaces, since perf aligns names to the right, but not with a tab.
+        if !line.starts_with(['\t', '#'])
+            && let Some(header) = Header::parse(line)
+        {
+            self.end_sample();
+            self.start_sample(&header);
+            return true;
+        }
+        if self.open.is_some()
+            && let Some(frame) = FrameLine::parse(line)
+        {
+            self.add_frame(&frame);
+            return true;
+        }
+        // Source lines are indented, and follow their frames.
+        line.starts_with([' ', '\t', '#'])
+    }
+
+    fn start_sample(&mut self, header: &Header) {
+        let thread = self.builder.thread(Task {
+            pid: header.pid.unwrap_or(header.tid),
+            tid: header.tid,
+            process_name: header.name.into(),
+            thread_name: header.name.into(),
+            ..Task::default()
+        });
+        let event = self.builder.event(header.event);
+        if header.period.is_none() {
+            // Each sample weighs 1, which isn't a nanosecond even if the event is a clock.
+            self.builder.profile().meta.events[event.index()].unit = "count".into();
+        }
+        let weight = header.period.unwrap_or(1);
+        self.open = Some(OpenSample { time: header.time, thread, event, weight });
+        if header.rest.trim_end().ends_with(')')
+            && let Some(frame) = FrameLine::parse(header.rest)
+        {
+            self.add_frame(&frame);
+        }
+    }
+
+    fn add_frame(&mut self, frame: &FrameLine) {
+        if frame.file == INLINED {
+            self.inlined.push(frame.symbol.into());
+            return;
+        }
+        let is_kernel = frame.file.is_empty() && in_kernel(frame.address);
+        let binary = self.builder.binary(if is_kernel { KERNEL } else { frame.file });
+        self.push_frame(binary, frame.address, Some(frame.symbol));
+    }
+
+    /// Makes one frame of the waiting inlined calls and the function that holds them.
+    fn push_frame(&mut self, binary: Option<BinaryId>, address: u64, function: Option<&str>) {
+        let symbols = self.inlined.iter().map(String::as_str).chain(function);
+        let calls: Vec<Call> = symbols.map(Call::named).collect();
+        self.frames.push(self.builder.frame(binary, address, &calls));
+        self.inlined.clear();
+    }
+
+    /// Adds the open sample to the profile, if there is one.
+    fn end_sample(&mut self) {
+        let Some(OpenSample { time, thread, event, weight }) = self.open.take() else { return };
+        if !self.inlined.is_empty() {
+            self.push_frame(None, 0, None);
+        }
+        let stack = self.builder.stack(Completeness::Complete, self.frames.drain(..).rev());
+        let sample = RawSample { time, thread, attributes: None, stack, event, count: 1, weight };
+        self.builder.sample(sample);
+    }
 }

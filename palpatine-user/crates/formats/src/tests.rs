@@ -23,7 +23,11 @@ fn perf_script_keeps_names_weights_and_times() {
         "Web Content 2;main;f(int (*)(int));inner 250\nWeb Content 2;schedule_[k] 50\n"
     );
     assert_eq!(
-        (profile.span.end, profile.processes[0].pid, &*profile.meta.events[0].name),
+        (
+            profile.span.end,
+            profile.processes[palpatine_profile::ProcessId::FIRST].pid,
+            &*profile.meta.events[0].name
+        ),
         (499_999_001, 7, "cycles:u")
     );
 }

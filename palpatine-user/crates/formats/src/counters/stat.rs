@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
 use anyhow::{Context, Result, bail, ensure};
-use palpatine_profile::{Column, Data, Event, Interval, NONE, Profile, Reading, Thread};
+use palpatine_profile::{
+    Column, Data, Event, IdVec, Interval, Owner, Profile, Reading, Thread, ThreadId,
+};
 use rustc_hash::FxHashMap;
 
 use super::nanoseconds;
@@ -19,8 +21,8 @@ const MOST_EVENTS: usize = 4096;
 struct Trace {
     events: Vec<Event>,
     columns: FxHashMap<String, usize>,
-    threads: Vec<Thread>,
-    owners: FxHashMap<String, u32>,
+    threads: IdVec<ThreadId, Thread>,
+    owners: FxHashMap<String, ThreadId>,
     unsupported: BTreeSet<String>,
     data: Data,
     /// The lines of the interval that is being read.
@@ -186,7 +188,7 @@ impl Trace {
         let open = std::mem::take(&mut self.open);
         self.is_system_wide |=
             open.iter().any(|line| line.event == "cpu-clock" || !line.owner.is_empty());
-        let mut by_owner: BTreeMap<u32, BTreeMap<usize, Vec<&Line>>> = BTreeMap::new();
+        let mut by_owner: BTreeMap<Owner, BTreeMap<usize, Vec<&Line>>> = BTreeMap::new();
         let mut sums = BTreeSet::new();
         let is_split = |sum: &String, part: &str| {
             open.iter().any(|other| {
@@ -249,11 +251,11 @@ impl Trace {
         Ok(self.events.len() - 1)
     }
 
-    fn owner(&mut self, name: &str) -> u32 {
+    fn owner(&mut self, name: &str) -> Owner {
         if name.is_empty() {
-            return NONE;
+            return Owner::WHOLE_TARGET;
         }
-        *self.owners.entry(name.to_owned()).or_insert_with(|| {
+        let thread = *self.owners.entry(name.to_owned()).or_insert_with(|| {
             let (place, cgroup) = name.split_once(' ').unwrap_or((name, ""));
             let labels =
                 [("cpu", place.strip_prefix("CPU").unwrap_or_default()), ("cgroup", cgroup)];
@@ -263,8 +265,8 @@ impl Trace {
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect();
             let tid = place.rsplit_once('-').and_then(|(_, tid)| tid.parse().ok()).unwrap_or(0);
-            self.threads.push(Thread { process: NONE, tid, name: name.trim().to_owned(), labels });
-            self.threads.len() as u32 - 1
-        })
+            self.threads.push(Thread { process: None, tid, name: name.trim().to_owned(), labels })
+        });
+        thread.into()
     }
 }

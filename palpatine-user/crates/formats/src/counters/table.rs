@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
-use palpatine_profile::{Data, Event, Interval, NONE, Profile, Reading};
+use palpatine_profile::{Data, Event, Interval, Owner, Profile, Reading};
 
 use super::nanoseconds;
 use super::numbers::Decimal;
@@ -252,7 +252,7 @@ pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
         }
         end = span.end;
         let interval = data.intervals.push(span);
-        let row = data.push_row(interval, NONE);
+        let row = data.push_row(interval, Owner::WHOLE_TARGET);
         for ((column, event), values) in columns.iter().zip(&events).zip(&mut data.columns) {
             let weight = if event.is_level() { span.length() as f64 / 1e9 } else { 1.0 };
             values.set(

@@ -1,248 +1,281 @@
-//! `perf.data`, in file and pipe mode. Names come from the binaries on this machine.
+//! `perf.data`, in file and pipe mode.
+//!
+//! The file has addresses and mappings but no names, so those come from the binaries on this machine.
 
+mod header;
 mod sizes;
 mod spaces;
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Read};
+use std::panic::{self, AssertUnwindSafe};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail, ensure};
 use linux_perf_data::linux_perf_event_reader::{
-    CpuMode, EventRecord, Mmap2FileId, PerfEventType, RawData, RecordType, SampleRecord,
-    SamplingPolicy,
+    CpuMode, EventRecord, Mmap2FileId, RawData, RecordType, SampleRecord, SamplingPolicy,
 };
-use linux_perf_data::{AttributeDescription, PerfFileReader, PerfFileRecord};
-use palpatine_profile::{Event, Profile, Sample};
+use linux_perf_data::{AttributeDescription, PerfFile, PerfFileReader, PerfFileRecord};
+use palpatine_profile::{FrameId, Profile, StackId};
 use rustc_hash::FxHashMap;
 
+use self::header::{Layout, Mode};
 use self::spaces::Spaces;
-use super::builder::{Builder, Owner};
+use crate::builder::{Builder, Completeness, RawSample, Task};
+use crate::input::{BUFFER_BYTES, Input};
 
-/// Call chain entries from here up mark a context and aren't addresses.
+/// `PERF_CONTEXT_MAX`. Entries of a call chain from here up aren't addresses, but mark whose
+/// addresses follow.
 const CONTEXT_MARKS: u64 = -4095_i64 as u64;
+/// `PERF_CONTEXT_KERNEL`.
 const CONTEXT_KERNEL: u64 = -128_i64 as u64;
+/// `PERF_RECORD_LOST_SAMPLES`, which the parser passes on raw.
 const LOST_SAMPLES: RecordType = RecordType(13);
-/// The header of pipe mode has only the mark and its own size.
-const PIPE_HEADER: u8 = 16;
 const DAMAGED: &str =
     "it is a perf.data file that is damaged or unfinished; let `perf record` end first";
 
-pub fn is_perf_data(start: &[u8]) -> bool {
-    start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
-}
-
-/// `start` is the file's first 16 bytes.
-pub fn read(mut input: impl Read + Seek, start: &[u8]) -> Result<Profile> {
-    let is_pipe = start
-        .get(8..16)
-        .is_some_and(|size| size.iter().filter(|byte| **byte != 0).eq([&PIPE_HEADER]));
-    sizes::check(&mut input, is_pipe, start.starts_with(b"2")).context(DAMAGED)?;
-    let input = BufReader::with_capacity(1 << 16, input);
-    let parse = || {
-        let reader = if is_pipe {
-            PerfFileReader::parse_pipe(input)
-        } else {
-            PerfFileReader::parse_file(input)
+/// Loads the file if it is `perf.data`.
+pub fn read(input: &mut Input) -> Result<Option<Profile>> {
+    let Some(layout) = Layout::of(&input.start) else { return Ok(None) };
+    sizes::check(input.file, layout).context(DAMAGED)?;
+    let file = BufReader::with_capacity(BUFFER_BYTES, &mut input.file);
+    // The parser indexes with numbers from the file, and so may panic.
+    let parsed = catch_panic_quietly(|| {
+        let reader = match layout.mode {
+            Mode::File => PerfFileReader::parse_file(file),
+            Mode::Pipe => PerfFileReader::parse_pipe(file),
         };
         convert(reader.context(DAMAGED)?)
-    };
-    // The parser indexes with numbers from the file.
-    quietly(parse)
-        .unwrap_or_else(|| Err(anyhow!("it is a damaged perf.data file; record it again")))
+    });
+    let Some(profile) = parsed else { bail!("it is a damaged perf.data file; record it again") };
+    profile.map(Some)
 }
 
-/// A file in pipe mode may not name its events.
-fn event_name(description: &AttributeDescription) -> String {
-    let hyphenated = |name: String| {
-        name.chars()
-            .flat_map(|c| [c.is_uppercase().then_some('-'), Some(c.to_ascii_lowercase())])
-            .flatten()
-            .skip(1)
-            .collect()
-    };
-    description.name.clone().unwrap_or_else(|| match description.attr.type_ {
-        PerfEventType::Hardware(id, _) => hyphenated(format!("{id:?}")),
-        PerfEventType::Software(id) => hyphenated(format!("{id:?}")),
-        other => format!("{other:?}"),
-    })
+/// Runs `work`, and returns `None` if it panics, without the message that a panic prints.
+fn catch_panic_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    panic::set_hook(hook);
+    result.ok()
+}
+
+fn convert<R: Read>(reader: PerfFileReader<R>) -> Result<Profile> {
+    let PerfFileReader { mut perf_file, mut record_iter } = reader;
+    let mut converter = Converter::new(&perf_file);
+    loop {
+        match record_iter.next_record(&mut perf_file) {
+            Ok(Some(PerfFileRecord::EventRecord { attr_index, record })) => {
+                if let Ok(record) = record.parse() {
+                    converter.add_record(record, perf_file.event_attributes().get(attr_index));
+                }
+            }
+            Ok(Some(PerfFileRecord::UserRecord(_))) => {}
+            Ok(None) => break,
+            Err(error) => {
+                converter.builder.profile().warnings.push(format!(
+                    "the file is cut off or damaged ({error}); showing what came before"
+                ));
+                break;
+            }
+        }
+    }
+    converter.finish(&perf_file)
+}
+
+/// Follows the records in the order of their times, and builds the profile.
+struct Converter {
+    builder: Builder,
+    spaces: Spaces,
+    /// The current name of each thread, by tid.
+    thread_names: FxHashMap<i32, String>,
+    /// The sum of the `PERF_RECORD_LOST` records.
+    lost_records: u64,
+    /// The sum of the [`LOST_SAMPLES`] records.
+    lost_samples: u64,
+    /// Whether samples have copies of their stacks, as with `--call-graph dwarf`.
+    has_stack_copies: bool,
+}
+
+impl Converter {
+    fn new(file: &PerfFile) -> Self {
+        Self {
+            builder: Builder::default(),
+            spaces: Spaces::new(file),
+            thread_names: FxHashMap::default(),
+            lost_records: 0,
+            lost_samples: 0,
+            has_stack_copies: false,
+        }
+    }
+
+    /// `event` describes the event that wrote the record, unless the file is damaged.
+    fn add_record(&mut self, record: EventRecord, event: Option<&AttributeDescription>) {
+        match record {
+            EventRecord::Sample(sample) => {
+                if let Some(event) = event {
+                    self.add_sample(&sample, event);
+                }
+            }
+            EventRecord::Comm(comm) => {
+                if comm.is_execve {
+                    self.spaces.clear(comm.pid);
+                }
+                self.thread_names.insert(comm.tid, text(comm.name));
+            }
+            EventRecord::Fork(fork) => {
+                self.spaces.fork(fork.ppid, fork.pid);
+                if let Some(name) = self.thread_names.get(&fork.ptid) {
+                    self.thread_names.insert(fork.tid, name.clone());
+                }
+            }
+            EventRecord::Mmap(map) if map.is_executable => {
+                let addresses = map.address..map.address.saturating_add(map.length);
+                self.spaces.map(map.pid, addresses, map.page_offset, text(map.path), None);
+            }
+            EventRecord::Mmap2(map) if may_be_code(map.protection) => {
+                let addresses = map.address..map.address.saturating_add(map.length);
+                let build_id = match map.file_id {
+                    Mmap2FileId::BuildId(id) => Some(id),
+                    Mmap2FileId::InodeAndVersion(_) => None,
+                };
+                self.spaces.map(map.pid, addresses, map.page_offset, text(map.path), build_id);
+            }
+            EventRecord::Lost(lost) => {
+                self.lost_records = self.lost_records.saturating_add(lost.count);
+            }
+            EventRecord::Raw(raw) if raw.record_type == LOST_SAMPLES => {
+                if let Some(count) = raw.data.as_slice().first_chunk() {
+                    self.lost_samples =
+                        self.lost_samples.saturating_add(u64::from_le_bytes(*count));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_sample(&mut self, sample: &SampleRecord, event: &AttributeDescription) {
+        let pid = sample.pid.unwrap_or(0);
+        let tid = sample.tid.unwrap_or(0);
+        let thread = self.builder.thread(Task {
+            pid: pid.max(0) as u32,
+            tid: tid.max(0) as u32,
+            process_name: self.thread_name(pid),
+            thread_name: self.thread_name(tid),
+            ..Task::default()
+        });
+        self.has_stack_copies |= sample.user_stack.is_some();
+        // Samples needn't carry a period that never changes.
+        let fixed_period = match event.attr.sampling_policy {
+            SamplingPolicy::Period(period) => period.get(),
+            _ => 1,
+        };
+        let sample = RawSample {
+            time: sample.timestamp,
+            thread,
+            attributes: None,
+            stack: self.stack(sample, pid),
+            event: self.builder.event(&header::event_name(event)),
+            count: 1,
+            weight: sample.period.unwrap_or(fixed_period),
+        };
+        self.builder.sample(sample);
+    }
+
+    /// A thread's name, or what `perf report` shows for one that no record has named.
+    fn thread_name(&self, tid: i32) -> String {
+        match self.thread_names.get(&tid) {
+            Some(name) => name.clone(),
+            None if tid == 0 => "swapper".into(),
+            None => format!(":{tid}"),
+        }
+    }
+
+    /// A sample's stack. Its user part is unwound from the copy of the stack if there is one, and
+    /// else is what the kernel found.
+    fn stack(&mut self, sample: &SampleRecord, pid: i32) -> StackId {
+        let mut addresses = call_chain(sample);
+        let mut completeness = Completeness::Complete;
+        if let Some((unwound, is_complete)) = self.spaces.unwind(pid, sample) {
+            addresses.retain(|entry| entry.in_kernel);
+            addresses.extend(
+                unwound.into_iter().map(|address| ChainEntry { address, in_kernel: false }),
+            );
+            if !is_complete {
+                completeness = Completeness::Truncated;
+            }
+        }
+        if addresses.is_empty()
+            && let Some(address) = sample.ip
+        {
+            addresses.push(ChainEntry { address, in_kernel: ends_in_kernel(sample) });
+        }
+        let frames: Vec<FrameId> = (addresses.iter().rev())
+            .map(|entry| self.spaces.frame(pid, entry.address, entry.in_kernel, &mut self.builder))
+            .collect();
+        self.builder.stack(completeness, frames)
+    }
+
+    fn finish(mut self, file: &PerfFile) -> Result<Profile> {
+        let profile = self.builder.profile();
+        ensure!(!profile.data.samples.is_empty(), "it is a perf.data file without samples");
+        header::restore_event_order(profile, file);
+        // Both kinds of record can report the same loss, so they aren't added up.
+        let lost = self.lost_records.max(self.lost_samples);
+        if lost != 0 {
+            profile.accounts.lost.insert("lost by perf".into(), lost);
+        }
+        profile.meta.labels = header::host_labels(file);
+        if self.has_stack_copies {
+            profile.meta.unwind = "user".into();
+        }
+        self.spaces.name_frames(profile);
+        Ok(self.builder.finish("perf.data"))
+    }
+}
+
+/// Whether a mapping is executable, or its record doesn't state a protection.
+fn may_be_code(protection: u32) -> bool {
+    protection & libc::PROT_EXEC as u32 != 0 || protection == 0
 }
 
 fn text(data: RawData) -> String {
     String::from_utf8_lossy(&data.as_slice()).into_owned()
 }
 
-fn convert<R: Read>(
-    PerfFileReader { mut perf_file, mut record_iter }: PerfFileReader<R>,
-) -> Result<Profile> {
-    let (mut builder, mut spaces) = (Builder::default(), Spaces::new(&perf_file));
-    let mut names: FxHashMap<i32, String> = FxHashMap::default();
-    let (mut lost_records, mut lost_samples, mut has_copies) = (0u64, 0u64, false);
-    loop {
-        let (index, record) = match record_iter.next_record(&mut perf_file) {
-            Ok(Some(PerfFileRecord::EventRecord { attr_index, record })) => (attr_index, record),
-            Ok(Some(PerfFileRecord::UserRecord(_))) => continue,
-            Ok(None) => break,
-            Err(error) => {
-                builder.profile().warnings.push(format!(
-                    "the file is cut off or damaged ({error}); showing what came before"
-                ));
-                break;
-            }
-        };
-        match record.parse() {
-            Ok(EventRecord::Sample(sample)) => {
-                let Some(description) = perf_file.event_attributes().get(index) else { continue };
-                let fixed = if let SamplingPolicy::Period(period) = description.attr.sampling_policy
-                {
-                    period.get()
-                } else {
-                    1
-                };
-                let (pid, tid) = (sample.pid.unwrap_or(0), sample.tid.unwrap_or(0));
-                let name = |id: i32| {
-                    names.get(&id).cloned().unwrap_or_else(|| {
-                        if id == 0 { "swapper".into() } else { format!(":{id}") }
-                    })
-                };
-                let thread = builder.thread(Owner {
-                    pid: pid.max(0) as u32,
-                    tid: tid.max(0) as u32,
-                    process: name(pid),
-                    thread: name(tid),
-                    ..Owner::default()
-                });
-                has_copies |= sample.user_stack.is_some();
-                let (stack, event) = (
-                    stack(&sample, pid, &mut spaces, &mut builder),
-                    builder.event(&event_name(description)),
-                );
-                builder.sample(
-                    sample.timestamp,
-                    Sample {
-                        interval: 0,
-                        thread,
-                        stack,
-                        event,
-                        count: 1,
-                        weight: sample.period.unwrap_or(fixed),
-                    },
-                );
-            }
-            Ok(EventRecord::Comm(comm)) => {
-                if comm.is_execve {
-                    spaces.clear(comm.pid);
-                }
-                names.insert(comm.tid, text(comm.name));
-            }
-            Ok(EventRecord::Fork(fork)) => {
-                spaces.fork(fork.ppid, fork.pid);
-                names.extend(names.get(&fork.ptid).cloned().map(|name| (fork.tid, name)));
-            }
-            Ok(EventRecord::Mmap(map)) if map.is_executable => spaces.map(
-                map.pid,
-                map.address..map.address.saturating_add(map.length),
-                map.page_offset,
-                text(map.path),
-                None,
-            ),
-            Ok(EventRecord::Mmap2(map))
-                if map.protection & libc::PROT_EXEC as u32 != 0 || map.protection == 0 =>
-            {
-                let id = if let Mmap2FileId::BuildId(id) = map.file_id { Some(id) } else { None };
-                spaces.map(
-                    map.pid,
-                    map.address..map.address.saturating_add(map.length),
-                    map.page_offset,
-                    text(map.path),
-                    id,
-                );
-            }
-            Ok(EventRecord::Lost(lost)) => lost_records = lost_records.saturating_add(lost.count),
-            Ok(EventRecord::Raw(raw)) if raw.record_type == LOST_SAMPLES => {
-                lost_samples = lost_samples.saturating_add(
-                    raw.data.as_slice().first_chunk().map_or(0, |count| u64::from_le_bytes(*count)),
-                );
-            }
-            _ => {}
-        }
-    }
-    anyhow::ensure!(
-        !builder.profile().data.samples.is_empty(),
-        "it is a perf.data file without samples"
-    );
-    let Profile { meta, accounts, data, .. } = builder.profile();
-    // Events keep the order that they were asked for in.
-    let asked: Vec<String> = perf_file.event_attributes().iter().map(event_name).collect();
-    let mut events: Vec<Event> = meta.events.clone();
-    events.sort_by_key(|event| asked.iter().position(|name| *name == event.name));
-    let moved: Vec<u32> = meta
-        .events
-        .iter()
-        .map(|event| events.iter().take_while(|other| other.name != event.name).count() as u32)
-        .collect();
-    data.samples.iter_mut().for_each(|sample| sample.event = moved[sample.event as usize]);
-    meta.events = events;
-    accounts.lost.extend(
-        Some(lost_records.max(lost_samples))
-            .filter(|lost| *lost != 0)
-            .map(|lost| ("lost by perf".into(), lost)),
-    );
-    let facts = [
-        ("host", perf_file.hostname()),
-        ("kernel", perf_file.os_release()),
-        ("arch", perf_file.arch()),
-        ("cpu_model", perf_file.cpu_desc()),
-        ("cpu_id", perf_file.cpu_id()),
-    ];
-    meta.labels = facts
-        .into_iter()
-        .filter_map(|(name, value)| {
-            Some((
-                name.into(),
-                if name == "cpu_id" { value.ok()??.replace(',', "-") } else { value.ok()??.into() },
-            ))
-        })
-        .collect();
-    meta.unwind = if has_copies { "user" } else { "" }.into();
-    spaces.name_frames(builder.profile());
-    Ok(builder.finish("perf.data"))
+/// An address of a stack: the sampled instruction, or the last byte of a call.
+struct ChainEntry {
+    address: u64,
+    /// The address alone doesn't tell, since a 32-bit kernel isn't in the upper half of 64 bits.
+    in_kernel: bool,
 }
 
-fn stack(sample: &SampleRecord, pid: i32, spaces: &mut Spaces, builder: &mut Builder) -> u32 {
-    // Each address, and whether it is the kernel's. A 32-bit kernel's aren't in the upper half.
-    let mut addresses: Vec<(u64, bool)> = Vec::new();
-    let (mut in_kernel, mut is_first) = (sample.cpu_mode == CpuMode::Kernel, true);
-    for address in
-        sample.callchain.iter().flat_map(|chain| (0..chain.len()).filter_map(|at| chain.get(at)))
-    {
-        if address >= CONTEXT_MARKS {
-            (in_kernel, is_first) = (address == CONTEXT_KERNEL, true);
-        } else {
-            // All but the first of a context are return addresses.
-            addresses.push((
-                address.saturating_sub(u64::from(!std::mem::take(&mut is_first))),
-                in_kernel,
-            ));
-        }
-    }
-    let unwound = spaces.unwind(pid, sample);
-    if let Some((user, _)) = &unwound {
-        addresses.retain(|address| address.1);
-        addresses.extend(user.iter().map(|address| (*address, false)));
-    }
-    addresses.extend(sample.ip.filter(|_| addresses.is_empty()).map(|ip| (ip, in_kernel)));
-    let frames: Vec<u32> = addresses
-        .iter()
-        .rev()
-        .map(|(address, in_kernel)| spaces.frame(pid, *address, *in_kernel, builder))
-        .collect();
-    builder.stack(unwound.is_none_or(|(_, is_complete)| is_complete), frames.into_iter())
+/// The entries of a sample's call chain as they are stored, with the marks of contexts.
+fn raw_chain<'a>(sample: &'a SampleRecord) -> impl Iterator<Item = u64> + 'a {
+    sample.callchain.iter().flat_map(|chain| (0..chain.len()).filter_map(|index| chain.get(index)))
 }
 
-/// Runs a parser that may panic on damaged input. `None` if it did.
-fn quietly<T>(parse: impl FnOnce() -> T) -> Option<T> {
-    let hook = std::panic::take_hook();
-    std::panic::set_hook(Box::new(|_| {}));
-    let parsed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse));
-    std::panic::set_hook(hook);
-    parsed.ok()
+/// The addresses that the kernel found, innermost first.
+fn call_chain(sample: &SampleRecord) -> Vec<ChainEntry> {
+    let mut entries = Vec::new();
+    let mut in_kernel = sample.cpu_mode == CpuMode::Kernel;
+    // All but the first address of a context are return addresses.
+    let mut is_return_address = false;
+    for entry in raw_chain(sample) {
+        if entry >= CONTEXT_MARKS {
+            in_kernel = entry == CONTEXT_KERNEL;
+            is_return_address = false;
+            continue;
+        }
+        let address = if is_return_address { entry.saturating_sub(1) } else { entry };
+        entries.push(ChainEntry { address, in_kernel });
+        is_return_address = true;
+    }
+    entries
+}
+
+/// Whether the last context of a sample's call chain is the kernel, or without one, its CPU's mode.
+fn ends_in_kernel(sample: &SampleRecord) -> bool {
+    match raw_chain(sample).filter(|entry| *entry >= CONTEXT_MARKS).last() {
+        Some(context) => context == CONTEXT_KERNEL,
+        None => sample.cpu_mode == CpuMode::Kernel,
+    }
 }

@@ -12,9 +12,9 @@ use linux_perf_data::linux_perf_event_reader::SampleRecord;
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use palpatine_objects::elf::Elf;
 use palpatine_objects::paths::open_regular;
-use palpatine_objects::symbols::{OpenBinary, Request, Source, Symbolizer};
+use palpatine_objects::symbols::{Leaf, OpenBinary, Request, SymbolSource, Symbolizer};
 use palpatine_profile::units::hex;
-use palpatine_profile::{NONE, Profile};
+use palpatine_profile::{BinaryId, FrameId, FunctionId, Profile};
 use rustc_hash::FxHashMap;
 
 use crate::builder::{Builder, Call, KERNEL};
@@ -44,7 +44,7 @@ pub struct Spaces {
     files: FxHashMap<String, Rc<File>>,
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     /// By the index of their binaries.
-    used: BTreeMap<u32, Rc<File>>,
+    used: BTreeMap<BinaryId, Rc<File>>,
     is_x86_64: bool,
     /// Whether it was recorded on this very kernel, whose names we can look up.
     is_own_kernel: bool,
@@ -185,12 +185,18 @@ impl Spaces {
         Some((addresses, false))
     }
 
-    pub fn frame(&mut self, pid: i32, address: u64, in_kernel: bool, builder: &mut Builder) -> u32 {
+    pub fn frame(
+        &mut self,
+        pid: i32,
+        address: u64,
+        in_kernel: bool,
+        builder: &mut Builder,
+    ) -> FrameId {
         let Some((file, offset)) = self
             .find(if in_kernel { -1 } else { pid }, address)
             .map(|(file, offset)| (file.clone(), offset))
         else {
-            let binary = if in_kernel { builder.binary(KERNEL) } else { NONE };
+            let binary = if in_kernel { builder.binary(KERNEL) } else { None };
             return builder.frame(
                 binary,
                 0,
@@ -198,7 +204,9 @@ impl Spaces {
             );
         };
         let binary = builder.binary(&file.path);
-        self.used.entry(binary).or_insert(file);
+        if let Some(binary) = binary {
+            self.used.entry(binary).or_insert(file);
+        }
         builder.frame(binary, offset, &[])
     }
 
@@ -206,19 +214,19 @@ impl Spaces {
     pub fn name_frames(&self, profile: &mut Profile) {
         let code = &mut profile.code;
         let (mut opened, mut missing) = (Vec::new(), Vec::new());
-        for (index, file) in self.used.iter().filter(|(index, _)| **index != NONE) {
+        for (index, file) in &self.used {
             if file.path == KERNEL {
                 opened.extend(
                     palpatine_objects::symbols::kernel_base()
                         .filter(|_| self.is_own_kernel)
-                        .map(|base| (*index, Source::Kernel { base })),
+                        .map(|base| (*index, SymbolSource::Kernel { base })),
                 );
             } else if let Some(elf) = file.elf() {
-                let binary = &mut code.binaries[*index as usize];
+                let binary = &mut code.binaries[*index];
                 (binary.build_id, binary.segments) = (elf.build_id.clone(), elf.code.clone());
                 opened.push((
                     *index,
-                    Source::File(OpenBinary {
+                    SymbolSource::File(OpenBinary {
                         elf: elf.clone(),
                         path: file.path.clone().into(),
                         root: None,
@@ -232,26 +240,29 @@ impl Spaces {
             .data
             .samples
             .iter()
-            .map(|sample| (code.nodes[sample.stack as usize].frame, 1))
+            .filter_map(|sample| {
+                Some(Leaf { frame: code.nodes[sample.stack].frame()?, samples: 1 })
+            })
             .collect();
         let mut symbolizer = Symbolizer::default();
         let mut symbols = symbolizer.resolve(Request {
             opened,
-            frames: code.frames.clone(),
+            frames: code.frames.to_vec(),
             leaves,
             ..Request::default()
         });
         symbols.append(symbolizer.finish());
         // Only `[unknown]` was named before.
-        let first = code.functions.len() as u32;
+        let first = code.functions.len();
+        let moved = |function: FunctionId| FunctionId::new(first + function.index());
         code.functions.extend(symbols.functions);
-        code.sources = symbols.sources;
+        code.sources = symbols.sources.into();
         for (frame, mut lines) in symbols.lines {
-            lines.iter_mut().for_each(|line| line.function += first);
-            code.lines[frame as usize] = lines;
+            lines.iter_mut().for_each(|line| line.function = moved(line.function));
+            code.lines[frame] = lines;
         }
         code.bodies =
-            symbols.bodies.into_iter().map(|(function, body)| (function + first, body)).collect();
+            symbols.bodies.into_iter().map(|(function, body)| (moved(function), body)).collect();
         let count = missing.len();
         profile.meta.notes.extend(missing.first().map(|first| format!("{count} of the recorded files, such as {first}, are missing here or are other builds, so their code has no names; `perf archive` brings them")));
     }

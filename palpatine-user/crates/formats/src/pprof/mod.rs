@@ -1,9 +1,12 @@
-//! pprof's `profile.proto`.
+//! pprof's `profile.proto`, which Go and many other profilers write.
+//!
+//! A file has one table of strings, and each sample has a value for every sample type. It has no
+//! times, no threads and no sample counts: palpatine puts the last two in labels and in a sample
+//! type of its own, and looks for them there.
 
 mod read;
-mod schema;
+pub(crate) mod schema;
 mod write;
 
-pub use read::{convert, decode};
-pub use schema::ValueType;
-pub use write::{build, write};
+pub(crate) use self::read::read;
+pub use self::write::{build, write};

@@ -1,146 +1,244 @@
 //! Reads a pprof profile.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, ensure};
-use palpatine_profile::{Event, Interval, NONE, Profile, Sample, TRUNCATED};
+use palpatine_profile::{
+    BinaryId, Event, EventId, FrameId, IdVec, Interval, Profile, StackId, TRUNCATED,
+};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::schema;
-use crate::builder::{Builder, Call, Owner};
+use crate::builder::{Builder, Call, Completeness, RawSample, Task};
+use crate::input::{Input, read_whole};
 
-/// `None` unless the bytes are a profile: the format has no mark of its own.
-pub fn decode(bytes: &[u8]) -> Option<schema::Profile> {
-    schema::Profile::decode(bytes).ok().filter(|profile| {
-        !profile.sample_type.is_empty() && profile.string_table.first().is_some_and(Vec::is_empty)
-    })
+/// Loads the file if it is a pprof profile. The format has no magic number, so the test is whether
+/// it decodes.
+pub fn read(input: &mut Input) -> Result<Option<Profile>> {
+    // Text has no bytes below a tab, and a binary that was named by mistake needn't be loaded.
+    let is_text = input.start.iter().all(|byte| *byte >= b'\t');
+    if is_text || input.start.starts_with(b"\x7fELF") {
+        return Ok(None);
+    }
+    let Some(file) = decode(&read_whole(&mut input.file)?) else {
+        input.file.rewind()?;
+        return Ok(None);
+    };
+    Converter::new(&file).convert().map(Some)
 }
 
-pub fn convert(source: &schema::Profile) -> Result<Profile> {
-    let strings: Vec<_> =
-        source.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes)).collect();
-    let text = |index: i64| strings.get(index as usize).map_or("", |text| &**text);
-    let mut builder = Builder::default();
+/// Much else is valid protobuf too, but a profile has sample types and starts its strings with "".
+fn decode(bytes: &[u8]) -> Option<schema::Profile> {
+    let file = schema::Profile::decode(bytes).ok()?;
+    let is_profile =
+        !file.sample_type.is_empty() && file.string_table.first().is_some_and(Vec::is_empty);
+    is_profile.then_some(file)
+}
 
-    // A column of sample counts beside others gives their error bars, and is no event of its own.
-    let types = &source.sample_type;
-    let counts = types
-        .iter()
-        .rposition(|kind| ["samples", "sample_count"].contains(&text(kind.kind)))
-        .filter(|_| types.len() > 1);
-    let mut columns: Vec<usize> =
-        (0..types.len()).filter(|column| Some(*column) != counts).collect();
-    let default = columns.iter().position(|column| {
-        source.default_sample_type != 0 && types[*column].kind == source.default_sample_type
-    });
-    let first = default.unwrap_or(columns.len() - 1);
-    columns[..=first].rotate_right(1);
-    let period = |kind: &schema::ValueType| {
-        source
-            .period_type
-            .as_ref()
-            .filter(|own| own.kind == kind.kind)
-            .map_or(0, |_| source.period.max(0) as u64)
-    };
-    builder.profile().meta.events = columns
-        .iter()
-        .map(|column| &types[*column])
-        .map(|kind| Event {
-            name: text(kind.kind).into(),
-            unit: text(kind.unit).into(),
-            period: period(kind),
-        })
-        .collect();
+/// The file's string table.
+struct Strings<'a>(Vec<Cow<'a, str>>);
 
-    let mappings: FxHashMap<u64, (u32, &schema::Mapping)> = source
-        .mapping
-        .iter()
-        .map(|mapping| (mapping.id, (builder.binary(text(mapping.filename)), mapping)))
-        .collect();
-    let functions: FxHashMap<u64, &schema::Function> =
-        source.function.iter().map(|function| (function.id, function)).collect();
-    let mut frames = FxHashMap::default();
-    for location in &source.location {
-        let call = |line: &schema::Line| {
-            let function = functions.get(&line.function_id)?;
-            Some(Call {
-                symbol: text(if function.name == 0 { function.system_name } else { function.name }),
-                source: text(function.filename),
-                line: line.line.clamp(0, u32::MAX.into()) as u32,
-            })
+impl Strings<'_> {
+    /// The string at `index`, or an empty one if the table has none there.
+    fn get(&self, index: i64) -> &str {
+        self.0.get(index as usize).map_or("", |text| text)
+    }
+}
+
+/// What each of a sample's values means.
+struct Columns {
+    /// The position of each event's value. The file's default type comes first, or else its last
+    /// one, which is what pprof shows.
+    of_event: IdVec<EventId, usize>,
+    /// The position of the sample count. Beside other values it gives their error bars, and is no
+    /// event of its own.
+    count: Option<usize>,
+}
+
+impl Columns {
+    fn new(file: &schema::Profile, strings: &Strings) -> Self {
+        let types = &file.sample_type;
+        let is_count = |column: &schema::ValueType| {
+            matches!(strings.get(column.kind), "samples" | "sample_count")
         };
-        let calls: Vec<Call> = location.line.iter().filter_map(call).collect();
-        let in_file = |(binary, mapping): &(u32, &schema::Mapping)| {
-            (
-                *binary,
-                location
-                    .address
-                    .wrapping_sub(mapping.memory_start)
-                    .wrapping_add(mapping.file_offset),
-            )
+        let count = if types.len() > 1 { types.iter().rposition(is_count) } else { None };
+        let mut events: Vec<usize> =
+            (0..types.len()).filter(|column| Some(*column) != count).collect();
+        let is_default = |column: &usize| {
+            file.default_sample_type != 0 && types[*column].kind == file.default_sample_type
         };
-        let (binary, offset) =
-            mappings.get(&location.mapping_id).map_or((NONE, location.address), in_file);
-        frames.insert(
-            location.id,
-            (!matches!(calls[..], [Call { symbol: TRUNCATED, .. }]))
-                .then(|| builder.frame(binary, offset, &calls)),
-        );
+        let default = events.iter().position(is_default).unwrap_or(events.len() - 1);
+        events[..=default].rotate_right(1);
+        Self { of_event: events.into(), count }
+    }
+}
+
+/// What one of the file's locations stands for.
+#[derive(Clone, Copy)]
+enum Location {
+    Frame(FrameId),
+    /// The mark with which palpatine's own exports end an unfinished stack.
+    Truncated,
+}
+
+/// Turns a decoded file into a profile.
+struct Converter<'a> {
+    file: &'a schema::Profile,
+    strings: Strings<'a>,
+    columns: Columns,
+    /// By the file's id.
+    locations: FxHashMap<u64, Location>,
+    builder: Builder,
+}
+
+impl<'a> Converter<'a> {
+    fn new(file: &'a schema::Profile) -> Self {
+        let strings = file.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes));
+        let strings = Strings(strings.collect());
+        let columns = Columns::new(file, &strings);
+        Self {
+            file,
+            strings,
+            columns,
+            locations: FxHashMap::default(),
+            builder: Builder::default(),
+        }
     }
 
-    for sample in &source.sample {
+    fn convert(mut self) -> Result<Profile> {
+        self.add_locations();
+        for sample in &self.file.sample {
+            self.add_sample(sample)?;
+        }
+        let events = self.columns.of_event.iter().map(|column| self.event(*column)).collect();
+        let profile = self.builder.profile();
+        profile.meta.events = events;
+        // By the format's convention, the first mapping is the program.
+        if let Some(program) = profile.code.binaries.first() {
+            profile.meta.target = program.name().to_owned();
+        }
+        profile.meta.start_unix_ns = self.file.time_nanos.max(0) as u64;
+        profile.span = Interval { start: 0, end: self.file.duration_nanos.max(0) as u64 };
+        Ok(self.builder.finish("pprof"))
+    }
+
+    /// The event whose values are in `column`. The file states a period for only one type.
+    fn event(&self, column: usize) -> Event {
+        let schema::ValueType { kind, unit } = self.file.sample_type[column];
+        let has_period = self.file.period_type.as_ref().is_some_and(|period| period.kind == kind);
+        Event {
+            name: self.strings.get(kind).into(),
+            unit: self.strings.get(unit).into(),
+            period: if has_period { self.file.period.max(0) as u64 } else { 0 },
+        }
+    }
+
+    fn add_locations(&mut self) {
+        let mut mappings: FxHashMap<u64, (Option<BinaryId>, &schema::Mapping)> =
+            FxHashMap::default();
+        for mapping in &self.file.mapping {
+            let binary = self.builder.binary(self.strings.get(mapping.filename));
+            mappings.insert(mapping.id, (binary, mapping));
+        }
+        let functions: FxHashMap<u64, &schema::Function> =
+            self.file.function.iter().map(|function| (function.id, function)).collect();
+
+        for location in &self.file.location {
+            let calls: Vec<Call> = (location.line.iter())
+                .filter_map(|line| {
+                    Some(call(functions.get(&line.function_id)?, line, &self.strings))
+                })
+                .collect();
+            if let [Call { symbol: TRUNCATED, .. }] = calls[..] {
+                self.locations.insert(location.id, Location::Truncated);
+                continue;
+            }
+            let frame = match mappings.get(&location.mapping_id) {
+                Some((binary, mapping)) => {
+                    self.builder.frame(*binary, mapping.offset_of(location.address), &calls)
+                }
+                None => self.builder.frame(None, location.address, &calls),
+            };
+            self.locations.insert(location.id, Location::Frame(frame));
+        }
+    }
+
+    /// Adds a sample for each event whose value isn't 0.
+    fn add_sample(&mut self, sample: &schema::Sample) -> Result<()> {
         ensure!(
-            sample.value.len() == types.len(),
+            sample.value.len() == self.file.sample_type.len(),
             "a sample has {} values for {} types",
             sample.value.len(),
-            types.len()
+            self.file.sample_type.len()
         );
         ensure!(
             sample.value.iter().all(|value| *value >= 0),
             "it has negative values, so it is a difference; give both profiles to `palpatine diff`"
         );
-        let path: Vec<Option<u32>> = sample
-            .location_id
-            .iter()
-            .rev()
-            .map(|id| frames.get(id).copied())
-            .collect::<Option<_>>()
-            .context("a sample refers to a location that isn't there")?;
-        let stack = builder.stack(!path.contains(&None), path.iter().copied().flatten());
-        let mut owner = Owner::default();
-        for label in &sample.label {
-            let value = if label.text == 0 {
-                label.number.to_string()
-            } else {
-                text(label.text).to_owned()
-            };
-            match text(label.key) {
-                "process" => owner.process = value,
-                "thread" => owner.thread = value,
-                "pid" => owner.pid = value.parse().unwrap_or(0),
-                "tid" => owner.tid = value.parse().unwrap_or(0),
-                key => _ = owner.labels.insert(key.into(), value),
+        let stack = self.stack(sample)?;
+        let (thread, attributes) = self.builder.thread_with_attributes(self.task(sample));
+
+        let weights = (self.columns.of_event.enumerate())
+            .map(|(event, column)| (event, sample.value[*column] as u64))
+            .filter(|(_, weight)| *weight != 0);
+        // The file has one count for all events together, so they share it evenly.
+        let mut events_left = weights.clone().count() as u64;
+        let mut count_left = self.columns.count.map_or(0, |column| sample.value[column] as u64);
+        for (event, weight) in weights {
+            let count = (count_left / events_left).max(1);
+            count_left = count_left.saturating_sub(count);
+            events_left -= 1;
+            let sample = RawSample { time: None, thread, attributes, stack, event, count, weight };
+            self.builder.sample(sample);
+        }
+        Ok(())
+    }
+
+    fn stack(&mut self, sample: &schema::Sample) -> Result<StackId> {
+        let mut completeness = Completeness::Complete;
+        let mut frames = Vec::with_capacity(sample.location_id.len());
+        for id in sample.location_id.iter().rev() {
+            match self
+                .locations
+                .get(id)
+                .context("a sample refers to a location that isn't there")?
+            {
+                Location::Frame(frame) => frames.push(*frame),
+                Location::Truncated => completeness = Completeness::Truncated,
             }
         }
-        let thread = builder.thread(owner);
-        let filled = || {
-            (0..)
-                .zip(&columns)
-                .map(|(event, column)| (event, sample.value[*column] as u64))
-                .filter(|value| value.1 != 0)
-        };
-        let mut left = counts.map_or(0, |column| sample.value[column] as u64);
-        for (rest, (event, weight)) in (1..=filled().count() as u64).rev().zip(filled()) {
-            let count = (left / rest).max(1);
-            left = left.saturating_sub(count);
-            builder.sample(None, Sample { interval: 0, thread, stack, event, count, weight });
-        }
+        Ok(self.builder.stack(completeness, frames))
     }
-    let profile = builder.profile();
-    profile.meta.target =
-        profile.code.binaries.first().map(|program| program.name().to_owned()).unwrap_or_default();
-    (profile.meta.start_unix_ns, profile.span) = (
-        source.time_nanos.max(0) as u64,
-        Interval { start: 0, end: source.duration_nanos.max(0) as u64 },
-    );
-    Ok(builder.finish("pprof"))
+
+    /// The thread that a sample's labels describe.
+    fn task(&self, sample: &schema::Sample) -> Task {
+        let mut task = Task::default();
+        for label in &sample.label {
+            let value = match label.text {
+                0 => label.number.to_string(),
+                text => self.strings.get(text).to_owned(),
+            };
+            match self.strings.get(label.key) {
+                "process" => task.process_name = value,
+                "thread" => task.thread_name = value,
+                "pid" => task.pid = value.parse().unwrap_or(0),
+                "tid" => task.tid = value.parse().unwrap_or(0),
+                name => {
+                    task.labels.insert(name.into(), value);
+                }
+            }
+        }
+        task
+    }
+}
+
+/// The call of `function` at `line`, under its name for people if it has one.
+fn call<'a>(function: &schema::Function, line: &schema::Line, strings: &'a Strings) -> Call<'a> {
+    let name = if function.name == 0 { function.system_name } else { function.name };
+    Call {
+        symbol: strings.get(name),
+        source: strings.get(function.filename),
+        line: line.line.clamp(0, u32::MAX.into()) as u32,
+    }
 }

@@ -1,198 +1,288 @@
 //! Writes a gzipped pprof profile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use palpatine_profile::units::hex;
-use palpatine_profile::{Event, Line, Profile, Segment, TRUNCATED};
+use palpatine_profile::{
+    BinaryId, Code, EndingId, Event, FrameId, FunctionId, Interner, Owner, Profile, Segment,
+    SourceId, StackId, TRUNCATED,
+};
 use prost::Message;
-use rustc_hash::FxHashMap;
 
 use super::schema;
-use crate::Marks;
+use crate::marks::{MarkId, Marks};
 
-struct Builder<'a> {
-    profile: &'a Profile,
-    out: schema::Profile,
-    strings: FxHashMap<String, i64>,
-    /// By binary, by frame, and by function and source.
-    mappings: FxHashMap<u32, u64>,
-    locations: FxHashMap<u32, u64>,
-    functions: FxHashMap<(u32, u32), u64>,
-    truncated: Option<u64>,
-}
-
-/// Each event is a sample type. The last one counts the samples of all.
-pub fn build(profile: &Profile, marks: &Marks) -> schema::Profile {
-    let (out, strings, mappings, locations, functions) = Default::default();
-    let mut builder =
-        Builder { profile, out, strings, mappings, locations, functions, truncated: None };
-    builder.header();
-    builder.samples(marks);
-    builder.out
-}
-
+/// Writes all events. Each sample is labelled with its thread, its process and its phase.
 pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
     gzip.write_all(&build(profile, marks).encode_to_vec())?;
     gzip.try_finish()
 }
 
-impl Builder<'_> {
-    fn string(&mut self, text: &str) -> i64 {
-        let table = &mut self.out.string_table;
-        self.strings.get(text).copied().unwrap_or_else(|| {
-            table.push(text.into());
-            self.strings.insert(text.to_owned(), table.len() as i64 - 1);
-            table.len() as i64 - 1
-        })
+/// The message that [`write()`] compresses. Each event is a sample type, and one more type after
+/// them counts the samples of all events.
+pub fn build(profile: &Profile, marks: &Marks) -> schema::Profile {
+    let code = &profile.code;
+    let mut tables = Tables::new(code);
+    let header = header(profile, &mut tables.strings);
+    // pprof takes the first mapping for the program.
+    let program = code.binaries.ids().find(|id| code.binaries[*id].name() == profile.meta.target);
+    tables.mapping(program);
+
+    let endings = code.endings();
+    let mut samples = Vec::new();
+    for (key, value) in sum_samples(profile, marks) {
+        let mut location_id: Vec<u64> =
+            code.stack(key.stack).map(|frame| tables.location(frame)).collect();
+        if endings[key.stack] != EndingId::COMPLETE {
+            location_id.push(tables.truncation_mark());
+        }
+        let phase = key.phase.name(marks);
+        let label = labels(profile, key.owner, phase, &mut tables.strings);
+        samples.push(schema::Sample { location_id, value, label });
+    }
+    schema::Profile {
+        sample: samples,
+        mapping: tables.mappings,
+        location: tables.locations,
+        function: tables.functions,
+        string_table: tables.strings.table,
+        ..header
+    }
+}
+
+/// The sample types, the period and the times.
+fn header(profile: &Profile, strings: &mut Strings) -> schema::Profile {
+    let meta = &profile.meta;
+    let count =
+        Event::new(if meta.event("samples").is_some() { "sample_count" } else { "samples" });
+    let mut sample_type = Vec::new();
+    for event in meta.events.iter().chain([&count]) {
+        let kind = strings.index(&event.name);
+        sample_type.push(schema::ValueType { kind, unit: strings.index(&event.unit) });
+    }
+    let start_unix_ns = match meta.start_unix_ns {
+        0 => 0,
+        time_zero => time_zero.saturating_add(profile.span.start),
+    };
+    schema::Profile {
+        default_sample_type: sample_type[0].kind,
+        period_type: Some(sample_type[0].clone()),
+        period: meta.events.first().map_or(0, |event| event.period as i64),
+        sample_type,
+        time_nanos: start_unix_ns as i64,
+        duration_nanos: profile.duration() as i64,
+        ..schema::Profile::default()
+    }
+}
+
+/// What the samples that become one of pprof's have in common. The format has no times.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SampleKey {
+    owner: Owner,
+    stack: StackId,
+    phase: Phase,
+}
+
+/// A sample's phase. Unlike an `Option`, it sorts the samples without one last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Known(MarkId),
+    Unknown,
+}
+
+impl Phase {
+    fn name(self, marks: &Marks) -> Option<&str> {
+        match self {
+            Self::Known(phase) => marks.names.get(phase).map(String::as_str),
+            Self::Unknown => None,
+        }
+    }
+}
+
+/// For each of pprof's samples, the weight of each event and then the count of all.
+fn sum_samples(profile: &Profile, marks: &Marks) -> BTreeMap<SampleKey, Vec<i64>> {
+    let count_column = profile.meta.events.len();
+    let mut sums: BTreeMap<SampleKey, Vec<i64>> = BTreeMap::new();
+    for (index, sample) in profile.data.samples.iter().enumerate() {
+        let phase = marks.of_sample.get(index).copied().flatten();
+        let phase = phase.map_or(Phase::Unknown, Phase::Known);
+        let key = SampleKey { owner: sample.owner(), stack: sample.stack, phase };
+        let values = sums.entry(key).or_insert_with(|| vec![0; count_column + 1]);
+        let column = sample.event.index();
+        values[column] = values[column].saturating_add_unsigned(sample.weight);
+        values[count_column] = values[count_column].saturating_add_unsigned(sample.count);
+    }
+    sums
+}
+
+/// A sample's labels, without those whose value is unknown.
+fn labels(
+    profile: &Profile,
+    owner: Owner,
+    phase: Option<&str>,
+    strings: &mut Strings,
+) -> Vec<schema::Label> {
+    let mut labels = Vec::new();
+    for name in label_names(profile, owner) {
+        let Some(value) = profile.label(owner, name) else { continue };
+        let is_unknown = value.is_empty() || (name.ends_with("id") && value == "0");
+        if !is_unknown {
+            labels.push(strings.label(name, &value));
+        }
+    }
+    // A source that came from an export has a label of this name already, which is kept.
+    if let Some(phase) = phase
+        && profile.label(owner, "phase").is_none()
+    {
+        labels.push(strings.label("phase", phase));
+    }
+    labels
+}
+
+/// The names of the built-in labels, then those of the thread and the sample, then the process's.
+fn label_names(profile: &Profile, owner: Owner) -> impl Iterator<Item = &str> {
+    let of_thread = owner.thread.map(|thread| &profile.threads[thread].labels);
+    let of_sample: BTreeSet<&String> = (of_thread.into_iter().chain(profile.attributes_of(owner)))
+        .flat_map(|labels| labels.keys())
+        .collect();
+    let process = owner.thread.and_then(|thread| profile.process_of(thread));
+    let of_process = process.into_iter().flat_map(|process| process.labels.keys());
+    let built_in = ["process", "pid", "thread", "tid"];
+    built_in.into_iter().chain(of_sample.into_iter().chain(of_process).map(String::as_str))
+}
+
+/// The string table.
+struct Strings {
+    indexes: Interner<String, usize>,
+    table: Vec<Vec<u8>>,
+}
+
+impl Strings {
+    /// A table with the empty string at index 0, as the format demands.
+    fn new() -> Self {
+        let mut strings = Self { indexes: Interner::default(), table: Vec::new() };
+        strings.index("");
+        strings
     }
 
-    fn header(&mut self) {
-        self.string("");
-        let Profile { meta, span, .. } = self.profile;
-        let count =
-            Event::new(if meta.event("samples").is_some() { "sample_count" } else { "samples" });
-        for event in meta.events.iter().chain([&count]) {
-            let kind = schema::ValueType {
-                kind: self.string(&event.name),
-                unit: self.string(&event.unit),
-            };
-            self.out.sample_type.push(kind);
-        }
-        self.out.default_sample_type = self.out.sample_type[0].kind;
-        self.out.period_type = Some(self.out.sample_type[0].clone());
-        self.out.period = meta.events.first().map_or(0, |event| event.period as i64);
-        if meta.start_unix_ns != 0 {
-            self.out.time_nanos = meta.start_unix_ns.saturating_add(span.start) as i64;
-        }
-        self.out.duration_nanos = self.profile.duration() as i64;
+    /// The index of `text`, which is added if it is new.
+    fn index(&mut self, text: &str) -> i64 {
+        let index = (self.indexes.get(text))
+            .unwrap_or_else(|| self.indexes.intern(text.into(), |_| self.table.push(text.into())));
+        index as i64
     }
 
-    fn samples(&mut self, marks: &Marks) {
-        let Profile { meta, code, data, .. } = self.profile;
-        let mut values: BTreeMap<(u32, u32, Option<&u32>), Vec<i64>> = BTreeMap::new();
-        for (at, sample) in data.samples.iter().enumerate() {
-            let sums = values
-                .entry((sample.thread, sample.stack, marks.of_sample.get(at)))
-                .or_insert_with(|| vec![0; meta.events.len() + 1]);
-            for (index, value) in
-                [(sample.event as usize, sample.weight), (meta.events.len(), sample.count)]
-            {
-                sums[index] = sums[index].saturating_add_unsigned(value);
-            }
-        }
-        // pprof takes the first mapping for the program.
-        let program = code.binaries.iter().position(|binary| binary.name() == meta.target);
-        program.into_iter().for_each(|binary| _ = self.mapping(binary as u32));
-        let endings = code.endings();
-        for ((thread, stack, phase), value) in values {
-            let mut location_id: Vec<u64> =
-                code.stack(stack).map(|frame| self.location(frame)).collect();
-            location_id.extend((endings[stack as usize] != 0).then(|| self.truncated()));
-            let label =
-                self.labels(thread, phase.and_then(|phase| marks.names.get(*phase as usize)));
-            self.out.sample.push(schema::Sample { location_id, value, label });
+    fn label(&mut self, name: &str, value: &str) -> schema::Label {
+        schema::Label { key: self.index(name), text: self.index(value), number: 0 }
+    }
+}
+
+/// The id of the entry at `index` of a table. Ids count from 1, since 0 means none.
+fn id_at(index: usize) -> u64 {
+    index as u64 + 1
+}
+
+/// The tables that samples refer to. Each method returns an entry's id, and adds it if it is new.
+struct Tables<'a> {
+    code: &'a Code,
+    strings: Strings,
+    mapping_indexes: Interner<BinaryId, usize>,
+    mappings: Vec<schema::Mapping>,
+    location_indexes: Interner<FrameId, usize>,
+    locations: Vec<schema::Location>,
+    /// pprof has the source file in the function, so a function has an entry for each of its files.
+    function_indexes: Interner<(FunctionId, Option<SourceId>), usize>,
+    functions: Vec<schema::Function>,
+    truncation_mark: Option<u64>,
+}
+
+impl<'a> Tables<'a> {
+    fn new(code: &'a Code) -> Self {
+        Self {
+            code,
+            strings: Strings::new(),
+            mapping_indexes: Interner::default(),
+            mappings: Vec::new(),
+            location_indexes: Interner::default(),
+            locations: Vec::new(),
+            function_indexes: Interner::default(),
+            functions: Vec::new(),
+            truncation_mark: None,
         }
     }
 
-    fn labels(&mut self, thread: u32, phase: Option<&String>) -> Vec<schema::Label> {
-        let profile = self.profile;
-        let own = profile.threads[thread as usize].labels.keys().chain(
-            profile.process_of(thread).into_iter().flat_map(|process| process.labels.keys()),
-        );
-        let names = ["process", "pid", "thread", "tid"].into_iter().chain(own.map(String::as_str));
-        let known = names.filter_map(|name| {
-            Some((
-                name,
-                profile
-                    .label(thread, name)
-                    .filter(|value| !value.is_empty() && (value != "0" || !name.ends_with("id")))?,
-            ))
-        });
-        let phase = phase.filter(|_| profile.label(thread, "phase").is_none());
-        let all = known.chain(phase.map(|phase| ("phase", phase.into())));
-        all.map(|(name, value)| schema::Label {
-            key: self.string(name),
-            text: self.string(&value),
-            number: 0,
-        })
-        .collect()
+    /// A binary as if it were loaded at its own addresses. Without a binary the id is 0.
+    fn mapping(&mut self, binary: Option<BinaryId>) -> u64 {
+        let Some(id) = binary else { return 0 };
+        let Some(binary) = self.code.binaries.get(id) else { return 0 };
+        id_at(self.mapping_indexes.intern(id, |_| {
+            let first = binary.segments.first();
+            let end = binary.segments.last().map(|last| last.address.saturating_add(last.size));
+            self.mappings.push(schema::Mapping {
+                id: id_at(self.mappings.len()),
+                memory_start: first.map_or(0, |segment| segment.address),
+                memory_limit: end.unwrap_or(u64::MAX),
+                file_offset: first.map_or(0, |segment| segment.offset),
+                filename: self.strings.index(&binary.path),
+                build_id: self.strings.index(&hex(&binary.build_id)),
+                // These stop pprof from looking for the file to symbolize it again.
+                has_functions: true,
+                has_filenames: true,
+                has_line_numbers: true,
+                has_inline_frames: true,
+            });
+        }))
     }
 
-    fn mapping(&mut self, index: u32) -> u64 {
-        let Some(binary) = self.profile.code.binaries.get(index as usize) else { return 0 };
-        if let Some(id) = self.mappings.get(&index) {
-            return *id;
+    /// A frame with its lines, at the address that its binary's own symbols use.
+    fn location(&mut self, id: FrameId) -> u64 {
+        if let Some(index) = self.location_indexes.get(&id) {
+            return id_at(index);
         }
-        let (first, last) = (binary.segments.first(), binary.segments.last());
-        let mapping = schema::Mapping {
-            id: self.out.mapping.len() as u64 + 1,
-            memory_start: first.map_or(0, |segment| segment.address),
-            memory_limit: last
-                .map_or(u64::MAX, |segment| segment.address.saturating_add(segment.size)),
-            file_offset: first.map_or(0, |segment| segment.offset),
-            filename: self.string(&binary.path),
-            build_id: self.string(&hex(&binary.build_id)),
-            // These stop pprof from looking for the file to symbolize it again.
-            has_functions: true,
-            has_filenames: true,
-            has_line_numbers: true,
-            has_inline_frames: true,
-        };
-        self.mappings.insert(index, mapping.id);
-        self.out.mapping.push(mapping);
-        self.out.mapping.len() as u64
-    }
-
-    fn location(&mut self, index: u32) -> u64 {
-        if let Some(id) = self.locations.get(&index) {
-            return *id;
+        let code = self.code;
+        let frame = code.frames[id];
+        let address = (frame.binary)
+            .and_then(|binary| {
+                Segment::address_of(&code.binaries.get(binary)?.segments, frame.offset)
+            })
+            .unwrap_or(frame.offset);
+        let mut line = Vec::with_capacity(code.lines[id].len());
+        for call in &code.lines[id] {
+            let function_id = self.function(call.function, call.source);
+            line.push(schema::Line { function_id, line: call.number.into() });
         }
-        let code = &self.profile.code;
-        let frame = code.frames[index as usize];
-        let segments =
-            code.binaries.get(frame.binary as usize).map_or(&[][..], |binary| &binary.segments);
-        let address = Segment::address_of(segments, frame.offset).unwrap_or(frame.offset);
-        let line = code.lines[index as usize].iter().map(|line| self.line(*line)).collect();
         let mapping_id = self.mapping(frame.binary);
-        let id = self.push_location(mapping_id, address, line);
-        self.locations.insert(index, id);
-        id
+        id_at(self.location_indexes.intern(id, |_| {
+            let id = id_at(self.locations.len());
+            self.locations.push(schema::Location { id, mapping_id, address, line });
+        }))
     }
 
-    fn line(&mut self, line: Line) -> schema::Line {
-        let code = &self.profile.code;
-        let key = (line.function, line.source);
-        let function_id = self.functions.get(&key).copied().unwrap_or_else(|| {
-            let source = code.sources.get(line.source as usize).map_or("", String::as_str);
-            let symbol = &code.functions[line.function as usize].symbol;
-            self.push_function(&code.names[line.function as usize], symbol, source)
-        });
-        self.functions.insert(key, function_id);
-        schema::Line { function_id, line: line.number.into() }
+    fn function(&mut self, function: FunctionId, source: Option<SourceId>) -> u64 {
+        id_at(self.function_indexes.intern((function, source), |_| {
+            self.functions.push(schema::Function {
+                id: id_at(self.functions.len()),
+                name: self.strings.index(&self.code.names[function]),
+                system_name: self.strings.index(&self.code.functions[function].symbol),
+                filename: self.strings.index(self.code.source_path(source).unwrap_or_default()),
+            });
+        }))
     }
 
-    fn truncated(&mut self) -> u64 {
-        let id = self.truncated.unwrap_or_else(|| {
-            let function_id = self.push_function(TRUNCATED, "", "");
-            self.push_location(0, 0, vec![schema::Line { function_id, line: 0 }])
-        });
-        *self.truncated.insert(id)
-    }
-
-    fn push_location(&mut self, mapping_id: u64, address: u64, line: Vec<schema::Line>) -> u64 {
-        let id = self.out.location.len() as u64 + 1;
-        self.out.location.push(schema::Location { id, mapping_id, address, line });
-        id
-    }
-
-    fn push_function(&mut self, name: &str, symbol: &str, source: &str) -> u64 {
-        let id = self.out.function.len() as u64 + 1;
-        let [name, system_name, filename] = [name, symbol, source].map(|text| self.string(text));
-        self.out.function.push(schema::Function { id, name, system_name, filename });
-        id
+    /// The location that stands for the callers that an unfinished stack lacks.
+    fn truncation_mark(&mut self) -> u64 {
+        *self.truncation_mark.get_or_insert_with(|| {
+            let function_id = id_at(self.function_indexes.fresh());
+            let name = self.strings.index(TRUNCATED);
+            self.functions.push(schema::Function { id: function_id, name, ..Default::default() });
+            let id = id_at(self.location_indexes.fresh());
+            let line = vec![schema::Line { function_id, line: 0 }];
+            self.locations.push(schema::Location { id, line, ..Default::default() });
+            id
+        })
     }
 }
