@@ -1,17 +1,17 @@
-//! `palpatine export`.
+//! `palpatine export`: a source in another tool's format, as a page, or as a recording.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use palpatine_analysis::phases::Phases;
+use palpatine_analysis::phases::{PhaseId, Phases};
 use palpatine_fleet::clickhouse::Grain;
-use palpatine_formats::{Marks, firefox, folded, otlp, pprof, svg};
-use palpatine_profile::Profile;
-use palpatine_profile::store::{self, Output};
+use palpatine_formats::{MarkId, Marks, Stay, firefox, folded, otlp, pprof, svg};
+use palpatine_profile::{EventId, Profile, store};
 
 use super::source::{Need, SourceArgs};
 use super::target;
+use crate::output::Output;
 use crate::view::intervals;
 use crate::view::page::{self, Ceilings, Source};
 
@@ -28,7 +28,8 @@ pub struct Args {
     source: SourceArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+// A new format is a variant here, whose doc comment is its help, and an arm of `Format::exporter`.
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     /// One page with linked views, which works offline
     Html,
@@ -48,6 +49,84 @@ enum Format {
     Plp,
 }
 
+/// What a format needs from a source, and how it is written.
+struct Exporter {
+    /// Whether it can carry phases. Finding them takes time, so the others do without.
+    phases: Need,
+    /// Whether it tells times apart. If not, a fleet sums over time before it answers.
+    keeps_times: bool,
+    /// Whether it is text for people, which may go to a terminal.
+    is_readable: bool,
+    /// Fails if the profile lacks what the format holds. It runs before the output is created.
+    check: fn(&Profile) -> Result<()>,
+    write: fn(&mut dyn Write, &Content) -> io::Result<()>,
+}
+
+impl Format {
+    fn exporter(self) -> Exporter {
+        match self {
+            Self::Html => Exporter {
+                phases: Need::IfTimed,
+                keeps_times: true,
+                is_readable: false,
+                check: require_nothing,
+                write: write_page,
+            },
+            Self::Svg => Exporter {
+                phases: Need::No,
+                keeps_times: false,
+                is_readable: false,
+                check: require_samples,
+                write: |out, content| svg::write(out, &content.profile),
+            },
+            Self::Folded => Exporter {
+                phases: Need::No,
+                keeps_times: false,
+                is_readable: true,
+                check: require_stacks,
+                write: |out, content| folded::write(out, &content.profile),
+            },
+            Self::Pprof => Exporter {
+                phases: Need::IfTimed,
+                keeps_times: false,
+                is_readable: false,
+                check: require_stacks,
+                write: |out, content| pprof::write(out, &content.profile, &content.marks()),
+            },
+            Self::Firefox => Exporter {
+                phases: Need::IfTimed,
+                keeps_times: true,
+                is_readable: false,
+                check: require_stacks,
+                write: |out, content| firefox::write(out, &content.profile, &content.marks()),
+            },
+            Self::Otlp => Exporter {
+                phases: Need::IfTimed,
+                keeps_times: false,
+                is_readable: false,
+                check: require_stacks,
+                write: |out, content| otlp::write(out, &content.profile, &content.marks()),
+            },
+            Self::Csv => Exporter {
+                phases: Need::IfTimed,
+                keeps_times: true,
+                is_readable: true,
+                check: require_times,
+                write: |out, content| {
+                    intervals::csv(out, &content.profile, content.phases.as_ref())
+                },
+            },
+            Self::Plp => Exporter {
+                phases: Need::No,
+                keeps_times: true,
+                is_readable: false,
+                check: require_nothing,
+                write: |out, content| store::write_whole(out, &content.profile),
+            },
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Roofline (`palpatine doctor --roofline` measures these)")]
 pub struct CeilingArgs {
@@ -60,68 +139,29 @@ pub struct CeilingArgs {
 }
 
 impl CeilingArgs {
+    /// The limits that the page draws in its roofline.
     pub fn get(&self) -> Ceilings {
         Ceilings { gflops: self.peak_gflops, bandwidth: self.peak_bandwidth }
     }
 }
 
-fn marks(profile: &Profile, phases: Option<&Phases>) -> Marks {
-    let Some(Phases { segmentation, phases, .. }) = phases else { return Marks::default() };
-    let (mut names, mut locate) =
-        (vec![String::new(); segmentation.kinds.len()], segmentation.locator());
-    phases.iter().for_each(|phase| names[phase.id as usize - 1].clone_from(&phase.name));
-    let of_sample = profile
-        .data
-        .samples
-        .iter()
-        .map(|sample| locate(profile.data.intervals.get(sample.interval), sample.thread))
-        .collect();
-    Marks {
-        names,
-        of_sample,
-        stays: segmentation.segments.iter().map(|segment| (segment.span, segment.phase)).collect(),
-    }
-}
-
+/// Loads the selection and writes it in the chosen format.
 pub fn run(args: &Args) -> Result<()> {
-    use Format::{Csv, Firefox, Folded, Html, Otlp, Plp, Pprof, Svg};
-    let need = if matches!(args.format, Folded | Svg | Plp) { Need::No } else { Need::IfTimed };
-    let time = !matches!(args.format, Folded | Svg | Pprof | Otlp);
-    let (profile, phases) = args.source.open(need, Grain { time, ..Grain::FINEST })?;
+    let exporter = args.format.exporter();
+    let grain = Grain { time: exporter.keeps_times, ..Grain::FINEST };
+    let (profile, phases) = args.source.open(exporter.phases, grain)?;
+    (exporter.check)(&profile)?;
+    let goes_to_terminal = args.output.is_none() && io::stdout().is_terminal();
     ensure!(
-        matches!(args.format, Html | Csv | Plp) || !profile.meta.events.is_empty(),
-        "this source has no stacks; `palpatine record` takes them"
+        exporter.is_readable || !goes_to_terminal,
+        "this format isn't for a terminal; name a file with -o"
     );
-    ensure!(
-        args.format != Svg || profile.data.samples.iter().any(|sample| sample.event == 0),
-        "there are no samples to draw; record for longer, or select more"
-    );
-    ensure!(
-        args.format != Csv || profile.meta.interval_ns != 0,
-        "this source has no times, so no intervals; `palpatine report --format csv` gives its rows"
-    );
-    let marks = || marks(&profile, phases.as_ref());
-    let write = |out: &mut dyn Write| match args.format {
-        Html => page::write(
-            out,
-            &Source { profile: &profile, phases: phases.as_ref(), ceilings: args.ceilings.get() }
-                .page(false),
-        ),
-        Svg => svg::write(out, &profile),
-        Folded => folded::write(out, &profile),
-        Pprof => pprof::write(out, &profile, &marks()),
-        Firefox => firefox::write(out, &profile, &marks()),
-        Otlp => out.write_all(&otlp::encode(&profile, &marks(), false)),
-        Csv => intervals::csv(out, &profile, phases.as_ref()),
-        Plp => store::write_whole(out, &profile),
-    };
-    let is_for_a_file =
-        !matches!(args.format, Folded | Csv) && args.output.is_none() && io::stdout().is_terminal();
-    ensure!(!is_for_a_file, "this format isn't for a terminal; name a file with -o");
-    write_to(args.output.as_deref(), write)
+    let content = Content { profile, phases, ceilings: args.ceilings.get() };
+    write_to(args.output.as_deref(), |out| (exporter.write)(out, &content))
 }
 
-/// Without a `path`, to standard output.
+/// Lets `write` fill the file at `path`, or standard output if there is none or it is `-`. An
+/// earlier file is replaced only once all has been written.
 pub fn write_to(
     path: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -136,4 +176,78 @@ pub fn write_to(
         .with_context(|| format!("can't write {}", path.display()))?;
     drop(buffered);
     output.keep()
+}
+
+fn require_nothing(_: &Profile) -> Result<()> {
+    Ok(())
+}
+
+fn require_stacks(profile: &Profile) -> Result<()> {
+    ensure!(
+        !profile.meta.events.is_empty(),
+        "this source has no stacks; `palpatine record` takes them"
+    );
+    Ok(())
+}
+
+/// Requires stacks, and at least one sample of the first event.
+fn require_samples(profile: &Profile) -> Result<()> {
+    require_stacks(profile)?;
+    ensure!(
+        profile.data.samples.iter().any(|sample| sample.event == EventId::FIRST),
+        "there are no samples to draw; record for longer, or select more"
+    );
+    Ok(())
+}
+
+fn require_times(profile: &Profile) -> Result<()> {
+    ensure!(
+        profile.meta.interval_ns != 0,
+        "this source has no times, so no intervals; `palpatine report --format csv` gives its rows"
+    );
+    Ok(())
+}
+
+/// All that a format may write.
+struct Content {
+    profile: Profile,
+    /// `None` if the format has no use for them, or the source has no times.
+    phases: Option<Phases>,
+    ceilings: Ceilings,
+}
+
+impl Content {
+    /// The phases in the form that the writers of other tools' formats take.
+    fn marks(&self) -> Marks {
+        let Some(Phases { segmentation, phases, .. }) = &self.phases else {
+            return Marks::default();
+        };
+        let mark = |phase: PhaseId| MarkId::new(phase.index());
+        let mut marks = Marks::default();
+        // A phase keeps its id even if the selection leaves out others, whose names stay empty.
+        marks.names.resize(segmentation.phase_count(), String::new());
+        for phase in phases {
+            marks.names[mark(phase.id)].clone_from(&phase.name);
+        }
+        let data = &self.profile.data;
+        let mut locator = segmentation.locator();
+        marks.of_sample.reserve_exact(data.samples.len());
+        for sample in &data.samples {
+            let phase = locator.phase_at(data.intervals.get(sample.interval), Some(sample.thread));
+            marks.of_sample.push(phase.map(mark));
+        }
+        for segment in &segmentation.segments {
+            marks.stays.push(Stay { span: segment.span, phase: mark(segment.phase) });
+        }
+        marks
+    }
+}
+
+fn write_page(out: &mut dyn Write, content: &Content) -> io::Result<()> {
+    let source = Source {
+        profile: &content.profile,
+        phases: content.phases.as_ref(),
+        ceilings: content.ceilings,
+    };
+    page::write(out, &source.page(false))
 }
