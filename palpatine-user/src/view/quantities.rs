@@ -1,14 +1,20 @@
 //! Counts and metrics, as every view shows them.
 
-use palpatine_analysis::metrics::{Metric, Style};
-use palpatine_profile::units;
-use palpatine_profile::{Event, Total};
-use serde_json::{Map, Value};
+use palpatine_analysis::metrics::{Metric, Style, Values};
+use palpatine_profile::{Event, Total, units};
+use serde_json::Value;
 
+use super::schema::{CountersJson, MetricsJson};
+
+/// Whole numbers below this fit an `i64`.
+const LARGEST_INTEGER: f64 = 9e18;
+
+/// An amount of an event for people: a duration for a clock, and a count for anything else.
 pub fn amount(event: &Event, value: f64) -> String {
     if event.is_time() { units::duration(value) } else { units::count(value) }
 }
 
+/// A metric's value for people.
 pub fn metric(metric: &Metric, value: f64) -> String {
     match metric.style {
         Style::Number => units::significant(value),
@@ -16,33 +22,23 @@ pub fn metric(metric: &Metric, value: f64) -> String {
     }
 }
 
-/// A whole number stays one in JSON and CSV.
+/// A count for JSON or CSV. Counts are held as floats, but a whole one is written without `.0`.
 pub fn number(value: f64) -> Value {
-    if value.fract() == 0.0 && value.abs() < 9e18 { (value as i64).into() } else { value.into() }
+    let is_integer = value.fract() == 0.0 && value.abs() < LARGEST_INTEGER;
+    if is_integer { Value::from(value as i64) } else { Value::from(value) }
 }
 
+/// Nanoseconds in the unit of JSON's and CSV's times.
 pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
-/// A counter that never ran is left out.
+#[deprecated(note = "use view::schema::CountersJson::new")]
 pub fn counters_json(events: &[Event], totals: impl IntoIterator<Item = Option<Total>>) -> Value {
-    let entry = |(event, total): (&Event, Option<Total>)| {
-        Some((event.name.clone(), number((total?.value()? * 1e3).round() / 1e3)))
-    };
-    events
-        .iter()
-        .zip(totals)
-        .filter(|(event, _)| event.is_plain())
-        .filter_map(entry)
-        .collect::<Map<_, _>>()
-        .into()
+    serde_json::json!(CountersJson::new(events, &totals.into_iter().collect::<Vec<_>>()))
 }
 
-pub fn metrics_json(values: &[(&Metric, f64)]) -> Value {
-    values
-        .iter()
-        .map(|(metric, value)| (metric.name.clone(), Value::from(*value)))
-        .collect::<Map<_, _>>()
-        .into()
+#[deprecated(note = "use view::schema::MetricsJson::new")]
+pub fn metrics_json(values: &Values) -> Value {
+    serde_json::json!(MetricsJson::new(values))
 }

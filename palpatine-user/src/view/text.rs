@@ -1,16 +1,33 @@
 //! Text that is safe for a terminal and fits it.
+//!
+//! Widths are in the terminal's columns. Whatever fits text also escapes its control characters.
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
-pub use palpatine_profile::text::clean;
+use terminal_size::{Width, terminal_size_of};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+#[deprecated(note = "use palpatine_profile::text::clean")]
+pub fn clean(text: &str) -> Cow<'_, str> {
+    palpatine_profile::text::clean(text)
+}
+
+/// Stands for what was left out. It takes one column.
+const ELLIPSIS: char = '…';
+/// Views lay their text out for a width in this range, whatever the terminal's is.
+const MIN_WIDTH: usize = 40;
+const MAX_WIDTH: usize = 1000;
+/// A name that is too long keeps at most this many levels of template arguments.
+const MAX_TEMPLATE_DEPTH: usize = 3;
 
 /// What a stream can show.
 #[derive(Clone, Copy)]
 pub struct Screen {
+    /// The columns in a line.
     pub width: usize,
+    /// Whether it takes ANSI escape sequences.
     pub colour: bool,
 }
 
@@ -18,40 +35,47 @@ impl Screen {
     /// For text that goes to a file or a pipe.
     pub const FILE: Self = Self { width: 160, colour: false };
 
+    /// Asks the terminal behind `stream`, and follows `NO_COLOR`, `TERM` and `COLUMNS`.
     pub fn of(stream: impl AsFd + IsTerminal) -> Self {
-        let setting = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let colour = stream.is_terminal()
-            && setting("NO_COLOR").is_none()
-            && setting("TERM").as_deref() != Some("dumb");
-        let measured =
-            terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
-        let width =
-            measured.or_else(|| setting("COLUMNS")?.parse().ok()).unwrap_or(Self::FILE.width);
-        Self { width: width.clamp(40, 1000), colour }
+            && variable("NO_COLOR").is_none()
+            && variable("TERM").as_deref() != Some("dumb");
+        let width = match terminal_size_of(stream) {
+            Some((Width(columns), _)) => usize::from(columns),
+            None => variable("COLUMNS").and_then(|n| n.parse().ok()).unwrap_or(Self::FILE.width),
+        };
+        Self { width: width.clamp(MIN_WIDTH, MAX_WIDTH), colour }
     }
 
-    /// `style` is an ANSI graphic rendition, such as `1` for bold.
+    /// The text in an ANSI graphic rendition, such as `1` for bold, if the screen can show one.
     pub fn styled(self, style: &str, text: &str) -> String {
         if self.colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
     }
 
+    /// For headings, and for what is hot.
     pub fn bold(self, text: &str) -> String {
         self.styled("1", text)
     }
 
+    /// For column titles and remarks.
     pub fn dim(self, text: &str) -> String {
         self.styled("2", text)
     }
 }
 
-/// Breaks text between words. It starts at column `indent`, and so does each further line.
+/// Breaks text between words. The caller has filled the first line up to column `indent`, and
+/// further lines are indented as far.
 pub fn wrap(text: &str, indent: usize, width: usize) -> String {
-    let (mut wrapped, mut column) = (String::new(), indent);
-    for word in clean(text).split(' ') {
-        if column > indent && column + 1 + word.width() > width {
-            wrapped += &format!("\n{:indent$}", "");
+    let mut wrapped = String::new();
+    let mut column = indent;
+    for word in palpatine_profile::text::clean(text).split(' ') {
+        let starts_line = column == indent;
+        if !starts_line && column + 1 + word.width() > width {
+            wrapped.push('\n');
+            wrapped += &" ".repeat(indent);
             column = indent;
-        } else if column > indent {
+        } else if !starts_line {
             wrapped.push(' ');
             column += 1;
         }
@@ -63,68 +87,91 @@ pub fn wrap(text: &str, indent: usize, width: usize) -> String {
 
 /// Cuts a line off at `width` columns.
 pub fn clip(line: &str, width: usize) -> String {
-    let line = clean(line);
+    let line = palpatine_profile::text::clean(line);
     if line.width() <= width {
-        line.into()
-    } else {
-        take(&mut line.chars(), width.saturating_sub(1)).into_iter().chain(['…']).collect()
+        return line.into_owned();
     }
+    let mut clipped = take_columns(line.chars(), width.saturating_sub(1));
+    clipped.push(ELLIPSIS);
+    clipped
 }
 
-fn take(chars: &mut dyn Iterator<Item = char>, mut room: usize) -> Vec<char> {
-    chars
-        .take_while(|c| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some())
-        .collect()
+/// The leading characters that fit into `columns`.
+fn take_columns(chars: impl Iterator<Item = char>, columns: usize) -> String {
+    let mut taken = String::new();
+    let mut used = 0;
+    for c in chars {
+        used += c.width().unwrap_or(0);
+        if used > columns {
+            break;
+        }
+        taken.push(c);
+    }
+    taken
 }
 
-/// Shortens a name to `width` columns. Template arguments go first, from the innermost out, then
-/// outer namespaces or folders, and the middle last.
+/// Shortens a function's name or a path to `width` columns, keeping what identifies it. Template
+/// arguments go first, from the innermost out, then outer namespaces or folders, and the middle last.
 pub fn fit(name: &str, width: usize) -> String {
-    let mut name = clean(name).into_owned();
-    for depth in (0..4).rev() {
+    let mut name = palpatine_profile::text::clean(name).into_owned();
+    for depth in (0..=MAX_TEMPLATE_DEPTH).rev() {
         if name.width() > width {
-            name = collapse(&name, depth);
+            name = collapse_templates(&name, depth);
         }
     }
     while name.width() > width {
-        let from = if name.starts_with("…::") || name.starts_with("…/") {
-            "…/".len() + 1
-        } else {
-            1
-        };
-        let rest = name.get(from..).unwrap_or_default();
-        let cut = [rest.find("::"), rest.find('/')].into_iter().flatten().min();
-        match cut.filter(|cut| rest[*cut..].width() > width / 2) {
-            Some(cut) => name = format!("…{}", &rest[cut..]),
-            None => return without_middle(&name, width),
+        match after_outermost_scope(&name) {
+            // A short remainder would waste room that the rest of the name can use.
+            Some(rest) if rest.width() > width / 2 => name = format!("{ELLIPSIS}{rest}"),
+            _ => return without_middle(&name, width),
         }
     }
     name
 }
 
-/// Replaces template arguments that are nested deeper than `kept`.
-fn collapse(name: &str, kept: usize) -> String {
-    let (mut short, mut depth) = (String::new(), 0usize);
+/// Replaces the template arguments that are nested more than `kept` deep by an ellipsis.
+fn collapse_templates(name: &str, kept: usize) -> String {
+    let mut collapsed = String::new();
+    let mut depth = 0;
     for (at, c) in name.char_indices() {
         let before = &name[..at];
-        // Rust's `<T as Trait>::method` starts with a bracket that holds no arguments.
+        // The brackets of `operator<<` and `->`, and the first of Rust's `<T as Trait>::method`,
+        // hold no arguments.
         let opens = c == '<' && at != 0 && !before.trim_end_matches('<').ends_with("operator");
         let closes = c == '>' && depth != 0 && !before.ends_with('-');
-        depth -= usize::from(closes);
-        if depth <= kept {
-            short.push(c);
-            short.extend((opens && depth == kept).then_some('…'));
+        if closes {
+            depth -= 1;
         }
-        depth += usize::from(opens);
+        if depth <= kept {
+            collapsed.push(c);
+        }
+        if opens {
+            if depth == kept {
+                collapsed.push(ELLIPSIS);
+            }
+            depth += 1;
+        }
     }
-    short
+    collapsed
+}
+
+/// A name from its first `::` or `/` on. One at its start, or just after an ellipsis there, is
+/// passed over, since cutting at it would remove nothing.
+fn after_outermost_scope(name: &str) -> Option<&str> {
+    let was_cut = name.starts_with("…::") || name.starts_with("…/");
+    let skipped_bytes = if was_cut { ELLIPSIS.len_utf8() + 2 } else { 1 };
+    let rest = name.get(skipped_bytes..)?;
+    let separator = [rest.find("::"), rest.find('/')].into_iter().flatten().min()?;
+    Some(&rest[separator..])
 }
 
 fn without_middle(name: &str, width: usize) -> String {
     let room = width.saturating_sub(1);
-    let (head, tail) =
-        (take(&mut name.chars(), room - room / 2), take(&mut name.chars().rev(), room / 2));
-    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+    let mut shortened = take_columns(name.chars(), room - room / 2);
+    let reversed_tail = take_columns(name.chars().rev(), room / 2);
+    shortened.push(ELLIPSIS);
+    shortened.extend(reversed_tail.chars().rev());
+    shortened
 }
 
 #[cfg(test)]

@@ -1,0 +1,97 @@
+//! The totals as JSON.
+
+use std::collections::BTreeMap;
+
+use palpatine_analysis::summary::Summary;
+use palpatine_profile::{Labels, Profile};
+use serde::Serialize;
+
+use crate::view::quantities::seconds;
+use crate::view::schema::{CountersJson, MetricsJson, NameMap, weights};
+
+/// The `summary` of `report` and `stat`, which each add fields of their own.
+#[derive(Serialize)]
+pub struct SummaryJson<'a> {
+    /// The selected time, or null if the source has none.
+    duration_s: Option<f64>,
+    /// The selected samples, of all sampled events together.
+    samples: u64,
+    /// The samples that the collector lost, in the whole source.
+    lost: u64,
+    /// The share of samples whose stack reaches its root, or null if that is unknown.
+    complete_stacks: Option<f64>,
+    counters: CountersJson,
+    /// The metrics that follow from `counters`.
+    metrics: MetricsJson,
+    /// Each sampled event's whole weight.
+    events: NameMap<u64>,
+    /// For each counter that was scaled up, the share of the time in which it counted.
+    coverage: NameMap<f64>,
+    /// For each metric that the counters don't allow, what it needs.
+    absent_metrics: NameMap<String>,
+    /// The samples that reached the sampler, whether they were kept or lost.
+    reached: u64,
+    /// The parts of `lost`.
+    lost_by_cause: &'a BTreeMap<String, u64>,
+    /// The samples whose stacks are incomplete, the most frequent cause first.
+    truncated_by_cause: NameMap<u64>,
+    /// Things other than samples that the collector missed, by cause.
+    missed: &'a BTreeMap<String, u64>,
+    /// Whether the collector ended in good order, rather than being killed or still running.
+    finished: bool,
+    /// What was profiled, in a few words.
+    target: &'a str,
+    /// How stacks were unwound: `kernel`, `user`, `fp`, or empty if that is unknown.
+    unwind: &'a str,
+    /// The wall-clock time of time 0, in seconds since 1970, or null.
+    start_unix_s: Option<f64>,
+    /// The length of an unmerged interval, or null if the source has no times.
+    interval_s: Option<f64>,
+    /// Facts of the host and its CPUs.
+    labels: &'a Labels,
+    /// What the source lacks, and why.
+    notes: &'a [String],
+    /// What the collector wants every reader to be told.
+    warnings: &'a [String],
+    /// Figures of the collector's own work.
+    collector: &'a BTreeMap<String, u64>,
+}
+
+impl<'a> SummaryJson<'a> {
+    pub fn new(profile: &'a Profile, summary: &Summary) -> Self {
+        let Profile { meta, accounts, .. } = profile;
+        let counters = meta.counters.iter().zip(&summary.counters);
+        let coverage = counters.map(|(counter, total)| (&counter.name, total.coverage()));
+        let absent = summary.metrics.absent().map(|m| (&m.name, format!("needs {}", m.lack)));
+        let values = summary.metrics.of_totals(&summary.counters, profile.duration());
+        Self {
+            duration_s: known_seconds(profile.duration()),
+            samples: summary.samples,
+            lost: accounts.lost_samples(),
+            complete_stacks: summary.complete_stacks,
+            counters: CountersJson::new(&meta.counters, &summary.counters),
+            metrics: MetricsJson::new(&values),
+            events: weights(&meta.events, &summary.events),
+            coverage: coverage.filter(|(_, share)| *share < 1.0).collect(),
+            absent_metrics: absent.collect(),
+            reached: accounts.reached,
+            lost_by_cause: &accounts.lost,
+            truncated_by_cause: summary.truncated.iter().map(|t| (&t.cause, t.samples)).collect(),
+            missed: &accounts.missed,
+            finished: accounts.finished,
+            target: &meta.target,
+            unwind: &meta.unwind,
+            start_unix_s: known_seconds(meta.start_unix_ns),
+            interval_s: known_seconds(meta.interval_ns),
+            labels: &meta.labels,
+            notes: &meta.notes,
+            warnings: &accounts.warnings,
+            collector: &accounts.work,
+        }
+    }
+}
+
+/// A profile holds 0 for a time that it doesn't know.
+fn known_seconds(nanoseconds: u64) -> Option<f64> {
+    (nanoseconds != 0).then(|| seconds(nanoseconds))
+}
