@@ -3,74 +3,94 @@
 use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use serde::Serialize;
 
 use crate::Settings;
-use crate::Target;
+use crate::events::names::usable_events;
 use crate::events::perf;
-use crate::host::cgroup;
-use crate::host::cpus;
-use crate::host::facts;
-use crate::host::procfs;
+use crate::host::ceilings::Ceilings;
+use crate::host::target::Target;
+use crate::host::{cgroup, cpus, facts, permissions, procfs};
 use crate::pipeline::session::bpf_obstacle;
 use crate::sources::bpf;
 
+/// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
+#[derive(Serialize)]
 pub struct Check {
+    /// What was tried, such as `BPF`.
     pub name: &'static str,
+    /// Whether it works.
     pub ok: bool,
+    /// What was found, or what the lack means for a recording.
     pub detail: String,
-    /// What to do about a lack.
+    /// What to do about a lack, or with a measurement. `null` if there is nothing to do.
     pub remedy: Option<String>,
 }
 
-/// `Ok` holds what was found; `Err` what is lacking, and the remedy.
-type Outcome = Result<String, (String, String)>;
-
-type Probe = fn() -> Outcome;
-
-pub fn checks() -> Vec<Check> {
-    let checks: [(&str, Probe); 10] = [
-        ("machine", machine),
-        ("perf events", perf_events),
-        ("kernel samples", kernel_samples),
-        ("BTF", btf),
-        ("BPF", bpf_programs),
-        ("hardware PMU", pmu),
-        ("kernel names", kernel_names),
-        ("cgroups", cgroups),
-        ("locked memory", locked_memory),
-        ("events", usable_events),
-    ];
-    let run = |(name, check): (&'static str, Probe)| match check() {
-        Ok(detail) => Check { name, ok: true, detail, remedy: None },
-        Err((detail, remedy)) => Check { name, ok: false, detail, remedy: Some(remedy) },
-    };
-    checks.map(run).into()
+/// What a probe found.
+enum Outcome {
+    Works(String),
+    Lacks { detail: String, remedy: String },
 }
 
-/// Takes about a second of every CPU, and 1 GiB.
-pub fn roofline() -> Check {
-    let [gflops, bandwidth] = crate::host::ceilings::measure();
-    let detail = format!(
-        "all CPUs together do {gflops:.1} GFLOP/s in double precision, and read {bandwidth:.1} GB/s"
-    );
-    Check {
-        name: "roofline",
-        ok: true,
-        detail,
-        remedy: Some(format!(
-            "palpatine export --format html --peak-gflops {gflops:.1} --peak-bandwidth {bandwidth:.1}"
-        )),
+impl Outcome {
+    fn works(detail: impl Into<String>) -> Self {
+        Self::Works(detail.into())
+    }
+
+    fn lacks(detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Lacks { detail: detail.into(), remedy: remedy.into() }
     }
 }
 
-fn privileges() -> String {
-    format!("use sudo, or run: {}", facts::setcap_line())
+impl Check {
+    fn new(name: &'static str, outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Works(detail) => Self { name, ok: true, detail, remedy: None },
+            Outcome::Lacks { detail, remedy } => {
+                Self { name, ok: false, detail, remedy: Some(remedy) }
+            }
+        }
+    }
+}
+
+/// Runs every check but the [`roofline`], in the order in which they are shown.
+pub fn checks() -> Vec<Check> {
+    vec![
+        Check::new("machine", machine()),
+        Check::new("perf events", perf_events()),
+        Check::new("kernel samples", kernel_samples()),
+        Check::new("BTF", btf()),
+        Check::new("BPF", bpf_programs()),
+        Check::new("hardware PMU", pmu()),
+        Check::new("kernel names", kernel_names()),
+        Check::new("cgroups", cgroups()),
+        Check::new("locked memory", locked_memory()),
+        Check::new("events", events()),
+    ]
+}
+
+/// Measures the roofline's ceilings, which takes about a second of every CPU, and 1 GiB.
+pub fn roofline() -> Check {
+    let Ceilings { gflops, bandwidth } = Ceilings::measure();
+    let detail = format!(
+        "all CPUs together do {gflops:.1} GFLOP/s in double precision, and read {bandwidth:.1} GB/s"
+    );
+    let command = format!(
+        "palpatine export --format html --peak-gflops {gflops:.1} --peak-bandwidth {bandwidth:.1}"
+    );
+    Check { name: "roofline", ok: true, detail, remedy: Some(command) }
+}
+
+/// The remedy for whatever needs privileges.
+fn get_privileges() -> String {
+    format!("use sudo, or run: {}", permissions::setcap_line())
 }
 
 fn machine() -> Outcome {
     let labels = facts::labels();
     let label = |name: &str| labels.get(name).map_or("unknown", String::as_str);
-    Ok(format!(
+    Outcome::works(format!(
         "Linux {} on {}, {} CPUs ({})",
         label("kernel"),
         label("arch"),
@@ -80,110 +100,129 @@ fn machine() -> Outcome {
 }
 
 fn perf_events() -> Outcome {
-    let level =
-        procfs::setting("perf_event_paranoid").map_or("absent".into(), |level| level.to_string());
+    let level = match procfs::setting("perf_event_paranoid") {
+        Some(level) => format!("perf_event_paranoid is {level}"),
+        None => "perf_event_paranoid is absent".to_owned(),
+    };
     match perf::dummy().build() {
-        Ok(_) => Ok(format!("your own processes can be recorded (perf_event_paranoid is {level})")),
-        Err(error) => Err((
-            format!("nothing can be recorded (perf_event_paranoid is {level})"),
+        Ok(_) => Outcome::works(format!("your own processes can be recorded ({level})")),
+        Err(error) => Outcome::lacks(
+            format!("nothing can be recorded ({level})"),
             perf::explain(error, "open an event", None).to_string(),
-        )),
+        ),
     }
 }
 
 fn kernel_samples() -> Outcome {
     if perf::may_observe_kernel() {
-        return Ok("time in the kernel is sampled".into());
+        return Outcome::works("time in the kernel is sampled");
     }
-    Err((
-        "time in the kernel is not sampled".into(),
-        format!("run `sudo sysctl kernel.perf_event_paranoid=1`, or {}", privileges()),
-    ))
+    Outcome::lacks(
+        "time in the kernel is not sampled",
+        format!("run `sudo sysctl kernel.perf_event_paranoid=1`, or {}", get_privileges()),
+    )
 }
 
 fn btf() -> Outcome {
-    if Path::new(bpf::BTF_PATH).exists() {
-        return Ok(format!("{} is present", bpf::BTF_PATH));
+    let path = bpf::BTF_PATH;
+    if Path::new(path).exists() {
+        return Outcome::works(format!("{path} is present"));
     }
-    Err((
-        format!("{} is missing, so BPF can't be used", bpf::BTF_PATH),
-        "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y".into(),
-    ))
+    Outcome::lacks(
+        format!("{path} is missing, so BPF can't be used"),
+        "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y",
+    )
 }
 
 fn bpf_programs() -> Outcome {
-    let lack = |why: String| format!("{why}; `record` runs without BPF, and -a and -G are refused");
+    const CONSEQUENCE: &str = "`record` runs without BPF, and -a and -G are refused";
     if let Some(obstacle) = bpf_obstacle() {
-        return Err((
-            lack(obstacle),
-            if facts::may_use_bpf() { "upgrade the kernel".into() } else { privileges() },
-        ));
+        // With the capabilities, only a hazard of this kernel's version can be in the way.
+        let remedy =
+            if permissions::may_use_bpf() { "upgrade the kernel".into() } else { get_privileges() };
+        return Outcome::lacks(format!("{obstacle}; {CONSEQUENCE}"), remedy);
     }
-    match Settings::plain(Target::Command(Vec::new()))
-        .and_then(|settings| bpf::Loaded::new(&settings, 1, &bpf::Wanted::default()))
-    {
-        Ok(_) => {
-            Ok("the kernel accepts palpatine's programs, so it unwinds and aggregates stacks"
-                .into())
-        }
+    match load_programs() {
+        Ok(()) => Outcome::works(
+            "the kernel accepts palpatine's programs, so it unwinds and aggregates stacks",
+        ),
         Err(error) => {
             log::debug!("{error:#}");
-            let remedy = "use Linux 5.17 or later, outside any user namespace or seccomp filter; -v shows the verifier's log";
-            Err((lack(bpf::brief(&error)), remedy.into()))
+            Outcome::lacks(
+                format!("{}; {CONSEQUENCE}", bpf::brief(&error)),
+                "use Linux 5.17 or later, outside any user namespace or seccomp filter; \
+                 -v shows the verifier's log",
+            )
         }
     }
 }
 
+/// Takes the kernel programs of a small recording through the verifier, and attaches none.
+fn load_programs() -> anyhow::Result<()> {
+    const COUNTERS: usize = 1;
+    let settings = Settings::plain(Target::Command(Vec::new()))?;
+    bpf::Loaded::new(&settings, COUNTERS, &bpf::Wanted::default())?;
+    Ok(())
+}
+
 fn pmu() -> Outcome {
-    if facts::has_pmu() {
-        return Ok("cycles, instructions and branch-misses are counted".into());
+    if perf::has_pmu() {
+        return Outcome::works("cycles, instructions and branch-misses are counted");
     }
-    let remedy = "use bare metal, or a virtual machine with a virtual PMU (QEMU: -cpu host,pmu=on); the rest works without one";
-    Err(("cycles and instructions can't be counted".into(), remedy.into()))
+    Outcome::lacks(
+        "cycles and instructions can't be counted",
+        "use bare metal, or a virtual machine with a virtual PMU (QEMU: -cpu host,pmu=on); \
+         the rest works without one",
+    )
 }
 
 fn kernel_names() -> Outcome {
     if palpatine_objects::symbols::kernel_base().is_some() {
-        return Ok("/proc/kallsyms gives addresses".into());
+        return Outcome::works("/proc/kallsyms gives addresses");
     }
-    Err((
-        "/proc/kallsyms hides its addresses, so kernel frames have no names".into(),
-        format!("set kernel.kptr_restrict to 0 or 1, and {}", privileges()),
-    ))
+    Outcome::lacks(
+        "/proc/kallsyms hides its addresses, so kernel frames have no names",
+        format!("set kernel.kptr_restrict to 0 or 1, and {}", get_privileges()),
+    )
 }
 
 fn cgroups() -> Outcome {
-    let found = cgroup::mount().map(|mount| format!("version 2 is mounted on {}", mount.display()));
-    found.ok_or((
-        "version 2 is not mounted, so -G is refused".into(),
-        "run: sudo mount -t cgroup2 none /sys/fs/cgroup/unified".into(),
-    ))
+    match cgroup::mount() {
+        Some(mount) => Outcome::works(format!("version 2 is mounted on {}", mount.display())),
+        None => Outcome::lacks(
+            "version 2 is not mounted, so -G is refused",
+            "run: sudo mount -t cgroup2 none /sys/fs/cgroup/unified",
+        ),
+    }
 }
 
+/// Perf's rings are locked memory. The kernel grants a user `perf_event_mlock_kb` for each CPU, and
+/// charges the rest to the process's `RLIMIT_MEMLOCK`.
 fn locked_memory() -> Outcome {
-    /// Half a mebibyte for a CPU holds 8 samples: 8 ms of slack at 999 Hz.
-    const ENOUGH: u64 = 576 << 10;
+    /// A little more than a ring of 512 KiB, which holds 8 stack copies: 8 ms of slack at 999 Hz.
+    const ENOUGH_KIB_PER_CPU: u64 = 576;
+    const ADVISED_KIB_PER_CPU: u64 = 2048;
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft);
+    if limit == RLIM_INFINITY || nix::unistd::geteuid().is_root() {
+        return Outcome::works("perf's buffers are not limited");
+    }
     let cpus = cpus::online().map_or(1, |cpus| cpus.len() as u64);
-    let own = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |limits| limits.0);
-    if own == RLIM_INFINITY || nix::unistd::geteuid().is_root() {
-        return Ok("perf's buffers are not limited".into());
+    let granted_kib = procfs::setting("perf_event_mlock_kb").unwrap_or(0) as u64;
+    let kib_per_cpu = granted_kib + limit / cpus / 1024;
+    let detail = format!("{kib_per_cpu} KiB of perf buffers for each CPU");
+    if kib_per_cpu >= ENOUGH_KIB_PER_CPU {
+        return Outcome::works(detail);
     }
-    let each = procfs::setting("perf_event_mlock_kb").map_or(0, |kb| kb as u64 * 1024) + own / cpus;
-    let detail = format!("{} KiB of perf buffers for each CPU", each >> 10);
-    if each >= ENOUGH {
-        return Ok(detail);
-    }
-    Err((
+    Outcome::lacks(
         format!("only {detail}; samples may be lost without BPF"),
-        format!("run `ulimit -l {}`, or lower -F", 2048 * cpus),
-    ))
+        format!("run `ulimit -l {}`, or lower -F", ADVISED_KIB_PER_CPU * cpus),
+    )
 }
 
-fn usable_events() -> Outcome {
-    let usable: Vec<String> = crate::usable_events().into_iter().map(|event| event.0).collect();
-    if usable.is_empty() {
-        Err(("none can be opened".into(), "see `perf events` above".into()))
-    } else {
-        Ok(usable.join(", "))
+fn events() -> Outcome {
+    let names: Vec<String> = usable_events().into_iter().map(|event| event.name).collect();
+    if names.is_empty() {
+        return Outcome::lacks("none can be opened", "see `perf events` above");
     }
+    Outcome::works(names.join(", "))
 }

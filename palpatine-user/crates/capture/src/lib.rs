@@ -15,7 +15,7 @@ use std::os::fd::RawFd;
 use anyhow::Result;
 
 pub use self::events::spec::EventSpec;
-pub use self::events::vendor::{add_vendor_events, usable_events};
+pub use self::events::names::{EventOrigin, UsableEvent, add_vendor_events, usable_events};
 pub use self::host::cgroup::Cgroup;
 pub use self::host::command::{StartError, Supervisor, exit_like};
 pub use self::host::labels::{local_ranks, own_job};

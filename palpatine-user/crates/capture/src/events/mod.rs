@@ -1,9 +1,10 @@
 //! Perf events: their names, how they are opened, and the records that they deliver.
 
 pub mod hybrid;
+pub mod names;
 pub mod perf;
 pub mod records;
 pub mod rings;
 pub mod spec;
+mod sysfs;
 pub mod totals;
-pub mod vendor;

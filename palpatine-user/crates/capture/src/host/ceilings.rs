@@ -4,58 +4,59 @@ use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-const SPELL: Duration = Duration::from_millis(300);
-/// Bytes of all threads' arrays together: more than any last-level cache.
-const MEMORY: usize = 1 << 30;
+use crate::host::sys;
 
-/// The sum of each thread's rate. `prepare` makes the work, which returns how much it did.
-fn peak<W: FnMut() -> f64>(threads: usize, prepare: impl Fn() -> W + Sync) -> f64 {
+/// How long each ceiling is measured for.
+const DURATION: Duration = Duration::from_millis(300);
+/// Bytes of all threads' arrays together: more than any last-level cache.
+const WORKING_SET: usize = 1 << 30;
+
+/// The most that all CPUs together can do.
+pub struct Ceilings {
+    /// Double-precision operations, in 10^9 a second.
+    pub gflops: f64,
+    /// Reads from memory, in GB/s.
+    pub bandwidth: f64,
+}
+
+impl Ceilings {
+    /// Keeps every CPU busy for about a second, and takes [`WORKING_SET`] bytes meanwhile.
+    pub fn measure() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let gflops = total_rate(threads, || sys::widest_multiply_adds);
+        let bandwidth = total_rate(threads, || {
+            // Not zeros: untouched pages would all be the kernel's one page of zeros, and cached.
+            let words = vec![1; WORKING_SET / size_of::<u64>() / threads];
+            move || read_all(&words)
+        });
+        Self { gflops, bandwidth }
+    }
+}
+
+/// Reads each word once, and returns the number of bytes.
+fn read_all(words: &[u64]) -> f64 {
+    black_box(black_box(words).iter().fold(0u64, |sum, word| sum.wrapping_add(*word)));
+    size_of_val(words) as f64
+}
+
+/// The units of work that `threads` threads together do in a nanosecond.
+///
+/// Each thread calls `prepare` once, before the clock starts. That gives it a step to repeat, which
+/// returns how many units it did.
+fn total_rate<Step: FnMut() -> f64>(threads: usize, prepare: impl Fn() -> Step + Sync) -> f64 {
     let barrier = Barrier::new(threads);
-    let measure = || {
-        let (mut work, mut done) = (prepare(), 0.0);
+    let rate_of_thread = || {
+        let mut step = prepare();
+        let mut units = 0.0;
         barrier.wait();
         let start = Instant::now();
-        while start.elapsed() < SPELL {
-            done += work();
+        while start.elapsed() < DURATION {
+            units += step();
         }
-        done / start.elapsed().as_nanos() as f64
+        units / start.elapsed().as_nanos() as f64
     };
     std::thread::scope(|scope| {
-        (0..threads)
-            .map(|_| scope.spawn(measure))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .flat_map(|thread| thread.join())
-            .sum()
+        let running: Vec<_> = (0..threads).map(|_| scope.spawn(rate_of_thread)).collect();
+        running.into_iter().filter_map(|thread| thread.join().ok()).sum()
     })
-}
-
-/// Independent multiply-adds on `N` values, which fill the vector registers. Returns the operations.
-#[inline(always)]
-pub(super) fn multiply_adds<const N: usize>(is_fused: bool) -> f64 {
-    const ROUNDS: usize = 100_000;
-    let (mut values, factor, term) = black_box(([1.0f64; N], 0.999_999, 1e-6));
-    for _ in 0..ROUNDS {
-        for value in &mut values {
-            *value = if is_fused { value.mul_add(factor, term) } else { *value * factor + term };
-        }
-    }
-    black_box(values);
-    (2 * N * ROUNDS) as f64
-}
-
-/// Double-precision GFLOP/s, and GB/s read from memory.
-pub fn measure() -> [f64; 2] {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let stream = || {
-        let words = vec![1u64; MEMORY / 8 / threads];
-        move || {
-            (
-                black_box(black_box(&words).iter().fold(0u64, |sum, word| sum.wrapping_add(*word))),
-                8.0 * words.len() as f64,
-            )
-                .1
-        }
-    };
-    [peak(threads, || crate::host::sys::widest_multiply_adds), peak(threads, stream)]
 }

@@ -1,70 +1,92 @@
 //! Which CPUs exist, and which the target may use.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// Above the kernel's largest `NR_CPUS`.
+/// Above the kernel's largest `NR_CPUS`. It bounds the memory that a malformed list can take.
 const MOST_CPUS: usize = 1 << 16;
 
-/// Parses a list such as `0-3,8,10-11`.
+/// Parses the kernel's notation for a list of numbers, such as `0-3,8,10-11`.
 pub fn parse(list: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
-    for part in list.trim().split(',').filter(|part| !part.is_empty()) {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        cpus.extend(
-            first.parse::<usize>().ok()?..=last.parse().ok().filter(|last| *last < MOST_CPUS)?,
-        );
+    for range in list.trim().split(',').filter(|range| !range.is_empty()) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let first: usize = first.parse().ok()?;
+        let last: usize = last.parse().ok()?;
+        if last >= MOST_CPUS {
+            return None;
+        }
+        cpus.extend(first..=last);
     }
     Some(cpus)
 }
 
-/// The list in a file, if that exists and isn't empty.
+/// The list of CPUs in a file, unless the file is missing or the list is empty.
 pub fn read(path: impl AsRef<Path>) -> Option<Vec<usize>> {
     parse(&fs::read_to_string(path).ok()?).filter(|cpus| !cpus.is_empty())
 }
 
+/// The CPUs that can run tasks. Their numbers may have gaps.
 pub fn online() -> Result<Vec<usize>> {
     const LIST: &str = "/sys/devices/system/cpu/online";
     read(LIST).with_context(|| format!("can't read {LIST}; mount sysfs on /sys"))
 }
 
-/// The CPUs that are there but offline.
+/// The CPUs that are present but offline, and so may come online later.
 pub fn offline() -> Vec<usize> {
     let online = online().unwrap_or_default();
-    read("/sys/devices/system/cpu/present")
-        .into_iter()
-        .flatten()
-        .filter(|cpu| !online.contains(cpu))
-        .collect()
+    let mut present = read("/sys/devices/system/cpu/present").unwrap_or_default();
+    present.retain(|cpu| !online.contains(cpu));
+    present
 }
 
-/// It differs once a CPU has come or gone, or both: a CPU's `topology` is made anew each time.
+/// The online CPUs at one moment. Two states differ if a CPU came or went between them, even if it
+/// went and came back, which ends its perf events all the same.
+#[derive(Clone, PartialEq)]
+pub struct HotplugState(Vec<OnlineCpu>);
+
+#[derive(Clone, PartialEq)]
+struct OnlineCpu {
+    number: usize,
+    /// The inode of its `topology` folder, which the kernel makes anew each time it comes online.
+    topology_inode: u64,
+}
+
+impl HotplugState {
+    pub fn current() -> Self {
+        let describe = |number| {
+            let topology = fs::metadata(format!("/sys/devices/system/cpu/cpu{number}/topology"));
+            OnlineCpu { number, topology_inode: topology.map_or(0, |folder| folder.ino()) }
+        };
+        Self(online().unwrap_or_default().into_iter().map(describe).collect())
+    }
+}
+
+#[deprecated(note = "use `HotplugState::current`")]
 pub fn incarnation() -> Vec<(usize, u64)> {
-    let folder = |cpu| fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology"));
-    online()
-        .unwrap_or_default()
-        .into_iter()
-        .map(|cpu| {
-            (cpu, folder(cpu).map_or(0, |found| std::os::unix::fs::MetadataExt::ino(&found)))
-        })
-        .collect()
+    HotplugState::current().0.iter().map(|cpu| (cpu.number, cpu.topology_inode)).collect()
 }
 
-/// The CPUs of this process's cpuset. Its affinity would be too few: a child can widen that.
+/// The CPUs of this process's cpuset. Its affinity would be too few, since a child can widen that.
 pub fn own_cpuset(online: &[usize]) -> Option<Vec<usize>> {
-    let mut wanted = CpuSet::new();
-    online.iter().try_for_each(|cpu| wanted.set(*cpu)).ok()?;
-    // The kernel cuts a wish for every CPU down to the cpuset, in either cgroup version. Ask in a
-    // thread, so that the command doesn't inherit the answer.
-    let ask = move || {
-        sched_setaffinity(Pid::from_raw(0), &wanted)
-            .and_then(|()| sched_getaffinity(Pid::from_raw(0)))
+    let mut every_cpu = CpuSet::new();
+    for cpu in online {
+        every_cpu.set(*cpu).ok()?;
+    }
+    // The kernel cuts a request for every CPU down to the cpuset, in either cgroup version. A thread
+    // of its own makes the request, so that the command doesn't inherit the wider affinity.
+    let request = move || {
+        let this_thread = Pid::from_raw(0);
+        sched_setaffinity(this_thread, &every_cpu).ok()?;
+        sched_getaffinity(this_thread).ok()
     };
-    let granted = std::thread::Builder::new().spawn(ask).ok()?.join().ok()?.ok()?;
+    let thread = std::thread::Builder::new().spawn(request).ok()?;
+    let granted = thread.join().ok().flatten()?;
     Some(online.iter().copied().filter(|cpu| granted.is_set(*cpu) == Ok(true)).collect())
 }
 

@@ -1,4 +1,6 @@
 //! This machine and the target on it: CPUs, cgroups, `/proc` and system calls.
+//!
+//! This is the crate's lowest layer, and uses none of its other modules.
 
 pub mod ceilings;
 pub mod cgroup;
@@ -6,6 +8,7 @@ pub mod command;
 pub mod cpus;
 pub mod facts;
 pub mod labels;
+pub mod permissions;
 pub mod procfs;
 pub mod sys;
 pub mod target;

@@ -6,61 +6,67 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::host::cgroup::Cgroup;
-use crate::host::cpus;
-use crate::host::procfs;
-use crate::process::processes::Scope;
+use crate::host::{cpus, procfs};
 
+/// The tasks that are measured. Each kind includes the threads and children that they start.
 pub enum Target {
-    /// A program and its arguments.
+    /// A program to start, and its arguments.
     Command(Vec<OsString>),
+    /// Running processes.
     Processes(Vec<u32>),
+    /// Whatever runs in a cgroup or below it.
     Cgroup(Cgroup),
+    /// Every process in our PID namespace.
     All,
 }
 
 impl Target {
-    /// Refuses ids that aren't processes which this user may read.
+    /// The target of these processes. Refuses ids that aren't processes which this user may read.
     pub fn processes(mut pids: Vec<u32>) -> Result<Self> {
         pids.sort_unstable();
         pids.dedup();
         for pid in &pids {
-            let tasks = procfs::threads(*pid);
-            let alive = tasks.iter().find(|task| task.alive);
-            let alive = alive.with_context(|| format!("there is no running process {pid} in this PID namespace; check with `ps -p {pid}`"))?;
-            if let Some(main) = tasks.iter().find(|task| procfs::is_main_thread(&task.folder)) {
-                ensure!(
-                    main.tid == *pid,
-                    "{pid} is a thread of process {0}; use `-p {0}`, and `--where tid={pid}` to read it",
-                    main.tid
-                );
-            }
-            procfs::regions(&alive.folder).with_context(|| {
-                format!("can't read the mappings of process {pid}; run as its user, or with sudo")
-            })?;
+            check_process(*pid)?;
         }
         Ok(Self::Processes(pids))
     }
 
-    /// The recording's [`Meta::scope`](palpatine_profile::Meta::scope) and its name for the target.
-    pub fn describe(&self) -> (&'static str, String) {
+    /// The kind of target, as [`Meta::scope`](palpatine_profile::Meta::scope) names it.
+    pub fn kind(&self) -> &'static str {
         match self {
-            Self::Command(words) => {
-                let program = words.first().and_then(|program| Path::new(program).file_name());
-                ("command", program.unwrap_or_default().to_string_lossy().into_owned())
-            }
-            Self::Processes(pids) => (
-                "process",
-                format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")),
-            ),
-            Self::Cgroup(cgroup) => (
-                "cgroup",
-                format!("cgroup {}", cgroup.folder.file_name().unwrap_or_default().display()),
-            ),
-            Self::All => ("machine", "all processes".into()),
+            Self::Command(_) => "command",
+            Self::Processes(_) => "process",
+            Self::Cgroup(_) => "cgroup",
+            Self::All => "machine",
         }
     }
 
-    pub(crate) fn scope(&self) -> Scope {
+    /// The target in a few words. A command's arguments are left out, since they may hold secrets.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Command(words) => {
+                let program = words.first().and_then(|program| Path::new(program).file_name());
+                program.unwrap_or_default().to_string_lossy().into_owned()
+            }
+            Self::Processes(pids) => {
+                let pids: Vec<String> = pids.iter().map(u32::to_string).collect();
+                format!("pid {}", pids.join(","))
+            }
+            Self::Cgroup(cgroup) => {
+                format!("cgroup {}", cgroup.folder.file_name().unwrap_or_default().display())
+            }
+            Self::All => "all processes".into(),
+        }
+    }
+
+    #[deprecated(note = "use `kind` and `title`")]
+    pub fn describe(&self) -> (&'static str, String) {
+        (self.kind(), self.title())
+    }
+
+    #[deprecated(note = "match on the target beside `Scope`: `host` must not use `process`")]
+    pub(crate) fn scope(&self) -> crate::process::processes::Scope {
+        use crate::process::processes::Scope;
         match self {
             Self::Command(_) => Scope::Command,
             Self::Processes(_) => Scope::Tree,
@@ -69,7 +75,8 @@ impl Target {
         }
     }
 
-    /// The processes that it grows from.
+    /// The processes whose new children belong to the target. For a command that is palpatine
+    /// itself. A cgroup or a machine has none, since there ancestry doesn't matter.
     pub(crate) fn roots(&self) -> Vec<u32> {
         match self {
             Self::Command(_) => vec![std::process::id()],
@@ -78,7 +85,7 @@ impl Target {
         }
     }
 
-    /// Its processes that are running already.
+    /// The target's processes that are running already.
     pub(crate) fn running(&self) -> Vec<u32> {
         match self {
             Self::Command(_) => Vec::new(),
@@ -88,24 +95,49 @@ impl Target {
         }
     }
 
-    /// The online CPUs of its cpuset.
+    /// The online CPUs that the target can run on: those of its cpuset, or all if that is unknown.
     pub(crate) fn cpus(&self) -> Result<Vec<usize>> {
         let online = cpus::online()?;
-        let allowed = match self {
-            Self::Command(_) => cpus::own_cpuset(&online),
-            Self::Processes(pids) => pids
-                .iter()
-                .map(|pid| Cgroup::of(*pid)?.cpus())
-                .collect::<Option<Vec<_>>>()
-                .map(|sets| sets.concat()),
-            Self::Cgroup(cgroup) => cgroup.cpus(),
-            Self::All => None,
-        };
-        let usable: Vec<usize> = online
-            .iter()
-            .copied()
-            .filter(|cpu| allowed.as_ref().is_some_and(|set| set.contains(cpu)))
-            .collect();
+        let cpuset = self.cpuset(&online).unwrap_or_default();
+        let usable: Vec<usize> =
+            online.iter().copied().filter(|cpu| cpuset.contains(cpu)).collect();
         Ok(if usable.is_empty() { online } else { usable })
     }
+
+    /// The CPUs of the target's cpusets, perhaps with repeats. `None` unless all sets are known.
+    fn cpuset(&self, online: &[usize]) -> Option<Vec<usize>> {
+        match self {
+            Self::Command(_) => cpus::own_cpuset(online),
+            Self::Processes(pids) => {
+                let mut union = Vec::new();
+                for pid in pids {
+                    union.extend(Cgroup::of(*pid)?.cpus()?);
+                }
+                Some(union)
+            }
+            Self::Cgroup(cgroup) => cgroup.cpus(),
+            Self::All => None,
+        }
+    }
+}
+
+/// Fails, with a remedy, unless `pid` is a live process whose mappings this user may read.
+fn check_process(pid: u32) -> Result<()> {
+    let threads = procfs::threads(pid);
+    let live_thread = threads.iter().find(|task| task.alive).with_context(|| {
+        format!("there is no running process {pid} in this PID namespace; check with `ps -p {pid}`")
+    })?;
+    // `/proc` answers for a thread's id too, and then lists the threads of its whole process.
+    if let Some(main) = threads.iter().find(|task| procfs::is_main_thread(&task.folder)) {
+        let process = main.tid;
+        ensure!(
+            process == pid,
+            "{pid} is a thread of process {process}; \
+             use `-p {process}`, and `--where tid={pid}` to read it"
+        );
+    }
+    procfs::regions(&live_thread.folder).with_context(|| {
+        format!("can't read the mappings of process {pid}; run as its user, or with sudo")
+    })?;
+    Ok(())
 }

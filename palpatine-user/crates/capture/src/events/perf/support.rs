@@ -1,0 +1,26 @@
+//! What this machine and this user can count. Each answer comes from opening an event, since
+//! sysctls, capabilities, seccomp filters and hypervisors all have a say.
+
+use super::builders::{Modes, dummy};
+use crate::events::spec::{EventSpec, PmuType};
+
+/// Whether this user may observe what the kernel does for a process.
+pub fn may_observe_kernel() -> bool {
+    dummy().exclude_kernel(false).build().is_ok()
+}
+
+/// The CPU modes that this user may observe.
+pub fn permitted_modes() -> Modes {
+    if may_observe_kernel() { Modes::UserAndKernel } else { Modes::UserOnly }
+}
+
+/// Whether this user can count the event by itself on a process.
+pub fn can_count(event: &EventSpec) -> bool {
+    event.counter(permitted_modes()).build().is_ok()
+}
+
+/// Whether hardware events can be counted. Most virtual machines have no PMU.
+pub fn has_pmu() -> bool {
+    const PERF_COUNT_HW_INSTRUCTIONS: u64 = 1;
+    can_count(&EventSpec::new(PmuType::HARDWARE, PERF_COUNT_HW_INSTRUCTIONS))
+}

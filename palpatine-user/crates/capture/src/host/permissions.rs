@@ -1,0 +1,59 @@
+//! What this process is allowed to do, and how a user gets more.
+
+use crate::host::procfs;
+
+/// Each value is the capability's bit in a set, from `linux/capability.h`.
+#[derive(Clone, Copy)]
+enum Capability {
+    /// Includes the other two, which Linux 5.8 split off from it.
+    SysAdmin = 21,
+    Perfmon = 38,
+    Bpf = 39,
+}
+
+impl Capability {
+    fn is_held(self) -> bool {
+        procfs::own_capabilities() & (1 << self as u32) != 0
+    }
+}
+
+/// Whether this process has the capabilities to load tracing programs.
+pub fn may_use_bpf() -> bool {
+    Capability::SysAdmin.is_held() || (Capability::Bpf.is_held() && Capability::Perfmon.is_held())
+}
+
+/// The command that gives palpatine all it needs: BPF, perf events, kernel names, and other
+/// users' mappings and files.
+pub fn setcap_line() -> String {
+    let program = std::env::current_exe().unwrap_or_else(|_| "palpatine".into());
+    format!(
+        "sudo setcap cap_bpf,cap_perfmon,cap_syslog,cap_sys_ptrace,cap_dac_read_search+ep {}",
+        program.display()
+    )
+}
+
+/// The likely reason why `perf_event_open` denied permission, and the remedy.
+pub fn explain_perf_refusal() -> String {
+    let has_perfmon = Capability::Perfmon.is_held();
+    let has_admin = Capability::SysAdmin.is_held();
+    // Levels from 3 up are a patch of Debian and others, and refuse every event.
+    match procfs::setting("perf_event_paranoid") {
+        Some(level @ 3..) if has_perfmon && !has_admin => format!(
+            "kernel.perf_event_paranoid is {level}, at which CAP_PERFMON isn't enough; \
+             run `sudo sysctl kernel.perf_event_paranoid=2`, or grant CAP_SYS_ADMIN"
+        ),
+        _ if has_perfmon || has_admin => String::from(
+            "permission denied, though palpatine has CAP_PERFMON; \
+             a seccomp filter, a security module or a user namespace forbids it",
+        ),
+        Some(level @ 3..) => format!(
+            "kernel.perf_event_paranoid is {level}, which forbids all profiling without \
+             privileges; run `sudo sysctl kernel.perf_event_paranoid=2`, or use sudo"
+        ),
+        _ => format!(
+            "permission denied: without privileges only the user-mode work of your own processes \
+             can be observed; use sudo, or run `{}`",
+            setcap_line()
+        ),
+    }
+}

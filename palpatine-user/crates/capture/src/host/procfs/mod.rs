@@ -1,0 +1,21 @@
+//! Reads `/proc`, which may belong to an outer PID namespace.
+//!
+//! Callers give and get the pids of our own namespace. [`folder`] and [`threads`] turn those into
+//! folders of `/proc`, which the other functions take. So the `procfs` crate serves as a parser
+//! only: its `Process` assumes that a pid is also the name of a folder.
+//!
+//! Tasks end at any moment, so a file that can't be read is ordinary and gives `None`.
+
+mod files;
+mod machine;
+mod maps;
+mod own;
+mod tasks;
+
+pub use files::{OWN_FOLDER, age, cgroups, context_switches, environment, is_main_thread, status};
+pub use machine::{first_cpu, mount_point, setting, thread_count};
+#[cfg(feature = "fuzz")]
+pub use maps::region;
+pub use maps::{Region, regions};
+pub use own::{own_capabilities, own_cpu_time, own_usage};
+pub use tasks::{each_thread, folder, live_folder, processes, thread_folder, threads};

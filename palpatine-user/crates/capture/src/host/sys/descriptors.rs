@@ -1,0 +1,41 @@
+//! Calls that make new file descriptors.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Takes ownership of the descriptor that a system call has just returned, or gives its error.
+///
+/// # Safety
+/// `result` must be -1, or an open descriptor that nothing else owns.
+pub(super) unsafe fn own_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    let descriptor = Errno::result(result)? as RawFd;
+    // SAFETY: the caller promises that the descriptor is open and has no owner.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// A handle of the process with this id in our PID namespace. Needs Linux 5.3.
+pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    unsafe { own_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+}
+
+/// An empty file in memory. This makes the raw call, since glibc wraps it only from 2.27 on.
+pub fn memfd() -> io::Result<OwnedFd> {
+    let name = c"palpatine".as_ptr();
+    // SAFETY: the name is a static C string, and the call returns a new descriptor.
+    unsafe { own_descriptor(libc::syscall(libc::SYS_memfd_create, name, libc::MFD_CLOEXEC)) }
+}
+
+/// Lets tokio wait until `source` is readable. The result holds a duplicate of the descriptor, so
+/// it may outlive `source`.
+pub fn watch(source: &impl AsRawFd) -> io::Result<AsyncFd<OwnedFd>> {
+    let original = source.as_raw_fd();
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    let copy = unsafe { own_descriptor(libc::fcntl(original, libc::F_DUPFD_CLOEXEC, 0).into()) }?;
+    // SAFETY: the result owns the descriptor, which therefore stays open while it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+}

@@ -1,0 +1,20 @@
+//! Safe wrappers of the system calls and the shared memory that no crate offers safely. All of the
+//! collector's `unsafe` is in this folder.
+
+#![allow(unsafe_code, reason = "this module fences it")]
+
+mod bpf;
+mod child;
+mod descriptors;
+mod memory;
+mod perf;
+mod process;
+mod vectors;
+
+pub use bpf::{Plain, attach};
+pub use child::{DescriptorLimit, hold_before_exec, restore_in_child, run_as};
+pub use descriptors::{memfd, pidfd_open, watch};
+pub use memory::{Shared, trim_heap, vdso};
+pub use perf::{set_rate, share_ring};
+pub use process::{drop_capabilities, is_ignored, reset_action, survive_truncation};
+pub use vectors::widest_multiply_adds;
