@@ -1,13 +1,17 @@
-//! `palpatine doctor`.
+//! `palpatine doctor`: what works on this machine, and how to get the rest.
 
-use std::io;
+use std::io::{self, Write};
 
 use anyhow::Result;
-use palpatine_capture::doctor::{checks, roofline};
-use serde_json::json;
+use palpatine_capture::doctor::{self, Check};
+use serde::Serialize;
 
 use crate::view::text::{Screen, wrap};
 use crate::view::{self, Format};
+
+/// The columns of text for a check's verdict and for its name. The detail takes the rest.
+const VERDICT_WIDTH: usize = 7;
+const NAME_WIDTH: usize = 17;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,37 +22,36 @@ pub struct Args {
     format: Format,
 }
 
+/// The JSON of `doctor`.
+#[derive(Serialize)]
+struct DoctorJson<'a> {
+    /// Each thing that was tried, in the order of the text.
+    checks: &'a [Check],
+}
+
+/// Prints the checks. A lack is no error, since palpatine works with most of them.
 pub fn run(args: &Args) -> Result<()> {
-    const INDENT: usize = 24;
-    let mut checks = checks();
-    checks.extend(args.roofline.then(roofline));
+    let mut checks = doctor::checks();
+    if args.roofline {
+        checks.push(doctor::roofline());
+    }
     super::print(|out| match args.format {
-        Format::Text => checks.iter().try_for_each(|check| {
-            let screen = Screen::of(io::stdout());
-            let mark = if check.ok { "ok" } else { "lacks" };
-            writeln!(
-                out,
-                "{mark:<7}{:<17}{}",
-                check.name,
-                wrap(&check.detail, INDENT, screen.width)
-            )?;
-            // A remedy stays on one line, so that its command can be copied.
-            check
-                .remedy
-                .iter()
-                .try_for_each(|remedy| writeln!(out, "{:INDENT$}{}", "", screen.bold(remedy)))
-        }),
-        Format::Json => {
-            let rows = checks.iter().map(
-                |c| json!({"name": c.name, "ok": c.ok, "detail": c.detail, "remedy": c.remedy}),
-            );
-            view::json(out, &json!({"checks": rows.collect::<Vec<_>>()}))
-        }
-        Format::Csv => {
-            let rows = checks.iter().map(|c| {
-                vec![c.name.into(), c.ok.into(), c.detail.clone().into(), c.remedy.clone().into()]
-            });
-            view::csv(out, ["name", "ok", "detail", "remedy"].map(String::from), rows)
-        }
+        Format::Text => write_text(out, &checks, Screen::of(io::stdout())),
+        Format::Json => view::json(out, &DoctorJson { checks: &checks }),
+        Format::Csv => view::csv_of_structs(out, checks.into_iter()),
     })
+}
+
+fn write_text(out: &mut dyn Write, checks: &[Check], screen: Screen) -> io::Result<()> {
+    const INDENT: usize = VERDICT_WIDTH + NAME_WIDTH;
+    for check in checks {
+        let verdict = if check.ok { "ok" } else { "lacks" };
+        let detail = wrap(&check.detail, INDENT, screen.width);
+        writeln!(out, "{verdict:<VERDICT_WIDTH$}{:<NAME_WIDTH$}{detail}", check.name)?;
+        // A remedy isn't wrapped, so that its command can be copied.
+        if let Some(remedy) = &check.remedy {
+            writeln!(out, "{:INDENT$}{}", "", screen.bold(remedy))?;
+        }
+    }
+    Ok(())
 }

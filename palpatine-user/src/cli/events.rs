@@ -1,10 +1,12 @@
 //! The arguments that name events and metrics.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use palpatine_analysis::metrics::parse_definition;
+use clap::builder::PossibleValue;
+use palpatine_analysis::metrics::{Metrics, parse_definition};
 use palpatine_capture::{EventSpec, add_vendor_events};
 use palpatine_profile::Meta;
 use palpatine_profile::pmu::{Core, vendor_file};
@@ -17,32 +19,32 @@ pub struct EventFileArgs {
 }
 
 impl EventFileArgs {
-    /// Makes their names known.
+    /// Makes the events of the files known. It must come before any event is parsed.
     pub fn load(&self) -> Result<()> {
-        let read = |path: &PathBuf| vendor_file::parse(&fs::read_to_string(path)?);
-        self.event_file.iter().try_for_each(|path| {
-            read(path)
-                .map(add_vendor_events)
-                .with_context(|| format!("can't read {}", path.display()))
-        })
+        for path in &self.event_file {
+            load_event_file(path).with_context(|| format!("can't read {}", path.display()))?;
+        }
+        Ok(())
     }
 }
 
-/// The events of a flag that may be repeated.
+fn load_event_file(path: &Path) -> Result<()> {
+    add_vendor_events(vendor_file::parse(&fs::read_to_string(path)?)?);
+    Ok(())
+}
+
+/// The events of a flag that takes a list and may be repeated.
 pub fn parse(lists: &[String]) -> Result<Vec<EventSpec>> {
     if lists.is_empty() { Ok(Vec::new()) } else { EventSpec::parse_list(&lists.join(",")) }
 }
 
-/// The same, each once.
+/// The events of a flag that takes a list and may be repeated, with only the first of each name.
 pub fn distinct(lists: &[String]) -> Result<Vec<EventSpec>> {
     let mut events: Vec<EventSpec> = Vec::new();
     for event in parse(lists)? {
-        events.extend(
-            events
-                .iter()
-                .all(|known| !known.name.eq_ignore_ascii_case(&event.name))
-                .then_some(event),
-        );
+        if !events.iter().any(|earlier| earlier.is_named(&event.name)) {
+            events.push(event);
+        }
     }
     Ok(events)
 }
@@ -55,21 +57,51 @@ pub struct MetricArgs {
     formulas: Vec<String>,
     /// The core that the counts are from, where the source doesn't say
     #[arg(long, value_name = "CORE")]
-    cpu: Option<Core>,
-}
-
-fn parse_metric(text: &str) -> Result<String, String> {
-    parse_definition(text).map(|_| text.to_owned()).map_err(|error| format!("{error:#}"))
+    cpu: Option<CoreArg>,
 }
 
 impl MetricArgs {
+    /// Adds the user's core and metrics to a source's description. Fails if a formula can't be
+    /// computed from the source's events.
     pub fn apply(&self, meta: &mut Meta) -> Result<()> {
-        meta.labels.extend(self.cpu.map(|core| ("core".into(), core.name())));
-        meta.formulas.extend(self.formulas.iter().cloned());
-        if self.formulas.is_empty() {
-            Ok(())
-        } else {
-            palpatine_analysis::metrics::Metrics::check_formulas(meta)
+        if let Some(CoreArg(core)) = self.cpu {
+            meta.labels.insert("core".into(), core.name().into());
         }
+        if self.formulas.is_empty() {
+            return Ok(());
+        }
+        meta.formulas.extend_from_slice(&self.formulas);
+        Metrics::check_formulas(meta)
+    }
+}
+
+/// Checks a definition's syntax. It stays text, since that is how a recording keeps it.
+fn parse_metric(text: &str) -> Result<String, String> {
+    match parse_definition(text) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(error) => Err(format!("{error:#}")),
+    }
+}
+
+/// A value of `--cpu`. [`Core`] is in the public library, which doesn't link clap.
+#[derive(Clone, Copy)]
+struct CoreArg(Core);
+
+impl clap::ValueEnum for CoreArg {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<CoreArg>> = LazyLock::new(|| Core::ALL.map(CoreArg).into());
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let value = PossibleValue::new(self.0.name());
+        Some(match self.0 {
+            Core::Skylake => {
+                value.help("Also Kaby Lake to Comet Lake, Cascade Lake and Cooper Lake")
+            }
+            Core::Icelake => value.help("Also Tiger Lake and Rocket Lake"),
+            Core::Sapphirerapids => value.help("Also Emerald Rapids"),
+            _ => value,
+        })
     }
 }

@@ -1,26 +1,28 @@
-//! `palpatine stat`.
+//! `palpatine stat`: counts events for a target, without recording stacks.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
-use palpatine_analysis::summary::mean_and_deviation;
-use palpatine_capture::stat::{self, Plan, Run};
-use palpatine_capture::{
-    Session, Settings, Supervisor, Target, Unwind, describe, exit_like, usable_events,
-};
-use palpatine_profile::store::{Output, write_whole};
-use palpatine_profile::{Accounts, Batch, Data, Interval, NONE, Profile};
+use palpatine_analysis::repeats::{MeanRun, Spread};
+use palpatine_capture::stat::{Overflow, Plan, Schedule, count_by_thread, count_tree};
+use palpatine_capture::{EventOrigin, Supervisor, Target, describe, exit_like, usable_events};
+use palpatine_profile::store::write_whole;
+use palpatine_profile::{Accounts, Data, Profile};
 
 use super::events::{self, EventFileArgs, MetricArgs};
 use super::record::{parse_interval, parse_span};
-use super::target::{self, TargetArgs};
-use crate::view::stat::{Live, Spread, View};
+use super::target::{self, TargetArgs, UserArgs};
+use crate::output::Output;
+use crate::view::Format;
+use crate::view::grid::{Grid, Kind};
+use crate::view::stat::{LiveTable, View};
 use crate::view::text::Screen;
-use crate::view::{Format, grid};
 
-const DEFAULT: &str = "{task-clock,context-switches,cpu-migrations,page-faults},{cycles,instructions},{branches,branch-misses}";
+/// What is counted without `-e`. Events that form a ratio share a group.
+const DEFAULT_EVENTS: &str = "{task-clock,context-switches,cpu-migrations,page-faults},\
+    {cycles,instructions},{branches,branch-misses}";
 
 #[derive(clap::Args)]
 #[command(
@@ -62,163 +64,160 @@ pub struct Args {
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
-    user: super::target::UserArgs,
+    user: UserArgs,
     #[command(flatten)]
     target: TargetArgs,
 }
 
-fn format_of(path: &Path) -> Option<Format> {
-    [("txt", Format::Text), ("json", Format::Json), ("csv", Format::Csv)]
-        .into_iter()
-        .find(|(ending, _)| path.extension().is_some_and(|own| own == *ending))
-        .map(|found| found.1)
+impl Args {
+    /// The lists of events to count: those of `-e` or the default ones, and then the presets.
+    fn event_lists(&self) -> Vec<String> {
+        let mut lists = self.events.clone();
+        if lists.is_empty() {
+            // A preset needs the PMU's counters for itself.
+            let has_preset = self.topdown || self.roofline;
+            lists.push(if has_preset { "task-clock" } else { DEFAULT_EVENTS }.into());
+        }
+        if self.topdown {
+            lists.push("topdown".into());
+        }
+        if self.roofline {
+            lists.push("roofline".into());
+        }
+        lists
+    }
+
+    /// The format that `--format` names, or else the one that the name of `-o` implies.
+    fn chosen_format(&self) -> Option<Format> {
+        self.format.or_else(|| format_of(self.output.as_deref()?))
+    }
+
+    /// Whether intervals are printed as they end. They are not if the result is for a file or a
+    /// program.
+    fn is_live(&self) -> bool {
+        self.interval.is_some()
+            && self.output.is_none()
+            && self.format.unwrap_or_default() == Format::Text
+    }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+fn format_of(path: &Path) -> Option<Format> {
+    match path.extension()?.to_str()? {
+        "txt" => Some(Format::Text),
+        "json" => Some(Format::Json),
+        "csv" => Some(Format::Csv),
+        _ => None,
+    }
+}
+
+/// Counts and shows the result. If a command was run, this ends the process as the command ended.
+pub fn run(args: Args) -> Result<()> {
     args.event_files.load()?;
     if args.list {
-        let mut table = grid::Grid::default();
-        table.column(grid::Kind::Name, "event").column(grid::Kind::Name, "kind");
-        usable_events().into_iter().for_each(|(name, kind)| table.row([name, kind.into()]));
-        return super::print(|out| table.write(out, Screen::of(io::stdout())));
+        return list_events();
     }
-    let presets = [("topdown", args.topdown), ("roofline", args.roofline)]
-        .into_iter()
-        .filter(|preset| preset.1);
-    if args.events.is_empty() {
-        args.events.push(if args.topdown || args.roofline { "task-clock" } else { DEFAULT }.into());
-    }
-    args.events.extend(presets.map(|preset| preset.0.to_owned()));
-    let (target, plan) =
-        (args.target.resolve()?, Plan::new(events::parse(&args.events)?, args.passes)?);
+    // Whatever can be refused is checked before the command starts.
+    let target = args.target.resolve()?;
+    let overflow = if args.passes { Overflow::Rerun } else { Overflow::Multiplex };
+    let plan = Plan::new(&events::parse(&args.event_lists())?, overflow)?;
     let runs = args.runs.unwrap_or(1) as usize * plan.passes.len();
     ensure!(
         runs == 1 || matches!(target, Target::Command(_)),
         "-r and --passes need a command to run again"
     );
-    let mut profile = Profile {
-        meta: describe(&target, args.interval.unwrap_or(0)),
-        data: Data::new(plan.counters.len()),
-        ..Profile::default()
-    };
-    (profile.meta.counters, profile.meta.notes) = (plan.counters.clone(), plan.notes.clone());
+    let mut profile = empty_profile(&target, &plan, args.interval);
     args.metrics.apply(&mut profile.meta)?;
-
     let mut supervisor = args.user.supervisor()?;
-    let output =
-        args.output.as_deref().map(|path| Output::create(&target::expand(path)?)).transpose()?;
-    let format = args.format.or_else(|| format_of(args.output.as_deref()?));
-    let is_live =
-        args.interval.is_some() && output.is_none() && format.unwrap_or_default() == Format::Text;
-    let mut live = is_live.then(|| Live::new(&profile.meta));
-    let mut tick = |data: Data| {
-        // The command's own output may have closed standard error, which is no reason to stop.
-        live.iter_mut().for_each(|live| _ = io::stderr().write_all(live.lines(&data).as_bytes()));
-        profile.data.append(&data);
+    let output = match &args.output {
+        Some(pattern) => Some(Output::create(&target::expand(pattern)?)?),
+        None => None,
     };
-    let mut status: Option<ExitStatus> = None;
-    if matches!(target, Target::Cgroup(_) | Target::All) {
-        count_by_thread(target, &plan, args.interval, args.duration, &mut supervisor, &mut tick)?;
-    } else {
-        let run = Run { target: &target, interval: args.interval, duration: args.duration };
-        for turn in 0..runs {
-            status = run
-                .count(&plan, turn % plan.passes.len(), &mut supervisor, &mut tick)?
-                .filter(|_| status.is_none_or(|status| status.success()))
-                .or(status);
-            if supervisor.was_interrupted() {
-                break;
-            }
+
+    let mut live_table = args.is_live().then(|| LiveTable::new(&profile.meta));
+    let mut deliver = |row: Data| {
+        if let Some(table) = &mut live_table {
+            // Standard error may be a pipe that has closed, which is no reason to stop counting.
+            io::stderr().write_all(table.next_lines(&row).as_bytes()).ok();
         }
+        profile.data.append(&row);
+    };
+    let schedule = Schedule { interval: args.interval, duration: args.duration };
+    let status = count(target, &plan, runs, schedule, &mut supervisor, &mut deliver)?;
+
+    let mut spread = None;
+    if runs > 1 {
+        let mean = MeanRun::of(&profile.data);
+        profile.data = mean.data;
+        spread = Some(mean.spread);
     }
-    let spread = (runs > 1).then(|| average(&mut profile.data));
-    profile.span.end = profile.data.intervals.iter().next_back().map_or(0, |last| last.end);
-    profile.accounts = Accounts { end_ns: profile.span.end, finished: true, ..Accounts::default() };
-    present(&profile, spread.as_ref(), format, output)?;
-    status.map_or(Ok(()), |status| exit_like(status))
+    mark_finished(&mut profile);
+    present(&profile, spread.as_ref(), args.chosen_format(), output)?;
+    match status {
+        Some(status) => exit_like(status),
+        None => Ok(()),
+    }
 }
 
-/// Counters of a CPU would include what is outside the target, so the kernel programs split them.
-fn count_by_thread(
+fn list_events() -> Result<()> {
+    let mut table = Grid::default();
+    table.column(Kind::Name, "event").column(Kind::Name, "kind");
+    for event in usable_events() {
+        let kind = match event.origin {
+            EventOrigin::Software => "software",
+            EventOrigin::Hardware => "hardware",
+            EventOrigin::Sysfs => "kernel PMU",
+            EventOrigin::Vendor => "this CPU's",
+        };
+        table.row([event.name, kind.into()]);
+    }
+    super::print(|out| table.write(out, Screen::of(io::stdout())))
+}
+
+/// A profile with the plan's counters, and no readings yet.
+fn empty_profile(target: &Target, plan: &Plan, interval: Option<u64>) -> Profile {
+    let mut meta = describe(target, interval.unwrap_or(0));
+    meta.counters = plan.counters.clone();
+    meta.notes = plan.notes.clone();
+    Profile { meta, data: Data::new(plan.counters.len()), ..Profile::default() }
+}
+
+/// Makes `runs` runs, which take the plan's passes in turn. Returns the status of the first command
+/// that failed, or else of the last one.
+fn count(
     target: Target,
     plan: &Plan,
-    interval: Option<u64>,
-    duration: Option<u64>,
+    runs: usize,
+    schedule: Schedule,
     supervisor: &mut Supervisor,
-    tick: &mut dyn FnMut(Data),
-) -> Result<()> {
-    let length = interval.unwrap_or(1_000_000_000);
-    let frequency = (4_000_000_000 / length).clamp(19, 999);
-    let settings = Settings {
-        counters: plan.passes.concat(),
-        frequency,
-        interval: length,
-        duration,
-        unwind: Unwind::FramePointers,
-        ..Settings::plain(target)?
-    };
-    let mut session = Session::open(settings)?;
-    let own = |counter: &palpatine_profile::Event| {
-        palpatine_profile::find_event(&session.meta.counters, &counter.name)
-    };
-    let columns: Vec<usize> = plan
-        .counters
-        .iter()
-        .map(own)
-        .collect::<Option<_>>()
-        .context("an event is named twice in different ways; name it once")?;
-    session.start(supervisor)?;
-    let (mut waiting, mut done) = (Data::new(session.meta.counters.len()), 0);
-    session.run(supervisor, |Batch { mut data, accounts, .. }, _| {
-        data.samples.clear();
-        waiting.append(&data);
-        while done < accounts.end_ns
-            && (accounts.finished || interval.is_some() && done + length <= accounts.end_ns)
-        {
-            let span = Interval {
-                start: done,
-                end: interval.map_or(u64::MAX, |_| done + length).min(accounts.end_ns),
-            };
-            let is_due =
-                |start: u64| start < span.end || span.end == accounts.end_ns && accounts.finished;
-            let totals = waiting.totals(
-                (0..waiting.row_count())
-                    .filter(|row| is_due(waiting.intervals.get(waiting.owner(*row).0).start)),
-            );
-            waiting.keep(|interval, _| f64::from(!is_due(interval.start)));
-            let mut data = Data::new(columns.len());
-            let interval = data.intervals.push(span);
-            data.push_row(interval, NONE);
-            data.columns
-                .iter_mut()
-                .zip(&columns)
-                .for_each(|(column, from)| column.set(0, totals[*from].reading()));
-            tick(data);
-            done = span.end;
+    deliver: &mut dyn FnMut(Data),
+) -> Result<Option<ExitStatus>> {
+    if matches!(target, Target::Cgroup(_) | Target::All) {
+        count_by_thread(target, plan, schedule, supervisor, deliver)?;
+        return Ok(None);
+    }
+    let mut reported: Option<ExitStatus> = None;
+    for pass in plan.passes.iter().cycle().take(runs) {
+        let status = count_tree(&target, pass, &plan.counters, schedule, supervisor, deliver)?;
+        if reported.is_none_or(|earlier| earlier.success()) {
+            reported = status;
         }
-        waiting.move_entries(|interval, _| interval);
-        Ok(())
-    })
+        if supervisor.was_interrupted() {
+            break;
+        }
+    }
+    Ok(reported)
 }
 
-/// Replaces one row for each run by a row of their means.
-fn average(data: &mut Data) -> Spread {
-    let runs: Vec<_> = (0..data.row_count()).map(|row| data.totals(row..row + 1)).collect();
-    let lengths: Vec<f64> = (0..data.row_count())
-        .map(|row| data.intervals.get(data.owner(row).0).length() as f64)
-        .collect();
-    let (length, duration) = mean_and_deviation(&lengths).unwrap_or_default();
-    *data = Data::new(data.columns.len());
-    let interval = data.intervals.push(Interval { start: 0, end: length as u64 });
-    data.push_row(interval, NONE);
-    let counters = data.columns.iter_mut().enumerate().map(|(counter, column)| {
-        let (reading, deviation) = stat::mean(&runs, counter);
-        column.set(0, reading);
-        deviation
-    });
-    Spread { runs: runs.len(), duration, counters: counters.collect() }
+/// Ends the profile with its last interval.
+fn mark_finished(profile: &mut Profile) {
+    let end = profile.data.intervals.iter().next_back().map_or(0, |last| last.end);
+    profile.span.end = end;
+    profile.accounts = Accounts { end_ns: end, finished: true, ..Accounts::default() };
 }
 
+/// Writes the result. Standard output belongs to the command, so it goes to standard error.
+///
+/// With an output file, standard error gets text, and the file gets `format` or else a recording.
 fn present(
     profile: &Profile,
     spread: Option<&Spread>,
@@ -226,22 +225,15 @@ fn present(
     output: Option<Output>,
 ) -> Result<()> {
     let view = View::new(profile, spread);
-    let render = |format, screen| {
-        let mut bytes = Vec::new();
-        match format {
-            Format::Text => view.text(&mut bytes, screen),
-            Format::Json => crate::view::json(&mut bytes, &view.json()),
-            Format::Csv => view.csv(&mut bytes),
-        }
-        .map(|()| bytes)
-    };
+    let terminal = Screen::of(io::stderr());
     let Some(mut output) = output else {
-        return Ok(io::stderr()
-            .write_all(&render(format.unwrap_or_default(), Screen::of(io::stderr()))?)?);
+        io::stderr().write_all(&view.render(format.unwrap_or_default(), terminal)?)?;
+        return Ok(());
     };
-    io::stderr().write_all(&render(Format::Text, Screen::of(io::stderr()))?).ok();
+    // A closed standard error mustn't cost the file.
+    io::stderr().write_all(&view.render(Format::Text, terminal)?).ok();
     let written = match format {
-        Some(format) => output.write_all(&render(format, Screen::FILE)?),
+        Some(format) => output.write_all(&view.render(format, Screen::FILE)?),
         None => write_whole(&mut output, profile),
     };
     written.with_context(|| format!("can't write {}", output.path().display()))?;

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use palpatine_capture::{Cgroup, Supervisor, Target, own_job};
 use palpatine_objects::privileges::INVOKER;
 
+// What to measure. A doc comment here would become the help text of each command that uses it.
 #[derive(clap::Args)]
 #[group(id = "target", required = true, multiple = false)]
 #[command(next_help_heading = "Target (choose one)")]
@@ -26,6 +27,25 @@ pub struct TargetArgs {
     command: Vec<OsString>,
 }
 
+impl TargetArgs {
+    /// The chosen target, once it is known to exist. Where a command makes the choice optional, no
+    /// choice means every process.
+    pub fn resolve(&self) -> Result<Target> {
+        if let Some(cgroup) = &self.cgroup {
+            Ok(Target::Cgroup(Cgroup::find(cgroup)?))
+        } else if self.all {
+            Ok(Target::All)
+        } else if !self.command.is_empty() {
+            Ok(Target::Command(self.command.clone()))
+        } else if !self.pids.is_empty() {
+            Target::processes(self.pids.clone())
+        } else {
+            Ok(Target::All)
+        }
+    }
+}
+
+// Whom to run a command as.
 #[derive(clap::Args)]
 pub struct UserArgs {
     /// Under sudo, run the command as root and not as the user who called sudo
@@ -34,46 +54,42 @@ pub struct UserArgs {
 }
 
 impl UserArgs {
+    /// A supervisor that starts commands as the chosen user. Like [`Supervisor::new`], this must
+    /// come before any thread is started.
     pub fn supervisor(&self) -> Result<Supervisor> {
         let mut supervisor = Supervisor::new()?;
-        supervisor.invoker = INVOKER.as_ref().filter(|_| !self.as_root);
+        if !self.as_root {
+            supervisor.invoker = INVOKER.as_ref();
+        }
         Ok(supervisor)
     }
 }
 
-impl TargetArgs {
-    pub fn resolve(&self) -> Result<Target> {
-        match &self.cgroup {
-            Some(cgroup) => Ok(Target::Cgroup(Cgroup::find(cgroup)?)),
-            None if self.all || self.command.is_empty() && self.pids.is_empty() => Ok(Target::All),
-            None if self.command.is_empty() => Target::processes(self.pids.clone()),
-            None => Ok(Target::Command(self.command.clone())),
-        }
-    }
-}
-
-/// Expands `%h`, `%p`, `%j`, `%r` and `%%`. Outside a job, the job and the rank are 0.
+/// Expands `%h` (host), `%p` (pid), `%j` (job), `%r` (rank) and `%%` in the name of an output file.
+/// Outside a job, the job and the rank are 0.
 pub fn expand(pattern: &Path) -> Result<PathBuf> {
     let job = own_job();
-    let label = |name: &str| job.get(name).cloned().unwrap_or("0".into());
+    let job_label = |name: &str| job.get(name).map_or("0", String::as_str).to_owned();
     let mut path = Vec::new();
-    let mut bytes = pattern.as_os_str().as_encoded_bytes().iter();
+    // A path needn't be UTF-8, so this works on its bytes.
+    let mut bytes = pattern.as_os_str().as_encoded_bytes().iter().copied();
     while let Some(byte) = bytes.next() {
-        if *byte != b'%' {
-            path.push(*byte);
+        if byte != b'%' {
+            path.push(byte);
             continue;
         }
         let value = match bytes.next() {
             Some(b'h') => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
             Some(b'p') => std::process::id().to_string(),
-            Some(b'j') => label("job"),
-            Some(b'r') => label("rank"),
+            Some(b'j') => job_label("job"),
+            Some(b'r') => job_label("rank"),
             Some(b'%') => "%".into(),
             _ => bail!(
                 "-o {} has an unknown placeholder; use %h, %p, %j, %r, or %% for a %",
                 pattern.display()
             ),
         };
+        // The job and the rank come from the environment, and mustn't lead into another folder.
         path.extend(value.replace('/', "_").bytes());
     }
     Ok(OsString::from_vec(path).into())

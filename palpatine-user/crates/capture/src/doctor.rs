@@ -15,7 +15,7 @@ use crate::pipeline::session::bpf_obstacle;
 use crate::sources::bpf;
 
 /// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Check {
     /// What was tried, such as `BPF`.
     pub name: &'static str,
