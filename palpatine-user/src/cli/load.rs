@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use palpatine_analysis::names::matches_glob;
 use palpatine_fleet::clickhouse::{self, Database, Question};
 use palpatine_formats as formats;
 use palpatine_profile::dates::{self, Moment};
 use palpatine_profile::store::folder;
 use palpatine_profile::{Interval, Merge, Profile, Window};
+use wildmatch::WildMatch;
 
 use super::source::{DEFAULT, OF_RANKS};
 
@@ -58,7 +58,7 @@ fn expand(name: &Path) -> Vec<PathBuf> {
         .flatten()
         .map(|entry| entry.file_name());
     let mut found: Vec<PathBuf> = listed
-        .filter(|own| matches_glob(pattern, &own.to_string_lossy()))
+        .filter(|own| WildMatch::new(pattern).matches(&own.to_string_lossy()))
         .map(|own| folder.join(own))
         .collect();
     found.sort();
@@ -149,7 +149,7 @@ fn merged(paths: &[PathBuf]) -> Result<Profile> {
     let (mut merge, mut ranks) = (Merge::default(), Vec::new());
     for path in paths {
         let mut part = file(path, Window::default())?;
-        let label = |name| (0..part.threads.len() as u32).find_map(|own| part.label(own, name));
+        let label = |name| part.threads.ids().find_map(|own| part.label(own, name));
         if label("rank").is_some() && label("task").is_none() {
             let (start, job) = (part.meta.start_unix_ns, label("job").map(String::from));
             ranks.push((path, job, Interval { start, end: start.saturating_add(part.span.end) }));

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
-
-use crate::view::text::clean;
+use palpatine_profile::text::clean;
 
 struct Messages;
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
-use palpatine_analysis::names::matches_glob;
-use palpatine_profile::{Labels, Profile};
-use rustc_hash::FxHashMap;
+use palpatine_profile::{Labels, Owner, Profile};
+use rustc_hash::{FxHashMap, FxHashSet};
+use wildmatch::WildMatch;
 
 use super::kubelet::Pods;
 
@@ -87,25 +87,26 @@ impl Labelling {
             }
             labels.retain(|name, _| !self.own.contains_key(name));
         }
-        let matches = |thread, rules: &[(String, String)]| {
+        let matches = |thread: Owner, rules: &[(String, String)]| {
             rules.iter().any(|(name, pattern)| {
-                window.label(thread, name).is_some_and(|value| matches_glob(pattern, &value))
+                window
+                    .label(thread, name)
+                    .is_some_and(|value| WildMatch::new(pattern).matches(&value))
             })
         };
         let is_kept = |thread| {
             (self.include.is_empty() || matches(thread, &self.include))
                 && !matches(thread, &self.exclude)
         };
-        let kept: Vec<bool> = (0..window.threads.len() as u32).map(is_kept).collect();
-        let left_out = window
-            .data
-            .samples
-            .iter()
-            .filter(|sample| !kept[sample.thread as usize])
+        let dropped: FxHashSet<Owner> =
+            window.owners().into_iter().filter(|owner| !is_kept(*owner)).collect();
+        let samples = window.data.samples.iter();
+        let left_out = samples
+            .filter(|sample| dropped.contains(&sample.owner()))
             .map(|sample| sample.count)
             .sum();
-        if kept.contains(&false) {
-            window.data.keep(|_, thread| f64::from(kept.get(thread as usize) != Some(&false)));
+        if !dropped.is_empty() {
+            window.data.keep(|_, owner| f64::from(!dropped.contains(&owner)));
         }
         left_out
     }

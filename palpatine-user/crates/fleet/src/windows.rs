@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use palpatine_analysis::phases::Recogniser;
 use palpatine_objects::symbols::{Request, Symbolizer};
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Accounts, Batch, Growing, Interval, Merge, Meta, Profile};
+use palpatine_profile::{Accounts, Batch, Interval, LiveProfile, Merge, Meta, Profile};
 
 use super::labelling::Labelling;
 
 pub struct Windows {
     symbolizer: Symbolizer,
-    tables: Growing,
+    tables: LiveProfile,
     labelling: Labelling,
     recogniser: Recogniser,
     /// The session's totals at the end of the last window.
@@ -42,7 +42,7 @@ impl Windows {
         let (recogniser, before) = Default::default();
         Self {
             symbolizer: Symbolizer::frugal(),
-            tables: Growing::new(meta),
+            tables: LiveProfile::new(meta),
             labelling,
             recogniser,
             before,
@@ -59,7 +59,7 @@ impl Windows {
     ) -> Profile {
         if request.starts_anew {
             self.symbolizer = Symbolizer::frugal();
-            self.tables = Growing::new(std::mem::take(&mut self.tables.profile.meta));
+            self.tables = LiveProfile::new(std::mem::take(&mut self.tables.profile.meta));
         }
         self.tables.extend(definitions, self.symbolizer.resolve(request));
         let window = &mut self.tables.profile;
@@ -91,7 +91,7 @@ impl Windows {
         };
         self.before = accounts;
         let mut alone = Merge::used_part(window);
-        (window.processes, window.threads, window.data) = Default::default();
+        (window.processes, window.threads, window.attributes, window.data) = Default::default();
         self.recogniser.label(&mut alone);
         alone
     }

@@ -1,7 +1,10 @@
 //! Fetches the stacks, functions and labels that a query's ids stand for.
 
 use anyhow::Result;
-use palpatine_profile::{Binary, COMPLETE, Frame, Function, Interner, Labels, Line, NONE, Segment};
+use palpatine_profile::{
+    Binary, COMPLETE, Frame, FrameId, Function, FunctionId, Labels, Line, ProfileBuilder, Segment,
+    StackId,
+};
 use rustc_hash::FxHashMap;
 
 use super::Database;
@@ -54,8 +57,8 @@ impl Database {
     fn functions(
         &self,
         ids: impl IntoIterator<Item = u64>,
-        tables: &mut Interner,
-    ) -> Result<Found<u32>> {
+        tables: &mut ProfileBuilder,
+    ) -> Result<Found<FunctionId>> {
         let functions: Found<(String, u64, u64)> =
             self.look_up(schema::FUNCTIONS, ids, |cells| {
                 Some((cells.get()?, cells.get()?, cells.get()?))
@@ -80,7 +83,7 @@ impl Database {
                 id,
                 tables.function(Function {
                     symbol,
-                    binary: binaries.get(&binary).copied().unwrap_or(NONE),
+                    binary: binaries.get(&binary).copied(),
                     offset,
                     size: 0,
                 }),
@@ -93,13 +96,13 @@ impl Database {
     pub(super) fn leaves(
         &self,
         ids: impl IntoIterator<Item = u64>,
-        tables: &mut Interner,
-    ) -> Result<Found<u32>> {
+        tables: &mut ProfileBuilder,
+    ) -> Result<Found<StackId>> {
         let (functions, root) = (self.functions(ids, tables)?, tables.root(COMPLETE));
-        let stack = |(id, function): (u64, u32)| {
-            let Function { binary, offset, .. } = tables.profile.code.functions[function as usize];
+        let stack = |(id, function): (u64, FunctionId)| {
+            let Function { binary, offset, .. } = tables.profile.code.functions[function];
             let frame = tables
-                .frame(Frame { binary, offset }, vec![Line { function, source: NONE, number: 0 }]);
+                .frame(Frame { binary, offset }, vec![Line { function, source: None, number: 0 }]);
             (id, tables.node(root, frame))
         };
         Ok(functions.into_iter().map(stack).collect())
@@ -108,8 +111,8 @@ impl Database {
     pub(super) fn stacks(
         &self,
         ids: impl IntoIterator<Item = u64>,
-        tables: &mut Interner,
-    ) -> Result<Found<u32>> {
+        tables: &mut ProfileBuilder,
+    ) -> Result<Found<StackId>> {
         let stacks: Found<(String, u64, Vec<u64>)> =
             self.look_up(schema::STACKS, ids, |cells| {
                 Some((cells.get()?, cells.get()?, cells.get()?))
@@ -127,13 +130,12 @@ impl Database {
                 Some(Line { function: *functions.get(id)?, source: tables.source(file), number })
             };
             let lines: Vec<Line> = ids.iter().zip(&files).zip(numbers).filter_map(line).collect();
-            let binary = lines
-                .last()
-                .map_or(NONE, |line| tables.profile.code.functions[line.function as usize].binary);
+            let binary =
+                lines.last().and_then(|line| tables.profile.code.functions[line.function].binary);
             known.insert(id, tables.frame(Frame { binary, offset }, lines));
         }
         let stack = |(id, (ending, _, frames)): (u64, (String, u64, Vec<u64>))| {
-            let frames: Vec<u32> = frames
+            let frames: Vec<FrameId> = frames
                 .iter()
                 .rev()
                 .map(|id| known.get(id).copied().unwrap_or_else(|| unknown_frame(tables)))
@@ -145,12 +147,12 @@ impl Database {
     }
 }
 
-fn unknown_frame(tables: &mut Interner) -> u32 {
-    tables.frame(Frame { binary: NONE, offset: 0 }, Vec::new())
+fn unknown_frame(tables: &mut ProfileBuilder) -> FrameId {
+    tables.frame(Frame { binary: None, offset: 0 }, Vec::new())
 }
 
 /// Stands for a stack whose row the server doesn't have.
-pub fn unknown_stack(tables: &mut Interner) -> u32 {
+pub fn unknown_stack(tables: &mut ProfileBuilder) -> StackId {
     let (root, frame) = (tables.root("missing from the database"), unknown_frame(tables));
     tables.node(root, frame)
 }

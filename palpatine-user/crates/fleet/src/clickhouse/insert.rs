@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use palpatine_common::mix;
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{BinaryKind, Code, Labels, Line, Profile, Total};
+use palpatine_profile::{
+    BinaryKind, Code, EventId, FrameId, FunctionId, IdVec, IntervalId, Labels, Line, Owner,
+    Profile, Total,
+};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustc_hash::FxHashSet;
 
@@ -131,7 +134,7 @@ impl Inserter {
     }
 
     /// For each frame, its id and that of its innermost function.
-    fn frames(&mut self, code: &Code) -> Vec<(u64, u64)> {
+    fn frames(&mut self, code: &Code) -> IdVec<FrameId, (u64, u64)> {
         let binary = |binary: &palpatine_profile::Binary| {
             let segments: Vec<u64> = binary
                 .segments
@@ -145,25 +148,24 @@ impl Inserter {
         };
         let binaries: Vec<u64> = code.binaries.iter().map(binary).collect();
         // Only a function without a name needs its offset, to get one later.
-        let is_nameless = |function: u32| {
-            code.functions[function as usize].symbol.is_empty()
+        let is_nameless = |function: FunctionId| {
+            code.functions[function].symbol.is_empty()
                 && code
                     .binary_of(function)
                     .is_some_and(|binary| binary.kind() != BinaryKind::Anonymous)
         };
-        let function = |(index, function): (u32, &palpatine_profile::Function)| {
-            let binary = binaries.get(function.binary as usize).copied().unwrap_or(0);
+        let function = |(index, function): (FunctionId, &palpatine_profile::Function)| {
+            let binary = function.binary.map_or(0, |binary| binaries[binary.index()]);
             let start = if is_nameless(index) { function.offset } else { 0 };
             self.define(schema::FUNCTIONS, &[&function.symbol.as_str(), &binary, &start])
         };
-        let functions: Vec<u64> = (0..).zip(&code.functions).map(function).collect();
+        let functions: IdVec<FunctionId, u64> = code.functions.enumerate().map(function).collect();
         let frame = |(frame, lines): (&palpatine_profile::Frame, &Vec<Line>)| {
             let place = if is_nameless(lines[0].function) { frame.offset } else { 0 };
-            let ids: Vec<u64> =
-                lines.iter().map(|line| functions[line.function as usize]).collect();
+            let ids: Vec<u64> = lines.iter().map(|line| functions[line.function]).collect();
             let files: Vec<&str> = lines
                 .iter()
-                .map(|line| code.sources.get(line.source as usize).map_or("", String::as_str))
+                .map(|line| code.source_path(line.source).unwrap_or_default())
                 .collect();
             let numbers: Vec<u32> = lines.iter().map(|line| line.number).collect();
             (self.define(schema::FRAMES, &[&place, &ids, &files, &numbers]), ids[0])
@@ -184,27 +186,27 @@ impl Inserter {
             own.row(table, &[&time, &host, &store, number]);
             own.row(table, cells);
         };
-        let processes: Vec<u64> = (0..profile.threads.len() as u32)
-            .map(|thread| self.labels(false, &profile.own_labels(thread)))
+        let processes: BTreeMap<Owner, u64> = profile
+            .owners()
+            .into_iter()
+            .map(|owner| (owner, self.labels(false, &profile.own_labels(owner))))
             .collect();
 
         let (frames, endings) = (self.frames(code), code.endings());
         let mut stacks = vec![None; code.nodes.len()];
-        let mut sums: BTreeMap<u32, Sums> = BTreeMap::new();
+        let mut sums: BTreeMap<EventId, Sums> = BTreeMap::new();
         for sample in &data.samples {
-            let stack = *stacks[sample.stack as usize].get_or_insert_with(|| {
+            let stack = *stacks[sample.stack.index()].get_or_insert_with(|| {
                 let (ids, leaves): (Vec<u64>, Vec<u64>) =
-                    code.stack(sample.stack).map(|frame| frames[frame as usize]).unzip();
-                let ending = meta
-                    .endings
-                    .get(endings[sample.stack as usize] as usize)
-                    .map_or("", String::as_str);
+                    code.stack(sample.stack).map(|frame| frames[frame]).unzip();
+                let ending =
+                    meta.endings.get(endings[sample.stack].index()).map_or("", String::as_str);
                 self.define(schema::STACKS, &[&ending, &leaves.first().copied().unwrap_or(0), &ids])
             });
             let sum = sums
                 .entry(sample.event)
                 .or_default()
-                .entry((processes[sample.thread as usize], stack))
+                .entry((processes[&sample.owner()], stack))
                 .or_default();
             *sum = (sum.0.saturating_add(sample.count as u32), sum.1.saturating_add(sample.weight));
         }
@@ -214,7 +216,7 @@ impl Inserter {
             fact(
                 self,
                 schema::SAMPLES,
-                &[&meta.events[event as usize].name.as_str(), &owners, &ids, &counts, &weights],
+                &[&meta.events[event.index()].name.as_str(), &owners, &ids, &counts, &weights],
             );
         }
 
@@ -222,7 +224,7 @@ impl Inserter {
             let mut totals: BTreeMap<u64, Total> = BTreeMap::new();
             for row in 0..data.row_count() {
                 *totals
-                    .entry(processes.get(data.owner(row).1 as usize).copied().unwrap_or(0))
+                    .entry(processes.get(&data.row(row).owner).copied().unwrap_or(0))
                     .or_default() += column.get(row);
             }
             let cells = |(process, total): (u64, Total)| {
@@ -237,10 +239,11 @@ impl Inserter {
             );
         }
 
-        let mut stays: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        let mut stays: BTreeMap<_, BTreeSet<IntervalId>> = BTreeMap::new();
         for sample in &data.samples {
-            let key =
-                profile.label(sample.thread, "service").zip(profile.label(sample.thread, "phase"));
+            let key = profile
+                .label(sample.owner(), "service")
+                .zip(profile.label(sample.owner(), "phase"));
             key.into_iter()
                 .for_each(|key| _ = stays.entry(key).or_default().insert(sample.interval));
         }

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use palpatine_profile::dates;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
-    Column, Event, Interner, Interval, Labels, Process, Profile, Reading, Sample, Thread,
-    position_or_push,
+    Column, Event, EventId, Interval, Labels, Process, Profile, ProfileBuilder, Reading, Sample,
+    Thread, ThreadId, position_or_push,
 };
 use rustc_hash::FxHashMap;
 
@@ -85,7 +85,7 @@ impl Database {
     }
 
     pub fn read(&self, question: &Question) -> Result<Profile> {
-        let mut tables = Interner::default();
+        let mut tables = ProfileBuilder::default();
         let plan = self.plan(question, &mut tables.profile)?;
         let Plan { span, step, .. } = &plan;
         let meta = &mut tables.profile.meta;
@@ -131,7 +131,8 @@ impl Database {
                 interval,
                 thread,
                 stack,
-                event: event as u32,
+                attributes: None,
+                event: EventId::new(event),
                 count,
                 weight,
             });
@@ -154,8 +155,8 @@ impl Database {
         &self,
         owners: BTreeSet<(u64, u64)>,
         grain: &Grain,
-        tables: &mut Interner,
-    ) -> Result<FxHashMap<(u64, u64), u32>> {
+        tables: &mut ProfileBuilder,
+    ) -> Result<FxHashMap<(u64, u64), ThreadId>> {
         let sets = self.label_sets(
             owners.iter().flat_map(|(host, process)| [*host, *process]).filter(|id| *id != 0),
         )?;

@@ -32,5 +32,7 @@ fn encode(profile: &mut Profile, _: u128) -> Vec<Vec<u8>> {
     if samples.is_empty() {
         return Vec::new();
     }
-    in_parts(profile, &samples, &|part| otlp::encode(part, &Marks::default(), true))
+    in_parts(profile, &samples, &|part| {
+        otlp::encode(part, &Marks::default(), otlp::Resources::PerService)
+    })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use palpatine_formats::{Marks, pprof};
-use palpatine_profile::{Labels, Profile, Sample};
+use palpatine_profile::{Labels, Owner, Profile, Sample, ThreadId};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub const PROTOCOL: Protocol = Protocol {
     encode,
 };
 
-fn series_labels(profile: &Profile, thread: u32) -> Vec<(String, String)> {
+fn series_labels(profile: &Profile, thread: Owner) -> Vec<(String, String)> {
     let mut labels: Labels = profile.meta.labels.clone();
     labels.extend(profile.own_labels(thread));
     let service =
@@ -43,17 +43,19 @@ fn series_labels(profile: &Profile, thread: u32) -> Vec<(String, String)> {
 }
 
 fn encode(profile: &mut Profile, mut id: u128) -> Vec<Vec<u8>> {
-    let labels: Vec<_> =
-        (0..profile.threads.len() as u32).map(|thread| series_labels(profile, thread)).collect();
+    let labels: BTreeMap<_, _> =
+        profile.owners().into_iter().map(|owner| (owner, series_labels(profile, owner))).collect();
     let mut series: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
     for sample in std::mem::take(&mut profile.data.samples) {
-        series
-            .entry(&labels[sample.thread as usize])
-            .or_default()
-            .push(Sample { thread: 0, ..sample });
+        series.entry(&labels[&sample.owner()]).or_default().push(Sample {
+            thread: ThreadId::FIRST,
+            attributes: None,
+            ..sample
+        });
     }
     // A label on a sample would make a series of its own, and a type's name must have no hyphen.
-    (profile.processes, profile.threads) = (Vec::new(), vec![Default::default()]);
+    (profile.processes, profile.threads) = (Default::default(), vec![Default::default()].into());
+    profile.attributes = Default::default();
     profile.meta.labels.clear();
     profile.meta.events.iter_mut().for_each(|event| event.name = "cpu".into());
 
