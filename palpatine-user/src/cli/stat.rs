@@ -74,7 +74,7 @@ impl Args {
     fn event_lists(&self) -> Vec<String> {
         let mut lists = self.events.clone();
         if lists.is_empty() {
-            // A preset needs the PMU's counters for itself.
+            // Beside a preset, the default hardware events would only add to the multiplexing.
             let has_preset = self.topdown || self.roofline;
             lists.push(if has_preset { "task-clock" } else { DEFAULT_EVENTS }.into());
         }

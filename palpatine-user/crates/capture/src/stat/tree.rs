@@ -18,8 +18,6 @@ use crate::host::target::Target;
 /// How often running processes are checked for their end. They aren't our children, so no signal
 /// tells of it.
 const EXIT_CHECK_PERIOD: Duration = Duration::from_millis(50);
-/// The longest sleep while a command runs. It only keeps the timeout in the kernel's range.
-const LONGEST_SLEEP: Duration = Duration::from_nanos(1 << 40);
 
 /// Counts `events` during one run of the target, and returns the command's status if it is one.
 ///
@@ -42,7 +40,7 @@ pub fn count_tree(
     }
 
     let deadline = schedule.duration.unwrap_or(u64::MAX);
-    let longest_sleep = if pids.is_empty() { LONGEST_SLEEP } else { EXIT_CHECK_PERIOD };
+    let longest_sleep = if pids.is_empty() { Duration::MAX } else { EXIT_CHECK_PERIOD };
     let mut start = 0;
     loop {
         let due = match schedule.interval {

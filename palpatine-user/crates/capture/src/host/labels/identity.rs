@@ -87,7 +87,7 @@ impl Identity {
         if let Some(ids) = self.ids {
             labels.insert("uid".into(), ids.uid.to_string());
         }
-        // Only recordings that read cgroups tell services apart.
+        // A job alone makes no service: the process's cgroup has to be known as well.
         if self.cgroup_labels.contains_key("cgroup")
             && let Some(service) = service(&labels)
             && Some(&service) != OWN_SERVICE.as_ref()
