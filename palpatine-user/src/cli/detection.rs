@@ -2,6 +2,7 @@
 
 use palpatine_analysis::phases::{Limits, Rule, Settings};
 
+// clap turns doc comments into help text, so those in this file's two types are for users.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Phase detection")]
 pub struct DetectionArgs {
@@ -11,10 +12,12 @@ pub struct DetectionArgs {
     #[arg(long = "signal", value_name = "SIGNAL")]
     signals: Vec<String>,
     /// For the published methods: the change in IPC that starts a segment
-    #[arg(long, value_name = "CHANGE", default_value_t = Limits::default().ipc, value_parser = parse_limit)]
+    #[arg(long, value_name = "CHANGE")]
+    #[arg(default_value_t = Limits::default().ipc, value_parser = parse_limit)]
     ipc_limit: f64,
     /// The same for bm and any other signal, as a share of its level
-    #[arg(long, visible_alias = "signal-limit", value_name = "SHARE", default_value_t = Limits::default().relative, value_parser = parse_limit)]
+    #[arg(long, visible_alias = "signal-limit", value_name = "SHARE")]
+    #[arg(default_value_t = Limits::default().relative, value_parser = parse_limit)]
     bm_limit: f64,
     /// Intervals that their median runs over
     #[arg(long, value_name = "INTERVALS", default_value_t = Limits::default().buffer as u32)]
@@ -34,14 +37,16 @@ enum Method {
     Adaptive,
 }
 
+/// Parses an option's value that has to be finite and above 0.
 pub fn parse_limit(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|limit: &f64| *limit > 0.0 && limit.is_finite())
-        .ok_or("write a number above 0, such as 0.3".into())
+    match text.parse::<f64>() {
+        Ok(limit) if limit > 0.0 && limit.is_finite() => Ok(limit),
+        _ => Err("write a number above 0, such as 0.3".into()),
+    }
 }
 
 impl DetectionArgs {
+    /// The choices in the terms of the analysis, which knows nothing of the command line.
     pub fn settings(&self) -> Settings {
         let rule = match self.method {
             Method::Auto => None,

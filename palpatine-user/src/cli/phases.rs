@@ -1,15 +1,17 @@
-//! `palpatine phases`.
+//! `palpatine phases`: lists the kinds of behaviour in a source, and when each occurred.
 
-use std::io;
 use std::path::PathBuf;
+use std::{io, slice};
 
 use anyhow::Result;
 
 use super::source::SourceArgs;
 use crate::view::Format;
+use crate::view::grid::RowLimit;
 use crate::view::phases::View;
 use crate::view::text::Screen;
 
+// clap turns the doc comments of these fields into the help text.
 #[derive(clap::Args)]
 pub struct Args {
     /// Also say which phase of another source each phase is
@@ -24,20 +26,22 @@ pub struct Args {
     source: SourceArgs,
 }
 
+/// Prints the phases, segments and cycles of the selection.
 pub fn run(args: &Args) -> Result<()> {
-    let (profile, phases) = args.source.selection.open_phases(&args.source.sources)?;
-    let other = args
-        .other
-        .as_deref()
-        .map(|other| args.source.selection.detection_only().open_phases(&[other.into()]))
-        .transpose()?;
+    let selection = &args.source.selection;
+    let (profile, phases) = selection.open_phases(&args.source.sources)?;
+    // Times, labels and phase ids belong to the first source, so the other is taken whole.
+    let other = match &args.other {
+        Some(path) => Some(selection.detection_only().open_phases(slice::from_ref(path))?),
+        None => None,
+    };
     let view = View {
         profile: &profile,
         phases: &phases,
         other: other.as_ref().map(|(_, phases)| phases),
     };
     super::print(|out| match args.format {
-        Format::Text => view.text(out, args.limit, Screen::of(io::stdout())),
+        Format::Text => view.text(out, RowLimit::of_flag(args.limit), Screen::of(io::stdout())),
         Format::Json => view.json(out),
         Format::Csv => view.csv(out),
     })

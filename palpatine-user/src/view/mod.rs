@@ -5,6 +5,7 @@
 //! a table; JSON and CSV hold every row.
 
 pub mod annotate;
+mod bins;
 pub mod bloat;
 pub mod diff;
 mod format;

@@ -1,341 +1,210 @@
-//! What the page shows, as JSON. `model.js` describes it.
+//! Everything that a page embeds, and what a served page can ask for later.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use palpatine_analysis::diff::Diff;
 use palpatine_analysis::instructions::hot_functions;
-use palpatine_analysis::metrics::{Metrics, Style};
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Table};
-use palpatine_profile::{Event, Interval, NONE, Profile, Total, find_event};
-use rustc_hash::FxHashMap;
-use serde_json::{Map, Value, json};
+use palpatine_profile::{Event, Interval, Profile, find_event};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::tree::{Seen, Tree};
-use crate::view::quantities::seconds;
+use super::detail::Detail;
+use crate::view::phases::{self, CycleJson, PhaseJson};
 use crate::view::report::Report;
-use crate::view::{annotate, diff, phases};
+use crate::view::{annotate, diff};
 
-/// Columns of the timeline. The samples' are coarser if there would be more entries than this.
-const BINS: u64 = 600;
-const MOST_ENTRIES: usize = 250_000;
-/// Threads with a lane of their own; the rest share one.
-const LANES: usize = 12;
-/// Functions whose instructions are in a page that has no server.
-const ANNOTATED: usize = 30;
+/// How many of the hottest functions have their instructions in a page that has no server.
+const MOST_ANNOTATED: usize = 30;
 
-/// The roofline's limits, in GFLOP/s and GB/s.
-#[derive(Clone, Copy, Default)]
-pub struct Ceilings {
-    pub gflops: Option<f64>,
-    pub bandwidth: Option<f64>,
-}
-
+/// What a page is made from.
 pub struct Source<'a> {
+    /// The selection to show.
     pub profile: &'a Profile,
+    /// `None` if the source has no times.
     pub phases: Option<&'a Phases>,
+    /// The limits that the user gave for the roofline.
     pub ceilings: Ceilings,
 }
 
-/// Equal parts of a span of time.
-#[derive(Clone, Copy)]
-struct Bins {
-    span: Interval,
-    count: u64,
+/// The roofline's limits. The page draws the roof only if it has both.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Ceilings {
+    /// The most GFLOP/s that the machine can do.
+    pub gflops: Option<f64>,
+    /// The most GB/s that its memory gives.
+    pub bandwidth: Option<f64>,
 }
 
-impl Bins {
-    fn get(self, bin: u64) -> Interval {
-        let edge = |bin: u64| {
-            self.span.start
-                + (u128::from(self.span.length()) * u128::from(bin) / u128::from(self.count)) as u64
-        };
-        Interval { start: edge(bin), end: edge(bin + 1) }
+/// The state of the filters and the time picker, on a page whose server can load other selections.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Picker<'a> {
+    /// The server's id for this selection. The page sends it along with each later request.
+    pub view: u64,
+    /// The selection's times and filters, as the pairs of a URL's query.
+    pub query: &'a [(String, String)],
+    /// The values to offer for each label.
+    pub labels: &'a BTreeMap<String, BTreeSet<String>>,
+    /// Whether the source keeps growing, so that the page offers a choice of time.
+    pub is_live: bool,
+    /// Why the selection that was asked for failed, if the page shows an earlier one instead.
+    pub error: Option<String>,
+}
+
+/// The data of one source's page.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<'a> {
+    /// As in the JSON of `report`.
+    summary: Value,
+    /// As in the JSON of `report`.
+    findings: Value,
+    /// As in the JSON of `phases`.
+    phases: Vec<PhaseJson<'a>>,
+    /// As in the JSON of `phases`.
+    cycles: Vec<CycleJson<'a>>,
+    /// The sampled events, in the order of the cube's ids.
+    events: Vec<EventJson>,
+    ceilings: Ceilings,
+    /// The code of the hottest functions by name, as in the JSON of `annotate`.
+    annotated: Map<String, Value>,
+    /// Whether the page can ask a server for instructions and for a finer detail.
+    is_served: bool,
+    /// The samples and the curves of the whole selection.
+    detail: Detail<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    picker: Option<Picker<'a>>,
+}
+
+/// A sampled event.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EventJson {
+    name: String,
+    /// Whether its weights are nanoseconds.
+    is_time: bool,
+}
+
+impl EventJson {
+    fn new(event: &Event) -> Self {
+        Self { name: event.name.clone(), is_time: event.is_time() }
+    }
+}
+
+impl<'a> Source<'a> {
+    /// The data of a page that stands alone, with the instructions of the hottest functions.
+    pub fn exported_page(&self) -> impl Serialize + use<'a> {
+        let code = &self.profile.code;
+        let hot = hot_functions(self.profile);
+        let with_code = hot.iter().filter(|hot| code.bodies.contains_key(&hot.function));
+        let names = with_code.take(MOST_ANNOTATED).map(|hot| &code.names[hot.function]);
+        let annotated = names.map(|name| (name.clone(), self.instructions(name))).collect();
+        Page { annotated, ..self.common() }
     }
 
-    /// The bins that a part of `whole` falls in, each with its share of the interval.
-    fn spread(self, interval: Interval, whole: Interval) -> impl Iterator<Item = (u32, f64)> {
-        let interval = interval.intersect(whole);
-        let bin = move |time: u64| {
-            ((u128::from(time.saturating_sub(self.span.start)) * u128::from(self.count)
-                / u128::from(self.span.length().max(1))) as u64)
-                .min(self.count - 1)
-        };
-        let share = move |bin: u64| {
-            if interval.length() == 0 {
-                f64::from(self.span == whole)
-            } else {
-                self.get(bin).intersect(interval).length() as f64 / interval.length() as f64
-            }
-        };
-        (bin(interval.start)..=bin(interval.end))
-            .map(move |bin| (bin as u32, share(bin)))
-            .filter(|part| part.1 > 0.0)
+    /// The data of a page that asks its server for [`instructions`](Self::instructions).
+    pub fn served_page(&self, picker: Option<Picker<'a>>) -> impl Serialize + use<'a> {
+        Page { is_served: true, picker, ..self.common() }
     }
-}
 
-/// Weights by (bin, phase, lane, node, event).
-type Cube = FxHashMap<[u32; 5], f64>;
-
-fn cube_json(cube: Cube) -> Value {
-    let mut entries: Vec<_> = cube.into_iter().collect();
-    entries.sort_unstable_by_key(|entry| entry.0);
-    let mut columns: Map<_, _> = ["bin", "phase", "lane", "node", "event"]
-        .iter()
-        .enumerate()
-        .map(|(at, name)| (name.to_string(), entries.iter().map(|entry| entry.0[at]).collect()))
-        .collect();
-    columns.insert(
-        "weight".into(),
-        entries
-            .iter()
-            .map(|entry| {
-                if entry.1 < 100.0 {
-                    json!((entry.1 * 100.0).round() / 100.0)
-                } else {
-                    json!(entry.1.round() as u64)
-                }
-            })
-            .collect(),
-    );
-    columns.into()
-}
-
-fn events_json(events: &[Event]) -> Value {
-    events.iter().map(|event| json!({"name": event.name, "isTime": event.is_time()})).collect()
-}
-
-impl Source<'_> {
-    /// All of the page. With `is_served`, instructions are left for the page to ask for.
+    #[deprecated(note = "use exported_page or served_page")]
     pub fn page(&self, is_served: bool) -> Value {
-        let profile = self.profile;
-        let report =
-            Report::new(profile, Table { by: By::Function, rows: Vec::new() }, None).json();
-        let view = self.phases.map(|phases| phases::View { profile, phases, other: None });
-        let hot = hot_functions(profile);
-        let names = hot
-            .iter()
-            .filter(|hot| !is_served && profile.code.bodies.contains_key(&hot.function))
-            .take(ANNOTATED)
-            .map(|hot| &profile.code.names[hot.function as usize]);
-        json!({
-            "summary": report["summary"],
-            "findings": report["findings"],
-            "phases": view.as_ref().map_or(json!([]), phases::View::phases_json),
-            "cycles": view.as_ref().map_or(json!([]), phases::View::cycles_json),
-            "events": events_json(&profile.meta.events),
-            "ceilings": {"gflops": self.ceilings.gflops, "bandwidth": self.ceilings.bandwidth},
-            "annotated": names.map(|name| (name.clone(), self.instructions(name))).collect::<Map<_, _>>(),
-            "isServed": is_served,
-            "detail": self.detail(profile.span),
-        })
+        if is_served {
+            serde_json::json!(self.served_page(None))
+        } else {
+            serde_json::json!(self.exported_page())
+        }
+    }
+
+    /// The samples and the curves of a span of time.
+    pub fn detail(&self, span: Interval) -> Detail<'a> {
+        Detail::new(self.profile, self.phases, span)
     }
 
     /// The annotated code of the functions with this name.
     pub fn instructions(&self, name: &str) -> Value {
-        let hot = hot_functions(self.profile);
-        let named = hot.iter().filter(|hot| self.profile.code.names[hot.function as usize] == name);
-        annotate::View::new(
-            self.profile,
-            &named.filter_map(|hot| hot.annotate(self.profile)).collect::<Vec<_>>(),
-        )
-        .json_with_sources()
+        let profile = self.profile;
+        let hot = hot_functions(profile);
+        let named = hot.iter().filter(|hot| profile.code.names[hot.function] == name);
+        let annotated: Vec<_> = named.filter_map(|hot| hot.annotate(profile)).collect();
+        annotate::View::new(profile, &annotated).json_with_sources()
     }
 
-    /// The samples and the curves of a span of time.
-    pub fn detail(&self, span: Interval) -> Value {
-        let Profile { meta, code, data, .. } = self.profile;
-        let span = if meta.interval_ns == 0 {
-            self.profile.span
-        } else {
-            span.intersect(self.profile.span)
-        };
-        let bins = Bins {
-            span,
-            count: span.length().checked_div(meta.interval_ns).unwrap_or(1).clamp(1, BINS),
-        };
-        let (lanes, lane_of) = self.lanes();
-        let (mut tree, mut seen) = (Tree::new(false), Seen::new(code));
-        let mut locate = self.phases.map(|phases| phases.segmentation.locator());
-        let (mut cube, mut coarseness) = (Cube::default(), 1);
-        for sample in &data.samples {
-            let interval = data.intervals.get(sample.interval);
-            let mut parts = bins.spread(interval, self.profile.span).peekable();
-            if parts.peek().is_none() {
-                continue;
-            }
-            let phase =
-                locate.as_mut().map_or(0, |locate| locate(interval, sample.thread).wrapping_add(1));
-            let node = tree.node(code, sample.stack, &mut seen);
-            parts.for_each(|(bin, share)| {
-                *cube
-                    .entry([
-                        bin / coarseness,
-                        phase,
-                        lane_of[sample.thread as usize],
-                        node,
-                        sample.event,
-                    ])
-                    .or_default() += share * sample.weight as f64
-            });
-            if cube.len() > MOST_ENTRIES && u64::from(coarseness) < bins.count {
-                coarseness *= 2;
-                std::mem::take(&mut cube).into_iter().for_each(|([bin, rest @ ..], weight)| {
-                    *cube.entry([bin / 2, rest[0], rest[1], rest[2], rest[3]]).or_default() +=
-                        weight
-                });
-            }
+    /// What exported and served pages have in common.
+    fn common(&self) -> Page<'a> {
+        let profile = self.profile;
+        // The page makes its own table of functions from the cube.
+        let no_rows = Table { by: By::Function, rows: Vec::new() };
+        let mut report = Report::new(profile, no_rows, None).json();
+        let view = self.phases.map(|phases| phases::View { profile, phases, other: None });
+        Page {
+            summary: report["summary"].take(),
+            findings: report["findings"].take(),
+            phases: view.as_ref().map(phases::View::phases_json).unwrap_or_default(),
+            cycles: view.as_ref().map(phases::View::cycles_json).unwrap_or_default(),
+            events: profile.meta.events.iter().map(EventJson::new).collect(),
+            ceilings: self.ceilings,
+            annotated: Map::new(),
+            is_served: false,
+            detail: self.detail(profile.span),
+            picker: None,
         }
-        json!({
-            "span": (meta.interval_ns != 0).then(|| [seconds(span.start), seconds(span.end)]),
-            "bins": bins.count,
-            "coarseness": coarseness,
-            "bands": self.bands(span),
-            "curves": self.curves(bins),
-            "lanes": lanes,
-            "tree": tree.json(),
-            "cube": cube_json(cube),
-        })
-    }
-
-    /// The lanes' names, and each thread's lane.
-    fn lanes(&self) -> (Vec<String>, Vec<u32>) {
-        let threads = &self.profile.threads;
-        let mut weights: Vec<(f64, usize)> =
-            (0..threads.len()).map(|thread| (0.0, thread)).collect();
-        self.profile
-            .data
-            .samples
-            .iter()
-            .for_each(|sample| weights[sample.thread as usize].0 += sample.count as f64);
-        weights.retain(|thread| thread.0 != 0.0);
-        weights.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let rest = weights.split_off(LANES.min(weights.len()));
-        let mut lane_of = vec![weights.len() as u32; threads.len()];
-        (0..).zip(&weights).for_each(|(lane, (_, thread))| lane_of[*thread] = lane);
-        let names = weights
-            .iter()
-            .map(|(_, thread)| format!("{} {}", threads[*thread].name, threads[*thread].tid));
-        (names.chain((!rest.is_empty()).then(|| format!("{} more", rest.len()))).collect(), lane_of)
-    }
-
-    /// For the busiest groups, stays as `[start, end, id]`. Those that are too short to see are joined.
-    fn bands(&self, span: Interval) -> Value {
-        let Some(Phases { segmentation, phases, .. }) = self.phases else { return json!([]) };
-        let mut groups: Vec<&[_]> =
-            segmentation.segments.chunk_by(|a, b| a.group == b.group).collect();
-        groups.sort_by_cached_key(|own| {
-            std::cmp::Reverse(
-                phases
-                    .iter()
-                    .filter(|phase| phase.group == own[0].group)
-                    .filter_map(|phase| phase.events.first())
-                    .map(|cost| u128::from(cost.weight))
-                    .sum::<u128>(),
-            )
-        });
-        let band = |own: &&[palpatine_analysis::phases::Segment]| {
-            let mut stays: Vec<(Interval, u32)> = Vec::new();
-            for (part, phase) in own
-                .iter()
-                .map(|segment| (segment.span.intersect(span), segment.phase + 1))
-                .filter(|stay| stay.0.length() != 0)
-            {
-                match stays.last_mut().filter(|last| last.0.length() < span.length() / (4 * BINS)) {
-                    Some(last) => {
-                        *last = (
-                            Interval { start: last.0.start, end: part.end },
-                            if part.length() > last.0.length() { phase } else { last.1 },
-                        )
-                    }
-                    None => stays.push((part, phase)),
-                }
-            }
-            let stays: Value = stays
-                .iter()
-                .map(|(part, phase)| json!([seconds(part.start), seconds(part.end), phase]))
-                .collect();
-            json!({"name": segmentation.groups[own[0].group as usize].name, "stays": stays})
-        };
-        groups.iter().take(6).map(band).collect()
-    }
-
-    /// Each metric, and each counter as a rate a second, by bin.
-    fn curves(&self, bins: Bins) -> Value {
-        let Profile { meta, data, .. } = self.profile;
-        let mut totals = vec![vec![Total::default(); data.columns.len()]; bins.count as usize];
-        for row in 0..data.row_count() {
-            for (bin, share) in
-                bins.spread(data.intervals.get(data.owner(row).0), self.profile.span)
-            {
-                totals[bin as usize]
-                    .iter_mut()
-                    .zip(&data.columns)
-                    .for_each(|(total, column)| *total += column.get(row).part(share));
-            }
-        }
-        let metrics = Metrics::new(meta, &meta.counters);
-        let by_bin =
-            || (0..bins.count).zip(&totals).map(|(bin, totals)| (bins.get(bin).length(), totals));
-        let values: Vec<_> =
-            by_bin().map(|(length, totals)| metrics.of_totals(totals, length)).collect();
-        let curve = |name: &str, points: &mut dyn Iterator<Item = Option<f64>>| json!({"name": name, "values": points.map(|point| point.map(|value| value as f32)).collect::<Value>()});
-        let shown = metrics.known().filter(|metric| !matches!(metric.style, Style::Slots(2..)));
-        let mut curves: Vec<Value> = shown
-            .map(|metric| {
-                curve(
-                    &metric.label,
-                    &mut values
-                        .iter()
-                        .map(|values| palpatine_analysis::metrics::value_of(values, &metric.name)),
-                )
-            })
-            .collect();
-        for (counter, event) in meta
-            .counters
-            .iter()
-            .enumerate()
-            .filter(|(_, event)| event.is_plain() && !event.is_time())
-        {
-            curves.push(curve(
-                &format!("{}/s", event.name),
-                &mut by_bin()
-                    .map(|(length, totals)| Some(totals[counter].value()? * 1e9 / length as f64)),
-            ));
-        }
-        curves.into()
     }
 }
 
-/// The page of `diff`. The two sides are its phases 1 and 2.
-pub fn comparison(sides: [&Profile; 2], diff: &Diff) -> Value {
-    let in_both = |event: &&Event| find_event(&sides[1].meta.events, &event.name).is_some();
-    let mut events: Vec<Event> = sides[0].meta.events.iter().filter(in_both).cloned().collect();
+/// The data of the page of `diff`. The scripts are those of a [`Page`], so it has the same fields,
+/// and leaves empty those that hold for one source only.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ComparisonPage {
+    summary: ComparisonSummary,
+    findings: EmptyList,
+    phases: EmptyList,
+    cycles: EmptyList,
+    ceilings: EmptyObject,
+    annotated: EmptyObject,
+    is_served: bool,
+    /// The events that both sources sampled, with the one that is compared first.
+    events: Vec<EventJson>,
+    /// As in the JSON of `diff`.
+    diff: Value,
+    detail: Detail<'static>,
+}
+
+/// As much of a report's summary as the scripts can't do without.
+#[derive(Default, Serialize)]
+struct ComparisonSummary {
+    /// The targets before and after, with an arrow between them.
+    target: String,
+    notes: EmptyList,
+    metrics: EmptyObject,
+    counters: EmptyObject,
+}
+
+type EmptyList = [(); 0];
+
+#[derive(Default, Serialize)]
+struct EmptyObject {}
+
+/// The data of the page that compares the two `sides`, before and after.
+pub fn comparison(sides: [&Profile; 2], diff: &Diff) -> impl Serialize {
+    let [before, after] = sides.map(|side| &side.meta);
+    let mut events = before.events.to_vec();
+    events.retain(|event| find_event(&after.events, &event.name).is_some());
     events.sort_by_key(|event| event.name != diff.event.name);
-    let (mut tree, mut cube) = (Tree::new(true), Cube::default());
-    for (side, Profile { meta, code, data, .. }) in (1..).zip(sides) {
-        let (mut seen, moved): (_, Vec<u32>) = (
-            Seen::new(code),
-            meta.events
-                .iter()
-                .map(|event| find_event(&events, &event.name).map_or(NONE, |index| index as u32))
-                .collect(),
-        );
-        for sample in data.samples.iter().filter(|sample| moved[sample.event as usize] != NONE) {
-            *cube
-                .entry([
-                    0,
-                    side,
-                    0,
-                    tree.node(code, sample.stack, &mut seen),
-                    moved[sample.event as usize],
-                ])
-                .or_default() += sample.weight as f64;
-        }
+    let target = format!("{} → {}", before.target, after.target);
+    ComparisonPage {
+        summary: ComparisonSummary { target, ..ComparisonSummary::default() },
+        findings: [],
+        phases: [],
+        cycles: [],
+        ceilings: EmptyObject {},
+        annotated: EmptyObject {},
+        is_served: false,
+        events: events.iter().map(EventJson::new).collect(),
+        diff: diff::View { diff, key: "function" }.json(),
+        detail: Detail::of_comparison(sides, &events),
     }
-    json!({
-        "summary": {"target": format!("{} → {}", sides[0].meta.target, sides[1].meta.target), "notes": [], "metrics": {}, "counters": {}},
-        "findings": [], "phases": [], "cycles": [], "ceilings": {}, "annotated": {}, "isServed": false,
-        "events": events_json(&events),
-        "diff": diff::View { diff, key: "function" }.json(),
-        "detail": {"span": null, "bins": 1, "coarseness": 1, "bands": [], "curves": [], "lanes": [], "tree": tree.json(), "cube": cube_json(cube)},
-    })
 }

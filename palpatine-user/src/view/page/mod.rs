@@ -1,17 +1,27 @@
-//! The HTML page. It is one file: the scripts, the style and the data are all inside.
+//! The HTML page. It is one file, with the scripts, the style and the data all inside, so that it
+//! opens from disk without a network.
+//!
+//! The types here produce the data, and `model.js` declares the same shapes for the scripts.
 
+mod bands;
+mod cube;
+mod curves;
 mod data;
+mod detail;
+mod lanes;
 mod tree;
 
 use std::io::{self, Write};
 
-use serde_json::Value;
+use serde::Serialize;
 
-pub use self::data::{Ceilings, Source, comparison};
+pub use self::data::{Ceilings, Picker, Source, comparison};
 
 const TEMPLATE: &str = include_str!("page.html");
+/// Marks the places in the template where the style, the data and the scripts go, in that order.
+const PLACEHOLDER: &str = "/*@*/";
 const STYLE: &str = include_str!("page.css");
-/// They share one scope, in this order.
+/// The scripts share one scope, and run in this order.
 const SCRIPTS: [&str; 11] = [
     include_str!("dom.js"),
     include_str!("state.js"),
@@ -26,10 +36,12 @@ const SCRIPTS: [&str; 11] = [
     include_str!("main.js"),
 ];
 
-pub fn write(out: &mut dyn Write, data: &Value) -> io::Result<()> {
+/// Writes the page around `data`, which comes from a [`Source`] or from [`comparison`].
+pub fn write(out: &mut dyn Write, data: &impl Serialize) -> io::Result<()> {
     // Without `<`, no name can end the element that holds the data.
-    let data = data.to_string().replace('<', "\\u003c");
-    for (part, filling) in TEMPLATE.split("/*@*/").zip([STYLE, &data, &SCRIPTS.concat(), ""]) {
+    let data = serde_json::to_string(data)?.replace('<', "\\u003c");
+    let fillings = [STYLE, &data, &SCRIPTS.concat(), ""];
+    for (part, filling) in TEMPLATE.split(PLACEHOLDER).zip(fillings) {
         out.write_all(part.as_bytes())?;
         out.write_all(filling.as_bytes())?;
     }

@@ -1,96 +1,155 @@
-//! Stacks as a tree of function names, which is all that the page draws.
+//! Stacks as a tree of functions. The page draws no addresses, so this is far smaller than the
+//! profile's tree of frames.
 
 use palpatine_analysis::names;
-use palpatine_profile::{Code, NONE, TRUNCATED};
-use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use palpatine_profile::{
+    Code, EndingId, FrameId, FunctionId, IdVec, Interner, Node, StackId, TRUNCATED,
+};
+use serde::Serialize;
 
-/// Node 0 is the root, and a parent comes before its children.
+/// The node of the empty stack. Its function is called `all`.
+const ROOT: u32 = 0;
+
+/// A call tree as parallel lists. Node 0 is the root, and a parent comes before its children.
+#[derive(Serialize)]
 pub struct Tree {
+    /// Each function's name.
     names: Vec<String>,
+    /// Each function's library, or an empty string.
     libraries: Vec<String>,
-    functions: FxHashMap<(String, String), u32>,
+    /// Each node's parent. The root is its own.
     parents: Vec<u32>,
+    /// Each node's function.
     owners: Vec<u32>,
-    nodes: FxHashMap<(u32, u32), u32>,
-    /// Whether functions match by name alone, as those of two builds do.
-    across_builds: bool,
 }
 
-/// What a tree has worked out for one profile: by function and by stack.
-pub struct Seen(Vec<u32>, Vec<u32>);
-
-impl Seen {
-    pub fn new(code: &Code) -> Self {
-        Self(vec![NONE; code.functions.len()], vec![NONE; code.nodes.len()])
-    }
+/// What makes two functions the same.
+#[derive(Clone, Copy)]
+pub enum Matching {
+    /// The name and the library, for the functions of one source.
+    Exact,
+    /// The name without the compiler's suffixes, since two builds differ in those and in their
+    /// files' names.
+    AcrossBuilds,
 }
 
-impl Tree {
-    pub fn new(across_builds: bool) -> Self {
-        let (functions, nodes) = Default::default();
-        Self {
+/// Grows a [`Tree`] from the stacks of one profile or of several.
+pub struct TreeBuilder {
+    tree: Tree,
+    matching: Matching,
+    /// By name and library.
+    functions: Interner<(String, String), usize>,
+    /// By parent and function.
+    nodes: Interner<(u32, u32), usize>,
+}
+
+impl TreeBuilder {
+    /// Starts with only the root.
+    pub fn new(matching: Matching) -> Self {
+        let tree = Tree {
             names: vec!["all".into()],
             libraries: vec![String::new()],
-            functions,
-            parents: vec![0],
+            parents: vec![ROOT],
             owners: vec![0],
-            nodes,
-            across_builds,
-        }
+        };
+        let mut builder =
+            Self { tree, matching, functions: Interner::default(), nodes: Interner::default() };
+        // The root has no key, so that a real function called `all` stays apart from it.
+        builder.functions.fresh();
+        builder.nodes.fresh();
+        builder
+    }
+
+    /// Prepares to add the stacks of one profile.
+    pub fn importer<'a>(&'a mut self, code: &'a Code) -> Importer<'a> {
+        let functions = code.functions.map(|_| None);
+        let stacks = code.nodes.map(|_| None);
+        Importer { builder: self, code, functions, stacks }
+    }
+
+    /// The tree of all stacks that were added.
+    pub fn finish(self) -> Tree {
+        self.tree
     }
 
     fn function(&mut self, name: &str, library: &str) -> u32 {
-        let key = if self.across_builds {
-            (names::stable(name).into(), String::new())
-        } else {
-            (name.into(), library.into())
+        let key = match self.matching {
+            Matching::Exact => (name.into(), library.into()),
+            Matching::AcrossBuilds => (names::stable(name).into(), String::new()),
         };
-        *self.functions.entry(key).or_insert_with_key(|key| {
-            self.names.push(key.0.clone());
-            self.libraries.push(library.into());
-            self.names.len() as u32 - 1
-        })
+        let function = self.functions.intern(key, |(name, _)| {
+            self.tree.names.push(name.clone());
+            self.tree.libraries.push(library.into());
+        });
+        function as u32
     }
 
     fn child(&mut self, parent: u32, function: u32) -> u32 {
-        *self.nodes.entry((parent, function)).or_insert_with(|| {
-            self.parents.push(parent);
-            self.owners.push(function);
-            self.parents.len() as u32 - 1
-        })
+        let node = self.nodes.intern((parent, function), |_| {
+            self.tree.parents.push(parent);
+            self.tree.owners.push(function);
+        });
+        node as u32
     }
+}
 
-    pub fn node(&mut self, code: &Code, stack: u32, Seen(functions, stacks): &mut Seen) -> u32 {
-        let mut unseen = Vec::new();
-        let mut at = stack;
-        while stacks.get(at as usize) == Some(&NONE) {
-            unseen.push(at);
-            at = code.nodes[at as usize].parent;
-        }
-        let mut node = stacks.get(at as usize).copied().unwrap_or(0);
-        for at in unseen.into_iter().rev() {
-            let own = code.nodes[at as usize];
-            if own.parent != NONE {
-                for function in
-                    code.lines[own.frame as usize].iter().rev().map(|line| line.function)
-                {
-                    if functions[function as usize] == NONE {
-                        functions[function as usize] = self
-                            .function(&code.names[function as usize], code.library_of(function));
-                    }
-                    node = self.child(node, functions[function as usize]);
-                }
-            } else if own.frame != 0 {
-                let truncated = self.function(TRUNCATED, "");
-                node = self.child(0, truncated);
+/// Adds one profile's stacks to a tree, and remembers where each went.
+pub struct Importer<'a> {
+    builder: &'a mut TreeBuilder,
+    code: &'a Code,
+    /// The tree's function for each of the profile's that has been added.
+    functions: IdVec<FunctionId, Option<u32>>,
+    /// The tree's node for each stack that has been added.
+    stacks: IdVec<StackId, Option<u32>>,
+}
+
+impl Importer<'_> {
+    /// The node that `stack` ends in.
+    pub fn node(&mut self, stack: StackId) -> u32 {
+        // A loop and not recursion, since another tool's file may have stacks of any depth.
+        let mut missing: Vec<(StackId, FrameId)> = Vec::new();
+        let mut outermost = stack;
+        let mut node = loop {
+            if let Some(node) = self.stacks[outermost] {
+                break node;
             }
-            stacks[at as usize] = node;
+            match self.code.nodes[outermost] {
+                Node::Root(ending) => {
+                    let node = self.root(ending);
+                    self.stacks[outermost] = Some(node);
+                    break node;
+                }
+                Node::Call { parent, frame } => {
+                    missing.push((outermost, frame));
+                    outermost = parent;
+                }
+            }
+        };
+        for (stack, frame) in missing.into_iter().rev() {
+            node = self.call(node, frame);
+            self.stacks[stack] = Some(node);
         }
         node
     }
 
-    pub fn json(&self) -> Value {
-        json!({"names": self.names, "libraries": self.libraries, "parents": self.parents, "owners": self.owners})
+    /// Unfinished stacks share one node below the root, whatever the reason for their end.
+    fn root(&mut self, ending: EndingId) -> u32 {
+        if ending == EndingId::COMPLETE {
+            return ROOT;
+        }
+        let truncated = self.builder.function(TRUNCATED, "");
+        self.builder.child(ROOT, truncated)
+    }
+
+    /// Descends from `node` through a frame's function and those that are inlined into it.
+    fn call(&mut self, mut node: u32, frame: FrameId) -> u32 {
+        let code = self.code;
+        for line in code.lines[frame].iter().rev() {
+            let function = *self.functions[line.function].get_or_insert_with(|| {
+                self.builder.function(&code.names[line.function], code.library_of(line.function))
+            });
+            node = self.builder.child(node, function);
+        }
+        node
     }
 }

@@ -1,19 +1,20 @@
-//! Phases for people: a timeline, a table, and the segments.
+//! Phases for people: a timeline, a table, and a list of the segments.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use palpatine_analysis::phases::{Cycle, Phase, Segment};
+use palpatine_analysis::metrics::{Metric, Values};
+use palpatine_analysis::phases::{Cycle, GroupId, Phase, PhaseId, Phases};
+use palpatine_profile::Interval;
+use palpatine_profile::text::clean;
 use palpatine_profile::units::{duration, grouped, percent, plural};
 
-use super::View;
-use crate::view::grid::{Grid, Kind};
-use crate::view::quantities::metric;
-use crate::view::text::{Screen, clean};
+use super::{View, timeline};
+use crate::view::grid::{Grid, Kind, RowLimit};
+use crate::view::quantities::{self, seconds};
+use crate::view::text::{Screen, wrap};
 
-/// Okabe and Ito's colour-blind-safe palette, as the nearest of a terminal's 256 colours.
-const COLOURS: [u8; 7] = [74, 214, 36, 227, 175, 202, 32];
-/// The metrics that a line about a phase has room for, the most telling first.
+/// The metrics that a line about a phase has room for. A narrow screen drops the last ones first.
 const METRICS: [&str; 8] = [
     "ipc",
     "retiring",
@@ -24,38 +25,27 @@ const METRICS: [&str; 8] = [
     "cache_mpki",
     "cpus_utilized",
 ];
-const GROUPS: usize = 8;
-
-/// Black on the phase's colour.
-fn painted(screen: Screen, id: u32, text: &str) -> String {
-    screen.styled(&format!("30;48;5;{}", COLOURS[(id as usize - 1) % COLOURS.len()]), text)
-}
+/// How many services are shown, unless the user asks for everything.
+const MOST_GROUPS: usize = 8;
 
 impl View<'_> {
-    /// `limit` is the number of lines of segments for each group, or 0 for all.
-    pub fn text(&self, out: &mut dyn Write, limit: usize, screen: Screen) -> io::Result<()> {
-        let groups = self.busiest_groups();
+    /// Writes the busiest groups, each with up to `limit` lines of segments. Without a limit,
+    /// it writes all groups too.
+    pub fn text(&self, out: &mut dyn Write, limit: RowLimit, screen: Screen) -> io::Result<()> {
+        let groups = self.phases.busiest_groups();
         if groups.is_empty() {
             return writeln!(out, "No phases: nothing ran in this time.");
         }
-        let shown = if limit == 0 { groups.len() } else { groups.len().min(GROUPS) };
+        let shown = if matches!(limit, RowLimit::All) {
+            groups.len()
+        } else {
+            groups.len().min(MOST_GROUPS)
+        };
         for (rank, group) in groups[..shown].iter().enumerate() {
-            let (phases, segments) = (self.phases_of(*group), self.segments_of(*group));
-            let time = duration(phases.iter().map(|phase| phase.time as f64).sum());
-            let title = format!(
-                "{}: {} in {}, {time}",
-                clean(self.group(*group)),
-                plural(phases.len(), "phase"),
-                plural(segments.len(), "segment")
-            );
-            writeln!(out, "{}{}\n", if rank == 0 { "" } else { "\n" }, screen.bold(&title))?;
-            self.timeline(out, segments, screen)?;
-            writeln!(out)?;
-            self.table(&phases, false).write(out, screen)?;
-            if segments.len() > 1 {
+            if rank != 0 {
                 writeln!(out)?;
-                self.segments(out, *group, limit, screen)?;
             }
+            self.write_group(out, *group, limit, screen)?;
         }
         if shown < groups.len() {
             writeln!(
@@ -67,236 +57,217 @@ impl View<'_> {
         Ok(())
     }
 
-    /// The largest phases, for the top of a report.
+    /// Writes the `most` largest phases, for the top of a report.
     pub fn brief(&self, out: &mut dyn Write, most: usize, screen: Screen) -> io::Result<()> {
-        let groups = self.busiest_groups();
-        let mut phases: Vec<&Phase> = self.phases.phases.iter().collect();
-        phases.sort_by_key(|phase| {
-            Reverse(if groups.len() > 1 {
-                phase.events.first().map_or(0, |cost| cost.weight)
-            } else {
-                phase.time
-            })
-        });
-        let hidden = phases.split_off(most.min(phases.len())).len();
-        if let [group] = groups[..] {
-            phases.sort_by_key(|phase| phase.id);
-            if phases.len() > 1 {
-                self.timeline(out, self.segments_of(group), screen)?;
-            }
+        match self.phases.busiest_groups()[..] {
+            [] => {}
+            [group] => self.write_longest(out, group, most, screen)?,
+            _ => self.write_heaviest(out, most, screen)?,
         }
-        if !phases.is_empty() {
-            self.table(&phases, groups.len() > 1).write(out, screen)?;
-        }
-        if let Some(cycle) = self
-            .phases
-            .cycles
-            .iter()
-            .filter(|_| groups.len() == 1)
-            .max_by_key(|cycle| cycle.span.length())
-        {
-            writeln!(
-                out,
-                "  {}",
-                crate::view::text::wrap(&format!("Cycle: {}", self.cycle(cycle)), 2, screen.width)
-            )?;
-        }
+        let hidden = self.phases.phases.len().saturating_sub(most);
         if hidden != 0 {
-            writeln!(
-                out,
-                "{}",
-                screen.dim(&format!("  {hidden} more; `palpatine phases` shows all"))
-            )?;
+            let hint = format!("  {hidden} more; `palpatine phases` shows all");
+            writeln!(out, "{}", screen.dim(&hint))?;
         }
         Ok(())
     }
 
-    fn busiest_groups(&self) -> Vec<u32> {
-        let mut weights = std::collections::BTreeMap::<u32, f64>::new();
-        for phase in &self.phases.phases {
-            *weights.entry(phase.group).or_default() +=
-                phase.events.first().map_or(0.0, |cost| cost.weight as f64);
-        }
-        let mut groups: Vec<u32> = weights.keys().copied().collect();
-        groups.sort_by(|a, b| weights[b].total_cmp(&weights[a]));
-        groups
-    }
-
-    fn phases_of(&self, group: u32) -> Vec<&Phase> {
-        self.phases.phases.iter().filter(|phase| phase.group == group).collect()
-    }
-
-    fn segments_of(&self, group: u32) -> &[Segment] {
-        let all = &self.phases.segmentation.segments;
-        &all[all.partition_point(|segment| segment.group < group)
-            ..all.partition_point(|segment| segment.group <= group)]
-    }
-
-    /// Each column shows the phase that fills most of it: its id at the start of a stay, then a rule.
-    fn timeline(
+    /// Writes the only group's timeline, its longest phases and its longest cycle.
+    fn write_longest(
         &self,
         out: &mut dyn Write,
-        segments: &[Segment],
+        group: GroupId,
+        most: usize,
         screen: Screen,
     ) -> io::Result<()> {
-        let (span, width) = (self.profile.span, screen.width.min(100) - 4);
-        let edge = |column: usize| {
-            span.start + (u128::from(span.length()) * column as u128 / width as u128) as u64
-        };
-        let fullest = |column: usize| {
-            let part = palpatine_profile::Interval { start: edge(column), end: edge(column + 1) };
-            let inside = segments
-                [segments.partition_point(|segment| segment.span.end <= part.start)..]
-                .iter();
-            let mut times = std::collections::BTreeMap::<u32, u64>::new();
-            inside.take_while(|segment| segment.span.start < part.end).for_each(|segment| {
-                *times.entry(segment.phase + 1).or_default() +=
-                    segment.span.intersect(part).length()
-            });
-            times.into_iter().max_by_key(|(_, time)| *time).map(|(id, _)| id)
-        };
-        let columns: Vec<Option<u32>> = (0..width).map(fullest).collect();
-        let stay = |run: &[Option<u32>]| match run[0] {
-            Some(id) => {
-                let label = Some(id.to_string())
-                    .filter(|label| label.len() <= run.len())
-                    .unwrap_or("|".into());
-                painted(
-                    screen,
-                    id,
-                    &(label.clone()
-                        + &if screen.colour { " " } else { "-" }.repeat(run.len() - label.len())),
-                )
-            }
-            None => " ".repeat(run.len()),
-        };
-        writeln!(out, "  {}", columns.chunk_by(|a, b| a == b).map(stay).collect::<String>())?;
-        let (first, last) = (
-            if span.start == 0 { "0".into() } else { duration(span.start as f64) },
-            duration(span.end as f64),
-        );
-        writeln!(
-            out,
-            "  {}",
-            screen.dim(&format!("{first}{last:>room$}", room = width - first.chars().count()))
-        )
+        let mut phases: Vec<&Phase> = self.phases.of_group(group).collect();
+        phases.sort_by_key(|phase| Reverse(phase.time));
+        phases.truncate(most);
+        phases.sort_by_key(|phase| phase.id);
+        if phases.len() > 1 {
+            let segments = self.phases.segmentation.segments_of(group);
+            timeline::write(out, segments, self.profile.span, screen)?;
+        }
+        if !phases.is_empty() {
+            self.table(&phases, GroupColumn::Hidden).write(out, screen)?;
+        }
+        if let Some(cycle) = self.phases.cycles.iter().max_by_key(|cycle| cycle.span.length()) {
+            let line = format!("Cycle: {}", describe_cycle(cycle));
+            writeln!(out, "  {}", wrap(&line, 2, screen.width))?;
+        }
+        Ok(())
     }
 
-    fn table(&self, phases: &[&Phase], with_group: bool) -> Grid {
-        let values: Vec<_> = phases
-            .iter()
-            .map(|phase| self.phases.metrics.of_totals(&phase.counters, phase.time))
-            .collect();
-        let known = |name: &&str| {
-            values.iter().flatten().map(|value| value.0).find(|metric| metric.name == *name)
-        };
-        let metrics: Vec<_> = METRICS.iter().filter_map(known).collect();
-        let has_code = phases.iter().any(|phase| !phase.top.is_empty());
+    /// Writes the costliest phases of several services. Their length says little, since a service
+    /// that sleeps throughout has the longest phase of all.
+    fn write_heaviest(&self, out: &mut dyn Write, most: usize, screen: Screen) -> io::Result<()> {
+        let mut phases: Vec<&Phase> = self.phases.phases.iter().collect();
+        phases.sort_by_key(|phase| Reverse(phase.weight()));
+        phases.truncate(most);
+        if phases.is_empty() {
+            return Ok(());
+        }
+        self.table(&phases, GroupColumn::Shown).write(out, screen)
+    }
+
+    fn write_group(
+        &self,
+        out: &mut dyn Write,
+        group: GroupId,
+        limit: RowLimit,
+        screen: Screen,
+    ) -> io::Result<()> {
+        let phases: Vec<&Phase> = self.phases.of_group(group).collect();
+        let segments = self.phases.segmentation.segments_of(group);
+        let title = format!(
+            "{}: {} in {}, {}",
+            clean(self.group_name(group)),
+            plural(phases.len(), "phase"),
+            plural(segments.len(), "segment"),
+            duration(phases.iter().map(|phase| phase.time as f64).sum()),
+        );
+        writeln!(out, "{}\n", screen.bold(&title))?;
+        timeline::write(out, segments, self.profile.span, screen)?;
+        writeln!(out)?;
+        self.table(&phases, GroupColumn::Hidden).write(out, screen)?;
+        if segments.len() > 1 {
+            writeln!(out)?;
+            self.write_segment_list(out, group, limit, screen)?;
+        }
+        Ok(())
+    }
+
+    /// One row for each of `phases`. A column appears only if one of them has something for it.
+    fn table(&self, phases: &[&Phase], group_column: GroupColumn) -> Grid {
+        let values: Vec<Values> =
+            phases.iter().map(|phase| self.phases.metrics_of(phase)).collect();
+        let metrics = metrics_to_show(&values);
+        let has_code = phases.iter().any(|phase| !phase.top_functions.is_empty());
+
         let mut grid = Grid::default();
         grid.column(Kind::Figure, "phase").column(Kind::Name, "name");
-        if with_group {
+        if group_column == GroupColumn::Shown {
             grid.column(Kind::Name, "service");
         }
-        grid.column(Kind::Figure, "share")
-            .column(Kind::Extra, "time")
-            .column(Kind::Extra, "visits");
-        metrics.iter().for_each(|metric| _ = grid.column(Kind::Extra, &metric.label));
-        for title in
-            [has_code.then_some("mostly"), self.other.map(|_| "matches")].into_iter().flatten()
-        {
-            grid.column(Kind::Name, title);
+        grid.column(Kind::Figure, "share").column(Kind::Extra, "time");
+        grid.column(Kind::Extra, "visits");
+        for metric in &metrics {
+            grid.column(Kind::Extra, &metric.label);
         }
+        if has_code {
+            grid.column(Kind::Name, "mostly");
+        }
+        if self.other.is_some() {
+            grid.column(Kind::Name, "matches");
+        }
+
         for (phase, values) in phases.iter().zip(&values) {
             let mut row = vec![phase.id.to_string(), phase.name.clone()];
-            row.extend(with_group.then(|| self.group(phase.group).to_owned()));
-            row.extend([
-                percent(phase.share),
-                duration(phase.time as f64),
-                grouped(phase.visits as u64),
-            ]);
-            row.extend(metrics.iter().map(|shown| {
-                values
-                    .iter()
-                    .find(|value| value.0.name == shown.name)
-                    .map_or("-".into(), |value| metric(shown, value.1))
-            }));
-            let hottest = phase.top.first().map(|top| {
-                format!("{} {:.0}%", top.name, 100.0 * top.own[0].share_of(phase.events[0]))
-            });
-            row.extend(has_code.then(|| hottest.unwrap_or_default()));
-            let twin = |other| {
-                self.phases
-                    .counterpart(phase, other)
-                    .map_or("nothing".into(), |(twin, _)| format!("{} {}", twin.id, twin.name))
-            };
-            row.extend(self.other.map(twin));
+            if group_column == GroupColumn::Shown {
+                row.push(self.group_name(phase.group).to_owned());
+            }
+            row.push(percent(phase.share));
+            row.push(duration(phase.time as f64));
+            row.push(grouped(phase.visits as u64));
+            row.extend(metrics.iter().map(|metric| metric_cell(metric, values)));
+            if has_code {
+                row.push(hottest_cell(phase));
+            }
+            if let Some(other) = self.other {
+                row.push(self.counterpart_cell(phase, other));
+            }
             grid.row(row);
         }
         grid
     }
 
-    fn cycle(&self, cycle: &Cycle) -> String {
-        let ids: Vec<String> = cycle.phases.iter().map(|phase| (phase + 1).to_string()).collect();
-        let drift = cycle.drift.map_or(String::new(), |[first, last]| {
-            format!(", drifting from {} to {}", duration(first), duration(last))
-        });
-        format!(
-            "{}, {} times, every {}{drift}",
-            ids.join(" > "),
-            grouped(cycle.repeats as u64),
-            duration(cycle.period)
-        )
+    fn counterpart_cell(&self, phase: &Phase, other: &Phases) -> String {
+        match self.phases.counterpart(phase, other) {
+            Some(counterpart) => counterpart.phase.title(),
+            None => "nothing".into(),
+        }
     }
 
-    /// A cycle takes one line.
-    fn segments(
+    /// Writes a group's segments in the order of time. All segments of a cycle share one line.
+    fn write_segment_list(
         &self,
         out: &mut dyn Write,
-        group: u32,
-        limit: usize,
+        group: GroupId,
+        limit: RowLimit,
         screen: Screen,
     ) -> io::Result<()> {
-        let all = &self.phases.segmentation.segments;
-        let mut cycles = self.phases.cycles.iter().filter(|cycle| cycle.group == group).peekable();
         let mut grid = Grid::default();
-        grid.column(Kind::Figure, "from s")
-            .column(Kind::Figure, "to s")
-            .column(Kind::Name, "phase");
-        let (mut at, end) = (
-            all.partition_point(|segment| segment.group < group),
-            all.partition_point(|segment| segment.group <= group),
-        );
-        for _ in 0..if limit == 0 { usize::MAX } else { limit } {
-            let Some(segment) = all[..end].get(at) else { break };
-            let (span, what, next) = match cycles.next_if(|cycle| cycle.segments.start == at) {
-                Some(cycle) => {
-                    (cycle.span, format!("cycle {}", self.cycle(cycle)), cycle.segments.end)
-                }
-                None => (
-                    segment.span,
-                    format!("{} {}", segment.phase + 1, self.phase(segment.phase).name),
-                    at + 1,
-                ),
-            };
-            grid.row(
-                [span.start, span.end]
-                    .map(|time| format!("{:.3}", time as f64 / 1e9))
-                    .into_iter()
-                    .chain([what]),
-            );
-            at = next;
+        grid.column(Kind::Figure, "from s").column(Kind::Figure, "to s");
+        grid.column(Kind::Name, "phase");
+        let mut add_line = |span: Interval, text: String| {
+            let time = |nanoseconds| format!("{:.3}", seconds(nanoseconds));
+            grid.row([time(span.start), time(span.end), text]);
+        };
+
+        let segmentation = &self.phases.segmentation;
+        let mut cycles = self.phases.cycles.iter().filter(|cycle| cycle.group == group).peekable();
+        let mut unlisted = segmentation.segment_range(group);
+        let mut lines = 0;
+        while !unlisted.is_empty() && lines < limit.rows() {
+            if let Some(cycle) = cycles.next_if(|cycle| cycle.segments.start == unlisted.start) {
+                add_line(cycle.span, format!("cycle {}", describe_cycle(cycle)));
+                unlisted.start = cycle.segments.end;
+            } else {
+                let segment = &segmentation.segments[unlisted.start];
+                add_line(segment.span, self.phase_of(segment).title());
+                unlisted.start += 1;
+            }
+            lines += 1;
         }
+
         grid.write(out, screen)?;
-        if at < end {
-            writeln!(
-                out,
-                "{}",
-                screen.dim(&format!(
-                    "  {} more segments; -n 0 shows all",
-                    grouped((end - at) as u64)
-                ))
-            )?;
+        if !unlisted.is_empty() {
+            let hint =
+                format!("  {} more segments; -n 0 shows all", grouped(unlisted.len() as u64));
+            writeln!(out, "{}", screen.dim(&hint))?;
         }
         Ok(())
     }
+}
+
+/// Whether a table of phases says which service each belongs to.
+#[derive(Clone, Copy, PartialEq)]
+enum GroupColumn {
+    Shown,
+    Hidden,
+}
+
+/// Those of [`METRICS`] that at least one phase has a value for.
+fn metrics_to_show<'a>(phases: &[Values<'a>]) -> Vec<&'a Metric> {
+    let measured = || phases.iter().flat_map(Values::iter).map(|(metric, _)| metric);
+    METRICS.iter().filter_map(|name| measured().find(|metric| metric.name == *name)).collect()
+}
+
+fn metric_cell(metric: &Metric, values: &Values) -> String {
+    match values.get(&metric.name) {
+        Some(value) => quantities::metric(metric, value),
+        None => "-".into(),
+    }
+}
+
+fn hottest_cell(phase: &Phase) -> String {
+    match phase.top_functions.first() {
+        Some(hottest) => format!("{} {:.0}%", hottest.name, 100.0 * hottest.share),
+        None => String::new(),
+    }
+}
+
+/// A cycle in words, as in `2 > 3, 50 times, every 390 ms`.
+fn describe_cycle(cycle: &Cycle) -> String {
+    let ids: Vec<String> = cycle.phases.iter().map(PhaseId::to_string).collect();
+    let mut text = format!(
+        "{}, {} times, every {}",
+        ids.join(" > "),
+        grouped(cycle.repeats as u64),
+        duration(cycle.period)
+    );
+    if let Some(drift) = cycle.drift {
+        text += &format!(", drifting from {} to {}", duration(drift.first), duration(drift.last));
+    }
+    text
 }

@@ -1,142 +1,171 @@
 //! The last seconds of a running session, as a profile.
 
-use palpatine_analysis::metrics::{Metrics, value_of};
-use palpatine_analysis::phases::{Phases, Segmentation, Settings};
-use palpatine_analysis::table::{By, Row, Table};
-use palpatine_profile::{Batch, Data, Growing, Interval, Meta, NONE, Symbols};
+use std::mem;
+
+use palpatine_analysis::metrics::Metrics;
+use palpatine_analysis::phases::Phases;
+use palpatine_analysis::table::{By, Cost, Row, Table};
+use palpatine_profile::units::SECOND;
+use palpatine_profile::{
+    Batch, Data, EventId, Interval, LiveProfile, Meta, Process, Profile, Sample, Symbols,
+};
 use rustc_hash::FxHashMap;
 
-/// Nanoseconds that phases are found in, and that the tables cover.
-const HISTORY: u64 = 20_000_000_000;
-pub const RECENT: u64 = 3_000_000_000;
+/// The time that the tables cover.
+pub const RECENT: u64 = 3 * SECOND;
+/// The time that phases are found in. A phase is named by contrast with those before it, so this
+/// is longer than [`RECENT`].
+const HISTORY: u64 = 20 * SECOND;
+/// The position of `page-faults` among a session's counters.
+const PAGE_FAULTS: usize = 1;
 
+/// A sliding window over a session's batches.
 pub struct Live {
+    /// The session's tables, with the data of the [`RECENT`] time.
+    recent: LiveProfile,
+    /// The data of the last [`HISTORY`].
     history: Data,
-    /// Its data is the recent part.
-    pub tables: Growing,
-    /// By the name of the service or the target.
-    phases: FxHashMap<String, String>,
+    /// The name of the phase that each group is in, by the name of its service or of the target.
+    present_phases: FxHashMap<String, String>,
 }
 
+/// What one process did in the [`RECENT`] time.
 pub struct ProcessRow {
-    pub row: Row,
+    /// `None` for samples whose process is unknown.
+    pub pid: Option<u32>,
+    pub name: String,
+    /// How many CPUs it kept busy.
     pub cpus: f64,
+    /// `None` without hardware counters.
     pub ipc: Option<f64>,
+    /// `None` if faults aren't counted thread by thread.
     pub faults_per_second: Option<f64>,
+    /// The name of its group's present phase, or an empty string.
     pub phase: String,
+    /// The name of the function with the most self cost.
     pub hottest: String,
 }
 
 impl Live {
+    /// An empty window.
     pub fn new(meta: Meta) -> Self {
         Self {
             history: Data::new(meta.counters.len()),
-            tables: Growing::new(meta),
-            phases: FxHashMap::default(),
+            recent: LiveProfile::new(meta),
+            present_phases: FxHashMap::default(),
         }
     }
 
-    pub fn add(&mut self, Batch { definitions, data, accounts }: Batch, symbols: Symbols) {
-        self.tables.extend(definitions, symbols);
-        self.history.append(&data);
-        self.tables.profile.accounts = accounts;
+    /// The [`RECENT`] time as of the last [`refresh`](Self::refresh).
+    pub fn profile(&self) -> &Profile {
+        &self.recent.profile
     }
 
-    /// Forgets what is too old, and finds the present phases.
+    /// Takes a batch with its symbols. Its data shows after the next [`refresh`](Self::refresh).
+    pub fn add(&mut self, batch: Batch, symbols: Symbols) {
+        self.recent.extend(batch.definitions, symbols);
+        self.recent.profile.accounts = batch.accounts;
+        self.history.append(&batch.data);
+    }
+
+    /// Moves the window to the latest batch, and finds the present phases.
     pub fn refresh(&mut self) {
-        let end = self.tables.profile.accounts.end_ns;
-        let last = |data: &mut Data, length: u64| {
-            let start =
-                Interval::around(end.saturating_sub(length), self.tables.profile.meta.interval_ns)
-                    .start;
-            data.keep(|interval, _| f64::from(interval.start >= start));
-            data.move_entries(|interval, _| interval);
-            Interval { start, end }
-        };
-        let (whole, mut recent) = (last(&mut self.history, HISTORY), self.history.clone());
-        let span = last(&mut recent, RECENT);
-        (self.tables.profile.data, self.tables.profile.span) =
-            (std::mem::take(&mut self.history), whole);
-        if let Ok(found) = Segmentation::new(&self.tables.profile, &Settings::default()) {
-            let Phases { segmentation, phases, .. } = Phases::new(&self.tables.profile, found);
-            let name = |index: u32| {
-                phases
-                    .iter()
-                    .find(|phase| phase.id == index + 1)
-                    .map(|phase| phase.name.clone())
-                    .unwrap_or_default()
-            };
-            let present = segmentation
-                .segments
-                .chunk_by(|a, b| a.group == b.group)
-                .map(|own| own[own.len() - 1]);
-            self.phases = present
-                .map(|segment| {
-                    (segmentation.groups[segment.group as usize].name.clone(), name(segment.phase))
-                })
-                .collect();
+        // The two windows share the tables, so the profile holds first one and then the other.
+        let profile = &mut self.recent.profile;
+        profile.data = mem::take(&mut self.history);
+        keep_last(profile, HISTORY);
+        if let Some(phases) = Phases::automatic(profile) {
+            self.present_phases = last_phases(&phases);
         }
-        (self.history, self.tables.profile.span) =
-            (std::mem::replace(&mut self.tables.profile.data, recent), span);
+        self.history = profile.data.clone();
+        keep_last(profile, RECENT);
     }
 
-    fn pid_of(&self, thread: u32) -> u32 {
-        self.tables.profile.process_of(thread).map_or(NONE, |process| process.pid)
-    }
-
-    /// Of one process, or of all.
-    pub fn samples(&self, pid: Option<u32>) -> impl Iterator<Item = &palpatine_profile::Sample> {
-        self.tables.profile.data.samples.iter().filter(move |sample| {
-            sample.event == 0 && pid.is_none_or(|pid| self.pid_of(sample.thread) == pid)
+    /// The first event's samples in one process, or in all.
+    pub fn samples(&self, pid: Option<u32>) -> impl Iterator<Item = &Sample> {
+        let profile = self.profile();
+        let pid_of = |sample: &Sample| Some(profile.process_of(sample.thread)?.pid);
+        profile.data.samples.iter().filter(move |sample| {
+            sample.event == EventId::FIRST && (pid.is_none() || pid_of(sample) == pid)
         })
     }
 
-    pub fn functions(&self, pid: Option<u32>) -> Vec<Row> {
-        Table::of_samples(&self.tables.profile, &By::Function, self.samples(pid)).rows
+    /// The first event's cost in one process, or in all.
+    pub fn cost(&self, pid: Option<u32>) -> Cost {
+        let mut cost = Cost::default();
+        for sample in self.samples(pid) {
+            cost += Cost::of(sample);
+        }
+        cost
     }
 
-    /// The busiest `most`.
-    pub fn processes(&self, most: usize) -> Vec<ProcessRow> {
-        let (profile, time) = (&self.tables.profile, self.tables.profile.duration().max(1));
-        let metrics = Metrics::new(&profile.meta, &profile.meta.counters);
-        let describe = |row: Row| {
-            let pid = row.detail.parse().ok();
-            let count = |counter: usize| (*row.counters.get(counter)?)?.value();
-            let values = metrics.values(count, time);
-            let sampled = if profile.meta.events[0].is_time() {
-                row.own[0].weight as f64 / time as f64
-            } else {
-                0.0
-            };
-            let service = profile
-                .processes
-                .iter()
-                .rfind(|process| Some(process.pid) == pid)
-                .map_or("", |process| process.service());
-            let phase = self.phases.get(service).or(self
-                .phases
-                .values()
-                .next()
-                .filter(|_| self.phases.len() == 1));
-            ProcessRow {
-                cpus: value_of(&values, "cpus_utilized").unwrap_or(sampled),
-                ipc: value_of(&values, "ipc"),
-                faults_per_second: count(1).map(|faults| faults * 1e9 / time as f64),
-                phase: phase.cloned().unwrap_or_default(),
-                hottest: self
-                    .functions(pid)
-                    .into_iter()
-                    .next()
-                    .map(|hottest| hottest.name)
-                    .unwrap_or_default(),
-                row,
-            }
-        };
-        Table::of_samples(profile, &By::Process, self.samples(None))
-            .rows
-            .into_iter()
-            .take(most)
-            .map(describe)
-            .collect()
+    /// The functions of one process or of all, by falling self cost.
+    pub fn functions(&self, pid: Option<u32>) -> Vec<Row> {
+        Table::of_samples(self.profile(), &By::Function, self.samples(pid)).rows
     }
+
+    /// The `most` busiest processes, the busiest first.
+    pub fn processes(&self, most: usize) -> Vec<ProcessRow> {
+        let meta = &self.profile().meta;
+        let metrics = Metrics::new(meta, &meta.counters);
+        let table = Table::of_samples(self.profile(), &By::Process, self.samples(None));
+        table.rows.into_iter().take(most).map(|row| self.process_row(row, &metrics)).collect()
+    }
+
+    fn process_row(&self, row: Row, metrics: &Metrics) -> ProcessRow {
+        let pid = row.detail.parse().ok();
+        let time = self.profile().duration().max(1);
+        let count = |counter: usize| row.counters.get(counter)?.as_ref()?.value();
+        let values = metrics.values(count, time);
+        let samples_time = self.profile().meta.events[0].is_time();
+        let sampled_cpus = if samples_time {
+            row.self_cost[EventId::FIRST].weight as f64 / time as f64
+        } else {
+            0.0
+        };
+        let hottest = self.functions(pid).into_iter().next();
+        ProcessRow {
+            pid,
+            cpus: values.get("cpus_utilized").unwrap_or(sampled_cpus),
+            ipc: values.get("ipc"),
+            faults_per_second: count(PAGE_FAULTS).map(|faults| faults * 1e9 / time as f64),
+            phase: self.present_phase(pid).cloned().unwrap_or_default(),
+            hottest: hottest.map(|function| function.name).unwrap_or_default(),
+            name: row.name,
+        }
+    }
+
+    fn present_phase(&self, pid: Option<u32>) -> Option<&String> {
+        // A command or a set of pids is one group, which has the target's name and no service's.
+        if self.present_phases.len() == 1 {
+            return self.present_phases.values().next();
+        }
+        // An `exec` or a new name starts another entry for the same pid.
+        let latest = self.profile().processes.iter().rfind(|process| Some(process.pid) == pid);
+        self.present_phases.get(latest.map_or("", Process::service))
+    }
+}
+
+/// Narrows a profile to the whole intervals that cover its last `length` nanoseconds.
+fn keep_last(profile: &mut Profile, length: u64) {
+    let end = profile.accounts.end_ns;
+    let start = Interval::around(end.saturating_sub(length), profile.meta.interval_ns).start;
+    profile.span = Interval { start, end };
+    profile.data.keep(|interval, _| f64::from(interval.start >= start));
+    // Moving every entry to where it is drops the intervals that nothing uses any more.
+    profile.data.move_entries(|interval, _| interval);
+}
+
+/// The name of each group's last phase, by the group's name.
+fn last_phases(phases: &Phases) -> FxHashMap<String, String> {
+    let segmentation = &phases.segmentation;
+    let mut names = FxHashMap::default();
+    for (id, group) in segmentation.groups.enumerate() {
+        if let Some(last) = segmentation.segments_of(id).last()
+            && let Some(phase) = phases.get(last.phase)
+        {
+            names.insert(group.name.clone(), phase.name.clone());
+        }
+    }
+    names
 }

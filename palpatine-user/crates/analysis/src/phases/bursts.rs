@@ -3,98 +3,137 @@
 
 use std::ops::Range;
 
-use super::piece::{Cause, EXCESS, MS, Piece};
+use super::features::Feature;
+use super::piece::{LEAST_EXCESS, MS, Measure, Piece};
 use super::reader::Reader;
+use super::timeline::Timeline;
+use crate::statistics::median;
 
+/// The shares of the whole timeline that a function with bursts may have.
+const CANDIDATE_SHARES: Range<f64> = 0.02..0.45;
+/// How many functions are tried. Each takes a pass over the timeline.
+const MOST_CANDIDATES: usize = 12;
+/// A step is in a burst if the function has at least this share of it.
+const LEAST_STEP_SHARE: f64 = 0.5;
 const SHORTEST_BURST: f64 = 20.0 * MS;
+/// Bursts that are typically this long are segments already.
+const LONGEST_BURST: f64 = 1.5 * LEAST_EXCESS;
+/// A run with fewer samples may be chance.
+const FEWEST_SAMPLES: f64 = 8.0;
+const FEWEST_BURSTS: usize = 6;
 /// What repeats faster than this is one steady mixture.
 const SHORTEST_PERIOD: f64 = 150.0 * MS;
-const FEWEST_BURSTS: usize = 6;
-/// The share of the function's time that must be in bursts, and of gaps that must be regular.
+/// The ratios of one period to the next that count as a steady beat.
+const REGULAR_RATIOS: Range<f64> = 0.7..1.4;
+/// The share of the function's weight that must be in bursts, and of periods that must be regular.
 const NEARLY_ALL: f64 = 0.8;
-const CANDIDATES: usize = 12;
 
-/// Cuts `pieces` at the edges of the heaviest such train.
+/// Consecutive steps that one function has most of.
+struct Run {
+    steps: Range<usize>,
+    /// The function's inclusive weight in those steps.
+    weight: f64,
+}
+
+/// Cuts `pieces` at the edges of the bursts of the heaviest function that has a train.
 pub fn cut_out(reader: &mut Reader, pieces: Vec<Piece>) -> Vec<Piece> {
-    let mut whole = Piece::default();
-    pieces.iter().for_each(|piece| whole.add(piece));
-    let shares = whole.code.entries.iter().map(|entry| (whole.code.share_of(entry), entry.feature));
-    let mut candidates: Vec<_> = shares.filter(|(share, _)| (0.02..0.45).contains(share)).collect();
-    candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
-    candidates.dedup_by(|a, b| a.0 == b.0);
-    let Some(bursts) = candidates
-        .into_iter()
-        .take(CANDIDATES)
-        .find_map(|(_, feature)| train(reader, Cause::Function(feature)))
+    let Some(bursts) = candidates(&pieces).into_iter().find_map(|feature| train(reader, feature))
     else {
         return pieces;
     };
     let timeline = reader.timeline;
-    // An old boundary near a burst was drawn for that burst.
-    let is_near_a_burst = |cut: &usize| {
-        let (time, next) =
-            (timeline.span(*cut).start, bursts.partition_point(|burst| burst.end <= *cut));
-        let near =
-            bursts[next.saturating_sub(1)..].iter().take(2).map(|burst| timeline.span_of(burst));
-        near.into_iter().any(|burst| {
-            (burst.start.saturating_sub(time).max(time.saturating_sub(burst.end)) as f64)
-                < EXCESS / 2.0
-        })
-    };
-    let old = pieces.iter().map(|piece| piece.steps.start).filter(|cut| !is_near_a_burst(cut));
-    let mut cuts: Vec<usize> = old
-        .chain(bursts.iter().flat_map(|burst| [burst.start, burst.end]))
-        .chain([0, timeline.len()])
-        .collect();
+    let mut cuts = vec![0, timeline.len()];
+    cuts.extend(bursts.iter().flat_map(|burst| [burst.start, burst.end]));
+    // A boundary near a burst was drawn for that burst, and less exactly than the burst's own edges.
+    let boundaries = pieces.iter().map(|piece| piece.steps.start);
+    cuts.extend(boundaries.filter(|step| !is_near_a_burst(timeline, &bursts, *step)));
     cuts.sort_unstable();
     cuts.dedup();
-    let is_burst = |start: usize| bursts.binary_search_by_key(&start, |burst| burst.start).is_ok();
-    cuts.windows(2)
-        .map(|cut| Piece { is_burst: is_burst(cut[0]), ..reader.piece(cut[0]..cut[1]) })
-        .collect()
+
+    let piece_between = |edges: &[usize]| {
+        let is_burst = bursts.binary_search_by_key(&edges[0], |burst| burst.start).is_ok();
+        Piece { is_burst, ..reader.piece(edges[0]..edges[1]) }
+    };
+    cuts.windows(2).map(piece_between).collect()
 }
 
-fn train(reader: &mut Reader, function: Cause) -> Option<Vec<Range<usize>>> {
-    let timeline = reader.timeline;
-    let (mut runs, mut total, mut open): (Vec<(Range<usize>, f64)>, f64, bool) =
-        (Vec::new(), 0.0, false);
-    for step in 0..timeline.len() {
-        let (share, weight) = reader.reading(function, step);
-        total += share * weight;
-        match runs.last_mut() {
-            // The program may be off the CPU in the middle of a burst.
-            _ if weight == 0.0 => continue,
-            Some(run) if open && share >= 0.5 => {
-                *run = (run.0.start..step + 1, run.1 + share * weight)
-            }
-            _ if share >= 0.5 => runs.push((step..step + 1, share * weight)),
-            _ => {}
-        }
-        open = share >= 0.5;
+/// The functions that are worth a look, the heaviest first.
+fn candidates(pieces: &[Piece]) -> Vec<Feature> {
+    let mut whole = Piece::default();
+    for piece in pieces {
+        whole.add(piece);
     }
-    let length = |steps: &Range<usize>| timeline.span_of(steps).length() as f64;
-    let samples = |steps: &Range<usize>| {
-        steps
-            .clone()
-            .flat_map(|step| timeline.samples(step))
-            .map(|sample| sample.count as f64)
-            .sum::<f64>()
-    };
-    runs.retain(|(steps, _)| length(steps) >= SHORTEST_BURST && samples(steps) >= 8.0);
-    if runs.len() < FEWEST_BURSTS || runs.iter().map(|run| run.1).sum::<f64>() < NEARLY_ALL * total
-    {
+    let code = &whole.code;
+    let mut entries = code.entries.clone();
+    entries.retain(|entry| CANDIDATE_SHARES.contains(&code.share_of(entry)));
+    entries.sort_by(|a, b| code.share_of(b).total_cmp(&code.share_of(a)));
+    // Functions with exactly the same share are a chain of calls, so one stands for all.
+    entries.dedup_by_key(|entry| code.share_of(entry));
+    entries.iter().take(MOST_CANDIDATES).map(|entry| entry.feature).collect()
+}
+
+fn is_near_a_burst(timeline: &Timeline, bursts: &[Range<usize>], step: usize) -> bool {
+    let time = timeline.span(step).start;
+    let next = bursts.partition_point(|burst| burst.end <= step);
+    let mut on_either_side = bursts[next.saturating_sub(1)..].iter().take(2);
+    on_either_side.any(|burst| {
+        let span = timeline.span_of(burst);
+        let distance = span.start.saturating_sub(time).max(time.saturating_sub(span.end));
+        (distance as f64) < LEAST_EXCESS / 2.0
+    })
+}
+
+/// The steps of each of a function's bursts, if it runs in hardly anything else and they are regular.
+fn train(reader: &mut Reader, feature: Feature) -> Option<Vec<Range<usize>>> {
+    let timeline = reader.timeline;
+    let (mut runs, total_weight) = runs_of(reader, feature);
+    runs.retain(|run| is_long_enough(timeline, &run.steps));
+    let burst_weight: f64 = runs.iter().map(|run| run.weight).sum();
+    if runs.len() < FEWEST_BURSTS || burst_weight < NEARLY_ALL * total_weight {
         return None;
     }
-    let median = |mut values: Vec<f64>| {
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
-    };
-    let periods: Vec<f64> =
-        runs.windows(2).map(|pair| length(&(pair[0].0.start..pair[1].0.start))).collect();
-    let regular =
-        periods.windows(2).filter(|pair| (0.7..1.4).contains(&(pair[0] / pair[1]))).count();
-    let is_train = regular as f64 >= NEARLY_ALL * (periods.len() - 1) as f64
-        && median(periods) >= SHORTEST_PERIOD;
-    let is_short = median(runs.iter().map(|run| length(&run.0)).collect()) < 1.5 * EXCESS;
-    (is_train && is_short).then(|| runs.into_iter().map(|run| run.0).collect())
+
+    let bursts: Vec<Range<usize>> = runs.into_iter().map(|run| run.steps).collect();
+    let mut lengths: Vec<f64> = bursts.iter().map(|burst| timeline.duration(burst)).collect();
+    let mut periods: Vec<f64> =
+        bursts.windows(2).map(|pair| timeline.duration(&(pair[0].start..pair[1].start))).collect();
+    let regular = periods.windows(2).filter(|pair| REGULAR_RATIOS.contains(&(pair[0] / pair[1])));
+    let is_train = regular.count() as f64 >= NEARLY_ALL * (periods.len() - 1) as f64
+        && median(&mut periods)? >= SHORTEST_PERIOD
+        && median(&mut lengths)? < LONGEST_BURST;
+    is_train.then_some(bursts)
+}
+
+/// A function's runs, and its inclusive weight in the whole timeline.
+fn runs_of(reader: &mut Reader, feature: Feature) -> (Vec<Run>, f64) {
+    let mut runs: Vec<Run> = Vec::new();
+    let mut total_weight = 0.0;
+    let mut was_inside = false;
+    for step in 0..reader.timeline.len() {
+        let share = reader.observe(Measure::Function(feature), step);
+        // The program may be off the CPU in the middle of a burst.
+        if share.weight == 0.0 {
+            continue;
+        }
+        let weight = share.value * share.weight;
+        total_weight += weight;
+        let is_inside = share.value >= LEAST_STEP_SHARE;
+        if is_inside {
+            match runs.last_mut() {
+                Some(run) if was_inside => {
+                    run.steps.end = step + 1;
+                    run.weight += weight;
+                }
+                _ => runs.push(Run { steps: step..step + 1, weight }),
+            }
+        }
+        was_inside = is_inside;
+    }
+    (runs, total_weight)
+}
+
+fn is_long_enough(timeline: &Timeline, steps: &Range<usize>) -> bool {
+    let samples = steps.clone().flat_map(|step| timeline.samples(step));
+    timeline.duration(steps) >= SHORTEST_BURST
+        && samples.map(|sample| sample.count as f64).sum::<f64>() >= FEWEST_SAMPLES
 }

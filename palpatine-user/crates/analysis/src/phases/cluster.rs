@@ -1,112 +1,183 @@
 //! Sorts a timeline's pieces into phases, so that a returning phase gets its old id.
+//!
+//! Each piece joins the nearest cluster that it doesn't contrast with, or founds one. Clusters that
+//! turn out to be redundant are then merged, as in Ward's method.
 
-use std::ops::Range;
+use palpatine_profile::position_or_push;
 
 use super::piece::Piece;
 use super::reader::Reader;
+use super::timeline::Stay;
 
-/// Most phases that are told apart by code, and by signals alone. A level can be cut into any
-/// number of bands, so only a few are worth reading.
-const MOST: [usize; 2] = [8, 64];
-/// Without code, a phase must account for this share of the differences between all of them...
-const LEAST_GAIN: f64 = 0.015;
-/// ...and for this mean square of relative difference: a tenth of the time at 7% off.
-const LEAST_DIFFERENCE: f64 = 5e-4;
+/// The most phases of one timeline.
+const MOST_PHASES: usize = 64;
+/// The most phases that signals alone tell apart. A level can be cut into any number of bands, and
+/// only a few are worth reading.
+const MOST_PHASES_WITHOUT_CODE: usize = 8;
+/// Without code, a phase must account for this share of the variance between all of them.
+const LEAST_VARIANCE_SHARE: f64 = 0.015;
+/// The variance between phases counts up to this, so that one extreme phase can't hide the others.
+const MOST_VARIANCE: f64 = 0.1;
+/// Without code, a phase must also account for this much variance: a tenth of the time at 7% off.
+const LEAST_VARIANCE: f64 = 5e-4;
+/// How many rounds of k-means follow, without code.
+const REASSIGNMENTS: usize = 4;
 
-/// Steps with their phase's number.
-pub type Labelled = Vec<(Range<usize>, u32)>;
-
-pub fn run(reader: &Reader, pieces: Vec<Piece>) -> Labelled {
-    let mut order: Vec<usize> = (0..pieces.len()).collect();
-    order.sort_by(|a, b| pieces[*b].time.total_cmp(&pieces[*a].time));
-    // The longest pieces are the best known, so they found the phases.
-    let (mut phases, mut labels) = (Vec::<Piece>::new(), vec![0; pieces.len()]);
-    for at in order {
-        let piece = &pieces[at];
-        let is_alike = |phase: &Piece| piece.is_burst || reader.contrast(phase, piece).0 < 1.0;
-        let has_room = phases.len() < MOST[1] || piece.is_burst;
-        labels[at] = nearest(reader, &phases, piece, |phase| {
-            phase.is_burst == piece.is_burst && (!has_room || is_alike(phase))
-        })
-        .unwrap_or_else(|| {
-            phases.push(Piece { is_burst: piece.is_burst, ..Piece::default() });
-            phases.len() - 1
-        });
-        phases[labels[at]].add(piece);
+/// The stays that `pieces` make. Neighbours that end up in the same phase become one.
+pub fn label(reader: &Reader, pieces: &[Piece]) -> Vec<Stay> {
+    let mut clustering = Clustering::new(reader, pieces);
+    while let Some(pair) = clustering.redundant_pair() {
+        clustering.merge(pair);
     }
-    while let Some((kept, gone)) = redundant(reader, &phases) {
-        let joined = phases.swap_remove(gone);
-        phases[kept].add(&joined);
-        labels.iter_mut().for_each(|label| {
-            *label = if *label == gone {
-                kept
-            } else if *label == phases.len() {
-                gone
-            } else {
-                *label
-            }
-        });
-    }
-    // Signals drift, so a piece that came early may be nearer to a phase that came later.
-    for _ in 0..if reader.has_code() { 0 } else { 4 } {
-        let mut next = vec![Piece::default(); phases.len()];
-        for (piece, label) in pieces.iter().zip(&mut labels) {
-            *label = nearest(reader, &phases, piece, |phase| phase.time != 0.0).unwrap_or(*label);
-            next[*label].add(piece);
-        }
-        phases = next;
-    }
-
-    let (mut labelled, mut seen) = (Labelled::new(), Vec::new());
-    for (piece, label) in pieces.iter().zip(labels) {
-        let number = seen.iter().position(|other| *other == label).unwrap_or_else(|| {
-            seen.push(label);
-            seen.len() - 1
-        }) as u32;
-        match labelled.last_mut() {
-            Some((steps, last)) if *last == number => steps.end = piece.steps.end,
-            _ => labelled.push((piece.steps.clone(), number)),
+    if !reader.has_code() {
+        // Signals drift, so a piece that came early may be nearer to a phase that came later.
+        for _ in 0..REASSIGNMENTS {
+            clustering.reassign();
         }
     }
-    labelled
+    clustering.stays()
 }
 
-fn nearest(
-    reader: &Reader,
-    phases: &[Piece],
-    piece: &Piece,
-    allowed: impl Fn(&Piece) -> bool,
-) -> Option<usize> {
-    let candidates = phases.iter().enumerate().filter(|(_, phase)| allowed(phase));
-    candidates
-        .map(|(at, phase)| (reader.distance(phase, piece), at))
-        .min_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|best| best.1)
+/// An assignment of pieces to clusters.
+struct Clustering<'a, 'r> {
+    reader: &'a Reader<'r>,
+    pieces: &'a [Piece],
+    /// For each piece, an index of `clusters`.
+    labels: Vec<usize>,
+    /// The sum of each cluster's pieces.
+    clusters: Vec<Piece>,
 }
 
-/// Two phases that should be one, the earlier first.
-fn redundant(reader: &Reader, phases: &[Piece]) -> Option<(usize, usize)> {
-    let pairs = || (0..phases.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
-    let time: f64 = phases.iter().map(|phase| phase.time).sum();
-    // What joining them adds to the mean square of each moment's distance from its phase.
-    let cost = |(a, b): (usize, usize)| {
-        let (a, b) = (&phases[a], &phases[b]);
-        reader.distance(a, b).powi(2) * a.time * b.time / (a.time + b.time) / time
-    };
-    let cheapest = |pairs: &mut dyn Iterator<Item = (usize, usize)>| {
-        pairs.map(|pair| (cost(pair), pair)).min_by(|a, b| a.0.total_cmp(&b.0))
-    };
-    let alike =
-        cheapest(&mut pairs().filter(|(a, b)| reader.contrast(&phases[*a], &phases[*b]).0 < 1.0));
-    let least_useful = || {
-        let spread: f64 =
-            pairs().map(|(a, b)| cost((a, b)) * (phases[a].time + phases[b].time) / time).sum();
-        let is_marginal = |cost: f64| {
-            !reader.has_code() && cost < LEAST_DIFFERENCE.max(LEAST_GAIN * spread.min(0.1))
+/// Two indexes of [`Clustering::clusters`].
+#[derive(Clone, Copy)]
+struct Pair {
+    earlier: usize,
+    later: usize,
+}
+
+impl<'a, 'r> Clustering<'a, 'r> {
+    fn new(reader: &'a Reader<'r>, pieces: &'a [Piece]) -> Self {
+        let labels = vec![0; pieces.len()];
+        let mut clustering = Self { reader, pieces, labels, clusters: Vec::new() };
+        // The longest pieces are the best measured, so they found the clusters.
+        let mut longest_first: Vec<usize> = (0..pieces.len()).collect();
+        longest_first.sort_by(|a, b| pieces[*b].time.total_cmp(&pieces[*a].time));
+        for index in longest_first {
+            clustering.labels[index] = clustering.place(&pieces[index]);
+        }
+        clustering
+    }
+
+    /// Adds a piece to the cluster that suits it best or to a new one, and returns which.
+    fn place(&mut self, piece: &Piece) -> usize {
+        // The bursts of a train are known to be one phase, and are too short to contrast with any.
+        let takes_any = piece.is_burst || self.clusters.len() >= MOST_PHASES;
+        let suits = |cluster: &Piece| {
+            cluster.is_burst == piece.is_burst
+                && (takes_any || self.reader.contrast(cluster, piece).is_alike())
         };
-        cheapest(&mut pairs()).filter(|(cost, _)| {
-            phases.len() > MOST[usize::from(reader.has_code())] || is_marginal(*cost)
-        })
-    };
-    alike.or_else(least_useful).map(|(_, pair)| pair)
+        let label = self.nearest(piece, suits).unwrap_or(self.clusters.len());
+        if label == self.clusters.len() {
+            self.clusters.push(Piece { is_burst: piece.is_burst, ..Piece::default() });
+        }
+        self.clusters[label].add(piece);
+        label
+    }
+
+    fn nearest(&self, piece: &Piece, is_allowed: impl Fn(&Piece) -> bool) -> Option<usize> {
+        let allowed = self.clusters.iter().enumerate().filter(|(_, cluster)| is_allowed(cluster));
+        let distances =
+            allowed.map(|(label, cluster)| (label, self.reader.distance(cluster, piece)));
+        distances.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(label, _)| label)
+    }
+
+    /// Two clusters that should be one: because they have grown alike, because there are too many,
+    /// or because keeping them apart explains too little.
+    fn redundant_pair(&self) -> Option<Pair> {
+        let is_alike = |pair: &Pair| {
+            self.reader
+                .contrast(&self.clusters[pair.earlier], &self.clusters[pair.later])
+                .is_alike()
+        };
+        let time: f64 = self.clusters.iter().map(|cluster| cluster.time).sum();
+        if let Some(pair) = self.cheapest(self.pairs().filter(is_alike), time) {
+            return Some(pair);
+        }
+        let pair = self.cheapest(self.pairs(), time)?;
+        let is_redundant = if self.reader.has_code() {
+            self.clusters.len() > MOST_PHASES
+        } else {
+            let least_share = LEAST_VARIANCE_SHARE * self.variance(time).min(MOST_VARIANCE);
+            self.clusters.len() > MOST_PHASES_WITHOUT_CODE
+                || self.merge_cost(pair, time) < LEAST_VARIANCE.max(least_share)
+        };
+        is_redundant.then_some(pair)
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = Pair> + use<> {
+        let count = self.clusters.len();
+        (0..count).flat_map(|later| (0..later).map(move |earlier| Pair { earlier, later }))
+    }
+
+    fn cheapest(&self, pairs: impl Iterator<Item = Pair>, time: f64) -> Option<Pair> {
+        let costs = pairs.map(|pair| (pair, self.merge_cost(pair, time)));
+        costs.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(pair, _)| pair)
+    }
+
+    /// What merging two clusters adds to the mean square of each moment's distance from its
+    /// cluster. `time` is that of all clusters.
+    fn merge_cost(&self, pair: Pair, time: f64) -> f64 {
+        let a = &self.clusters[pair.earlier];
+        let b = &self.clusters[pair.later];
+        self.reader.distance(a, b).powi(2) * a.time * b.time / (a.time + b.time) / time
+    }
+
+    /// The variance between all clusters, each weighted by its share of `time`.
+    fn variance(&self, time: f64) -> f64 {
+        let part = |pair: Pair| {
+            let pair_time = self.clusters[pair.earlier].time + self.clusters[pair.later].time;
+            self.merge_cost(pair, time) * pair_time / time
+        };
+        self.pairs().map(part).sum()
+    }
+
+    fn merge(&mut self, Pair { earlier, later }: Pair) {
+        let removed = self.clusters.swap_remove(later);
+        self.clusters[earlier].add(&removed);
+        // The last cluster has taken the removed one's place.
+        let moved = self.clusters.len();
+        for label in &mut self.labels {
+            if *label == later {
+                *label = earlier;
+            } else if *label == moved {
+                *label = later;
+            }
+        }
+    }
+
+    /// Gives each piece to its nearest cluster, and sums the clusters anew. One that loses all its
+    /// pieces stays empty.
+    fn reassign(&mut self) {
+        let mut clusters = vec![Piece::default(); self.clusters.len()];
+        for (index, piece) in self.pieces.iter().enumerate() {
+            if let Some(label) = self.nearest(piece, |cluster| cluster.time != 0.0) {
+                self.labels[index] = label;
+            }
+            clusters[self.labels[index]].add(piece);
+        }
+        self.clusters = clusters;
+    }
+
+    fn stays(&self) -> Vec<Stay> {
+        let mut stays: Vec<Stay> = Vec::new();
+        let mut by_appearance = Vec::new();
+        for (piece, label) in self.pieces.iter().zip(&self.labels) {
+            let phase = position_or_push(&mut by_appearance, |seen| seen == label, || *label);
+            match stays.last_mut() {
+                Some(last) if last.phase == phase => last.steps.end = piece.steps.end,
+                _ => stays.push(Stay { steps: piece.steps.clone(), phase }),
+            }
+        }
+        stays
+    }
 }

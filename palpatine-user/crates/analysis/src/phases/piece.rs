@@ -1,135 +1,45 @@
-//! The statistics of a stretch of time, and how far two stretches differ.
+//! The statistics of a stretch of time, and how far the code of two stretches differs.
 
 use std::ops::Range;
-use std::rc::Rc;
 
-use palpatine_profile::Sample;
+use super::features::Feature;
+use super::signature::{Entry, Signature};
 
-use super::features::{Feature, Features};
-
+/// A millisecond, in the nanoseconds that pieces measure time in.
 pub const MS: f64 = 1e6;
-/// A difference must add up to this much time: a share's change times the shorter stretch.
-pub const EXCESS: f64 = 90.0 * MS;
-/// The least change in a function's inclusive share.
-const SHARE_CHANGE: f64 = 0.2;
-/// The evidence needed, as a squared number of standard errors. A segmentation tries every place
-/// and every function, so it is far above what one test would need.
-pub const EVIDENCE: f64 = 24.0;
-/// Samples this close together, as those of parallel threads are, aren't independent.
-const INDEPENDENT: f64 = 3.0 * MS;
+/// A difference has to add up to this much time: a share's change times the shorter stretch.
+pub const LEAST_EXCESS: f64 = 90.0 * MS;
+/// The evidence that a difference needs, as a squared number of standard errors. A segmentation
+/// tries every place and every function, so this is far above what one test would need.
+pub const LEAST_EVIDENCE: f64 = 24.0;
+/// How many signals a piece has room for.
 pub const MOST_SIGNALS: usize = 6;
-/// A signature keeps its heaviest functions when it grows past twice this.
-const FEATURES: usize = 256;
+/// The least change in a function's inclusive share that makes another phase.
+const LEAST_SHARE_CHANGE: f64 = 0.2;
+/// Samples that are closer together, as those of parallel threads are, aren't independent.
+const CORRELATION_TIME: f64 = 3.0 * MS;
+/// The longest that a function's bursts are assumed to be, when the cells can't show their length.
+const LONGEST_BURST: f64 = 100.0 * MS;
 
-/// One function's part in a signature.
-#[derive(Clone, Copy)]
-pub struct Entry {
-    pub feature: Feature,
-    /// The weight of the samples that it is in.
-    weight: f64,
-    /// Over cells, that weight times its share of the cell: equal to `weight` if it comes in bursts.
-    bunched: f64,
-}
-
-/// The inclusive weights of functions.
+/// The sums over a stretch of time, or over all stretches of a phase. Pieces can be added, so no
+/// sample has to be read twice when they are joined.
 #[derive(Clone, Default)]
-pub struct Signature {
-    pub samples: f64,
-    weight: f64,
-    cells: f64,
-    /// Sorted by feature.
-    pub entries: Vec<Entry>,
+pub struct Piece {
+    /// From its first step to its last. A phase's piece has other phases' steps in between.
+    pub steps: Range<usize>,
+    /// Its nanoseconds.
+    pub time: f64,
+    /// The nanoseconds of `time` that were in idle gaps.
+    pub idle: f64,
+    /// The functions that ran.
+    pub code: Signature,
+    /// The readings of each of the reader's signals.
+    pub levels: [Level; MOST_SIGNALS],
+    /// Whether it is one of a regular train of bursts, which together are a phase.
+    pub is_burst: bool,
 }
 
-impl Signature {
-    /// The signature of one cell.
-    pub fn of<'a>(samples: impl Iterator<Item = &'a Sample>, features: &mut Features) -> Self {
-        let mut signature = Self { cells: 1.0, ..Self::default() };
-        let mut sets: Vec<(Rc<[Feature]>, f64)> = Vec::new();
-        for sample in samples {
-            signature.samples += sample.count as f64;
-            signature.weight += sample.weight as f64;
-            sets.push((features.of_stack(sample.stack), sample.weight as f64));
-        }
-        sets.sort_unstable_by_key(|(set, _)| set.as_ptr());
-        for same in sets.chunk_by(|a, b| Rc::ptr_eq(&a.0, &b.0)) {
-            let weight = same.iter().map(|(_, weight)| weight).sum();
-            signature.entries.extend(same[0].0.iter().map(|feature| Entry {
-                feature: *feature,
-                weight,
-                bunched: 0.0,
-            }));
-        }
-        signature.sum_up();
-        signature.entries.iter_mut().for_each(|entry| {
-            entry.bunched = entry.weight * entry.weight / signature.weight.max(1.0)
-        });
-        signature
-    }
-
-    fn sum_up(&mut self) {
-        // The entries are sorted runs, which this sort merges.
-        self.entries.sort_by_key(|entry| entry.feature);
-        self.entries.dedup_by(|next, kept| {
-            let same = next.feature == kept.feature;
-            if same {
-                kept.weight += next.weight;
-                kept.bunched += next.bunched;
-            }
-            same
-        });
-    }
-
-    fn add(&mut self, other: &Self) {
-        if other.samples == 0.0 {
-            return;
-        }
-        self.cells = other.cells + if self.samples == 0.0 { 0.0 } else { self.cells };
-        self.samples += other.samples;
-        self.weight += other.weight;
-        self.entries.extend(&other.entries);
-        self.sum_up();
-        if self.entries.len() > 2 * FEATURES {
-            self.entries.select_nth_unstable_by(FEATURES, |a, b| b.weight.total_cmp(&a.weight));
-            self.entries.truncate(FEATURES);
-            self.sum_up();
-        }
-    }
-
-    pub fn share_of(&self, entry: &Entry) -> f64 {
-        entry.weight / self.weight.max(1.0)
-    }
-
-    pub fn share(&self, feature: Feature) -> f64 {
-        self.entries
-            .binary_search_by_key(&feature, |entry| entry.feature)
-            .map_or(0.0, |at| self.share_of(&self.entries[at]))
-    }
-
-    /// Each function of either, with its entry in both.
-    fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [Entry; 2]> + 'a {
-        let mut sides = [self, other].map(|side| side.entries.iter().copied().peekable());
-        std::iter::from_fn(move || {
-            let feature = sides.iter_mut().filter_map(|side| Some(side.peek()?.feature)).min()?;
-            Some(sides.each_mut().map(|side| {
-                side.next_if(|e| e.feature == feature).unwrap_or(Entry {
-                    feature,
-                    weight: 0.0,
-                    bunched: 0.0,
-                })
-            }))
-        })
-    }
-
-    /// The largest difference in any function's share.
-    pub fn distance(&self, other: &Self) -> f64 {
-        self.beside(other)
-            .map(|[a, b]| (self.share_of(&a) - other.share_of(&b)).abs())
-            .fold(0.0, f64::max)
-    }
-}
-
-/// A signal's readings.
+/// A signal's readings in a piece, one for each step in which it had a value.
 #[derive(Clone, Copy, Default)]
 pub struct Level {
     pub sum: f64,
@@ -137,32 +47,54 @@ pub struct Level {
 }
 
 impl Level {
+    /// `None` if there are no readings.
     pub fn mean(self) -> Option<f64> {
         (self.count != 0.0).then(|| self.sum / self.count)
     }
+
+    /// The readings of both together.
+    pub fn plus(self, other: Self) -> Self {
+        Self { sum: self.sum + other.sum, count: self.count + other.count }
+    }
 }
 
-#[derive(Clone, Default)]
-pub struct Piece {
-    pub steps: Range<usize>,
-    /// Nanoseconds in all, and those that were idle.
-    pub time: f64,
-    pub idle: f64,
-    pub code: Signature,
-    pub levels: [Level; MOST_SIGNALS],
-    /// Whether it is one of a regular train of bursts, which together are a phase.
-    pub is_burst: bool,
-}
-
-/// What tells two pieces apart best.
+/// Something that can be measured in any piece or step, and that may tell two pieces apart.
 #[derive(Clone, Copy)]
-pub enum Cause {
+pub enum Measure {
+    /// The share of time that is idle.
     Idleness,
+    /// A function's inclusive share.
     Function(Feature),
+    /// The level of the signal with this index in [`Piece::levels`].
     Signal(usize),
 }
 
+/// How far two pieces differ, in the measure that tells them apart best.
+#[derive(Clone, Copy)]
+pub struct Contrast {
+    /// The lesser of the difference's size and its evidence, each as a multiple of what it takes.
+    pub score: f64,
+    pub measure: Measure,
+}
+
+impl Contrast {
+    const NONE: Self = Self { score: 0.0, measure: Measure::Idleness };
+
+    /// Whether the difference is too small or too uncertain to make two phases.
+    pub fn is_alike(self) -> bool {
+        self.score < 1.0
+    }
+
+    /// Takes `measure` in place of the present one, if it scores higher.
+    pub fn consider(&mut self, measure: Measure, score: f64) {
+        if score > self.score {
+            *self = Self { score, measure };
+        }
+    }
+}
+
 impl Piece {
+    /// Adds another piece of the same timeline.
     pub fn add(&mut self, other: &Self) {
         self.steps = if self.steps.is_empty() {
             other.steps.clone()
@@ -172,65 +104,105 @@ impl Piece {
         self.time += other.time;
         self.idle += other.idle;
         self.code.add(&other.code);
-        for (own, more) in self.levels.iter_mut().zip(other.levels) {
-            *own = Level { sum: own.sum + more.sum, count: own.count + more.count };
+        for (level, more) in self.levels.iter_mut().zip(&other.levels) {
+            *level = level.plus(*more);
         }
     }
 
+    /// The share of its time that was idle, from 0 to 1.
     pub fn idle_share(&self) -> f64 {
         self.idle / self.time.max(1.0)
     }
 
-    fn busy(&self) -> f64 {
-        self.time - self.idle
+    /// Whether it was idle for most of its time.
+    pub fn is_idle(&self) -> bool {
+        self.idle_share() > 0.5
     }
 
-    /// The time that it counts for. A program's start-up runs through more functions than it has
-    /// samples. It is often barely long enough, and would come and go between runs, so it counts double.
-    fn standing(&self) -> f64 {
-        let is_start_up =
-            self.steps.start == 0 && self.code.entries.len() as f64 >= self.code.samples;
-        self.busy() * if is_start_up { 2.0 } else { 1.0 }
+    /// Its mean in one measure. A signal without readings counts as 0.
+    pub fn value(&self, measure: Measure) -> f64 {
+        match measure {
+            Measure::Idleness => self.idle_share(),
+            Measure::Function(feature) => self.code.share(feature),
+            Measure::Signal(index) => self.levels[index].mean().unwrap_or(0.0),
+        }
     }
 
-    /// The variance of a function's share, allowing for its bursts.
-    fn variance(&self, entry: &Entry) -> f64 {
-        let (share, cell) = (self.code.share_of(entry), self.busy() / self.code.cells);
-        let spread = share * (1.0 - share);
-        let between_cells = (entry.bunched / self.code.weight.max(1.0) - share * share).max(0.0);
-        // Cells that are all or nothing hide how long the bursts are. One stray cell is no burst.
-        let longest = (100.0 * MS).min(self.busy() / 10.0).max(cell);
-        let burst = (cell * between_cells / (spread - between_cells).max(1e-9)).min(longest);
-        spread * burst / self.busy()
-    }
-
-    /// How far the code differs: from 1 on, enough to be another phase.
-    pub fn code_contrast(&self, other: &Self) -> (f64, Cause) {
-        let mut best = (0.0, Cause::Idleness);
-        if self.code.samples == 0.0 || other.code.samples == 0.0 {
+    /// The contrast in the function whose share differs most surely.
+    ///
+    /// The evidence is the weaker of two tests. The likelihood ratio allows for how few samples
+    /// there are, and Welch's test for a function that comes in bursts.
+    pub fn code_contrast(&self, other: &Self) -> Contrast {
+        let mut best = Contrast::NONE;
+        if self.code.is_empty() || other.code.is_empty() {
             return best;
         }
-        let scale = (1.0 / SHARE_CHANGE).min(self.standing().min(other.standing()) / EXCESS);
-        let [n, m] = [self, other].map(|piece| piece.code.samples.min(piece.busy() / INDEPENDENT));
-        for [a, b] in self.code.beside(&other.code) {
-            let (p, q) = (self.code.share_of(&a), other.code.share_of(&b));
-            let size = (p - q).abs() * scale;
-            if size > best.0 {
-                let likelihood = 2.0
-                    * ((n + m) * entropy((n * p + m * q) / (n + m))
-                        - n * entropy(p)
-                        - m * entropy(q));
-                let welch = (p - q).powi(2) / (self.variance(&a) + other.variance(&b)).max(1e-12);
-                let score = size.min(likelihood.min(welch) / EVIDENCE);
-                if score > best.0 {
-                    best = (score, Cause::Function(a.feature));
-                }
+        let shorter = self.credited_time().min(other.credited_time());
+        let scale = (1.0 / LEAST_SHARE_CHANGE).min(shorter / LEAST_EXCESS);
+        for (left, right) in self.code.outer_join(&other.code) {
+            let difference = self.code.share_of(&left) - other.code.share_of(&right);
+            let size = difference.abs() * scale;
+            // The score is at most the size, so most functions need no logarithms.
+            if size > best.score {
+                let likelihood = likelihood_ratio(self.proportion(&left), other.proportion(&right));
+                let variance = self.variance(&left) + other.variance(&right);
+                let welch = difference.powi(2) / variance.max(1e-12);
+                let evidence = likelihood.min(welch) / LEAST_EVIDENCE;
+                best.consider(Measure::Function(left.feature), size.min(evidence));
             }
         }
         best
     }
+
+    fn busy_time(&self) -> f64 {
+        self.time - self.idle
+    }
+
+    /// The time that counts towards [`LEAST_EXCESS`]. A program's start-up is often barely long
+    /// enough, and would come and go between runs, so it counts double. Its mark is that it runs
+    /// through more functions than it has samples.
+    fn credited_time(&self) -> f64 {
+        let is_start_up =
+            self.steps.start == 0 && self.code.entries.len() as f64 >= self.code.samples;
+        if is_start_up { 2.0 * self.busy_time() } else { self.busy_time() }
+    }
+
+    fn proportion(&self, entry: &Entry) -> Proportion {
+        let independent_samples = self.code.samples.min(self.busy_time() / CORRELATION_TIME);
+        Proportion { share: self.code.share_of(entry), trials: independent_samples }
+    }
+
+    /// The variance of a function's share in this piece. Each stretch as long as one of its bursts
+    /// counts as one trial, and the bursts' length follows from how much the cells differ.
+    fn variance(&self, entry: &Entry) -> f64 {
+        let share = self.code.share_of(entry);
+        let of_one_trial = share * (1.0 - share);
+        let between_cells = self.code.variance_between_cells(entry);
+        let within_cells = (of_one_trial - between_cells).max(1e-9);
+        let cell_time = self.busy_time() / self.code.cells;
+        // Cells that are all or nothing hide how long the bursts are. One stray cell is no burst.
+        let longest = LONGEST_BURST.min(self.busy_time() / 10.0).max(cell_time);
+        let burst_time = (cell_time * between_cells / within_cells).min(longest);
+        of_one_trial * burst_time / self.busy_time()
+    }
 }
 
+/// The share of some independent trials that had one outcome.
+struct Proportion {
+    share: f64,
+    trials: f64,
+}
+
+/// The G statistic against `a` and `b` having the same true share. It is on the scale of a squared
+/// number of standard errors, and unlike that, it holds for shares near 0 and 1.
+fn likelihood_ratio(a: Proportion, b: Proportion) -> f64 {
+    let trials = a.trials + b.trials;
+    let pooled = (a.trials * a.share + b.trials * b.share) / trials;
+    2.0 * (trials * entropy(pooled) - a.trials * entropy(a.share) - b.trials * entropy(b.share))
+}
+
+/// The entropy of one trial with this chance, in nats.
 fn entropy(share: f64) -> f64 {
-    [share, 1.0 - share].iter().filter(|part| **part > 0.0).map(|part| -part * part.ln()).sum()
+    let term = |chance: f64| if chance > 0.0 { -chance * chance.ln() } else { 0.0 };
+    term(share) + term(1.0 - share)
 }

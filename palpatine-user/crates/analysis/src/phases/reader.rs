@@ -2,313 +2,221 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{EventId, Meta, OFF_CPU, Sample, find_event};
+use palpatine_profile::Meta;
 
-use super::features::Features;
-use super::piece::{Cause, EVIDENCE, EXCESS, Level, MOST_SIGNALS, MS, Piece, Signature};
-use super::signals::Signal;
+use super::activity::{Activity, State};
+use super::channel::{self, Channel};
+use super::features::{Feature, Features};
+use super::piece::{Contrast, LEAST_EVIDENCE, LEAST_EXCESS, MS, Measure, Piece};
+use super::signals::Signals;
+use super::signature::Signature;
 use super::timeline::Timeline;
 
-/// The least relative change in a signal: alone, and beside code, where a busy sibling core may
-/// be all that changed.
-const LEVEL_CHANGE: [f64; 2] = [0.08, 0.35];
-/// A gap without samples is idle time if it is this long, and this many sampling periods.
-const IDLE: (f64, f64) = (130.0 * MS, 30.0);
-
-/// A signal with the standard deviation of one reading.
-#[derive(Clone, Copy)]
-struct Channel<'a> {
-    signal: &'a Signal,
-    noise: f64,
-    /// The same as a share of the level: a count's noise grows with it.
-    relative_noise: f64,
-    /// A change is measured against the level plus this.
-    floor: f64,
-    /// Its typical size.
-    scale: f64,
-}
+/// The least relative change in a signal that makes another phase, in a source without stacks.
+const LEAST_CHANGE: f64 = 0.08;
+/// The least relative change in a signal that makes another phase although the code is the same.
+/// It is large because a busy sibling core may be all that changed.
+const LEAST_CHANGE_BESIDE_CODE: f64 = 0.35;
+/// The fewest samples of a cell.
+const CELL_SAMPLES: u64 = 4;
+/// The shortest time of a cell.
+const CELL_TIME: f64 = 10.0 * MS;
+/// What each other signal counts for in a distance, if the first is IPC.
+const WEIGHT_BESIDE_IPC: f64 = 0.05;
+/// The most that all signals add to a distance, if there is code. A function's share adds up to 1.
+const WEIGHT_BESIDE_CODE: f64 = 0.2;
 
 /// Makes and compares the pieces of one timeline.
 pub struct Reader<'a> {
     pub timeline: &'a Timeline<'a>,
+    /// `None` if the code isn't watched.
     features: Option<&'a mut Features>,
+    /// One for each level that the pieces use.
     channels: Vec<Channel<'a>>,
-    /// For each step, whether it is part of an idle gap. Empty without code.
-    idle: Vec<bool>,
-    /// For each step, the event that tells what it did: the first, or in a gap that of blocked time.
-    events: Vec<EventId>,
-    evidence: f64,
+    activity: Activity,
+    /// The evidence that a signal's change needs. The longer the timeline, the more chances its
+    /// noise has to look like a change.
+    least_evidence: f64,
+}
+
+/// One step's value in some [`Measure`].
+pub struct Observation {
+    pub value: f64,
+    /// What the value counts for beside those of other steps. It is 0 if the step has none.
+    pub weight: f64,
 }
 
 impl<'a> Reader<'a> {
-    /// With `choose`, it leaves out the signals that say least.
+    /// Measures the timeline's noise and finds its gaps.
     pub fn new(
         timeline: &'a Timeline<'a>,
         meta: &Meta,
+        signals: &'a Signals,
         features: Option<&'a mut Features>,
-        signals: &'a [Signal],
-        choose: bool,
     ) -> Self {
-        let mut rated: Vec<_> =
-            signals.iter().filter_map(|signal| channel(timeline, signal)).collect();
-        if choose && rated.len() > 1 {
-            // A column that only ever rises is a row number or a running total.
-            rated.retain(|(_, _, rises)| !rises);
-        }
-        if rated.len() > MOST_SIGNALS {
-            rated.sort_by(|a, b| b.1.total_cmp(&a.1));
-        }
-        let channels = rated.into_iter().take(MOST_SIGNALS).map(|(channel, ..)| channel).collect();
-        let mut idle = if features.is_some() { idle_steps(timeline, meta) } else { Vec::new() };
-        let events = meta
-            .event(OFF_CPU)
-            .map(|event| waiting_steps(timeline, event, &mut idle))
-            .unwrap_or_default();
+        let activity =
+            if features.is_some() { Activity::new(timeline, meta) } else { Activity::default() };
         Self {
             timeline,
             features,
-            channels,
-            idle,
-            events,
-            evidence: EVIDENCE.max(3.0 * (timeline.len() as f64).ln()),
+            channels: channel::calibrate(timeline, signals),
+            activity,
+            least_evidence: LEAST_EVIDENCE.max(3.0 * (timeline.len() as f64).ln()),
         }
     }
 
+    /// Whether pieces have signatures. If not, only their signals tell them apart.
     pub fn has_code(&self) -> bool {
         self.features.is_some()
     }
 
+    /// What each of the pieces' levels measures.
     pub fn signal_names(&self) -> Vec<String> {
         self.channels.iter().map(|channel| channel.signal.name.clone()).collect()
     }
 
+    /// Whether a step is part of an idle gap.
     pub fn is_idle(&self, step: usize) -> bool {
-        self.idle.get(step) == Some(&true)
+        self.activity.state(step) == State::Idle
     }
 
-    fn event(&self, step: usize) -> EventId {
-        self.events.get(step).copied().unwrap_or(EventId::FIRST)
-    }
-
-    /// The samples that tell what a step did.
-    fn samples(&self, step: usize) -> impl Iterator<Item = &'a Sample> + use<'a> {
-        let event = self.event(step);
-        self.timeline.samples(step).filter(move |sample| sample.event == event)
-    }
-
-    /// Where the cell that starts at `step` ends. A cell is the least that tells anything.
-    pub fn cell_end(&self, step: usize, limit: usize) -> usize {
-        const SAMPLES: u64 = 4;
-        let (mut end, mut samples) = (step, 0u64);
-        loop {
-            samples =
-                self.samples(end).fold(samples, |sum, sample| sum.saturating_add(sample.count));
-            end += 1;
-            let is_enough = || {
-                samples >= SAMPLES
-                    && self.timeline.span_of(&(step..end)).length() as f64 >= 10.0 * MS
-            };
-            if !self.has_code()
-                || end == limit
-                || (self.is_idle(end), self.event(end)) != (self.is_idle(step), self.event(step))
-                || is_enough()
-            {
+    /// Where the cell that begins at `start` ends, which is at `limit` at the latest.
+    ///
+    /// A cell is the shortest stretch that tells anything: one step for signals, and a few samples
+    /// for code. It never crosses the edge of a gap.
+    pub fn cell_end(&self, start: usize, limit: usize) -> usize {
+        if !self.has_code() {
+            return start + 1;
+        }
+        let state = self.activity.state(start);
+        let mut samples = 0u64;
+        for end in start + 1..limit {
+            for sample in self.activity.samples(self.timeline, end - 1) {
+                samples = samples.saturating_add(sample.count);
+            }
+            let is_full =
+                samples >= CELL_SAMPLES && self.timeline.duration(&(start..end)) >= CELL_TIME;
+            if is_full || self.activity.state(end) != state {
                 return end;
             }
         }
+        limit
     }
 
-    /// `steps` as one cell.
+    /// Sums `steps` as one cell.
     pub fn cell(&mut self, steps: Range<usize>) -> Piece {
         let timeline = self.timeline;
-        let time = timeline.span_of(&steps).length() as f64;
-        let mut piece = Piece {
-            steps: steps.clone(),
-            time,
-            idle: if self.is_idle(steps.start) { time } else { 0.0 },
-            ..Piece::default()
-        };
-        if let Some(features) = self.features.take() {
-            piece.code = Signature::of(steps.clone().flat_map(|step| self.samples(step)), features);
-            self.features = Some(features);
+        let time = timeline.duration(&steps);
+        let idle = if self.is_idle(steps.start) { time } else { 0.0 };
+        let mut piece = Piece { steps: steps.clone(), time, idle, ..Piece::default() };
+        if let Some(features) = &mut self.features {
+            let samples = steps.clone().flat_map(|step| self.activity.samples(timeline, step));
+            piece.code = Signature::of_cell(samples, features);
         }
         for (level, channel) in piece.levels.iter_mut().zip(&self.channels) {
-            for value in steps.clone().filter_map(|step| channel.signal.level(timeline, step)) {
-                *level = Level { sum: level.sum + value, count: level.count + 1.0 };
+            for step in steps.clone() {
+                if let Some(value) = channel.signal.level(timeline, step) {
+                    level.sum += value;
+                    level.count += 1.0;
+                }
             }
         }
         piece
     }
 
+    /// Sums `steps` cell by cell, so that the signature knows how bursty each function is.
     pub fn piece(&mut self, steps: Range<usize>) -> Piece {
         if !self.has_code() {
             return self.cell(steps);
         }
-        // Halving keeps the lists that are merged short.
-        let end = self.cell_end(steps.start + (steps.len() - 1) / 2, steps.end);
-        match self.cell_end(steps.start, steps.end) {
-            first if first == steps.end => self.cell(steps),
-            first => {
-                let middle = if end < steps.end { end } else { first };
-                let mut piece = self.piece(steps.start..middle);
-                piece.add(&self.piece(middle..steps.end));
-                piece
-            }
+        let first_end = self.cell_end(steps.start, steps.end);
+        if first_end == steps.end {
+            return self.cell(steps);
         }
+        // Halving keeps the lists of functions that are merged short.
+        let middle_end = self.cell_end(steps.start + (steps.len() - 1) / 2, steps.end);
+        let cut = if middle_end < steps.end { middle_end } else { first_end };
+        let mut piece = self.piece(steps.start..cut);
+        piece.add(&self.piece(cut..steps.end));
+        piece
     }
 
-    /// One step's reading of what `cause` is about, and the reading's weight.
-    pub fn reading(&mut self, cause: Cause, step: usize) -> (f64, f64) {
-        let samples = self.samples(step);
-        match (cause, &mut self.features) {
-            (Cause::Signal(index), _) => self.channels[index]
-                .signal
-                .level(self.timeline, step)
-                .map_or((0.0, 0.0), |value| (value, 1.0)),
-            (Cause::Function(feature), Some(features)) => {
-                let (mut inside, mut all) = (0.0, 0.0);
-                for sample in samples {
-                    all += sample.weight as f64;
-                    inside += sample.weight as f64
-                        * f64::from(
-                            features.of_stack(sample.stack).binary_search(&feature).is_ok(),
-                        );
+    /// One step's value in `measure`.
+    pub fn observe(&mut self, measure: Measure, step: usize) -> Observation {
+        match measure {
+            Measure::Function(feature) => self.observe_function(feature, step),
+            Measure::Signal(index) => {
+                match self.channels[index].signal.level(self.timeline, step) {
+                    Some(value) => Observation { value, weight: 1.0 },
+                    None => Observation { value: 0.0, weight: 0.0 },
                 }
-                (inside / all.max(1.0), all)
             }
-            _ => (f64::from(self.is_idle(step)), self.timeline.span(step).length() as f64),
+            Measure::Idleness => Observation {
+                value: f64::from(self.is_idle(step)),
+                weight: self.timeline.span(step).length() as f64,
+            },
         }
     }
 
-    /// A signal's change as a share of its level, and as squared standard errors.
-    fn change(&self, index: usize, a: &Piece, b: &Piece) -> Option<(f64, f64)> {
-        let (Channel { noise, relative_noise, floor, .. }, [a, b]) =
-            (self.channels[index], [a.levels[index], b.levels[index]]);
-        let (p, q) = (a.mean()?, b.mean()?);
-        let noise = noise.max(relative_noise * ((a.sum + b.sum) / (a.count + b.count)).abs());
-        let relative = (p - q).abs() / (p.abs().max(q.abs()) + floor).max(f64::MIN_POSITIVE);
-        Some((
-            relative,
-            (p - q).powi(2)
-                / (noise * noise * (1.0 / a.count + 1.0 / b.count)).max(f64::MIN_POSITIVE),
-        ))
+    fn observe_function(&mut self, feature: Feature, step: usize) -> Observation {
+        let mut weight = 0.0;
+        let mut inclusive = 0.0;
+        if let Some(features) = &mut self.features {
+            for sample in self.activity.samples(self.timeline, step) {
+                weight += sample.weight as f64;
+                if features.of_stack(sample.stack).binary_search(&feature).is_ok() {
+                    inclusive += sample.weight as f64;
+                }
+            }
+        }
+        Observation { value: inclusive / weight.max(1.0), weight }
     }
 
-    /// How far two pieces differ: from 1 on, enough to be different phases.
-    pub fn contrast(&self, a: &Piece, b: &Piece) -> (f64, Cause) {
+    /// How surely two pieces differ, in their code, their idleness or a signal.
+    pub fn contrast(&self, a: &Piece, b: &Piece) -> Contrast {
         let mut best = a.code_contrast(b);
-        let mut consider = |score: f64, cause| {
-            if score > best.0 {
-                best = (score, cause);
-            }
+        let length = a.time.min(b.time) / LEAST_EXCESS;
+        // However long the pieces are, their idle shares have to differ by half.
+        let idle_difference = (a.idle_share() - b.idle_share()).abs();
+        best.consider(Measure::Idleness, idle_difference * length.min(2.0));
+
+        // Beside code, a signal's change also has to add up to some time: twice a function's.
+        let scale = if self.has_code() {
+            (1.0 / LEAST_CHANGE_BESIDE_CODE).min(length / 2.0)
+        } else {
+            1.0 / LEAST_CHANGE
         };
-        let shorter = a.time.min(b.time) / EXCESS;
-        consider((a.idle_share() - b.idle_share()).abs() * shorter.min(2.0), Cause::Idleness);
-        for index in 0..self.channels.len() {
-            let Some((relative, errors)) = self.change(index, a, b) else { continue };
-            let scale = if self.has_code() {
-                (1.0 / LEVEL_CHANGE[1]).min(shorter / 2.0)
-            } else {
-                1.0 / LEVEL_CHANGE[0]
-            };
-            consider((relative * scale).min(errors / self.evidence), Cause::Signal(index));
+        for (index, channel) in self.channels.iter().enumerate() {
+            if let Some(change) = channel.change(a.levels[index], b.levels[index]) {
+                let score = (change.relative * scale).min(change.evidence / self.least_evidence);
+                best.consider(Measure::Signal(index), score);
+            }
         }
         best
     }
 
-    /// How unlike two pieces are, whatever the evidence. The first signal counts most.
+    /// How unlike two pieces are, whatever the evidence. A short piece has a low contrast with
+    /// everything, but its distance still says what it is nearest to.
     pub fn distance(&self, a: &Piece, b: &Piece) -> f64 {
-        let weight =
-            |index: usize| if index == 0 || !self.channels[0].signal.is_ipc() { 1.0 } else { 0.05 };
-        let gap = |index: usize| {
-            let (p, q) = (a.levels[index].mean()?, b.levels[index].mean()?);
-            Some(weight(index) * ((p - q) / self.channels[index].scale).powi(2))
-        };
-        let signals = (0..self.channels.len()).filter_map(gap).sum::<f64>().sqrt();
-        let signals = if self.has_code() { 0.2 * signals.min(1.0) } else { signals };
-        a.code.distance(&b.code) + (a.idle_share() - b.idle_share()).abs() + signals
-    }
-}
-
-/// The standard deviation of noise, from the jumps between neighbouring readings.
-fn deviation(jumps: impl Iterator<Item = f64>) -> f64 {
-    let mut jumps: Vec<f64> = jumps.collect();
-    jumps.sort_by(f64::total_cmp);
-    let percentile = |rank: usize| jumps[(jumps.len() - 1) * rank / 100];
-    // For normal noise, the median jump is 0.954 deviations and the 90th percentile 2.33. The
-    // second sees the long tails of multiplexed counts, and neither sees a few changes of phase.
-    (percentile(50) / 0.954).max(percentile(90).min(6.0 * percentile(75)) / 2.33)
-}
-
-/// Also gives how much of the signal's spread isn't noise, and whether it only rises.
-fn channel<'a>(timeline: &Timeline, signal: &'a Signal) -> Option<(Channel<'a>, f64, bool)> {
-    const PAIRS: usize = 20_000;
-    let pair = |step| Some([signal.level(timeline, step - 1)?, signal.level(timeline, step)?]);
-    let pairs: Vec<[f64; 2]> =
-        (1..timeline.len()).step_by(timeline.len() / PAIRS + 1).filter_map(pair).collect();
-    let count = Some(pairs.len() as f64).filter(|count| *count != 0.0)?;
-    let noise = deviation(pairs.iter().map(|[a, b]| (b - a).abs()));
-    let relative_noise = deviation(
-        pairs.iter().map(|[a, b]| (b - a).abs() / a.abs().midpoint(b.abs()).max(f64::MIN_POSITIVE)),
-    )
-    .min(0.5);
-    let mean = pairs.iter().map(|pair| pair[0]).sum::<f64>() / count;
-    let spread = (pairs.iter().map(|pair| (pair[0] - mean).powi(2)).sum::<f64>() / count).sqrt();
-    let scale = (mean.abs() + signal.floor).max(spread).max(f64::MIN_POSITIVE);
-    let rises = pairs.len() >= 10 && pairs.iter().all(|[a, b]| b > a);
-    Some((
-        Channel {
-            signal,
-            noise,
-            relative_noise,
-            floor: signal.floor.max(0.05 * mean.abs()),
-            scale,
-        },
-        spread / (noise + 0.01 * scale),
-        rises,
-    ))
-}
-
-fn idle_steps(timeline: &Timeline, meta: &Meta) -> Vec<bool> {
-    let clock = find_event(&meta.counters, "task-clock");
-    let is_timer = meta.events.first().is_some_and(|event| event.is_time());
-    let mut idle = vec![false; timeline.len()];
-    // Where the present gap began, and the sampling period before it.
-    let (mut from, mut period) =
-        (0, meta.events.first().filter(|_| is_timer).map_or(0.0, |event| event.period as f64));
-    for step in 0..=timeline.len() {
-        let sample = (step < timeline.len())
-            .then(|| timeline.samples(step).find(|sample| sample.event == EventId::FIRST));
-        let has_run = || {
-            clock.and_then(|clock| timeline.count(step, clock)).unwrap_or(0.0)
-                > 0.2 * timeline.span(step).length() as f64
-        };
-        if sample.is_none_or(|sample| sample.is_some() || has_run()) {
-            let gap =
-                if from < step { timeline.span_of(&(from..step)).length() as f64 } else { 0.0 };
-            idle[from..step].fill(gap >= IDLE.0.max(IDLE.1 * period));
-            from = step + 1;
-            period = sample
-                .flatten()
-                .filter(|_| is_timer)
-                .map_or(period, |sample| sample.weight as f64 / sample.count.max(1) as f64);
+        let mut of_signals = self.signal_distance(a, b);
+        if self.has_code() {
+            of_signals = WEIGHT_BESIDE_CODE * of_signals.min(1.0);
         }
+        a.code.distance(&b.code) + (a.idle_share() - b.idle_share()).abs() + of_signals
     }
-    idle
-}
 
-/// For each step, the event that tells what it did. A gap that has blocked time is no longer idle.
-fn waiting_steps(timeline: &Timeline, blocked: EventId, idle: &mut [bool]) -> Vec<EventId> {
-    let mut events = Vec::with_capacity(idle.len());
-    for run in idle.chunk_by_mut(|a, b| a == b) {
-        let steps = events.len()..events.len() + run.len();
-        let waits = run[0]
-            && steps
-                .clone()
-                .flat_map(|step| timeline.samples(step))
-                .any(|sample| sample.event == blocked);
-        run.iter_mut().for_each(|is_idle| *is_idle &= !waits);
-        events.resize(steps.end, if waits { blocked } else { EventId::FIRST });
+    /// The Euclidean distance over the signals that both pieces have, each in units of its scale.
+    fn signal_distance(&self, a: &Piece, b: &Piece) -> f64 {
+        let is_led_by_ipc = self.channels.first().is_some_and(|first| first.signal.is_ipc());
+        let mut squares = 0.0;
+        for (index, channel) in self.channels.iter().enumerate() {
+            if let Some(mean_a) = a.levels[index].mean()
+                && let Some(mean_b) = b.levels[index].mean()
+            {
+                let weight = if is_led_by_ipc && index != 0 { WEIGHT_BESIDE_IPC } else { 1.0 };
+                squares += weight * ((mean_a - mean_b) / channel.scale).powi(2);
+            }
+        }
+        f64::sqrt(squares)
     }
-    events
 }

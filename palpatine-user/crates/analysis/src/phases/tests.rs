@@ -4,6 +4,7 @@ use palpatine_profile::{
     Code, EndingId, Event, EventId, Frame, Function, Line, Meta, Node, Owner, ProcessId, Reading,
     StackId, Thread,
 };
+use palpatine_profile::{Data, IdVec, Interval, Profile, Sample, ThreadId};
 
 use super::*;
 
@@ -186,7 +187,8 @@ fn a_time_step_loop_is_a_cycle_with_its_drift() {
         let phases = detect(&scheduled(&schedule, 999, 0.02), &Settings::default());
         assert_finds(&phases, &schedule, 10);
         let [cycle] = &phases.cycles[..] else { panic!("{:?}", phases.cycles) };
-        let [first, last] = cycle.drift.unwrap().map(|period| period / 1e6 - burst as f64);
+        let drift = cycle.drift.unwrap();
+        let [first, last] = [drift.first, drift.last].map(|period| period / 1e6 - burst as f64);
         assert!(
             cycle.phases == [1, 2].map(PhaseId::new)
                 && cycle.repeats == 50
@@ -301,7 +303,7 @@ fn merging_keeps_totals_and_boundaries() {
                 &data,
                 Interval { start: 0, end },
                 end == profile.span.end,
-                &[GroupId::FIRST],
+                &IdVec::from(vec![GroupId::FIRST]),
                 &mut features,
             )
             .iter()
@@ -329,7 +331,7 @@ fn the_rate_falls_when_steady_and_rises_for_anything_new() {
     let (mut features, mut pacer, mut changes) =
         (Features::of(&profile.code), Pacer::default(), vec![(0, 1)]);
     for (data, end) in batches(&profile) {
-        pacer.add(&data, end, &[ProcessId::FIRST], &mut features);
+        pacer.add(&data, end, &IdVec::from(vec![Some(ProcessId::FIRST)]), &mut features);
         changes.push((end / 1000 / MS, pacer.slowdown(MS, None)));
     }
     changes.dedup_by_key(|change| change.1);

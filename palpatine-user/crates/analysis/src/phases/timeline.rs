@@ -1,124 +1,191 @@
 //! One group's data as an unbroken series of steps.
+//!
+//! A profile has intervals only where something happened, and merged ones may overlap. The methods
+//! need time that runs on evenly, in which a gap is something to see as well.
 
 use std::ops::Range;
 
-use palpatine_profile::{Data, Interval, IntervalId, Sample, ThreadId, Total};
+use palpatine_profile::{Data, IdVec, Interval, IntervalId, Sample, ThreadId, Total};
 
-use super::GroupId;
+use super::groups::group_of_thread;
+use super::ids::GroupId;
 
-/// An interval that has data, or the gap between two such.
-struct Step {
-    end: u64,
-    /// Where its entries end in the timeline's lists.
-    samples: u32,
-    rows: u32,
-}
-
+/// A view of one group's samples and rows by step. A step is an interval that has data, or the gap
+/// between two such. Each starts where the one before it ends.
 pub struct Timeline<'a> {
-    pub data: &'a Data,
-    start: u64,
-    /// Empty for a trace, whose step `i` is interval `i` and row `i`: it may have tens of millions.
-    steps: Vec<Step>,
+    data: &'a Data,
+    /// In a trace, step `i` is interval `i` and row `i`. It may have 10^8 of them, so the lists
+    /// below stay empty.
     is_trace: bool,
+    /// When the first step starts.
+    start: u64,
+    steps: Vec<Step>,
+    /// The indexes of the group's samples in `data`, in the order of time.
     samples: Vec<u32>,
+    /// The indexes of the group's rows in `data`, in the order of time.
     rows: Vec<u32>,
 }
 
+/// Where a step ends, in time and in the timeline's lists. The step before it says where it starts.
+struct Step {
+    end: u64,
+    samples_end: u32,
+    rows_end: u32,
+}
+
+/// A run of steps that a method has given to one phase.
+pub(super) struct Stay {
+    pub steps: Range<usize>,
+    /// Counts from 0 within the timeline, in the order in which its phases first appear.
+    pub phase: usize,
+}
+
 impl<'a> Timeline<'a> {
-    /// A timeline for each group. `data` must be normalized, and `span` is the time that it covers.
-    pub fn split(data: &'a Data, group_of: &[GroupId], span: Interval) -> Vec<Self> {
-        let empty = |is_trace| Self {
-            data,
-            start: span.start,
-            steps: Vec::new(),
-            is_trace,
-            samples: Vec::new(),
-            rows: Vec::new(),
-        };
+    /// The timeline of all threads together. `data` must be normalized, and cover `span`.
+    pub fn whole(data: &'a Data, span: Interval) -> Self {
+        let mut timeline = Self::empty(data, span);
+        if !timeline.is_trace {
+            timeline.samples = (0..data.samples.len() as u32).collect();
+            timeline.rows = (0..data.row_count() as u32).collect();
+            timeline.lay_out(span);
+        }
+        timeline
+    }
+
+    /// A timeline for each group. `data` must be normalized, and cover `span`. A trace has no
+    /// threads to tell apart, so it gives only one.
+    pub(super) fn by_group(
+        data: &'a Data,
+        group_of: &IdVec<ThreadId, GroupId>,
+        span: Interval,
+    ) -> IdVec<GroupId, Self> {
         if data.is_trace() {
-            return vec![empty(true)];
+            return vec![Self::whole(data, span)].into();
         }
         let count = group_of.iter().max().map_or(1, |last| last.index() + 1);
-        let mut timelines: Vec<Self> = (0..count).map(|_| empty(false)).collect();
-        let group =
-            |thread: Option<ThreadId>| thread.map_or(0, |thread| group_of[thread.index()].index());
-        (0..)
-            .zip(&data.samples)
-            .for_each(|(at, sample)| timelines[group(Some(sample.thread))].samples.push(at));
-        (0..data.row_count())
-            .for_each(|row| timelines[group(data.row(row).owner.thread)].rows.push(row as u32));
-        timelines.iter_mut().for_each(|timeline| timeline.lay_out(span));
+        let mut timelines: IdVec<GroupId, _> =
+            (0..count).map(|_| Self::empty(data, span)).collect();
+        for (index, sample) in (0..).zip(&data.samples) {
+            timelines[group_of[sample.thread]].samples.push(index);
+        }
+        for (index, row) in (0..).zip(data.rows()) {
+            timelines[group_of_thread(group_of, row.owner.thread)].rows.push(index);
+        }
+        for timeline in &mut timelines {
+            timeline.lay_out(span);
+        }
         timelines
     }
 
-    fn lay_out(&mut self, span: Interval) {
-        let (mut samples, mut rows) = (0, 0);
-        loop {
-            let of_sample = self
-                .samples
-                .get(samples as usize)
-                .map(|at| self.data.samples[*at as usize].interval);
-            let of_row =
-                self.rows.get(rows as usize).map(|row| self.data.row(*row as usize).interval);
-            let Some(next) = of_sample.into_iter().chain(of_row).min() else { break };
-            let Interval { start, end } = self.data.intervals.get(next).intersect(span);
-            let reached = self.steps.last().map_or(span.start, |step| step.end);
-            if start > reached && start < end {
-                self.steps.push(Step { end: start, samples, rows });
-            }
-            samples += u32::from(of_sample == Some(next));
-            rows += u32::from(of_row == Some(next));
-            match self.steps.last_mut() {
-                // More of the same interval, or late data inside a merged one.
-                Some(last) if start < last.end || start == end => {
-                    *last = Step { end: end.min(span.end).max(last.end), samples, rows }
-                }
-                _ => self.steps.push(Step { end: end.min(span.end), samples, rows }),
-            }
-        }
-        if self.steps.last().is_some_and(|last| last.end < span.end) {
-            self.steps.push(Step { end: span.end, samples, rows });
+    fn empty(data: &'a Data, span: Interval) -> Self {
+        Self {
+            data,
+            is_trace: data.is_trace(),
+            start: span.start,
+            steps: Vec::new(),
+            samples: Vec::new(),
+            rows: Vec::new(),
         }
     }
 
+    /// Makes the steps by walking through the samples and the rows side by side.
+    fn lay_out(&mut self, span: Interval) {
+        let mut samples_end = 0;
+        let mut rows_end = 0;
+        loop {
+            let of_sample = self.interval_of_sample(samples_end);
+            let of_row = self.interval_of_row(rows_end);
+            let Some(next) = of_sample.into_iter().chain(of_row).min() else { break };
+            let interval = self.data.intervals.get(next).intersect(span);
+            let is_outside = interval.length() == 0;
+
+            let reached = self.steps.last().map_or(span.start, |step| step.end);
+            if interval.start > reached && !is_outside {
+                // Nothing happened in between, so this step has no entries.
+                self.steps.push(Step { end: interval.start, samples_end, rows_end });
+            }
+            samples_end += u32::from(of_sample == Some(next));
+            rows_end += u32::from(of_row == Some(next));
+
+            let end = interval.end.min(span.end);
+            match self.steps.last_mut() {
+                // This is more of the same interval, or late data inside a merged one.
+                Some(last) if interval.start < last.end || is_outside => {
+                    *last = Step { end: end.max(last.end), samples_end, rows_end };
+                }
+                _ => self.steps.push(Step { end, samples_end, rows_end }),
+            }
+        }
+        if self.steps.last().is_some_and(|last| last.end < span.end) {
+            self.steps.push(Step { end: span.end, samples_end, rows_end });
+        }
+    }
+
+    fn interval_of_sample(&self, position: u32) -> Option<IntervalId> {
+        let index = *self.samples.get(position as usize)?;
+        Some(self.data.samples[index as usize].interval)
+    }
+
+    fn interval_of_row(&self, position: u32) -> Option<IntervalId> {
+        let index = *self.rows.get(position as usize)?;
+        Some(self.data.row(index as usize).interval)
+    }
+
+    /// How many steps it has.
     pub fn len(&self) -> usize {
         if self.is_trace { self.data.row_count() } else { self.steps.len() }
     }
 
+    /// Whether the group has no data at all. It then has no gap either.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The time of one step.
     pub fn span(&self, step: usize) -> Interval {
         if self.is_trace {
             return self.data.intervals.get(IntervalId::new(step));
         }
-        Interval {
-            start: step.checked_sub(1).map_or(self.start, |before| self.steps[before].end),
-            end: self.steps[step].end,
-        }
+        let start = if step == 0 { self.start } else { self.steps[step - 1].end };
+        Interval { start, end: self.steps[step].end }
     }
 
-    pub fn span_of(&self, steps: &Range<usize>) -> Interval {
+    /// The time of one step or more.
+    pub(super) fn span_of(&self, steps: &Range<usize>) -> Interval {
         Interval { start: self.span(steps.start).start, end: self.span(steps.end - 1).end }
     }
 
-    fn entries(&self, step: usize, end: fn(&Step) -> u32) -> Range<usize> {
-        let end_of = |step: usize| self.steps.get(step).map_or(0, end) as usize;
-        end_of(step.wrapping_sub(1))..end_of(step)
+    /// The nanoseconds of one step or more.
+    pub(super) fn duration(&self, steps: &Range<usize>) -> f64 {
+        self.span_of(steps).length() as f64
     }
 
+    /// A step's samples of all events.
     pub fn samples(&self, step: usize) -> impl Iterator<Item = &'a Sample> {
-        self.samples[self.entries(step, |step| step.samples)]
-            .iter()
-            .map(|at| &self.data.samples[*at as usize])
+        let indexes = &self.samples[self.entries(step, |step| step.samples_end)];
+        indexes.iter().map(|index| &self.data.samples[*index as usize])
     }
 
-    /// `None` if the counter was waiting for its turn throughout.
+    /// What a counter advanced by in a step, or `None` if it waited for the PMU throughout.
     pub fn count(&self, step: usize, counter: usize) -> Option<f64> {
-        let (column, mut total) = (&self.data.columns[counter], Total::default());
+        let column = &self.data.columns[counter];
+        let mut total = Total::default();
         if self.is_trace {
             total += column.get(step);
+        } else {
+            for row in &self.rows[self.entries(step, |step| step.rows_end)] {
+                total += column.get(*row as usize);
+            }
         }
-        self.rows[self.entries(step, |step| step.rows)]
-            .iter()
-            .for_each(|row| total += column.get(*row as usize));
         total.value()
+    }
+
+    /// A step's part of the list whose ends `end_of` gives.
+    fn entries(&self, step: usize, end_of: impl Fn(&Step) -> u32) -> Range<usize> {
+        if self.is_trace {
+            return 0..0;
+        }
+        let start = if step == 0 { 0 } else { end_of(&self.steps[step - 1]) };
+        start as usize..end_of(&self.steps[step]) as usize
     }
 }
