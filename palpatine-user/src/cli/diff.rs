@@ -3,17 +3,27 @@
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use palpatine_analysis::diff::Diff;
+use anyhow::{Result, ensure};
+use palpatine_analysis::diff::{Diff, Rise, Sides};
 use palpatine_analysis::table::By;
 use palpatine_fleet::clickhouse::Grain;
+use palpatine_profile::Profile;
 
 use super::Tripped;
 use super::source::{Need, Selection};
-use crate::view::diff::View;
+use crate::view::diff::{Changes, View};
+use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
 use crate::view::{json, page};
 
+/// The key of `--by` whose rows are phases.
+const PHASE: &str = "phase";
+/// How many rows the message of a tripped gate names.
+const NAMED_RISES: usize = 5;
+/// A percentage must be below this.
+const MAX_PERCENT: f64 = 1e6;
+
+// Doc comments in this struct and in the enums below are the help text.
 #[derive(clap::Args)]
 pub struct Args {
     /// A source; it can carry its own selection, as in 'run.plp?phase=2&from=1s'
@@ -63,62 +73,83 @@ enum Gate {
     Cost,
 }
 
+/// Reads a percentage such as `5%` as a ratio. The sign is required, since `0.5` could mean either.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    percent
-        .filter(|percent| (0.0..1e6).contains(percent))
-        .map(|percent| percent / 100.0)
-        .ok_or("write a percentage with its sign, as in 5%".into())
+    match text.strip_suffix('%').map(|number| number.trim().parse()) {
+        Some(Ok(percent @ 0.0..MAX_PERCENT)) => Ok(percent / 100.0),
+        _ => Err("write a percentage with its sign, as in 5%".into()),
+    }
 }
 
+/// Prints what changed between two sources, and fails with [`Tripped`] if the gate trips.
 pub fn run(args: &Args) -> Result<()> {
     // The event may be a counter, which a selection doesn't take.
     let (selection, event) = args.selection.without_events();
-    let by_phase = args.by == By::Label("phase".into());
-    let need = if by_phase { Need::Yes } else { Need::No };
-    let grain = if by_phase { Grain::FINEST } else { Grain::of(&args.by) };
-    let open = |source| selection.open(std::slice::from_ref(source), need, grain.clone());
-    let mut sides = [open(&args.before)?, open(&args.after)?];
-    // Without debug information on one side, its inlined functions would all seem to be gone.
-    let has_inlining = sides.each_ref().map(|side| side.0.code.inlines_in(&side.0.meta.target));
-    if args.no_inline || has_inlining[0] != has_inlining[1] {
-        sides.iter_mut().for_each(|side| side.0.code.drop_inlined());
-    }
-    let [(before, phases_before), (after, phases_after)] = &sides;
-    let diff = Diff::new(
-        [before, after],
-        phases_before.as_ref().zip(phases_after.as_ref()).map(Into::into),
-        &args.by,
-        event.as_deref(),
-    )?;
-    let rises: Vec<_> = match (args.fail_above, args.gate) {
-        (None, _) => Vec::new(),
-        (Some(limit), Gate::Share) if diff.is_sampled || by_phase => {
-            diff.share_rises(limit).collect()
+    let open = |source: &PathBuf| {
+        let sources = std::slice::from_ref(source);
+        if args.by.is_label(PHASE) {
+            selection.open(sources, Need::Yes, Grain::FINEST)
+        } else {
+            selection.open(sources, Need::No, Grain::of(&args.by))
         }
-        (Some(limit), _) => diff.cost_rises(limit).collect(),
     };
-    let view = View { diff: &diff, key: args.by.name() };
+    let (mut before, phases_before) = open(&args.before)?;
+    let (mut after, phases_after) = open(&args.after)?;
+
+    // If only one side has debug information, its inlined functions would all seem new or gone.
+    let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);
+    if args.no_inline || shows_inlining(&before) != shows_inlining(&after) {
+        before.code.drop_inlined();
+        after.code.drop_inlined();
+    }
+
+    let profiles = Sides { before: &before, after: &after };
+    let phases = match (&phases_before, &phases_after) {
+        (Some(before), Some(after)) => Some(Sides { before, after }),
+        _ => None,
+    };
+    let diff = Diff::new(profiles, phases, &args.by, event.as_deref())?;
     let is_drawable = diff.is_sampled && args.by == By::Function;
-    anyhow::ensure!(
+    ensure!(
         args.format != Format::Html || is_drawable,
         "the page compares functions; leave out --by, and give sources with stacks"
     );
+
+    let written = write(args, profiles, &diff);
+    // The gate's verdict comes first, so that a script gets it even if the output was cut short.
+    check_gate(args, &diff)?;
+    written
+}
+
+fn write(args: &Args, profiles: Sides<&Profile>, diff: &Diff) -> Result<()> {
+    let view = View { diff, key: args.by.name() };
+    let changes = if args.all { Changes::All } else { Changes::Significant };
     let screen = if args.output.is_some() { Screen::FILE } else { Screen::of(io::stdout()) };
-    let printed = super::export::write_to(args.output.as_deref(), |out| match args.format {
-        Format::Text => view.text(out, args.all, args.limit, screen),
+    super::export::write_to(args.output.as_deref(), |out| match args.format {
+        Format::Text => view.text(out, changes, RowLimit::of_flag(args.limit), screen),
         Format::Json => json(out, &view.json()),
         Format::Csv => view.csv(out),
-        Format::Html => page::write(out, &page::comparison([before, after], &diff)),
-    });
-    let named: Vec<String> = rises
-        .iter()
-        .take(5)
-        .map(|(row, rise)| format!("{} rose by {:.1}% of the total", row.name, 100.0 * rise))
-        .collect();
-    if named.is_empty() {
-        printed
-    } else {
-        Err(Tripped(format!("above --fail-above: {}", named.join("; "))).into())
+        Format::Html => {
+            page::write(out, &page::comparison([profiles.before, profiles.after], diff))
+        }
+    })
+}
+
+/// Fails with [`Tripped`] if a row rose by more than `--fail-above` allows.
+fn check_gate(args: &Args, diff: &Diff) -> Result<()> {
+    let Some(limit) = args.fail_above else { return Ok(()) };
+    // A counter that isn't divided by phase has one row, whose share is always 100%.
+    let has_shares = diff.is_sampled || args.by.is_label(PHASE);
+    let rises = match args.gate {
+        Gate::Share if has_shares => diff.share_rises(limit),
+        Gate::Share | Gate::Cost => diff.cost_rises(limit),
+    };
+    if rises.is_empty() {
+        return Ok(());
     }
+    let describe = |Rise { row, share }: &Rise| {
+        format!("{} rose by {:.1}% of the total", row.name, 100.0 * share)
+    };
+    let named: Vec<String> = rises.iter().take(NAMED_RISES).map(describe).collect();
+    Err(Tripped(format!("above --fail-above: {}", named.join("; "))).into())
 }

@@ -3,18 +3,19 @@
 use std::io;
 
 use anyhow::{Result, ensure};
-use palpatine_analysis::bloat::{self, Bloat};
-use palpatine_analysis::neighbours::Neighbours;
-use palpatine_analysis::table::{By, Table};
+use palpatine_analysis::bloat::Bloat;
+use palpatine_analysis::table::{By, CostKind, Table};
 use palpatine_fleet::clickhouse::Grain;
 use palpatine_objects::symbols;
-use palpatine_profile::BinaryKind;
+use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
 use super::source::{Need, SourceArgs, function_named};
+use crate::view::grid::RowLimit;
 use crate::view::report::Report;
 use crate::view::text::Screen;
 use crate::view::{self, Format, json};
 
+// Doc comments in this struct are the help text.
 #[derive(clap::Args)]
 pub struct Args {
     /// Group by function, class, template, library, file, line, thread, process or any label
@@ -41,12 +42,16 @@ pub struct Args {
     source: SourceArgs,
 }
 
+/// Prints where the source spent its time, or with `--bloat` where its code size comes from.
 pub fn run(args: &Args) -> Result<()> {
     if args.bloat {
         return run_bloat(args);
     }
     let mut grain = Grain::of(&args.by);
-    grain.leaves &= args.function.is_none();
+    // Callers and callees need whole stacks.
+    if args.function.is_some() {
+        grain.leaves = false;
+    }
     let (mut profile, phases) = args.source.open(Need::IfTimed, grain)?;
     if args.no_inline {
         profile.code.drop_inlined();
@@ -56,12 +61,12 @@ pub fn run(args: &Args) -> Result<()> {
         table.sort_by_total();
     }
     let mut report = Report::new(&profile, table, phases);
-    report.compare(args.inclusive);
+    report.compare(if args.inclusive { CostKind::TotalCost } else { CostKind::SelfCost });
     if let Some(wanted) = &args.function {
-        report.neighbours = Some(Neighbours::new(&profile, function_named(&profile, wanted)?));
+        report.add_neighbours(function_named(&profile, wanted)?);
     }
     super::print(|out| match args.format {
-        Format::Text => report.text(out, args.limit, Screen::of(io::stdout())),
+        Format::Text => report.text(out, RowLimit::of_flag(args.limit), Screen::of(io::stdout())),
         Format::Json => json(out, &report.json()),
         Format::Csv => report.csv(out),
     })
@@ -69,28 +74,33 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn run_bloat(args: &Args) -> Result<()> {
     let (profile, _) = args.source.open(Need::No, Grain::default())?;
-    let read = |(index, touched)| {
-        let binary =
-            profile.code.binaries.get(index as usize).filter(|binary| {
-                binary.kind() == BinaryKind::File && !binary.path.starts_with('[')
-            })?;
-        let contents = symbols::contents(binary);
-        if contents.is_none() {
-            log::warn!(
-                "{} is missing here or is another build, so it is left out; put the recorded one there, or in this folder",
-                binary.path
-            );
-        }
-        Some((index, touched, contents?))
-    };
-    let bloat = Bloat::new(&profile.code, bloat::touched(&profile).into_iter().filter_map(read));
+    let bloat = Bloat::new(&profile, read_contents);
     ensure!(
         !bloat.libraries.is_empty(),
         "none of this source's binaries was found; run this where it was recorded"
     );
     super::print(|out| match args.format {
-        Format::Text => view::bloat::text(out, &bloat, args.limit, Screen::of(io::stdout())),
+        Format::Text => {
+            view::bloat::text(out, &bloat, RowLimit::of_flag(args.limit), Screen::of(io::stdout()))
+        }
         Format::Json => json(out, &view::bloat::json(&bloat)),
         Format::Csv => view::bloat::csv(out, &bloat),
     })
+}
+
+/// Lists a binary's functions from its file on this machine, and warns if that is missing.
+fn read_contents(binary: &Binary) -> Option<BinaryContents> {
+    // A name in square brackets, such as `[vdso]`, is no path.
+    if binary.kind() != BinaryKind::File || binary.path.starts_with('[') {
+        return None;
+    }
+    let contents = symbols::contents(binary);
+    if contents.is_none() {
+        log::warn!(
+            "{} is missing here or is another build, so it is left out; put the recorded one \
+             there, or in this folder",
+            binary.path
+        );
+    }
+    contents
 }

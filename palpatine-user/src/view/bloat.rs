@@ -4,39 +4,71 @@ use std::io::{self, Write};
 
 use palpatine_analysis::bloat::{Bloat, Size};
 use palpatine_profile::units::{grouped, percent, size};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::grid::{Grid, Kind};
+use super::csv_of_structs;
+use super::grid::{Grid, Kind, RowLimit};
 use super::text::Screen;
 
-fn share(entry: &Size) -> f64 {
-    entry.sampled_bytes as f64 / entry.bytes.max(1) as f64
+const LIBRARY: &str = "library";
+const TEMPLATE: &str = "template";
+
+/// The JSON of `report --bloat`. Both lists are by falling size.
+#[derive(Serialize)]
+pub struct BloatJson<'a> {
+    /// The binaries that samples ran through, and that were found on this machine.
+    libraries: Vec<SizeJson<'a>>,
+    /// The templates in all of those binaries together.
+    templates: Vec<SizeJson<'a>>,
 }
 
-fn entry(kind: &str, entry: &Size) -> Value {
-    json!({"kind": kind, "name": entry.name, "bytes": entry.bytes, "functions": entry.functions, "sampled_bytes": entry.sampled_bytes, "sampled_share": share(entry)})
+/// The code of a library or a template. It is also a row of CSV.
+#[derive(Default, Serialize)]
+struct SizeJson<'a> {
+    /// `library` or `template`.
+    kind: &'static str,
+    /// The library's file name, or the template's name up to its first `<>`.
+    name: &'a str,
+    /// The size of its machine code.
+    bytes: u64,
+    /// How many functions it has.
+    functions: u64,
+    /// The size of those functions that are in any sample's stack.
+    sampled_bytes: u64,
+    /// `sampled_bytes / bytes`.
+    sampled_share: f64,
 }
 
-fn lists(bloat: &Bloat) -> [(&'static str, &[Size]); 2] {
-    [("library", &bloat.libraries), ("template", &bloat.templates)]
+impl<'a> SizeJson<'a> {
+    fn new(kind: &'static str, size: &'a Size) -> Self {
+        Self {
+            kind,
+            name: &size.name,
+            bytes: size.bytes,
+            functions: size.functions,
+            sampled_bytes: size.sampled_bytes,
+            sampled_share: size.sampled_share(),
+        }
+    }
 }
 
-pub fn text(out: &mut dyn Write, bloat: &Bloat, limit: usize, screen: Screen) -> io::Result<()> {
-    writeln!(
-        out,
-        "{}",
-        screen.bold("Code size, and the share in functions that any sample ran through")
-    )?;
-    for (kind, sizes) in lists(bloat).into_iter().filter(|list| !list.1.is_empty()) {
+/// Writes a table of libraries, and one of templates if there are any.
+pub fn text(out: &mut dyn Write, bloat: &Bloat, limit: RowLimit, screen: Screen) -> io::Result<()> {
+    let title = "Code size, and the share in functions that any sample ran through";
+    writeln!(out, "{}", screen.bold(title))?;
+    for (kind, sizes) in [(LIBRARY, &bloat.libraries), (TEMPLATE, &bloat.templates)] {
+        if sizes.is_empty() {
+            continue;
+        }
         let mut grid = Grid::default();
         grid.column(Kind::Figure, "code")
             .column(Kind::Figure, "sampled")
             .column(Kind::Extra, "functions")
             .column(Kind::Name, kind);
-        for entry in sizes.iter().take(if limit == 0 { usize::MAX } else { limit }) {
+        for entry in sizes.iter().take(limit.rows()) {
             grid.row([
                 size(entry.bytes),
-                percent(share(entry)),
+                percent(entry.sampled_share()),
                 grouped(entry.functions),
                 entry.name.clone(),
             ]);
@@ -47,18 +79,15 @@ pub fn text(out: &mut dyn Write, bloat: &Bloat, limit: usize, screen: Screen) ->
     Ok(())
 }
 
-pub fn json(bloat: &Bloat) -> Value {
-    let [libraries, templates] = lists(bloat)
-        .map(|(kind, sizes)| sizes.iter().map(|size| entry(kind, size)).collect::<Value>());
-    json!({"libraries": libraries, "templates": templates})
+pub fn json(bloat: &Bloat) -> BloatJson<'_> {
+    BloatJson {
+        libraries: bloat.libraries.iter().map(|size| SizeJson::new(LIBRARY, size)).collect(),
+        templates: bloat.templates.iter().map(|size| SizeJson::new(TEMPLATE, size)).collect(),
+    }
 }
 
+/// Writes one table, with the libraries before the templates.
 pub fn csv(out: &mut dyn Write, bloat: &Bloat) -> io::Result<()> {
-    super::csv_of_objects(
-        out,
-        &entry("", &Size::default()),
-        lists(bloat)
-            .into_iter()
-            .flat_map(|(kind, sizes)| sizes.iter().map(move |size| entry(kind, size))),
-    )
+    let BloatJson { libraries, templates } = json(bloat);
+    csv_of_structs(out, libraries.into_iter().chain(templates))
 }

@@ -2,127 +2,209 @@
 
 use std::io::{self, Write};
 
-use palpatine_analysis::diff::{Change, Diff};
+use palpatine_analysis::diff::{Change, CounterChange, Diff};
+use palpatine_profile::Event;
 use palpatine_profile::units::{percent, plural, significant};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::grid::{Grid, Kind};
+use super::csv_of_structs;
+use super::grid::{Grid, Kind, RowLimit};
 use super::quantities::amount;
 use super::text::{Screen, wrap};
 
+/// A total that fell by more than this factor is also given as that factor, since the percentages
+/// of large gains all look alike.
+const LARGE_GAIN: f64 = 1.5;
+
+/// A comparison, ready to be written in any format.
 pub struct View<'a> {
     pub diff: &'a Diff,
-    /// What the rows are.
+    /// What the rows stand for, as `--by` names it.
     pub key: &'a str,
 }
 
-fn change(row: &Change) -> String {
-    match row.improvement() {
-        None if row.costs[1].weight == 0 => String::new(),
-        None => "new".into(),
-        Some(1.0) => "gone".into(),
-        Some(improvement) => format!("{:+.1}%", 0.0 - 100.0 * improvement),
-    }
+/// Which rows text shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Changes {
+    /// Those that changed by more than sampling noise.
+    Significant,
+    All,
+}
+
+/// The JSON of `diff`. Costs are in the event's own unit.
+#[derive(Serialize)]
+pub struct DiffJson {
+    /// The name of the event that `total` and `rows` compare.
+    event: String,
+    /// The sum of the rows.
+    total: RowJson,
+    /// Every counter that both sources have.
+    counters: Vec<CounterJson>,
+    /// The largest change first.
+    rows: Vec<RowJson>,
+}
+
+/// A function, a phase or whatever else `--by` names. It is also a row of CSV.
+#[derive(Default, Serialize)]
+struct RowJson {
+    name: String,
+    /// Its self cost in the first source.
+    before: u64,
+    /// Its self cost in the second source.
+    after: u64,
+    /// `(before - after) / before`, or null for a row that is new.
+    improvement: Option<f64>,
+    /// Whether the change is more than sampling noise.
+    significant: bool,
+    /// Its share of the first source's total.
+    share_before: f64,
+    /// Its share of the second source's total.
+    share_after: f64,
+}
+
+/// A counter's totals.
+#[derive(Serialize)]
+struct CounterJson {
+    name: String,
+    before: u64,
+    after: u64,
+    /// `(before - after) / before`, or null if `before` is 0.
+    improvement: Option<f64>,
 }
 
 impl View<'_> {
+    /// Writes the change of the total, and below it the rows, the largest change first.
     pub fn text(
         &self,
         out: &mut dyn Write,
-        all: bool,
-        limit: usize,
+        changes: Changes,
+        limit: RowLimit,
         screen: Screen,
     ) -> io::Result<()> {
-        let Diff { event, rows, total, counters, is_sampled } = self.diff;
-        let [before, after] = total.values();
-        let verdict = match total.is_significant() {
-            false => "within sampling noise".into(),
-            true if before > 1.5 * after && after != 0.0 => {
-                format!("{}, {} times less", change(total), significant(before / after))
-            }
-            true => change(total),
-        };
-        let title = format!(
-            "{}: {} before, {} after ({verdict})",
-            event.name,
-            amount(event, before),
-            amount(event, after)
-        );
-        writeln!(out, "{}", screen.bold(&wrap(&title, 0, screen.width)))?;
-        if !is_sampled && self.key != "phase" {
-            let mut grid = Grid::default();
-            grid.column(Kind::Figure, "before")
-                .column(Kind::Figure, "after")
-                .column(Kind::Figure, "change")
-                .column(Kind::Name, "counter");
-            counters.iter().for_each(|(counter, row)| {
-                grid.row(
-                    row.values()
-                        .map(|value| amount(counter, value))
-                        .into_iter()
-                        .chain([change(row), row.name.clone()]),
-                )
-            });
+        writeln!(out, "{}", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
+        // An undivided counter has one row, which the title has given. The other counters say more.
+        if !self.diff.is_sampled && self.key != "phase" {
             writeln!(out)?;
-            return grid.write(out, screen);
+            return self.counter_grid().write(out, screen);
         }
-        let changed: Vec<&Change> = rows.iter().filter(|row| all || row.is_significant()).collect();
-        let shown = if limit == 0 { changed.len() } else { changed.len().min(limit) };
-        if shown != 0 {
-            let mut grid = Grid::default();
-            grid.column(Kind::Figure, "before")
-                .column(Kind::Figure, "after")
-                .column(Kind::Figure, "change");
-            grid.column(Kind::Extra, "share before")
-                .column(Kind::Extra, "after")
-                .column(Kind::Name, self.key);
-            for row in &changed[..shown] {
-                let amounts = row.values().map(|value| amount(event, value));
-                grid.row(
-                    amounts
-                        .into_iter()
-                        .chain([change(row)])
-                        .chain(self.diff.shares(row).map(percent))
-                        .chain([row.name.clone()]),
-                );
-            }
+
+        let is_wanted = |row: &&Change| changes == Changes::All || row.is_significant();
+        let wanted: Vec<&Change> = self.diff.rows.iter().filter(is_wanted).collect();
+        let shown = &wanted[..wanted.len().min(limit.rows())];
+        if !shown.is_empty() {
             writeln!(out)?;
-            grid.write(out, screen)?;
+            self.row_grid(shown).write(out, screen)?;
         }
-        for (count, why) in [
-            (changed.len() - shown, "more changed; -n 0 shows all"),
-            (rows.len() - changed.len(), "within sampling noise; --all shows them"),
+        for (hidden, reason) in [
+            (wanted.len() - shown.len(), "more changed; -n 0 shows all"),
+            (self.diff.rows.len() - wanted.len(), "within sampling noise; --all shows them"),
         ] {
-            if count != 0 {
-                writeln!(out, "{}", screen.dim(&format!("  {} {why}", plural(count, "row"))))?;
+            if hidden != 0 {
+                writeln!(out, "{}", screen.dim(&format!("  {} {reason}", plural(hidden, "row"))))?;
             }
         }
         Ok(())
     }
 
-    fn row(&self, row: &Change) -> Value {
-        let [share_before, share_after] = self.diff.shares(row);
-        json!({
-            "name": row.name,
-            "before": row.costs[0].weight,
-            "after": row.costs[1].weight,
-            "improvement": row.improvement(),
-            "significant": row.is_significant(),
-            "share_before": share_before,
-            "share_after": share_after,
-        })
-    }
-
-    pub fn json(&self) -> Value {
-        let counter = |(_, row): &(_, Change)| json!({"name": row.name, "before": row.costs[0].weight, "after": row.costs[1].weight, "improvement": row.improvement()});
-        json!({"event": self.diff.event.name, "total": self.row(&self.diff.total), "counters": self.diff.counters.iter().map(counter).collect::<Value>(), "rows": self.diff.rows.iter().map(|row| self.row(row)).collect::<Value>()})
-    }
-
-    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        super::csv_of_objects(
-            out,
-            &self.row(&self.diff.total),
-            self.diff.rows.iter().map(|row| self.row(row)),
+    fn title(&self) -> String {
+        let Diff { event, total, .. } = self.diff;
+        let before = total.before.weight as f64;
+        let after = total.after.weight as f64;
+        let verdict = if !total.is_significant() {
+            "within sampling noise".into()
+        } else if before > LARGE_GAIN * after && after != 0.0 {
+            format!("{}, {} times less", relative_change(total), significant(before / after))
+        } else {
+            relative_change(total)
+        };
+        format!(
+            "{}: {} before, {} after ({verdict})",
+            event.name,
+            amount(event, before),
+            amount(event, after)
         )
+    }
+
+    fn counter_grid(&self) -> Grid {
+        let mut grid = cost_columns();
+        grid.column(Kind::Name, "counter");
+        for CounterChange { counter, change } in &self.diff.counters {
+            grid.row(cost_cells(counter, change).into_iter().chain([change.name.clone()]));
+        }
+        grid
+    }
+
+    fn row_grid(&self, rows: &[&Change]) -> Grid {
+        let mut grid = cost_columns();
+        grid.column(Kind::Extra, "share before")
+            .column(Kind::Extra, "after")
+            .column(Kind::Name, self.key);
+        for row in rows {
+            let shares = self.diff.shares(row);
+            let rest = [percent(shares.before), percent(shares.after), row.name.clone()];
+            grid.row(cost_cells(&self.diff.event, row).into_iter().chain(rest));
+        }
+        grid
+    }
+
+    pub fn json(&self) -> DiffJson {
+        let counters = self.diff.counters.iter().map(|CounterChange { change, .. }| CounterJson {
+            name: change.name.clone(),
+            before: change.before.weight,
+            after: change.after.weight,
+            improvement: change.improvement(),
+        });
+        DiffJson {
+            event: self.diff.event.name.clone(),
+            total: self.row_json(&self.diff.total),
+            counters: counters.collect(),
+            rows: self.diff.rows.iter().map(|row| self.row_json(row)).collect(),
+        }
+    }
+
+    /// Writes the rows, without the total and the counters.
+    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        csv_of_structs(out, self.diff.rows.iter().map(|row| self.row_json(row)))
+    }
+
+    fn row_json(&self, row: &Change) -> RowJson {
+        let shares = self.diff.shares(row);
+        RowJson {
+            name: row.name.clone(),
+            before: row.before.weight,
+            after: row.after.weight,
+            improvement: row.improvement(),
+            significant: row.is_significant(),
+            share_before: shares.before,
+            share_after: shares.after,
+        }
+    }
+}
+
+/// A grid that starts with the columns for [`cost_cells`].
+fn cost_columns() -> Grid {
+    let mut grid = Grid::default();
+    grid.column(Kind::Figure, "before")
+        .column(Kind::Figure, "after")
+        .column(Kind::Figure, "change");
+    grid
+}
+
+fn cost_cells(event: &Event, row: &Change) -> [String; 3] {
+    [
+        amount(event, row.before.weight as f64),
+        amount(event, row.after.weight as f64),
+        relative_change(row),
+    ]
+}
+
+/// The change as a percentage of the cost before, in which a rise is positive.
+fn relative_change(row: &Change) -> String {
+    match row.improvement() {
+        None if row.after.weight == 0 => String::new(),
+        None => "new".into(),
+        Some(1.0) => "gone".into(),
+        // Negating would show no change as -0.0%.
+        Some(improvement) => format!("{:+.1}%", 0.0 - 100.0 * improvement),
     }
 }

@@ -7,6 +7,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::text::{Screen, fit};
 
+/// The cell for a figure that wasn't measured.
+pub const MISSING: &str = "-";
+
 /// What stands before each column.
 const GAP: &str = "  ";
 /// Names are shortened to this width before any [`Kind::Extra`] column is dropped.
@@ -69,6 +72,22 @@ impl Grid {
         self.rows.push(cells.into_iter().collect());
     }
 
+    /// Adds a column together with its cells, one for each of `items`. This builds a grid whose
+    /// columns vary, in place of [`Grid::column`] and [`Grid::row`].
+    pub fn filled_column<T>(
+        &mut self,
+        kind: Kind,
+        title: &str,
+        items: &[T],
+        cell: impl Fn(&T) -> String,
+    ) {
+        self.column(kind, title);
+        self.rows.resize(items.len(), Vec::new());
+        for (row, item) in self.rows.iter_mut().zip(items) {
+            row.push(cell(item));
+        }
+    }
+
     /// Writes the header and the rows, as narrow as the screen if the columns allow it.
     pub fn write(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         let widths = self.widths(screen.width);
@@ -126,8 +145,9 @@ impl Grid {
     /// so it keeps more room: the others count as half as wide again as they are.
     fn name_to_shorten(&self, widths: &[usize], floor: usize) -> Option<usize> {
         let first = self.columns(Kind::Name).next()?;
-        let weighted =
-            |column: &usize| if *column == first { widths[*column] } else { widths[*column] * 3 / 2 };
+        let weighted = |column: &usize| {
+            if *column == first { widths[*column] } else { widths[*column] * 3 / 2 }
+        };
         self.columns(Kind::Name).filter(|column| weighted(column) > floor).max_by_key(weighted)
     }
 

@@ -28,6 +28,11 @@ pub fn number(value: f64) -> Value {
     if is_integer { Value::from(value as i64) } else { Value::from(value) }
 }
 
+/// An instruction's address for JSON or CSV, in hexadecimal as disassemblers show it.
+pub fn address(address: u64) -> String {
+    format!("{address:#x}")
+}
+
 /// Nanoseconds in the unit of JSON's and CSV's times.
 pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9

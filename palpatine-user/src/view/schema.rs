@@ -37,7 +37,10 @@ impl<K: Into<String>, V: Serialize> FromIterator<(K, V)> for NameMap<V> {
 }
 
 /// One value for each of `events`, by the event's name.
-pub fn per_event<V: Serialize>(events: &[Event], values: impl IntoIterator<Item = V>) -> NameMap<V> {
+pub fn per_event<V: Serialize>(
+    events: &[Event],
+    values: impl IntoIterator<Item = V>,
+) -> NameMap<V> {
     events.iter().map(|event| &event.name).zip(values).collect()
 }
 

@@ -85,6 +85,11 @@ pub fn wrap(text: &str, indent: usize, width: usize) -> String {
     wrapped
 }
 
+/// The last part of a source file's path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
 /// Cuts a line off at `width` columns.
 pub fn clip(line: &str, width: usize) -> String {
     let line = palpatine_profile::text::clean(line);

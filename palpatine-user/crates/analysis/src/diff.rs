@@ -1,211 +1,279 @@
 //! What changed between two sources.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use palpatine_profile::{Event, Profile, find_event};
+use palpatine_profile::{Event, EventId, Profile, Total, find_event};
 
-use super::names;
-use super::phases::Phases;
-use super::table::{By, Cost, Table};
+use crate::names;
+use crate::phases::{Phase, Phases};
+use crate::table::{By, Cost, Table};
 
-/// Standard errors from which a change is more than sampling noise. A table has many rows to
-/// be unlucky in.
-const SIGNIFICANT: f64 = 3.5;
+/// A change of more than this many standard errors is taken to be real. The bar is high because a
+/// table has many rows, and some of them are bound to be unlucky.
+const MIN_STANDARD_ERRORS: f64 = 3.5;
 
-pub struct Change {
-    pub name: String,
-    /// Self cost before and after.
-    pub costs: [Cost; 2],
+/// One thing for each of the two sources.
+#[derive(Clone, Copy, Default)]
+pub struct Sides<T> {
+    /// Of the first source, which is the baseline.
+    pub before: T,
+    /// Of the second source.
+    pub after: T,
 }
 
-pub struct Diff {
-    pub event: Event,
-    /// By falling size of the change.
-    pub rows: Vec<Change>,
-    pub total: Change,
-    /// Otherwise there are no rows of code, and shares say nothing.
-    pub is_sampled: bool,
-    /// The totals of the counters that both have.
-    pub counters: Vec<(Event, Change)>,
+/// The cost of one row in both sources.
+pub struct Change {
+    /// The function, phase, counter or whatever else the row stands for.
+    pub name: String,
+    /// Its self cost in the first source. A count has no samples, and so no error.
+    pub before: Cost,
+    /// Its self cost in the second source.
+    pub after: Cost,
 }
 
 impl Change {
-    pub fn values(&self) -> [f64; 2] {
-        self.costs.map(|cost| cost.weight as f64)
+    fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), before: Cost::default(), after: Cost::default() }
     }
 
-    /// `None` for what is new.
+    /// How much the cost rose, in the event's unit. It is negative if it fell.
+    fn rise(&self) -> f64 {
+        self.after.weight as f64 - self.before.weight as f64
+    }
+
+    /// `(before - after) / before`, or `None` for a row that is new.
     pub fn improvement(&self) -> Option<f64> {
-        let [before, after] = self.values();
-        (before != 0.0).then(|| (before - after) / before)
+        let before = self.before.weight as f64;
+        (before != 0.0).then(|| (before - self.after.weight as f64) / before)
     }
 
+    /// Whether the change is more than sampling noise.
     pub fn is_significant(&self) -> bool {
-        let [before, after] = self.values();
-        (before - after).abs()
-            > SIGNIFICANT * (self.costs[0].variance + self.costs[1].variance).sqrt()
+        let error = (self.before.variance + self.after.variance).sqrt();
+        self.rise().abs() > MIN_STANDARD_ERRORS * error
     }
 }
 
-/// The same library has another version or hash in its name after a rebuild.
-fn stable_library(name: &str) -> &str {
-    let stem = name.split_once(".so").map_or(name, |(stem, _)| stem);
-    let is_version = |tail: &str| {
-        tail.starts_with(|c: char| c.is_ascii_digit())
-            || tail.len() >= 8 && tail.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    if stem == name {
-        name
-    } else {
-        stem.rsplit_once('-').filter(|(_, tail)| is_version(tail)).map_or(stem, |(head, _)| head)
-    }
+/// The totals of a counter that both sources have.
+pub struct CounterChange {
+    /// As the first source has it.
+    pub counter: Event,
+    /// The totals, under the counter's name.
+    pub change: Change,
 }
 
-/// An event that both sources have, sampled or else counted: its index in each, and which it is.
-fn common_event(sides: [&Profile; 2], wanted: Option<&str>) -> Result<(Event, [usize; 2], bool)> {
-    let among = |is_sampled: bool| {
-        let [before, after] =
-            sides.map(|side| if is_sampled { &side.meta.events } else { &side.meta.counters });
-        let first = wanted.map_or_else(
-            || before.iter().position(|event| find_event(after, &event.name).is_some()),
-            |name| find_event(before, name),
-        )?;
-        Some((before[first].clone(), [first, find_event(after, &before[first].name)?], is_sampled))
-    };
-    among(true).or_else(|| among(false)).with_context(|| match wanted {
-        Some(name) => format!("`{name}` isn't in both sources; record both with `-e {name}`"),
-        None => "the sources have no event in common; record both with the same -e".into(),
-    })
+/// A row that rose by more than a gate allows.
+pub struct Rise<'a> {
+    /// One of the rows, or the total.
+    pub row: &'a Change,
+    /// The size of the rise, as a share of the total.
+    pub share: f64,
 }
 
-fn exact(value: Option<f64>) -> Cost {
-    Cost { weight: value.unwrap_or(0.0).round() as u64, ..Cost::default() }
+/// Two sources, compared row by row in one event.
+pub struct Diff {
+    /// The event that is compared, as the first source has it.
+    pub event: Event,
+    /// Whether that event is sampled. A counter can be divided by phase, but by nothing else.
+    pub is_sampled: bool,
+    /// The largest change first. A row without cost in either source is left out.
+    pub rows: Vec<Change>,
+    /// The sum of the rows.
+    pub total: Change,
+    /// The counters that both sources have, whichever event is compared.
+    pub counters: Vec<CounterChange>,
 }
 
 impl Diff {
-    /// With `phases`, the rows are phases, and otherwise what `by` says.
+    /// Compares `event`, or else the first one that both sources have. With `phases` the rows are
+    /// phases, and otherwise what `by` says.
     pub fn new(
-        sides: [&Profile; 2],
-        phases: Option<[&Phases; 2]>,
+        profiles: Sides<&Profile>,
+        phases: Option<Sides<&Phases>>,
         by: &By,
         event: Option<&str>,
     ) -> Result<Self> {
-        let (event, index, is_sampled) = common_event(sides, event)?;
-        let mut rows: BTreeMap<String, Change> = BTreeMap::new();
-        let mut add = |key: &str, name: &str, side: usize, cost| {
-            rows.entry(key.to_owned())
-                .or_insert_with(|| Change { name: name.to_owned(), costs: Default::default() })
-                .costs[side] += cost;
+        let common = CommonEvent::find(profiles, event)?;
+        let totals = Sides { before: totals(profiles.before), after: totals(profiles.after) };
+        let mut rows = match phases {
+            Some(phases) => phase_rows(phases, &common),
+            None if common.is_sampled => table_rows(profiles, by, &common)?,
+            None => vec![counter_row(&common.event, &totals, common.index)],
         };
-        for (side, profile) in sides.into_iter().enumerate() {
-            match phases {
-                Some(phases) => phases[side].phases.iter().for_each(|phase| {
-                    let twin = if side == 0 {
-                        Some(phase)
-                    } else {
-                        phases[1].counterpart(phase, phases[0]).map(|twin| twin.phase)
-                    };
-                    let is_taken = phases[0].phases.iter().any(|old| old.name == phase.name);
-                    let new = if is_taken {
-                        format!("{} (phase {} after)", phase.name, phase.id.number())
-                    } else {
-                        phase.name.clone()
-                    };
-                    let (key, name) = twin
-                        .map_or((format!("new {}", phase.id.number()), &new), |twin| {
-                            (twin.id.number().to_string(), &twin.name)
-                        });
-                    add(
-                        &key,
-                        name,
-                        side,
-                        if is_sampled {
-                            phase.events[index[side]]
-                        } else {
-                            exact(phase.counters[index[side]].value())
-                        },
-                    );
-                }),
-                None if is_sampled => {
-                    Table::new(profile, by)?.rows.iter().for_each(|row| match by {
-                        // The program is the same library under any file name.
-                        By::Library if row.name == profile.meta.target => {
-                            add("", &row.name, side, (*row.self_cost)[index[side]])
-                        }
-                        By::Library => add(
-                            stable_library(&row.name),
-                            &row.name,
-                            side,
-                            (*row.self_cost)[index[side]],
-                        ),
-                        _ => add(
-                            names::stable(&row.name),
-                            names::stable(&row.name),
-                            side,
-                            (*row.self_cost)[index[side]],
-                        ),
-                    })
-                }
-                None => add(
-                    "",
-                    &event.name,
-                    side,
-                    exact(profile.data.totals(0..profile.data.row_count())[index[side]].value()),
-                ),
+        rows.retain(|row| row.before.weight != 0 || row.after.weight != 0);
+        rows.sort_by_key(|row| Reverse(row.before.weight.abs_diff(row.after.weight)));
+
+        let total = Change {
+            name: "total".into(),
+            before: rows.iter().map(|row| row.before).sum(),
+            after: rows.iter().map(|row| row.after).sum(),
+        };
+        let mut counters = Vec::new();
+        for (before, counter) in profiles.before.meta.counters.iter().enumerate() {
+            if counter.is_plain()
+                && let Some(after) = find_event(&profiles.after.meta.counters, &counter.name)
+            {
+                let change = counter_row(counter, &totals, Sides { before, after });
+                counters.push(CounterChange { counter: counter.clone(), change });
             }
         }
-        let mut rows: Vec<Change> =
-            rows.into_values().filter(|row| row.values() != [0.0; 2]).collect();
-        rows.sort_by_key(|row| {
-            std::cmp::Reverse(row.costs[0].weight.abs_diff(row.costs[1].weight))
-        });
-        let mut total = Change { name: "total".into(), costs: Default::default() };
-        rows.iter().for_each(|row| {
-            [0, 1].into_iter().for_each(|side| total.costs[side] += row.costs[side])
-        });
-        let totals = sides.map(|side| side.data.totals(0..side.data.row_count()));
-        let counter = |(before, counter): (usize, &Event)| {
-            let costs =
-                [totals[0][before], totals[1][find_event(&sides[1].meta.counters, &counter.name)?]]
-                    .map(|total| exact(total.value()));
-            Some((counter.clone(), Change { name: counter.name.clone(), costs }))
-                .filter(|_| counter.is_plain())
-        };
-        Ok(Self {
-            event,
-            rows,
-            total,
-            is_sampled,
-            counters: sides[0].meta.counters.iter().enumerate().filter_map(counter).collect(),
-        })
+        Ok(Self { event: common.event, is_sampled: common.is_sampled, rows, total, counters })
     }
 
-    pub fn shares(&self, row: &Change) -> [f64; 2] {
-        [0, 1].map(|side| row.costs[side].share_of(self.total.costs[side]))
+    /// A row's share of the total in each source.
+    pub fn shares(&self, row: &Change) -> Sides<f64> {
+        Sides {
+            before: row.before.share_of(self.total.before),
+            after: row.after.share_of(self.total.after),
+        }
     }
 
     /// The rows whose share of the total rose by more than `limit`, and by more than noise.
-    pub fn share_rises(&self, limit: f64) -> impl Iterator<Item = (&Change, f64)> {
-        self.rows.iter().filter_map(move |row| {
-            let ([before, after], errors) = (
-                self.shares(row),
-                [0, 1].map(|side| row.costs[side].error_of(self.total.costs[side])),
-            );
-            (after - before > limit.max(SIGNIFICANT * errors[0].hypot(errors[1])))
-                .then_some((row, after - before))
-        })
+    pub fn share_rises(&self, limit: f64) -> Vec<Rise<'_>> {
+        let mut rises = Vec::new();
+        for row in &self.rows {
+            let shares = self.shares(row);
+            let rise = shares.after - shares.before;
+            let error =
+                row.before.error_of(self.total.before).hypot(row.after.error_of(self.total.after));
+            if rise > limit.max(MIN_STANDARD_ERRORS * error) {
+                rises.push(Rise { row, share: rise });
+            }
+        }
+        rises
     }
 
-    /// The same for a rise in cost, as a share of the total before. The total is a row too.
-    pub fn cost_rises(&self, limit: f64) -> impl Iterator<Item = (&Change, f64)> {
-        let rise =
-            |row: &Change| (row.values()[1] - row.values()[0]) / self.total.values()[0].max(1.0);
-        self.rows
-            .iter()
-            .chain((self.rows.len() > 1).then_some(&self.total))
-            .filter(|row| row.is_significant())
-            .map(move |row| (row, rise(row)))
-            .filter(move |row| row.1 > limit)
+    /// The rows whose cost rose by more than `limit` times the total before, and by more than noise.
+    /// The total is checked too, since many small rises can add up.
+    pub fn cost_rises(&self, limit: f64) -> Vec<Rise<'_>> {
+        let mut rows: Vec<&Change> = self.rows.iter().collect();
+        // A lone row is the total, and shouldn't be named twice.
+        if rows.len() > 1 {
+            rows.push(&self.total);
+        }
+        let baseline = self.total.before.weight.max(1) as f64;
+        let rises = rows.into_iter().map(|row| Rise { row, share: row.rise() / baseline });
+        rises.filter(|rise| rise.row.is_significant() && rise.share > limit).collect()
     }
+}
+
+/// An event that both sources sample, or that both count.
+struct CommonEvent {
+    event: Event,
+    is_sampled: bool,
+    /// Its index in each source's sampled events, or in its counters.
+    index: Sides<usize>,
+}
+
+impl CommonEvent {
+    /// Prefers a sampled event, since only samples can be divided by function.
+    fn find(profiles: Sides<&Profile>, wanted: Option<&str>) -> Result<Self> {
+        let among = |before: &[Event], after: &[Event]| {
+            let index = match wanted {
+                Some(name) => find_event(before, name)?,
+                None => before.iter().position(|event| find_event(after, &event.name).is_some())?,
+            };
+            Some(Sides { before: index, after: find_event(after, &before[index].name)? })
+        };
+        let before = &profiles.before.meta;
+        let after = &profiles.after.meta;
+        if let Some(index) = among(&before.events, &after.events) {
+            return Ok(Self {
+                event: before.events[index.before].clone(),
+                is_sampled: true,
+                index,
+            });
+        }
+        let index = among(&before.counters, &after.counters).with_context(|| match wanted {
+            Some(name) => format!("`{name}` isn't in both sources; record both with `-e {name}`"),
+            None => "the sources have no event in common; record both with the same -e".into(),
+        })?;
+        Ok(Self { event: before.counters[index.before].clone(), is_sampled: false, index })
+    }
+}
+
+/// Pairs up the rows of the two sources by a key.
+#[derive(Default)]
+struct Pairing {
+    rows: BTreeMap<String, Change>,
+}
+
+impl Pairing {
+    /// The row with this key. It keeps the name that it was first given.
+    fn row(&mut self, key: &str, name: &str) -> &mut Change {
+        self.rows.entry(key.to_owned()).or_insert_with(|| Change::new(name))
+    }
+
+    /// The row for one of a table's. Names that differ only by build share a row.
+    fn table_row(&mut self, profile: &Profile, by: &By, name: &str) -> &mut Change {
+        match by {
+            // The program itself is the same library under any file name.
+            By::Library if name == profile.meta.target => self.row("", name),
+            By::Library => self.row(names::stable_library(name), name),
+            _ => self.row(names::stable(name), names::stable(name)),
+        }
+    }
+
+    fn into_rows(self) -> Vec<Change> {
+        self.rows.into_values().collect()
+    }
+}
+
+fn table_rows(profiles: Sides<&Profile>, by: &By, common: &CommonEvent) -> Result<Vec<Change>> {
+    let mut pairing = Pairing::default();
+    for row in Table::new(profiles.before, by)?.rows {
+        let cost = row.self_cost[EventId::new(common.index.before)];
+        pairing.table_row(profiles.before, by, &row.name).before += cost;
+    }
+    for row in Table::new(profiles.after, by)?.rows {
+        let cost = row.self_cost[EventId::new(common.index.after)];
+        pairing.table_row(profiles.after, by, &row.name).after += cost;
+    }
+    Ok(pairing.into_rows())
+}
+
+/// One row for each phase before, and for each phase after that is like none of them. Phases are
+/// paired by what they do, since their numbers and names can differ from run to run.
+fn phase_rows(phases: Sides<&Phases>, common: &CommonEvent) -> Vec<Change> {
+    let cost = |phase: &Phase, index: usize| {
+        if common.is_sampled { phase.events[index] } else { exact_cost(phase.counters[index]) }
+    };
+    let key = |phase: &Phase| phase.id.number().to_string();
+
+    let mut pairing = Pairing::default();
+    for phase in &phases.before.phases {
+        pairing.row(&key(phase), &phase.name).before += cost(phase, common.index.before);
+    }
+    for phase in &phases.after.phases {
+        let number = phase.id.number();
+        let new_key = format!("new {number}");
+        let row = match phases.after.counterpart(phase, phases.before) {
+            Some(old) => pairing.row(&key(old.phase), &old.phase.name),
+            None if phases.before.phases.iter().any(|old| old.name == phase.name) => {
+                pairing.row(&new_key, &format!("{} (phase {number} after)", phase.name))
+            }
+            None => pairing.row(&new_key, &phase.name),
+        };
+        row.after += cost(phase, common.index.after);
+    }
+    pairing.into_rows()
+}
+
+fn totals(profile: &Profile) -> Vec<Total> {
+    profile.data.totals(0..profile.data.row_count())
+}
+
+fn counter_row(counter: &Event, totals: &Sides<Vec<Total>>, index: Sides<usize>) -> Change {
+    Change {
+        name: counter.name.clone(),
+        before: exact_cost(totals.before[index.before]),
+        after: exact_cost(totals.after[index.after]),
+    }
+}
+
+/// A count as a cost without sampling error. A counter that never ran costs nothing.
+fn exact_cost(total: Total) -> Cost {
+    Cost { weight: total.value().unwrap_or(0.0).round() as u64, ..Cost::default() }
 }

@@ -12,6 +12,7 @@ pub mod neighbours;
 mod owners;
 pub mod peers;
 pub mod phases;
+pub mod regions;
 pub mod repeats;
 pub mod statistics;
 pub mod summary;

@@ -1,111 +1,167 @@
-//! Which hosts, ranks or threads are unlike the others.
+//! Which of the hosts, ranks or other values of a label are unlike the rest.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use palpatine_profile::Profile;
+use palpatine_profile::{Interner, Profile};
 use rustc_hash::FxHashMap;
 
-use super::table::{By, Cost};
+use crate::owners::OwnerCache;
+use crate::statistics::median;
+use crate::table::{By, Cost, first_event_samples};
 
-/// The least difference from the typical member: in a function's share, and in cost as a ratio.
-const SHARE_GAP: f64 = 0.1;
-const COST_RATIO: f64 = 1.25;
-/// It must also be this many times the sampling error, and the spread among the peers.
-const STANDARD_ERRORS: f64 = 5.0;
-/// Labels whose values are expected to do different things.
-const NO_PEERS: [&str; 9] =
+/// It takes three peers to say which is the odd one.
+const MIN_PEERS: usize = 3;
+/// An outlier's share of a function differs from the median share by at least this.
+const MIN_SHARE_GAP: f64 = 0.1;
+/// An outlier's whole cost is at least this many times the median, or the median that many times it.
+const MIN_COST_RATIO: f64 = 1.25;
+/// A difference must also be this many times its noise, which is made up of the sampling error and
+/// the spread among the peers.
+const MIN_STANDARD_ERRORS: f64 = 5.0;
+/// A normal distribution's standard deviation over its median absolute deviation.
+const DEVIATION_PER_MAD: f64 = 1.4826;
+/// Labels whose values are expected to do different things, and so are no peers.
+const UNLIKE_BY_DESIGN: [&str; 9] =
     ["service", "unit", "cgroup", "user", "phase", "namespace", "container", "region", "pid"];
 
+/// A peer that is unlike the others, and the way in which it is most so.
 pub struct Outlier {
+    /// The value of the label.
     pub name: String,
-    /// The function whose self share differs, or `None` if it is the whole cost.
+    /// The function whose share of the self cost differs, or `None` if the whole cost does.
     pub function: Option<String>,
-    /// That share or that cost, and the median of it over all members.
+    /// That share, or that cost.
     pub value: f64,
-    pub typical: f64,
+    /// The median of the same figure over all peers.
+    pub median: f64,
+    /// How unlike the others it is, from 0 to 1.
+    oddness: f64,
 }
 
-/// The median, and the standard deviation that the median distance from it suggests.
-fn centre(mut values: Vec<f64>) -> (f64, f64) {
-    let mut median = |change: &dyn Fn(f64) -> f64| {
-        values.iter_mut().for_each(|value| *value = change(*value));
-        let middle = values.len() / 2;
-        *values.select_nth_unstable_by(middle, f64::total_cmp).1
-    };
-    let centre = median(&|value| value);
-    (centre, 1.4826 * median(&|value| (value - centre).abs()))
-}
-
-/// The most unlike first. It takes three members to say which is the odd one.
+/// The outliers in the first event among the values of a label, the most unlike first.
 pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
-    let By::Label(label) = by else { return Vec::new() };
-    let Profile { code, data, .. } = profile;
-    let names: palpatine_profile::IdVec<palpatine_profile::ThreadId, _> =
-        profile.threads.ids().map(|thread| profile.label(thread, label)).collect();
-    let mut members: BTreeMap<&str, (Cost, FxHashMap<&str, Cost>)> = BTreeMap::new();
-    for sample in
-        data.samples.iter().filter(|sample| sample.event == palpatine_profile::EventId::FIRST)
-    {
-        if let Some((name, leaf)) =
-            names[sample.thread].as_deref().zip(code.calls(sample.stack).next())
-        {
-            let (whole, functions) = members.entry(name).or_default();
-            *whole += Cost::of(sample);
-            *functions.entry(&code.names[leaf.function]).or_default() += Cost::of(sample);
-        }
-    }
-    if members.len() < 3 || NO_PEERS.contains(&label.as_str()) {
+    let peers = match by {
+        By::Label(label) if !UNLIKE_BY_DESIGN.contains(&label.as_str()) => peers(profile, label),
+        _ => Vec::new(),
+    };
+    if peers.len() < MIN_PEERS {
         return Vec::new();
     }
-    let share = |(whole, functions): &(Cost, FxHashMap<&str, Cost>), function: &str| {
-        functions.get(function).map_or(0.0, |cost| cost.share_of(*whole))
+
+    let usual_cost = Norm::of(peers.iter().map(|peer| peer.whole.weight as f64));
+    // Only a function that is large in some peer can differ by much.
+    let mut usual_shares: BTreeMap<&str, Norm> = BTreeMap::new();
+    for peer in &peers {
+        for &function in peer.functions.keys() {
+            if peer.share(function) >= MIN_SHARE_GAP {
+                let shares = peers.iter().map(|other| other.share(function));
+                usual_shares.entry(function).or_insert_with(|| Norm::of(shares));
+            }
+        }
+    }
+
+    // A function says more than the whole cost does, so it is preferred.
+    let outlier = |peer: &Peer| {
+        let by_function = usual_shares.iter().filter_map(|(f, usual)| peer.odd_share(f, *usual));
+        let oddest = by_function.max_by(|a, b| a.oddness.total_cmp(&b.oddness));
+        oddest.or_else(|| peer.odd_cost(usual_cost))
     };
-    // Only a function that is large somewhere can differ by much.
-    let mut large = BTreeMap::new();
-    for member in members.values() {
-        for function in member.1.keys().filter(|function| share(member, function) >= SHARE_GAP) {
-            large.entry(*function).or_insert_with(|| {
-                centre(members.values().map(|other| share(other, function)).collect())
-            });
+    let mut outliers: Vec<Outlier> = peers.iter().filter_map(outlier).collect();
+    outliers.sort_by(|a, b| b.oddness.total_cmp(&a.oddness));
+    outliers
+}
+
+/// What is usual among the peers, measured so that the outliers themselves hardly move it.
+#[derive(Clone, Copy)]
+struct Norm {
+    median: f64,
+    /// The standard deviation that the median absolute deviation suggests.
+    deviation: f64,
+}
+
+impl Norm {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<f64> = values.collect();
+        let centre = median(&mut values).expect("there are peers");
+        for value in &mut values {
+            *value = (*value - centre).abs();
         }
+        let absolute_deviation = median(&mut values).expect("there are peers");
+        Self { median: centre, deviation: DEVIATION_PER_MAD * absolute_deviation }
     }
-    let (usual_cost, cost_spread) =
-        centre(members.values().map(|member| member.0.weight as f64).collect());
-    let mut found = Vec::new();
-    for (name, member) in &members {
-        let by_function = large.iter().filter_map(|(function, (typical, spread))| {
-            let value = share(member, function);
-            let mean = value.midpoint(*typical);
-            let error = (mean * (1.0 - mean) / member.0.samples as f64).sqrt().hypot(*spread);
-            // What it does more of explains more than what it does less of.
-            let size = (value - typical).abs() * if value > *typical { 1.0 } else { 0.5 };
-            ((value - typical).abs() >= SHARE_GAP.max(STANDARD_ERRORS * error)).then_some((
-                size,
-                Some(*function),
-                value,
-                *typical,
-            ))
+}
+
+/// The samples of one value of the label.
+#[derive(Default)]
+struct Peer<'a> {
+    name: String,
+    whole: Cost,
+    /// Self cost by name.
+    functions: FxHashMap<&'a str, Cost>,
+}
+
+/// The values of `label` that have samples, sorted by name.
+fn peers<'a>(profile: &'a Profile, label: &str) -> Vec<Peer<'a>> {
+    let code = &profile.code;
+    let mut peers: Vec<Peer> = Vec::new();
+    let mut indexes: Interner<Cow<str>, usize> = Interner::default();
+    let mut index_of = OwnerCache::new(profile);
+    for sample in first_event_samples(profile) {
+        let Some(leaf) = code.calls(sample.stack).next() else { continue };
+        let index = index_of.get_or_insert_with(sample.owner(), || {
+            let name = profile.label(sample.owner(), label)?;
+            let add =
+                |name: &Cow<str>| peers.push(Peer { name: name.to_string(), ..Peer::default() });
+            Some(indexes.intern(name, add))
         });
-        let cost = member.0.weight as f64;
-        let ratio = (cost / usual_cost).max(usual_cost / cost);
-        let is_apart = ratio >= COST_RATIO
-            && (cost - usual_cost).abs()
-                >= STANDARD_ERRORS * member.0.variance.sqrt().hypot(cost_spread);
-        let by_cost = is_apart.then_some((1.0 - 1.0 / ratio, None, cost, usual_cost));
-        if let Some((size, function, value, typical)) =
-            by_function.max_by(|a, b| a.0.total_cmp(&b.0)).or(by_cost)
-        {
-            found.push((
-                size,
-                Outlier {
-                    name: name.to_string(),
-                    function: function.map(str::to_owned),
-                    value,
-                    typical,
-                },
-            ));
+        if let Some(index) = index {
+            let peer = &mut peers[index];
+            peer.whole += Cost::of(sample);
+            *peer.functions.entry(&code.names[leaf.function]).or_default() += Cost::of(sample);
         }
     }
-    found.sort_by(|a, b| b.0.total_cmp(&a.0));
-    found.into_iter().map(|(_, outlier)| outlier).collect()
+    peers.sort_by(|a, b| a.name.cmp(&b.name));
+    peers
+}
+
+impl Peer<'_> {
+    fn share(&self, function: &str) -> f64 {
+        self.functions.get(function).map_or(0.0, |cost| cost.share_of(self.whole))
+    }
+
+    /// This peer as an outlier, if its share of `function` is far from the usual one.
+    fn odd_share(&self, function: &str, usual: Norm) -> Option<Outlier> {
+        let share = self.share(function);
+        let gap = (share - usual.median).abs();
+        // The binomial error is taken halfway between the two, since it vanishes at a share of 0.
+        let halfway = share.midpoint(usual.median);
+        let sampling_error = (halfway * (1.0 - halfway) / self.whole.samples as f64).sqrt();
+        let noise = sampling_error.hypot(usual.deviation);
+        let is_odd = gap >= MIN_SHARE_GAP.max(MIN_STANDARD_ERRORS * noise);
+        is_odd.then(|| Outlier {
+            name: self.name.clone(),
+            function: Some(function.to_owned()),
+            value: share,
+            median: usual.median,
+            // What a peer does more of explains more than what it does less of.
+            oddness: if share > usual.median { gap } else { gap / 2.0 },
+        })
+    }
+
+    /// This peer as an outlier, if its whole cost is far from the usual one.
+    fn odd_cost(&self, usual: Norm) -> Option<Outlier> {
+        let cost = self.whole.weight as f64;
+        let ratio = (cost / usual.median).max(usual.median / cost);
+        let noise = self.whole.variance.sqrt().hypot(usual.deviation);
+        let is_odd =
+            ratio >= MIN_COST_RATIO && (cost - usual.median).abs() >= MIN_STANDARD_ERRORS * noise;
+        is_odd.then(|| Outlier {
+            name: self.name.clone(),
+            function: None,
+            value: cost,
+            median: usual.median,
+            oddness: 1.0 - 1.0 / ratio,
+        })
+    }
 }

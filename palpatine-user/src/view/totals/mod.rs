@@ -1,6 +1,6 @@
 //! The figures of a whole run, which `report` and `stat` share: counts, metrics and Top-down.
 
-mod data;
+mod json;
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use palpatine_analysis::summary::Summary;
 use palpatine_profile::units::percent;
 use palpatine_profile::{Profile, Total};
 
-pub use self::data::SummaryJson;
+pub use self::json::SummaryJson;
 use super::grid::{Grid, Kind};
 use super::quantities::{amount, metric};
 use super::text::{Screen, wrap};

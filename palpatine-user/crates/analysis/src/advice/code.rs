@@ -90,7 +90,7 @@ impl Context<'_> {
     /// The same in the whole function, if it is at least `part` of its time.
     fn dominant(&self, class: Class, part: f64) -> Option<(f64, usize)> {
         let found = self.blame(class, 0..self.function.instructions.len())?;
-        (found.0 >= part * self.function.own[0].weight as f64)
+        (found.0 >= part * self.function.self_cost[palpatine_profile::EventId::FIRST].weight as f64)
             .then_some((found.0 / self.whole, found.1))
     }
 
@@ -215,7 +215,8 @@ impl Context<'_> {
             ),
             place: self.place(hottest),
             remedy: "build it with -O2 or -O3, keep -g, and record again",
-            share: self.function.own[0].weight as f64 / self.whole,
+            share: self.function.self_cost[palpatine_profile::EventId::FIRST].weight as f64
+                / self.whole,
             factor: 20.0,
         })
     }
@@ -257,7 +258,8 @@ impl Context<'_> {
             ),
             place: self.place(at),
             remedy: "drop `long double`; for an exact sum, use Kahan's or a pairwise one in `double`",
-            share: self.function.own[0].weight as f64 / self.whole,
+            share: self.function.self_cost[palpatine_profile::EventId::FIRST].weight as f64
+                / self.whole,
             factor: 16.0,
         })
     }
@@ -266,7 +268,8 @@ impl Context<'_> {
         let (_, at) = self.dominant(Class::Spin, 0.3).filter(|_| {
             !super::overheads::spins(&self.profile.code.names[self.function.function])
         })?;
-        let share = self.function.own[0].weight as f64 / self.whole;
+        let share =
+            self.function.self_cost[palpatine_profile::EventId::FIRST].weight as f64 / self.whole;
         Some(super::overheads::spinning(
             format!("{} of all samples are in a loop around {}", percent(share), self.quoted(at)),
             self.place(at),
@@ -275,9 +278,9 @@ impl Context<'_> {
     }
 
     fn small(&self) -> Option<Finding> {
-        let Annotated { function, instructions, loops, own } = self.function;
+        let Annotated { function, instructions, loops, self_cost: own } = self.function;
         let (share, is_own_code) = (
-            own[0].weight as f64 / self.whole,
+            own[palpatine_profile::EventId::FIRST].weight as f64 / self.whole,
             !super::overheads::is_runtime(&self.profile.code, *function),
         );
         let has_system_call = instructions.iter().any(|instruction| {

@@ -9,20 +9,19 @@ use crate::table::By;
 
 pub fn finding(profile: &Profile) -> Option<Finding> {
     let has_openmp = || profile.code.binaries.iter().any(|binary| binary.name().contains("omp"));
-    let (by, balance) = [By::Label("rank".into()), By::Thread]
+    let (by, balance) = [By::Label(crate::balance::RANK.into()), By::Thread]
         .into_iter()
         .filter(|by| *by != By::Thread || has_openmp())
         .find_map(|by| Balance::new(profile, &by).map(|balance| (by, balance)))?;
-    let [computing, mpi, openmp] = &balance.activities()[..] else { return None };
+    let [computing, mpi, openmp] = crate::balance::Activity::ALL.map(|a| balance.activity(a));
     // Without any waiting, they may have nothing to do with each other.
     if mpi.max + openmp.max == 0.0 {
         return None;
     }
     let (slowest, kind) = (&balance.members[computing.most], by.name());
-    let longest =
-        balance.members.iter().map(|member| member.times.iter().sum()).fold(0.0, f64::max);
+    let longest = balance.members.iter().map(|member| member.times.total()).fold(0.0, f64::max);
     let functions = balance
-        .functions(profile, false)
+        .functions(profile, crate::table::CostKind::SelfCost)
         .into_iter()
         .filter(|function| function.most == computing.most);
     let cause = functions.max_by(|a, b| (a.max - a.mean).total_cmp(&(b.max - b.mean)));

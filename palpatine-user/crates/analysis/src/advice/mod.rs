@@ -56,13 +56,13 @@ pub struct Finding {
 
 impl Finding {
     /// The most that can be saved, as a share of the time.
-    pub fn saving(&self) -> f64 {
+    pub fn max_saving(&self) -> f64 {
         (self.share * (1.0 - 1.0 / self.factor)).min(0.99)
     }
 
     /// Amdahl's bound.
-    pub fn speed_up(&self) -> f64 {
-        1.0 / (1.0 - self.saving())
+    pub fn max_speedup(&self) -> f64 {
+        1.0 / (1.0 - self.max_saving())
     }
 }
 
@@ -83,7 +83,7 @@ pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<
         );
         findings.extend(overheads::findings(profile, summary));
         if let Some(imbalance) =
-            imbalance::finding(profile).filter(|finding| finding.saving() >= LEAST_SAVING)
+            imbalance::finding(profile).filter(|finding| finding.max_saving() >= LEAST_SAVING)
         {
             // It is the cause of the spinning.
             findings.retain(|finding| finding.kind != "spinning");
@@ -92,8 +92,8 @@ pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<
         findings.retain(|finding| finding.share * whole.samples as f64 >= FEWEST_SAMPLES);
     }
     findings.extend(counters::findings(profile, summary));
-    findings.retain(|finding| finding.saving() >= LEAST_SAVING);
-    findings.sort_by(|a, b| b.saving().total_cmp(&a.saving()));
+    findings.retain(|finding| finding.max_saving() >= LEAST_SAVING);
+    findings.sort_by(|a, b| b.max_saving().total_cmp(&a.max_saving()));
     findings.truncate(MOST);
     findings
 }

@@ -78,7 +78,7 @@ pub struct Instruction {
     pub source: Option<palpatine_profile::SourceId>,
     pub line: u32,
     /// For each event, of the samples that point at it.
-    pub own: Vec<Cost>,
+    pub self_cost: crate::table::Costs,
 }
 
 impl Instruction {
@@ -94,13 +94,13 @@ impl Instruction {
             writes: Vec::new(),
             source: None,
             line: 0,
-            own: Vec::new(),
+            self_cost: Default::default(),
         }
     }
 
     /// Of the first event.
     pub fn weight(&self) -> f64 {
-        self.own.first().map_or(0.0, |cost| cost.weight as f64)
+        self.self_cost.first().map_or(0.0, |cost| cost.weight as f64)
     }
 }
 
@@ -116,7 +116,7 @@ pub fn decode(arch: &str, address: u64, bytes: &[u8]) -> Vec<Instruction> {
 pub struct Annotated {
     pub function: palpatine_profile::FunctionId,
     /// For each event, with what is inlined into the function.
-    pub own: Vec<Cost>,
+    pub self_cost: crate::table::Costs,
     pub instructions: Vec<Instruction>,
     /// The innermost loops that have samples, hottest first.
     pub loops: Vec<Loop>,
@@ -125,7 +125,7 @@ pub struct Annotated {
 /// A function that has samples in its own code, with those by file offset.
 pub struct Hot {
     pub function: palpatine_profile::FunctionId,
-    pub own: Vec<Cost>,
+    pub self_cost: crate::table::Costs,
     by_offset: FxHashMap<u64, Vec<Cost>>,
 }
 
@@ -140,15 +140,17 @@ pub fn hot_functions(profile: &Profile) -> Vec<Hot> {
         };
         let hot = functions.entry(function).or_insert_with(|| Hot {
             function,
-            own: none.clone(),
+            self_cost: none.clone().into(),
             by_offset: FxHashMap::default(),
         });
-        hot.own[event.index()] += cost;
+        hot.self_cost[event] += cost;
         hot.by_offset.entry(code.frames[leaf].offset).or_insert_with(|| none.clone())
             [event.index()] += cost;
     }
     let mut functions: Vec<Hot> = functions.into_values().collect();
-    functions.sort_by_key(|hot| (std::cmp::Reverse(hot.own[0].weight), hot.function));
+    functions.sort_by_key(|hot| {
+        (std::cmp::Reverse(hot.self_cost[palpatine_profile::EventId::FIRST].weight), hot.function)
+    });
     functions
 }
 
@@ -169,7 +171,7 @@ impl Hot {
                 .map(|at| body.lines[at]);
             (instruction.source, instruction.line) =
                 place.map_or((None, 0), |line| (line.source, line.number));
-            instruction.own = vec![Cost::default(); self.own.len()];
+            instruction.self_cost = vec![Cost::default(); self.self_cost.len()].into();
         }
         for (offset, costs) in &self.by_offset {
             let holder = instructions.partition_point(|instruction| {
@@ -177,14 +179,24 @@ impl Hot {
             });
             instructions
                 .get_mut(holder.checked_sub(1)?)?
-                .own
+                .self_cost
                 .iter_mut()
                 .zip(costs)
                 .for_each(|(own, cost)| *own += *cost);
         }
         let loops = loops::find(&instructions);
-        Some(Annotated { function: self.function, own: self.own.clone(), instructions, loops })
+        Some(Annotated {
+            function: self.function,
+            self_cost: self.self_cost.clone(),
+            instructions,
+            loops,
+        })
     }
+}
+
+pub struct ClassShare {
+    pub class: Class,
+    pub share: f64,
 }
 
 impl Annotated {
@@ -217,14 +229,20 @@ impl Annotated {
     }
 
     /// The blame of each class, largest first.
-    pub fn mix(&self) -> Vec<(Class, f64)> {
+    pub fn mix(&self) -> Vec<ClassShare> {
         let mut classes = std::collections::BTreeMap::<Class, f64>::new();
         (0..self.instructions.len()).for_each(|at| {
             *classes.entry(self.instructions[at].class).or_default() += self.blamed(at)
         });
         let mut mix: Vec<_> = classes.into_iter().filter(|class| class.1 != 0.0).collect();
         mix.sort_by(|a, b| b.1.total_cmp(&a.1));
-        mix
+        mix.into_iter()
+            .map(|(class, weight)| ClassShare { class, share: self.share(weight) })
+            .collect()
+    }
+
+    pub fn share(&self, weight: f64) -> f64 {
+        weight / self.self_cost[palpatine_profile::EventId::FIRST].weight.max(1) as f64
     }
 
     /// Floating-point operations in packed instructions, and in all. It is an estimate, in no unit:
@@ -256,8 +274,11 @@ pub fn vectorization<'a>(functions: impl IntoIterator<Item = &'a Annotated>) -> 
     let (mut packed, mut all, mut weight) = (0.0, 0.0, 0.0);
     for function in functions {
         let [own_packed, own_all] = function.operations();
-        (packed, all, weight) =
-            (packed + own_packed, all + own_all, weight + function.own[0].weight as f64);
+        (packed, all, weight) = (
+            packed + own_packed,
+            all + own_all,
+            weight + function.self_cost[palpatine_profile::EventId::FIRST].weight as f64,
+        );
     }
     (all > 0.02 * weight).then(|| packed / all)
 }

@@ -11,7 +11,7 @@ fn check(arch: &str, bytes: &[u8], classes: &[Class], strides: &[Stride]) -> Vec
         classes,
         "{instructions:#?}"
     );
-    instructions[1].own = vec![Cost { weight: 1, ..Cost::default() }];
+    instructions[1].self_cost = vec![Cost { weight: 1, ..Cost::default() }].into();
     let [found] = &loops::find(&instructions)[..] else { panic!("{instructions:#?}") };
     assert_eq!(found.accesses.iter().map(|access| access.1).collect::<Vec<_>>(), strides);
     instructions
@@ -65,7 +65,7 @@ proptest! {
     #[test]
     fn any_bytes_decode_in_order(bytes in prop::collection::vec(any::<u8>(), 4..2000), arch in prop::sample::select(&["x86_64", "aarch64"])) {
         let mut instructions = decode(arch, 0, &bytes);
-        instructions.iter_mut().for_each(|instruction| instruction.own = vec![Cost { weight: 1, ..Cost::default() }]);
+        instructions.iter_mut().for_each(|instruction| instruction.self_cost = vec![Cost { weight: 1, ..Cost::default() }].into());
         prop_assert!(instructions.is_sorted_by(|a, b| a.address < b.address));
         prop_assert!(loops::find(&instructions).iter().all(|found| found.weight == found.body.len() as f64));
     }

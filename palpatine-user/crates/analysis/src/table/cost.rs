@@ -18,6 +18,15 @@ pub struct Cost {
     pub variance: f64,
 }
 
+/// Which samples a function is charged for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CostKind {
+    /// Those in which it is the innermost call.
+    SelfCost,
+    /// Those in which it is anywhere in the stack, which is also called inclusive cost.
+    TotalCost,
+}
+
 /// A cost for each sampled event.
 pub type Costs = IdVec<EventId, Cost>;
 

@@ -10,9 +10,10 @@ use anyhow::{Result, bail};
 use palpatine_profile::{Profile, Sample, position_or_push};
 
 pub use self::by::By;
-pub use self::cost::{Cost, Costs};
+pub use self::cost::{Cost, CostKind, Costs};
 pub(crate) use self::cost::{StackCost, by_stack, first_event_samples};
 pub use self::rows::Row;
+pub(crate) use self::rows::UNLABELLED;
 use crate::names;
 
 /// The cost of a profile, divided by one key.

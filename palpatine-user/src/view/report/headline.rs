@@ -1,0 +1,69 @@
+//! The first lines of a report: what was measured, and how completely.
+
+use std::io::{self, Write};
+
+use palpatine_profile::Profile;
+use palpatine_profile::units::{duration, grouped, percent};
+
+use super::model::Report;
+use crate::view::text::{Screen, wrap};
+
+impl Report<'_> {
+    /// Writes the title, and then a line for each kind of loss and for each warning.
+    pub(super) fn headline(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+        let Profile { meta, accounts, .. } = self.profile;
+        writeln!(out, "{}", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
+
+        let truncated = self.summary.truncated.iter().map(|t| (&t.cause, &t.samples));
+        for (title, causes) in [
+            ("Lost samples: ", list_causes(&accounts.lost)),
+            ("Truncated stacks: ", list_causes(truncated)),
+            ("Missed: ", list_causes(&accounts.missed)),
+        ] {
+            if !causes.is_empty() {
+                write_titled(out, title, &causes, screen)?;
+            }
+        }
+        for warning in &accounts.warnings {
+            write_titled(out, "Warning: ", warning, screen)?;
+        }
+        if self.summary.samples == 0 && !meta.events.is_empty() {
+            writeln!(
+                out,
+                "No samples: the target was idle, or ran for less than a sampling period."
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The target, with those of its duration, samples and complete stacks that the source has.
+    fn title(&self) -> String {
+        let Profile { meta, accounts, .. } = self.profile;
+        let mut facts = Vec::new();
+        if self.profile.duration() != 0 {
+            facts.push(duration(self.profile.duration() as f64));
+        }
+        if !meta.events.is_empty() {
+            facts.push(format!("{} samples", grouped(self.summary.samples)));
+            facts.push(format!("{} lost", grouped(accounts.lost_samples())));
+        }
+        if let Some(share) = self.summary.complete_stacks {
+            facts.push(format!("{} complete stacks", percent(share)));
+        }
+        if facts.is_empty() {
+            meta.target.clone()
+        } else {
+            format!("{}: {}", meta.target, facts.join(", "))
+        }
+    }
+}
+
+fn list_causes<'a>(counts: impl IntoIterator<Item = (&'a String, &'a u64)>) -> String {
+    let entries = counts.into_iter().map(|(cause, count)| format!("{cause} ({})", grouped(*count)));
+    entries.collect::<Vec<_>>().join(", ")
+}
+
+/// Writes text after a title, with its further lines indented to clear the title.
+fn write_titled(out: &mut dyn Write, title: &str, text: &str, screen: Screen) -> io::Result<()> {
+    writeln!(out, "{title}{}", wrap(text, title.len(), screen.width))
+}
