@@ -1,4 +1,61 @@
-//! The model that every source of palpatine loads into, and the recordings and stores that keep it.
+//! Reads, merges and writes the recordings and stores of palpatine, an eBPF profiler.
+//!
+//! [`open`] loads the part of a recording or a store that a [`Query`] selects. It needs no
+//! privileges and none of the profiled binaries, since a recording carries its own symbols.
+//!
+//! ```
+//! use std::collections::BTreeMap;
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/fixtures/format-1.plp");
+//! let query = "event=cpu-clock&process=split".parse()?;
+//! let profile = palpatine_profile::open(path, &query)?;
+//!
+//! // Self time: each sample's weight goes to the innermost call of its stack.
+//! let mut self_time = BTreeMap::<&str, u64>::new();
+//! for sample in &profile.data.samples {
+//!     if let Some(leaf) = profile.code.calls(sample.stack).next() {
+//!         *self_time.entry(&profile.code.names[leaf.function]).or_default() += sample.weight;
+//!     }
+//! }
+//! assert_eq!(self_time["sixty"], 596_596_596);
+//!
+//! // Counters: one column for each, with a reading in every row.
+//! let totals = profile.data.totals(0..profile.data.row_count());
+//! assert_eq!(profile.meta.counters[0].name, "task-clock");
+//! assert_eq!(totals[0].value(), Some(1_001_319_747.0));
+//! # anyhow::Ok(())
+//! ```
+//!
+//! `examples/summary.rs` is a whole program that prints stacks and counters.
+//!
+//! # The model
+//!
+//! Every source loads into a [`Profile`]. It holds measurements, and tables that they refer to by
+//! typed ids such as [`StackId`] and [`ThreadId`]. An id means nothing in another profile.
+//!
+//! | Part | What it holds |
+//! |---|---|
+//! | [`Meta`] | The events, the host's labels, and the wall-clock time of time 0 |
+//! | [`Data`] | [`Sample`]s and rows of counter [`Reading`]s, each in an [`Interval`] and with an [`Owner`] |
+//! | [`Code`] | Stacks as a tree of [`Node`]s, down to their [`Frame`]s, [`Line`]s and [`Function`]s |
+//! | [`Process`], [`Thread`] | Names, ids and labels, which [`Profile::label`] looks up |
+//! | [`Accounts`] | What the collector lost, by cause |
+//!
+//! - **Time** is in nanoseconds since the profile's time 0. Intervals differ in length once they
+//!   have been merged, and a source without times has a [`Meta::interval_ns`] of 0.
+//! - **Sampled events** have stacks. A sample's `weight` is in its event's unit and is what to add
+//!   up. Its `count` only says how sure that sum is, since the rate can change during a run.
+//! - **Counted events** are exact but have no stacks. A reading belongs to an interval and a thread,
+//!   and not to whichever function was sampled then.
+//! - **Labels** come from a sample's attributes, its thread, its process and its host. The narrowest
+//!   of them decides.
+//!
+//! # Beyond `open`
+//!
+//! - [`query`] merges several files, and has the trait that other kinds of source implement.
+//! - [`Profile::keep_labels`], [`Profile::keep_window`] and [`Profile::keep_events`] narrow a profile
+//!   that is in memory, and [`Merge`] puts profiles together.
+//! - [`ProfileBuilder`] makes a profile from other data, and [`store::write_whole`] saves one.
 
 #![warn(missing_docs)]
 
@@ -18,6 +75,7 @@ mod labels;
 mod live;
 mod merge;
 pub mod pmu;
+pub mod query;
 mod select;
 pub mod store;
 pub mod text;
@@ -45,6 +103,7 @@ pub use interval::{Interval, Intervals};
 pub use labels::{Labels, MOST_VALUES, REGION};
 pub use live::LiveProfile;
 pub use merge::Merge;
+pub use query::{Query, open};
 pub use select::Window;
 
 /// Samples and counter readings over time, with the code and the threads that they refer to.

@@ -1,4 +1,15 @@
 //! The framing of a recording: a preamble, then checksummed, compressed chunks.
+//!
+//! Each chunk is a header and a protobuf message that zstd has compressed. Numbers are little-endian.
+//!
+//! | Bytes | Field of the header |
+//! |---|---|
+//! | 4 | [`SYNC_MARKER`] |
+//! | 1 | the [`kind`] |
+//! | 4, 4 | the body's size, compressed and uncompressed |
+//! | 8, 8 | the start and the end of the time that it covers |
+//! | 4 | CRC-32 of the compressed body |
+//! | 4 | CRC-32 of the header up to here |
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
@@ -8,22 +19,29 @@ use prost::Message;
 
 use crate::Interval;
 
+/// Built like PNG's signature, so that a transfer in text mode changes it.
 const MAGIC: &[u8; 8] = b"\x89PLP\r\n\x1a\n";
-const VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
+const PREAMBLE_SIZE: usize = MAGIC.len() + size_of::<u32>();
 /// Starts every chunk, so that a reader can find the next one after damage.
-const MARK: &[u8; 4] = b"\xffplc";
-const HEADER: usize = 37;
-/// Most bytes in a chunk, compressed or not. Writers stay far below it.
-const LIMIT: u32 = 256 << 20;
-/// Past one such chunk, how many times its size a file may unpack to.
-const MOST_EXPANSION: u64 = 1000;
-const LEVEL: i32 = 3;
+const SYNC_MARKER: &[u8; 4] = b"\xffplc";
+const HEADER_SIZE: usize = 37;
+/// Most bytes in a chunk's body, compressed or not. Writers stay far below it.
+const MAX_BODY_SIZE: u32 = 256 << 20;
+/// How many times its own size a file may unpack to, which stops a decompression bomb. A small file
+/// may still unpack to [`MAX_BODY_SIZE`].
+const MAX_EXPANSION: u64 = 1000;
+const ZSTD_LEVEL: i32 = 3;
 
-/// What a chunk holds. Readers skip kinds that they don't know.
+/// What a chunk holds. These are numbers and no enum, since readers skip kinds that they don't know.
 pub mod kind {
+    /// Facts of the whole recording. It is the first chunk.
     pub const META: u8 = 1;
+    /// New binaries, frames, stacks, processes and threads, and the collector's accounts.
     pub const DEFINITIONS: u8 = 2;
+    /// Samples and counter readings.
     pub const DATA: u8 = 3;
+    /// Functions, source lines and machine code for earlier frames.
     pub const SYMBOLS: u8 = 4;
 }
 
@@ -32,15 +50,60 @@ pub fn is_recording(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
+/// The bytes before a recording's first chunk.
 pub fn preamble() -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
 }
 
-pub struct Encoder(zstd::bulk::Compressor<'static>);
+/// What can be known of a chunk without unpacking it.
+pub struct Header {
+    /// One of [`kind`], or a kind of a later version.
+    pub kind: u8,
+    /// The time that the chunk's data covers. Hopping from header to header gives a time index.
+    pub span: Interval,
+    compressed_size: u32,
+    uncompressed_size: u32,
+    body_checksum: u32,
+}
+
+impl Header {
+    fn write(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.put_slice(SYNC_MARKER);
+        out.put_u8(self.kind);
+        out.put_u32_le(self.compressed_size);
+        out.put_u32_le(self.uncompressed_size);
+        out.put_u64_le(self.span.start);
+        out.put_u64_le(self.span.end);
+        out.put_u32_le(self.body_checksum);
+        out.put_u32_le(crc32fast::hash(&out[start..]));
+    }
+
+    /// `None` unless the bytes are an intact header with sizes that are safe to allocate.
+    fn parse(bytes: &[u8; HEADER_SIZE]) -> Option<Self> {
+        let (covered, checksum) = bytes.split_last_chunk()?;
+        let mut fields = covered.strip_prefix(SYNC_MARKER)?;
+        let header = Self {
+            kind: fields.get_u8(),
+            compressed_size: fields.get_u32_le(),
+            uncompressed_size: fields.get_u32_le(),
+            span: Interval { start: fields.get_u64_le(), end: fields.get_u64_le() },
+            body_checksum: fields.get_u32_le(),
+        };
+        let is_intact = crc32fast::hash(covered) == u32::from_le_bytes(*checksum);
+        let fits = header.compressed_size.max(header.uncompressed_size) <= MAX_BODY_SIZE;
+        (is_intact && fits).then_some(header)
+    }
+}
+
+/// Makes chunks. It keeps zstd's working memory from one to the next.
+pub struct Encoder {
+    zstd: zstd::bulk::Compressor<'static>,
+}
 
 impl Encoder {
     pub fn new() -> io::Result<Self> {
-        zstd::bulk::Compressor::new(LEVEL).map(Self)
+        Ok(Self { zstd: zstd::bulk::Compressor::new(ZSTD_LEVEL)? })
     }
 
     /// Appends a chunk to `out`.
@@ -51,56 +114,30 @@ impl Encoder {
         span: Interval,
         message: &impl Message,
     ) -> io::Result<()> {
-        self.put_plain(out, kind, span, &message.encode_to_vec())
+        self.put_bytes(out, kind, span, &message.encode_to_vec())
     }
 
-    fn put_plain(
+    fn put_bytes(
         &mut self,
         out: &mut Vec<u8>,
         kind: u8,
         span: Interval,
-        plain: &[u8],
+        body: &[u8],
     ) -> io::Result<()> {
-        let packed = self.0.compress(plain)?;
-        if plain.len().max(packed.len()) > LIMIT as usize {
+        let compressed = self.zstd.compress(body)?;
+        if body.len().max(compressed.len()) > MAX_BODY_SIZE as usize {
             return Err(io::Error::other("a chunk is over the format's limit of 256 MiB"));
         }
-        let start = out.len();
-        out.put_slice(MARK);
-        out.put_u8(kind);
-        out.put_u32_le(packed.len() as u32);
-        out.put_u32_le(plain.len() as u32);
-        out.put_u64_le(span.start);
-        out.put_u64_le(span.end);
-        out.put_u32_le(crc32fast::hash(&packed));
-        out.put_u32_le(crc32fast::hash(&out[start..]));
-        out.put_slice(&packed);
-        Ok(())
-    }
-}
-
-pub struct Header {
-    pub kind: u8,
-    /// The time that the chunk's data covers. Hopping from header to header gives a time index.
-    pub span: Interval,
-    packed: u32,
-    plain: u32,
-    checksum: u32,
-}
-
-impl Header {
-    fn parse(bytes: &[u8; HEADER]) -> Option<Self> {
-        let (covered, mut own_checksum) = bytes.split_at(HEADER - 4);
-        let mut fields = covered.strip_prefix(MARK)?;
-        let header = Self {
-            kind: fields.get_u8(),
-            packed: fields.get_u32_le(),
-            plain: fields.get_u32_le(),
-            span: Interval { start: fields.get_u64_le(), end: fields.get_u64_le() },
-            checksum: fields.get_u32_le(),
+        let header = Header {
+            kind,
+            span,
+            compressed_size: compressed.len() as u32,
+            uncompressed_size: body.len() as u32,
+            body_checksum: crc32fast::hash(&compressed),
         };
-        let intact = crc32fast::hash(covered) == own_checksum.get_u32_le();
-        (intact && header.packed.max(header.plain) <= LIMIT).then_some(header)
+        header.write(out);
+        out.put_slice(&compressed);
+        Ok(())
     }
 }
 
@@ -108,130 +145,155 @@ impl Header {
 pub struct Decoder<R> {
     input: BufReader<R>,
     zstd: zstd::bulk::Decompressor<'static>,
-    /// Bytes between the input's position and the end that the file had when it was opened.
-    left: u64,
-    /// Bytes of the current chunk's body that were not read.
-    unread: u32,
-    /// How many more bytes may be unpacked.
-    allowance: u64,
-    /// Places where chunks were damaged.
+    /// Bytes from the input's position to the end that the file had when it was opened. What a
+    /// running recorder appends after that is not read.
+    remaining: u64,
+    /// The size of the current chunk's body, until that has been read.
+    unread_body: u32,
+    /// How many more bytes may be unpacked; see [`MAX_EXPANSION`].
+    expansion_budget: u64,
+    /// In how many places chunks were damaged.
     pub damaged: u64,
     /// Whether the file ends in the middle of a chunk.
     pub cut: bool,
 }
 
 impl<R: Read + Seek> Decoder<R> {
+    /// Checks the preamble, and stops before the first chunk.
     pub fn new(mut input: R) -> Result<Self> {
         let size = input.seek(SeekFrom::End(0))?;
         input.rewind()?;
         let mut input = BufReader::with_capacity(1 << 16, input);
-        let mut start = [0; 12];
-        input.read_exact(&mut start).context("the recording is cut off in its first bytes")?;
-        ensure!(is_recording(&start), "this is not a palpatine recording");
-        let version = (&start[8..]).get_u32_le();
+        let mut preamble = [0; PREAMBLE_SIZE];
+        input.read_exact(&mut preamble).context("the recording is cut off in its first bytes")?;
+        ensure!(is_recording(&preamble), "this is not a palpatine recording");
+        let version = (&preamble[MAGIC.len()..]).get_u32_le();
         ensure!(
-            version <= VERSION,
-            "the recording has format version {version} and this palpatine reads up to {VERSION}; upgrade palpatine"
+            version <= FORMAT_VERSION,
+            "the recording has format version {version} and this palpatine reads up to {FORMAT_VERSION}; upgrade palpatine"
         );
-        let zstd = zstd::bulk::Decompressor::new()?;
-        let left = size.saturating_sub(start.len() as u64);
         Ok(Self {
             input,
-            zstd,
-            left,
-            unread: 0,
-            allowance: size.saturating_mul(MOST_EXPANSION).max(LIMIT.into()),
+            zstd: zstd::bulk::Decompressor::new()?,
+            remaining: size.saturating_sub(PREAMBLE_SIZE as u64),
+            unread_body: 0,
+            expansion_budget: size.saturating_mul(MAX_EXPANSION).max(MAX_BODY_SIZE.into()),
             damaged: 0,
             cut: false,
         })
     }
 
-    /// Moves to the next whole chunk.
+    /// Moves to the next whole chunk, past the body of the current one if that wasn't read.
     pub fn next(&mut self) -> io::Result<Option<Header>> {
-        self.advance(i64::from(self.unread))?;
-        self.unread = 0;
-        let mut searching = false;
-        while self.left >= HEADER as u64 {
-            let mut bytes = [0; HEADER];
-            self.input.read_exact(&mut bytes)?;
-            self.left -= HEADER as u64;
-            match Header::parse(&bytes) {
-                Some(header) if u64::from(header.packed) > self.left => {
-                    self.cut = true;
-                    return Ok(None);
+        self.advance(i64::from(self.unread_body))?;
+        self.unread_body = 0;
+        let mut is_in_damage = false;
+        while self.remaining >= HEADER_SIZE as u64 {
+            let mut bytes = [0; HEADER_SIZE];
+            self.read_exact(&mut bytes)?;
+            let Some(header) = Header::parse(&bytes) else {
+                if !is_in_damage {
+                    self.damaged += 1;
+                    is_in_damage = true;
                 }
-                Some(header) => {
-                    self.unread = header.packed;
-                    return Ok(Some(header));
-                }
-                None => {
-                    self.damaged += u64::from(!searching);
-                    searching = true;
-                    self.advance(1 - HEADER as i64)?;
-                    let ahead = self.input.fill_buf()?;
-                    let skip =
-                        ahead.iter().position(|byte| *byte == MARK[0]).unwrap_or(ahead.len());
-                    self.advance(self.left.min(skip as u64) as i64)?;
-                }
+                self.resynchronize()?;
+                continue;
+            };
+            if u64::from(header.compressed_size) > self.remaining {
+                self.cut = true;
+                return Ok(None);
             }
+            self.unread_body = header.compressed_size;
+            return Ok(Some(header));
         }
-        self.cut = self.left != 0 && !searching;
+        self.cut = self.remaining != 0 && !is_in_damage;
         Ok(None)
     }
 
+    /// After reading a bad header, moves to the next byte that could start a good one. That byte
+    /// may lie inside the bad header.
+    fn resynchronize(&mut self) -> io::Result<()> {
+        self.advance(1 - HEADER_SIZE as i64)?;
+        let ahead = self.input.fill_buf()?;
+        let skip = ahead.iter().position(|byte| *byte == SYNC_MARKER[0]).unwrap_or(ahead.len());
+        self.advance(self.remaining.min(skip as u64) as i64)
+    }
+
     fn advance(&mut self, bytes: i64) -> io::Result<()> {
-        self.left = self.left.saturating_add_signed(-bytes);
+        self.remaining = self.remaining.saturating_add_signed(-bytes);
         self.input.seek_relative(bytes)
     }
 
-    /// The current chunk's message, or `None` if it is damaged.
+    /// The caller has checked that so many bytes remain.
+    fn read_exact(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        self.input.read_exact(bytes)?;
+        self.remaining -= bytes.len() as u64;
+        Ok(())
+    }
+
+    /// The current chunk's message. If it is damaged, that is counted and the result is `None`.
     pub fn body<M: Message + Default>(&mut self, header: &Header) -> io::Result<Option<M>> {
-        let message = self.plain(header)?.and_then(|plain| M::decode(plain.as_slice()).ok());
-        self.damaged += u64::from(message.is_none());
+        let message = self.unpack(header)?.and_then(|body| M::decode(body.as_slice()).ok());
+        if message.is_none() {
+            self.damaged += 1;
+        }
         Ok(message)
     }
 
-    fn plain(&mut self, header: &Header) -> io::Result<Option<Vec<u8>>> {
-        self.allowance = self.allowance.checked_sub(header.plain.into()).ok_or_else(|| {
-            io::Error::other(format!(
-                "it unpacks to over {MOST_EXPANSION} times its size, which no real recording does"
-            ))
-        })?;
-        let mut packed = vec![0; header.packed as usize];
-        self.input.read_exact(&mut packed)?;
-        (self.left, self.unread) = (self.left - u64::from(header.packed), 0);
-        Ok((crc32fast::hash(&packed) == header.checksum)
-            .then(|| self.zstd.decompress(&packed, header.plain as usize).ok())
-            .flatten())
+    /// The current chunk's uncompressed body, or `None` if it is damaged.
+    fn unpack(&mut self, header: &Header) -> io::Result<Option<Vec<u8>>> {
+        let Some(budget) = self.expansion_budget.checked_sub(header.uncompressed_size.into())
+        else {
+            return Err(io::Error::other(format!(
+                "it unpacks to over {MAX_EXPANSION} times its size, which no real recording does"
+            )));
+        };
+        self.expansion_budget = budget;
+        let mut compressed = vec![0; header.compressed_size as usize];
+        self.read_exact(&mut compressed)?;
+        self.unread_body = 0;
+        if crc32fast::hash(&compressed) != header.body_checksum {
+            return Ok(None);
+        }
+        Ok(self.zstd.decompress(&compressed, header.uncompressed_size as usize).ok())
     }
 }
 
-/// A recording whose chunks' bodies are those of `bytes`, mutated by its last bytes. A fuzzer
-/// wouldn't get past the checksums and the compression otherwise.
+/// Turns a fuzzer's input into a recording with mutated messages and valid framing. Mutations of
+/// the file itself would never get past the checksums and the compression.
+///
+/// The bytes after the input's last `!` are edits of four bytes each: a chunk, a big-endian
+/// position in its body, and the new value. An input without any intact chunk stays as it is.
 #[cfg(feature = "fuzz")]
-pub fn reframe(bytes: &[u8]) -> Vec<u8> {
+pub fn reframe(input: &[u8]) -> Vec<u8> {
+    const MAX_EDIT_BYTES: usize = 200;
     let mut chunks = Vec::new();
-    if let Ok(mut decoder) = Decoder::new(io::Cursor::new(bytes)) {
+    if let Ok(mut decoder) = Decoder::new(io::Cursor::new(input)) {
         while let Ok(Some(header)) = decoder.next() {
-            chunks.extend(decoder.plain(&header).ok().flatten().map(|plain| (header, plain)));
+            if let Ok(Some(body)) = decoder.unpack(&header) {
+                chunks.push((header, body));
+            }
         }
     }
-    let tail =
-        bytes.len() - bytes.iter().rev().take(200).position(|byte| *byte == b'!').unwrap_or(0);
-    for [chunk, high, low, value] in
-        bytes[tail..].as_chunks().0.iter().map(|edit| edit.map(usize::from))
-    {
-        let count = chunks.len().max(1);
-        if let Some((_, plain)) =
-            chunks.get_mut(chunk % count).filter(|(_, plain)| !plain.is_empty())
-        {
-            let at = (high << 8 | low) % plain.len();
-            plain[at] = value as u8;
+    if chunks.is_empty() {
+        return input.to_vec();
+    }
+
+    let edit_bytes = input.iter().rev().take(MAX_EDIT_BYTES).position(|byte| *byte == b'!');
+    let (edits, _) = input[input.len() - edit_bytes.unwrap_or(0)..].as_chunks();
+    for &[chunk, high, low, value] in edits {
+        let chunk = usize::from(chunk) % chunks.len();
+        let (_, body) = &mut chunks[chunk];
+        if let Some(at) = usize::from(u16::from_be_bytes([high, low])).checked_rem(body.len()) {
+            body[at] = value;
         }
     }
-    let (mut encoder, mut out) = (Encoder::new().expect("there is memory"), preamble());
-    chunks.iter().for_each(|(header, plain)| {
-        _ = encoder.put_plain(&mut out, header.kind, header.span, plain)
-    });
-    if chunks.is_empty() { bytes.to_vec() } else { out }
+
+    let mut encoder = Encoder::new().expect("there is memory");
+    let mut recording = preamble();
+    for (header, body) in &chunks {
+        // A chunk that has grown past the limit is left out.
+        encoder.put_bytes(&mut recording, header.kind, header.span, body).ok();
+    }
+    recording
 }

@@ -1,70 +1,119 @@
-//! Old windows are put together, with longer intervals and without pids. Their totals stay.
+//! Thinning: old windows are merged, with longer intervals and without pids. Their totals stay.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::Entry;
+use super::entry::{Entry, is_transient};
 use crate::units::SECOND;
 use crate::{Merge, Profile};
 
-/// Each level's age, the time that one of its files covers, and its interval, in sixtieths of the
-/// age at which thinning starts. With an hour, these are minutes.
-const LEVELS: [(u64, u64, u64); 2] = [(60, 10, 1), (24 * 60, 60, 10)];
-
-/// Neighbouring files that are to become one.
-pub struct Job {
-    pub inputs: Vec<Entry>,
+/// One step of thinning.
+#[derive(Clone, Copy)]
+struct Tier {
+    /// The [`Entry::level`] of its output. Its inputs have the level below.
     level: u64,
-    /// In seconds.
+    /// How long after the end of a period its files are thinned.
+    age: u64,
+    /// The time that one output covers. Periods lie on a grid that starts in 1970.
+    period: u64,
+    /// The length of the output's intervals.
     interval: u64,
 }
 
-/// The oldest job that is due at `now`. Times are in seconds. Windows after `settled` must stay.
-pub fn next(entries: &[Entry], now: u64, thin_after: u64, settled: u64) -> Option<Job> {
-    (1..).zip(LEVELS).find_map(|(level, (age, span, interval))| {
-        let [age, span, interval] =
-            [age, span, interval].map(|parts| (thin_after * parts / 60).max(1));
-        let period = |entry: &Entry| (entry.level, entry.start / span);
+/// Their times are sixtieths of the age at which thinning starts. If that is an hour, they are minutes.
+const TIERS: [Tier; 2] = [
+    Tier { level: 1, age: 60, period: 10, interval: 1 },
+    Tier { level: 2, age: 24 * 60, period: 60, interval: 10 },
+];
+
+impl Tier {
+    /// One of [`TIERS`] with its times in seconds.
+    fn in_seconds(self, thin_after_s: u64) -> Self {
+        let seconds = |sixtieths: u64| (thin_after_s * sixtieths / 60).max(1);
+        Self {
+            level: self.level,
+            age: seconds(self.age),
+            period: seconds(self.period),
+            interval: seconds(self.interval),
+        }
+    }
+
+    /// The oldest run of files that share a period and are all due. The tier's times are in seconds.
+    fn due_files(self, entries: &[Entry], now_s: u64, last_thinnable: u64) -> Option<&[Entry]> {
+        let period_end = |entry: &Entry| (entry.start_s / self.period + 1) * self.period;
         let is_due = |entry: &Entry| {
-            entry.level + 1 == level
-                && entry.last <= settled
-                && (entry.start / span + 1) * span + age <= now
+            entry.level + 1 == self.level
+                && entry.last_window <= last_thinnable
+                && period_end(entry) + self.age <= now_s
         };
-        let inputs = entries
-            .chunk_by(|a, b| period(a) == period(b))
-            .find(|group| group.iter().all(is_due))?;
-        Some(Job { inputs: inputs.to_vec(), level, interval })
-    })
+        let same_period = |a: &Entry, b: &Entry| a.start_s / self.period == b.start_s / self.period;
+        let mut runs = entries.chunk_by(|a, b| a.level == b.level && same_period(a, b));
+        runs.find(|run| run.iter().all(is_due))
+    }
+}
+
+/// Neighbouring files that are to become one.
+pub struct Job {
+    /// There is at least one, and they are in the order of their windows.
+    pub inputs: Vec<Entry>,
+    level: u64,
+    interval_s: u64,
 }
 
 impl Job {
+    /// The next job that is due, if any. Windows with numbers above `last_thinnable` stay as they are.
+    pub fn next(
+        entries: &[Entry],
+        now_s: u64,
+        thin_after_s: u64,
+        last_thinnable: u64,
+    ) -> Option<Self> {
+        TIERS.into_iter().find_map(|tier| {
+            let tier = tier.in_seconds(thin_after_s);
+            let inputs = tier.due_files(entries, now_s, last_thinnable)?.to_vec();
+            Some(Self { inputs, level: tier.level, interval_s: tier.interval })
+        })
+    }
+
     /// The new file's entry, without its size, and its contents. `None` if no input can be read.
     pub fn run(&self, folder: &Path) -> Result<Option<(Entry, Profile)>> {
-        let (mut merge, mut whole) = (Merge::with_step(self.interval * SECOND), None);
+        let mut merge = Merge::with_step(self.interval_s * SECOND);
+        let mut merged = Vec::new();
         for entry in &self.inputs {
-            let mut part = match entry.load(folder) {
-                Ok(part) => part,
-                Err(error) if super::is_passing(&error) => return Err(error),
-                Err(error) => {
-                    log::warn!("{} is dropped from the store: {error:#}", entry.name());
-                    continue;
+            match entry.load(folder) {
+                Ok(mut part) => {
+                    forget_pids(&mut part);
+                    merge.add(&part);
+                    merged.push(*entry);
                 }
-            };
-            part.processes.iter_mut().for_each(|process| process.pid = 0);
-            part.threads.iter_mut().for_each(|thread| thread.tid = 0);
-            merge.add(&part);
-            let Entry { start, end, .. } = whole.unwrap_or(*entry);
-            let (first, last) = (self.inputs[0].first, self.inputs[self.inputs.len() - 1].last);
-            whole = Some(Entry {
-                first,
-                last,
-                start: start.min(entry.start),
-                end: end.max(entry.end),
-                level: self.level,
-                bytes: 0,
-            });
+                Err(error) if is_transient(&error) => return Err(error),
+                Err(error) => log::warn!("{} is dropped from the store: {error:#}", entry.name()),
+            }
         }
-        Ok(whole.map(|entry| (entry, merge.finish())))
+        Ok(self.output(&merged).map(|entry| (entry, merge.finish())))
+    }
+
+    /// The output has the window numbers of all inputs, so that it supersedes the damaged ones too,
+    /// but only the time of those that were `merged`.
+    fn output(&self, merged: &[Entry]) -> Option<Entry> {
+        Some(Entry {
+            first_window: self.inputs.first()?.first_window,
+            last_window: self.inputs.last()?.last_window,
+            start_s: merged.iter().map(|entry| entry.start_s).min()?,
+            end_s: merged.iter().map(|entry| entry.end_s).max()?,
+            level: self.level,
+            bytes: 0,
+        })
+    }
+}
+
+/// Without their ids, processes and threads that have the same name and labels merge into one.
+fn forget_pids(profile: &mut Profile) {
+    for process in &mut profile.processes {
+        process.pid = 0;
+    }
+    for thread in &mut profile.threads {
+        thread.tid = 0;
     }
 }

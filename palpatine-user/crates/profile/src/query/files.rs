@@ -1,0 +1,173 @@
+//! One file as a source, or several that are merged, such as the recordings of a job's ranks.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{Cursor, ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::request::Query;
+use super::source::{Answer, DataSource};
+use crate::dates::Moment;
+use crate::{Interval, Merge, Profile, Window, store};
+
+/// The bytes of a file, whether they are on disk or came through a pipe.
+pub trait Input: Read + Seek {}
+
+impl<T: Read + Seek> Input for T {}
+
+/// Turns a file's bytes into a profile. It may leave out the data outside the window.
+pub type Decoder = fn(&mut dyn Input, Window) -> Result<Profile>;
+
+/// Files that are read as one profile. The path `-` stands for standard input.
+///
+/// Several files are lined up by wall-clock time, and each one's data gets the label `source`,
+/// which holds the file's name.
+pub struct Files {
+    paths: Vec<PathBuf>,
+    decode: Decoder,
+}
+
+impl Files {
+    /// Files in any format that `decode` knows.
+    ///
+    /// # Panics
+    /// If there are no `paths`.
+    pub fn new(paths: Vec<PathBuf>, decode: Decoder) -> Self {
+        assert!(!paths.is_empty(), "a source needs a file");
+        Self { paths, decode }
+    }
+
+    /// Palpatine's own recordings.
+    ///
+    /// # Panics
+    /// If there are no `paths`.
+    pub fn recordings(paths: Vec<PathBuf>) -> Self {
+        Self::new(paths, |input, window| store::read(input, window.interval()))
+    }
+
+    fn read(&self, path: &Path, window: Window) -> Result<Profile> {
+        let profile = open_input(path).and_then(|mut input| (self.decode)(&mut *input, window));
+        profile.with_context(|| format!("can't read {}", path.display()))
+    }
+
+    /// Merges all the files, with only one of them in memory at a time.
+    fn read_merged(&self) -> Result<Profile> {
+        let mut merge = Merge::default();
+        let mut ranks = Vec::new();
+        for path in &self.paths {
+            let mut part = self.read(path, Window::default())?;
+            if let Some(rank) = Rank::of(path, &part) {
+                ranks.push(rank);
+            }
+            for warning in &mut part.warnings {
+                *warning = format!("{}: {warning}", path.display());
+            }
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            part.meta.labels.insert("source".into(), name.into_owned());
+            part.give_rows_a_thread();
+            merge.add(&part);
+        }
+        let mut whole = merge.finish();
+        if let Some(warning) = mixed_runs_warning(&ranks) {
+            whole.warnings.push(warning);
+        }
+        Ok(whole)
+    }
+}
+
+impl fmt::Display for Files {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let first = self.paths[0].display();
+        match self.paths.len() - 1 {
+            0 => first.fmt(out),
+            others => write!(out, "{first} and {others} more"),
+        }
+    }
+}
+
+impl DataSource for Files {
+    fn load(&self, query: &Query) -> Result<Answer> {
+        let profile = match self.paths.as_slice() {
+            [path] => self.read(path, window_to_decode(query))?,
+            _ => self.read_merged()?,
+        };
+        let zero = profile.meta.start_unix_ns;
+        let selected = query.window(zero, zero.saturating_add(profile.span.end));
+        Answer::unfiltered(self, profile, query, selected)
+    }
+
+    fn can_reload(&self) -> bool {
+        match self.paths.as_slice() {
+            [path] => path.is_file(),
+            _ => true,
+        }
+    }
+}
+
+/// The time of a single file that has to be decoded. Only offsets from its start can narrow that,
+/// since a file's date and its length are unknown until it has been read.
+fn window_to_decode(query: &Query) -> Window {
+    let has_only_offsets = query.bounds().all(|moment| matches!(moment, Moment::After(_)));
+    if has_only_offsets && !query.needs_whole_run { query.window(0, 0) } else { Window::default() }
+}
+
+/// Opens a file for a decoder. Decoders seek, so what comes through a pipe is read into memory.
+fn open_input(path: &Path) -> Result<Box<dyn Input>> {
+    let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+            "there is no such file; name another, or make one with `palpatine record -- PROGRAM`"
+        ),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
+            "permission denied; a recording or a store belongs to the user who made it, so use sudo or chown"
+        ),
+        other => other?,
+    };
+    ensure!(
+        !file.metadata()?.is_dir(),
+        "it is a folder, and neither an agent's store nor one with recordings"
+    );
+    if file.stream_position().is_ok() {
+        return Ok(Box::new(file));
+    }
+    let mut piped = Vec::new();
+    file.read_to_end(&mut piped)?;
+    Ok(Box::new(Cursor::new(piped)))
+}
+
+/// The recording of one rank of a parallel job.
+struct Rank<'a> {
+    path: &'a Path,
+    job: Option<String>,
+    /// When it ran, in nanoseconds since 1970.
+    span: Interval,
+}
+
+impl<'a> Rank<'a> {
+    /// `None` unless the file is a rank's. The tasks of a job array don't count, since they need
+    /// not run at the same time.
+    fn of(path: &'a Path, profile: &Profile) -> Option<Self> {
+        let label = |name| profile.threads.ids().find_map(|thread| profile.label(thread, name));
+        if label("rank").is_none() || label("task").is_some() {
+            return None;
+        }
+        let start = profile.meta.start_unix_ns;
+        let span = Interval { start, end: start.saturating_add(profile.span.end) };
+        Some(Self { path, job: label("job").map(String::from), span })
+    }
+}
+
+/// A pattern such as `*.plp` also matches what an earlier run left behind. Such a rank belongs to
+/// another job, or had ended before the newest one began.
+fn mixed_runs_warning(ranks: &[Rank]) -> Option<String> {
+    let newest = ranks.iter().max_by_key(|rank| rank.span.start)?;
+    let stale =
+        ranks.iter().find(|rank| rank.job != newest.job || rank.span.end < newest.span.start)?;
+    Some(format!(
+        "{} and {} are ranks of different runs, and are added up; name the files of one run, or delete the others",
+        stale.path.display(),
+        newest.path.display()
+    ))
+}
