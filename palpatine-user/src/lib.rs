@@ -5,8 +5,10 @@
 mod cli;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod load;
 mod output;
 mod recorder;
+mod server;
 mod view;
 
 /// Runs the command line.

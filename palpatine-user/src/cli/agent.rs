@@ -9,9 +9,10 @@ use palpatine_capture::{Cgroup, Settings, Target, Unwind};
 use palpatine_fleet::agent::Agent;
 use palpatine_fleet::clickhouse::Database;
 use palpatine_fleet::http::Server;
-use palpatine_fleet::labelling::{BUILT_IN, Labelling};
+use palpatine_fleet::labelling::{BUILT_IN, Labelling, Rule, Rules};
 use palpatine_fleet::sinks::Destination;
 use palpatine_fleet::web::parse_address;
+use palpatine_profile::Labels;
 use palpatine_profile::store::folder::Limits;
 use palpatine_profile::units::{SECOND, parse_size};
 
@@ -21,9 +22,10 @@ use super::source::parse_filter;
 use super::{events, settings};
 
 /// How long one request to a sink may take.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Windows in an insert, unless that is set.
-const BATCH: u64 = 6;
+const SINK_TIMEOUT: Duration = Duration::from_secs(60);
+/// Windows in an insert into ClickHouse, unless `--insert-every` is given.
+const WINDOWS_PER_INSERT: u64 = 6;
+const MAX_WINDOW: u64 = 600 * SECOND;
 
 #[derive(clap::Args)]
 #[command(
@@ -78,11 +80,11 @@ pub struct Args {
     #[arg(long = "label", value_name = "K=V", value_parser = parse_label, help_heading = "Processes")]
     labels: Vec<(String, String)>,
     /// Keep only processes that match one of these, as in 'namespace=prod-*'
-    #[arg(long, value_name = "LABEL=GLOB", value_parser = parse_filter, help_heading = "Processes")]
-    include: Vec<(String, String)>,
+    #[arg(long, value_name = "LABEL=GLOB", value_parser = parse_rule, help_heading = "Processes")]
+    include: Vec<Rule>,
     /// Leave out processes that match one of these
-    #[arg(long, value_name = "LABEL=GLOB", value_parser = parse_filter, help_heading = "Processes")]
-    exclude: Vec<(String, String)>,
+    #[arg(long, value_name = "LABEL=GLOB", value_parser = parse_rule, help_heading = "Processes")]
+    exclude: Vec<Rule>,
     /// The folder that holds the kubelet's `pods` and `containers`
     #[arg(long, value_name = "DIR", default_value = "/var/log", help_heading = "Processes")]
     kubelet_logs: PathBuf,
@@ -107,12 +109,16 @@ pub struct Args {
     otlp_headers: Vec<String>,
 }
 
+/// A window's length in nanoseconds. It is whole seconds, so that all hosts' intervals line up.
 fn parse_window(text: &str) -> Result<u64, String> {
-    Some(parse_span(text)?)
-        .filter(|window| window.is_multiple_of(SECOND) && *window <= 600 * SECOND)
-        .ok_or("choose whole seconds, from 1s to 10m".into())
+    let window = parse_span(text)?;
+    if !window.is_multiple_of(SECOND) || window > MAX_WINDOW {
+        return Err("choose whole seconds, from 1s to 10m".into());
+    }
+    Ok(window)
 }
 
+/// A name and a value. The name has to be one that every back end takes.
 fn parse_label(text: &str) -> Result<(String, String), String> {
     let (name, value) = parse_filter(text)?;
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -123,70 +129,90 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
     Ok((name, value))
 }
 
-impl Args {
-    fn destinations(&self) -> Result<Vec<Destination>> {
-        let server = |url: &str, headers: &[String]| {
-            let mut server = Server::new(url, PATIENCE)?;
-            headers.iter().try_for_each(|header| server.set_header(header)).map(|()| server)
-        };
-        let period = Duration::from_nanos(self.insert_every.unwrap_or(BATCH * self.window));
-        let all = [
-            self.clickhouse.as_ref().map(|url| {
-                Database::new(url, PATIENCE)
-                    .map(|database| Destination::ClickHouse(database, period))
-                    .context("--clickhouse is wrong")
-            }),
-            self.pyroscope.as_ref().map(|url| {
-                server(url, &self.pyroscope_headers)
-                    .map(Destination::Pyroscope)
-                    .context("--pyroscope is wrong")
-            }),
-            self.otlp.as_ref().map(|url| {
-                server(url, &self.otlp_headers).map(Destination::Otlp).context("--otlp is wrong")
-            }),
-        ];
-        all.into_iter().flatten().collect()
-    }
+fn parse_rule(text: &str) -> Result<Rule, String> {
+    let (label, glob) = parse_filter(text)?;
+    Ok(Rule::new(label, &glob))
 }
 
-pub fn run(flags: &Args) -> Result<()> {
-    let args: Args = settings::gather("agent", flags.config.as_deref())?;
+/// Runs the agent until a signal ends it. Of the `typed` flags it needs only `--config`, since all
+/// are parsed again on top of the file and the environment.
+pub fn run(typed: &Args) -> Result<()> {
+    let args: Args = settings::gather("agent", typed.config.as_deref())?;
     ensure!(args.cpu_budget > 0.0, "--cpu-budget must be above 0%");
-    for (name, _) in args.include.iter().chain(&args.exclude) {
-        let is_known =
-            BUILT_IN.contains(&name.as_str()) || args.labels.iter().any(|label| label.0 == *name);
-        ensure!(
-            is_known,
-            "a rule names the label `{name}`, which no process has; there are {}",
-            BUILT_IN.join(", ")
-        );
-    }
-    let target =
-        args.cgroup.as_deref().map(Cgroup::find).transpose()?.map_or(Target::All, Target::Cgroup);
+    let labelling = args.labelling()?;
+    let target = match &args.cgroup {
+        Some(path) => Target::Cgroup(Cgroup::find(path)?),
+        None => Target::All,
+    };
     let agent = Agent {
         destinations: args.destinations()?,
-        settings: Settings {
-            counters: events::distinct(&args.count)?,
-            hardware_counters: args.no_hardware_counters != Some(true),
-            estimates_counters: args.exact_counters != Some(true),
-            frequency: args.frequency,
-            adaptive: true,
-            window: Some(args.window),
-            unwind: Unwind::Auto,
-            table_memory: args.table_memory,
-            ..Settings::plain(target)?
-        },
+        settings: args.capture_settings(target)?,
         store: args.store,
         limits: Limits { age: args.max_age, bytes: args.max_size, thin_after: args.thin_after },
-        labelling: Labelling {
-            own: args.labels.into_iter().collect(),
-            include: args.include,
-            exclude: args.exclude,
-            kubelet_logs: args.kubelet_logs,
-            ..Labelling::default()
-        },
+        labelling,
         cpu_budget: args.cpu_budget,
         listen: args.listen,
     };
     agent.run()
+}
+
+impl Args {
+    /// Fails on a rule for an unknown label, which would silently match nothing.
+    fn labelling(&self) -> Result<Labelling> {
+        let overrides: Labels = self.labels.iter().cloned().collect();
+        for Rule { label, .. } in self.include.iter().chain(&self.exclude) {
+            ensure!(
+                BUILT_IN.contains(&label.as_str()) || overrides.contains_key(label),
+                "a rule names the label `{label}`, which no process has; there are {}",
+                BUILT_IN.join(", ")
+            );
+        }
+        let rules = Rules { include: self.include.clone(), exclude: self.exclude.clone() };
+        Ok(Labelling::new(overrides, rules, self.kubelet_logs.clone()))
+    }
+
+    /// Addresses are checked here and not by clap, whose message would repeat them with their passwords.
+    fn destinations(&self) -> Result<Vec<Destination>> {
+        let mut destinations = Vec::new();
+        if let Some(address) = &self.clickhouse {
+            let database = Database::new(address, SINK_TIMEOUT).context("--clickhouse is wrong")?;
+            let period = self.insert_every.unwrap_or(WINDOWS_PER_INSERT * self.window);
+            destinations.push(Destination::ClickHouse {
+                database,
+                insert_every: Duration::from_nanos(period),
+            });
+        }
+        if let Some(address) = &self.pyroscope {
+            let server =
+                server(address, &self.pyroscope_headers).context("--pyroscope is wrong")?;
+            destinations.push(Destination::Pyroscope(server));
+        }
+        if let Some(address) = &self.otlp {
+            let server = server(address, &self.otlp_headers).context("--otlp is wrong")?;
+            destinations.push(Destination::Otlp(server));
+        }
+        Ok(destinations)
+    }
+
+    fn capture_settings(&self, target: Target) -> Result<Settings> {
+        Ok(Settings {
+            counters: events::distinct(&self.count)?,
+            hardware_counters: self.no_hardware_counters != Some(true),
+            estimates_counters: self.exact_counters != Some(true),
+            frequency: self.frequency,
+            adaptive: true,
+            window: Some(self.window),
+            unwind: Unwind::Auto,
+            table_memory: self.table_memory,
+            ..Settings::plain(target)?
+        })
+    }
+}
+
+fn server(address: &str, headers: &[String]) -> Result<Server> {
+    let mut server = Server::new(address, SINK_TIMEOUT)?;
+    for header in headers {
+        server.set_header(header)?;
+    }
+    Ok(server)
 }

@@ -5,14 +5,16 @@ use std::io::{self, Write};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use palpatine_profile::text::clean;
 
-struct Messages;
+/// Writes each message as `palpatine: [error: |warning: ]TEXT`, with its further lines indented.
+struct Logger;
 
+/// Sends the `log` macros of all of palpatine's crates to standard error.
 pub fn install(verbose: bool) {
-    log::set_logger(&Messages).expect("the logger is set once");
+    log::set_logger(&Logger).expect("the logger is set once");
     log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
 }
 
-impl Log for Messages {
+impl Log for Logger {
     /// Libraries log what they recover from, which would only alarm users.
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.target().starts_with("palpatine")
@@ -27,12 +29,12 @@ impl Log for Messages {
             Level::Warn => "warning: ",
             _ => "",
         };
+        // A message may hold names that the profiled program has chosen.
         let message = record.args().to_string();
         let lines: Vec<_> = message.lines().map(clean).collect();
+        let text = format!("palpatine: {prefix}{}\n", lines.join("\n  "));
         // One write, so that it doesn't mix with the command's. There is nowhere to report a failure.
-        io::stderr()
-            .write_all(format!("palpatine: {prefix}{}\n", lines.join("\n  ")).as_bytes())
-            .ok();
+        io::stderr().write_all(text.as_bytes()).ok();
     }
 
     fn flush(&self) {}

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use palpatine_fleet::clickhouse::{Database, Layout};
+use palpatine_fleet::clickhouse::{Database, Layout, SCHEMA_VERSION};
 use palpatine_profile::units::SECOND;
 
 use super::record::parse_span;
+
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
+const DAY: u64 = 86_400 * SECOND;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,24 +27,29 @@ pub struct Args {
     max_age: Option<u64>,
 }
 
+/// Migrates each server in turn, and then checks that no shard was left out.
 pub fn run(args: Args) -> Result<()> {
-    let open = |url: &String| Database::new(url, Duration::from_secs(600));
-    let databases =
-        args.urls.iter().chain(&args.clickhouse).map(open).collect::<Result<Vec<_>>>()?;
-    // A server that has joined the cluster gets the age that the others have.
-    let kept = || databases.iter().find_map(|database| database.kept_days().ok()?);
-    let days = args.max_age.map(|age| age.div_ceil(86_400 * SECOND)).or_else(kept);
+    let mut databases = Vec::new();
+    for address in args.urls.iter().chain(&args.clickhouse) {
+        databases.push(Database::new(address, STATEMENT_TIMEOUT)?);
+    }
+    let days = match args.max_age {
+        Some(age) => Some(age.div_ceil(DAY)),
+        // A server that has joined the cluster gets the age that the others have.
+        None => databases.iter().find_map(|database| database.kept_days().ok()?),
+    };
     let layout = Layout { cluster: args.cluster, days };
     for database in &databases {
-        let (found, own) = (
-            database.migrate(&layout).with_context(|| format!("can't migrate {database}"))?,
-            Database::VERSION,
-        );
+        let found =
+            database.migrate(&layout).with_context(|| format!("can't migrate {database}"))?;
         super::print(|out| match found {
-            0 => writeln!(out, "{database}: created, at version {own}"),
-            _ if found < own => writeln!(out, "{database}: upgraded from version {found} to {own}"),
+            0 => writeln!(out, "{database}: created, at version {SCHEMA_VERSION}"),
+            _ if found < SCHEMA_VERSION => {
+                writeln!(out, "{database}: upgraded from version {found} to {SCHEMA_VERSION}")
+            }
             _ => writeln!(out, "{database}: already at version {found}"),
         })?;
     }
+    // Clap has made sure that there is an address.
     databases[0].check_shards()
 }

@@ -1,4 +1,6 @@
 //! The command line: one short file a command.
+//!
+//! The doc comments on commands and their arguments are the text of `--help` and of the manual.
 
 mod agent;
 mod annotate;
@@ -21,12 +23,18 @@ mod stat;
 mod target;
 mod top;
 
+use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use palpatine_capture::{self as capture, StartError};
+
+/// The exit status for an error. Clap exits with 2 on wrong usage.
+const EXIT_ERROR: u8 = 1;
+/// The exit status when a gate has tripped, which a script can tell from an error.
+const EXIT_TRIPPED: u8 = 3;
 
 /// A profiler that finds the phases of a program, and where each one spends its time
 #[derive(Parser)]
@@ -72,63 +80,75 @@ enum Command {
     Man,
 }
 
-/// A gate such as `--fail-above` has tripped.
+impl Command {
+    /// Whether it measures, and so may need the capabilities that `setcap` has given the binary.
+    fn captures(&self) -> bool {
+        matches!(
+            self,
+            Self::Record(_) | Self::Stat(_) | Self::Top(_) | Self::Agent(_) | Self::Doctor(_)
+        )
+    }
+
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Record(args) => record::run(args),
+            Self::Stat(args) => stat::run(args),
+            Self::Report(args) => report::run(&args),
+            Self::Phases(args) => phases::run(&args),
+            Self::Annotate(args) => annotate::run(&args),
+            Self::Diff(args) => diff::run(&args),
+            Self::Export(args) => export::run(&args),
+            Self::Serve(args) => serve::run(&args),
+            Self::Top(args) => top::run(&args),
+            Self::Agent(args) => agent::run(&args),
+            Self::Migrate(args) => migrate::run(args),
+            Self::Doctor(args) => doctor::run(&args),
+            Self::Completions { shell } => manual::completions(Cli::command(), shell),
+            Self::Man => manual::man(Cli::command()),
+        }
+    }
+}
+
+/// The error of a gate such as `--fail-above`. It holds the message for the user.
 #[derive(Debug)]
 struct Tripped(String);
 
-impl std::fmt::Display for Tripped {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for Tripped {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(out)
     }
 }
 
 impl std::error::Error for Tripped {}
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     messages::install(cli.verbose);
     capture::survive_truncation();
     // With `setcap`, any user could otherwise have any file read.
-    let captures = matches!(
-        cli.command,
-        Command::Record(_)
-            | Command::Stat(_)
-            | Command::Top(_)
-            | Command::Agent(_)
-            | Command::Doctor(_)
-    );
-    if !captures && !nix::unistd::geteuid().is_root() {
-        capture::drop_capabilities()
-            .unwrap_or_else(|error| log::debug!("can't drop capabilities: {error}"));
+    if !cli.command.captures()
+        && !nix::unistd::geteuid().is_root()
+        && let Err(error) = capture::drop_capabilities()
+    {
+        log::debug!("can't drop capabilities: {error}");
     }
-    let outcome = match cli.command {
-        Command::Record(args) => record::run(args),
-        Command::Stat(args) => stat::run(args),
-        Command::Report(args) => report::run(&args),
-        Command::Annotate(args) => annotate::run(&args),
-        Command::Diff(args) => diff::run(&args),
-        Command::Phases(args) => phases::run(&args),
-        Command::Export(args) => export::run(&args),
-        Command::Serve(args) => serve::run(args),
-        Command::Agent(args) => agent::run(&args),
-        Command::Migrate(args) => migrate::run(args),
-        Command::Top(args) => top::run(&args),
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Man => manual::man(),
-        Command::Doctor(args) => doctor::run(&args),
-    };
-    match outcome {
+    match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has seen all that it wanted.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Tripped>() => {
-            log::error!("{error}");
-            ExitCode::from(3)
-        }
         Err(error) => {
             log::error!("{error:#}");
-            ExitCode::from(error.downcast_ref().map_or(1, StartError::exit_code))
+            exit_status(&error).into()
         }
     }
+}
+
+fn exit_status(error: &anyhow::Error) -> u8 {
+    if error.is::<Tripped>() {
+        return EXIT_TRIPPED;
+    }
+    error.downcast_ref().map_or(EXIT_ERROR, StartError::exit_code)
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
@@ -138,5 +158,6 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// Runs `write` on a buffered standard output.
 fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    Ok(write(&mut out).and_then(|()| out.flush())?)
+    write(&mut out)?;
+    Ok(out.flush()?)
 }

@@ -1,23 +1,20 @@
 //! The arguments that name a source and narrow it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use palpatine_analysis::phases::{Phases, Segmentation};
+use anyhow::{Context, Result};
+use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Table};
-use palpatine_fleet::clickhouse::{Grain, Owners, Question};
-use palpatine_objects::symbols;
-use palpatine_profile::dates::{self, Moment};
-use palpatine_profile::{Interval, Profile, split_events};
+use palpatine_profile::dates::Moment;
+use palpatine_profile::query::{self, DataSource, Grouping};
+use palpatine_profile::{Profile, Query, REGION, split_events};
 use regex_lite::Regex;
 
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
-use super::load::Origin;
-
-pub const DEFAULT: &str = "palpatine.plp";
-/// The default for the ranks of a job, which is read if there is no other.
-pub const OF_RANKS: &str = "palpatine-*.plp";
+use crate::load::{self, Request};
+pub use crate::load::{DEFAULT, Need, OF_RANKS, grouping_for};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -64,182 +61,101 @@ pub struct Selection {
     detection: DetectionArgs,
 }
 
+/// Splits `LABEL=VALUE` at its first `=`.
 pub fn parse_filter(text: &str) -> Result<(String, String), String> {
     let (label, value) = text.split_once('=').ok_or("write LABEL=VALUE, as in process=lmp")?;
     Ok((label.to_owned(), value.to_owned()))
 }
 
 impl SourceArgs {
-    pub fn open(&self, need: Need, grain: Grain) -> Result<(Profile, Option<Phases>)> {
-        self.selection.open(&self.sources, need, grain)
+    /// Loads the selected part of the sources; see [`Request::load`].
+    pub fn open(
+        &self,
+        need: Need,
+        grouping: impl Into<Grouping>,
+    ) -> Result<(Profile, Option<Phases>)> {
+        self.selection.open(&self.sources, need, grouping)
     }
 }
 
 impl Selection {
-    /// The same way of finding phases, on all of a source.
+    /// Loads the selected part of these sources; see [`Request::load`].
+    pub fn open(
+        &self,
+        names: &[PathBuf],
+        need: Need,
+        grouping: impl Into<Grouping>,
+    ) -> Result<(Profile, Option<Phases>)> {
+        let (source, request) = self.resolve(names)?;
+        request.load(&*source, need, grouping.into())
+    }
+
+    /// Loads the selected part of these sources, which must have times, with its phases.
+    pub fn open_phases(&self, names: &[PathBuf]) -> Result<(Profile, Phases)> {
+        let (profile, phases) = self.open(names, Need::Yes, Grouping::FINEST)?;
+        Ok((profile, phases.context("no phases were found")?))
+    }
+
+    /// The source that the names stand for, and what is asked of it. A name such as `run.plp?pid=7`
+    /// adds its parameters to the flags.
+    pub fn resolve(&self, names: &[PathBuf]) -> Result<(Box<dyn DataSource>, Request)> {
+        let mut request = self.request();
+        let Some((name, parameters)) = load::split_query(names)? else {
+            return Ok((load::locate(names)?, request));
+        };
+        let source = load::locate(&[name])?;
+        for parameter in query::parameters(parameters) {
+            let (key, value) = parameter?;
+            request.add(key, value)?;
+        }
+        Ok((source, request))
+    }
+
+    fn request(&self) -> Request {
+        let regions = self.regions.iter().map(|name| (REGION.to_owned(), name.clone()));
+        let query = Query {
+            from: self.from,
+            to: self.to,
+            labels: self.filters.iter().cloned().chain(regions).collect(),
+            events: self.event_names().collect(),
+            ..Query::default()
+        };
+        let metrics = self.metrics.clone();
+        Request {
+            query,
+            phases: self.phases.clone(),
+            detection: self.detection.settings(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            debug_dirs: self.debug_dir.clone(),
+            add_metrics: Arc::new(move |meta| metrics.apply(meta)),
+        }
+    }
+
+    /// Each `-e` may hold a list.
+    fn event_names(&self) -> impl Iterator<Item = String> {
+        self.events.iter().flat_map(|list| split_events(list)).map(str::to_owned)
+    }
+
+    /// A selection of all of a source, which finds phases in the same way as this one.
     pub fn detection_only(&self) -> Self {
-        let (events, phases, regions, filters, focus, ignore) = Default::default();
         Self {
-            events,
-            phases,
-            regions,
+            events: Vec::new(),
+            phases: Vec::new(),
+            regions: Vec::new(),
             from: None,
             to: None,
-            filters,
-            focus,
-            ignore,
+            filters: Vec::new(),
+            focus: Vec::new(),
+            ignore: Vec::new(),
             ..self.clone()
         }
     }
 
-    /// The rest of the selection, and its first event.
+    /// This selection with all events, and the first event that it named.
     pub fn without_events(&self) -> (Self, Option<String>) {
-        let first = self.events.first().and_then(|list| split_events(list).next());
-        (Self { events: Vec::new(), ..self.clone() }, first.map(str::to_owned))
+        (Self { events: Vec::new(), ..self.clone() }, self.event_names().next())
     }
-
-    pub fn filters_by(&self, label: &str) -> bool {
-        self.filters.iter().any(|filter| filter.0 == label)
-    }
-
-    /// Adds one part of a query such as `from=1s&pid=7`.
-    pub fn add(&mut self, key: &str, value: &str) -> Result<()> {
-        let time = || Moment::parse(value).map(Some).map_err(anyhow::Error::msg);
-        match key {
-            "from" => self.from = time()?,
-            "to" => self.to = time()?,
-            // In a store or a fleet, a phase also has a name.
-            "phase" if let Ok(id) = value.parse() => self.phases.push(id),
-            "event" => self.events.push(value.into()),
-            _ => self.filters.push((key.into(), value.into())),
-        }
-        Ok(())
-    }
-
-    /// What the sources are, and this selection with what one such as `run.plp?pid=7` adds to it.
-    pub fn resolve(&self, sources: &[PathBuf]) -> Result<(Self, Origin)> {
-        let mut own = self.clone();
-        own.filters.extend(self.regions.iter().map(|name| ("region".into(), name.clone())));
-        let Some((name, query)) = sources
-            .iter()
-            .filter(|source| !source.exists())
-            .find_map(|source| source.to_str()?.split_once('?'))
-        else {
-            return Ok((own, Origin::of(sources)?));
-        };
-        ensure!(
-            sources.len() == 1,
-            "only a single source can carry a selection; use --from, --to and --where"
-        );
-        let origin = Origin::of(&[name.into()])?;
-        for pair in query.split('&') {
-            let (key, value) = pair.split_once('=').with_context(|| {
-                format!("can't read `{pair}` after the ?; write KEY=VALUE, as in from=1s")
-            })?;
-            own.add(key, value)?;
-        }
-        Ok((own, origin))
-    }
-
-    /// The selected part of a source. A fleet gives no more than `grain`.
-    pub fn open(
-        &self,
-        sources: &[PathBuf],
-        need: Need,
-        grain: Grain,
-    ) -> Result<(Profile, Option<Phases>)> {
-        let (own, origin) = self.resolve(sources)?;
-        own.narrow(&origin, need, grain)
-    }
-
-    /// The same, with its phases.
-    pub fn open_phases(&self, sources: &[PathBuf]) -> Result<(Profile, Phases)> {
-        let (profile, phases) = self.open(sources, Need::Yes, Grain::FINEST)?;
-        Ok((profile, phases.context("no phases were found")?))
-    }
-
-    /// Phases are found after `--where` and before the rest, so their ids hold in any time window.
-    pub fn narrow(
-        &self,
-        origin: &Origin,
-        need: Need,
-        mut grain: Grain,
-    ) -> Result<(Profile, Option<Phases>)> {
-        let need = if self.phases.is_empty() { need } else { Need::Yes };
-        grain.leaves &= self.focus.is_empty() && self.ignore.is_empty();
-        if need == Need::Yes {
-            ensure!(
-                !matches!((origin, &grain.owners), (Origin::Fleet(_), Owners::Label(_))),
-                "in a fleet, --phase doesn't go with --by LABEL; choose the phase by name, with --where phase=NAME"
-            );
-            grain = Grain::FINEST;
-        }
-        let question =
-            Question { from: self.from, to: self.to, filters: &self.filters, grain: &grain };
-        let (mut profile, window) = origin.load(&question, need != Need::No)?;
-        if let Some(absent) = self.debug_dir.iter().find(|folder| !Path::is_dir(folder)) {
-            anyhow::bail!("--debug-dir {} is not a folder", absent.display());
-        }
-        if origin.is_live() || !self.debug_dir.is_empty() {
-            symbols::name_late(&mut profile.code, &self.debug_dir);
-        }
-        self.metrics.apply(&mut profile.meta)?;
-        if !matches!(origin, Origin::Fleet(_)) {
-            profile.keep_labels(&self.filters)?;
-        }
-        let detects = need == Need::Yes || need == Need::IfTimed && profile.meta.interval_ns != 0;
-        let mut segmentation =
-            detects.then(|| Segmentation::new(&profile, &self.detection.settings())).transpose()?;
-        profile.keep_window(window)?;
-        if origin.is_live() {
-            let (zero, span) = (profile.meta.start_unix_ns, profile.span);
-            profile.meta.notes.insert(
-                0,
-                dates::range(Interval { start: zero + span.start, end: zero + span.end }),
-            );
-        }
-        if let Some(segmentation) = &mut segmentation {
-            segmentation.clip(profile.span);
-            if !self.phases.is_empty() {
-                segmentation.keep(&mut profile, &self.phases)?;
-            }
-        }
-        let names = self.events.iter().flat_map(|list| split_events(list));
-        profile.keep_events(&names.map(str::to_owned).collect::<Vec<_>>())?;
-        let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
-        for (patterns, wanted) in [(&self.focus, true), (&self.ignore, false)]
-            .into_iter()
-            .filter(|side| !side.0.is_empty())
-        {
-            profile.keep_stacks(
-                |name| {
-                    patterns
-                        .iter()
-                        .any(|pattern| pattern.is_match(name) || pattern.as_str() == name)
-                },
-                wanted,
-            );
-            ensure!(
-                !profile.data.samples.is_empty(),
-                "--focus and --ignore leave no samples; `palpatine report -n 0` lists the functions"
-            );
-        }
-        if !(self.focus.is_empty() && self.ignore.is_empty()) {
-            profile.meta.notes.push(
-                "--focus and --ignore choose samples; counters and phases are of all code".into(),
-            );
-        }
-        profile.warnings.iter().for_each(|warning| log::warn!("{origin}: {warning}"));
-        Ok((profile, phases))
-    }
-}
-
-/// Whether a command needs a source's phases.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    No,
-    IfTimed,
-    Yes,
 }
 
 /// The function with this name, or else the costliest whose name holds it.

@@ -8,7 +8,7 @@ use palpatine_profile::{Labels, Owner, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
-use super::kubelet::Pods;
+use crate::kubelet::Pods;
 
 /// Labels that rules can name, besides the user's own.
 pub const BUILT_IN: [&str; 18] = [
@@ -32,82 +32,133 @@ pub const BUILT_IN: [&str; 18] = [
     "rank",
 ];
 
-/// A directory server may have been down, so a user without a name is looked for again.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// A directory server may have been down, so a user without a name is looked up again after this long.
+const RETRY_LOOKUP_AFTER: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+/// A test of one label's value.
+#[derive(Clone)]
+pub struct Rule {
+    pub label: String,
+    pattern: WildMatch,
+}
+
+impl Rule {
+    /// In `glob`, `*` stands for any text and `?` for one character. It must match the whole value.
+    pub fn new(label: String, glob: &str) -> Self {
+        Self { label, pattern: WildMatch::new(glob) }
+    }
+
+    fn matches(&self, window: &Profile, owner: Owner) -> bool {
+        window.label(owner, &self.label).is_some_and(|value| self.pattern.matches(&value))
+    }
+}
+
+/// Which processes are kept.
+pub struct Rules {
+    /// A process must match one of these, unless there are none.
+    pub include: Vec<Rule>,
+    /// A process must match none of these.
+    pub exclude: Vec<Rule>,
+}
+
+impl Rules {
+    fn keeps(&self, window: &Profile, owner: Owner) -> bool {
+        let any_matches = |rules: &[Rule]| rules.iter().any(|rule| rule.matches(window, owner));
+        (self.include.is_empty() || any_matches(&self.include)) && !any_matches(&self.exclude)
+    }
+
+    /// Removes the samples and readings of the other processes, and returns how many samples those
+    /// were. Readings of the whole target stay.
+    fn apply(&self, window: &mut Profile) -> u64 {
+        let owners = window.owners().into_iter();
+        let rejected: FxHashSet<Owner> =
+            owners.filter(|owner| !self.keeps(window, *owner)).collect();
+        if rejected.is_empty() {
+            return 0;
+        }
+        let left_out =
+            window.data.samples.iter().filter(|sample| rejected.contains(&sample.owner()));
+        let left_out = left_out.map(|sample| sample.count).sum();
+        window.data.keep(|_, owner| if rejected.contains(&owner) { 0.0 } else { 1.0 });
+        left_out
+    }
+}
+
+/// Completes each window's labels, and drops the processes that the user doesn't want.
 pub struct Labelling {
-    /// The user's own. They take the place of built-in ones.
-    pub own: Labels,
-    /// Labels with patterns. A process is kept if it matches any of the first, and none of the second.
-    pub include: Vec<(String, String)>,
-    pub exclude: Vec<(String, String)>,
-    pub kubelet_logs: PathBuf,
-    pub pods: Pods,
-    /// By uid, the name or else when it was looked for.
-    pub users: FxHashMap<String, Result<String, Instant>>,
+    /// The labels of `--label`. They take the place of built-in ones.
+    overrides: Labels,
+    rules: Rules,
+    kubelet_logs: PathBuf,
+    pods: Pods,
+    users: UserNames,
 }
 
 impl Labelling {
-    fn user(&mut self, uid: String) -> String {
-        let find = || User::from_uid(Uid::from_raw(uid.parse().ok()?)).ok()?;
-        let look = || find().map(|user| user.name).ok_or(Instant::now());
-        let known = self.users.entry(uid.clone()).or_insert_with(look);
-        if known.as_ref().is_err_and(|looked| looked.elapsed() > LOOK_AGAIN) {
-            *known = look();
-        }
-        known.clone().unwrap_or(uid)
+    /// `kubelet_logs` is the folder that holds the kubelet's `pods` and `containers`.
+    pub fn new(overrides: Labels, rules: Rules, kubelet_logs: PathBuf) -> Self {
+        Self { overrides, rules, kubelet_logs, pods: Pods::default(), users: UserNames::default() }
     }
 
-    /// Returns how many samples the rules left out.
-    pub fn apply(&mut self, window: &mut Profile) -> u64 {
-        window.meta.labels.extend(self.own.clone());
-        let mut has_looked = false;
+    /// Labels and filters a window. Returns how many samples the rules left out.
+    pub(crate) fn apply(&mut self, window: &mut Profile) -> u64 {
+        window.meta.labels.extend(self.overrides.clone());
+        let mut has_read_pods = false;
         for process in &mut window.processes {
             let labels = &mut process.labels;
             if let Some(uid) = labels.remove("uid") {
-                labels.insert("user".into(), self.user(uid));
+                labels.insert("user".into(), self.users.name(uid));
             }
-            let is_new = labels.contains_key("container_id")
-                && self.pods.find(labels).is_none_or(|names| !names.contains_key("container"));
-            if is_new && !std::mem::replace(&mut has_looked, true) {
+            // A container that Kubernetes didn't start never gets a name, so look once a window at most.
+            if !has_read_pods && self.is_unnamed_container(labels) {
                 self.pods = Pods::read(&self.kubelet_logs);
+                has_read_pods = true;
             }
             if let Some(names) = self.pods.find(labels) {
-                // Unlike its id, this name outlasts a restart and is the same on every node.
-                let service = names
-                    .get("container")
-                    .map(|container| format!("{}/{container}", names["namespace"]));
-                labels.extend(
-                    names
-                        .clone()
-                        .into_iter()
-                        .chain(service.map(|service| ("service".into(), service))),
-                );
+                names.add_to(labels);
             }
-            labels.retain(|name, _| !self.own.contains_key(name));
+            // A process's label would hide the override, which is a label of the host.
+            labels.retain(|name, _| !self.overrides.contains_key(name));
         }
-        let matches = |thread: Owner, rules: &[(String, String)]| {
-            rules.iter().any(|(name, pattern)| {
-                window
-                    .label(thread, name)
-                    .is_some_and(|value| WildMatch::new(pattern).matches(&value))
-            })
-        };
-        let is_kept = |thread| {
-            (self.include.is_empty() || matches(thread, &self.include))
-                && !matches(thread, &self.exclude)
-        };
-        let dropped: FxHashSet<Owner> =
-            window.owners().into_iter().filter(|owner| !is_kept(*owner)).collect();
-        let samples = window.data.samples.iter();
-        let left_out = samples
-            .filter(|sample| dropped.contains(&sample.owner()))
-            .map(|sample| sample.count)
-            .sum();
-        if !dropped.is_empty() {
-            window.data.keep(|_, owner| f64::from(!dropped.contains(&owner)));
-        }
-        left_out
+        self.rules.apply(window)
     }
+
+    fn is_unnamed_container(&self, process: &Labels) -> bool {
+        process.contains_key("container_id")
+            && self.pods.find(process).is_none_or(|names| !names.has_container())
+    }
+}
+
+/// A cache of the user database, which may be on another machine.
+#[derive(Default)]
+struct UserNames {
+    by_uid: FxHashMap<String, Lookup>,
+}
+
+enum Lookup {
+    Found(String),
+    FailedAt(Instant),
+}
+
+impl UserNames {
+    /// The user's name, or else the uid itself.
+    fn name(&mut self, uid: String) -> String {
+        let lookup = self.by_uid.entry(uid.clone()).or_insert_with(|| look_up_user(&uid));
+        if matches!(lookup, Lookup::FailedAt(time) if time.elapsed() > RETRY_LOOKUP_AFTER) {
+            *lookup = look_up_user(&uid);
+        }
+        match lookup {
+            Lookup::Found(name) => name.clone(),
+            Lookup::FailedAt(_) => uid,
+        }
+    }
+}
+
+fn look_up_user(uid: &str) -> Lookup {
+    if let Ok(uid) = uid.parse()
+        && let Ok(Some(user)) = User::from_uid(Uid::from_raw(uid))
+    {
+        return Lookup::Found(user.name);
+    }
+    Lookup::FailedAt(Instant::now())
 }

@@ -1,162 +1,113 @@
-//! `/metrics` and `/healthz`: the agent's own cost, losses and backlog.
+//! The agent's state as its threads share it, and the routes `/metrics` and `/healthz` that show it.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use palpatine_capture::own_usage;
 use palpatine_profile::Accounts;
-use palpatine_profile::store::folder::Keeper;
+use palpatine_profile::store::folder::{Entry, Store};
 
-use super::sinks::Progress;
+use crate::metrics::{self, SinkMetrics, Snapshot};
+use crate::sinks::Progress;
 
-/// The agent is unhealthy when it has stored nothing for this many windows.
-const PATIENCE: u32 = 3;
+/// The agent is unhealthy when it has stored nothing for this many windows, and for [`MIN_STALL`].
+const STALLED_WINDOWS: u32 = 3;
+const MIN_STALL: Duration = Duration::from_secs(5);
 
-pub struct Figures {
+/// What changes with each window.
+pub struct Status {
     /// The session's totals.
     pub accounts: Accounts,
+    /// The sampling rate in hertz, after the budget has had its say.
     pub frequency: f64,
-    pub stored: u64,
-    pub unstored: u64,
+    pub stored_windows: u64,
+    /// Windows that couldn't be written to the store.
+    pub lost_windows: u64,
+    /// When a window was last stored, or when the agent started.
     pub last_stored: Instant,
-    /// Why the last window wasn't stored.
-    pub trouble: Option<String>,
+    /// Why the last window wasn't stored, if it wasn't.
+    pub store_error: Option<String>,
 }
 
+/// Everything that can be asked of a running agent.
 pub struct Monitor {
-    pub store: Arc<Keeper>,
+    pub store: Arc<Store>,
     pub sinks: Vec<Arc<Progress>>,
+    /// The length of a window.
     window: Duration,
-    figures: Mutex<Figures>,
+    status: Mutex<Status>,
 }
 
 impl Monitor {
     pub fn new(
-        store: Arc<Keeper>,
+        store: Arc<Store>,
         sinks: Vec<Arc<Progress>>,
         window: Duration,
         frequency: f64,
     ) -> Self {
-        let figures = Figures {
+        let status = Status {
             accounts: Accounts::default(),
             frequency,
-            stored: 0,
-            unstored: 0,
+            stored_windows: 0,
+            lost_windows: 0,
             last_stored: Instant::now(),
-            trouble: None,
+            store_error: None,
         };
-        Self { store, sinks, window, figures: Mutex::new(figures) }
+        Self { store, sinks, window, status: Mutex::new(status) }
     }
 
-    pub fn figures(&self) -> MutexGuard<'_, Figures> {
-        self.figures.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn status(&self) -> MutexGuard<'_, Status> {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn routes(self: Arc<Self>) -> Router {
-        let metrics = async |State(own): State<Arc<Self>>| {
-            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], own.metrics())
-        };
-        let health = async |State(own): State<Arc<Self>>| own.health();
-        Router::new()
-            .route("/metrics", get(metrics))
-            .route("/healthz", get(health))
-            .with_state(self)
+        Router::new().route("/metrics", get(scrape)).route("/healthz", get(health)).with_state(self)
     }
 
-    /// A dead sink doesn't count: a restart wouldn't help it.
-    fn health(&self) -> (StatusCode, String) {
-        let figures = self.figures();
-        let age = figures.last_stored.elapsed();
-        if age <= (PATIENCE * self.window).max(Duration::from_secs(5)) {
-            return (StatusCode::OK, "ok\n".into());
+    fn snapshot(&self) -> Snapshot {
+        let usage = own_usage();
+        let entries = self.store.entries();
+        let status = self.status();
+        Snapshot {
+            cpu_seconds: usage.cpu_ns as f64 / 1e9,
+            resident_bytes: usage.resident_bytes,
+            open_descriptors: usage.descriptors as u64,
+            frequency: status.frequency,
+            accounts: status.accounts.clone(),
+            stored_windows: status.stored_windows,
+            lost_windows: status.lost_windows,
+            store_bytes: entries.iter().map(|entry| entry.bytes).sum(),
+            sinks: self.sinks.iter().map(|sink| sink_metrics(sink, &entries)).collect(),
         }
-        let cause = figures.trouble.as_deref().unwrap_or("the collector is stuck");
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("no window was stored for {} s: {cause}\n", age.as_secs()),
-        )
     }
+}
 
-    /// In Prometheus's text format. Label values are our own fixed words.
-    fn metrics(&self) -> String {
-        let (usage, entries, figures) = (own_usage(), self.store.entries(), self.figures());
-        let mut text = String::new();
-        let mut family = |name: &str, help: &str, values: Vec<(String, f64)>| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
-            values.iter().for_each(|(labels, value)| _ = writeln!(text, "{name}{labels} {value}"));
-        };
-        let one = |value: f64| vec![(String::new(), value)];
-        let by_cause = |counts: &BTreeMap<String, u64>| {
-            counts
-                .iter()
-                .map(|(cause, count)| (format!("{{cause={cause:?}}}"), *count as f64))
-                .collect()
-        };
-        let by_sink = |value: &dyn Fn(&Progress) -> f64| {
-            self.sinks
-                .iter()
-                .map(|sink| (format!("{{sink=\"{}\"}}", sink.name), value(sink)))
-                .collect()
-        };
-        let read = |counter: &AtomicU64| counter.load(Relaxed) as f64;
-        let Accounts { reached, lost, missed, .. } = &figures.accounts;
-        family(
-            "process_cpu_seconds_total",
-            "CPU time of the collector.",
-            one(usage.cpu_ns as f64 / 1e9),
-        );
-        family(
-            "process_resident_memory_bytes",
-            "Resident memory, with the mapped BPF maps.",
-            one(usage.resident_bytes as f64),
-        );
-        family("process_open_fds", "Open file descriptors.", one(usage.descriptors as f64));
-        family(
-            "palpatine_sampling_frequency_hertz",
-            "The present rate on each busy CPU.",
-            one(figures.frequency),
-        );
-        family(
-            "palpatine_samples_total",
-            "Samples that reached the sampler.",
-            one(*reached as f64),
-        );
-        family("palpatine_lost_samples_total", "Samples that were lost.", by_cause(lost));
-        family("palpatine_missed_total", "Other things that were missed.", by_cause(missed));
-        family("palpatine_windows_total", "Windows that were stored.", one(figures.stored as f64));
-        family(
-            "palpatine_lost_windows_total",
-            "Windows that couldn't be stored.",
-            one(figures.unstored as f64),
-        );
-        family(
-            "palpatine_store_bytes",
-            "Size of the store's recordings.",
-            one(entries.iter().map(|entry| entry.bytes as f64).sum()),
-        );
-        family(
-            "palpatine_sink_backlog_windows",
-            "Windows that wait for a sink.",
-            by_sink(&|sink| entries.iter().filter(|entry| sink.awaits(entry)).count() as f64),
-        );
-        family(
-            "palpatine_sink_failures_total",
-            "Attempts that are to be repeated.",
-            by_sink(&|sink| read(&sink.failures)),
-        );
-        family(
-            "palpatine_sink_dropped_windows_total",
-            "Windows that a sink refused, or that expired before it got them.",
-            by_sink(&|sink| read(&sink.dropped)),
-        );
-        text
+fn sink_metrics(sink: &Progress, entries: &[Entry]) -> SinkMetrics {
+    SinkMetrics {
+        name: sink.name(),
+        backlog: sink.backlog(entries),
+        failures: sink.failures(),
+        dropped: sink.dropped(),
     }
+}
+
+async fn scrape(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], monitor.snapshot().into_text())
+}
+
+/// A dead sink doesn't make the agent unhealthy, since restarting the agent wouldn't help.
+async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, String) {
+    let status = monitor.status();
+    let stall = status.last_stored.elapsed();
+    if stall <= (STALLED_WINDOWS * monitor.window).max(MIN_STALL) {
+        return (StatusCode::OK, "ok\n".into());
+    }
+    let cause = status.store_error.as_deref().unwrap_or("the collector is stuck");
+    let text = format!("no window was stored for {} s: {cause}\n", stall.as_secs());
+    (StatusCode::SERVICE_UNAVAILABLE, text)
 }

@@ -1,275 +1,230 @@
-//! Turns a question about a fleet into the parts of its statements.
+//! Turns a query into the time, the condition and the keys of its statements.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
-use palpatine_analysis::table::By;
+use anyhow::{Result, ensure};
 use palpatine_profile::dates::{self, Moment};
-use palpatine_profile::units::{SECOND, plural};
-use palpatine_profile::{Interval, MOST_VALUES, Profile};
+use palpatine_profile::query::Owners;
+use palpatine_profile::units::SECOND;
+use palpatine_profile::{Interval, Query};
 
-use super::{Cells, Database, literal};
+use super::database::Database;
+use super::labels::{Holders, KnownLabels};
+use super::row_binary::{Cells, decodable};
+use super::schema::{ContentId, Day, WINDOWS};
 
 /// Seconds that are read if no start is given.
-const DEFAULT_SPAN: u64 = 3600;
+const DEFAULT_SPAN_S: u64 = 3600;
 /// Without `--to`, windows that are dated more than this many seconds ahead are left out: one host
 /// with a wrong clock would hide all the others.
-const MOST_AHEAD: u64 = 600;
+const MAX_CLOCK_LEAD_S: u64 = 600;
 /// A timeline has at most this many intervals.
-const INTERVALS: u64 = 120;
-/// Ids of label sets that a condition lists. More are looked up by the server.
-const MOST_LISTED: usize = 1000;
+const MAX_INTERVALS: u64 = 120;
+/// The seconds that ClickHouse's `DateTime` can hold.
+const DATE_TIME_RANGE: Interval = Interval { start: 0, end: u32::MAX as u64 };
 
-/// What the sums are kept apart by.
-#[derive(Clone, Default)]
-pub struct Grain {
-    pub time: bool,
-    pub owners: Owners,
-    /// Whether the innermost function does for a stack.
-    pub leaves: bool,
-}
-
-impl Grain {
-    pub const FINEST: Self = Self { time: true, owners: Owners::Processes, leaves: false };
-
-    /// What a table needs.
-    pub fn of(by: &By) -> Self {
-        let owners = if by.is_code() { Owners::None } else { Owners::Label(by.name().into()) };
-        Self {
-            time: false,
-            owners,
-            // Whether a rank waits shows further up its stacks.
-            leaves: !by.is_code() && by.name() != "rank",
-        }
-    }
-}
-
-#[derive(Clone, Default)]
-pub enum Owners {
-    #[default]
-    None,
-    Label(String),
-    /// By all the labels that aren't the host's.
-    Processes,
-}
-
-pub struct Question<'a> {
-    pub from: Option<Moment>,
-    pub to: Option<Moment>,
-    pub filters: &'a [(String, String)],
-    pub grain: &'a Grain,
-}
-
-/// The parts of a statement that a question comes to.
+/// How a query is to be answered, and what the table `windows` says of its data.
 pub struct Plan {
-    /// In seconds since 1970.
-    pub span: Interval,
-    /// The length of an interval in seconds.
-    pub step: u64,
+    /// The time that the selected windows cover, in seconds since 1970.
+    pub span_s: Interval,
+    /// The length of the answer's intervals.
+    pub step_s: u64,
     /// The condition on a row of `samples` or `counters`.
-    pub filter: String,
-    /// Whether that or a key depends on the process.
+    pub condition: String,
+    /// Whether the condition or a key needs `process`, which takes an `ARRAY JOIN` of `processes`.
     pub needs_processes: bool,
-    /// The expression for each part of a [`Key`] that is wanted.
-    keys: [Option<String>; 3],
+    pub keys: Keys,
+    /// How many stores the windows come from.
+    pub agents: u64,
+    /// The samples that reached the agents' samplers.
+    pub reached: u64,
+    /// The samples that the agents lost, by cause.
+    pub lost: BTreeMap<String, u64>,
 }
-
-/// An interval's number, and the ids of a host's and a process's labels.
-pub type Key = (u64, u64, u64);
 
 impl Plan {
-    /// Each key that the sums are kept apart by, as `format` writes its name and its expression.
-    pub fn keys(&self, format: fn(&str, &str) -> String) -> String {
-        let named = ["bucket", "owner_host", "owner_process"].into_iter().zip(&self.keys);
-        named.filter_map(|(name, key)| Some(format(name, key.as_ref()?) + ", ")).collect()
-    }
-
-    /// Reads those keys. The others are 0.
-    pub fn key(&self, cells: &mut Cells) -> Option<Key> {
-        let mut next = |at: usize| if self.keys[at].is_some() { cells.get() } else { Some(0) };
-        Some((next(0)?, next(1)?, next(2)?))
+    /// The time of a [`Key::bucket`], in nanoseconds since the start of the span.
+    pub fn interval(&self, bucket: u64) -> Interval {
+        let length = self.span_s.length();
+        let start = bucket.saturating_mul(self.step_s).min(length);
+        in_nanoseconds(Interval { start, end: (start + self.step_s).min(length) })
     }
 }
 
-/// Each label, with whether hosts have it and whether processes do.
-type Known = BTreeMap<String, [bool; 2]>;
+pub fn in_nanoseconds(seconds: Interval) -> Interval {
+    Interval { start: seconds.start * SECOND, end: seconds.end * SECOND }
+}
 
-impl Database {
-    /// The time asked for, in seconds since 1970. Without one, it is the last hour that has data.
-    fn span(&self, from: Option<Moment>, to: Option<Moment>) -> Result<Interval> {
-        let counts_from_start =
-            [from, to].iter().any(|moment| matches!(moment, Some(Moment::After(_))));
-        let mut whole = Interval { start: 0, end: dates::now() / SECOND + MOST_AHEAD };
-        if counts_from_start || from.or(to).is_none() {
-            let query = format!(
-                "SELECT toUInt32(min(time)), toUInt32(max(time)) FROM {} WHERE time < toDateTime({})",
-                self.table("windows"),
-                whole.end
-            );
-            let (first, last): (u32, u32) = self
-                .select(&query, |cells| Some((cells.get()?, cells.get()?)))?
-                .pop()
-                .unwrap_or_default();
-            ensure!(
-                last != 0,
-                "it has no data yet; start `palpatine agent --clickhouse`, and wait a minute"
-            );
-            whole = Interval { start: first.into(), end: u64::from(last) + 1 };
-        }
-        let resolve =
-            |moment: Moment| moment.resolve(whole.start * SECOND, dates::now()).div_ceil(SECOND);
-        let end = to.map_or(whole.end, resolve);
-        let start = from.map_or(
-            if counts_from_start { whole.start } else { end.saturating_sub(DEFAULT_SPAN) },
-            resolve,
-        );
-        ensure!(start < end, "--from must be earlier than --to");
-        Ok(Interval { start, end }.intersect(Interval { start: 0, end: u32::MAX.into() }))
-    }
+/// What one sum belongs to. A part that the sums aren't kept apart by is 0.
+#[derive(Clone, Copy)]
+pub struct Key {
+    /// The number of an interval of [`Plan::step_s`], from the start of the span.
+    pub bucket: u64,
+    pub owner: LabelSets,
+}
 
-    fn known_labels(&self, span: Interval) -> Result<Known> {
-        let query = format!(
-            "SELECT DISTINCT name, of_host FROM {} ARRAY JOIN names AS name WHERE seen >= toDate({})",
-            self.table("labels"),
-            first_day(span)
-        );
-        let mut known = Known::new();
-        self.select(&query, |cells| {
-            known.entry(cells.get()?).or_default()[usize::from(cells.get::<u8>()? == 0)] = true;
-            Some(())
-        })?;
-        Ok(known)
-    }
+/// The labels of a sum's host and of its process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LabelSets {
+    pub host: ContentId,
+    pub process: ContentId,
+}
 
-    /// Some values of each label that was in use since `start`, in nanoseconds.
-    pub fn label_values(&self, start: u64) -> Result<BTreeMap<String, BTreeSet<String>>> {
-        let query = format!(
-            "SELECT name, arraySlice(groupUniqArray(text), 1, {MOST_VALUES}) FROM {} ARRAY JOIN names AS name, texts AS text WHERE seen >= toDate({}) GROUP BY name",
-            self.table("labels"),
-            start / SECOND / 86_400
-        );
-        Ok(self
-            .select(&query, |cells| {
-                Some((cells.get()?, cells.get::<Vec<String>>()?.into_iter().collect()))
-            })?
-            .into_iter()
-            .collect())
-    }
+/// The parts of a [`Key`] that the sums are kept apart by.
+pub struct Keys {
+    /// The expression for [`Key::bucket`].
+    bucket: Option<String>,
+    owner: Holders,
+}
 
-    /// The test for being one of a query's ids. Old servers use their index only for a list.
-    fn among(&self, query: &str) -> Result<String> {
-        let listed = |cells: &mut Cells| cells.get::<u64>().map(|id| id.to_string());
-        let ids = self.select(&format!("{query} LIMIT {MOST_LISTED}"), listed)?;
-        Ok(match ids.len() {
-            1..MOST_LISTED => format!("IN ({})", ids.join(",")),
-            _ => format!("GLOBAL IN ({query})"),
-        })
-    }
+/// One of the [`Keys`] in a statement.
+pub struct KeyColumn<'a> {
+    /// Its name in the result.
+    pub alias: &'static str,
+    pub expression: &'a str,
+}
 
-    /// Works out the statements' parts, and describes the selection in `profile`.
-    pub(super) fn plan(
-        &self,
-        Question { from, to, filters, grain }: &Question,
-        profile: &mut Profile,
-    ) -> Result<Plan> {
-        let asked = self.span(*from, *to)?;
-        let needs_labels = !filters.is_empty() || matches!(grain.owners, Owners::Label(_));
-        let known = if needs_labels { self.known_labels(asked)? } else { Known::new() };
-        let holders = |name: &str| match known.get(name) {
-            Some(holders) => Ok(*holders),
-            None if known.is_empty() => bail!("nothing was recorded in that time"),
-            None => bail!(
-                "this fleet has no label `{name}`; it has {}",
-                known.keys().cloned().collect::<Vec<_>>().join(", ")
-            ),
-        };
-        let mut of_hosts =
-            format!("time >= toDateTime({}) AND time < toDateTime({})", asked.start, asked.end);
-        let mut of_processes = String::new();
-        for name in filters.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
-            let texts = filters.iter().filter(|filter| filter.0 == *name).map(|(_, text)| {
-                format!("texts[indexOf(names, {})] = {}", literal(name), literal(text))
-            });
-            let sets = self.among(&format!(
-                "SELECT DISTINCT id FROM {} WHERE has(names, {}) AND ({})",
-                self.table("labels"),
-                literal(name),
-                texts.collect::<Vec<_>>().join(" OR ")
-            ))?;
-            match holders(name)? {
-                [true, false] => of_hosts += &format!(" AND host {sets}"),
-                [false, _] => of_processes += &format!(" AND process {sets}"),
-                [true, true] => of_processes += &format!(" AND (host {sets} OR process {sets})"),
+impl Keys {
+    /// The start of a list of columns: each key as `write` gives it, and a comma after each.
+    pub fn list(&self, write: impl Fn(KeyColumn) -> String) -> String {
+        let columns = [
+            ("bucket", self.bucket.as_deref()),
+            ("owner_host", self.owner.hosts.then_some("host")),
+            ("owner_process", self.owner.processes.then_some("process")),
+        ];
+        let mut list = String::new();
+        for (alias, expression) in columns {
+            if let Some(expression) = expression {
+                list += &write(KeyColumn { alias, expression });
+                list += ", ";
             }
         }
+        list
+    }
 
-        let windows = format!("{} FINAL", self.table("windows"));
-        let query = format!(
-            "SELECT toUInt32(min(time)), toUInt32(max(time + seconds)), max(seconds), uniqExact(store), sum(reached), sum(arraySum(lost)) FROM {windows} WHERE {of_hosts}"
-        );
-        let found = self.select(&query, |cells| {
-            Some((
-                [cells.get::<u32>()?, cells.get()?, cells.get()?].map(u64::from),
-                [cells.get::<u64>()?, cells.get()?, cells.get()?],
-            ))
-        })?;
-        let ([start, end, window], [agents, reached, lost]) =
-            found.into_iter().next().unwrap_or_default();
-        ensure!(
-            agents != 0,
-            "nothing was recorded in that time{}",
-            if filters.is_empty() { "" } else { " that matches --where" }
-        );
-        let span = Interval { start, end };
-        let step = if grain.time {
-            span.length().div_ceil(INTERVALS).next_multiple_of(window.max(1))
-        } else {
-            span.length()
-        }
-        .max(1);
-
-        let Profile { meta, accounts, .. } = profile;
-        if lost != 0 {
-            let query = format!(
-                "SELECT cause, sum(n) FROM {windows} ARRAY JOIN causes AS cause, lost AS n WHERE {of_hosts} GROUP BY cause"
-            );
-            accounts.lost.extend(
-                self.select(&query, |cells| Some((cells.get::<String>()?, cells.get::<u64>()?)))?,
-            );
-        }
-        (accounts.reached, accounts.end_ns, accounts.finished) =
-            (reached, span.length() * SECOND, true);
-        (meta.scope, meta.target) =
-            ("machine".into(), format!("{} ({})", self.name, plural(agents as usize, "agent")));
-        (meta.start_unix_ns, meta.interval_ns) =
-            (start * SECOND, if grain.time { step * SECOND } else { 0 });
-        meta.unwind = if grain.leaves { "" } else { "kernel" }.into();
-        profile.span = Interval { start: 0, end: profile.accounts.end_ns };
-
-        let [by_host, by_process] = match &grain.owners {
-            Owners::None => [false, false],
-            Owners::Label(name) => holders(name)?,
-            Owners::Processes => [false, true],
-        };
-        let keys = [
-            grain.time.then(|| format!("toUInt64(intDiv(toUInt32(time) - {start}, {step}))")),
-            by_host.then(|| "host".into()),
-            by_process.then(|| "process".into()),
-        ];
-        // Windows that arrive meanwhile may lie outside what was just described.
-        let filter = format!(
-            "{of_hosts}{of_processes} AND time >= toDateTime({start}) AND time < toDateTime({end})"
-        );
-        Ok(Plan {
-            span,
-            step,
-            filter,
-            needs_processes: by_process || !of_processes.is_empty(),
-            keys,
-        })
+    /// Reads the columns of a [`list`](Self::list).
+    pub fn decode(&self, cells: &mut Cells) -> Option<Key> {
+        let bucket = if self.bucket.is_some() { cells.read()? } else { 0 };
+        let host = if self.owner.hosts { cells.read()? } else { ContentId::NONE };
+        let process = if self.owner.processes { cells.read()? } else { ContentId::NONE };
+        Some(Key { bucket, owner: LabelSets { host, process } })
     }
 }
 
-pub fn first_day(span: Interval) -> u64 {
-    span.start / 86_400
+decodable! {
+    /// A summary of the selected rows of `windows`.
+    #[derive(Default)]
+    struct Coverage {
+        start_s: u32,
+        end_s: u32,
+        longest_window_s: u32,
+        agents: u64,
+        reached: u64,
+        lost: u64,
+    }
+}
+
+impl Database {
+    /// Works out how to answer a query. Fails if the query selects no window.
+    pub(super) fn plan(&self, query: &Query) -> Result<Plan> {
+        let grouping = &query.grouping;
+        let selected_s = self.selected_time(query)?;
+        let known = if !query.labels.is_empty() || matches!(grouping.owners, Owners::ByLabel(_)) {
+            self.known_labels(Day::of_seconds(selected_s.start))?
+        } else {
+            KnownLabels::default()
+        };
+        let labels = self.label_conditions(&query.labels, &known)?;
+        let on_windows = time_condition(selected_s) + &labels.on_hosts;
+
+        let coverage = self.coverage(&on_windows)?;
+        let reason = if query.labels.is_empty() { "" } else { " that matches --where" };
+        ensure!(coverage.agents != 0, "nothing was recorded in that time{reason}");
+        let lost = if coverage.lost == 0 { BTreeMap::new() } else { self.losses(&on_windows)? };
+        let span_s = Interval { start: coverage.start_s.into(), end: coverage.end_s.into() };
+
+        let mut step_s = span_s.length().max(1);
+        let mut bucket = None;
+        if grouping.by_time {
+            // A window is not split, so intervals of another length would get uneven numbers of them.
+            let window_s = u64::from(coverage.longest_window_s).max(1);
+            step_s = span_s.length().div_ceil(MAX_INTERVALS).next_multiple_of(window_s).max(1);
+            bucket = Some(format!("toUInt64(intDiv(toUInt32(time) - {}, {step_s}))", span_s.start));
+        }
+        let owner = match &grouping.owners {
+            Owners::Merged => Holders::default(),
+            Owners::ByLabel(name) => known.holders(name)?,
+            Owners::ByProcess => Holders { hosts: false, processes: true },
+        };
+        Ok(Plan {
+            span_s,
+            step_s,
+            // Windows that arrive meanwhile may lie outside the span that was just found.
+            condition: format!(
+                "{on_windows}{} AND {}",
+                labels.on_processes,
+                time_condition(span_s)
+            ),
+            needs_processes: owner.processes || !labels.on_processes.is_empty(),
+            keys: Keys { bucket, owner },
+            agents: coverage.agents,
+            reached: coverage.reached,
+            lost,
+        })
+    }
+
+    /// The query's time in seconds since 1970. If it names none, that is the last hour with data.
+    fn selected_time(&self, query: &Query) -> Result<Interval> {
+        let counts_from_start = query.bounds().any(|moment| matches!(moment, Moment::After(_)));
+        let horizon_s = dates::now() / SECOND + MAX_CLOCK_LEAD_S;
+        let whole = if counts_from_start || query.bounds().next().is_none() {
+            self.recorded_time(horizon_s)?
+        } else {
+            Interval { start: 0, end: horizon_s }
+        };
+        let resolve =
+            |moment: Moment| moment.resolve(whole.start * SECOND, dates::now()).div_ceil(SECOND);
+        let end = query.to.map_or(whole.end, resolve);
+        let start = match query.from {
+            Some(from) => resolve(from),
+            None if counts_from_start => whole.start,
+            None => end.saturating_sub(DEFAULT_SPAN_S),
+        };
+        ensure!(start < end, "--from must be earlier than --to");
+        Ok(Interval { start, end }.intersect(DATE_TIME_RANGE))
+    }
+
+    /// The seconds that hold the starts of all windows before `horizon_s`.
+    fn recorded_time(&self, horizon_s: u64) -> Result<Interval> {
+        let (first, last): (u32, u32) = self.select_one(&format!(
+            "SELECT toUInt32(min(time)), toUInt32(max(time)) FROM {} WHERE time < toDateTime({horizon_s})",
+            self.table(&WINDOWS),
+        ))?;
+        ensure!(
+            last != 0,
+            "it has no data yet; start `palpatine agent --clickhouse`, and wait a minute"
+        );
+        Ok(Interval { start: first.into(), end: u64::from(last) + 1 })
+    }
+
+    fn coverage(&self, condition: &str) -> Result<Coverage> {
+        self.select_one(&format!(
+            "SELECT toUInt32(min(time)), toUInt32(max(time + seconds)), max(seconds), uniqExact(store), \
+             sum(reached), sum(arraySum(lost)) FROM {} FINAL WHERE {condition}",
+            self.table(&WINDOWS),
+        ))
+    }
+
+    fn losses(&self, condition: &str) -> Result<BTreeMap<String, u64>> {
+        let rows: Vec<(String, u64)> = self.select(&format!(
+            "SELECT cause, sum(n) FROM {} FINAL ARRAY JOIN causes AS cause, lost AS n WHERE {condition} GROUP BY cause",
+            self.table(&WINDOWS),
+        ))?;
+        Ok(rows.into_iter().collect())
+    }
+}
+
+/// The condition for the facts of windows that start in this time, given in seconds since 1970.
+fn time_condition(Interval { start, end }: Interval) -> String {
+    format!("time >= toDateTime({start}) AND time < toDateTime({end})")
 }

@@ -1,295 +1,229 @@
-//! The tables, and the migrations that make them.
+//! The tables.
 //!
-//! A migration only adds tables, or columns that have a default, and can be run twice. Inserts and
-//! queries name their columns. So older agents and readers keep working.
+//! Facts, such as samples, refer to the rows of dictionaries by a hash of those rows' contents. So
+//! agents need not agree on ids, and the same stack has the same id on every host.
 
-use anyhow::{Context, Result, ensure};
+use std::fmt;
 
-use super::{Database, Refusal, is_plain_name};
+use palpatine_common::mix;
+use palpatine_profile::units::SECOND;
 
-/// The first version with stable codecs and TTL.
-const MODERN: (u32, u32) = (20, 3);
-const DEFAULT_DAYS: u64 = 30;
+use super::row_binary::{Cells, Decode, Encode};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    /// Rows by the hash of their contents. `seen` is the last day on which a window used one.
+/// The id of a dictionary's row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ContentId(u64);
+
+impl ContentId {
+    /// Refers to no row.
+    pub const NONE: Self = Self(0);
+
+    /// The id of the row with these cells, which are those of [`Table::own_columns`].
+    ///
+    /// The hash is part of the schema. With another one, upgraded agents would store every stack
+    /// and every set of labels a second time.
+    pub fn of(table: &Table, cells: &[&dyn Encode]) -> Self {
+        let mut bytes = Vec::with_capacity(256);
+        table.name.encode(&mut bytes);
+        for cell in cells {
+            cell.encode(&mut bytes);
+        }
+        let mut hash = 0;
+        for part in bytes.chunks(size_of::<u64>()) {
+            let mut word = [0; size_of::<u64>()];
+            word[..part.len()].copy_from_slice(part);
+            hash = mix(mix(hash, u64::from_le_bytes(word)), 0);
+        }
+        Self(mix(hash, bytes.len() as u64))
+    }
+
+    /// The ids with commas between them, for `IN (...)`.
+    pub fn list(ids: &[Self]) -> String {
+        ids.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Encode for ContentId {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.0.encode(out);
+    }
+}
+
+impl Decode for ContentId {
+    fn decode(cells: &mut Cells) -> Option<Self> {
+        cells.read().map(Self)
+    }
+}
+
+/// A value of a dictionary's column `seen`: days since 1970, in UTC. It displays as SQL.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Day(u64);
+
+impl Day {
+    /// The day of a time in seconds since 1970.
+    pub fn of_seconds(time: u64) -> Self {
+        Self(time / 86_400)
+    }
+
+    /// The day of a time in nanoseconds since 1970.
+    pub fn of_nanoseconds(time: u64) -> Self {
+        Self::of_seconds(time / SECOND)
+    }
+}
+
+impl Encode for Day {
+    fn encode(&self, out: &mut Vec<u8>) {
+        (self.0 as u16).encode(out);
+    }
+}
+
+impl fmt::Display for Day {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "toDate({})", self.0)
+    }
+}
+
+/// What a table is for, which decides its first columns, its keys and when its rows expire.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// Rows by their [`ContentId`]. `seen` is the last day on which a window used a row.
     Dictionary,
-    /// Rows of one window. These columns tell them apart within it.
-    Facts(&'static str),
-    /// It is kept for ever.
+    /// Rows that belong to one window of one store.
+    Facts {
+        /// The columns that tell the rows of one window apart.
+        key: &'static [&'static str],
+    },
+    /// Rows that are kept for ever.
     Log,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// A column's name, and its type in ClickHouse.
+pub type Column = (&'static str, &'static str);
+
 pub struct Table {
     pub name: &'static str,
-    kind: Kind,
-    /// Each one's name and type, after those that its kind has.
-    columns: &'static str,
+    pub kind: Kind,
+    /// The columns after those that every table of its kind has.
+    pub own_columns: &'static [Column],
 }
-
-const fn table(name: &'static str, kind: Kind, columns: &'static str) -> Table {
-    Table { name, kind, columns }
-}
-
-pub const LABELS: Table =
-    table("labels", Kind::Dictionary, "of_host UInt8, names Array(String), texts Array(String)");
-pub const BINARIES: Table = table(
-    "binaries",
-    Kind::Dictionary,
-    "path String, kind UInt8, build_id String, segments Array(UInt64)",
-);
-pub const FUNCTIONS: Table =
-    table("functions", Kind::Dictionary, "symbol String, binary_id UInt64, start UInt64");
-pub const FRAMES: Table = table(
-    "frames",
-    Kind::Dictionary,
-    "place UInt64, function_ids Array(UInt64), files Array(String), lines Array(UInt32)",
-);
-pub const STACKS: Table =
-    table("stacks", Kind::Dictionary, "ending String, leaf UInt64, frame_ids Array(UInt64)");
-pub const SAMPLES: Table = table(
-    "samples",
-    Kind::Facts(", event"),
-    "event String, processes Array(UInt64), stack_ids Array(UInt64), counts Array(UInt32), weights Array(UInt64)",
-);
-pub const COUNTERS: Table = table(
-    "counters",
-    Kind::Facts(", event"),
-    "event String, processes Array(UInt64), amounts Array(Float64), enabled Array(UInt64), running Array(UInt64)",
-);
-pub const PHASES: Table = table(
-    "phases",
-    Kind::Facts(", service, phase"),
-    "service String, phase String, seconds UInt32",
-);
-pub const WINDOWS: Table = table(
-    "windows",
-    Kind::Facts(""),
-    "seconds UInt32, reached UInt64, causes Array(String), lost Array(UInt64)",
-);
-const MIGRATIONS: Table = table("migrations", Kind::Log, "version UInt32");
-
-/// In the order of insertion: what a row refers to is there before it.
-pub const TABLES: [Table; 9] =
-    [LABELS, BINARIES, FUNCTIONS, FRAMES, STACKS, SAMPLES, COUNTERS, PHASES, WINDOWS];
-
-/// Entry `n` gives the statements that take version `n` to `n + 1`.
-const STEPS: [fn(&Target) -> Vec<String>; 1] =
-    [|target| TABLES.iter().chain([&MIGRATIONS]).flat_map(|table| target.create(table)).collect()];
 
 impl Table {
-    /// Each column's name and type.
-    pub fn columns(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let common = match self.kind {
-            Kind::Dictionary => "id UInt64, seen Date",
-            Kind::Facts(_) => "time DateTime, host UInt64, store UInt64, window_id UInt64",
-            Kind::Log => "",
+    /// All its columns, in the order in which an insert has them.
+    pub fn columns(&self) -> impl Iterator<Item = Column> {
+        let common: &[Column] = match self.kind {
+            Kind::Dictionary => &[("id", "UInt64"), ("seen", "Date")],
+            Kind::Facts { .. } => &[
+                ("time", "DateTime"),
+                ("host", "UInt64"),
+                ("store", "UInt64"),
+                ("window_id", "UInt64"),
+            ],
+            Kind::Log => &[],
         };
-        common
-            .split(", ")
-            .chain(self.columns.split(", "))
-            .filter_map(|column| column.split_once(' '))
-    }
-
-    fn expiry(&self, days: u64) -> Option<String> {
-        match self.kind {
-            Kind::Dictionary => Some(format!("seen + INTERVAL {} DAY", days + 2)),
-            Kind::Facts(_) => Some(format!("time + INTERVAL {days} DAY")),
-            Kind::Log => None,
-        }
+        common.iter().chain(self.own_columns).copied()
     }
 }
 
-/// How the tables are to be spread and kept.
-#[derive(Default)]
-pub struct Layout {
-    pub cluster: Option<String>,
-    /// `None` leaves it as it is.
-    pub days: Option<u64>,
+/// The names of these columns, with commas between them.
+pub fn column_list(columns: impl Iterator<Item = Column>) -> String {
+    columns.map(|(name, _)| name).collect::<Vec<_>>().join(", ")
 }
 
-/// A server, with what it can do.
-struct Target<'a> {
-    database: &'a Database,
-    layout: &'a Layout,
-    is_modern: bool,
-    is_replicated: bool,
-    /// The clause that takes a statement to all of the cluster, if the servers can do that.
-    everywhere: String,
-}
+/// Sets of labels, each either a host's or a process's. `texts` holds the values of `names`.
+pub const LABELS: Table = Table {
+    name: "labels",
+    kind: Kind::Dictionary,
+    own_columns: &[("of_host", "UInt8"), ("names", "Array(String)"), ("texts", "Array(String)")],
+};
 
-impl Target<'_> {
-    /// The table that holds the rows. On a cluster, the plain name is that of a Distributed table.
-    fn storage(&self, table: &Table) -> String {
-        format!("{}{}", table.name, if self.layout.cluster.is_some() { "_local" } else { "" })
-    }
+/// Files of code. `segments` has three numbers for each segment: its offset, address and size.
+pub const BINARIES: Table = Table {
+    name: "binaries",
+    kind: Kind::Dictionary,
+    own_columns: &[
+        ("path", "String"),
+        ("kind", "UInt8"),
+        ("build_id", "String"),
+        ("segments", "Array(UInt64)"),
+    ],
+};
 
-    fn create(&self, table: &Table) -> Vec<String> {
-        let Self { database, everywhere, .. } = self;
-        let column = |(name, kind)| {
-            let codec = match kind {
-                _ if !self.is_modern => "",
-                _ if name == "time" || name == "window_id" => " CODEC(DoubleDelta, ZSTD(1))",
-                _ => " CODEC(ZSTD(1))",
-            };
-            format!("{name} {kind}{codec}")
-        };
-        let columns: Vec<String> = table.columns().map(column).collect();
-        // A row that is sent twice has the same key and goes to the same shard, and so counts once.
-        let (version, keys, shard, settings) = match table.kind {
-            Kind::Dictionary => (Some("seen"), "ORDER BY id".into(), "id", ""),
-            Kind::Facts(own) => (
-                None,
-                format!(
-                    "PARTITION BY toDate(time) ORDER BY (toStartOfHour(time), host, time, store, window_id{own})"
-                ),
-                "store",
-                if self.is_modern { ", ttl_only_drop_parts = 1" } else { "" },
-            ),
-            Kind::Log => (None, "ORDER BY version".into(), "version", ""),
-        };
-        let (storage, name) = (self.storage(table), &database.name);
-        let replica = self
-            .is_replicated
-            .then(|| format!("'/clickhouse/tables/{{shard}}/{name}/{storage}', '{{replica}}'"));
-        let arguments: Vec<&str> = replica.as_deref().into_iter().chain(version).collect();
-        let expiry =
-            table.expiry(self.layout.days.unwrap_or(DEFAULT_DAYS)).filter(|_| self.is_modern);
-        let own = format!(
-            "CREATE TABLE IF NOT EXISTS {}{everywhere} ({}) ENGINE = {}ReplacingMergeTree({}) {keys}{} SETTINGS index_granularity = 1024{settings}",
-            database.table(&storage),
-            columns.join(", "),
-            if self.is_replicated { "Replicated" } else { "" },
-            arguments.join(", "),
-            expiry.map_or(String::new(), |expiry| format!(" TTL {expiry}")),
-        );
-        let spread = self.layout.cluster.iter().map(|cluster| {
-            format!(
-                "CREATE TABLE IF NOT EXISTS {}{everywhere} AS {} ENGINE = Distributed('{cluster}', '{name}', '{storage}', {shard})",
-                database.table(table.name),
-                database.table(&storage),
-            )
-        });
-        [own].into_iter().chain(spread).collect()
-    }
-}
+/// Functions. `start` is the offset of one that has no symbol, and else 0.
+pub const FUNCTIONS: Table = Table {
+    name: "functions",
+    kind: Kind::Dictionary,
+    own_columns: &[("symbol", "String"), ("binary_id", "UInt64"), ("start", "UInt64")],
+};
 
-impl Database {
-    /// The latest version of the schema that this program knows.
-    pub const VERSION: u32 = STEPS.len() as u32;
+/// Frames, with their inlined calls innermost first. `place` is the offset of a frame whose function
+/// has no symbol, and else 0.
+pub const FRAMES: Table = Table {
+    name: "frames",
+    kind: Kind::Dictionary,
+    own_columns: &[
+        ("place", "UInt64"),
+        ("function_ids", "Array(UInt64)"),
+        ("files", "Array(String)"),
+        ("lines", "Array(UInt32)"),
+    ],
+};
 
-    fn count(&self, from: &str) -> Result<u64> {
-        Ok(self
-            .select(&format!("SELECT count() FROM {from}"), |cells| cells.get())?
-            .pop()
-            .unwrap_or(0))
-    }
+/// Stacks, with their frames innermost first. `leaf` is the innermost function.
+pub const STACKS: Table = Table {
+    name: "stacks",
+    kind: Kind::Dictionary,
+    own_columns: &[("ending", "String"), ("leaf", "UInt64"), ("frame_ids", "Array(UInt64)")],
+};
 
-    fn target<'a>(&'a self, layout: &'a Layout) -> Result<Target<'a>> {
-        let is_modern = self.version()? >= MODERN;
-        let mut target = Target {
-            database: self,
-            layout,
-            is_modern,
-            is_replicated: false,
-            everywhere: String::new(),
-        };
-        let is_spread = self.count(&format!(
-            "system.tables WHERE database = '{}' AND name = 'samples_local'",
-            self.name
-        ))? != 0;
-        let Some(cluster) = &layout.cluster else {
-            ensure!(!is_spread, "{self} is spread over a cluster; name it with --cluster");
-            return Ok(target);
-        };
-        ensure!(is_plain_name(cluster), "a cluster's name has only letters, digits, _ and -");
-        ensure!(
-            is_spread
-                || self.count(&format!(
-                    "system.tables WHERE database = '{}' AND name = 'samples'",
-                    self.name
-                ))? == 0,
-            "{self} has the tables for one server, as an agent makes them; give the cluster a new database"
-        );
-        let members = format!("system.clusters WHERE cluster = '{cluster}'");
-        ensure!(
-            self.count(&members)? != 0,
-            "{} knows no cluster `{cluster}`; see its system.clusters",
-            self.server
-        );
-        target.is_replicated = self.count(&format!("{members} AND replica_num > 1"))? != 0;
-        if self.count("system.tables WHERE database = 'system' AND name = 'zookeeper'")? != 0 {
-            target.everywhere = format!(" ON CLUSTER '{cluster}'");
-        }
-        Ok(target)
-    }
+/// A window's samples of one event. The arrays have an element for each set of labels and stack.
+pub const SAMPLES: Table = Table {
+    name: "samples",
+    kind: Kind::Facts { key: &["event"] },
+    own_columns: &[
+        ("event", "String"),
+        ("processes", "Array(UInt64)"),
+        ("stack_ids", "Array(UInt64)"),
+        ("counts", "Array(UInt32)"),
+        ("weights", "Array(UInt64)"),
+    ],
+};
 
-    /// 0 for a database without tables.
-    fn schema_version(&self, table: &str) -> Result<u32> {
-        match self
-            .select(&format!("SELECT max(version) FROM {}", self.table(table)), |cells| cells.get())
-        {
-            Err(error) if Refusal::is_missing(&error) => Ok(0),
-            other => Ok(other?.pop().unwrap_or(0)),
-        }
-    }
+/// A window's readings of one counter. The arrays have an element for each set of labels.
+pub const COUNTERS: Table = Table {
+    name: "counters",
+    kind: Kind::Facts { key: &["event"] },
+    own_columns: &[
+        ("event", "String"),
+        ("processes", "Array(UInt64)"),
+        ("amounts", "Array(Float64)"),
+        ("enabled", "Array(UInt64)"),
+        ("running", "Array(UInt64)"),
+    ],
+};
 
-    /// After how many days its samples expire, if it has them and they do.
-    pub fn kept_days(&self) -> Result<Option<u64>> {
-        let query = format!(
-            "SELECT engine_full FROM system.tables WHERE database = '{}' AND name IN ('samples', 'samples_local')",
-            self.name
-        );
-        let days = |engine: &String| {
-            engine.split_once("toIntervalDay(")?.1.split_once(')')?.0.parse().ok()
-        };
-        Ok(self.select(&query, |cells| cells.get())?.iter().find_map(days))
-    }
+/// How long a service was in one phase during a window.
+pub const PHASES: Table = Table {
+    name: "phases",
+    kind: Kind::Facts { key: &["service", "phase"] },
+    own_columns: &[("service", "String"), ("phase", "String"), ("seconds", "UInt32")],
+};
 
-    /// Creates or upgrades the tables. Returns the version that it found.
-    pub fn migrate(&self, layout: &Layout) -> Result<u32> {
-        let target = self.target(layout)?;
-        let (log, everywhere) = (target.storage(&MIGRATIONS), &target.everywhere);
-        let found = self.schema_version(&log)?;
-        // Earlier steps are run again too, for the servers that have joined the cluster since.
-        self.execute(&format!("CREATE DATABASE IF NOT EXISTS `{}`{everywhere}", self.name))?;
-        for (version, step) in (1..).zip(STEPS) {
-            step(&target).iter().try_for_each(|statement| self.execute(statement).map(drop))?;
-            if version > found {
-                self.execute(&format!(
-                    "INSERT INTO {} (version) VALUES ({version})",
-                    self.table(&log)
-                ))?;
-            }
-        }
-        match layout.days {
-            Some(days) if target.is_modern && self.kept_days()? != Some(days) => {
-                let mut tables: Vec<_> =
-                    TABLES.iter().filter_map(|table| Some((table, table.expiry(days)?))).collect();
-                // That one tells whether this has been done.
-                tables.sort_by_key(|(table, _)| table.name == "samples");
-                for (table, expiry) in tables {
-                    self.execute(&format!(
-                        "ALTER TABLE {}{everywhere} MODIFY TTL {expiry}",
-                        self.table(&target.storage(table))
-                    ))?;
-                }
-            }
-            _ if !target.is_modern => log::info!(
-                "{} has no TTL; drop old days with ALTER TABLE ... DROP PARTITION",
-                self.server
-            ),
-            _ => {}
-        }
-        Ok(found)
-    }
+/// Each window's length, the samples that reached the sampler, and those that were lost by cause.
+pub const WINDOWS: Table = Table {
+    name: "windows",
+    kind: Kind::Facts { key: &[] },
+    own_columns: &[
+        ("seconds", "UInt32"),
+        ("reached", "UInt64"),
+        ("causes", "Array(String)"),
+        ("lost", "Array(UInt64)"),
+    ],
+};
 
-    /// Fails unless every shard has the tables.
-    pub fn check_shards(&self) -> Result<()> {
-        self.count(&self.table(MIGRATIONS.name))
-            .map(drop)
-            .context("a server of the cluster lacks the tables; without Keeper or ZooKeeper, give `migrate` the address of each")
-    }
-}
+/// The versions of the schema that have been applied.
+pub const MIGRATIONS: Table =
+    Table { name: "migrations", kind: Kind::Log, own_columns: &[("version", "UInt32")] };
+
+/// The tables that agents write, in the order of insertion: what a row refers to is there before it.
+pub const TABLES: [Table; 9] =
+    [LABELS, BINARIES, FUNCTIONS, FRAMES, STACKS, SAMPLES, COUNTERS, PHASES, WINDOWS];

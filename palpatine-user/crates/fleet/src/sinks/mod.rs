@@ -1,205 +1,99 @@
-//! Takes the store's windows to a back end. Each has its own thread and its own place in the store.
+//! Takes the store's windows to back ends. Each has its own thread and its own position in the store.
 
+mod backlog;
+mod clickhouse;
+mod feeder;
 mod otlp;
+mod progress;
 mod push;
 mod pyroscope;
+mod sink;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use palpatine_profile::Profile;
-use palpatine_profile::store::folder::{Entry, Keeper};
+use palpatine_profile::store::folder::Store;
 
+use self::clickhouse::Inserter;
+use self::feeder::Feeder;
+pub(crate) use self::progress::Progress;
 use self::push::Pusher;
-use super::clickhouse::{Database, Inserter};
+use self::sink::Sink;
+use crate::clickhouse::Database;
 use crate::http::Server;
 
-/// The wait after a failure starts at one window, and doubles up to this many.
-const LONGEST_WAIT: u32 = 30;
+/// How long the sinks get to send their last windows when the agent ends.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(8);
 
-pub struct Window {
-    pub number: u64,
-    pub profile: Profile,
-}
-
-pub enum Failure {
-    /// The same windows are to be sent again, no sooner than the server has asked.
-    Passing(anyhow::Error, Option<Duration>),
-    /// The same, at once.
-    Mended(String),
-    /// The server won't ever take them.
-    Final(anyhow::Error),
-}
-
-pub trait Sink {
-    /// Takes as many windows as go together, and sends them.
-    fn send(&mut self, windows: &mut dyn Iterator<Item = Window>) -> Result<(), Failure>;
-}
-
+/// A back end that the agent feeds.
 pub enum Destination {
-    /// With the time between inserts.
-    ClickHouse(Database, Duration),
+    ClickHouse {
+        database: Database,
+        /// The mean time between inserts. ClickHouse prefers few large ones to many small ones.
+        insert_every: Duration,
+    },
     Pyroscope(Server),
     Otlp(Server),
 }
 
-/// What the rest of the agent sees of a sink.
-#[derive(Default)]
-pub struct Progress {
-    pub name: &'static str,
-    /// Whether its windows must stay unthinned until it has them.
-    pub is_exact: bool,
-    /// The number of the last window that it is done with.
-    pub position: AtomicU64,
-    pub failures: AtomicU64,
-    /// Windows that it won't get.
-    pub dropped: AtomicU64,
-}
-
-impl Progress {
-    pub fn awaits(&self, entry: &Entry) -> bool {
-        entry.level == 0 && entry.last > self.position.load(Relaxed)
-    }
-}
-
-pub struct Feeder {
-    sink: Box<dyn Sink + Send>,
-    store: Arc<Keeper>,
-    /// The store's file for its position.
-    file: String,
-    window: Duration,
-    period: Duration,
-    pub progress: Arc<Progress>,
-}
-
-/// Between `least` and `most` times `time`, so that a fleet doesn't move in step.
-fn jittered(time: Duration, least: f64, most: f64) -> Duration {
-    time.mul_f64(least + (most - least) * (palpatine_profile::random_id() as f64 / u64::MAX as f64))
-}
-
-impl Feeder {
-    pub fn new(destination: Destination, store: Arc<Keeper>, window: Duration) -> Self {
-        let id = store.id;
-        let (name, place, period, sink): (_, _, _, Box<dyn Sink + Send>) = match destination {
-            Destination::ClickHouse(database, period) => {
-                ("clickhouse", database.to_string(), period, Box::new(Inserter::new(database, id)))
+impl Destination {
+    fn into_sink(self, store_id: u64) -> Box<dyn Sink> {
+        match self {
+            Self::ClickHouse { database, insert_every } => {
+                Box::new(Inserter::new(database, store_id, insert_every))
             }
-            Destination::Pyroscope(server) => (
-                "pyroscope",
-                server.to_string(),
-                window,
-                Box::new(Pusher::new(server, id, &pyroscope::PROTOCOL)),
-            ),
-            Destination::Otlp(server) => (
-                "otlp",
-                server.to_string(),
-                window,
-                Box::new(Pusher::new(server, id, &otlp::PROTOCOL)),
-            ),
-        };
-        let file = format!("{name}-{:08x}.sent", crc32fast::hash(place.as_bytes()));
-        let progress = Progress {
-            name,
-            is_exact: name == "clickhouse",
-            position: store.position(&file).into(),
-            ..Progress::default()
-        };
-        Self { sink, store, file, window, period, progress: Arc::new(progress) }
-    }
-
-    /// Runs until `stop` is closed, and then tries once more.
-    pub fn run(mut self, stop: &mpsc::Receiver<()>) {
-        let name = self.progress.name;
-        let (mut wait, mut failures, mut is_told_to_wait) =
-            (jittered(self.window, 1.0, 2.0), 0u32, false);
-        loop {
-            let is_last = stop.recv_timeout(wait) != Err(mpsc::RecvTimeoutError::Timeout);
-            if is_last && is_told_to_wait {
-                return;
+            Self::Pyroscope(server) => {
+                Box::new(Pusher::new(server, store_id, &pyroscope::PROTOCOL))
             }
-            match self.catch_up() {
-                Ok(()) => {
-                    if std::mem::take(&mut failures) != 0 {
-                        log::info!("{name} has caught up");
-                    }
-                    (wait, is_told_to_wait) = (jittered(self.period, 0.75, 1.25), false);
-                }
-                Err((error, asked)) => {
-                    self.progress.failures.fetch_add(1, Relaxed);
-                    if failures.is_multiple_of(32) || is_last {
-                        log::warn!("{name}: {error:#}; its windows wait in the store");
-                    }
-                    let backoff =
-                        jittered(self.window * (1 << failures.min(8)).min(LONGEST_WAIT), 0.5, 1.0);
-                    (wait, is_told_to_wait) = (
-                        asked.map_or(backoff, |asked| jittered(asked, 1.0, 1.25).max(backoff)),
-                        asked.is_some(),
-                    );
-                    failures += 1;
-                }
-            }
-            if is_last {
-                return;
-            }
+            Self::Otlp(server) => Box::new(Pusher::new(server, store_id, &otlp::PROTOCOL)),
         }
     }
+}
 
-    /// On failure, also gives how long the server has asked us to wait.
-    fn catch_up(&mut self) -> Result<(), (anyhow::Error, Option<Duration>)> {
-        let Self { sink, store, progress, .. } = self;
-        let mut has_mended = false;
-        loop {
-            let (mut taken, mut unreadable, mut passing) = (Vec::new(), 0, None);
-            let waiting = store.entries().into_iter().filter(|entry| progress.awaits(entry));
-            let loaded = waiting.map_while(|entry| {
-                let profile = match store.load(&entry) {
-                    Err(error) if palpatine_profile::store::folder::is_passing(&error) => {
-                        return passing.replace(error).and(None);
-                    }
-                    Err(error) => {
-                        log::warn!("{}: a window is left out: {error:#}", progress.name);
-                        unreadable += 1;
-                        None
-                    }
-                    Ok(profile) => profile,
-                };
-                taken.push(entry.last);
-                Some(profile.map(|profile| Window { number: entry.last, profile }))
-            });
-            let mut windows = loaded.flatten().peekable();
-            let sent = if windows.peek().is_some() { sink.send(&mut windows) } else { Ok(()) };
-            match sent {
-                Ok(()) => {}
-                Err(Failure::Mended(what)) if !std::mem::replace(&mut has_mended, true) => {
-                    log::info!("{what}");
-                    continue;
-                }
-                Err(Failure::Mended(_)) => {
-                    return Err((
-                        anyhow::anyhow!(
-                            "some of its tables are still missing; run `palpatine migrate`"
-                        ),
-                        None,
-                    ));
-                }
-                Err(Failure::Passing(error, wait)) => return Err((error, wait)),
-                Err(Failure::Final(error)) => {
-                    if progress.dropped.fetch_add(1, Relaxed).is_multiple_of(64) {
-                        log::warn!("{}: a window is dropped: {error:#}", progress.name);
-                    }
-                }
-            }
-            let Some(last) = taken.last() else {
-                return passing.map_or(Ok(()), |error| Err((error, None)));
-            };
-            progress.dropped.fetch_add(unreadable, Relaxed);
-            progress.position.store(*last, Relaxed);
-            // If this fails, the next agent only sends these windows again.
-            store.set_position(&self.file, *last).unwrap_or_else(|error| {
-                log::debug!("can't note what {} has: {error}", progress.name)
-            });
+/// The threads of all sinks. No message is ever sent on their channels: closing one is the signal.
+pub(crate) struct Feeders {
+    progress: Vec<Arc<Progress>>,
+    /// Dropping these tells the threads to end.
+    stops: Vec<mpsc::Sender<()>>,
+    /// It closes when the last thread has ended. Unlike joining them, that can have a time limit.
+    ended: mpsc::Receiver<()>,
+}
+
+impl Feeders {
+    /// Starts a thread for each destination. `window` is the length of the agent's windows.
+    pub fn spawn(
+        destinations: Vec<Destination>,
+        store: &Arc<Store>,
+        window: Duration,
+    ) -> Result<Self> {
+        let (running, ended) = mpsc::channel();
+        let mut feeders = Self { progress: Vec::new(), stops: Vec::new(), ended };
+        for destination in destinations {
+            let feeder = Feeder::new(destination.into_sink(store.id()), store.clone(), window);
+            let progress = feeder.progress();
+            let (stop, stopped) = mpsc::channel();
+            let running = running.clone();
+            thread::Builder::new().name(progress.name().into()).spawn(move || {
+                feeder.run(&stopped);
+                drop(running);
+            })?;
+            feeders.progress.push(progress);
+            feeders.stops.push(stop);
+        }
+        Ok(feeders)
+    }
+
+    pub fn progress(&self) -> Vec<Arc<Progress>> {
+        self.progress.clone()
+    }
+
+    /// Has each sink try once more, and waits for them for up to [`SHUTDOWN_GRACE`].
+    pub fn finish(self) {
+        drop(self.stops);
+        if self.ended.recv_timeout(SHUTDOWN_GRACE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            log::warn!("a sink is slow; what it lacks waits in the store for the next start");
         }
     }
 }

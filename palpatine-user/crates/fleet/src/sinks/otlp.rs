@@ -8,31 +8,37 @@ use palpatine_profile::Profile;
 use palpatine_profile::units::plural;
 use prost::Message;
 
-use super::push::{Protocol, in_parts};
+use super::push::{Protocol, WindowId, encode_in_parts};
 
 pub const PROTOCOL: Protocol = Protocol {
+    name: "otlp",
     path: "/v1development/profiles",
     content_type: "application/x-protobuf",
+    // OTLP allows a retry after these alone.
     may_retry: |status| matches!(status, 429 | 502..=504),
-    rejected,
-    oldest: Duration::MAX,
+    rejected_part,
+    max_age: Duration::MAX,
     encode,
 };
 
-/// A partial success, which must not be retried.
-fn rejected(answer: &[u8]) -> Option<String> {
-    let part = ExportProfilesServiceResponse::decode(answer).ok()?.partial_success?;
-    let count = usize::try_from(part.rejected_profiles).ok().filter(|count| *count != 0)?;
-    let why = part.error_message.lines().next().unwrap_or("it gives no reason");
-    Some(format!("{}: {why:.400}", plural(count, "profile")))
+/// Describes a partial success, which must not be retried.
+fn rejected_part(answer: &[u8]) -> Option<String> {
+    let partial = ExportProfilesServiceResponse::decode(answer).ok()?.partial_success?;
+    let count = usize::try_from(partial.rejected_profiles).ok()?;
+    // With a count of 0, the message is only a warning.
+    if count == 0 {
+        return None;
+    }
+    let reason = partial.error_message.lines().next().unwrap_or("it gives no reason");
+    Some(format!("{}: {reason:.400}", plural(count, "profile")))
 }
 
-fn encode(profile: &mut Profile, _: u128) -> Vec<Vec<u8>> {
+fn encode(mut profile: Profile, _: WindowId) -> Vec<Vec<u8>> {
     let samples = std::mem::take(&mut profile.data.samples);
     if samples.is_empty() {
         return Vec::new();
     }
-    in_parts(profile, &samples, &|part| {
+    encode_in_parts(&mut profile, &samples, |part| {
         otlp::encode(part, &Marks::default(), otlp::Resources::PerService)
     })
 }

@@ -1,0 +1,133 @@
+//! The agent's work after each window: store it, hold the store to its limits, and set the rate.
+
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use palpatine_capture::{self as capture, Pace};
+use palpatine_objects::symbols::Request;
+use palpatine_profile::store::folder::Entry;
+use palpatine_profile::units::{SECOND, plural};
+use palpatine_profile::{Batch, Profile, dates};
+
+use crate::budget::{Budget, Cost};
+use crate::calendar::Calendar;
+use crate::monitor::Monitor;
+use crate::windows::Windows;
+
+/// What the collector delivers for one window.
+pub struct Collected {
+    pub batch: Batch,
+    /// The frames of `batch` that need names.
+    pub request: Request,
+    /// The wall-clock time of the batch's end. It is taken at once, since the batch may then wait.
+    pub end_unix_ns: u64,
+}
+
+/// The only writer of the store's windows.
+pub struct Archiver {
+    monitor: Arc<Monitor>,
+    budget: Budget,
+    /// `None` if the sampler can't change its rate.
+    pace: Option<Pace>,
+    /// The process's CPU time in nanoseconds when the last window was done.
+    cpu_time: Option<u64>,
+}
+
+impl Archiver {
+    pub fn new(monitor: Arc<Monitor>, budget: Budget, pace: Option<Pace>) -> Self {
+        Self { monitor, budget, pace, cpu_time: None }
+    }
+
+    /// Runs until the collector closes the queue.
+    pub fn run(mut self, queue: mpsc::Receiver<Collected>, mut windows: Windows) {
+        let started = Instant::now();
+        let mut calendar = Calendar::starting_at(dates::now() / SECOND);
+        for Collected { batch, request, end_unix_ns } in queue {
+            let is_last = batch.accounts.finished;
+            let drops_tables = request.starts_anew;
+            self.monitor.status().accounts = batch.accounts.clone();
+
+            let window = windows.close(batch, request, end_unix_ns);
+            self.store(&window);
+            let length = window.span.length();
+            let samples = window.accounts.reached;
+            // Thinning needs memory of its own, which shouldn't come on top of the window's.
+            drop(window);
+
+            let mut has_thinned = false;
+            if !is_last {
+                let now_s = calendar.date(started.elapsed().as_secs(), dates::now() / SECOND);
+                self.expire(now_s);
+                has_thinned = self.thin(now_s);
+            }
+            if has_thinned || drops_tables {
+                capture::trim_heap();
+            }
+            self.adjust_rate(length, samples);
+        }
+    }
+
+    /// A failure loses this window and no more. It is logged once, and so is the recovery.
+    fn store(&self, window: &Profile) {
+        let stored = self.monitor.store.add(window);
+        let mut status = self.monitor.status();
+        match stored {
+            Ok(()) => {
+                if status.store_error.take().is_some() {
+                    let lost = plural(status.lost_windows as usize, "window");
+                    log::info!("the store can be written again; {lost} lost so far");
+                }
+                status.stored_windows += 1;
+                status.last_stored = Instant::now();
+            }
+            Err(error) => {
+                if status.store_error.is_none() {
+                    log::warn!(
+                        "can't write to the store, so windows are lost until that is mended: {error:#}"
+                    );
+                }
+                status.lost_windows += 1;
+                status.store_error = Some(format!("{error:#}"));
+            }
+        }
+    }
+
+    fn expire(&self, now_s: u64) {
+        self.count_as_dropped(&self.monitor.store.expire(now_s));
+    }
+
+    /// Does one step of thinning, if one is due, and returns whether it did.
+    fn thin(&self, now_s: u64) -> bool {
+        let sinks = self.monitor.sinks.iter();
+        let last_thinnable = sinks.filter_map(|sink| sink.thinning_limit()).min();
+        match self.monitor.store.thin(now_s, last_thinnable.unwrap_or(u64::MAX)) {
+            Ok(replaced) => {
+                self.count_as_dropped(&replaced);
+                !replaced.is_empty()
+            }
+            Err(error) => {
+                log::debug!("can't thin the store: {error:#}");
+                false
+            }
+        }
+    }
+
+    /// Counts the files that have left the store before a sink got them.
+    fn count_as_dropped(&self, gone: &[Entry]) {
+        for sink in &self.monitor.sinks {
+            sink.add_dropped(sink.backlog(gone));
+        }
+    }
+
+    /// Fits the sampling rate to what a window of `length_ns` has cost.
+    fn adjust_rate(&mut self, length_ns: u64, samples: u64) {
+        let cpu_time = capture::own_cpu_time();
+        // The first window isn't held to the budget: it pays for the start.
+        let Some(before) = self.cpu_time.replace(cpu_time) else { return };
+        self.budget.update(Cost { length_ns, collector_ns: cpu_time - before, samples });
+        if let Some(pace) = &self.pace {
+            pace.set(self.budget.slowdown());
+        }
+        self.monitor.status().frequency = self.budget.frequency();
+    }
+}

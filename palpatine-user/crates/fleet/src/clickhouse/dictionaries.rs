@@ -1,0 +1,195 @@
+//! Fetches the stacks, functions and labels that the ids in an answer stand for.
+//!
+//! A row may be missing, as when it has expired. Whatever refers to it then gets a stand-in, so
+//! that totals stay right.
+
+use anyhow::Result;
+use palpatine_profile::{
+    Binary, COMPLETE, Frame, FrameId, Function, FunctionId, Labels, Line, ProfileBuilder, Segment,
+    StackId,
+};
+use rustc_hash::FxHashMap;
+
+use super::database::Database;
+use super::row_binary::{Decode, decodable};
+use super::schema::{self, ContentId, Table, column_list};
+
+/// Ids in one query, which keeps it below the server's default `max_query_size`.
+const IDS_PER_QUERY: usize = 10_000;
+
+/// What has been found for some ids.
+pub type ById<T> = FxHashMap<ContentId, T>;
+
+decodable! {
+    /// The own columns of [`schema::LABELS`].
+    struct LabelsRow {
+        _of_host: u8,
+        names: Vec<String>,
+        texts: Vec<String>,
+    }
+
+    /// The own columns of [`schema::BINARIES`].
+    struct BinaryRow {
+        path: String,
+        kind: u8,
+        build_id: Vec<u8>,
+        segments: Vec<u64>,
+    }
+
+    /// The own columns of [`schema::FUNCTIONS`].
+    struct FunctionRow {
+        symbol: String,
+        binary: ContentId,
+        start: u64,
+    }
+
+    /// The own columns of [`schema::FRAMES`].
+    struct FrameRow {
+        place: u64,
+        functions: Vec<ContentId>,
+        files: Vec<String>,
+        lines: Vec<u32>,
+    }
+
+    /// The own columns of [`schema::STACKS`].
+    struct StackRow {
+        ending: String,
+        _leaf: ContentId,
+        frames: Vec<ContentId>,
+    }
+}
+
+impl From<BinaryRow> for Binary {
+    fn from(row: BinaryRow) -> Self {
+        let (triples, _) = row.segments.as_chunks();
+        let segments = triples
+            .iter()
+            .map(|&[offset, address, size]| Segment { offset, address, size })
+            .collect();
+        Self { path: row.path, kind: row.kind.into(), build_id: row.build_id, id: 0, segments }
+    }
+}
+
+impl Database {
+    /// Fetches a dictionary's rows, and keeps what `convert` makes of each.
+    fn look_up<Row: Decode, T>(
+        &self,
+        table: &Table,
+        ids: impl IntoIterator<Item = ContentId>,
+        mut convert: impl FnMut(Row) -> T,
+    ) -> Result<ById<T>> {
+        let mut ids: Vec<ContentId> = ids.into_iter().collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let columns = column_list(table.own_columns.iter().copied());
+        let mut found = ById::default();
+        for part in ids.chunks(IDS_PER_QUERY) {
+            // Many agents send the same row, and the server merges those only in time.
+            let rows: Vec<(ContentId, Row)> = self.select(&format!(
+                "SELECT id, {columns} FROM {} WHERE id IN ({}) LIMIT 1 BY id",
+                self.table(table),
+                ContentId::list(part)
+            ))?;
+            found.extend(rows.into_iter().map(|(id, row)| (id, convert(row))));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn label_sets(
+        &self,
+        ids: impl IntoIterator<Item = ContentId>,
+    ) -> Result<ById<Labels>> {
+        self.look_up(&schema::LABELS, ids, |row: LabelsRow| {
+            row.names.into_iter().zip(row.texts).collect()
+        })
+    }
+
+    /// Adds these functions to `builder`, with their binaries.
+    fn functions(
+        &self,
+        ids: impl IntoIterator<Item = ContentId>,
+        builder: &mut ProfileBuilder,
+    ) -> Result<ById<FunctionId>> {
+        let rows = self.look_up(&schema::FUNCTIONS, ids, |row: FunctionRow| row)?;
+        let binary_ids = rows.values().map(|row| row.binary);
+        let binaries = self
+            .look_up(&schema::BINARIES, binary_ids, |row: BinaryRow| builder.binary(row.into()))?;
+        Ok(convert_all(rows, |row| {
+            let binary = binaries.get(&row.binary).copied();
+            builder.function(Function { symbol: row.symbol, binary, offset: row.start, size: 0 })
+        }))
+    }
+
+    /// Adds a stack for each of these functions, which has that function alone.
+    pub(super) fn leaves(
+        &self,
+        ids: impl IntoIterator<Item = ContentId>,
+        builder: &mut ProfileBuilder,
+    ) -> Result<ById<StackId>> {
+        let functions = self.functions(ids, builder)?;
+        let root = builder.root(COMPLETE);
+        Ok(convert_all(functions, |function| {
+            let Function { binary, offset, .. } = builder.profile.code.functions[function];
+            let line = Line { function, source: None, number: 0 };
+            let frame = builder.frame(Frame { binary, offset }, vec![line]);
+            builder.node(root, frame)
+        }))
+    }
+
+    /// Adds these frames to `builder`, with their functions.
+    fn frames(
+        &self,
+        ids: impl IntoIterator<Item = ContentId>,
+        builder: &mut ProfileBuilder,
+    ) -> Result<ById<FrameId>> {
+        let rows = self.look_up(&schema::FRAMES, ids, |row: FrameRow| row)?;
+        let function_ids = rows.values().flat_map(|row| &row.functions).copied();
+        let functions = self.functions(function_ids, builder)?;
+        Ok(convert_all(rows, |row| {
+            let mut lines = Vec::new();
+            for ((id, file), number) in row.functions.iter().zip(&row.files).zip(row.lines) {
+                if let Some(&function) = functions.get(id) {
+                    lines.push(Line { function, source: builder.source(file), number });
+                }
+            }
+            // The outermost line is in the function whose machine code holds the frame.
+            let binary =
+                lines.last().and_then(|line| builder.profile.code.functions[line.function].binary);
+            builder.frame(Frame { binary, offset: row.place }, lines)
+        }))
+    }
+
+    /// Adds these stacks to `builder`, with their frames.
+    pub(super) fn stacks(
+        &self,
+        ids: impl IntoIterator<Item = ContentId>,
+        builder: &mut ProfileBuilder,
+    ) -> Result<ById<StackId>> {
+        let rows = self.look_up(&schema::STACKS, ids, |row: StackRow| row)?;
+        let frames = self.frames(rows.values().flat_map(|row| &row.frames).copied(), builder)?;
+        Ok(convert_all(rows, |row| {
+            let mut stack = builder.root(&row.ending);
+            for id in row.frames.iter().rev() {
+                let frame = frames.get(id).copied().unwrap_or_else(|| missing_frame(builder));
+                stack = builder.node(stack, frame);
+            }
+            stack
+        }))
+    }
+}
+
+fn convert_all<T, U>(found: ById<T>, mut convert: impl FnMut(T) -> U) -> ById<U> {
+    found.into_iter().map(|(id, value)| (id, convert(value))).collect()
+}
+
+/// The stand-in for a frame whose row the server doesn't have.
+fn missing_frame(builder: &mut ProfileBuilder) -> FrameId {
+    builder.frame(Frame { binary: None, offset: 0 }, Vec::new())
+}
+
+/// The stand-in for a stack whose row the server doesn't have.
+pub fn missing_stack(builder: &mut ProfileBuilder) -> StackId {
+    let root = builder.root("missing from the database");
+    let frame = missing_frame(builder);
+    builder.node(root, frame)
+}

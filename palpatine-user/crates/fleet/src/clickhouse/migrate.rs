@@ -1,0 +1,313 @@
+//! Making and upgrading the tables, on one server or on a cluster.
+//!
+//! A migration only adds tables, or columns that have a default, and can be run twice. Inserts and
+//! queries name their columns. So older agents and readers keep working.
+
+use anyhow::{Context, Result, ensure};
+
+use super::database::{Database, ServerVersion, is_plain_name};
+use super::error::is_missing_schema;
+use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table};
+
+/// The first release with stable codecs and TTL.
+const CODECS_AND_TTL: ServerVersion = ServerVersion { major: 20, minor: 3 };
+const DEFAULT_DAYS: u64 = 30;
+/// How much longer a dictionary's row is kept than facts are. `seen` is the start of a day, and the
+/// row has to outlast the facts from that day's end.
+const DICTIONARY_EXTRA_DAYS: u64 = 2;
+
+/// Entry `n` gives the statements that take the schema from version `n` to `n + 1`.
+const STEPS: [fn(&Deployment) -> Vec<String>; 1] = [create_tables];
+
+/// The latest version of the schema that this program knows.
+pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
+
+fn create_tables(deployment: &Deployment) -> Vec<String> {
+    let mut statements = Vec::new();
+    for table in TABLES.iter().chain([&MIGRATIONS]) {
+        statements.push(deployment.create_storage(table));
+        if let Some(cluster) = &deployment.layout.cluster {
+            statements.push(deployment.create_distributed(table, cluster));
+        }
+    }
+    statements
+}
+
+/// How the user wants the tables to be spread and kept.
+#[derive(Default)]
+pub struct Layout {
+    /// The cluster to spread them over, or `None` for a single server.
+    pub cluster: Option<String>,
+    /// After how many days data is deleted. `None` leaves existing tables as they are.
+    pub days: Option<u64>,
+}
+
+/// A [`Layout`], with what the server that is to get it can do.
+struct Deployment<'a> {
+    database: &'a Database,
+    layout: &'a Layout,
+    has_codecs_and_ttl: bool,
+    is_replicated: bool,
+    /// The clause that takes a statement to all of the cluster, with its leading space. It is empty
+    /// without Keeper or ZooKeeper, and each server then has to be migrated by itself.
+    on_cluster: String,
+}
+
+impl<'a> Deployment<'a> {
+    /// Asks the server, and fails if the database's tables don't fit the layout.
+    fn probe(database: &'a Database, layout: &'a Layout) -> Result<Self> {
+        let mut deployment = Self {
+            database,
+            layout,
+            has_codecs_and_ttl: database.server_version()? >= CODECS_AND_TTL,
+            is_replicated: false,
+            on_cluster: String::new(),
+        };
+        let is_spread = database.has_table(&database.name, "samples_local")?;
+        let Some(cluster) = &layout.cluster else {
+            ensure!(!is_spread, "{database} is spread over a cluster; name it with --cluster");
+            return Ok(deployment);
+        };
+        ensure!(is_plain_name(cluster), "a cluster's name has only letters, digits, _ and -");
+        ensure!(
+            is_spread || !database.has_table(&database.name, SAMPLES.name)?,
+            "{database} has the tables for one server, as an agent makes them; give the cluster a new database"
+        );
+        let members = format!("system.clusters WHERE cluster = '{cluster}'");
+        ensure!(
+            database.has_rows(&members)?,
+            "{} knows no cluster `{cluster}`; see its system.clusters",
+            database.server
+        );
+        deployment.is_replicated = database.has_rows(&format!("{members} AND replica_num > 1"))?;
+        if database.has_table("system", "zookeeper")? {
+            deployment.on_cluster = format!(" ON CLUSTER '{cluster}'");
+        }
+        Ok(deployment)
+    }
+
+    /// The table that holds the rows. On a cluster, the plain name is that of a Distributed table.
+    fn storage_name(&self, table: &Table) -> String {
+        let suffix = if self.layout.cluster.is_some() { "_local" } else { "" };
+        format!("{}{suffix}", table.name)
+    }
+
+    /// The storage table's name for a statement.
+    fn storage(&self, table: &Table) -> String {
+        self.database.qualified(&self.storage_name(table))
+    }
+
+    fn create_storage(&self, table: &Table) -> String {
+        let columns: Vec<String> = table.columns().map(|column| self.declare(column)).collect();
+        let mut statement = format!(
+            "CREATE TABLE IF NOT EXISTS {}{} ({}) ENGINE = {} {}",
+            self.storage(table),
+            self.on_cluster,
+            columns.join(", "),
+            self.engine(table),
+            keys(table),
+        );
+        if self.has_codecs_and_ttl
+            && let Some(expiry) = expiry(table, self.layout.days.unwrap_or(DEFAULT_DAYS))
+        {
+            statement += &format!(" TTL {expiry}");
+        }
+        statement += " SETTINGS index_granularity = 1024";
+        if self.has_codecs_and_ttl && matches!(table.kind, Kind::Facts { .. }) {
+            // Facts are partitioned by day, so whole parts expire and none has to be rewritten.
+            statement += ", ttl_only_drop_parts = 1";
+        }
+        statement
+    }
+
+    fn declare(&self, (name, data_type): Column) -> String {
+        let codec = match name {
+            _ if !self.has_codecs_and_ttl => "",
+            // These rise in even steps.
+            "time" | "window_id" => " CODEC(DoubleDelta, ZSTD(1))",
+            _ => " CODEC(ZSTD(1))",
+        };
+        format!("{name} {data_type}{codec}")
+    }
+
+    /// The engine keeps one row for each sorting key, so a row that is sent twice counts once. In a
+    /// dictionary it keeps the row that was seen last.
+    fn engine(&self, table: &Table) -> String {
+        let mut arguments = Vec::new();
+        if self.is_replicated {
+            let path = format!("{}/{}", self.database.name, self.storage_name(table));
+            arguments.push(format!("'/clickhouse/tables/{{shard}}/{path}', '{{replica}}'"));
+        }
+        if matches!(table.kind, Kind::Dictionary) {
+            arguments.push("seen".into());
+        }
+        let prefix = if self.is_replicated { "Replicated" } else { "" };
+        format!("{prefix}ReplacingMergeTree({})", arguments.join(", "))
+    }
+
+    fn create_distributed(&self, table: &Table, cluster: &str) -> String {
+        // A row that is sent twice must go to the same shard, or it would count twice.
+        let sharding_key = match table.kind {
+            Kind::Dictionary => "id",
+            Kind::Facts { .. } => "store",
+            Kind::Log => "version",
+        };
+        format!(
+            "CREATE TABLE IF NOT EXISTS {}{} AS {} ENGINE = Distributed('{cluster}', '{}', '{}', {sharding_key})",
+            self.database.table(table),
+            self.on_cluster,
+            self.storage(table),
+            self.database.name,
+            self.storage_name(table),
+        )
+    }
+
+    /// The version of the schema on this server, which is 0 without tables.
+    fn schema_version(&self) -> Result<u32> {
+        let query = format!("SELECT max(version) FROM {}", self.storage(&MIGRATIONS));
+        match self.database.select_one(&query) {
+            Err(error) if is_missing_schema(&error) => Ok(0),
+            other => other,
+        }
+    }
+
+    /// Runs all steps, and logs those above the version that was `found`. The earlier ones are run
+    /// again for the servers that have joined the cluster since.
+    fn run_steps(&self, found: u32) -> Result<()> {
+        let Self { database, on_cluster, .. } = self;
+        database
+            .execute(&format!("CREATE DATABASE IF NOT EXISTS `{}`{on_cluster}", database.name))?;
+        for (version, step) in (1..).zip(STEPS) {
+            for statement in step(self) {
+                database.execute(&statement)?;
+            }
+            if version > found {
+                let log = self.storage(&MIGRATIONS);
+                database.execute(&format!("INSERT INTO {log} (version) VALUES ({version})"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_expiry(&self, days: u64) -> Result<()> {
+        // The TTL of `samples` tells whether this has been done, so that table comes last.
+        let others = TABLES.iter().filter(|table| table.name != SAMPLES.name);
+        for table in others.chain([&SAMPLES]) {
+            if let Some(expiry) = expiry(table, days) {
+                let storage = self.storage(table);
+                let on_cluster = &self.on_cluster;
+                self.database
+                    .execute(&format!("ALTER TABLE {storage}{on_cluster} MODIFY TTL {expiry}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The clauses for a table's partitions and its sorting key.
+fn keys(table: &Table) -> String {
+    match table.kind {
+        Kind::Dictionary => "ORDER BY id".into(),
+        // The hour comes first, so that both a time and one host in that time are a few ranges of rows.
+        Kind::Facts { key } => {
+            let window = ["toStartOfHour(time)", "host", "time", "store", "window_id"];
+            format!("PARTITION BY toDate(time) ORDER BY ({})", [&window, key].concat().join(", "))
+        }
+        Kind::Log => "ORDER BY version".into(),
+    }
+}
+
+/// A table's TTL expression, if data is to be kept for `days`.
+fn expiry(table: &Table, days: u64) -> Option<String> {
+    match table.kind {
+        Kind::Dictionary => Some(format!("seen + INTERVAL {} DAY", days + DICTIONARY_EXTRA_DAYS)),
+        Kind::Facts { .. } => Some(format!("time + INTERVAL {days} DAY")),
+        Kind::Log => None,
+    }
+}
+
+impl Database {
+    /// Creates or upgrades the tables. Returns the schema's version from before, or 0 if there was none.
+    pub fn migrate(&self, layout: &Layout) -> Result<u32> {
+        let deployment = Deployment::probe(self, layout)?;
+        let found = deployment.schema_version()?;
+        deployment.run_steps(found)?;
+        if !deployment.has_codecs_and_ttl {
+            log::info!(
+                "{} has no TTL; drop old days with ALTER TABLE ... DROP PARTITION",
+                self.server
+            );
+        } else if let Some(days) = layout.days
+            && self.kept_days()? != Some(days)
+        {
+            deployment.set_expiry(days)?;
+        }
+        Ok(found)
+    }
+
+    /// After how many days samples expire. `None` if the table is missing or has no TTL.
+    pub fn kept_days(&self) -> Result<Option<u64>> {
+        let engines: Vec<String> = self.select(&format!(
+            "SELECT engine_full FROM system.tables WHERE database = '{}' AND name IN ('samples', 'samples_local')",
+            self.name
+        ))?;
+        // The server writes `INTERVAL 30 DAY` back as `toIntervalDay(30)`.
+        Ok(engines.iter().find_map(|engine| {
+            let (_, rest) = engine.split_once("toIntervalDay(")?;
+            let (days, _) = rest.split_once(')')?;
+            days.parse().ok()
+        }))
+    }
+
+    /// Fails unless every shard has the tables.
+    pub fn check_shards(&self) -> Result<()> {
+        // A query of a Distributed table goes to every shard.
+        self.has_rows(&self.table(&MIGRATIONS)).context(
+            "a server of the cluster lacks the tables; without Keeper or ZooKeeper, give `migrate` the address of each",
+        )?;
+        Ok(())
+    }
+
+    fn has_table(&self, database: &str, name: &str) -> Result<bool> {
+        self.has_rows(&format!("system.tables WHERE database = '{database}' AND name = '{name}'"))
+    }
+
+    /// `from` is a table, which a `WHERE` clause may follow.
+    fn has_rows(&self, from: &str) -> Result<bool> {
+        Ok(self.select_one::<u64>(&format!("SELECT count() FROM {from}"))? != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::schema::PHASES;
+    use super::*;
+
+    #[test]
+    fn a_replicated_cluster_gets_codecs_ttl_and_a_distributed_table() {
+        let deployment = Deployment {
+            database: &Database::new("clickhouse://db/prod", Duration::ZERO).unwrap(),
+            layout: &Layout { cluster: Some("all".into()), days: Some(7) },
+            has_codecs_and_ttl: true,
+            is_replicated: true,
+            on_cluster: " ON CLUSTER 'all'".into(),
+        };
+        assert_eq!(
+            deployment.create_storage(&PHASES),
+            "CREATE TABLE IF NOT EXISTS `prod`.phases_local ON CLUSTER 'all' (\
+             time DateTime CODEC(DoubleDelta, ZSTD(1)), host UInt64 CODEC(ZSTD(1)), store UInt64 CODEC(ZSTD(1)), \
+             window_id UInt64 CODEC(DoubleDelta, ZSTD(1)), service String CODEC(ZSTD(1)), \
+             phase String CODEC(ZSTD(1)), seconds UInt32 CODEC(ZSTD(1))) \
+             ENGINE = ReplicatedReplacingMergeTree('/clickhouse/tables/{shard}/prod/phases_local', '{replica}') \
+             PARTITION BY toDate(time) ORDER BY (toStartOfHour(time), host, time, store, window_id, service, phase) \
+             TTL time + INTERVAL 7 DAY SETTINGS index_granularity = 1024, ttl_only_drop_parts = 1"
+        );
+        assert_eq!(
+            deployment.create_distributed(&PHASES, "all"),
+            "CREATE TABLE IF NOT EXISTS `prod`.phases ON CLUSTER 'all' AS `prod`.phases_local \
+             ENGINE = Distributed('all', 'prod', 'phases_local', store)"
+        );
+    }
+}

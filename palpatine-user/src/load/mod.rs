@@ -1,0 +1,11 @@
+//! From the names of sources to the profile that a command shows.
+//!
+//! [`locate`] finds the [`DataSource`](palpatine_profile::query::DataSource) that some names stand
+//! for. A [`Request`] puts its query to that source, and then applies the choices that need more
+//! than `palpatine-profile` has: phases, debug files and regular expressions.
+
+mod names;
+mod request;
+
+pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
+pub use self::request::{Need, Request, grouping_for};
