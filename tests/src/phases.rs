@@ -2,94 +2,73 @@
 
 use serde_json::Value;
 
-pub struct Phases(pub Value);
+use crate::Json;
 
-/// How well they match a planted schedule.
+pub struct Phases {
+    pub json: Value,
+}
+
+/// One stay in a phase. Times are in seconds.
+pub struct Segment<'a> {
+    pub start: f64,
+    pub end: f64,
+    /// Its entry in `phases`.
+    pub phase: &'a Value,
+}
+
+/// How well the phases that were found match a planted schedule.
 #[derive(Debug)]
 pub struct Score {
     /// The share of the time whose phase has the planted name.
     pub correct: f64,
     /// Seconds from the worst-placed planted boundary to the nearest one found.
     pub worst_boundary: f64,
+    /// Phases whose names were not planted.
     pub extra_phases: usize,
 }
 
 impl Phases {
-    pub fn list(&self, key: &str) -> &[Value] {
-        self.0[key].as_array().unwrap()
+    pub fn phases(&self) -> &[Value] {
+        self.json["phases"].list()
     }
 
     pub fn names(&self) -> Vec<&str> {
-        self.list("phases").iter().map(|phase| phase["name"].as_str().unwrap()).collect()
+        self.phases().iter().map(|phase| phase["name"].text()).collect()
     }
 
-    /// Each segment's start, end and phase.
-    pub fn segments(&self) -> Vec<(f64, f64, &Value)> {
-        let phase =
-            |id: &Value| self.list("phases").iter().find(|phase| phase["id"] == *id).unwrap();
-        self.list("segments")
-            .iter()
-            .map(|s| {
-                (s["start_s"].as_f64().unwrap(), s["end_s"].as_f64().unwrap(), phase(&s["phase"]))
-            })
-            .collect()
-    }
-
-    /// `planted` is what the `schedule` workload printed.
-    pub fn score(&self, planted: &str) -> Score {
-        let stays: Vec<(&str, f64)> = planted
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .map(|(name, end)| (name, end.parse().unwrap()))
-            .collect();
-        let segments = self.segments();
-        let (mut start, mut correct, mut worst_boundary) = (0.0, 0.0, 0f64);
-        for (name, end) in &stays {
-            let named = segments.iter().filter(|segment| segment.2["name"] == *name);
-            correct += named
-                .map(|segment| (segment.1.min(*end) - segment.0.max(start)).max(0.0))
-                .sum::<f64>();
-            worst_boundary = worst_boundary.max(
-                segments.iter().map(|segment| (segment.0 - start).abs()).fold(f64::MAX, f64::min),
-            );
-            start = *end;
+    pub fn segments(&self) -> Vec<Segment<'_>> {
+        let mut segments = Vec::new();
+        for segment in self.json["segments"].list() {
+            segments.push(Segment {
+                start: segment["start_s"].number(),
+                end: segment["end_s"].number(),
+                phase: self.phases().iter().find(|phase| phase["id"] == segment["phase"]).unwrap(),
+            });
         }
-        let extra_phases =
-            self.names().iter().filter(|name| !stays.iter().any(|stay| stay.0 == **name)).count();
-        Score { correct: correct / start, worst_boundary, extra_phases }
+        segments
     }
 
-    /// The share of IPC's variance between the intervals of a `perf stat -I -x,` file that lies
-    /// between phases.
-    pub fn explained(&self, trace: &str) -> f64 {
-        let ipc = Self::ipc(trace);
+    /// `planted` is what the `schedule` workload printed: a line for each stay, with its phase's
+    /// name and its end.
+    pub fn score(&self, planted: &str) -> Score {
         let segments = self.segments();
-        let phase_at = |time: f64| {
-            segments[segments.partition_point(|segment| segment.1 < time - 1e-6)].2["id"]
-                .as_u64()
-                .unwrap()
-        };
-        Self::explained_by(ipc.iter().map(|(time, ipc)| (phase_at(*time), *ipc)).collect())
-    }
-
-    /// Each interval's end and IPC.
-    pub fn ipc(trace: &str) -> Vec<(f64, f64)> {
-        let rows: Vec<Vec<&str>> =
-            trace.lines().map(|line| line.trim().split(',').collect()).collect();
-        let interval = |rows: &[Vec<&str>]| {
-            let count =
-                |event| rows.iter().find(|row| row.get(3) == Some(&event))?[1].parse::<f64>().ok();
-            Some((rows[0][0].parse().ok()?, count("instructions")? / count("cycles")?))
-        };
-        rows.chunk_by(|a, b| a[0] == b[0]).filter_map(interval).collect()
-    }
-
-    pub fn explained_by(mut labelled: Vec<(u64, f64)>) -> f64 {
-        let squares = |values: &[(u64, f64)]| {
-            let mean = values.iter().map(|value| value.1).sum::<f64>() / values.len() as f64;
-            values.iter().map(|value| (value.1 - mean).powi(2)).sum::<f64>()
-        };
-        labelled.sort_by_key(|value| value.0);
-        1.0 - labelled.chunk_by(|a, b| a.0 == b.0).map(squares).sum::<f64>() / squares(&labelled)
+        let mut planted_names = Vec::new();
+        let mut correct_seconds = 0.0;
+        let mut worst_boundary = 0f64;
+        let mut start = 0.0;
+        for (name, end) in planted.lines().filter_map(|line| line.split_once(' ')) {
+            let end: f64 = end.parse().unwrap();
+            for segment in segments.iter().filter(|segment| segment.phase["name"] == name) {
+                let overlap = segment.end.min(end) - segment.start.max(start);
+                correct_seconds += overlap.max(0.0);
+            }
+            let distances = segments.iter().map(|segment| (segment.start - start).abs());
+            worst_boundary = worst_boundary.max(distances.fold(f64::MAX, f64::min));
+            planted_names.push(name);
+            start = end;
+        }
+        let duration = start;
+        let extra_phases = self.names().iter().filter(|name| !planted_names.contains(name)).count();
+        Score { correct: correct_seconds / duration, worst_boundary, extra_phases }
     }
 }

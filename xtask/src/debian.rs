@@ -1,7 +1,7 @@
 //! Debian packages: installed, or unpacked into the cache.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
@@ -9,7 +9,25 @@ use anyhow::{Context, Result};
 
 use crate::shell::{Run, cache, on_path};
 
-fn apt_get(arguments: &str) -> Command {
+/// Where packages come from.
+#[derive(Clone, Copy)]
+pub enum Archive {
+    /// This machine's release and architecture.
+    Own,
+    /// This machine's release, for another architecture, such as `arm64`.
+    Architecture(&'static str),
+    /// Another release for amd64, such as `trixie`.
+    Release(&'static str),
+}
+
+/// apt, set up for one [`Archive`].
+pub struct Apt {
+    /// Configuration items, each as `NAME=VALUE`.
+    options: Vec<String>,
+}
+
+/// `apt-get` as root.
+fn privileged_apt_get(arguments: &str) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command
@@ -18,114 +36,121 @@ fn apt_get(arguments: &str) -> Command {
     command
 }
 
-fn update() {
+/// Updates this machine's package lists, once.
+fn update_own_lists() {
     static UPDATED: Once = Once::new();
-    // Lists that are out of date may still serve.
-    UPDATED.call_once(|| _ = apt_get("update").run());
+    UPDATED.call_once(|| {
+        // Lists that are out of date may still serve.
+        privileged_apt_get("update").run().ok();
+    });
+}
+
+fn is_installed(package: &str) -> bool {
+    let query = Command::new("dpkg-query").args(["-Wf", "${db:Status-Status}", package]).output();
+    query.is_ok_and(|output| output.stdout == b"installed")
 }
 
 /// Installs those of `packages` that are missing. Without them, tests are skipped and say so.
 pub fn install(packages: &str) {
     if !on_path("apt-get") {
-        return eprintln!("no apt-get here; install the equivalents of: {packages}");
+        eprintln!("no apt-get here; install the equivalents of: {packages}");
+        return;
     }
-    let is_missing = |package: &&str| {
-        let status =
-            Command::new("dpkg-query").args(["-Wf", "${db:Status-Status}", package]).output();
-        !status.is_ok_and(|status| status.stdout == b"installed")
-    };
-    let missing = packages.split_whitespace().filter(is_missing).collect::<Vec<_>>().join(" ");
-    if !missing.is_empty() {
-        eprintln!("installing {missing}");
-        update();
-        if let Err(error) =
-            apt_get(&format!("install -y --no-install-recommends --no-remove {missing}")).text()
-        {
-            eprintln!("{error:#}");
-        }
+    let missing: Vec<&str> =
+        packages.split_whitespace().filter(|package| !is_installed(package)).collect();
+    if missing.is_empty() {
+        return;
+    }
+    eprintln!("installing {}", missing.join(" "));
+    update_own_lists();
+    let mut apt_get = privileged_apt_get("install -y --no-install-recommends --no-remove");
+    if let Err(error) = apt_get.args(missing).read() {
+        eprintln!("{error:#}");
     }
 }
 
-/// apt's options for this machine's packages, or for another architecture's.
-pub struct Apt(Vec<String>);
-
-/// The folder `name` of the cache, with the contents of the packages that `list` gives.
-pub fn unpacked(
+/// Returns the folder `name` of the cache, which holds the files of the packages that `choose`
+/// gives. They are fetched only if the folder doesn't exist yet.
+pub fn unpack(
     name: &str,
-    arch: Option<&str>,
-    list: impl FnOnce(&Apt) -> Result<Vec<String>>,
-) -> Result<PathBuf> {
-    unpacked_from(name, arch, None, list)
-}
-
-/// The same, from another release of Debian.
-pub fn unpacked_from(
-    name: &str,
-    arch: Option<&str>,
-    release: Option<&str>,
-    list: impl FnOnce(&Apt) -> Result<Vec<String>>,
+    archive: Archive,
+    choose: impl FnOnce(&Apt) -> Result<Vec<String>>,
 ) -> Result<PathBuf> {
     let folder = cache().join(name);
     if folder.exists() {
         return Ok(folder);
     }
     fs::create_dir_all(cache())?;
-    let (staging, lists) = (tempfile::tempdir_in(cache())?, tempfile::tempdir_in(cache())?);
-    let mut apt = Apt(vec!["-oAPT::Sandbox::User=root".into()]);
-    if let Some(release) = release {
-        let mirrors = Command::new("apt-get")
-            .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
-            .text()?;
-        let sources = lists.path().join("other.list");
-        fs::write(
-            &sources,
-            format!(
-                "deb {} {release} main",
-                mirrors.lines().next().context("apt has no Debian mirror")?
-            ),
-        )?;
-        apt.0.extend([
-            format!("-oDir::Etc::SourceList={}", sources.display()),
-            "-oDir::Etc::SourceParts=/dev/null".into(),
-            "-oDir::State::Status=/dev/null".into(),
-            "-oAPT::Get::List-Cleanup=false".into(),
-        ]);
-    }
-    if let Some(arch) = arch.or(release.map(|_| "amd64")) {
-        let own = [
-            format!("APT::Architecture={arch}"),
-            format!("APT::Architectures={arch}"),
-            format!("Dir::State::Lists={}", lists.path().display()),
-        ];
-        apt.0.extend(
-            own.into_iter()
-                .chain(["Dir::Cache::pkgcache=".into(), "Dir::Cache::srcpkgcache=".into()])
-                .map(|option| format!("-o{option}")),
-        );
-        apt.command("apt-get").args(["-qq", "update"]).run()?;
-    } else {
-        update();
-    }
+    let lists = tempfile::tempdir_in(cache())?;
+    let apt = Apt::new(archive, lists.path())?;
+    let downloads = tempfile::tempdir_in(cache())?;
+    let packages = choose(&apt)?;
     apt.command("apt-get")
         .args(["-qq", "download"])
-        .args(list(&apt)?)
-        .current_dir(&staging)
+        .args(packages)
+        .current_dir(&downloads)
         .run()?;
-    for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
-        Command::new("dpkg-deb")
-            .arg("-x")
-            .arg(package.path())
-            .arg(staging.path().join("files"))
-            .run()?;
+
+    // The folder gets its name only when it is whole, so that an interrupted run starts again.
+    let files = downloads.path().join("files");
+    let packages: Vec<_> = fs::read_dir(&downloads)?.collect::<Result<_, _>>()?;
+    for package in packages {
+        Command::new("dpkg-deb").arg("-x").arg(package.path()).arg(&files).run()?;
     }
-    fs::rename(staging.path().join("files"), &folder)?;
+    fs::rename(files, &folder)?;
     Ok(folder)
 }
 
 impl Apt {
+    /// Fetches an archive's package lists. Those of a foreign one go to the folder `lists`.
+    fn new(archive: Archive, lists: &Path) -> Result<Self> {
+        // apt's own unprivileged user can't write to the cache.
+        let mut apt = Self { options: vec!["APT::Sandbox::User=root".into()] };
+        match archive {
+            Archive::Own => update_own_lists(),
+            Archive::Architecture(architecture) => apt.fetch_lists(architecture, lists)?,
+            Archive::Release(release) => {
+                apt.choose_release(release, lists)?;
+                apt.fetch_lists("amd64", lists)?;
+            }
+        }
+        Ok(apt)
+    }
+
+    /// Makes apt see only this release on the machine's own mirror, and nothing as installed.
+    fn choose_release(&mut self, release: &str, lists: &Path) -> Result<()> {
+        let mirrors = Command::new("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
+            .read()?;
+        let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+        let sources = lists.join("other.list");
+        fs::write(&sources, format!("deb {mirror} {release} main"))?;
+        self.options.extend([
+            format!("Dir::Etc::SourceList={}", sources.display()),
+            "Dir::Etc::SourceParts=/dev/null".into(),
+            "Dir::State::Status=/dev/null".into(),
+            "APT::Get::List-Cleanup=false".into(),
+        ]);
+        Ok(())
+    }
+
+    /// Fetches package lists into a folder, and leaves the machine's own lists and caches alone.
+    fn fetch_lists(&mut self, architecture: &str, lists: &Path) -> Result<()> {
+        self.options.extend([
+            format!("APT::Architecture={architecture}"),
+            format!("APT::Architectures={architecture}"),
+            format!("Dir::State::Lists={}", lists.display()),
+            "Dir::Cache::pkgcache=".into(),
+            "Dir::Cache::srcpkgcache=".into(),
+        ]);
+        self.command("apt-get").args(["-qq", "update"]).run()
+    }
+
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(&self.0);
+        for option in &self.options {
+            command.args(["-o", option]);
+        }
         command
     }
 
@@ -134,24 +159,27 @@ impl Apt {
         let plan = self
             .command("apt-get")
             .args(["-s", "install", "--reinstall", "--no-install-recommends", package])
-            .text()?;
-        Ok(plan
-            .lines()
-            .filter_map(|line| Some(line.strip_prefix("Inst ")?.split(' ').next()?.to_owned()))
-            .collect())
+            .read()?;
+        let installed = plan.lines().filter_map(|line| line.strip_prefix("Inst "));
+        Ok(installed.map(|line| first_word(line).to_owned()).collect())
     }
 
-    /// The package with the highest version in its name among those that match.
+    /// The package with the highest version in its name, among those that match a regular
+    /// expression.
     pub fn newest(&self, pattern: &str) -> Result<String> {
-        let found = self.command("apt-cache").args(["search", "--names-only", pattern]).text()?;
-        let version = |name: &&str| {
-            name.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect::<Vec<u32>>()
-        };
-        let newest = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(version);
-        Ok(newest
-            .with_context(|| {
-                format!("no package matches {pattern}; this needs Debian 12's package lists")
-            })?
-            .to_owned())
+        let found = self.command("apt-cache").args(["search", "--names-only", pattern]).read()?;
+        let newest = found.lines().map(first_word).max_by_key(|name| numbers_in(name));
+        let newest = newest.with_context(|| {
+            format!("no package matches {pattern}; this needs Debian 12's package lists")
+        })?;
+        Ok(newest.to_owned())
     }
+}
+
+fn first_word(line: &str) -> &str {
+    line.split(' ').next().unwrap_or_default()
+}
+
+fn numbers_in(name: &str) -> Vec<u32> {
+    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }

@@ -9,10 +9,17 @@ use object::build::elf::{Builder, SectionData};
 use object::elf::SHT_STRTAB;
 use sha2::{Digest, Sha256};
 
-use crate::shell::{Run, cache, cargo, on_path, root, target};
+use crate::shell::{Run, cache, cargo, conda_install, on_path, root, target};
 
 const LINKER_VERSION: &str = "0.13.0";
 const OBJECTS: &str = "palpatine-user/bpf";
+/// The files and folders that the objects are built from.
+const INPUTS: [&str; 4] = [
+    "palpatine-ebpf/src",
+    "palpatine-ebpf/Cargo.toml",
+    "palpatine-ebpf/Cargo.lock",
+    "palpatine-common/src",
+];
 
 pub fn rebuild() -> Result<()> {
     fs::create_dir_all(root().join(OBJECTS))?;
@@ -26,11 +33,8 @@ pub fn rebuild() -> Result<()> {
 
 /// Builds one binary of the kernel crate and returns its object without DWARF.
 pub fn build(binary: &str, arch: &str) -> Result<Vec<u8>> {
-    let (sources, linker) = (rust_sources()?, linker(&sysroot()?)?);
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let cargo_home =
-        cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
-
+    let sources = rust_sources()?;
+    let linker = linker(&sysroot()?)?;
     let mut flags = vec![
         format!("--cfg=bpf_target_arch=\"{arch}\""),
         // Version 3 has the atomic add that returns its old value.
@@ -40,13 +44,12 @@ pub fn build(binary: &str, arch: &str) -> Result<Vec<u8>> {
         format!("-Clinker={}", linker.display()),
     ];
     // The object's BTF names source files; keep local paths out of it.
-    let mut prefixes = vec![(root().to_owned(), "palpatine"), (sources.clone(), "rust")];
-    for registry in fs::read_dir(cargo_home.join("registry/src"))? {
-        prefixes.push((registry?.path(), "crates"));
+    let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
+    flags.push(remap(root(), "palpatine"));
+    flags.push(remap(&sources, "rust"));
+    for registry in fs::read_dir(cargo_home().join("registry/src"))? {
+        flags.push(remap(&registry?.path(), "crates"));
     }
-    flags.extend(
-        prefixes.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
-    );
 
     let out = target().join("ebpf").join(arch);
     cargo("build --release --locked --target bpfel-unknown-none -Zbuild-std=core --bin")
@@ -69,20 +72,26 @@ fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
     builder.delete_orphans();
     // LLVM keeps section names in the symbols' string table, which the builder can't do.
     let names = builder.sections.add();
-    (names.name, names.sh_type, names.data) =
-        (".shstrtab".into(), SHT_STRTAB, SectionData::SectionString);
+    names.name = ".shstrtab".into();
+    names.sh_type = SHT_STRTAB;
+    names.data = SectionData::SectionString;
     let mut stripped = Vec::new();
     builder.write(&mut stripped)?;
     Ok(stripped)
 }
 
-fn sysroot() -> Result<PathBuf> {
-    Ok(Command::new("rustc").args(["--print", "sysroot"]).text()?.trim().into())
+fn cargo_home() -> PathBuf {
+    let default = || env::home_dir().unwrap_or_default().join(".cargo");
+    env::var_os("CARGO_HOME").map_or_else(default, PathBuf::from)
 }
 
-/// A line of `rustc -vV`.
+fn sysroot() -> Result<PathBuf> {
+    Ok(Command::new("rustc").args(["--print", "sysroot"]).read()?.trim().into())
+}
+
+/// The value on the line of `rustc -vV` that has this name.
 fn rustc_fact(name: &str) -> Result<String> {
-    let facts = Command::new("rustc").arg("-vV").text()?;
+    let facts = Command::new("rustc").arg("-vV").read()?;
     let value = facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     Ok(value.with_context(|| format!("rustc doesn't give its {name}"))?.to_owned())
 }
@@ -90,20 +99,17 @@ fn rustc_fact(name: &str) -> Result<String> {
 /// The standard library's sources, from rustup or else from conda-forge.
 pub fn rust_sources() -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let sysroot = &sysroot()?;
-    let conda = cache().join(format!("rust-src-{}", rustc_fact("release")?));
-    let found = || [sysroot, &conda].map(|p| p.join(LIBRARY)).into_iter().find(|p| p.exists());
-    if found().is_none()
-        && Command::new("rustup").args(["component", "add", "rust-src"]).run().is_err()
-        && on_path("micromamba")
-    {
-        Command::new("micromamba")
-            .args(["create", "-q", "-y", "-c", "conda-forge", "--no-deps", "-p"])
-            .arg(&conda)
-            .arg(format!("rust-src={}", rustc_fact("release")?))
-            .run()?;
+    let release = rustc_fact("release")?;
+    let conda_folder = cache().join(format!("rust-src-{release}"));
+    let candidates = [sysroot()?.join(LIBRARY), conda_folder.join(LIBRARY)];
+    let find = || candidates.iter().find(|folder| folder.exists()).cloned();
+    if find().is_none() {
+        let from_rustup = Command::new("rustup").args(["component", "add", "rust-src"]).run();
+        if from_rustup.is_err() && on_path("micromamba") {
+            conda_install(&conda_folder, &["--no-deps", &format!("rust-src={release}")])?;
+        }
     }
-    found()
+    find()
         .context("can't fetch rust-src: run `rustup component add rust-src`, or install micromamba")
 }
 
@@ -115,8 +121,8 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
         return Ok(linker);
     }
     let is_llvm = |path: &PathBuf| path.to_string_lossy().contains("/libLLVM.so.");
-    let Some(llvm) = fs::read_dir(sysroot.join("lib"))?.flatten().map(|e| e.path()).find(is_llvm)
-    else {
+    let mut libraries = fs::read_dir(sysroot.join("lib"))?.flatten().map(|entry| entry.path());
+    let Some(llvm) = libraries.find(is_llvm) else {
         bail!("this Rust toolchain has no shared LLVM library; use one from rustup");
     };
     // This folder is the linker's RUNPATH, so it stays.
@@ -137,23 +143,11 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
 
 /// A digest of everything that the committed objects are built from.
 fn digest() -> Result<String> {
-    let mut pending = [
-        "palpatine-ebpf/src",
-        "palpatine-ebpf/Cargo.toml",
-        "palpatine-ebpf/Cargo.lock",
-        "palpatine-common/src",
-    ]
-    .map(PathBuf::from)
-    .to_vec();
     let mut files = Vec::new();
-    while let Some(path) = pending.pop() {
-        match fs::read_dir(root().join(&path)) {
-            Ok(entries) => {
-                pending.extend(entries.flatten().map(|entry| path.join(entry.file_name())))
-            }
-            Err(_) => files.push(path),
-        }
+    for input in INPUTS {
+        list_files(input.as_ref(), &mut files)?;
     }
+    // The binaries there serve only the benchmark.
     files.retain(|path| !path.starts_with("palpatine-ebpf/src/bin"));
     files.sort();
     let mut hash = Sha256::new();
@@ -162,6 +156,18 @@ fn digest() -> Result<String> {
         hash.update(Sha256::digest(fs::read(root().join(&path))?));
     }
     Ok(format!("{:x}\n", hash.finalize()))
+}
+
+/// Adds a file to `files`, or all the files below a folder. Paths are relative to the workspace.
+fn list_files(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !root().join(path).is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    for entry in fs::read_dir(root().join(path))? {
+        list_files(&path.join(entry?.file_name()), files)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

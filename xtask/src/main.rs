@@ -5,16 +5,19 @@ mod debian;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod lint;
 mod shell;
+mod skips;
 mod test;
 mod tools;
 mod vm;
+mod workspace;
 
 use clap::Parser;
 
 #[derive(Parser)]
 enum Task {
-    /// Install what the tests need, and run them
+    /// Install what the tests need, and run them; with CI set, most skips are failures
     Test {
         /// Also run the slow checks
         #[arg(long)]
@@ -22,7 +25,7 @@ enum Task {
     },
     /// Only install what the tests need
     Tools,
-    /// Check formatting and run clippy, on the kernel programs too
+    /// Check formatting, clippy, the public library's documentation and the crates' dependencies
     Lint,
     /// Rebuild the committed BPF objects
     Ebpf,
@@ -59,10 +62,10 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { all } => test::run(all),
         Task::Tools => {
-            test::prepare();
+            tools::install_all();
             Ok(())
         }
-        Task::Lint => test::lint(),
+        Task::Lint => lint::run(),
         Task::Dist => dist::run(),
         Task::Fuzz { targets, seconds } => fuzz::run(&targets, seconds),
         Task::Ebpf => ebpf::rebuild(),

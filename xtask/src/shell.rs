@@ -1,28 +1,43 @@
 //! Running other programs, and where the tasks keep their files.
 
-use std::env;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-pub use palpatine_tests::{cargo, root, target};
+pub use palpatine_tests::paths::{cargo, root, target};
 
 /// Where fetched tools and kernels are kept. It is outside `target`, so `cargo clean` spares it.
 pub fn cache() -> PathBuf {
-    let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
-    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("palpatine-dev")
+    let default = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(default, PathBuf::from).join("palpatine-dev")
 }
 
 pub fn on_path(program: &str) -> bool {
-    env::var_os("PATH")
-        .is_some_and(|path| env::split_paths(&path).any(|p| p.join(program).exists()))
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(program).exists())
+}
+
+/// Installs packages from conda-forge into a folder of their own. `arguments` may have flags too.
+pub fn conda_install(folder: &Path, arguments: &[&str]) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "-q", "-y", "-c", "conda-forge", "-p"])
+        .arg(folder)
+        .args(arguments)
+        .run()
+}
+
+pub fn write_executable(path: &Path, script: &str) -> Result<()> {
+    fs::write(path, script)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
 pub trait Run {
-    /// Runs to the end and fails unless the program succeeds.
+    /// Runs the program to its end, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
-    /// The same, and returns its standard output.
-    fn text(&mut self) -> Result<String>;
+    /// Runs the program to its end and returns its standard output, or fails unless it succeeds.
+    fn read(&mut self) -> Result<String>;
 }
 
 impl Run for Command {
@@ -33,7 +48,7 @@ impl Run for Command {
         Ok(())
     }
 
-    fn text(&mut self) -> Result<String> {
+    fn read(&mut self) -> Result<String> {
         let output = self.stderr(Stdio::inherit()).output();
         let output = output.with_context(|| format!("can't start {:?}", self.get_program()))?;
         ensure!(output.status.success(), "{self:?} failed with {}", output.status);

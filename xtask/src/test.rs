@@ -1,57 +1,171 @@
-//! The tests and the linters.
+//! `cargo xtask test`: the unit tests, and then the end-to-end tests of the release binary.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use palpatine_tests::paths::{binary, outside_data};
+use serde_json::Value;
 
-use crate::shell::{Run, cargo, on_path, root, target};
-use crate::{debian, vm};
+use crate::shell::{Run, cargo, root};
+use crate::workspace::{self, DEVELOPMENT, PUBLIC_LIBRARY, Package};
+use crate::{skips, tools, vm};
 
-pub const WORKLOADS: &str =
-    "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
-const TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl openssl man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
+/// End-to-end tests that mostly wait for a clock or a server. The harness runs one test for each
+/// CPU, so these would leave CPUs idle: they run one at a time, beside all the others. A name that
+/// matches no test only costs time.
+const MOSTLY_WAITING: [&str; 1] = ["a_collector_stopped_for_30_s"];
 
-pub fn prepare() {
-    debian::install(&format!("{WORKLOADS} {TOOLS}"));
-    if !on_path("javac") {
-        debian::install("default-jdk-headless");
-    }
-    web_tools().unwrap_or_else(|error| eprintln!("{error:#}"));
-    crate::tools::fetch();
+/// What each example of the public library is run on.
+const EXAMPLE_SOURCES: [&str; 2] = ["tests/fixtures/format-1.plp", "tests/fixtures/store-1"];
+
+/// What the steps so far gave. A step that fails doesn't keep the later ones from running.
+#[derive(Default)]
+struct Results {
+    failed_steps: Vec<String>,
+    /// The standard error of all steps, where tests say that they were skipped.
+    stderr: String,
 }
 
 pub fn run(all: bool) -> Result<()> {
-    prepare();
-    cargo("test --workspace --locked --no-fail-fast")
-        .env("PALPATINE", palpatine_tests::binary())
-        .envs(all.then_some(("PALPATINE_SLOW_TESTS", "1")))
-        .run()?;
-    if all { vm::x86_64::run().and_then(|()| vm::arm64::run()) } else { Ok(()) }
+    let start = Instant::now();
+    tools::install_all();
+    let mut results = Results::default();
+    let mut product = workspace::packages()?;
+    product.retain(|package| !DEVELOPMENT.contains(&package.name.as_str()));
+    unit_tests(&product, &mut results)?;
+    examples(&product, &mut results)?;
+    let unit_tests_done = start.elapsed().as_secs();
+    // This comes after the unit tests, because they may leave an unoptimized binary in its place.
+    let binary = binary();
+    let built = start.elapsed().as_secs();
+    end_to_end_tests(binary, all, &mut results)?;
+    println!(
+        "\nTools, dependencies and unit tests took {unit_tests_done} s, \
+        the release binary {} s, and the end-to-end tests {} s.",
+        built - unit_tests_done,
+        start.elapsed().as_secs() - built
+    );
+
+    let skips = skips::check_on_host(&results.stderr);
+    ensure!(results.failed_steps.is_empty(), "these failed: {}", results.failed_steps.join(", "));
+    skips?;
+    if all {
+        vm::x86_64::run()?;
+        vm::arm64::run()?;
+    }
+    Ok(())
 }
 
-/// ESLint, TypeScript and the browser's driver. Palpatine itself needs none of them.
-pub fn web_tools() -> Result<()> {
-    if !on_path("npm") {
-        debian::install("npm");
+/// A Cargo command that builds the product's crates as the dev profile would, unoptimized and with
+/// all run-time checks, but on the release build of their dependencies. The end-to-end tests need
+/// that build anyway, and a second one would take minutes.
+fn cargo_on_release_dependencies(subcommand: &str, product: &[Package]) -> Command {
+    let mut command = cargo(&format!("{subcommand} --release --locked"));
+    for Package { name, .. } in product {
+        command.args(["--package", name]);
+        for setting in ["opt-level=0", "debug-assertions=true", "overflow-checks=true"] {
+            command.args(["--config", &format!("profile.release.package.{name}.{setting}")]);
+        }
     }
-    if root().join("node_modules").exists() {
-        Ok(())
-    } else {
-        Command::new("npm").args(["ci", "--silent"]).current_dir(root()).run()
-    }
+    command
 }
 
-pub fn lint() -> Result<()> {
-    web_tools()?;
-    Command::new("npm").args(["run", "--silent", "lint"]).current_dir(root()).run()?;
-    cargo("fmt --all --check").run()?;
-    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
-    let kernel = root().join("palpatine-ebpf");
-    cargo("fmt --check").current_dir(&kernel).run()?;
-    // Checking for the host needs neither the BPF linker nor the standard library's sources.
-    cargo("clippy --locked -- -D warnings")
-        .current_dir(&kernel)
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_TARGET_DIR", target().join("ebpf"))
-        .run()
+/// Runs the unit tests and the doctests.
+fn unit_tests(product: &[Package], results: &mut Results) -> Result<()> {
+    let mut tests = cargo_on_release_dependencies("test --no-fail-fast", product);
+    // The harness would hide a skip that a test announces with `eprintln`.
+    tests.args(["--", "--nocapture"]).env("PALPATINE_DATA", outside_data(""));
+    results.add("unit tests", run_step(tests)?);
+    results.add("xtask's tests", run_step(cargo("test --locked --package xtask"))?);
+    Ok(())
+}
+
+fn examples(product: &[Package], results: &mut Results) -> Result<()> {
+    let library = product.iter().find(|package| package.name == PUBLIC_LIBRARY);
+    for example in &library.context("the public library is missing")?.examples {
+        let mut build = cargo_on_release_dependencies("build", product);
+        let program = build_executable(build.args(["--example", example]))?;
+        for source in EXAMPLE_SOURCES {
+            let mut command = Command::new(&program);
+            command.arg(root().join(source));
+            results.add(&format!("the example {example} on {source}"), run_step(command)?);
+        }
+    }
+    Ok(())
+}
+
+fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Result<()> {
+    let program = build_end_to_end_tests()?;
+    let harness = || {
+        let mut command = Command::new(&program);
+        command.env("PALPATINE", binary);
+        if with_slow {
+            command.env("PALPATINE_SLOW_TESTS", "1");
+        }
+        command
+    };
+    let mut waiting = harness();
+    waiting.args(MOSTLY_WAITING).args(["--test-threads", "1"]);
+    let mut busy = harness();
+    for name in MOSTLY_WAITING {
+        busy.args(["--skip", name]);
+    }
+    // The waiting tests' output is held back, so that it doesn't mix with that of the others.
+    let waiting = std::thread::spawn(move || waiting.output());
+    results.add("end-to-end tests", run_step(busy)?);
+    let waiting = waiting.join().expect("running a command doesn't panic")?;
+    print!("{}", String::from_utf8_lossy(&waiting.stdout));
+    let stderr = String::from_utf8_lossy(&waiting.stderr).into_owned();
+    eprint!("{stderr}");
+    results.add("end-to-end tests that wait", Step { passed: waiting.status.success(), stderr });
+    Ok(())
+}
+
+/// Returns the path of the program that holds the end-to-end tests.
+pub fn build_end_to_end_tests() -> Result<PathBuf> {
+    // With xtask among the packages, the dependencies have the features that they were built with.
+    let packages = "--package xtask --package palpatine-tests";
+    build_executable(&mut cargo(&format!("test --locked {packages} --test e2e --no-run")))
+}
+
+/// Runs a Cargo command that builds one program, and returns that program's path.
+fn build_executable(cargo: &mut Command) -> Result<PathBuf> {
+    let messages = cargo.args(["--message-format", "json-render-diagnostics"]).read()?;
+    for line in messages.lines().rev() {
+        let message: Value = serde_json::from_str(line)?;
+        if let Some(path) = message["executable"].as_str() {
+            return Ok(path.into());
+        }
+    }
+    anyhow::bail!("{cargo:?} built no program")
+}
+
+struct Step {
+    passed: bool,
+    stderr: String,
+}
+
+/// Runs a command, and keeps a copy of its standard error while showing it.
+fn run_step(mut command: Command) -> Result<Step> {
+    let mut child = command.stderr(Stdio::piped()).spawn()?;
+    let pipe = child.stderr.take().expect("it was piped");
+    let mut stderr = String::new();
+    for line in BufReader::new(pipe).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned() + "\n";
+        eprint!("{line}");
+        stderr += &line;
+    }
+    Ok(Step { passed: child.wait()?.success(), stderr })
+}
+
+impl Results {
+    fn add(&mut self, name: &str, step: Step) {
+        if !step.passed {
+            self.failed_steps.push(name.to_owned());
+        }
+        self.stderr += &step.stderr;
+    }
 }

@@ -1,88 +1,113 @@
-//! Servers and readers that the tests need and that are better not installed on the machine.
+//! Installs what the tests need. Servers and interpreters that are better not installed on the
+//! machine go to folders of our own.
+//!
+//! A failure here is only reported. The tests that need the missing tool are skipped and say so.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use palpatine_tests::tools;
+use palpatine_tests::paths::{tools, virtual_env};
 
-use crate::debian;
-use crate::shell::{Run, cache, on_path, target};
+use crate::debian::{self, Archive};
+use crate::shell::{Run, cache, conda_install, on_path, root, write_executable};
 
+/// Debian's packages for the programs that the tests and the benchmark profile.
+pub const WORKLOADS: &str =
+    "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
+/// Debian's packages for the programs that the tests compile, compare and look with.
+const TEST_TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
+    man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy";
+/// Each CPython whose frames are read, and an older one.
+const PYTHON_VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 
-/// What can't be had is reported, and its tests say that they were skipped.
-pub fn fetch() {
-    let steps: [fn() -> Result<()>; 3] = [python, servers, interpreters];
-    steps.iter().for_each(|step| step().unwrap_or_else(|error| eprintln!("{error:#}")));
-}
-
-fn python() -> Result<()> {
-    let python = target().join("python");
-    if fs::read_to_string(python.join("ready")).ok().as_deref() != Some(PYTHON_PACKAGES) {
-        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&python).run()?;
-        Command::new(python.join("bin/pip"))
-            .args(["install", "-q"])
-            .args(PYTHON_PACKAGES.split(' '))
-            .run()?;
-        fs::write(python.join("ready"), PYTHON_PACKAGES)?;
+pub fn install_all() {
+    debian::install(&format!("{WORKLOADS} {TEST_TOOLS}"));
+    if !on_path("javac") {
+        debian::install("default-jdk-headless");
     }
-    Ok(())
+    report_failure(web_tools());
+    fetch_private_tools();
 }
 
-/// Each CPython whose frames are read, and an older one, from conda-forge.
+/// Fetches the tools that go to folders of our own.
+pub fn fetch_private_tools() {
+    report_failure(python_packages());
+    report_failure(servers());
+    report_failure(interpreters());
+}
+
+fn report_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        eprintln!("{error:#}");
+    }
+}
+
+/// ESLint, TypeScript and the browser's driver. Palpatine itself needs none of them.
+pub fn web_tools() -> Result<()> {
+    if !on_path("npm") {
+        debian::install("npm");
+    }
+    if root().join("node_modules").exists() {
+        return Ok(());
+    }
+    Command::new("npm").args(["ci", "--silent"]).current_dir(root()).run()
+}
+
+fn python_packages() -> Result<()> {
+    let folder = virtual_env();
+    let installed = folder.join("ready");
+    if fs::read_to_string(&installed).is_ok_and(|packages| packages == PYTHON_PACKAGES) {
+        return Ok(());
+    }
+    Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&folder).run()?;
+    Command::new(folder.join("bin/pip"))
+        .args(["install", "-q"])
+        .args(PYTHON_PACKAGES.split(' '))
+        .run()?;
+    Ok(fs::write(installed, PYTHON_PACKAGES)?)
+}
+
 fn interpreters() -> Result<()> {
     ensure!(on_path("micromamba"), "without micromamba, only Debian's Python is tested");
     fs::create_dir_all(tools())?;
-    for version in ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"] {
-        let (folder, link) = (
-            cache().join(format!("python-{version}")),
-            tools().join(format!("conda-python{version}")),
-        );
-        if !folder.join("bin/python").exists() {
-            Command::new("micromamba")
-                .args([
-                    "create",
-                    "-q",
-                    "-y",
-                    "-c",
-                    "conda-forge",
-                    &format!("python={version}"),
-                    "-p",
-                ])
-                .arg(&folder)
-                .run()?;
+    for version in PYTHON_VERSIONS {
+        let folder = cache().join(format!("python-{version}"));
+        let interpreter = folder.join("bin/python");
+        if !interpreter.exists() {
+            conda_install(&folder, &[&format!("python={version}")])?;
         }
+        let link = tools().join(format!("conda-python{version}"));
         if !link.exists() {
-            std::os::unix::fs::symlink(folder.join("bin/python"), link)?;
+            symlink(interpreter, link)?;
         }
     }
     Ok(())
 }
 
-/// Installing these packages would start their services.
+/// ClickHouse and promtool. Their packages are only unpacked, since installing would start
+/// services.
 fn servers() -> Result<()> {
-    let folder = debian::unpacked("servers", None, |apt| {
-        Ok([apt.with_dependencies("clickhouse-server")?, vec!["prometheus".into()]].concat())
+    let folder = debian::unpack("servers", Archive::Own, |apt| {
+        let mut packages = apt.with_dependencies("clickhouse-server")?;
+        packages.push("prometheus".into());
+        Ok(packages)
     })?;
-    ["usr/sbin/clickhouse-server", "usr/bin/promtool"]
-        .iter()
-        .try_for_each(|program| wrap(&folder, program))
+    write_launcher(&folder, "usr/sbin", "clickhouse-server")?;
+    write_launcher(&folder, "usr/bin", "promtool")
 }
 
-/// Puts an unpacked program on the tests' path.
-fn wrap(folder: &Path, program: &str) -> Result<()> {
-    let (script, folder) =
-        (tools().join(Path::new(program).file_name().unwrap_or_default()), folder.display());
-    let libraries = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+/// Puts a script on the tests' path that runs an unpacked program with its unpacked libraries.
+fn write_launcher(unpacked: &Path, folder: &str, program: &str) -> Result<()> {
+    let unpacked = unpacked.display();
+    let lib = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    let libraries = format!("{unpacked}/usr/{lib}:{unpacked}/{lib}");
+    let script = format!(
+        "#!/bin/sh\nLD_LIBRARY_PATH='{libraries}' exec '{unpacked}/{folder}/{program}' \"$@\"\n"
+    );
     fs::create_dir_all(tools())?;
-    fs::write(
-        &script,
-        format!(
-            "#!/bin/sh\nLD_LIBRARY_PATH='{folder}/usr/{libraries}:{folder}/{libraries}' exec '{folder}/{program}' \"$@\"\n"
-        ),
-    )?;
-    Ok(fs::set_permissions(script, fs::Permissions::from_mode(0o755))?)
+    write_executable(&tools().join(program), &script)
 }

@@ -3,259 +3,264 @@
 use std::collections::BTreeMap;
 
 use nix::sys::signal::Signal;
-use palpatine_tests::fleet::{Cluster, python};
-use palpatine_tests::{Bench, assert_near, needs};
+use palpatine_tests::{Agent, Cluster, Json, Workdir, assert_near, needs, real_or_emulated};
 
-const FLAGS: &str = "--window 1s --insert-every 1s -F 199 --cpu-budget 100% --listen :0";
+use crate::page::served_url;
+
+const AGENT_FLAGS: &str = "--window 1s --insert-every 1s -F 199 --cpu-budget 100% --listen :0";
 
 /// Samples, counters and each function's costs, summed over some sources.
-fn totals(bench: &Bench, sources: &[&str]) -> BTreeMap<String, u64> {
+fn totals(dir: &Workdir, sources: &[&str]) -> BTreeMap<String, u64> {
     let mut totals = BTreeMap::new();
-    for report in sources.iter().map(|source| bench.report(source)) {
-        let figures = ["samples", "reached", "counters>task-clock", "counters>page-faults"]
-            .map(|name| (name.to_owned(), report.figure(name)));
-        let costs = report.rows().iter().flat_map(|row| {
-            ["self", "total"].map(|part| {
-                (format!("{part} {}", row["name"]), row[part]["cpu-clock"].as_f64().unwrap())
-            })
-        });
-        figures
-            .into_iter()
-            .chain(costs)
-            .for_each(|(name, value)| *totals.entry(name).or_default() += value as u64);
+    let mut add = |name: String, value: f64| *totals.entry(name).or_default() += value as u64;
+    for source in sources {
+        let report = dir.report(source);
+        for figure in ["samples", "reached", "counters>task-clock", "counters>page-faults"] {
+            add(figure.to_owned(), report.figure(figure));
+        }
+        for row in report.rows() {
+            for column in ["self", "total"] {
+                add(format!("{column} {}", row["name"]), row[column]["cpu-clock"].number());
+            }
+        }
     }
     totals
 }
 
 #[track_caller]
-fn assert_same_totals(bench: &Bench, these: &[&str], those: &[&str]) {
-    let (these, those) = (totals(bench, these), totals(bench, those));
-    let differing: Vec<_> = these
-        .keys()
-        .chain(those.keys())
-        .map(|key| (key, these.get(key), those.get(key)))
-        .filter(|(_, a, b)| a != b)
-        .collect();
-    assert!(differing.is_empty() && these["samples"] > 20, "{differing:?}");
+fn assert_same_totals(dir: &Workdir, these: &[&str], those: &[&str]) {
+    let these = totals(dir, these);
+    let those = totals(dir, those);
+    for name in these.keys().chain(those.keys()) {
+        assert_eq!(these.get(name), those.get(name), "{name}");
+    }
+    assert!(these["samples"] > 20, "{these:?}");
 }
 
-fn await_metric(bench: &Bench, agent: &str, line: &str) {
-    bench.wait_for(&format!("{} | grep -E '^palpatine_{line}'", bench.monitor(agent, "metrics")));
+/// Waits until a line of the agent's metrics matches a regular expression, after `palpatine_`.
+fn wait_for_metric(dir: &Workdir, agent: &Agent, pattern: &str) {
+    dir.wait_for(&format!("{} | grep -E '^palpatine_{pattern}'", agent.curl("metrics")));
 }
 
 #[test]
 fn each_window_counts_once_through_outages() {
-    needs!("BPF", "root", "clickhouse-server");
-    let bench = Bench::new();
-    let mut cluster = Cluster::new(bench.build("split", ""), 2);
-    bench.refuses(
-        &format!("palpatine migrate --cluster fleet {}", cluster.url(0)),
-        1,
-        "address of each",
-    );
-    assert!(cluster.migrate(&bench).contains("created"));
-    // Even and odd ids go to different shards.
-    bench.run("for n in 1 2 3; do mkdir host$n; echo $n > host$n/palpatine-store; done");
-    let start = |name: &str| {
-        let flags = format!(
-            "{FLAGS} --label host={name} --clickhouse {} --otlp http://127.0.0.1:{}/absent",
-            cluster.url(0),
-            cluster.http[1]
-        );
-        (name.to_owned(), flags)
+    needs!(Bpf, Namespaces, Program("clickhouse-server"));
+    let dir = Workdir::new();
+    dir.compile("split");
+    let mut cluster = Cluster::new(&dir, 2);
+    let url = cluster.url(0);
+    dir.assert_fails(&format!("palpatine migrate --cluster fleet {url}"), 1, "address of each");
+    assert!(cluster.migrate(&dir).contains("created"));
+    // Even and odd store ids go to different shards.
+    dir.run("for n in 1 2 3; do mkdir host$n; echo $n > host$n/palpatine-store; done");
+    let failing_sink = format!("--otlp http://127.0.0.1:{}/absent", cluster.port(1));
+    let start = |host: &str| {
+        let flags = format!("{AGENT_FLAGS} --label host={host} --clickhouse {url} {failing_sink}");
+        dir.start_agent(host, &flags, "while ./split 40; do sleep 0.2; done")
     };
-    let hosts = ["host1", "host2", "host3"].map(start);
-    let start = |(name, flags): &(String, String)| {
-        bench.agent(name, flags, "while ./split 40; do sleep 0.2; done")
-    };
-    let [first, second, third] = hosts.each_ref().map(start);
-    bench.wait_for(&format!("palpatine report {} | grep '3 agents'", cluster.url(1)));
+    let first = start("host1");
+    let second = start("host2");
+    let third = start("host3");
+    dir.wait_for(&format!("palpatine report {} | grep '3 agents'", cluster.url(1)));
 
-    cluster.shards[1] = None;
-    await_metric(&bench, "host1", "sink_backlog_windows.sink=.clickhouse.. [3-9]");
+    cluster.kill(1);
+    wait_for_metric(&dir, &first, "sink_backlog_windows.sink=.clickhouse.. [3-9]");
     third.stop(Signal::SIGKILL);
-    cluster.start(&bench, 1);
-    // As if it had been killed between each insert and its note of that.
-    bench.run("rm host3/clickhouse-*.sent");
-    [start(&hosts[2]), first, second]
-        .into_iter()
-        .for_each(|agent| assert!(agent.stop(Signal::SIGTERM).success()));
+    cluster.start(&dir, 1);
+    // Without this file, it is as if the agent had been killed between each insert and its note of
+    // it.
+    dir.run("rm host3/clickhouse-*.sent");
+    let third = start("host3");
+    for agent in [third, first, second] {
+        assert!(agent.stop(Signal::SIGTERM).success());
+    }
 
-    assert_same_totals(&bench, &[&cluster.url(0)], &["host1", "host2", "host3"]);
-    assert_same_totals(
-        &bench,
-        &[&format!("'{}?host=host3&process=split'", cluster.url(1))],
-        &["'host3?process=split'"],
-    );
-    for port in cluster.http {
-        assert_ne!(bench.sql(port, "SELECT count() FROM profiles.samples_local"), "0");
+    assert_same_totals(&dir, &[&url], &["host1", "host2", "host3"]);
+    let one_process = format!("'{}?host=host3&process=split'", cluster.url(1));
+    assert_same_totals(&dir, &[&one_process], &["'host3?process=split'"]);
+    for port in cluster.ports() {
+        assert_ne!(dir.sql(port, "SELECT count() FROM profiles.samples_local"), "0");
     }
 }
 
-/// Three hosts, of which `odd` has another version, and a stripped binary with more to do.
-fn questions_are_answered(bench: &Bench, url: &str) {
-    bench.build("split", "-g").build("schedule", "-g").run(
+/// Fills a database from three hosts. `odd` has another version, whose name needs escaping in SQL,
+/// and a stripped binary with more to do.
+fn record_three_hosts(dir: &Workdir, url: &str) {
+    dir.compile_with("split", "-g");
+    dir.compile_with("schedule", "-g");
+    dir.run(
         "mkdir -p debug/any; objcopy --only-keep-debug schedule debug/any/name; strip schedule",
     );
     for (host, version, workload) in [
         ("one", "1", "./split 1500"),
         ("two", "1", "./split 1500"),
-        ("odd", "2'\\", "./split 400; ./schedule a1500"),
+        ("odd", r"2'\", "./split 400; ./schedule a1500"),
     ] {
-        bench.agent_run(
-            host,
-            &format!("-F 499 --label host={host} --label version={:?} --clickhouse {url}", version),
-            workload,
-        );
+        let labels = format!("--label host={host} --label version={version:?}");
+        dir.run_agent(host, &format!("-F 499 {labels} --clickhouse {url}"), workload);
     }
-    assert_same_totals(bench, &[url], &["one", "two", "odd"]);
-    let hosts = bench.report(&format!("{url} --by host --from -1h --debug-dir debug"));
-    assert_eq!(
-        hosts.cost("two", "self", "cpu-clock"),
-        bench.report("two").figure("events>cpu-clock")
-    );
-    assert_eq!(
-        hosts.0["outliers"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|found| [&found["name"], &found["function"]])
-            .collect::<Vec<_>>(),
-        [["odd", "leaf"]]
-    );
+}
+
+/// Runs each reading command on what [`record_three_hosts`] wrote.
+fn assert_questions_are_answered(dir: &Workdir, url: &str) {
+    assert_same_totals(dir, &[url], &["one", "two", "odd"]);
+    let hosts = dir.report(&format!("{url} --by host --from -1h --debug-dir debug"));
+    assert_eq!(hosts.self_cost("two", "cpu-clock"), dir.report("two").figure("events>cpu-clock"));
+    let [outlier] = hosts.json["outliers"].list() else { panic!("{}", hosts.json["outliers"]) };
+    assert_eq!(outlier["name"], "odd");
+    assert_eq!(outlier["function"], "leaf");
+
     for source in [url, "odd"] {
-        let names = |flags: &str| {
-            bench.report(&format!("{source} --where process=schedule {flags}")).names().join(" ")
-        };
-        assert!(
-            names("").starts_with("schedule+0x")
-                && names("--debug-dir debug --by line").contains("schedule.c:")
-        );
+        let stripped = format!("{source} --where process=schedule");
+        assert!(dir.report(&stripped).names()[0].starts_with("schedule+0x"));
+        let lines = dir.report(&format!("{stripped} --debug-dir debug --by line"));
+        assert!(lines.names().iter().any(|name| name.contains("schedule.c:")));
     }
-    let diff = bench
-        .run(&format!("palpatine diff --format json '{url}?version=1' \"{url}?version=2'\\\\\""))
-        .json();
-    let sixty = diff["rows"].as_array().unwrap().iter().find(|row| row["name"] == "sixty").unwrap();
-    assert_near(sixty["improvement"].as_f64().unwrap(), 1.0 - 400.0 / 3000.0, 0.06);
-    assert!(
-        bench
-            .run(&format!("palpatine phases '{url}?host=one&service=split'"))
-            .out
-            .contains("sixty")
-    );
-    assert!(bench.report(&format!("{url} --by phase")).names().contains(&"sixty"));
-    bench.folded(&format!("'{url}?process=split'")).assert_holds(&["split;", "main;thirty"], 0.2);
-    bench.run(&format!("for format in html pprof otlp csv firefox plp; do palpatine export {url} --format $format -o out; done"));
-    assert_same_totals(bench, &["out"], &[url]);
-    bench.refuses(&format!("palpatine report '{url}?zone=a'"), 1, "no label `zone`");
-    bench.refuses(&format!("palpatine report {url} --to -1h"), 1, "nothing was recorded");
-    let _server = bench.daemon(&format!("palpatine serve {url} --listen :0 > address"));
-    bench.wait_for("curl -s --noproxy '*' $(grep -o 'http[^ ]*' address)?host=odd | grep '\"host\":\\[\"odd\",\"one\",\"two\"\\]' > /dev/null");
-    let _narrow =
-        bench.daemon(&format!("palpatine serve {url} --where host=one --listen :0 > narrow"));
-    bench.wait_for("curl -s --noproxy '*' $(grep -o 'http[^ ]*' narrow)?host=odd | grep 'was chosen when' > /dev/null");
+
+    let diff = dir.diff(&format!(r#"'{url}?version=1' "{url}?version=2'\\""#));
+    assert_near(diff["rows"].named("sixty")["improvement"].number(), 1.0 - 400.0 / 3000.0, 0.06);
+    let phases = dir.run(&format!("palpatine phases '{url}?host=one&service=split'"));
+    assert!(phases.stdout.contains("sixty"));
+    assert!(dir.report(&format!("{url} --by phase")).names().contains(&"sixty"));
+    dir.folded(&format!("'{url}?process=split'")).assert_holds(&["split;", "main;thirty"], 0.2);
+    for format in ["html", "pprof", "otlp", "csv", "firefox", "plp"] {
+        dir.run(&format!("palpatine export {url} --format {format} -o out.{format}"));
+    }
+    assert_same_totals(dir, &["out.plp"], &[url]);
+    dir.assert_fails(&format!("palpatine report '{url}?zone=a'"), 1, "no label `zone`");
+    dir.assert_fails(&format!("palpatine report {url} --to -1h"), 1, "nothing was recorded");
+
+    // A page offers every host, unless the server was started with one.
+    for (selection, file, expected) in [
+        ("", "address", r#""host":["odd","one","two"]"#),
+        ("--where host=one", "narrow", "was chosen when"),
+    ] {
+        let _server = dir.spawn(&format!("palpatine serve {url} {selection} --listen :0 > {file}"));
+        let page = format!("{}?host=odd", served_url(dir, file));
+        dir.wait_for(&format!("curl -s --noproxy '*' '{page}' | grep -F '{expected}' > /dev/null"));
+    }
 }
 
 #[test]
 fn a_cluster_answers_the_fleets_questions() {
-    needs!("BPF", "root", "clickhouse-server");
-    let bench = Bench::new();
-    let cluster = Cluster::new(&bench, 2);
-    cluster.migrate(&bench);
-    questions_are_answered(&bench, &cluster.url(0));
-    let before = bench.report(&cluster.url(0)).figure("samples");
-    bench.sql(
-        cluster.http[0],
+    needs!(Bpf, Namespaces, Program("clickhouse-server"));
+    let dir = Workdir::new();
+    let cluster = Cluster::new(&dir, 2);
+    let url = cluster.url(0);
+    cluster.migrate(&dir);
+    record_three_hosts(&dir, &url);
+    assert_questions_are_answered(&dir, &url);
+
+    // A window from a host whose clock is months ahead must not hide or stretch the rest.
+    let samples = dir.report(&url).figure("samples");
+    dir.sql(
+        cluster.port(0),
         "INSERT INTO profiles.windows_local (time, seconds) VALUES (now() + 9000000, 10)",
     );
     for flags in ["", "--from -1d"] {
-        let report = bench.report(&format!("{} {flags}", cluster.url(0)));
-        assert!(report.figure("samples") == before && report.figure("duration_s") < 3600.0);
+        let report = dir.report(&format!("{url} {flags}"));
+        assert_eq!(report.figure("samples"), samples);
+        assert!(report.figure("duration_s") < 3600.0);
     }
 }
 
 #[test]
 fn the_current_engine_answers_them_with_codecs_and_ttl() {
-    needs!("BPF", "root", python().as_str());
-    let bench = Bench::new();
-    let (_engine, port) = bench.server("engine", "data");
-    let url = format!("clickhouse://127.0.0.1:{port}/profiles");
-    questions_are_answered(&bench, &url);
-    bench.run(&format!("palpatine migrate {url} --max-age 7d; palpatine migrate {url} {url}2"));
+    needs!(Bpf, Namespaces, PythonPackages);
+    let dir = Workdir::new();
+    let engine = dir.start_server("engine", "data");
+    let url = format!("clickhouse://127.0.0.1:{}/profiles", engine.port);
+    record_three_hosts(&dir, &url);
+    assert_questions_are_answered(&dir, &url);
+    dir.run(&format!("palpatine migrate {url} --max-age 7d; palpatine migrate {url} {url}2"));
     for database in ["profiles", "profiles2"] {
-        let table = bench.sql(port, &format!("SHOW CREATE TABLE {database}.samples"));
-        assert!(table.contains("CODEC(ZSTD(1))") && table.contains("toIntervalDay(7)"), "{table}");
+        let table = dir.sql(engine.port, &format!("SHOW CREATE TABLE {database}.samples"));
+        assert!(table.contains("CODEC(ZSTD(1))"), "{table}");
+        assert!(table.contains("toIntervalDay(7)"), "{table}");
     }
 }
 
 #[test]
 fn an_insert_only_agent_outlasts_lost_replies_and_a_newer_schema() {
-    needs!("BPF", "root", "clickhouse-server", "openssl", python().as_str());
-    let bench = Bench::new();
-    let cluster = Cluster::new(bench.build("split", ""), 1);
-    bench.run("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out certificate; cat key certificate > both");
-    let (_relay, port) = bench.server("relay", &format!("{} both", cluster.http[0]));
-    let url = format!("clickhouses://agent:s3cr%3At@127.0.0.1:{port}/profiles");
-    bench.refuses(&format!("palpatine report {url}"), 1, "SSL_CERT_FILE");
-    bench.refuses(
-        &format!(
-            "CLICKHOUSE_USER=agent CLICKHOUSE_PASSWORD=wrong palpatine report {}",
-            cluster.url(0)
-        ),
+    needs!(Bpf, Namespaces, Program("clickhouse-server"), Program("openssl"), PythonPackages);
+    let dir = Workdir::new();
+    dir.compile("split");
+    let cluster = Cluster::new(&dir, 1);
+    let direct = cluster.url(0);
+    dir.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+            -keyout key -out certificate
+        cat key certificate > both",
+    );
+    let relay = dir.start_server("relay", &format!("{} both", cluster.port(0)));
+    let relayed = format!("clickhouses://agent:s3cr%3At@127.0.0.1:{}/profiles", relay.port);
+    dir.assert_fails(&format!("palpatine report {relayed}"), 1, "SSL_CERT_FILE");
+    dir.assert_fails(
+        &format!("CLICKHOUSE_USER=agent CLICKHOUSE_PASSWORD=wrong palpatine report {direct}"),
         1,
         "check the user and the password",
     );
-    bench.run("echo SSL_CERT_FILE=certificate > environment");
-    let agent = bench.agent("store", &format!("{FLAGS} -v --clickhouse {url}"), "./split 500");
-    bench.wait_for("grep -q 'run `palpatine migrate`' store.log");
+    dir.write("environment", "SSL_CERT_FILE=certificate\n");
+    let flags = format!("{AGENT_FLAGS} -v --clickhouse {relayed}");
+    let agent = dir.start_agent("store", &flags, "./split 500");
+    dir.wait_for("grep -q 'run `palpatine migrate`' store.log");
 
-    bench.run(&format!("palpatine migrate {}", cluster.url(0)));
-    bench.sql(
-        cluster.http[0],
+    // The tables appear, and then a later version of palpatine seems to upgrade them.
+    dir.run(&format!("palpatine migrate {direct}"));
+    for statement in [
         "ALTER TABLE profiles.samples ADD COLUMN later UInt8 DEFAULT 1 AFTER time",
-    );
-    bench.sql(cluster.http[0], "INSERT INTO profiles.migrations VALUES (2)");
-    bench.wait_for("test -e store.done && test $(grep -c lost relay.log) -ge 1");
-    await_metric(&bench, "store", "sink_backlog_windows.* 0");
+        "INSERT INTO profiles.migrations VALUES (2)",
+    ] {
+        dir.sql(cluster.port(0), statement);
+    }
+    dir.wait_for("test -e store.done && test $(grep -c lost relay.log) -ge 1");
+    wait_for_metric(&dir, &agent, "sink_backlog_windows.* 0");
     agent.stop(Signal::SIGKILL);
-    bench.run("! grep -r s3cr store store.log");
-    bench.agent_run("store", &format!("--clickhouse {}", cluster.url(0)), "true");
-    let reader = cluster.url(0).replace("//", "//reader@");
-    assert_same_totals(&bench, &[&reader], &["store"]);
-    assert!(
-        bench
-            .run(&format!("palpatine migrate {}", cluster.url(0)))
-            .out
-            .contains("already at version 2")
-    );
+    assert_eq!(dir.try_run("grep -r s3cr store store.log").stdout, "");
+    dir.run_agent("store", &format!("--clickhouse {direct}"), "true");
+    let as_reader = direct.replace("//", "//reader@");
+    assert_same_totals(&dir, &[&as_reader], &["store"]);
+    let migration = dir.run(&format!("palpatine migrate {direct}"));
+    assert!(migration.stdout.contains("already at version 2"));
 }
 
 #[test]
 fn pyroscope_and_otlp_get_large_windows_in_parts() {
-    needs!("BPF", "root", python().as_str());
-    let bench = Bench::new();
-    let (_receiver, port) =
-        bench.build("many_stacks", "").build("split", "").server("receiver", "");
-    let url = format!("http://127.0.0.1:{port}");
-    // ClickHouse never answers, and that holds up nothing else.
+    needs!(Bpf, Namespaces, PythonPackages);
+    let dir = Workdir::new();
+    dir.compile("many_stacks");
+    dir.compile("split");
+    let receiver = dir.start_server("receiver", "");
+    let url = format!("http://127.0.0.1:{}", receiver.port);
+    // This ClickHouse never answers, which must hold up no other sink.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (window, rate) = palpatine_tests::by_cpu((4, 19_999), (16, 4999));
     let flags = format!(
-        "--window {window}s -F {rate} --cpu-budget 100% --listen :0 --include process=many_stacks --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url} --clickhouse clickhouse://{}/x",
+        "{} --cpu-budget 100% --listen :0 --include process=many_stacks \
+            --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url} \
+            --clickhouse clickhouse://{}/x",
+        real_or_emulated("--window 4s -F 19999", "--window 16s -F 4999"),
         silent.local_addr().unwrap()
     );
-    let agent = bench.agent("store", &flags, "for n in 1 2 3; do ./many_stacks; done");
-    bench.wait_for("test -e store.done && sleep 1 && palpatine report store --from -1s");
-    let stored = bench.report("store").figure("events>cpu-clock");
+    let agent = dir.start_agent("store", &flags, "for n in 1 2 3; do ./many_stacks; done");
+    dir.wait_for("test -e store.done && sleep 1 && palpatine report store --from -1s");
+    let stored = dir.report("store").figure("events>cpu-clock");
     for sink in ["pyroscope", "otlp"] {
-        bench.wait_for(&format!("awk '/^{sink} many_stacks / {{ sum += $3 }} END {{ exit sum != {stored} }}' receiver.log"));
-        await_metric(&bench, "store", &format!("sink_failures_total.sink=.{sink}.. 1$"));
+        let sum = format!("/^{sink} many_stacks / {{ sum += $3 }}");
+        dir.wait_for(&format!("awk '{sum} END {{ exit sum != {stored} }}' receiver.log"));
+        wait_for_metric(&dir, &agent, &format!("sink_failures_total.sink=.{sink}.. 1$"));
     }
     agent.stop(Signal::SIGKILL);
-    for how in ["other", "partly"] {
-        let flags = format!("-F 199 --otlp {url} --otlp-header X-Refuse={how}");
-        bench.agent_run(how, &flags, "./split 1500");
+
+    for refusal in ["other", "partly"] {
+        let flags = format!("-F 199 --otlp {url} --otlp-header X-Refuse={refusal}");
+        dir.run_agent(refusal, &flags, "./split 1500");
     }
-    bench.run("grep -q 'rejects 1 profile: over the quota' partly.log");
-    bench.run("if grep broken receiver.log; then false; fi; grep -q refused receiver.log; test -z \"$(grep refused receiver.log | sort | uniq -d)\"; grep -q 'dropped' other.log");
+    assert!(dir.read("partly.log").contains("rejects 1 profile: over the quota"));
+    assert!(dir.read("other.log").contains("dropped"));
+    let received = dir.read("receiver.log");
+    assert!(!received.contains("broken"), "{received}");
+    assert!(received.contains("refused"), "{received}");
+    let sent_again = dir.run("grep refused receiver.log | sort | uniq -d").stdout;
+    assert_eq!(sent_again, "");
 }

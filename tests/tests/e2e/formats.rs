@@ -1,198 +1,182 @@
 //! Other tools' files, in and out, against those tools.
 
-use palpatine_tests::{Bench, Folded, Report, assert_near, needs, outside_data};
+use std::fs;
 
-use crate::reading::{GO, pprof};
+use palpatine_tests::paths::{GO, outside_data, python};
+use palpatine_tests::{Folded, Json, Report, Workdir, assert_near, needs, numbers};
 
-/// Each event's samples and summed periods, as `perf script` gives them.
-fn assert_totals_are_perfs(bench: &Bench, file: &str, report: &Report) {
-    let periods = bench.run(&format!("perf script -f -G -F period -i {file}")).out;
-    let periods: Vec<f64> =
-        periods.split_whitespace().map(|period| period.parse().unwrap()).collect();
-    let events = report.0["summary"]["events"]
-        .as_object()
-        .unwrap()
-        .values()
-        .map(|weight| weight.as_f64().unwrap());
-    assert_eq!(
-        (report.figure("samples"), events.sum::<f64>()),
-        (periods.len() as f64, periods.iter().sum()),
-        "{file}"
-    );
+use crate::reading::{pprof, with_fixture};
+
+/// The paths of the files in a folder of the outside data.
+fn outside_files(folder: &str) -> Vec<String> {
+    let entries = fs::read_dir(outside_data(folder)).unwrap();
+    let files: Vec<_> = entries.map(|entry| entry.unwrap().path().display().to_string()).collect();
+    assert!(!files.is_empty(), "{folder} is empty");
+    files
+}
+
+/// Asserts that the number of samples and the sum of their periods are those of `perf script`.
+fn assert_totals_are_perfs(dir: &Workdir, file: &str, report: &Report) {
+    let periods = numbers(&dir.run(&format!("perf script -f -G -F period -i {file}")).stdout);
+    assert_eq!(report.figure("samples"), periods.len() as f64, "{file}");
+    let events = report.summary()["events"].as_object().unwrap();
+    let weight: f64 = events.values().map(Json::number).sum();
+    assert_eq!(weight, periods.iter().sum::<f64>(), "{file}");
+}
+
+/// Makes the first feature section of a `perf.data` file claim exabytes.
+fn inflate_first_feature(file: &mut [u8]) {
+    let word = |at: usize| usize::from_le_bytes(file[at..at + 8].try_into().unwrap());
+    let data_offset = word(40);
+    let data_size = word(48);
+    // A table of the features' offsets and sizes follows the data.
+    let first_size = data_offset + data_size + 8;
+    file[first_size + 7] = 0x7f;
 }
 
 #[test]
 fn perf_data_from_here_has_perfs_totals_and_gets_names_and_phases() {
-    needs!("perf events", "perf");
-    let bench = Bench::new();
-    bench.build("split", "-g");
+    needs!(PerfEvents, Program("perf"));
+    let dir = Workdir::new();
+    dir.compile_with("split", "-g");
     for flags in [
         "-e cpu-clock -o data",
         "-e cpu-clock --call-graph dwarf -z -o data",
         "-g -e '{cpu-clock,page-faults}' -o data",
         "-e cpu-clock -o - > data",
     ] {
-        bench.run(&format!("perf record -N -F 999 {flags} -- ./split 1500"));
-        let report = bench.report("data");
-        assert_totals_are_perfs(&bench, "data", &report);
-        assert_eq!(
-            (report.names()[0], bench.phases("data").list("segments").len()),
-            ("sixty", 3),
-            "{flags}"
-        );
+        dir.run(&format!("perf record -N -F 999 {flags} -- ./split 1500"));
+        let report = dir.report("data");
+        assert_totals_are_perfs(&dir, "data", &report);
+        assert_eq!(report.names()[0], "sixty", "{flags}");
+        assert_eq!(dir.phases("data").segments().len(), 3, "{flags}");
         if flags.contains("dwarf") {
-            let mut bytes = std::fs::read(bench.path("data")).unwrap();
-            let word = |at: usize| usize::from_le_bytes(bytes[at..at + 8].try_into().unwrap());
-            let first_features_size = word(40) + word(48) + 8;
-            bytes[first_features_size + 7] = 0x7f;
-            std::fs::write(bench.path("damaged"), bytes).unwrap();
-            bench.refuses("palpatine report damaged", 1, "larger than the file");
-            bench.folded("data").assert_holds(&["split;_start;", "main;"], 0.98);
-            bench.run("perf script -i data > text");
-            assert_eq!(bench.report("text").0["summary"]["events"], report.0["summary"]["events"]);
-            assert_eq!(bench.phases("text").names(), ["sixty", "thirty", "ten"]);
+            let mut bytes = fs::read(dir.path("data")).unwrap();
+            inflate_first_feature(&mut bytes);
+            dir.write("damaged", bytes);
+            dir.assert_fails("palpatine report damaged", 1, "larger than the file");
+            dir.folded("data").assert_holds(&["split;_start;", "main;"], 0.98);
+            dir.run("perf script -i data > text");
+            assert_eq!(dir.report("text").summary()["events"], report.summary()["events"]);
+            assert_eq!(dir.phases("text").names(), ["sixty", "thirty", "ten"]);
         }
     }
-    assert!(bench.run("head -c -2000 data > cut; palpatine report cut").out.contains("sixty"));
+    assert!(dir.run("head -c -2000 data > cut; palpatine report cut").stdout.contains("sixty"));
 }
 
 #[test]
 fn perf_data_from_elsewhere_has_perfs_totals() {
-    let folder = outside_data("perf-data");
-    needs!("perf", folder.as_str());
-    let bench = Bench::new();
-    for file in
-        std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path().display().to_string())
-    {
-        assert_totals_are_perfs(&bench, &file, &bench.report(&file));
+    needs!(Program("perf"), OutsideData("perf-data"));
+    let dir = Workdir::new();
+    for file in outside_files("perf-data") {
+        assert_totals_are_perfs(&dir, &file, &dir.report(&file));
         for length in [20, 300, 3000] {
-            assert!(
-                bench
-                    .attempt(&format!("head -c {length} {file} > cut; palpatine report cut"))
-                    .status
-                    .code()
-                    <= Some(1)
-            );
+            let cut = dir.try_run(&format!("head -c {length} {file} > cut; palpatine report cut"));
+            assert!(matches!(cut.status.code(), Some(0 | 1)), "{file}: {}", cut.status);
         }
     }
 }
 
 #[test]
 fn perf_script_folds_as_the_flame_graph_scripts_do() {
+    needs!(OutsideData("perf-script"));
     let folder = outside_data("perf-script");
-    needs!(folder.as_str());
-    let bench = Bench::new();
-    let sum = |stacks: &Folded| stacks.0.iter().map(|line| line.1).sum::<f64>();
-    for (name, ending) in [
-        ("perf-java-stacks-01", "all."),
-        ("perf-cycles-instructions-01", "all."),
-        ("inferno-cpp-stacks-std-function", ""),
+    let read = |name: &str| fs::read_to_string(format!("{folder}/{name}")).unwrap();
+    let dir = Workdir::new();
+    for (name, extension) in [
+        ("perf-java-stacks-01", "all.folded"),
+        ("perf-cycles-instructions-01", "all.folded"),
+        ("inferno-cpp-stacks-std-function", "folded"),
     ] {
-        let theirs = Folded::parse(&bench.run(&format!("cat {folder}/{name}.{ending}folded")).out);
-        // The scripts drop a last sample that no empty line follows.
-        let text = std::fs::read_to_string(format!("{folder}/{name}.perf-script.txt")).unwrap();
-        let ended = if name.contains("java") { text.rfind("\n\n").unwrap() } else { text.len() };
-        std::fs::write(bench.path("text"), &text[..ended]).unwrap();
-        let ours = bench.folded("text");
-        assert_eq!(sum(&ours), sum(&theirs), "{name}");
-        assert_near(
-            ours.share(|stack| stack.contains("tcp_sendmsg_[k]")),
-            theirs.share(|stack| stack.contains("tcp_sendmsg_[k]")),
-            1e-9,
-        );
+        let theirs = Folded::parse(&read(&format!("{name}.{extension}")));
+        let mut text = read(&format!("{name}.perf-script.txt"));
+        if name.contains("java") {
+            // The scripts drop a last sample that no empty line follows.
+            text.truncate(text.rfind("\n\n").unwrap());
+        }
+        dir.write("text", text);
+        let ours = dir.folded("text");
+        assert_eq!(ours.total(), theirs.total(), "{name}");
+        let is_sending = |stack: &str| stack.contains("tcp_sendmsg_[k]");
+        assert_near(ours.share(is_sending), theirs.share(is_sending), 1e-9);
     }
-    bench.refuses("printf 'a 1\\rb 2\\r' | palpatine report -", 1, "carriage returns");
+    dir.assert_fails(r"printf 'a 1\rb 2\r' | palpatine report -", 1, "carriage returns");
+
+    // Folded stacks come back the same, but names lose their symbol versions, and a blank one is
+    // unknown.
     let folded = format!("{folder}/perf-vertx-stacks-01.all.folded");
-    // Names lose their symbol versions, and a blank one is unknown.
-    bench.run(&format!("diff <(palpatine export --format folded {folded} | sort) <(sed 's/@@GLIBC[_0-9.]*//g; s/;  /;[unknown] /' {folded} | sort)"));
-    assert!(
-        bench
-            .report(&format!("{folder}/speedscope-simple-with-header.perf-script.txt"))
-            .names()
-            .contains(&"beta")
-    );
+    dir.run(&format!(
+        "palpatine export --format folded {folded} | sort > ours
+        sed 's/@@GLIBC[_0-9.]*//g; s/;  /;[unknown] /' {folded} | sort > theirs
+        diff ours theirs"
+    ));
+    let with_header = format!("{folder}/speedscope-simple-with-header.perf-script.txt");
+    assert!(dir.report(&with_header).names().contains(&"beta"));
+}
+
+/// A column of the samples that `pprof -raw` prints.
+struct SampleType<'a> {
+    name: &'a str,
+    total: f64,
+}
+
+fn sample_types(raw: &str) -> Vec<SampleType<'_>> {
+    let (_, samples) = raw.split_once("\nSamples:\n").unwrap();
+    let mut lines = samples.lines().take_while(|line| *line != "Locations");
+    let mut types = Vec::new();
+    for name_and_unit in lines.next().unwrap().split(' ') {
+        types.push(SampleType { name: name_and_unit.split('/').next().unwrap(), total: 0.0 });
+    }
+    // A sample's line is `VALUES: LOCATIONS`. Its labels follow on lines of their own.
+    for line in lines {
+        let Some((values, _)) = line.split_once(':') else { continue };
+        let values: Result<Vec<f64>, _> = values.split_whitespace().map(str::parse).collect();
+        for (column, value) in values.unwrap_or_default().into_iter().enumerate() {
+            types[column].total += value;
+        }
+    }
+    types
 }
 
 #[test]
 fn pprof_files_have_pprofs_totals() {
-    let folder = outside_data("pprof");
-    needs!(GO, folder.as_str());
-    let bench = Bench::new();
-    for file in
-        std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path().display().to_string())
-    {
-        let raw = bench
-            .run(&format!("{GO} tool pprof -symbolize=none -raw {file}; gunzip < {file} > plain"))
-            .out;
-        let mut lines = raw
-            .lines()
-            .skip_while(|line| *line != "Samples:")
-            .skip(1)
-            .take_while(|line| *line != "Locations");
-        let types: Vec<&str> =
-            lines.next().unwrap().split(' ').map(|kind| kind.split('/').next().unwrap()).collect();
-        let values = |line: &str| {
-            line.split_once(':')?
-                .0
-                .split_whitespace()
-                .map(|value| value.parse::<f64>().ok())
-                .collect::<Option<Vec<_>>>()
-        };
-        let rows: Vec<Vec<f64>> = lines.filter_map(values).collect();
-        let report = bench.report("plain");
-        for (column, kind) in types.iter().enumerate() {
-            let figure = if *kind == "samples" && types.len() > 1 {
-                "samples".into()
-            } else {
-                format!("events>{kind}")
-            };
-            assert_eq!(
-                report.figure(&figure),
-                rows.iter().map(|row| row[column]).sum::<f64>(),
-                "{kind} of {file}"
-            );
+    needs!(File(GO), OutsideData("pprof"));
+    let dir = Workdir::new();
+    for file in outside_files("pprof") {
+        let raw = dir.run(&format!("{GO} tool pprof -symbolize=none -raw {file}")).stdout;
+        let types = sample_types(&raw);
+        dir.run(&format!("gunzip < {file} > plain"));
+        let report = dir.report("plain");
+        for SampleType { name, total } in &types {
+            // Beside another type, `samples` is the count of that one and no event of its own.
+            let is_count = *name == "samples" && types.len() > 1;
+            let figure = if is_count { "samples".into() } else { format!("events>{name}") };
+            assert_eq!(report.figure(&figure), *total, "{name} of {file}");
         }
     }
 }
 
-const READERS: &str = r#"
-import csv, json, xml.etree.ElementTree as xml
-from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import ExportProfilesServiceRequest
-request = ExportProfilesServiceRequest.FromString(open('otlp', 'rb').read())
-tables = request.dictionary
-leaf = lambda sample: tables.location_table[tables.stack_table[sample.stack_index].location_indices[0]].lines[0]
-name = lambda sample: tables.string_table[tables.function_table[leaf(sample).function_index].name_strindex]
-print(sum(s.values[0] for s in request.resource_profiles[0].scope_profiles[0].profiles[0].samples if name(s) == 'sixty'))
-print(sum(int(row['sampled cpu-clock']) for row in csv.DictReader(open('csv'))))
-titles = [title.text for title in xml.parse('svg').iter('{http://www.w3.org/2000/svg}title')]
-print(next(title for title in titles if title.startswith('all ')).split('(')[1].split()[0].replace(',', ''))
-thread = json.load(open('firefox'))['threads'][0]
-print(sum(thread['samples']['weight']), thread['markers']['length'])
-"#;
-
 #[test]
 fn other_readers_take_the_exports() {
-    let python = palpatine_tests::fleet::python();
-    needs!(GO, python.as_str());
-    let bench = Bench::new();
-    std::fs::write(bench.path("read.py"), READERS).unwrap();
-    bench.run("cp $FIXTURES/format-1.plp palpatine.plp; for format in otlp csv svg firefox; do palpatine export --format $format -o $format; done");
-    let (report, read) = (bench.report(""), bench.run(&format!("{python} read.py")).out);
-    let (time, ticks) = (
-        report.figure("events>cpu-clock"),
-        report.rows().iter().map(|row| row["samples"]["cpu-clock"].as_f64().unwrap()).sum(),
-    );
-    assert_eq!(
-        read.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<f64>>(),
-        [report.cost("sixty", "self", "cpu-clock"), time, time, ticks, 3.0]
-    );
-    assert!(pprof(&bench, "-top -tagfocus=phase=thirty -nodecount=1").contains(" thirty"));
-    assert_eq!(
-        bench.report("csv").figure("counters>task-clock"),
-        report.figure("counters>task-clock")
-    );
+    needs!(File(GO), PythonPackages);
+    let dir = with_fixture();
+    let report = dir.report("");
+    for format in ["otlp", "csv", "svg", "firefox"] {
+        dir.run(&format!("palpatine export --format {format} -o {format}"));
+    }
+    let read = dir.run(&format!("{} -B $W/../readers/exports.py", python())).json();
+    let cpu_time = report.figure("events>cpu-clock");
+    let samples: f64 = report.rows().iter().map(|row| row["samples"]["cpu-clock"].number()).sum();
+    assert_eq!(read["otlp_sixty"].number(), report.self_cost("sixty", "cpu-clock"));
+    assert_eq!(read["csv_total"].number(), cpu_time);
+    assert_eq!(read["svg_total"].number(), cpu_time);
+    assert_eq!(read["firefox_samples"].number(), samples);
+    assert_eq!(read["firefox_markers"], 3);
+    assert!(pprof(&dir, "-top -tagfocus=phase=thirty -nodecount=1").contains(" thirty"));
 
-    bench.run("palpatine export --format plp --from 700ms -o part");
-    assert_eq!(bench.report("part").0["rows"], bench.report("--from 700ms").0["rows"]);
-    assert!(bench.run("palpatine annotate part").out.contains("thirty"));
+    let task_clock = report.figure("counters>task-clock");
+    assert_eq!(dir.report("csv").figure("counters>task-clock"), task_clock);
+    dir.run("palpatine export --format plp --from 700ms -o part");
+    assert_eq!(dir.report("part").rows(), dir.report("--from 700ms").rows());
+    assert!(dir.run("palpatine annotate part").stdout.contains("thirty"));
 }

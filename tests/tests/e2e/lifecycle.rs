@@ -4,7 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use palpatine_tests::{Bench, assert_near, needs, stop};
+use palpatine_tests::{Workdir, assert_near, needs};
+
+use crate::Mode;
 
 crate::in_both_modes!(
     threads_and_children_are_followed,
@@ -12,137 +14,131 @@ crate::in_both_modes!(
     exec_starts_a_new_image
 );
 
-fn threads_and_children_are_followed(mode: &str) {
-    let bench = Bench::new();
-    let report = bench.build("lifecycle", "").record(&format!("{mode} -- ./lifecycle family"));
-    for (name, share) in [("in_main", 0.25), ("in_child", 0.25), ("in_thread", 0.5)] {
-        assert_near(report.share(name), share, 0.06);
+fn threads_and_children_are_followed(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile("lifecycle");
+    let report = dir.record(&format!("{mode} -- ./lifecycle family"));
+    for (function, share) in [("in_main", 0.25), ("in_child", 0.25), ("in_thread", 0.5)] {
+        assert_near(report.share(function), share, 0.06);
     }
-    assert_eq!(bench.report("--by process").names(), ["lifecycle", "lifecycle"]);
-    assert_eq!(bench.report("--by thread").names()[0], "worker");
-    assert!(bench.report("--where thread=worker").share("in_thread") > 0.98);
+    assert_eq!(dir.report("--by process").names(), ["lifecycle", "lifecycle"]);
+    assert_eq!(dir.report("--by thread").names()[0], "worker");
+    assert!(dir.report("--where thread=worker").share("in_thread") > 0.98);
 }
 
-fn threads_outlive_the_main_one(mode: &str) {
-    let bench = Bench::new();
-    let report = bench.build("lifecycle", "").record(&format!("{mode} -- ./lifecycle main-leaves"));
+fn threads_outlive_the_main_one(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile("lifecycle");
+    let report = dir.record(&format!("{mode} -- ./lifecycle main-leaves"));
     assert_near(report.ms("in_thread"), 400.0, 80.0);
     report.assert_complete(0.98);
 }
 
-fn exec_starts_a_new_image(mode: &str) {
-    let bench = Bench::new();
+fn exec_starts_a_new_image(mode: Mode) {
+    let dir = Workdir::new();
     // Without PIE, both programs are at the same addresses.
-    bench.build("lifecycle", "-no-pie").build("split", "-no-pie");
+    dir.compile_with("lifecycle", "-no-pie");
+    dir.compile_with("split", "-no-pie");
     for how in ["exec", "exec-in-thread"] {
-        let report = bench.record(&format!("{mode} -- ./lifecycle {how}"));
+        let report = dir.record(&format!("{mode} -- ./lifecycle {how}"));
         assert_near(report.share("in_main"), 0.5, 0.1);
         assert_near(report.share("after_exec"), 0.5, 0.1);
     }
-    bench
-        .record(&format!("{mode} -- sh -c './lifecycle second; exec ./split 200'"))
-        .assert_complete(0.98);
-    bench.folded("").assert_holds(&["split;", "main;sixty"], 0.2);
+    let report = dir.record(&format!("{mode} -- sh -c './lifecycle second; exec ./split 200'"));
+    report.assert_complete(0.98);
+    dir.folded("").assert_holds(&["split;", "main;sixty"], 0.2);
 }
 
 #[test]
 fn the_command_keeps_its_streams_and_its_status() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let ran = bench.attempt("echo in | palpatine record -- sh -c 'cat; exit 7'");
-    assert_eq!((ran.status.code(), ran.out.as_str()), (Some(7), "in\n"));
-    assert_eq!(
-        bench.attempt("exec palpatine record -- sh -c 'kill -SEGV $$'").status.signal(),
-        Some(11)
-    );
-    let state = "sh -c 'ls /proc/$$/fd; ulimit -n; exec grep -E Sig[BI] /proc/self/status'";
-    assert_eq!(bench.run(&format!("palpatine record -- {state}")).out, bench.run(state).out);
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    let exited = dir.try_run("echo in | palpatine record -- sh -c 'cat; exit 7'");
+    assert_eq!(exited.status.code(), Some(7));
+    assert_eq!(exited.stdout, "in\n");
+    let crashed = dir.try_run("exec palpatine record -- sh -c 'kill -SEGV $$'");
+    assert_eq!(crashed.status.signal(), Some(Signal::SIGSEGV as i32));
+
+    let print_state = "sh -c 'ls /proc/$$/fd; ulimit -n; exec grep -E Sig[BI] /proc/self/status'";
+    let recorded = dir.run(&format!("palpatine record -- {print_state}"));
+    assert_eq!(recorded.stdout, dir.run(print_state).stdout);
 }
 
 #[test]
 fn signals_pass_through_and_the_file_is_finished() {
-    needs!("perf events");
-    let bench = Bench::new();
-    bench.build("lifecycle", "");
-    for (signal, code) in
-        [(Signal::SIGUSR1, Some(42)), (Signal::SIGTERM, None), (Signal::SIGINT, None)]
-    {
-        let script =
-            "exec env --default-signal palpatine record -q -- ./lifecycle await-signal > ready";
-        let recording = bench.command(script).spawn().unwrap();
-        bench.wait_for("test -s ready && rm ready");
-        let status = stop(recording, signal);
-        assert_eq!(
-            (status.code(), status.signal()),
-            (code, code.is_none().then_some(signal as i32))
-        );
-        let report = bench.report("");
-        assert!(report.0["summary"]["finished"] == true && report.ms("in_main") > 150.0);
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("lifecycle");
+    for signal in [Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGINT] {
+        let recorder = dir
+            .spawn("env --default-signal palpatine record -q -- ./lifecycle await-signal > ready");
+        dir.wait_for("test -s ready && rm ready");
+        let status = recorder.stop(signal);
+        // The workload handles only SIGUSR1.
+        if signal == Signal::SIGUSR1 {
+            assert_eq!(status.code(), Some(42));
+        } else {
+            assert_eq!(status.signal(), Some(signal as i32));
+        }
+        let report = dir.report("");
+        assert_eq!(report.summary()["finished"], true);
+        assert!(report.ms("in_main") > 150.0);
     }
 }
 
 #[test]
 fn kill_9_loses_at_most_the_last_second() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let program = bench.build("split", "").command("exec ./split 60000").spawn().unwrap();
-    let recording =
-        bench.command(&format!("exec palpatine record -q -p {}", program.id())).spawn().unwrap();
-    bench.wait_for("test -s palpatine.plp");
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("split");
+    let program = dir.spawn("./split 60000");
+    let recorder = dir.spawn(&format!("palpatine record -q -p {}", program.pid()));
+    dir.wait_for("test -s palpatine.plp");
     let start = Instant::now();
     std::thread::sleep(Duration::from_millis(2500));
-    let growing = bench.report("");
-    let lived = start.elapsed().as_secs_f64();
-    stop(recording, Signal::SIGKILL);
-    assert_eq!(stop(program, Signal::SIGTERM).signal(), Some(15));
-    let report = bench.report("");
-    assert!(
-        report.figure("duration_s") >= lived - 1.0
-            && report.share("sixty") > 0.7
-            && growing.share("sixty") > 0.5
-    );
-    assert!(bench.run("palpatine report").err.contains("unfinished"));
+    let growing = dir.report("");
+    let recorded_seconds = start.elapsed().as_secs_f64();
+    recorder.stop(Signal::SIGKILL);
+    // That the program dies of this signal shows that it outlived palpatine.
+    assert_eq!(program.stop(Signal::SIGTERM).signal(), Some(Signal::SIGTERM as i32));
+    assert!(growing.share("sixty") > 0.5);
+    let report = dir.report("");
+    assert!(report.figure("duration_s") >= recorded_seconds - 1.0);
+    assert!(report.share("sixty") > 0.7);
+    assert!(dir.run("palpatine report").stderr.contains("unfinished"));
 }
 
 #[test]
 fn an_earlier_recording_moves_to_old() {
-    needs!("perf events");
-    let bench = Bench::new();
-    bench.run(
-        "echo first > 7-3.plp; SLURM_JOB_ID=7 PMI_RANK=3 palpatine record -o %j-%r.plp -- true",
-    );
-    assert_eq!(bench.run("cat 7-3.plp.old").out, "first\n");
-    bench.refuses("palpatine record -o 7-3.plp -- ./absent", 127, "can't run `./absent`");
-    assert_eq!(bench.run("ls; cat 7-3.plp.old").out, "7-3.plp\n7-3.plp.old\nfirst\n");
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.write("7-3.plp", "first\n");
+    dir.run("SLURM_JOB_ID=7 PMI_RANK=3 palpatine record -o %j-%r.plp -- true");
+    assert_eq!(dir.read("7-3.plp.old"), "first\n");
+    dir.assert_fails("palpatine record -o 7-3.plp -- ./absent", 127, "can't run `./absent`");
+    assert_eq!(dir.run("ls").stdout, "7-3.plp\n7-3.plp.old\n");
+    assert_eq!(dir.read("7-3.plp.old"), "first\n");
 }
 
 #[test]
 fn a_full_disk_spares_the_command() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let script = "ulimit -f 1; palpatine record -- sh -c './split 1500; echo done'";
-    let ran = bench.build("split", "").attempt(script);
-    assert!(
-        ran.out == "done\n"
-            && ran.status.code() == Some(1)
-            && ran.err.contains("can't write palpatine.plp"),
-        "{}",
-        ran.err
-    );
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("split");
+    let output = dir.try_run("ulimit -f 1; palpatine record -- sh -c './split 1500; echo done'");
+    assert_eq!(output.stdout, "done\n", "{}", output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{}", output.stderr);
+    assert!(output.stderr.contains("can't write palpatine.plp"), "{}", output.stderr);
 }
 
 #[test]
 fn a_terminal_shows_progress() {
-    needs!("perf events", "script");
-    let bench = Bench::new();
-    let ran = bench
-        .build("split", "")
-        .run("TERM=xterm script -qec 'palpatine record -- ./split 1000' /dev/null");
-    assert!(
-        ran.out.contains("recording: ")
-            && ran.out.contains("complete stacks")
-            && ran.out.contains("sixty"),
-        "{}",
-        ran.out
-    );
+    needs!(PerfEvents, Program("script"));
+    let dir = Workdir::new();
+    dir.compile("split");
+    let screen =
+        dir.run("TERM=xterm script -qec 'palpatine record -- ./split 1000' /dev/null").stdout;
+    for words in ["recording: ", "complete stacks", "sixty"] {
+        assert!(screen.contains(words), "no `{words}` in {screen}");
+    }
 }

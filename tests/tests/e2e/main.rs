@@ -1,6 +1,7 @@
 //! The release binary on the real kernel. Each truth comes from the workload or from another tool.
 
 mod agent;
+mod broken_bpf;
 mod counting;
 mod faults;
 mod fleet;
@@ -22,21 +23,39 @@ mod unprivileged;
 mod unwinding;
 mod waiting;
 
-/// Runs a test once with each unwinder, as `NAME::kernel` and `NAME::user`.
+use std::fmt;
+
+/// Where stacks are unwound. It displays as the flag of `record` that chooses it.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Kernel,
+    User,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Kernel => "--unwind kernel",
+            Self::User => "--unwind user",
+        })
+    }
+}
+
+/// Makes two tests of each function that takes a [`Mode`]: `NAME::kernel` and `NAME::user`.
 #[macro_export]
 macro_rules! in_both_modes {
     ($($name:ident),+) => {$(
         mod $name {
             #[test]
             fn kernel() {
-                palpatine_tests::needs!("BPF");
-                super::$name("--unwind kernel");
+                palpatine_tests::needs!(Bpf);
+                super::$name($crate::Mode::Kernel);
             }
 
             #[test]
             fn user() {
-                palpatine_tests::needs!("perf events");
-                super::$name("--unwind user");
+                palpatine_tests::needs!(PerfEvents);
+                super::$name($crate::Mode::User);
             }
         }
     )+};

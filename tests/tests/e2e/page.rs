@@ -1,93 +1,81 @@
 //! The HTML page in Chromium, and `top` in tmux.
 
-use std::fs;
-use std::process::Stdio;
+use palpatine_tests::paths::root;
+use palpatine_tests::{NEW_PID_NAMESPACE, Workdir, needs};
 
-use nix::sys::signal::Signal;
-use palpatine_tests::{Bench, needs, root, stop};
+pub const PUPPETEER: &str = "node_modules/puppeteer-core";
 
-pub const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../node_modules/puppeteer-core");
+/// Runs one case of `tests/browser/page.mjs`.
+pub fn check_in_browser(dir: &Workdir, case: &str, url: &str) {
+    dir.run(&format!("node '{}' {case} {url}", root().join("tests/browser/page.mjs").display()));
+}
 
-pub fn check(bench: &Bench, case: &str, url: &str) {
-    bench.run(&format!("node '{}' {case} {url}", root().join("tests/browser/page.mjs").display()));
+/// Waits for `palpatine serve` to print its address into a file, and returns the address.
+pub fn served_url(dir: &Workdir, file: &str) -> String {
+    dir.wait_for(&format!("grep -q http {file}"));
+    dir.run(&format!("grep -o 'http[^ ]*' {file}")).stdout.trim().to_owned()
+}
+
+pub fn http_status(dir: &Workdir, curl_flags: &str, url: &str) -> String {
+    let curl = "curl -s --noproxy '*' -o /dev/null -w '%{http_code}'";
+    dir.run(&format!("{curl} {curl_flags} '{url}'")).stdout
 }
 
 #[test]
 fn the_views_are_linked_and_work_from_the_keyboard() {
-    needs!("perf events", "chromium", DRIVER);
-    let bench = Bench::new();
-    bench
-        .build("split", "-g")
-        .run("palpatine record -- ./split 2000; palpatine export --format html -o page.html");
-    check(&bench, "linked", "file://$PWD/page.html");
+    needs!(PerfEvents, Program("chromium"), File(PUPPETEER));
+    let dir = Workdir::new();
+    dir.compile_with("split", "-g");
+    dir.run("palpatine record -- ./split 2000; palpatine export --format html -o page.html");
+    check_in_browser(&dir, "linked", "file://$PWD/page.html");
 
-    let server = bench
-        .command("exec palpatine serve --listen 127.0.0.1:0 > address")
-        .stdin(Stdio::null())
-        .spawn()
-        .unwrap();
-    bench.wait_for("grep -q http address");
-    let url = bench.run("grep -o 'http[^ ]*' address").out;
-    let outcome = std::panic::catch_unwind(|| {
-        check(&bench, "served", url.trim());
-        let status = |flags: &str, path: &str| {
-            bench
-                .run(&format!(
-                    "curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}' {flags} '{}{path}'",
-                    url.trim()
-                ))
-                .out
-        };
-        assert_eq!(
-            [
-                status("-H 'Host: example.org'", ""),
-                status("", "detail?from=x"),
-                status("", "absent")
-            ],
-            ["403", "400", "404"]
-        );
-    });
-    stop(server, Signal::SIGTERM);
-    assert!(outcome.is_ok());
-    bench.refuses("palpatine serve --listen 192.0.2.1:0", 1, "ssh -L");
+    let _server = dir.spawn("palpatine serve --listen 127.0.0.1:0 > address");
+    let url = served_url(&dir, "address");
+    check_in_browser(&dir, "served", &url);
+    assert_eq!(http_status(&dir, "-H 'Host: example.org'", &url), "403");
+    assert_eq!(http_status(&dir, "", &format!("{url}detail?from=x")), "400");
+    assert_eq!(http_status(&dir, "", &format!("{url}absent")), "404");
+    dir.assert_fails("palpatine serve --listen 192.0.2.1:0", 1, "ssh -L");
 }
 
 #[test]
 fn names_counters_and_differences_are_drawn() {
-    needs!("chromium", DRIVER);
-    let bench = Bench::new();
-    let row = |second: u32| {
-        format!(
-            "{second},1e9,{},1e9,1e7\n",
-            if second <= 20 { "2e9,7,1,1,1" } else { "4e8,1,0,1,8" }
-        )
-    };
-    let header = "time,cycles,instructions,topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound,fp_arith_inst_retired.scalar_double,cache-misses\n";
-    for (file, text) in [
-        ("names", "<!--<b>;</script><img src=x onerror=alert(1)>漢字é 9\n/*@*/ 1\n".to_owned()),
-        ("hardware", header.to_owned() + &(1..=60).map(row).collect::<String>()),
-        ("before", "main;slower 1001\nmain;faster 900\nmain;same 5000\n".into()),
-        ("after", "main;slower 3001\nmain;faster 100\nmain;same 5020\n".into()),
-    ] {
-        fs::write(bench.path(file), text).unwrap();
+    needs!(Program("chromium"), File(PUPPETEER));
+    let dir = Workdir::new();
+    dir.write("names", "<!--<b>;</script><img src=x onerror=alert(1)>漢字é 9\n/*@*/ 1\n");
+    dir.run("palpatine export names --format html -o names.html");
+
+    let mut trace = String::from(
+        "time,cycles,instructions,\
+        topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound,\
+        fp_arith_inst_retired.scalar_double,cache-misses\n",
+    );
+    for second in 1..=60 {
+        let instructions_and_slots = if second <= 20 { "2e9,7,1,1,1" } else { "4e8,1,0,1,8" };
+        trace += &format!("{second},1e9,{instructions_and_slots},1e9,1e7\n");
     }
-    bench.run("palpatine export names --format html -o names.html; palpatine diff before after --format html -o diff.html");
-    bench.run("palpatine export hardware --format html --peak-gflops 50 --peak-bandwidth 20 -o hardware.html");
-    ["names", "hardware", "diff"]
-        .iter()
-        .for_each(|case| check(&bench, case, &format!("file://$PWD/{case}.html")));
+    dir.write("hardware", trace);
+    let ceilings = "--peak-gflops 50 --peak-bandwidth 20";
+    dir.run(&format!("palpatine export hardware --format html {ceilings} -o hardware.html"));
+
+    dir.write("before", "main;slower 1001\nmain;faster 900\nmain;same 5000\n");
+    dir.write("after", "main;slower 3001\nmain;faster 100\nmain;same 5020\n");
+    dir.run("palpatine diff before after --format html -o diff.html");
+
+    for case in ["names", "hardware", "diff"] {
+        check_in_browser(&dir, case, &format!("file://$PWD/{case}.html"));
+    }
 }
 
 #[test]
 fn top_drills_down_from_a_process_to_its_callers() {
-    needs!("BPF", "root", "tmux");
-    let bench = Bench::new();
+    needs!(Bpf, Namespaces, Program("tmux"));
+    let dir = Workdir::new();
+    dir.compile("schedule");
+    dir.write("session", "./schedule a60000 & palpatine top; echo ended $? > status");
     let tmux = "LANG=C.UTF-8 tmux -S socket";
-    let inside = "./schedule a60000 & palpatine top; echo ended $? > status";
-    bench.build("schedule", "").run(&format!(
-        "{tmux} new -d -x 90 -y 20 \"unshare --pid --fork --mount-proc sh -c '{}'\"",
-        inside.replace('$', "\\$")
-    ));
+    dir.run(&format!("{tmux} new -d -x 90 -y 20 '{NEW_PID_NAMESPACE} sh session'"));
+    // tmux's server must go even if a step fails.
     let outcome = std::panic::catch_unwind(|| {
         for (pattern, key) in [
             ("schedule +[a-z_]+ +leaf", "Enter"),
@@ -95,26 +83,34 @@ fn top_drills_down_from_a_process_to_its_callers() {
             ("% +phase_a", "Escape"),
             ("Functions of schedule", "q"),
         ] {
-            // The cursor starts on the first row.
-            let rows = if key == "Enter" { "sed -n 4p" } else { "cat" };
-            bench.wait_for(&format!("{tmux} capture-pane -p > screen; {rows} screen | grep -E '{pattern}' && {tmux} send-keys {key}"));
+            // Enter opens the row under the cursor, which starts on the screen's fourth line.
+            let lines = if key == "Enter" { "sed -n 4p" } else { "cat" };
+            dir.wait_for(&format!(
+                "{tmux} capture-pane -p > screen
+                {lines} screen | grep -E '{pattern}' && {tmux} send-keys {key}"
+            ));
         }
-        bench.wait_for("grep -q 'ended 0' status");
+        dir.wait_for("grep -q 'ended 0' status");
     });
-    bench.attempt(&format!("{tmux} kill-server"));
-    assert!(outcome.is_ok(), "{}", bench.run("cat screen").out);
-    bench.refuses("palpatine top -- true", 1, "needs a terminal");
+    dir.try_run(&format!("{tmux} kill-server"));
+    assert!(outcome.is_ok(), "{}", dir.read("screen"));
+    dir.assert_fails("palpatine top -- true", 1, "needs a terminal");
 }
 
 #[test]
 fn completions_and_the_manual_name_every_command() {
-    needs!("man");
-    let bench = Bench::new();
-    let completed = bench.run("source <(palpatine completions bash); COMP_WORDS=(palpatine diff --fail); COMP_CWORD=2; _palpatine palpatine --fail diff; echo $COMPREPLY");
-    assert_eq!(completed.out, "--fail-above\n");
-    let manual = bench.run("palpatine man > page.1; groff -man -Tascii -P-cbou page.1").out;
-    assert!(
-        ["PALPATINE RECORD", "PALPATINE TOP", "--unwind"].iter().all(|word| manual.contains(word)),
-        "{manual}"
+    needs!(Program("man"));
+    let dir = Workdir::new();
+    let completed = dir.run(
+        "source <(palpatine completions bash)
+        COMP_WORDS=(palpatine diff --fail)
+        COMP_CWORD=2
+        _palpatine palpatine --fail diff
+        echo $COMPREPLY",
     );
+    assert_eq!(completed.stdout, "--fail-above\n");
+    let manual = dir.run("palpatine man > page.1; groff -man -Tascii -P-cbou page.1").stdout;
+    for words in ["PALPATINE RECORD", "PALPATINE TOP", "--unwind"] {
+        assert!(manual.contains(words), "no `{words}` in {manual}");
+    }
 }

@@ -1,101 +1,92 @@
 //! `report` and `export`, on the fixture of each format version and on odd names.
 
-use palpatine_tests::{Bench, Report, assert_near, needs};
-
-pub const GO: &str = "/usr/lib/go-1.19/bin/go";
-/// `split 1000`, with `-e cpu-clock,page-faults`.
-const FORMAT_1: &str = "$FIXTURES/format-1.plp";
+use palpatine_tests::paths::GO;
+use palpatine_tests::{Workdir, assert_near, needs};
 
 /// What Go's pprof prints for the default recording.
-pub fn pprof(bench: &Bench, flags: &str) -> String {
-    bench
-        .run(&format!(
-            "palpatine export --format pprof -o out.pb.gz; {GO} tool pprof {flags} out.pb.gz"
-        ))
-        .out
+pub fn pprof(dir: &Workdir, flags: &str) -> String {
+    dir.run("palpatine export --format pprof -o out.pb.gz");
+    dir.run(&format!("{GO} tool pprof {flags} out.pb.gz")).stdout
 }
 
-fn fixture() -> Bench {
-    let bench = Bench::new();
-    bench.run(&format!("cp {FORMAT_1} palpatine.plp"));
-    bench
+/// A folder whose default recording is of `split 1000`, with `-e cpu-clock,page-faults`, in format
+/// 1.
+pub fn with_fixture() -> Workdir {
+    let dir = Workdir::new();
+    dir.run("cp $FIXTURES/format-1.plp palpatine.plp");
+    dir
 }
 
 #[test]
 fn format_1_opens_whole() {
-    let bench = fixture();
-    let report = bench.report("");
+    let dir = with_fixture();
+    let report = dir.report("");
     report.assert_complete(0.99);
     assert_near(report.share("sixty"), 0.6, 0.01);
     assert_near(report.figure("counters>task-clock"), 1e9, 1e7);
-    assert_eq!(bench.run("palpatine report").err, "");
-    assert_eq!(
-        Report(bench.run("cat palpatine.plp | palpatine report --format json -").json()).0,
-        report.0
-    );
+    assert_eq!(dir.run("palpatine report").stderr, "");
+    let piped = dir.run("cat palpatine.plp | palpatine report --format json -");
+    assert_eq!(piped.json(), report.json);
 }
 
 #[test]
 fn a_time_window_selects_its_part() {
-    let bench = fixture();
-    assert!(bench.report("--from 50ms --to 0.55s").share("sixty") > 0.99);
-    assert!(bench.report("--from 950ms").share("ten") > 0.95);
-    bench.refuses("palpatine report --from 1h", 1, "the source runs from");
-    bench.refuses("palpatine report --by colour", 1, "no label `colour`");
-    bench.refuses("palpatine report -e cycles", 1, "was not sampled");
+    let dir = with_fixture();
+    assert!(dir.report("--from 50ms --to 0.55s").share("sixty") > 0.99);
+    assert!(dir.report("--from 950ms").share("ten") > 0.95);
+    dir.assert_fails("palpatine report --from 1h", 1, "the source runs from");
+    dir.assert_fails("palpatine report --by colour", 1, "no label `colour`");
+    dir.assert_fails("palpatine report -e cycles", 1, "was not sampled");
 }
 
 #[test]
 fn every_format_gives_the_same_totals() {
-    needs!(GO);
-    let bench = fixture();
-    let report = bench.report("");
-    let sixty = report.cost("sixty", "self", "cpu-clock");
-    assert!(
-        bench.run("palpatine report --format csv").out.contains(&format!("\nsixty,split,{sixty},"))
-    );
+    needs!(File(GO));
+    let dir = with_fixture();
+    let report = dir.report("");
+    let sixty = report.self_cost("sixty", "cpu-clock");
+    let csv = dir.run("palpatine report --format csv").stdout;
+    assert!(csv.contains(&format!("\nsixty,split,{sixty},")), "{csv}");
     for event in ["cpu-clock", "page-faults"] {
-        let folded: f64 = bench.folded(&format!("-e {event}")).0.iter().map(|line| line.1).sum();
-        assert_eq!(folded, report.figure(&format!("events>{event}")));
+        let folded = dir.folded(&format!("-e {event}"));
+        assert_eq!(folded.total(), report.figure(&format!("events>{event}")));
     }
-    let top = pprof(&bench, "-top -unit=ns");
+    let top = pprof(&dir, "-top -unit=ns");
     assert!(top.contains(&format!("of {}ns total", report.figure("events>cpu-clock"))), "{top}");
-    assert!(
-        top.lines()
-            .any(|line| line.trim().starts_with(&format!("{sixty}ns")) && line.ends_with(" sixty")),
-        "{top}"
-    );
+    let is_sixtys_row =
+        |line: &str| line.trim().starts_with(&format!("{sixty}ns")) && line.ends_with(" sixty");
+    assert!(top.lines().any(is_sixtys_row), "{top}");
 }
 
 #[test]
 fn text_fits_the_screen_and_a_closed_pipe_is_quiet() {
-    let bench = fixture();
-    let text = bench.run("COLUMNS=50 palpatine report").out;
-    assert!(
-        text.contains("sixty") && text.lines().all(|line| line.chars().count() <= 50),
-        "{text}"
-    );
-    assert_eq!(bench.run("(sleep 0.2; palpatine report --format json) | true").err, "");
+    let dir = with_fixture();
+    let text = dir.run("COLUMNS=50 palpatine report").stdout;
+    assert!(text.contains("sixty"), "{text}");
+    assert!(text.lines().all(|line| line.chars().count() <= 50), "{text}");
+    assert_eq!(dir.run("(sleep 0.2; palpatine report --format json) | true").stderr, "");
 }
 
 #[test]
 fn names_stay_text() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let ran = bench
-        .build("split", "")
-        .run(r#"name=$'=a;b\e[2J\n\xff,'; cp split "./$name"; palpatine record -- "./$name" 100"#);
-    let outputs = [
-        "report",
-        "report --by process",
-        "report --by thread --format csv",
-        "export --format folded",
-    ];
-    let outputs = outputs.map(|arguments| bench.run(&format!("palpatine {arguments}")).out);
-    assert!(
-        outputs.iter().chain([&ran.err]).all(|text| !text.contains('\x1b') && text.contains("[2J"))
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("split");
+    // This name has something for a spreadsheet, folded stacks, a terminal, UTF-8 and CSV to trip
+    // on.
+    let recorded = dir.run(
+        r#"name=$'=a;b\e[2J\n\xff,'
+        cp split "./$name"
+        palpatine record -- "./$name" 100"#,
     );
-    assert!(
-        outputs[2].contains("\n\"'=a;b") && outputs[3].lines().all(|line| line.starts_with("=a:b"))
-    );
+    let functions = dir.run("palpatine report").stdout;
+    let processes = dir.run("palpatine report --by process").stdout;
+    let csv = dir.run("palpatine report --by thread --format csv").stdout;
+    let folded = dir.run("palpatine export --format folded").stdout;
+    for text in [&recorded.stderr, &functions, &processes, &csv, &folded] {
+        assert!(!text.contains('\x1b'), "{text:?}");
+        assert!(text.contains("[2J"), "{text:?}");
+    }
+    assert!(csv.contains("\n\"'=a;b"), "{csv:?}");
+    assert!(folded.lines().all(|line| line.starts_with("=a:b")), "{folded:?}");
 }

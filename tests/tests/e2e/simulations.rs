@@ -1,42 +1,49 @@
 //! Debian's LAMMPS, GROMACS and HPCC.
 
 use palpatine_tests::simulations::{gromacs, hpcc, lammps};
-use palpatine_tests::{Bench, assert_near, by_cpu, needs};
+use palpatine_tests::{Workdir, assert_near, needs, real_or_emulated};
+
+use crate::Mode;
 
 crate::in_both_modes!(lammps_agrees_with_its_own_timers, gromacs_and_hpcc_have_whole_stacks);
 
-fn least_complete(mode: &str) -> f64 {
-    if mode.ends_with("kernel") { 0.995 } else { 0.99 }
+fn least_complete(mode: Mode) -> f64 {
+    match mode {
+        Mode::Kernel => 0.995,
+        Mode::User => 0.99,
+    }
 }
 
-fn lammps_agrees_with_its_own_timers(mode: &str) {
-    needs!("lmp");
-    let bench = Bench::new();
-    let log =
-        bench.run(&format!("palpatine record {mode} -- {}", lammps(&bench, by_cpu(300, 40)))).out;
-    let timer = |name: &str| -> f64 {
-        let line = log.lines().find(|line| line.starts_with(name) && line.contains('|')).unwrap();
-        line.split('|').nth(2).unwrap().trim().parse().unwrap()
-    };
-    let report = bench.report("");
-    report.assert_complete(least_complete(mode));
-    // The timers leave out the set-up, which builds the neighbour lists once more.
-    let stacks = bench.folded("");
-    let time = |name: &str| {
-        stacks.share(|stack| stack.contains(&format!("Verlet::run;LAMMPS_NS::{name}")))
-    };
-    assert_near(
-        time("Neighbor::build") / time("PairLJCut::compute") / (timer("Neigh") / timer("Pair")),
-        1.0,
-        0.15,
-    );
+/// A section's average seconds, from LAMMPS's table of `SECTION | min | avg | max | ...`.
+fn lammps_timer(log: &str, section: &str) -> f64 {
+    let line = log.lines().find(|line| line.starts_with(section) && line.contains('|')).unwrap();
+    line.split('|').nth(2).unwrap().trim().parse().unwrap()
 }
 
-fn gromacs_and_hpcc_have_whole_stacks(mode: &str) {
-    needs!("gmx", "hpcc");
-    let bench = Bench::new();
-    for command in [gromacs(&bench, by_cpu(400, 10)), hpcc(&bench, by_cpu(1000, 300))] {
-        bench.record(&format!("{mode} -- {command}")).assert_complete(least_complete(mode));
-        bench.folded("").assert_holds(&["__libc_start_main"], 0.9);
+fn lammps_agrees_with_its_own_timers(mode: Mode) {
+    needs!(Program("lmp"));
+    let dir = Workdir::new();
+    let command = lammps(&dir, real_or_emulated(300, 40));
+    let log = dir.run(&format!("palpatine record {mode} -- {command}")).stdout;
+    dir.report("").assert_complete(least_complete(mode));
+    let folded = dir.folded("");
+    // The timers cover only `Verlet::run`, and not the set-up, which builds the neighbour lists
+    // too.
+    let share_in_run = |function: &str| {
+        folded.share(|stack| stack.contains(&format!("Verlet::run;LAMMPS_NS::{function}")))
+    };
+    let sampled_ratio = share_in_run("Neighbor::build") / share_in_run("PairLJCut::compute");
+    let timed_ratio = lammps_timer(&log, "Neigh") / lammps_timer(&log, "Pair");
+    assert_near(sampled_ratio / timed_ratio, 1.0, 0.15);
+}
+
+fn gromacs_and_hpcc_have_whole_stacks(mode: Mode) {
+    needs!(Program("gmx"), Program("hpcc"));
+    let dir = Workdir::new();
+    let commands =
+        [gromacs(&dir, real_or_emulated(400, 10)), hpcc(&dir, real_or_emulated(1000, 300))];
+    for command in commands {
+        dir.record(&format!("{mode} -- {command}")).assert_complete(least_complete(mode));
+        dir.folded("").assert_holds(&["__libc_start_main"], 0.9);
     }
 }

@@ -1,47 +1,50 @@
 //! `stat`, against perf and the kernel's own counts.
 
-use palpatine_tests::{Bench, Report, assert_near, lack, needs, outside_data};
+use palpatine_tests::paths::outside_data;
+use palpatine_tests::{
+    Json, NEW_PID_NAMESPACE, Need, Report, Workdir, assert_near, needs, numbers, unstalled,
+};
+use serde_json::json;
 
-fn stat(bench: &Bench, arguments: &str) -> Report {
-    bench.timed(&format!("rm -f runs; palpatine stat --format json -o counts {arguments}"));
-    Report(bench.run("cat counts").json())
+use crate::counting::MANY_STACKS;
+
+/// Runs `stat` once, and returns its JSON.
+fn stat(dir: &Workdir, arguments: &str) -> Report {
+    dir.run(&format!("palpatine stat --format json -o counts {arguments}"));
+    read_report(dir, "counts")
+}
+
+fn read_report(dir: &Workdir, file: &str) -> Report {
+    Report { json: serde_json::from_str(&dir.read(file)).unwrap() }
 }
 
 #[test]
 fn totals_agree_with_perf_stat() {
-    needs!("perf events", "perf");
-    let bench = Bench::new();
-    // perf runs inside, so it counts the same run less itself.
-    let ours = stat(
-        bench.build("faults", ""),
-        "-- perf stat -x, -o theirs -e task-clock,page-faults ./faults",
-    );
-    let theirs = bench.run("cut -d, -f1 theirs | tail -2").out;
-    for (counter, (value, scale)) in
-        ["task-clock", "page-faults"].into_iter().zip(theirs.lines().zip([1e6, 1.0]))
-    {
-        assert_near(
-            ours.figure(&format!("counters>{counter}")) / (value.parse::<f64>().unwrap() * scale),
-            1.01,
-            0.02,
-        );
-    }
+    needs!(PerfEvents, Program("perf"));
+    let dir = Workdir::new();
+    dir.compile("faults");
+    // perf runs inside palpatine, so it counts the same run less itself.
+    let perf = "perf stat -x, -o theirs -e task-clock,page-faults ./faults";
+    let ours = unstalled(|| stat(&dir, &format!("-- {perf}")));
+    let theirs = dir.run("cut -d, -f1 theirs | tail -2").stdout;
+    let [cpu_ms, faults] = numbers(&theirs)[..] else { panic!("{theirs}") };
+    assert_near(ours.figure("counters>task-clock") / (cpu_ms * 1e6), 1.01, 0.02);
+    assert_near(ours.figure("counters>page-faults") / faults, 1.01, 0.02);
 }
 
 #[test]
 fn an_event_in_two_groups_is_not_added_up() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let events = "-e '{task-clock,page-faults},{page-faults,cs}' --metric 'per_ms=1e6 * page-faults / task-clock'";
-    let counts =
-        stat(bench.build("many_stacks", ""), &format!("{events} --passes -- ./many_stacks"));
-    assert_near(counts.figure("counters>page-faults"), 131_072.0 + 100.0, 100.0);
-    assert_near(
-        counts.figure("metrics>per_ms"),
-        1e6 * counts.figure("counters>page-faults") / counts.figure("counters>task-clock"),
-        1e-6,
-    );
-    bench.refuses(
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("many_stacks");
+    let arguments = "-e '{task-clock,page-faults},{page-faults,cs}' --passes \
+        --metric 'per_ms=1e6 * page-faults / task-clock' -- ./many_stacks";
+    let counts = unstalled(|| stat(&dir, arguments));
+    let faults = counts.figure("counters>page-faults");
+    assert_near(faults, MANY_STACKS + 100.0, 100.0);
+    let per_ms = 1e6 * faults / counts.figure("counters>task-clock");
+    assert_near(counts.figure("metrics>per_ms"), per_ms, 1e-6);
+    dir.assert_fails(
         "palpatine stat --metric x=page-faults-1 -- touch started",
         1,
         "a minus sign needs spaces",
@@ -50,113 +53,103 @@ fn an_event_in_two_groups_is_not_added_up() {
 
 #[test]
 fn repeated_runs_give_a_mean_and_a_spread() {
-    needs!("perf events");
-    let bench = Bench::new();
-    // The runs take 100, 200 and 300 ms.
-    let counts = stat(
-        bench.build("split", ""),
-        "-r 3 -- sh -c 'echo >> runs; exec ./split $(wc -l < runs)00'",
-    );
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("split");
+    let counts = unstalled(|| {
+        // Each run adds a line to this file, so the runs take 100, 200 and 300 ms.
+        dir.write("runs", "");
+        stat(&dir, "-r 3 -- sh -c 'echo >> runs; exec ./split $(wc -l < runs)00'")
+    });
     assert_near(counts.figure("counters>task-clock"), 2.05e8, 1.5e7);
     assert_near(counts.figure("stddev>counters>task-clock"), 1e8, 1e7);
-    let ran = bench.attempt("palpatine stat -r 2 -- sh -c 'echo out; exit 5'");
-    assert!(
-        ran.status.code() == Some(5) && ran.out == "out\nout\n" && ran.err.contains("2 runs"),
-        "{}",
-        ran.err
-    );
+
+    let failing = dir.try_run("palpatine stat -r 2 -- sh -c 'echo out; exit 5'");
+    assert_eq!(failing.status.code(), Some(5), "{}", failing.stderr);
+    assert_eq!(failing.stdout, "out\nout\n");
+    assert!(failing.stderr.contains("2 runs"), "{}", failing.stderr);
 }
 
 #[test]
 fn intervals_go_down_to_a_millisecond_and_can_be_read_again() {
-    needs!("perf events");
-    let bench = Bench::new();
-    let counts = stat(bench.build("split", ""), "-I 1ms -- ./split 500");
-    let intervals = counts.0["intervals"].as_array().unwrap();
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile("split");
+    let counts = unstalled(|| stat(&dir, "-I 1ms -- ./split 500"));
+    let intervals = counts.json["intervals"].list();
+    assert!(intervals.len() > 200, "{}", intervals.len());
     let sum: f64 =
-        intervals.iter().map(|interval| interval["counters"]["task-clock"].as_f64().unwrap()).sum();
-    assert!(
-        intervals.len() > 200 && sum == counts.figure("counters>task-clock"),
-        "{}",
-        intervals.len()
-    );
+        intervals.iter().map(|interval| interval["counters"]["task-clock"].number()).sum();
+    assert_eq!(sum, counts.figure("counters>task-clock"));
     for file in ["saved.plp", "saved.csv"] {
-        bench.timed(&format!(
+        dir.run_unstalled(&format!(
             "palpatine stat -I 20ms -e task-clock -o {file} -- sh -c 'sleep 0.6; ./split 600'"
         ));
-        assert_near(bench.report(file).figure("counters>task-clock"), 6e8, 4e7);
-        assert!(bench.phases(file).segments().iter().any(|segment| (segment.0 - 0.6).abs() < 0.1));
+        assert_near(dir.report(file).figure("counters>task-clock"), 6e8, 4e7);
+        let phases = dir.phases(file);
+        assert!(phases.segments().iter().any(|segment| (segment.start - 0.6).abs() < 0.1));
     }
-    assert!(bench.run("palpatine stat -I 100ms -- sleep 0.45").err.contains("time s"));
+    assert!(dir.run("palpatine stat -I 100ms -- sleep 0.45").stderr.contains("time s"));
 }
 
 #[test]
 fn a_running_process_and_a_whole_namespace_are_counted() {
-    needs!("BPF", "root");
-    let bench = Bench::new();
-    bench.build("split", "").timed("./split 900 & palpatine stat -o counts.json -p $!");
-    let counts = Report(bench.run("cat counts.json").json());
-    assert_near(counts.figure("counters>task-clock"), 8e8, 1.2e8);
+    needs!(Bpf, Namespaces);
+    let dir = Workdir::new();
+    dir.compile("split");
+    dir.run_unstalled("./split 900 & palpatine stat -o counts.json -p $!");
+    assert_near(read_report(&dir, "counts.json").figure("counters>task-clock"), 8e8, 1.2e8);
+
+    dir.compile("many_stacks");
     let inside = "palpatine stat -a -I 100ms -e page-faults -o all.plp &
-        until ls -l /proc/$!/fd | grep -q perf_event; do sleep 0.3; done; sleep 1; ./many_stacks; kill $!; wait $!";
-    bench
-        .build("many_stacks", "")
-        .run(&format!("unshare --pid --fork --mount-proc sh -c '{inside}'"));
-    assert_near(bench.report("all.plp").figure("counters>page-faults"), 131_072.0 + 1500.0, 1500.0);
+        until ls -l /proc/$!/fd | grep -q perf_event; do kill -0 $! || exit; sleep 0.3; done
+        sleep 1; ./many_stacks
+        kill $!; wait $!";
+    dir.run(&format!("{NEW_PID_NAMESPACE} sh -c '{inside}'"));
+    assert_near(dir.report("all.plp").figure("counters>page-faults"), MANY_STACKS + 1500.0, 1500.0);
 }
 
 #[test]
 fn the_list_and_a_vendors_file_name_events() {
-    let file = outside_data("pmu-events/intel/SKX/events/skylakex_core.json");
-    needs!("perf events", file.as_str());
-    let bench = Bench::new();
-    assert!(bench.run("palpatine stat --list").out.contains("page-faults"));
-    bench.refuses("palpatine stat -e baclears.any -- true", 1, "unknown event");
-    let known =
-        bench.run(&format!("palpatine stat --event-file {file} -e cs,BACLEARS.ANY -- true"));
-    assert!(known.err.contains("BACLEARS.ANY"));
-    bench.refuses(
-        "echo [] > none; palpatine stat --event-file none -- true",
-        1,
-        "lists no core events",
-    );
-    if lack("hardware PMU").is_some() {
-        bench.refuses("palpatine stat --topdown -- true", 1, "needs a hardware PMU");
+    const SKYLAKE: &str = "pmu-events/intel/SKX/events/skylakex_core.json";
+    needs!(PerfEvents, OutsideData(SKYLAKE));
+    let dir = Workdir::new();
+    assert!(dir.run("palpatine stat --list").stdout.contains("page-faults"));
+    dir.assert_fails("palpatine stat -e baclears.any -- true", 1, "unknown event");
+    let file = outside_data(SKYLAKE);
+    let known = dir.run(&format!("palpatine stat --event-file {file} -e cs,BACLEARS.ANY -- true"));
+    assert!(known.stderr.contains("BACLEARS.ANY"));
+    dir.write("none", "[]\n");
+    dir.assert_fails("palpatine stat --event-file none -- true", 1, "lists no core events");
+    if Need::HardwarePmu.probe().is_err() {
+        dir.assert_fails("palpatine stat --topdown -- true", 1, "needs a hardware PMU");
     }
 }
 
 #[test]
 fn top_down_is_given_for_each_phase_of_a_trace_and_leads_to_advice() {
-    let bench = Bench::new();
-    let interval = |second: u32| {
-        let counts = if second <= 20 {
-            [1000, 2000, 700, 50, 50, 200, 100]
-        } else {
-            [1000, 400, 100, 50, 50, 800, 700]
-        };
-        let names = [
-            "cycles",
-            "instructions",
-            "topdown-retiring",
-            "topdown-bad-spec",
-            "topdown-fe-bound",
-            "topdown-be-bound",
-            "topdown-mem-bound",
-        ];
-        counts
-            .into_iter()
-            .zip(names)
-            .map(move |(count, name)| format!("{second}.000000000,{count},,{name},1000,100.00,,\n"))
-    };
-    std::fs::write(bench.path("trace"), (1..=60).flat_map(interval).collect::<String>()).unwrap();
-    let shares: Vec<_> = bench
-        .phases("trace")
-        .list("phases")
-        .iter()
-        .map(|phase| phase["metrics"]["memory_bound"].as_f64().unwrap())
-        .collect();
-    assert_eq!(shares, [0.1, 0.7]);
-    assert_eq!(bench.report("trace --phase 2").0["findings"][0]["kind"], "memory_bound");
-    assert_eq!(bench.report("'trace?phase=1'").0["findings"], serde_json::json!([]));
-    assert!(bench.run("palpatine report trace").out.contains("20-40%"));
+    let dir = Workdir::new();
+    let mut trace = String::new();
+    for second in 1..=60 {
+        for (event, while_computing, while_stalled) in [
+            ("cycles", 1000, 1000),
+            ("instructions", 2000, 400),
+            ("topdown-retiring", 700, 100),
+            ("topdown-bad-spec", 50, 50),
+            ("topdown-fe-bound", 50, 50),
+            ("topdown-be-bound", 200, 800),
+            ("topdown-mem-bound", 100, 700),
+        ] {
+            let count = if second <= 20 { while_computing } else { while_stalled };
+            trace += &format!("{second}.000000000,{count},,{event},1000,100.00,,\n");
+        }
+    }
+    dir.write("trace", trace);
+    let phases = dir.phases("trace");
+    let memory_bound: Vec<f64> =
+        phases.phases().iter().map(|phase| phase["metrics"]["memory_bound"].number()).collect();
+    assert_eq!(memory_bound, [0.1, 0.7]);
+    assert_eq!(dir.report("trace --phase 2").findings()[0]["kind"], "memory_bound");
+    assert_eq!(*dir.report("'trace?phase=1'").findings(), json!([]));
+    assert!(dir.run("palpatine report trace").stdout.contains("20-40%"));
 }

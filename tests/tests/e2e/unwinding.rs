@@ -1,6 +1,14 @@
 //! Whole stacks from code without frame pointers.
 
-use palpatine_tests::{Bench, assert_near, needs};
+use palpatine_tests::paths::GO;
+use palpatine_tests::{Workdir, assert_near, needs};
+
+use crate::Mode;
+
+/// Pieces of the stacks of `frames interrupted`, which works in a signal handler.
+const IN_HANDLER: &[&str] = &["frames;_start;", ";main;interrupted;", "handler;leaf"];
+/// Pieces of the stacks of `frames recurse 3`.
+const THREE_DEEP: &[&str] = &["frames;_start;", ";main;recurse;recurse;recurse;leaf"];
 
 crate::in_both_modes!(
     awkward_frames,
@@ -15,214 +23,184 @@ crate::in_both_modes!(
     short_processes
 );
 
-/// Nearly all stacks are complete, and most hold these pieces.
+/// Records `frames` with these arguments. Nearly all stacks must be complete, and most must hold
+/// the pieces.
 #[track_caller]
-fn check(bench: &Bench, arguments: &str, pieces: &[&str]) {
-    bench.record(arguments).assert_complete(0.98);
-    bench.folded("").assert_holds(pieces, 0.9);
+fn assert_unwinds(dir: &Workdir, mode: Mode, arguments: &str, pieces: &[&str]) {
+    dir.record(&format!("{mode} -- ./frames {arguments}")).assert_complete(0.98);
+    dir.folded("").assert_holds(pieces, 0.9);
 }
 
-fn awkward_frames(mode: &str) {
-    let bench = Bench::new();
-    bench.build("frames", "");
-    for (arguments, pieces) in [
-        ("with_alloca 5000", &["frames;_start;", ";main;with_alloca;leaf"][..]),
-        ("realigned 5000", &["frames;_start;", ";main;realigned;leaf"]),
-        ("interrupted 0", &["frames;_start;", ";main;interrupted;", "handler;leaf"]),
-        ("through_plt", &["frames;_start;", ";main;through_plt"]),
-        ("through_vdso", &["frames;_start;", ";main;through_vdso"]),
-    ] {
-        check(&bench, &format!("{mode} -- ./frames {arguments}"), pieces);
-        if arguments == "through_plt" {
-            bench.folded("").assert_holds(&["main;through_plt;sched_getcpu@plt"], 0.002);
-        }
-    }
-    assert!(bench.report("--by library").share("[vdso]") > 0.3);
+fn awkward_frames(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile("frames");
+    assert_unwinds(&dir, mode, "with_alloca 5000", &["frames;_start;", ";main;with_alloca;leaf"]);
+    assert_unwinds(&dir, mode, "realigned 5000", &["frames;_start;", ";main;realigned;leaf"]);
+    assert_unwinds(&dir, mode, "interrupted 0", IN_HANDLER);
+
+    assert_unwinds(&dir, mode, "through_plt", &["frames;_start;", ";main;through_plt"]);
+    dir.folded("").assert_holds(&["main;through_plt;sched_getcpu@plt"], 0.002);
+
+    assert_unwinds(&dir, mode, "through_vdso", &["frames;_start;", ";main;through_vdso"]);
+    assert!(dir.report("--by library").share("[vdso]") > 0.3);
 }
 
-fn a_thousand_frames(mode: &str) {
-    let bench = Bench::new();
-    bench.build("frames", "");
-    check(
-        &bench,
-        &format!("{mode} -- ./frames recurse 1000"),
-        &[&format!(";main;{}leaf", "recurse;".repeat(1000))],
-    );
-    let report = bench.record(&format!("{mode} -- ./frames recurse 1500"));
-    assert!(
-        report.figure("truncated_by_cause>deeper than 1024 frames")
-            > 0.9 * report.figure("samples")
-    );
-    bench.folded("").assert_holds(&["frames;[truncated];recurse;", ";leaf"], 0.9);
+fn a_thousand_frames(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile("frames");
+    let calls = format!(";main;{}leaf", "recurse;".repeat(1000));
+    assert_unwinds(&dir, mode, "recurse 1000", &[&calls]);
+
+    let report = dir.record(&format!("{mode} -- ./frames recurse 1500"));
+    let truncated = report.figure("truncated_by_cause>deeper than 1024 frames");
+    assert!(truncated > 0.9 * report.figure("samples"));
+    dir.folded("").assert_holds(&["frames;[truncated];recurse;", ";leaf"], 0.9);
 }
 
 #[test]
 fn the_kernel_reads_what_no_copy_holds() {
-    needs!("BPF");
-    let bench = Bench::new();
-    bench.build("frames", "");
-    // Only the first samples, taken while the tables load, depend on a copy.
-    for (arguments, path) in
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("frames");
+    for (arguments, calls) in
         [("huge_frame", ";main;huge_frame;"), ("interrupted 1", ";main;interrupted;")]
     {
-        bench.record(&format!("-- ./frames {arguments}"));
-        bench.folded("--from 200ms").assert_holds(&["frames;_start;", path, "leaf"], 0.98);
+        dir.record(&format!("-- ./frames {arguments}"));
+        // The first samples, taken while the tables load, still depend on a copy of the stack.
+        dir.folded("--from 200ms").assert_holds(&["frames;_start;", calls, "leaf"], 0.98);
     }
-    let copied = bench.record("--unwind user -- ./frames huge_frame");
-    assert!(
-        copied.figure("truncated_by_cause>deeper than the 64 KB copy")
-            > 0.9 * copied.figure("samples")
-    );
+    let copied = dir.record("--unwind user -- ./frames huge_frame");
+    let truncated = copied.figure("truncated_by_cause>deeper than the 64 KB copy");
+    assert!(truncated > 0.9 * copied.figure("samples"));
 }
 
 #[test]
 fn kernel_samples_have_both_stacks() {
-    needs!("BPF", "kernel names");
-    let bench = Bench::new();
-    for mode in ["kernel", "user"] {
-        bench
-            .build("frames", "")
-            .record(&format!("--unwind {mode} -- ./frames through_kernel"))
-            .assert_complete(0.98);
-        bench.folded("").assert_holds(
-            &["frames;_start;", ";main;through_kernel;", "getppid;", "do_syscall_64_[k]"],
-            0.05,
-        );
+    needs!(Bpf, KernelAddresses);
+    let dir = Workdir::new();
+    dir.compile("frames");
+    for mode in [Mode::Kernel, Mode::User] {
+        dir.record(&format!("{mode} -- ./frames through_kernel")).assert_complete(0.98);
+        let pieces = ["frames;_start;", ";main;through_kernel;", "getppid;", "do_syscall_64_[k]"];
+        dir.folded("").assert_holds(&pieces, 0.05);
     }
 }
 
-fn static_binaries(mode: &str) {
-    let bench = Bench::new();
+fn static_binaries(mode: Mode) {
+    let dir = Workdir::new();
     for flags in ["-static", "-static-pie"] {
-        check(
-            bench.build("frames", flags),
-            &format!("{mode} -- ./frames interrupted 0"),
-            &["frames;_start;", ";main;interrupted;", "handler;leaf"],
-        );
+        dir.compile_with("frames", flags);
+        assert_unwinds(&dir, mode, "interrupted 0", IN_HANDLER);
     }
 }
 
-fn debug_frame_serves_without_eh_frame(mode: &str) {
-    let bench = Bench::new();
-    bench.build("frames", "-g -fno-asynchronous-unwind-tables");
-    check(
-        &bench,
-        &format!("{mode} -- ./frames recurse 3"),
-        &["frames;_start;", ";main;recurse;recurse;recurse;leaf"],
-    );
+fn debug_frame_serves_without_eh_frame(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile_with("frames", "-g -fno-asynchronous-unwind-tables");
+    assert_unwinds(&dir, mode, "recurse 3", THREE_DEEP);
 }
 
-fn frame_pointers_serve_without_tables(mode: &str) {
-    let bench = Bench::new();
-    bench.build("frames", "-fno-asynchronous-unwind-tables -fno-omit-frame-pointer -O0");
-    check(
-        &bench,
-        &format!("{mode} -- ./frames recurse 3"),
-        &["frames;_start;", ";main;recurse;recurse;recurse;leaf"],
-    );
-    bench.record("--unwind fp -- ./frames recurse 3");
-    bench.folded("").assert_holds(&[";main;recurse;recurse;recurse;leaf"], 0.9);
+fn frame_pointers_serve_without_tables(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile_with("frames", "-fno-asynchronous-unwind-tables -fno-omit-frame-pointer -O0");
+    assert_unwinds(&dir, mode, "recurse 3", THREE_DEEP);
+    dir.record("--unwind fp -- ./frames recurse 3");
+    dir.folded("").assert_holds(&[";main;recurse;recurse;recurse;leaf"], 0.9);
 }
 
-fn openmp_workers(mode: &str) {
-    let bench = Bench::new();
-    bench.build("openmp", "-fopenmp").record(&format!("{mode} -- ./openmp")).assert_complete(0.98);
-    assert_near(
-        bench.folded("").share(|stack| stack.contains("clone") && stack.contains(";leaf")),
-        0.75,
-        0.1,
-    );
+fn openmp_workers(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile_with("openmp", "-fopenmp");
+    dir.record(&format!("{mode} -- ./openmp")).assert_complete(0.98);
+    // Of the four threads, one is the main one.
+    let is_worker = |stack: &str| stack.contains("clone") && stack.contains(";leaf");
+    assert_near(dir.folded("").share(is_worker), 0.75, 0.1);
 }
 
-fn go_programs(mode: &str) {
-    needs!(crate::reading::GO);
-    let bench = Bench::new();
+fn go_programs(mode: Mode) {
+    needs!(File(GO));
+    let dir = Workdir::new();
     for flags in ["", "-ldflags='-s -w'"] {
-        bench.run(&format!(
-            "GOCACHE=$PWD/cache {} build {flags} -o goroutines $W/goroutines.go",
-            crate::reading::GO
-        ));
-        bench.record(&format!("{mode} -- ./goroutines")).assert_complete(0.95);
-        bench
-            .folded("")
-            .assert_holds(&["goroutines;runtime.goexit", ";main.worker;main.leaf"], 0.6);
+        dir.run(&format!("GOCACHE=$PWD/cache {GO} build {flags} -o goroutines $W/goroutines.go"));
+        dir.record(&format!("{mode} -- ./goroutines")).assert_complete(0.95);
+        dir.folded("").assert_holds(&["goroutines;runtime.goexit", ";main.worker;main.leaf"], 0.6);
     }
 }
 
-fn plugins(bench: &Bench) {
-    bench.build("host", "");
-    for (name, frame) in [("small", 200), ("large", 9000)] {
-        bench.run(&format!(
-            "cc -O2 -shared -fPIC -DNAME={name} -DFRAME={frame} $W/plugin.c -o {name}.so"
+/// Builds `host`, and the libraries `small.so` and `large.so`, whose frames differ in size.
+fn compile_plugins(dir: &Workdir) {
+    dir.compile("host");
+    for (name, frame_bytes) in [("small", 200), ("large", 9000)] {
+        dir.run(&format!(
+            "cc -O2 -shared -fPIC -DNAME={name} -DFRAME={frame_bytes} $W/plugin.c -o {name}.so"
         ));
     }
 }
 
-fn a_thousand_libraries(mode: &str) {
-    let bench = Bench::new();
-    plugins(&bench);
-    bench.run("tee copy{1..500}.so < small.so | tee copy{501..999}.so > copy1000.so");
-    bench.record(&format!("{mode} -- ./host keep 2 ./copy*.so")).assert_complete(0.98);
-    bench.folded("").assert_holds(&["host;_start;", ";main;run;small"], 0.7);
-    assert!(bench.report("--by library").rows().len() > 700);
+fn a_thousand_libraries(mode: Mode) {
+    let dir = Workdir::new();
+    compile_plugins(&dir);
+    // Two `tee`s, so that each stays below the usual limit of 1,024 descriptors.
+    dir.run("tee copy{1..500}.so < small.so | tee copy{501..999}.so > copy1000.so");
+    dir.record(&format!("{mode} -- ./host keep 2 ./copy*.so")).assert_complete(0.98);
+    dir.folded("").assert_holds(&["host;_start;", ";main;run;small"], 0.7);
+    assert!(dir.report("--by library").rows().len() > 700);
 }
 
-fn a_library_in_anothers_place(mode: &str) {
-    let bench = Bench::new();
-    plugins(&bench);
-    let ran = bench.run(&format!(
-        "palpatine record {mode} -- ./host close 60 {}",
-        "./small.so ./large.so ".repeat(8)
-    ));
-    let pages: Vec<&str> = ran.out.lines().collect();
-    assert_eq!(pages[0], pages[1], "the loader chose another address");
-    let report = bench.report("");
+fn a_library_in_anothers_place(mode: Mode) {
+    let dir = Workdir::new();
+    compile_plugins(&dir);
+    let libraries = "./small.so ./large.so ".repeat(8);
+    let output = dir.run(&format!("palpatine record {mode} -- ./host close 60 {libraries}"));
+    let addresses: Vec<&str> = output.stdout.lines().collect();
+    assert_eq!(addresses[0], addresses[1], "the loader chose another address");
+    let report = dir.report("");
     report.assert_complete(0.95);
     assert_near(report.share("small"), 0.5, 0.06);
     assert_near(report.share("large"), 0.5, 0.06);
-    let is_wrong = |stack: &str| {
+    // The other library's stale table would give a wrong caller.
+    let has_wrong_caller = |stack: &str| {
         stack.ends_with("large")
             && !stack.ends_with("main;run;large")
             && !stack.contains("[truncated]")
     };
-    assert_eq!(bench.folded("").share(is_wrong), 0.0);
+    assert_eq!(dir.folded("").share(has_wrong_caller), 0.0);
 }
 
-fn short_processes(mode: &str) {
-    let bench = Bench::new();
-    let report = bench
-        .build("split", "")
-        .record(&format!("{mode} -- sh -c 'for i in $(seq 200); do ./split 15; done'"));
+fn short_processes(mode: Mode) {
+    let dir = Workdir::new();
+    dir.compile("split");
+    let report = dir.record(&format!("{mode} -- sh -c 'for i in $(seq 200); do ./split 15; done'"));
     report.assert_complete(0.98);
     assert_near(report.ms("main"), 3100.0, 400.0);
 }
 
 #[test]
 fn unmapped_tables_make_way_under_the_cap() {
-    needs!("BPF");
-    let bench = Bench::new();
+    needs!(Bpf);
+    let dir = Workdir::new();
     // Each copy has a table of its own, as large as a static libc makes it.
-    bench.build("split", "-static").run("for i in $(seq 8); do cp split copy$i; done");
+    dir.compile_with("split", "-static");
+    dir.run("for i in $(seq 8); do cp split copy$i; done");
     let report =
-        bench.record("--table-memory 256K -- sh -c 'for i in $(seq 8); do ./copy$i 150; done'");
+        dir.record("--table-memory 256K -- sh -c 'for i in $(seq 8); do ./copy$i 150; done'");
     assert!(report.figure("collector>table_evictions") >= 4.0);
     report.assert_complete(0.9);
-    let starved = bench.record("--table-memory 4K -- ./split 300");
-    assert!(
-        starved.figure("truncated_by_cause>table memory full") > 0.9 * starved.figure("samples")
-            && starved.share("sixty") > 0.5
-    );
+
+    let starved = dir.record("--table-memory 4K -- ./split 300");
+    let truncated = starved.figure("truncated_by_cause>table memory full");
+    assert!(truncated > 0.9 * starved.figure("samples"));
+    assert!(starved.share("sixty") > 0.5);
 }
 
 #[test]
 fn a_huge_library_does_not_stall_the_draining() {
-    needs!("BPF", "rustc");
-    let bench = Bench::new();
-    let compile = "rustc -O --emit=obj $W/inlined.rs";
-    bench
-        .record(&format!("-- sh -c 'for i in $(seq 60); do {compile}; done'"))
-        .assert_complete(0.8);
-    let late = bench.report(&format!("--from {}s", bench.report("").figure("duration_s") / 2.0));
-    assert!(late.figure("complete_stacks") > 0.95, "{}", late.0["summary"]);
-    assert!(bench.report("--by library").names().iter().any(|name| name.starts_with("libLLVM")));
+    needs!(Bpf, Program("rustc"));
+    let dir = Workdir::new();
+    let script = "for i in $(seq 60); do rustc -O --emit=obj $W/inlined.rs; done";
+    let report = dir.record(&format!("-- sh -c '{script}'"));
+    report.assert_complete(0.8);
+    let second_half = dir.report(&format!("--from {}s", report.figure("duration_s") / 2.0));
+    assert!(second_half.figure("complete_stacks") > 0.95, "{}", second_half.summary());
+    assert!(dir.report("--by library").names().iter().any(|name| name.starts_with("libLLVM")));
 }

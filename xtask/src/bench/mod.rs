@@ -1,21 +1,27 @@
 //! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
 
-mod fleet;
+mod agent;
+mod cost;
+mod database;
 mod jobs;
 mod kernel_time;
 mod page;
 mod peers;
 mod phases;
+mod procfs;
+mod profilers;
 mod sizes;
 mod stalls;
-mod tools;
+mod testbed;
 mod traces;
-mod watch;
+
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::debian;
+use self::testbed::Testbed;
+use crate::{debian, tools};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
@@ -55,52 +61,63 @@ pub enum Part {
 
 pub fn run(parts: &[Part]) -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "the benchmark needs root");
-    debian::install(&format!("{} linux-perf bpftrace time", crate::test::WORKLOADS));
-    crate::tools::fetch();
-    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
-        let rig = tools::Rig::new()?;
+    debian::install(&format!("{} linux-perf bpftrace time", tools::WORKLOADS));
+    tools::fetch_private_tools();
+    let parts = if parts.is_empty() { Part::value_variants() } else { parts };
+    for part in parts {
+        let testbed = Testbed::new()?;
+        let dir = &testbed.dir;
         match part {
-            Part::Peers => peers::workloads(&rig),
-            Part::Stall => stalls::stall(&rig),
-            Part::Kernel => kernel_time::run(&rig),
-            Part::Switches => stalls::switches(&rig),
-            Part::Events => peers::events(&rig),
-            Part::Memory => peers::memory(&rig),
-            Part::Phases => phases::accuracy(&rig),
-            Part::Traces => traces::run(&rig),
-            Part::Agent => fleet::cost(&rig.bench),
-            Part::Fleet => fleet::long_run(&rig.bench),
-            Part::Python => jobs::python(&rig),
-            Part::Merge => jobs::merge(&rig),
-            Part::Sizes => sizes::run(&rig.bench),
-            Part::Replay => fleet::replay(&rig.bench),
-            Part::Page => page::run(&rig),
-            Part::Long => phases::long_runs(&rig),
+            Part::Peers => peers::workloads(&testbed),
+            Part::Stall => stalls::stall(&testbed),
+            Part::Kernel => kernel_time::run(&testbed),
+            Part::Switches => stalls::switches(&testbed),
+            Part::Events => peers::events(&testbed),
+            Part::Memory => peers::memory(&testbed),
+            Part::Phases => phases::accuracy(dir),
+            Part::Traces => traces::run(dir),
+            Part::Long => phases::long_runs(dir),
+            Part::Page => page::run(dir),
+            Part::Agent => agent::cost(dir),
+            Part::Fleet => agent::long_run(dir),
+            Part::Replay => database::replay(dir),
+            Part::Python => jobs::python(&testbed),
+            Part::Merge => jobs::merge(dir),
+            Part::Sizes => sizes::run(dir),
         }?;
     }
     Ok(())
 }
 
-/// Prints the head of a Markdown table.
-fn header(titles: &str) {
+/// Prints the head of a Markdown table. `titles` has a `|` between each two.
+fn print_header(titles: &str) {
     println!("\n| {titles} |\n|{}", "---|".repeat(titles.split('|').count()));
 }
 
 /// Runs every case once in each round, so that a change in the machine's speed hits all alike.
-fn interleaved<C, T>(
+/// Returns each case's results.
+fn interleaved<C: Copy, T>(
     rounds: usize,
     cases: &[C],
-    mut run: impl FnMut(&C) -> Result<T>,
+    mut run: impl FnMut(C) -> Result<T>,
 ) -> Result<Vec<Vec<T>>> {
     let mut results: Vec<Vec<T>> = cases.iter().map(|_| Vec::new()).collect();
     for _ in 0..rounds {
         for (case, results) in cases.iter().zip(&mut results) {
-            results.push(run(case)?);
+            results.push(run(*case)?);
         }
     }
     Ok(results)
 }
 
+/// The wall time of some work.
+fn seconds_of<T>(work: impl FnOnce() -> T) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+/// Of an even number of values, this is the upper of the middle two.
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

@@ -2,51 +2,55 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use palpatine_tests::{Workdir, numbers};
 
-use super::tools::Rig;
-use super::{header, median};
+use super::{median, print_header, seconds_of};
 use crate::shell::root;
 
-pub fn run(rig: &Rig) -> Result<()> {
+pub fn run(dir: &Workdir) -> Result<()> {
     crate::debian::install("chromium");
-    crate::test::web_tools()?;
-    // As `perf script` prints it: a sample in each 10 ms, and a new driver every 1,000 s.
-    let mut out = BufWriter::new(File::create(rig.bench.path("script"))?);
-    for interval in 0..1_000_000u64 {
-        let leaf = interval.wrapping_mul(0x9e37_79b9) % 50_000;
-        let head =
-            format!("solver 1 {}.{:02}0000: 10000000 cpu-clock:", interval / 100, interval % 100);
-        writeln!(
-            out,
-            "{head}\n\t1 leaf{leaf} (a)\n\t2 part{} (a)\n\t3 driver{} (a)\n",
-            leaf % 100,
-            interval / 100_000 % 3
-        )?;
+    crate::tools::web_tools()?;
+    write_perf_script(File::create(dir.path("script"))?)?;
+    let export_seconds =
+        seconds_of(|| dir.run("palpatine export script --format html -o page.html"));
+    let megabytes = dir.path("page.html").metadata()?.len() as f64 / 1e6;
+
+    let driver = root().join("tests/browser/page.mjs");
+    let mut open_times = Vec::new();
+    let mut select_times = Vec::new();
+    for _ in 0..3 {
+        let printed = dir.run(&format!("node '{}' timed file://$PWD/page.html", driver.display()));
+        let [open_ms, select_ms] = numbers(&printed.stdout)[..] else { bail!(printed.stdout) };
+        open_times.push(open_ms);
+        select_times.push(select_ms);
     }
-    out.flush()?;
-    let start = Instant::now();
-    rig.bench.run("palpatine export script --format html -o page.html");
-    let (export, size) =
-        (start.elapsed().as_secs_f64(), rig.bench.path("page.html").metadata()?.len());
-    let time = |_| {
-        rig.bench
-            .run(&format!(
-                "node '{}' timed file://$PWD/page.html",
-                root().join("tests/browser/page.mjs").display()
-            ))
-            .out
-    };
-    let runs: Vec<Vec<f64>> = (0..3)
-        .map(time)
-        .map(|line| line.split_whitespace().flat_map(str::parse).collect())
-        .collect();
-    let [opens, selects] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
-    header(
-        "Page of 50,000 functions and a million intervals | Export s | MB | Opens in ms | Selects a phase in ms",
+    print_header(
+        "Page of 50,000 functions and a million intervals | Export s | MB | Opens in ms | \
+        Selects a phase in ms",
     );
-    println!("| Chromium | {export:.1} | {:.1} | {opens} | {selects} |", size as f64 / 1e6);
+    println!(
+        "| Chromium | {export_seconds:.1} | {megabytes:.1} | {} | {} |",
+        median(open_times),
+        median(select_times)
+    );
     Ok(())
+}
+
+/// Writes a sample for each 10 ms, as `perf script` prints them. The outermost function changes
+/// every 1,000 s, which makes the phases.
+fn write_perf_script(file: File) -> Result<()> {
+    /// An odd multiplier, which scatters neighbouring intervals over the functions.
+    const SCATTER: u64 = 0x9e37_79b9;
+    let mut out = BufWriter::new(file);
+    for interval in 0..1_000_000u64 {
+        let leaf = interval * SCATTER % 50_000;
+        let time = format!("{}.{:02}0000", interval / 100, interval % 100);
+        writeln!(out, "solver 1 {time}: 10000000 cpu-clock:")?;
+        writeln!(out, "\t1 leaf{leaf} (a)")?;
+        writeln!(out, "\t2 part{} (a)", leaf % 100)?;
+        writeln!(out, "\t3 driver{} (a)\n", interval / 100_000 % 3)?;
+    }
+    Ok(out.flush()?)
 }

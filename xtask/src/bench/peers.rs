@@ -1,69 +1,81 @@
 //! Whole recordings of real workloads.
 
-use std::fs;
-use std::time::Instant;
-
 use anyhow::Result;
 use palpatine_tests::simulations::{gromacs, hpcc, lammps};
 
-use super::tools::{DWARF, KERNEL, PERF, Rig, Tool, USER};
-use super::watch::{Cost, watch};
-use super::{header, interleaved, median};
+use super::cost::{self, Cost};
+use super::profilers::{PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
+use super::{Testbed, interleaved, median, print_header, seconds_of};
 
 const ROUNDS: usize = 3;
-const COLUMNS: &str = "Tool | Wall s | Complete stacks | Collector CPU s | Once running, ms/s | Peak MB | File KB | Report s | Lost | Samples an entry";
+const HERTZ: u32 = 999;
+const COLUMNS: &str = "Tool | Wall s | Complete stacks | Collector CPU s | Once running, ms/s | \
+    Peak MB | File KB | Report s | Lost | Samples an entry";
 
+/// One recording. What a profiler doesn't have or doesn't tell is `None`.
+#[derive(Default)]
 struct Run {
     cost: Cost,
-    complete: f64,
-    kilobytes: f64,
-    report: f64,
-    lost: f64,
-    per_entry: f64,
+    complete_stacks: Option<f64>,
+    file_kb: Option<f64>,
+    report_seconds: Option<f64>,
+    lost: Option<f64>,
+    /// How many samples the kernel added up in each entry of its maps.
+    samples_per_entry: Option<f64>,
 }
 
-fn measure(rig: &Rig, tool: Tool, events: &str, workload: &str) -> Result<Run> {
-    let cost = watch(rig, &rig.script(tool, 999, events, workload)?)?;
-    let start = Instant::now();
-    // perf's report can take minutes, so it is cut off.
-    let report = tool
-        .report()
-        .map(|command| rig.bench.attempt(&format!("timeout 15 {command} > /dev/null")))
-        .map(|_| start.elapsed().as_secs_f64());
-    let summary = matches!(tool, Tool::Palpatine(_)).then(|| rig.bench.report("output"));
-    let entries = summary.as_ref().and_then(|report| {
-        Some(report.figure("samples") / report.0["summary"]["collector"]["map_entries"].as_f64()?)
-    });
-    Ok(Run {
-        cost,
-        complete: rig.complete(tool),
-        kilobytes: fs::metadata(rig.bench.path("output"))
-            .map_or(f64::NAN, |file| file.len() as f64 / 1e3),
-        report: report.unwrap_or(f64::NAN),
-        lost: summary.map_or(f64::NAN, |report| report.figure("lost")),
-        per_entry: entries.unwrap_or(f64::NAN),
-    })
+fn measure(testbed: &Testbed, profiler: Profiler, events: &str, workload: &str) -> Result<Run> {
+    let dir = &testbed.dir;
+    let script = testbed.script_with_events(profiler, HERTZ, events, workload);
+    let mut run = Run { cost: cost::measure(dir, &script)?, ..Run::default() };
+    if let Some(command) = profiler.report_command() {
+        // perf's report can take minutes, so it is cut off.
+        let script = format!("timeout 15 {command} > /dev/null");
+        run.report_seconds = Some(seconds_of(|| dir.try_run(&script)));
+    }
+    if let Profiler::Palpatine(_) = profiler {
+        let report = dir.report("output");
+        let entries = report.summary()["collector"]["map_entries"].as_f64();
+        run.samples_per_entry = entries.map(|entries| report.figure("samples") / entries);
+        run.lost = Some(report.figure("lost"));
+    }
+    run.complete_stacks = profiler.complete_stacks(dir);
+    run.file_kb = dir.path("output").metadata().ok().map(|file| file.len() as f64 / 1e3);
+    Ok(run)
 }
 
-fn compare(rig: &Rig, title: &str, tools: &[Tool], events: &str, workload: &str) -> Result<()> {
-    for (tool, runs) in
-        tools.iter().zip(interleaved(ROUNDS, tools, |tool| measure(rig, *tool, events, workload))?)
-    {
-        let cell = |digits: usize, pick: fn(&Run) -> f64| match median(runs.iter().map(pick)) {
-            value if value.is_nan() => String::new(),
-            value => format!("{:.digits$}", value + 0.0),
-        };
-        let mut cells = vec![tool.name(), cell(1, |run| run.cost.wall)];
-        if *tool != Tool::None {
+/// The median of a figure with this many decimals, or nothing if a run lacks the figure.
+fn cell(runs: &[Run], decimals: usize, figure: fn(&Run) -> Option<f64>) -> String {
+    let values: Option<Vec<f64>> = runs.iter().map(figure).collect();
+    match values.map(median) {
+        // An empty sum is -0, which `abs` keeps from showing.
+        Some(value) if !value.is_nan() => format!("{:.decimals$}", value.abs()),
+        _ => String::new(),
+    }
+}
+
+/// Prints a row for each profiler on one workload.
+fn compare(
+    testbed: &Testbed,
+    title: &str,
+    profilers: &[Profiler],
+    events: &str,
+    workload: &str,
+) -> Result<()> {
+    let results =
+        interleaved(ROUNDS, profilers, |profiler| measure(testbed, profiler, events, workload))?;
+    for (profiler, runs) in profilers.iter().zip(&results) {
+        let mut cells = vec![profiler.name(), cell(runs, 1, |run| Some(run.cost.wall_seconds))];
+        if *profiler != Profiler::None {
             cells.extend([
-                cell(2, |run| 100.0 * run.complete) + "%",
-                cell(2, |run| run.cost.cpu),
-                cell(2, |run| run.cost.running),
-                cell(0, |run| run.cost.memory),
-                cell(0, |run| run.kilobytes),
-                cell(3, |run| run.report),
-                cell(0, |run| run.lost),
-                cell(2, |run| run.per_entry),
+                cell(runs, 2, |run| Some(100.0 * run.complete_stacks?)) + "%",
+                cell(runs, 2, |run| Some(run.cost.cpu_seconds)),
+                cell(runs, 2, |run| Some(run.cost.steady_ms_per_second)),
+                cell(runs, 0, |run| Some(run.cost.peak_mb)),
+                cell(runs, 0, |run| run.file_kb),
+                cell(runs, 3, |run| run.report_seconds),
+                cell(runs, 0, |run| run.lost),
+                cell(runs, 2, |run| run.samples_per_entry),
             ]);
         }
         println!("| {title} | {} |", cells.join(" | "));
@@ -71,38 +83,42 @@ fn compare(rig: &Rig, title: &str, tools: &[Tool], events: &str, workload: &str)
     Ok(())
 }
 
-pub fn workloads(rig: &Rig) -> Result<()> {
-    let bench = &rig.bench;
-    bench.build("ping_pong", "");
-    fs::write(
-        bench.path("Makefile"),
+pub fn workloads(testbed: &Testbed) -> Result<()> {
+    let dir = &testbed.dir;
+    dir.compile("ping_pong");
+    dir.write(
+        "Makefile",
         "all: $(shell seq -f unit%g.o 120)\nunit%.o:\n\tcc -O2 -g -c $(W)/frames.c -o $@\n",
-    )?;
-    let workloads = [
-        ("LAMMPS", lammps(bench, 450)),
-        ("GROMACS", gromacs(bench, 1600)),
-        ("HPCC", hpcc(bench, 2000)),
+    );
+    print_header(&format!("Workload | {COLUMNS}"));
+    let profilers =
+        [Profiler::None, PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler::Bpftrace];
+    for (title, workload) in [
+        ("LAMMPS", lammps(dir, 450)),
+        ("GROMACS", gromacs(dir, 1600)),
+        ("HPCC", hpcc(dir, 2000)),
         ("C build", "make -sB -j4".into()),
         ("Ping-pong", "taskset -c 0 ./ping_pong 4000".into()),
-    ];
-    header(&format!("Workload | {COLUMNS}"));
-    let tools = [Tool::None, KERNEL, USER, PERF, DWARF, Tool::Bpftrace];
-    workloads
-        .iter()
-        .try_for_each(|(title, workload)| compare(rig, title, &tools, "cpu-clock", workload))
+    ] {
+        compare(testbed, title, &profilers, "cpu-clock", &workload)?;
+    }
+    Ok(())
 }
 
-pub fn events(rig: &Rig) -> Result<()> {
-    const EIGHT: &str = "cpu-clock,task-clock,page-faults,minor-faults,major-faults,context-switches,cpu-migrations,alignment-faults";
-    header(&format!("8 events | {COLUMNS}"));
-    compare(rig, "LAMMPS", &[Tool::None, KERNEL, PERF, DWARF], EIGHT, &lammps(&rig.bench, 450))
+pub fn events(testbed: &Testbed) -> Result<()> {
+    const EVENTS: &str = "cpu-clock,task-clock,page-faults,minor-faults,major-faults,\
+        context-switches,cpu-migrations,alignment-faults";
+    print_header(&format!("8 events | {COLUMNS}"));
+    let profilers = [Profiler::None, PALPATINE, PERF, PERF_DWARF];
+    compare(testbed, "LAMMPS", &profilers, EVENTS, &lammps(&testbed.dir, 450))
 }
 
-pub fn memory(rig: &Rig) -> Result<()> {
-    header("LAMMPS steps | Wall s | Peak MB");
+pub fn memory(testbed: &Testbed) -> Result<()> {
+    print_header("LAMMPS steps | Wall s | Peak MB");
     for steps in [450, 4500] {
-        let cost = watch(rig, &rig.script(KERNEL, 999, "cpu-clock", &lammps(&rig.bench, steps))?)?;
-        println!("| {steps} | {:.0} | {:.1} |", cost.wall, cost.memory);
+        let script = testbed.script(PALPATINE, HERTZ, &lammps(&testbed.dir, steps));
+        let cost = cost::measure(&testbed.dir, &script)?;
+        println!("| {steps} | {:.0} | {:.1} |", cost.wall_seconds, cost.peak_mb);
     }
     Ok(())
 }

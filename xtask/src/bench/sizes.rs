@@ -1,30 +1,44 @@
 //! Whether reading takes time and memory in proportion to the source.
 
 use anyhow::Result;
-use palpatine_tests::Bench;
+use palpatine_tests::Workdir;
 
-use super::header;
+use super::{cost, print_header};
 
-/// `N` stacks of 20 calls each over `N / 10` functions, as `perf script` prints them.
-const SCRIPT: &str = r#"awk -v n=$N 'BEGIN { for (i = 0; i < n; i++) { printf "a 1/1 %.6f: 1000 cycles:\n", i / 1000
-    for (d = 0; d < 20; d++) printf "\t1 f%d (/a)\n", rand() * (d < 4 ? n / 10 : 2); print "" } }' > script$N
-    for format in folded pprof plp; do palpatine export script$N --format $format -o $format$N; done"#;
+const USUAL_STACKS: u32 = 50_000;
+const MANY_STACKS: u32 = 10 * USUAL_STACKS;
 
-pub fn run(bench: &Bench) -> Result<()> {
-    const USUAL: u32 = 50_000;
-    [USUAL, 10 * USUAL].iter().for_each(|count| drop(bench.run(&format!("N={count}; {SCRIPT}"))));
-    header("Source | 50,000 stacks: s | MB | 500,000 stacks: s | MB");
-    for (file, name) in [
+/// An awk program that prints `n` stacks of 20 calls each over `n / 10` functions, as `perf script`
+/// does.
+const GENERATOR: &str = r#"BEGIN {
+    for (i = 0; i < n; i++) {
+        printf "a 1/1 %.6f: 1000 cycles:\n", i / 1000
+        for (depth = 0; depth < 20; depth++) printf "\t1 f%d (/a)\n", rand() * (depth < 4 ? n / 10 : 2)
+        print ""
+    }
+}"#;
+
+pub fn run(dir: &Workdir) -> Result<()> {
+    for stacks in [USUAL_STACKS, MANY_STACKS] {
+        dir.run(&format!("awk -v n={stacks} '{GENERATOR}' > script{stacks}"));
+        for format in ["folded", "pprof", "plp"] {
+            dir.run(&format!(
+                "palpatine export script{stacks} --format {format} -o {format}{stacks}"
+            ));
+        }
+    }
+    print_header("Source | 50,000 stacks: s | MB | 500,000 stacks: s | MB");
+    for (file, title) in [
         ("plp", "recording"),
         ("pprof", "pprof"),
         ("folded", "folded"),
         ("script", "`perf script`"),
     ] {
-        let [small, large] = [USUAL, 10 * USUAL]
-            .map(|count| super::watch::timed(bench, &format!("palpatine report {file}{count}")));
+        let usual = cost::time(dir, &format!("palpatine report {file}{USUAL_STACKS}"));
+        let many = cost::time(dir, &format!("palpatine report {file}{MANY_STACKS}"));
         println!(
-            "| {name} | {:.2} | {:.0} | {:.2} | {:.0} |",
-            small[0], small[1], large[0], large[1]
+            "| {title} | {:.2} | {:.0} | {:.2} | {:.0} |",
+            usual.seconds, usual.peak_mb, many.seconds, many.peak_mb
         );
     }
     Ok(())

@@ -4,62 +4,77 @@ use std::process::Stdio;
 
 use anyhow::Result;
 
-use super::tools::{DWARF, KERNEL, PERF, Rig, Tool, USER};
-use super::{header, interleaved, median};
+use super::profilers::{PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
+use super::{Testbed, interleaved, median, print_header};
 
-pub fn stall(rig: &Rig) -> Result<()> {
+pub fn stall(testbed: &Testbed) -> Result<()> {
     // With frame pointers, perf and bpftrace walk the same 24 frames.
-    rig.bench.build("stall", "-fno-omit-frame-pointer");
-    let tools = [PERF, KERNEL, USER, DWARF, Tool::Bpftrace];
-    let stalls = interleaved(5, &tools, |tool| {
-        rig.bench.run(&rig.script(*tool, 9999, "cpu-clock", "taskset -c 0 ./stall")?);
-        rig.said()
+    testbed.dir.compile_with("stall", "-fno-omit-frame-pointer");
+    let profilers = [PERF, PALPATINE, PALPATINE_USER, PERF_DWARF, Profiler::Bpftrace];
+    let results = interleaved(5, &profilers, |profiler| {
+        testbed.dir.run(&testbed.script(profiler, 9999, "taskset -c 0 ./stall"));
+        testbed.printed_number()
     })?;
-    let lowest: Vec<f64> =
-        stalls.into_iter().map(|stalls| stalls.into_iter().fold(f64::MAX, f64::min)).collect();
-    header("Tool | Stall of a sample, µs | Ratio");
-    tools.iter().zip(&lowest).for_each(|(tool, stall)| {
-        println!("| {} | {:.1} | {:.2} |", tool.name(), stall / 1e3, stall / lowest[0])
-    });
+    // Noise only lengthens a stall, so the lowest round is the truest.
+    let lowest = |rounds: &[f64]| rounds.iter().copied().fold(f64::MAX, f64::min);
+    let perf_ns = lowest(&results[0]);
+    print_header("Tool | Stall of a sample, µs | Ratio");
+    for (profiler, rounds) in profilers.iter().zip(&results) {
+        let stall_ns = lowest(rounds);
+        println!("| {} | {:.1} | {:.2} |", profiler.name(), stall_ns / 1e3, stall_ns / perf_ns);
+    }
     Ok(())
 }
 
-pub fn switches(rig: &Rig) -> Result<()> {
+/// The nanoseconds that two processes take to pass a byte to and fro.
+struct RoundTrip {
+    /// While the profiler records them.
+    as_target: f64,
+    /// While the profiler records something else.
+    as_bystander: f64,
+}
+
+fn round_trip(testbed: &Testbed, profiler: Profiler) -> Result<RoundTrip> {
     const PAIR: &str = "taskset -c 0 ./ping_pong 500";
-    let bench = rig.bench.build("ping_pong", "");
-    let tools = [
-        Tool::None,
+    const IDLE: &str = "timeout 60 sh -c 'until test -e over; do sleep 0.1; done'";
+    let dir = &testbed.dir;
+    dir.run(&testbed.script(profiler, 999, PAIR));
+    let as_target = testbed.printed_number()?;
+
+    let script = testbed.script(profiler, 999, IDLE);
+    let mut recorder = dir.command(&script).stderr(Stdio::null()).spawn()?;
+    dir.wait_for("test -e begun");
+    let printed = dir.run(&format!("{PAIR}; : > over")).stdout;
+    recorder.wait()?;
+    Ok(RoundTrip { as_target, as_bystander: printed.trim().parse()? })
+}
+
+pub fn switches(testbed: &Testbed) -> Result<()> {
+    testbed.dir.compile("ping_pong");
+    let profilers = [
+        Profiler::None,
         PERF,
-        KERNEL,
-        Tool::Palpatine("--count cpu-migrations"),
-        Tool::Palpatine("--off-cpu"),
-        USER,
-        Tool::Palpatine("--unwind user --off-cpu"),
+        PALPATINE,
+        Profiler::Palpatine("--count cpu-migrations"),
+        Profiler::Palpatine("--off-cpu"),
+        PALPATINE_USER,
+        Profiler::Palpatine("--unwind user --off-cpu"),
     ];
-    let trips = interleaved(15, &tools, |tool| {
-        bench.run(&rig.script(*tool, 999, "cpu-clock", PAIR)?);
-        let as_target = rig.said()?;
-        let idle = "timeout 60 sh -c 'until test -e over; do sleep 0.1; done'";
-        let mut profiler = bench
-            .command(&rig.script(*tool, 999, "cpu-clock", idle)?)
-            .stderr(Stdio::null())
-            .spawn()?;
-        bench.wait_for("test -e begun");
-        let as_bystander = bench.run(&format!("{PAIR}; : > over")).out.trim().parse::<f64>();
-        profiler.wait()?;
-        Ok([as_target, as_bystander?])
-    })?;
-    header("Tool | Slowdown as the target | As a bystander");
-    for (tool, rounds) in tools.iter().zip(&trips).skip(1) {
-        let slowdown = |role: usize| {
-            median(
-                rounds
-                    .iter()
-                    .zip(&trips[0])
-                    .map(|(with, without)| 100.0 * (with[role] / without[role] - 1.0)),
-            )
+    let results = interleaved(15, &profilers, |profiler| round_trip(testbed, profiler))?;
+    let unprofiled = &results[0];
+    print_header("Tool | Slowdown as the target | As a bystander");
+    for (profiler, rounds) in profilers.iter().zip(&results).skip(1) {
+        let percent_slower = |time: fn(&RoundTrip) -> f64| {
+            let ratios =
+                rounds.iter().zip(unprofiled).map(|(with, alone)| time(with) / time(alone));
+            100.0 * (median(ratios) - 1.0)
         };
-        println!("| {} | {:.1}% | {:.1}% |", tool.name(), slowdown(0), slowdown(1));
+        println!(
+            "| {} | {:.1}% | {:.1}% |",
+            profiler.name(),
+            percent_slower(|trip| trip.as_target),
+            percent_slower(|trip| trip.as_bystander)
+        );
     }
     Ok(())
 }

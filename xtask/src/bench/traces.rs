@@ -5,11 +5,11 @@ use std::io::{BufWriter, Write};
 use std::time::Instant;
 
 use anyhow::Result;
-use palpatine_tests::{Phases, outside_data};
+use palpatine_tests::paths::outside_data;
+use palpatine_tests::variance::{self, Interval};
+use palpatine_tests::{Workdir, numbers};
 
-use super::header;
-use super::tools::Rig;
-use super::watch::watch;
+use super::{cost, print_header};
 use crate::shell::cache;
 
 const TRACES: [&str; 4] = [
@@ -18,88 +18,91 @@ const TRACES: [&str; 4] = [
     "508.namd-train-100ms",
     "523.xalancbmk-train-100ms",
 ];
-/// PELT with a least-squares cost, and the BIC penalty for the noise in the series.
-const RUPTURES: &str = "import numpy as np, ruptures
+/// PELT with a least-squares cost, and the BIC penalty for the noise in the series. It prints the
+/// index at which each segment ends.
+const PELT: &str = "import numpy as np, ruptures
 x = np.loadtxt('ipc')
 noise = np.median(abs(np.diff(x))) / 0.954
-print(*ruptures.KernelCPD(kernel='linear', min_size=1).fit(x).predict(pen=2 * noise**2 * np.log(len(x))))";
+penalty = 2 * noise**2 * np.log(len(x))
+print(*ruptures.KernelCPD(kernel='linear', min_size=1).fit(x).predict(pen=penalty))";
 
-pub fn run(rig: &Rig) -> Result<()> {
-    let bench = &rig.bench;
-    crate::debian::install("python3-venv");
-    let python = cache().join("ruptures").display().to_string();
-    bench.run(&format!("test -d '{python}' || (/usr/bin/python3 -m venv '{python}' && '{python}/bin/pip' install -q ruptures)"));
-    fs::write(bench.path("pelt.py"), RUPTURES)?;
-    header("Phases / segments / variance explained | auto | naive | median | adaptive | ruptures");
+pub fn run(dir: &Workdir) -> Result<()> {
+    print_header(
+        "Phases / segments / variance explained | auto | naive | median | adaptive | ruptures",
+    );
     for trace in TRACES {
         let path = outside_data(&format!("perf-stat/westmere-{trace}.csv"));
         let Ok(text) = fs::read_to_string(&path) else {
             println!("| {trace} | skipped: set PALPATINE_DATA to a folder with this trace |");
             continue;
         };
-        let cells = ["auto", "naive", "median", "adaptive"].map(|method| {
-            let phases = bench.phases(&format!("--method {method} {path}"));
-            format!(
-                "{} / {} / {:.0}%",
+        let intervals = variance::intervals(&text);
+        let mut cells = Vec::new();
+        for method in ["auto", "naive", "median", "adaptive"] {
+            let phases = dir.phases(&format!("--method {method} {path}"));
+            // With one phase, rounding may leave a share just below 0.
+            let explained = variance::explained_by_phases(&intervals, &phases).abs();
+            let segments = phases.segments().len();
+            cells.push(format!(
+                "{} / {segments} / {:.0}%",
                 phases.names().len(),
-                phases.list("segments").len(),
-                100.0 * phases.explained(&text).abs()
-            )
-        });
-        let ipc = Phases::ipc(&text);
-        fs::write(
-            bench.path("ipc"),
-            ipc.iter().map(|(_, ipc)| format!("{ipc}\n")).collect::<String>(),
-        )?;
-        let ends: Vec<usize> = bench
-            .run(&format!("'{python}/bin/python' pelt.py"))
-            .out
-            .split_whitespace()
-            .flat_map(str::parse)
-            .collect();
-        let explained = Phases::explained_by(
-            ipc.iter()
-                .enumerate()
-                .map(|(at, ipc)| (ends.partition_point(|end| *end <= at) as u64, ipc.1))
-                .collect(),
-        );
-        println!(
-            "| {trace} | {} | - / {} / {:.0}% |",
-            cells.join(" | "),
-            ends.len(),
-            100.0 * explained
-        );
+                100.0 * explained
+            ));
+        }
+        cells.push(ruptures_cell(dir, &intervals));
+        println!("| {trace} | {} |", cells.join(" | "));
     }
-    ten_million(rig)
+    ten_million_intervals(dir)
 }
 
-/// Three levels of IPC with 10% of noise, in 2,000 segments.
-fn ten_million(rig: &Rig) -> Result<()> {
-    let mut out = BufWriter::new(File::create(rig.bench.path("large.csv"))?);
-    writeln!(out, "time,cycles,instructions,branch-misses")?;
-    let mut state = 1u64;
-    for row in 0..10_000_000u64 {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        let instructions =
-            [1500, 3000, 6000][(row / 5000 % 3) as usize] * (830 + (state >> 33) % 340);
-        writeln!(
-            out,
-            "{:.3},3000000,{instructions},{}",
-            (row + 1) as f64 / 1e3,
-            2000 + (state >> 54)
-        )?;
+/// What the `ruptures` package makes of the intervals' IPC. It finds segments, but no phases.
+fn ruptures_cell(dir: &Workdir, intervals: &[Interval]) -> String {
+    let venv = cache().join("ruptures");
+    let bin = venv.join("bin").display().to_string();
+    if !venv.exists() {
+        crate::debian::install("python3-venv");
+        dir.run(&format!("/usr/bin/python3 -m venv '{}'", venv.display()));
+        dir.run(&format!("'{bin}/pip' install -q ruptures"));
     }
-    out.flush()?;
-    header("Ten million intervals | Seconds | Peak MB | Segments");
+    let series: String = intervals.iter().map(|interval| format!("{}\n", interval.ipc)).collect();
+    dir.write("ipc", series);
+    dir.write("pelt.py", PELT);
+    let ends = numbers(&dir.run(&format!("'{bin}/python' pelt.py")).stdout);
+    let segment_of = |index: usize| ends.partition_point(|end| *end <= index as f64);
+    let explained = variance::explained_by(intervals, segment_of);
+    format!("- / {} / {:.0}%", ends.len(), 100.0 * explained)
+}
+
+fn ten_million_intervals(dir: &Workdir) -> Result<()> {
+    write_large_trace(File::create(dir.path("large.csv"))?)?;
+    print_header("Ten million intervals | Seconds | Peak MB | Segments");
     for method in ["auto", "median"] {
+        let script =
+            format!("exec palpatine phases --method {method} --format csv large.csv > segments");
         let start = Instant::now();
-        let cost = watch(
-            rig,
-            &format!("exec palpatine phases --method {method} --format csv large.csv > segments"),
-        )?;
-        let (seconds, segments) =
-            (start.elapsed().as_secs_f64(), rig.bench.run("tail -n +2 segments | wc -l").out);
-        println!("| {method} | {seconds:.1} | {:.0} | {} |", cost.memory, segments.trim());
+        let peak_mb = cost::measure(dir, &script)?.peak_mb;
+        let seconds = start.elapsed().as_secs_f64();
+        let segments = dir.read("segments").lines().skip(1).count();
+        println!("| {method} | {seconds:.1} | {peak_mb:.0} | {segments} |");
     }
     Ok(())
+}
+
+/// Writes three levels of IPC with 10% of noise, in 2,000 segments.
+fn write_large_trace(file: File) -> Result<()> {
+    /// That of Knuth's linear congruential generator.
+    const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
+    const LEVELS: [u64; 3] = [1500, 3000, 6000];
+    let mut out = BufWriter::new(file);
+    writeln!(out, "time,cycles,instructions,branch-misses")?;
+    let mut random = 1u64;
+    for interval in 0..10_000_000 {
+        random = random.wrapping_mul(MULTIPLIER).wrapping_add(1);
+        let seconds = (interval + 1) as f64 / 1e3;
+        let about_a_thousand = 830 + (random >> 33) % 340;
+        let instructions = LEVELS[interval / 5000 % LEVELS.len()] * about_a_thousand;
+        let branch_misses = 2000 + (random >> 54);
+        writeln!(out, "{seconds:.3},3000000,{instructions},{branch_misses}")?;
+    }
+    Ok(out.flush()?)
 }
