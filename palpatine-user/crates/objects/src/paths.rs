@@ -1,56 +1,132 @@
 //! Opening files under names that another user controls.
+//!
+//! Such a name may lead to a FIFO, whose opening blocks, or to a device, whose opening has effects.
+//! So a file is first only located, with `O_PATH`, and opened for reading once it is known to be a
+//! regular one. Going through the descriptor leaves no moment in which the name could be swapped.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
-/// A path that opens this very file, even after it was deleted.
-pub fn handle(file: &File) -> PathBuf {
+/// What [`locate_in_root`] does at a symbolic link.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Symlinks {
+    /// It follows the link, but never out of the root. Without `openat2` it refuses all the same.
+    Follow,
+    /// It fails.
+    Refuse,
+}
+
+/// A path that opens this very file, even after it was deleted. It is valid while `file` is open.
+pub fn fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// A place in the file system, which isn't opened.
-pub fn place(path: &Path, flags: i32) -> io::Result<File> {
+/// An `O_PATH` descriptor, which pins a file or folder without opening it. It follows symbolic links.
+pub fn locate(path: &Path) -> io::Result<File> {
+    locate_with_flags(path, 0)
+}
+
+/// An `O_PATH` descriptor for `path` itself, even if its last part is a symbolic link.
+pub(crate) fn locate_no_follow(path: &Path) -> io::Result<File> {
+    locate_with_flags(path, libc::O_NOFOLLOW)
+}
+
+fn locate_with_flags(path: &Path, flags: i32) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_PATH | flags).open(path)
 }
 
-/// Opens a place if it is a regular file. A FIFO or a device is neither opened nor waited for.
-pub fn open_place(place: &File) -> io::Result<File> {
-    if !place.metadata()?.is_file() {
+/// An `O_PATH` descriptor for `path` as a process with this `root` folder sees it.
+pub fn locate_in_root(root: &File, path: &Path, symlinks: Symlinks) -> io::Result<File> {
+    let links = match symlinks {
+        // Magic links, such as those in `/proc`, can lead anywhere.
+        Symlinks::Follow => ResolveFlag::RESOLVE_NO_MAGICLINKS,
+        Symlinks::Refuse => ResolveFlag::RESOLVE_NO_SYMLINKS,
+    };
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT | links);
+    match openat2(root, path, how) {
+        // Before Linux 5.6, or under a seccomp filter that doesn't know the call.
+        Err(Errno::ENOSYS | Errno::EPERM) => walk_without_symlinks(root, path),
+        located => Ok(located?.into()),
+    }
+}
+
+/// Goes down from `root` one name at a time. It skips `..` and fails at a link, so it can't get out.
+fn walk_without_symlinks(root: &File, path: &Path) -> io::Result<File> {
+    let mut current = root.try_clone()?;
+    for component in path.components() {
+        let Component::Normal(name) = component else { continue };
+        current = locate_no_follow(&fd_path(&current).join(name))?;
+        if current.metadata()?.is_symlink() {
+            return Err(Errno::ELOOP.into());
+        }
+    }
+    Ok(current)
+}
+
+/// Opens what an `O_PATH` descriptor stands for, if that is a regular file.
+pub fn open_located(located: &File) -> io::Result<File> {
+    if !located.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
-    File::open(handle(place))
+    File::open(fd_path(located))
 }
 
+/// Opens `path` for reading, if it leads to a regular file.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    open_place(&place(path, 0)?)
+    open_located(&locate(path)?)
 }
 
-/// A place as a process with this `root` sees it. No symbolic link leads out of that, and without
-/// `links` none is followed.
+#[deprecated(note = "use `locate`")]
+pub fn place(path: &Path, flags: i32) -> io::Result<File> {
+    locate_with_flags(path, flags)
+}
+
+#[deprecated(note = "use `open_located`")]
+pub fn open_place(place: &File) -> io::Result<File> {
+    open_located(place)
+}
+
+#[deprecated(note = "use `locate_in_root`")]
 pub fn place_inside(root: &File, path: &Path, links: bool) -> io::Result<File> {
-    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(
-        ResolveFlag::RESOLVE_IN_ROOT
-            | if links {
-                ResolveFlag::RESOLVE_NO_MAGICLINKS
-            } else {
-                ResolveFlag::RESOLVE_NO_SYMLINKS
-            },
-    );
-    match openat2(root, path, how) {
-        // Before Linux 5.6, or under a filter that doesn't know the call: follow no links at all.
-        Err(Errno::ENOSYS | Errno::EPERM) => path
-            .components()
-            .filter(|part| matches!(part, std::path::Component::Normal(_)))
-            .try_fold(root.try_clone()?, |folder, part| {
-                let inner = place(&handle(&folder).join(part), libc::O_NOFOLLOW)?;
-                if inner.metadata()?.is_symlink() { Err(Errno::ELOOP.into()) } else { Ok(inner) }
-            }),
-        other => Ok(other?.into()),
+    locate_in_root(root, path, if links { Symlinks::Follow } else { Symlinks::Refuse })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn no_name_leads_out_of_a_root() {
+        let folder = tempfile::tempdir().unwrap();
+        let inside = folder.path().join("root");
+        fs::create_dir(&inside).unwrap();
+        fs::write(inside.join("file"), "").unwrap();
+        fs::write(folder.path().join("outside"), "").unwrap();
+        symlink(folder.path().join("outside"), inside.join("link")).unwrap();
+        let root = locate(&inside).unwrap();
+        for (name, is_reachable) in [("/file", true), ("../outside", false), ("link", false)] {
+            let name = Path::new(name);
+            assert_eq!(locate_in_root(&root, name, Symlinks::Follow).is_ok(), is_reachable);
+            assert_eq!(walk_without_symlinks(&root, name).is_ok(), is_reachable);
+        }
+    }
+
+    #[test]
+    fn a_fifo_is_refused_without_waiting_for_a_writer() {
+        let folder = tempfile::tempdir().unwrap();
+        let fifo = folder.path().join("fifo");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert!(open_regular(&fifo).is_err());
     }
 }

@@ -1,23 +1,26 @@
-//! Function bounds from unwind information, which stripping leaves in place.
-
-use std::ops::Range;
+//! The bounds of functions from unwind information, which stripping leaves in place.
 
 use crate::elf::Elf;
-use crate::unwind_info;
+use crate::unwind_info::{self, UnwindFunction};
 
-/// Address ranges, sorted, each with its name if it has one.
-pub struct Bounds(Vec<(Range<u64>, Box<str>)>);
+/// Tells which function an address is in where no symbol does, so that the samples of a stripped
+/// function still make one row.
+pub struct Bounds {
+    /// Sorted by their first address.
+    functions: Vec<UnwindFunction>,
+}
 
 impl Bounds {
     pub fn new(elf: &Elf) -> Self {
-        let mut ranges = unwind_info::functions(elf);
-        ranges.sort_by_key(|(range, _)| range.start);
-        Self(ranges)
+        let mut functions = unwind_info::functions(elf);
+        functions.sort_by_key(|function| function.addresses.start);
+        Self { functions }
     }
 
-    pub fn find(&self, address: u64) -> Option<(Range<u64>, &str)> {
-        let before = self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?;
-        let (range, name) = &self.0[before];
-        range.contains(&address).then(|| (range.clone(), &**name))
+    /// The function that holds one of the file's own addresses.
+    pub fn find(&self, address: u64) -> Option<&UnwindFunction> {
+        let started =
+            self.functions.partition_point(|function| function.addresses.start <= address);
+        self.functions[..started].last().filter(|function| function.addresses.contains(&address))
     }
 }

@@ -2,34 +2,83 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::ops::ControlFlow;
 
-use super::{Call, Found};
+use super::symbol::{Call, Symbol};
 
 /// kallsyms gives no sizes. An address this far past a symbol is in code that it doesn't list.
 const LARGEST_FUNCTION: u64 = 128 << 10;
 
+/// One symbol. Of several at one address, the one that is listed last sorts last, and names the code.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Function {
+    address: u64,
+    /// The bounds of its name in [`Kernel::names`].
+    name_start: u32,
+    name_end: u32,
+}
+
+/// The resolver for the running kernel, with the modules that were loaded when it was made.
 pub struct Kernel {
+    /// The address that offsets count from.
     base: u64,
-    /// Each function's address, and where its name starts and ends in `names`. Sorted.
-    functions: Vec<(u64, u32, u32)>,
+    /// Sorted by address.
+    functions: Vec<Function>,
+    /// All names, one after the other, which spares an allocation for each.
     names: String,
 }
 
-/// Calls `visit` with each function's address and name, until it returns false.
-fn each_function(mut visit: impl FnMut(u64, &str) -> bool) {
-    let Ok(mut list) =
-        File::open("/proc/kallsyms").map(|file| BufReader::with_capacity(1 << 16, file))
-    else {
-        return;
-    };
+impl Kernel {
+    pub fn new(base: u64) -> Self {
+        let mut functions = Vec::new();
+        let mut names = String::new();
+        for_each_function(|address, name| {
+            let name_start = names.len() as u32;
+            names.push_str(name);
+            functions.push(Function { address, name_start, name_end: names.len() as u32 });
+            ControlFlow::Continue(())
+        });
+        functions.sort_unstable();
+        Self { base, functions, names }
+    }
+
+    /// The function at an offset from the base. Offsets wrap around for a module below the kernel.
+    pub fn find(&self, offset: u64) -> Option<Symbol> {
+        let address = self.base.wrapping_add(offset);
+        let started = self.functions.partition_point(|function| function.address <= address);
+        let function = self.functions[..started].last()?;
+        if address - function.address >= LARGEST_FUNCTION {
+            return None;
+        }
+        let name = &self.names[function.name_start as usize..function.name_end as usize];
+        let start = function.address.wrapping_sub(self.base);
+        Some(Symbol { start, size: 0, calls: vec![Call::named(name)] })
+    }
+}
+
+/// The address of `_stext`, the start of the kernel's code, which differs from boot to boot.
+///
+/// It is `None` if the kernel hides its addresses from this user, which it does by listing zeros.
+pub fn kernel_base() -> Option<u64> {
+    let mut base = 0;
+    for_each_function(|address, name| {
+        if name != "_stext" {
+            return ControlFlow::Continue(());
+        }
+        base = address;
+        ControlFlow::Break(())
+    });
+    (base != 0).then_some(base)
+}
+
+/// Calls `visit` with each function's address and name. A list that can't be read counts as empty.
+fn for_each_function(mut visit: impl FnMut(u64, &str) -> ControlFlow<()>) {
+    let Ok(file) = File::open("/proc/kallsyms") else { return };
+    let mut list = BufReader::with_capacity(1 << 16, file);
     let mut line = String::new();
-    while list.read_line(&mut line).is_ok_and(|length| length != 0) {
-        let mut fields = line.split_ascii_whitespace();
-        if let (Some(address), Some("t" | "T" | "w" | "W"), Some(name)) = (fields.next(), fields.next(), fields.next())
-            && let Ok(address) = u64::from_str_radix(address, 16)
-            // The padding before each function has a symbol of its own.
-            && !name.starts_with("__pfx_")
-            && !visit(address, name)
+    while let Ok(1..) = list.read_line(&mut line) {
+        if let Some((address, name)) = parse_function(&line)
+            && visit(address, name).is_break()
         {
             return;
         }
@@ -37,39 +86,28 @@ fn each_function(mut visit: impl FnMut(u64, &str) -> bool) {
     }
 }
 
-impl Kernel {
-    pub fn new(base: u64) -> Self {
-        let (mut functions, mut names) = (Vec::new(), String::new());
-        each_function(|address, name| {
-            functions.push((address, names.len() as u32, (names.len() + name.len()) as u32));
-            names.push_str(name);
-            true
-        });
-        functions.sort_unstable();
-        Self { base, functions, names }
+/// The address and the name in a line `ADDRESS TYPE NAME [MODULE]`, if it is a function's.
+fn parse_function(line: &str) -> Option<(u64, &str)> {
+    let mut fields = line.split_ascii_whitespace();
+    let address = fields.next()?;
+    let is_text_or_weak = matches!(fields.next()?, "t" | "T" | "w" | "W");
+    let name = fields.next()?;
+    // The padding before each function has a symbol of its own.
+    if !is_text_or_weak || name.starts_with("__pfx_") {
+        return None;
     }
-
-    pub(super) fn find(&self, offset: u64) -> Option<Found> {
-        let address = self.base.wrapping_add(offset);
-        let (start, from, to) = self.functions
-            [self.functions.partition_point(|function| function.0 <= address).checked_sub(1)?];
-        (address - start < LARGEST_FUNCTION).then(|| Found {
-            start: start.wrapping_sub(self.base),
-            size: 0,
-            calls: vec![Call {
-                symbol: self.names[from as usize..to as usize].into(),
-                ..Call::default()
-            }],
-        })
-    }
+    Some((u64::from_str_radix(address, 16).ok()?, name))
 }
 
-/// The address of `_stext`, unless the kernel hides it from us.
-pub fn kernel_base() -> Option<u64> {
-    let mut base = 0;
-    each_function(|address, name| {
-        base = if name == "_stext" { address } else { 0 };
-        name != "_stext"
-    });
-    (base != 0).then_some(base)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_functions_are_listed() {
+        let of_module = parse_function("ffffffffc0001000 t ext4_read\t[ext4]\n");
+        assert_eq!(of_module, Some((0xffff_ffff_c000_1000, "ext4_read")));
+        assert_eq!(parse_function("ffffffff81000ff0 T __pfx_schedule\n"), None);
+        assert_eq!(parse_function("ffffffff82000000 D jiffies\n"), None);
+    }
 }

@@ -6,20 +6,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use palpatine_profile::units::hex;
 use palpatine_profile::{BinaryId, Code, FrameId, FunctionId, Line, SourceId, Symbols};
 use rustc_hash::FxHashMap;
 
+use super::budget::DwarfBudget;
+use super::debug_file::{build_id_path, has_symbols};
+use super::debuginfod;
 use super::native::Native;
+use super::request::OpenBinary;
 use super::tables::SymbolTables;
-use super::{OpenBinary, debuginfod};
 use crate::elf::Elf;
-use crate::paths::open_regular;
-
-fn open(path: &Path) -> Option<Elf> {
-    Elf::parse(open_regular(path).ok()?)
-        .filter(|elf| elf.section(".debug_info").or(elf.section(".symtab")).is_some())
-}
 
 /// Names the frames that were recorded without a name.
 ///
@@ -35,7 +31,7 @@ pub fn name_late(code: &mut Code, folders: &[PathBuf]) {
         // A debug file has the addresses of its binary, but not the file offsets.
         elf.code.clone_from(&binary.segments);
         let file = OpenBinary { elf: Arc::new(elf), path: binary.path.clone().into(), root: None };
-        let mut resolver = Native::new(file, None);
+        let mut resolver = Native::new(file, DwarfBudget::default());
         for frame in frames {
             if let Some(symbol) = resolver.find(code.frames[frame].offset)
                 && !symbol.calls[0].symbol.is_empty()
@@ -98,9 +94,8 @@ struct DebugFiles<'a> {
 
 impl DebugFiles<'_> {
     fn find(&self, build_id: &[u8]) -> Option<Elf> {
-        let matching = |path: &Path| open(path).filter(|elf| elf.build_id == build_id);
-        let usual_place =
-            format!(".build-id/{}/{}.debug", hex(&build_id[..1]), hex(&build_id[1..]));
+        let matching = |path: &Path| open_with_symbols(path).filter(|elf| elf.build_id == build_id);
+        let usual_place = build_id_path(build_id)? + ".debug";
         (self.folders.iter().map(PathBuf::as_path))
             .chain([Path::new("/usr/lib/debug")])
             .find_map(|folder| matching(&folder.join(&usual_place)))
@@ -118,13 +113,16 @@ fn index(folders: &[PathBuf]) -> FxHashMap<Vec<u8>, PathBuf> {
         for entry in entries.flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 pending.push(entry.path());
-            } else if let Some(elf) = open(&entry.path())
-                && (elf.section(".debug_info").is_some()
-                    || !by_build_id.contains_key(&elf.build_id))
+            } else if let Some(elf) = open_with_symbols(&entry.path())
+                && (elf.has_section(".debug_info") || !by_build_id.contains_key(&elf.build_id))
             {
                 by_build_id.insert(elf.build_id, entry.path());
             }
         }
     }
     by_build_id
+}
+
+fn open_with_symbols(path: &Path) -> Option<Elf> {
+    Elf::open(path).filter(has_symbols)
 }

@@ -5,6 +5,7 @@
 //! [`name_late`] and [`contents`] work on a finished profile, with the files of the reading machine.
 
 mod bounds;
+mod budget;
 mod contents;
 mod debug_file;
 mod debuginfod;
@@ -12,9 +13,10 @@ mod hot_code;
 mod jit;
 mod kernel;
 mod late;
+mod names;
 mod native;
+mod plt;
 mod request;
-mod stubs;
 mod symbol;
 mod symbolizer;
 mod tables;
@@ -28,5 +30,4 @@ pub use self::kernel::kernel_base;
 pub use self::late::name_late;
 pub use self::request::{Leaf, OpenBinary, Request, SymbolSource};
 pub use self::symbol::Call;
-use self::symbol::Symbol as Found;
 pub use self::symbolizer::Symbolizer;

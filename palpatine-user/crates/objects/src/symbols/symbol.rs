@@ -1,7 +1,7 @@
 //! What a resolver finds at an offset.
 
 /// The function whose code holds an offset, and the calls that were inlined at that offset.
-pub(super) struct Symbol {
+pub struct Symbol {
     /// Where the function starts, counted like the offset that was looked up.
     pub start: u64,
     /// The function's bytes, or 0 if that is unknown.

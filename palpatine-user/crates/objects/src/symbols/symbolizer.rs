@@ -5,10 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use palpatine_profile::{BinaryId, Frame, FrameId, FunctionId, IdVec, Symbols};
 use rustc_hash::FxHashMap;
 
+use super::budget::DwarfBudget;
 use super::hot_code::{FunctionCode, HotFunctions};
 use super::jit::Jit;
 use super::kernel::Kernel;
-use super::native::{Allowance, Native};
+use super::native::Native;
 use super::request::{Leaf, Request, SymbolSource};
 use super::symbol::{Call, Symbol};
 use super::tables::SymbolTables;
@@ -36,8 +37,9 @@ pub struct Symbolizer {
     /// For each frame, the function whose machine code it is in, if it was named at once.
     function_of_frame: IdVec<FrameId, Option<FunctionId>>,
     hot_functions: HotFunctions,
+    /// What the resolvers of generated code have taken of [`MOST_JIT_BYTES`].
     jit_bytes: usize,
-    allowance: Allowance,
+    dwarf_budget: DwarfBudget,
     /// Whether a parser has panicked, after which every answer is empty.
     has_failed: bool,
 }
@@ -46,7 +48,7 @@ impl Symbolizer {
     /// A symbolizer for an agent, which loads little DWARF. A file with too much of it gets the
     /// names of its functions, but neither inlined calls nor lines.
     pub fn frugal() -> Self {
-        Self { allowance: Some(std::rc::Rc::new(FRUGAL_DWARF_BYTES.into())), ..Self::default() }
+        Self { dwarf_budget: DwarfBudget::limited_to(FRUGAL_DWARF_BYTES), ..Self::default() }
     }
 
     /// Names the request's frames, and any earlier frames of generated code that have a name by now.
@@ -114,7 +116,7 @@ impl Symbolizer {
     fn open(&mut self, binary: BinaryId, source: SymbolSource) {
         let resolver = match source {
             SymbolSource::File(file) => {
-                Resolver::Native(Box::new(Native::new(file, self.allowance.clone())))
+                Resolver::Native(Box::new(Native::new(file, self.dwarf_budget.clone())))
             }
             SymbolSource::Jit(files) => Resolver::Jit(Box::new(Jit::new(files))),
             SymbolSource::Kernel { base } => Resolver::Kernel(Box::new(Kernel::new(base))),
@@ -140,7 +142,7 @@ impl Symbolizer {
             Some(Resolver::Native(native)) => native.find(frame.offset),
             Some(Resolver::Kernel(kernel)) => kernel.find(frame.offset),
             Some(Resolver::Jit(jit)) => {
-                jit.unnamed.push((id, frame.offset));
+                jit.queue(id, frame.offset);
                 None
             }
             None => Some(Symbol { start: 0, size: 0, calls: vec![named.remove(&frame)?] }),

@@ -1,91 +1,118 @@
-//! Decides whether a file's DWARF is safe to give to blazesym, which recurses as deep as entries
-//! nest, unpacks whatever a section claims to hold, and opens the files that links name.
+//! Decides whether a file is safe to give to blazesym, which recurses as deep as DWARF's entries
+//! nest, decompresses whatever a section claims to hold, and opens the files that links name.
 
 use std::io::sink;
+use std::ptr;
+use std::time::{Duration, Instant};
 
-use gimli::{DebugAbbrev, DebugInfo, LittleEndian};
+use gimli::{DebugAbbrev, DebugInfo, EndianSlice, EntriesRaw, LittleEndian};
 
-use crate::elf::{Elf, Section};
+use crate::elf::{Elf, Section, until_nul};
 
-/// Compilers stay below 200.
-const DEEPEST: isize = 1000;
-/// How much larger than the file its unpacked DWARF may be. Real files stay below 20 times.
+/// How deep entries may nest. Compilers stay below 200.
+const DEEPEST_NESTING: isize = 1000;
+/// How much larger than the file its decompressed DWARF may be. Real files stay below 20 times.
 const MOST_EXPANSION: u64 = 100;
-const LARGEST: u64 = 4 << 30;
+/// The most bytes of decompressed DWARF.
+const LARGEST_DWARF: u64 = 4 << 30;
 /// Where `dwz` puts what several packaged files share.
 const SHARED_PARTS: &[u8] = b"/usr/lib/debug/";
 
-/// Whether blazesym may open it at all. Linkers compress nothing but DWARF.
+/// The check of nesting may take this long, and a second more for each [`BYTES_PER_SECOND`].
+const BASE_SECONDS: u64 = 10;
+const BYTES_PER_SECOND: u64 = 10 << 20;
+/// How many entries are read between two looks at the clock.
+const ENTRIES_PER_LOOK: u64 = 4096;
+
+/// Whether blazesym may open the file at all. Linkers compress nothing but DWARF.
 pub fn has_plain_tables(elf: &Elf) -> bool {
-    let is_dwarf = |section: &Section| section.name.starts_with(".debug_");
-    let is_packed =
-        |section: &Section| section.compressed && (section.is_table || !is_dwarf(section));
-    !elf.sections.iter().any(is_packed)
+    let may_be_compressed = |section: &Section| section.is_dwarf() && !section.may_be_table;
+    elf.sections.iter().all(|section| !section.is_compressed || may_be_compressed(section))
 }
 
-pub fn is_sound(elf: &Elf) -> bool {
-    // A stated size is only a hint to blazesym. The largest section is unpacked below anyway.
-    let info = elf.section(".debug_info").map(std::ptr::from_ref);
-    let is_honest = |section: &Section| {
-        !section.compressed || info == Some(section) || elf.unpack(section, &mut sink()).is_some()
-    };
-    let is_packaged = |link: Vec<u8>| {
-        link.starts_with(SHARED_PARTS)
-            && !link
-                .split(|byte| *byte == 0)
-                .next()
-                .unwrap_or_default()
-                .windows(2)
-                .any(|pair| pair == b"..")
-    };
-    elf.dwarf_size() <= LARGEST.min(elf.size().saturating_mul(MOST_EXPANSION))
-        && elf.sections.iter().all(is_honest)
-        && [".gnu_debuglink", ".debug_sup"].iter().all(|link| elf.section(link).is_none())
-        && (elf.section(".gnu_debugaltlink").is_none()
-            || elf.contents(".gnu_debugaltlink").is_some_and(is_packaged))
-        && elf
-            .contents(".debug_info")
-            .zip(elf.contents(".debug_abbrev"))
-            .is_some_and(|(info, abbreviations)| is_shallow(&info, &abbreviations))
+/// Whether the file has DWARF that blazesym may read.
+pub fn has_sound_dwarf(elf: &Elf) -> bool {
+    let largest = LARGEST_DWARF.min(elf.size().saturating_mul(MOST_EXPANSION));
+    if elf.dwarf_size() > largest || !has_honest_sizes(elf) || !has_only_safe_links(elf) {
+        return false;
+    }
+    let Some(info) = elf.contents(".debug_info") else { return false };
+    let Some(abbreviations) = elf.contents(".debug_abbrev") else { return false };
+    is_shallow(&info, &abbreviations)
 }
 
-/// What is malformed passes: that ends blazesym's reading too.
+/// Whether compressed sections hold what they state, which to blazesym is only a hint.
+///
+/// It leaves out `.debug_info`, the largest, which is checked when it is read for [`is_shallow`].
+fn has_honest_sizes(elf: &Elf) -> bool {
+    let info = elf.section(".debug_info");
+    let is_info = |section: &Section| info.is_some_and(|info| ptr::eq(info, section));
+    (elf.sections.iter())
+        .filter(|section| section.is_compressed && !is_info(section))
+        .all(|section| elf.decompress(section, &mut sink()).is_some())
+}
+
+/// Whether the file names no other file that blazesym would open unchecked, except one that a
+/// package installed.
+fn has_only_safe_links(elf: &Elf) -> bool {
+    if elf.has_section(".gnu_debuglink") || elf.has_section(".debug_sup") {
+        return false;
+    }
+    if !elf.has_section(".gnu_debugaltlink") {
+        return true;
+    }
+    let Some(link) = elf.contents(".gnu_debugaltlink") else { return false };
+    let path = until_nul(&link);
+    path.starts_with(SHARED_PARTS) && !path.windows(2).any(|pair| pair == b"..")
+}
+
+/// Whether no entries nest too deep, and that could be told in time. What is malformed passes,
+/// since it ends blazesym's reading too.
 fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
-    let (mut units, tables) =
-        (DebugInfo::new(info, LittleEndian).units(), DebugAbbrev::new(abbreviations, LittleEndian));
-    // Many small units could each make us parse one huge table.
-    let deadline = std::time::Instant::now()
-        + std::time::Duration::from_secs(10 + info.len() as u64 / (10 << 20));
-    let mut table = None;
+    // Many small units could each make this parse one huge table of abbreviations.
+    let seconds = BASE_SECONDS + info.len() as u64 / BYTES_PER_SECOND;
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    let abbreviations = DebugAbbrev::new(abbreviations, LittleEndian);
+    let mut units = DebugInfo::new(info, LittleEndian).units();
+    // Units that follow each other often share their table.
+    let mut last_table = None;
     while let Ok(Some(unit)) = units.next() {
-        if table.as_ref().is_none_or(|(offset, _)| *offset != unit.debug_abbrev_offset()) {
-            table =
-                unit.abbreviations(&tables).ok().map(|parsed| (unit.debug_abbrev_offset(), parsed));
+        let offset = unit.debug_abbrev_offset();
+        if last_table.as_ref().is_none_or(|(last_offset, _)| *last_offset != offset) {
+            last_table = unit.abbreviations(&abbreviations).ok().map(|table| (offset, table));
         }
-        let Some(mut entries) =
-            table.as_ref().and_then(|(_, table)| unit.entries_raw(table, None).ok())
-        else {
-            continue;
-        };
-        for turn in 0u64.. {
-            if entries.next_depth() > DEEPEST
-                || turn.is_multiple_of(4096) && std::time::Instant::now() > deadline
-            {
-                return false;
-            }
-            if entries.is_empty()
-                || entries
-                    .read_abbreviation()
-                    .and_then(|kind| {
-                        kind.map_or(Ok(()), |kind| entries.skip_attributes(kind.attributes()))
-                    })
-                    .is_err()
-            {
-                break;
-            }
+        if let Some((_, table)) = &last_table
+            && let Ok(entries) = unit.entries_raw(table, None)
+            && !is_unit_shallow(entries, deadline)
+        {
+            return false;
         }
     }
     true
+}
+
+type Entries<'table, 'data> = EntriesRaw<'table, EndianSlice<'data, LittleEndian>>;
+
+fn is_unit_shallow(mut entries: Entries, deadline: Instant) -> bool {
+    let mut entries_read = 0u64;
+    loop {
+        let is_late = entries_read.is_multiple_of(ENTRIES_PER_LOOK) && Instant::now() > deadline;
+        if is_late || entries.next_depth() > DEEPEST_NESTING {
+            return false;
+        }
+        if entries.is_empty() || skip_entry(&mut entries).is_err() {
+            return true;
+        }
+        entries_read += 1;
+    }
+}
+
+fn skip_entry(entries: &mut Entries) -> gimli::Result<()> {
+    match entries.read_abbreviation()? {
+        Some(abbreviation) => entries.skip_attributes(abbreviation.attributes()),
+        // The null entry that ends a list of children.
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]

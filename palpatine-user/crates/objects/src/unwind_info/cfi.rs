@@ -1,66 +1,87 @@
-//! Rules from DWARF call frame information.
+//! Walks DWARF call frame information (CFI), which has an entry (FDE) for each function, and in that
+//! a row for each stretch of instructions with the same frame. Each architecture turns rows into rules.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Operation, Register, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    Operation, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
-use palpatine_common::unwind::{Kind, Rule, register};
+use palpatine_common::unwind::Rule;
 
 use super::encode::Rows;
-use super::{PATIENCE, arm64, trace};
+use super::{arm64, x86_64};
 use crate::elf::Elf;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
-const PLT_ENTRY: u64 = 16;
+/// What reading one section may take. The largest real ones take seconds, but a crafted one could
+/// make each of its entries cost as much as the whole file.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// The operations that are read of an expression. None that a rule can follow has this many.
+const LONGEST_EXPRESSION: usize = 16;
 
-/// Adds the rules of `.eh_frame` and, if `debug_frame` is set, of `.debug_frame`.
-pub fn rows(elf: &Elf, debug_frame: bool, rows: &mut Rows, functions: &mut Vec<Range<u64>>) {
+/// Which sections to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sections {
+    /// Only `.eh_frame`, which is loaded with the program and outlives stripping.
+    EhFrame,
+    /// `.debug_frame` too, which code that was compiled without unwind tables may have.
+    All,
+}
+
+/// Adds the file's rules to `rows`, and returns the addresses of the functions that they are for.
+pub fn add_rules(elf: &Elf, sections: Sections, rows: &mut Rows) -> Vec<Range<u64>> {
+    // arm64 has an instruction of its own, for signed return addresses.
     let vendor = if elf.is_arm64 { Vendor::AArch64 } else { Vendor::Default };
+    let mut functions = Vec::new();
     if let Some((address, bytes)) = elf.eh_frame() {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let mut section = EhFrame::new(&bytes, LittleEndian);
         section.set_vendor(vendor);
-        section_rows(elf, &section, &bases, rows, functions);
+        add_section_rules(elf, &section, &bases, rows, &mut functions);
     }
-    if debug_frame && let Some(bytes) = elf.contents(".debug_frame") {
+    if sections == Sections::All
+        && let Some(bytes) = elf.contents(".debug_frame")
+    {
         let mut section = DebugFrame::new(&bytes, LittleEndian);
         section.set_vendor(vendor);
-        section_rows(elf, &section, &BaseAddresses::default(), rows, functions);
-    }
-}
-
-pub fn functions(elf: &Elf) -> Vec<Range<u64>> {
-    let mut functions = Vec::new();
-    if let Some((address, bytes)) = elf.eh_frame() {
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        each(&EhFrame::new(&bytes, LittleEndian), &bases, |fde| functions.push(range(fde)));
-    }
-    if let Some(bytes) = elf.contents(".debug_frame") {
-        each(&DebugFrame::new(&bytes, LittleEndian), &BaseAddresses::default(), |fde| {
-            functions.push(range(fde))
-        });
+        add_section_rules(elf, &section, &BaseAddresses::default(), rows, &mut functions);
     }
     functions
 }
 
-fn range(fde: &Fde) -> Range<u64> {
+/// The addresses of each function that has an entry. It is much faster than reading the rules.
+pub fn functions(elf: &Elf) -> Vec<Range<u64>> {
+    let mut functions = Vec::new();
+    if let Some((address, bytes)) = elf.eh_frame() {
+        let section = EhFrame::new(&bytes, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        for_each_entry(&section, &bases, |fde| functions.push(addresses(fde)));
+    }
+    if let Some(bytes) = elf.contents(".debug_frame") {
+        let section = DebugFrame::new(&bytes, LittleEndian);
+        for_each_entry(&section, &BaseAddresses::default(), |fde| functions.push(addresses(fde)));
+    }
+    functions
+}
+
+fn addresses(fde: &Fde) -> Range<u64> {
     fde.initial_address()..fde.end_address()
 }
 
-/// Visits each function's entry, up to the first that is malformed.
-fn each<'a, S: UnwindSection<Bytes<'a>>>(
+/// Visits each function's entry, until the section is malformed or the time is up.
+fn for_each_entry<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
     mut visit: impl FnMut(&Fde<'a>),
 ) {
-    let (mut entries, start) = (section.entries(bases), std::time::Instant::now());
+    let start = Instant::now();
+    let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next()
-        && start.elapsed() < PATIENCE
+        && start.elapsed() < TIME_LIMIT
     {
         // Linkers leave the entries of discarded functions at address 0.
         if let CieOrFde::Fde(partial) = entry
@@ -72,7 +93,7 @@ fn each<'a, S: UnwindSection<Bytes<'a>>>(
     }
 }
 
-fn section_rows<'a, S: UnwindSection<Bytes<'a>>>(
+fn add_section_rules<'a, S: UnwindSection<Bytes<'a>>>(
     elf: &Elf,
     section: &S,
     bases: &BaseAddresses,
@@ -80,138 +101,45 @@ fn section_rows<'a, S: UnwindSection<Bytes<'a>>>(
     functions: &mut Vec<Range<u64>>,
 ) {
     let mut context = UnwindContext::new();
-    each(section, bases, |fde| {
-        let function = range(fde);
+    for_each_entry(section, bases, |fde| {
+        let function = addresses(fde);
         functions.push(function.clone());
         if fde.is_signal_trampoline() {
-            return rows.add(function, Rule::SIGNAL);
+            rows.add(function, Rule::SIGNAL);
+            return;
         }
-        let operations = |expression: UnwindExpression<usize>| {
-            let mut parsed = expression.get(section).ok()?.operations(fde.cie().encoding());
-            let mut operations = Vec::new();
-            // None that we can follow is longer.
-            while let Some(operation) = parsed.next().ok()?
-                && operations.len() < 16
-            {
-                operations.push(operation);
-            }
-            Some(operations)
-        };
-        let mut done = function.start;
+        let parse = |expression| operations(section, fde, expression);
+        let mut described_up_to = function.start;
         if let Ok(mut table) = fde.rows(section, bases, &mut context) {
             while let Ok(Some(row)) = table.next_row()
                 && !rows.is_full()
             {
                 let span = row.start_address()..row.end_address().min(function.end);
-                done = span.end;
+                described_up_to = span.end;
                 if elf.is_arm64 {
-                    rows.add(span, arm64::rule(row).unwrap_or(Rule::UNSUPPORTED));
-                    continue;
-                }
-                if let CfaRule::Expression(expression) = row.cfa()
-                    && let Some(pushed_from) =
-                        operations(*expression).as_deref().and_then(plt_threshold)
-                {
-                    plt_rows(span, pushed_from, rows);
-                    continue;
-                }
-                let rule = rule(row, &operations).unwrap_or(Rule::UNSUPPORTED);
-                // Assembly often declares a frame and then describes nothing that it does.
-                if rule == Rule::ENTRY && span == function && trace::moves_stack(elf, &function) {
-                    trace::rows(elf, span, rows);
+                    rows.add(span, arm64::cfi::rule(row).unwrap_or(Rule::UNSUPPORTED));
                 } else {
-                    rows.add(span, rule);
+                    x86_64::cfi::add_rules(elf, &function, span, row, &parse, rows);
                 }
             }
         }
-        rows.add(done..function.end, Rule::UNSUPPORTED);
+        // Without a rule, the rest of a malformed entry would be unwound by a guess.
+        rows.add(described_up_to..function.end, Rule::UNSUPPORTED);
     });
 }
 
-type Operations<'a> = Option<Vec<Operation<Bytes<'a>>>>;
-
-fn rule<'a>(
-    row: &UnwindTableRow<usize>,
-    operations: &impl Fn(UnwindExpression<usize>) -> Operations<'a>,
-) -> Option<Rule> {
-    let number =
-        |register: Register| u8::try_from(register.0).ok().filter(|n| *n < register::COUNT);
-    let return_in = match row.register(Register(register::COUNT.into())) {
-        None | Some(RegisterRule::Undefined) => return Some(Rule::ROOT),
-        Some(RegisterRule::Offset(-8)) => register::COUNT,
-        Some(RegisterRule::Register(holder)) => number(holder)?,
-        Some(_) => return None,
-    };
-    let offset_rule = |base, offset: i64| {
-        Some(Rule { return_in, ..Rule::offset(number(base)?, offset.try_into().ok()?) })
-    };
-    let mut rule = match *row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => offset_rule(register, offset)?,
-        CfaRule::Expression(expression) => {
-            let operations = operations(expression)?;
-            let (Operation::RegisterOffset { register, offset, .. }, rest) =
-                operations.split_first()?
-            else {
-                return None;
-            };
-            let rule = offset_rule(*register, *offset)?;
-            match rest {
-                [] => rule,
-                [Operation::Deref { size: 8, .. }] => Rule { kind: Kind::INDIRECT, ..rule },
-                [Operation::Deref { size: 8, .. }, Operation::PlusConstant { value }] => {
-                    Rule { kind: Kind::INDIRECT, addend: (*value).try_into().ok()?, ..rule }
-                }
-                _ => return None,
-            }
-        }
-    };
-
-    // A slot is an offset, and whether that is from `rbp`, as GCC has it in realigned frames.
-    let slot = |number: u8| match row.register(Register(number.into()))? {
-        RegisterRule::Offset(offset) => Some((i16::try_from(offset).ok()?, false)),
-        RegisterRule::Expression(expression) => match operations(expression)?[..] {
-            [Operation::RegisterOffset { register, offset, .. }]
-                if register.0 == u16::from(register::BP) =>
-            {
-                Some((i16::try_from(offset).ok()?, true))
-            }
-            _ => None,
-        },
-        _ => None,
-    };
-    let (bp, bx) = (slot(register::BP), slot(register::BX));
-    let from_bp = bp.or(bx).is_some_and(|slot| slot.1);
-    let usable = |slot: Option<(i16, bool)>| {
-        slot.filter(|slot| slot.1 == from_bp).map_or(Rule::UNCHANGED, |slot| slot.0)
-    };
-    (rule.bp_slot, rule.bx_slot, rule.slots_from_bp) = (usable(bp), usable(bx), from_bp.into());
-    Some(rule)
-}
-
-/// For `cfa = rsp + 8 + ((rip & 15) >= N) << 3`, which GNU ld writes for a PLT, gives N.
-fn plt_threshold(operations: &[Operation<Bytes>]) -> Option<u64> {
-    use Operation::{And, Ge, Plus, RegisterOffset, Shl, UnsignedConstant as Constant};
-    match operations {
-        [
-            RegisterOffset { offset: 8, .. },
-            RegisterOffset { offset: 0, .. },
-            Constant { value: 15 },
-            And,
-            Constant { value },
-            Ge,
-            Constant { value: 3 },
-            Shl,
-            Plus,
-        ] => Some(PLT_ENTRY.min(*value)),
-        _ => None,
+/// The first operations of a DWARF expression, or `None` if it is malformed.
+fn operations<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    fde: &Fde<'a>,
+    expression: UnwindExpression<usize>,
+) -> Option<Vec<Operation<Bytes<'a>>>> {
+    let mut parser = expression.get(section).ok()?.operations(fde.cie().encoding());
+    let mut operations = Vec::new();
+    while let Some(operation) = parser.next().ok()?
+        && operations.len() < LONGEST_EXPRESSION
+    {
+        operations.push(operation);
     }
-}
-
-fn plt_rows(span: Range<u64>, pushed_from: u64, rows: &mut Rows) {
-    const MOST_ENTRIES: usize = 1 << 20;
-    for entry in span.step_by(PLT_ENTRY as usize).take(MOST_ENTRIES) {
-        let pushed = entry.saturating_add(pushed_from);
-        rows.add(entry..pushed, Rule::ENTRY);
-        rows.add(pushed..entry.saturating_add(PLT_ENTRY), Rule::offset(register::SP, 16));
-    }
+    Some(operations)
 }

@@ -4,85 +4,108 @@ use std::ops::Range;
 
 use palpatine_common::unwind::Rule;
 use palpatine_common::unwind::table::{HEADER, PAGE_BITS, RULE_BITS};
-use palpatine_profile::Segment;
-use rustc_hash::FxHashMap;
+use palpatine_profile::{Interner, Segment};
 
-/// Rows in a table that is ten times that of the largest compilers and browsers.
+/// The rows of a table that is ten times that of the largest compilers and browsers.
 const MOST_ROWS: usize = 1 << 26;
+/// A row has this many values for its rule's number.
+const MOST_RULES: usize = 1 << RULE_BITS;
+const PAGE_BYTES: u32 = 1 << PAGE_BITS;
+/// The number of the rule for code without unwind information, and so of the row that ends a range.
+const NO_RULE: u32 = 0;
 
+/// The rule that holds from a file offset up to the next row's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Row {
+    offset: u32,
+    /// An index of [`Rows::rules`].
+    rule: u32,
+}
+
+/// Collects the rules of a file, in any order.
 pub struct Rows<'a> {
+    /// The executable segments, which turn addresses into file offsets.
     code: &'a [Segment],
-    /// A file offset, and the number of the rule from there on. Rule 0 ends a range.
-    rows: Vec<(u32, u32)>,
-    /// Ranges that were given, which each add up to two rows.
-    offered: usize,
+    rows: Vec<Row>,
+    /// The calls of [`Rows::add`], each of which makes up to two rows. Those that add nothing count
+    /// too, so that the limit also bounds the time that a crafted file takes.
+    ranges_offered: usize,
+    /// The distinct rules. Far fewer than rows, since most functions have alike frames.
     rules: Vec<Rule>,
-    numbers: FxHashMap<Rule, u32>,
+    rule_numbers: Interner<Rule, usize>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(code: &'a [Segment]) -> Self {
-        Self {
-            code,
-            rows: Vec::new(),
-            offered: 0,
-            rules: vec![Rule::FRAME_POINTER],
-            numbers: FxHashMap::default(),
-        }
+        let mut rule_numbers = Interner::default();
+        // This takes the number `NO_RULE`.
+        rule_numbers.fresh();
+        let rules = vec![Rule::FRAME_POINTER];
+        Self { code, rows: Vec::new(), ranges_offered: 0, rules, rule_numbers }
     }
 
+    /// Whether further ranges are ignored.
     pub fn is_full(&self) -> bool {
-        self.offered >= MOST_ROWS / 2 || self.rules.len() >= 1 << RULE_BITS
+        self.ranges_offered >= MOST_ROWS / 2 || self.rules.len() >= MOST_RULES
     }
 
     /// Sets the rule for a range of the file's addresses. What lies outside its code is ignored.
     pub fn add(&mut self, addresses: Range<u64>, rule: Rule) {
-        let offset = |address| u32::try_from(Segment::offset_of(self.code, address)?).ok();
-        self.offered += 1;
+        self.ranges_offered += 1;
         if addresses.is_empty() || self.is_full() {
             return;
         }
-        let (Some(start), Some(last)) = (offset(addresses.start), offset(addresses.end - 1)) else {
-            return;
-        };
-        let number = *self.numbers.entry(rule).or_insert_with(|| {
-            self.rules.push(rule);
-            self.rules.len() as u32 - 1
-        });
-        if self.rows.last() == Some(&(start, 0)) {
+        let Some(start) = self.offset_of(addresses.start) else { return };
+        // The end of a range may be that of its segment, and so have no offset itself.
+        let Some(last) = self.offset_of(addresses.end - 1) else { return };
+        let rule = self.rule_numbers.intern(rule, |rule| self.rules.push(*rule)) as u32;
+        // A range that follows the last one replaces that one's end, and may simply continue it.
+        if self.rows.last() == Some(&Row { offset: start, rule: NO_RULE }) {
             self.rows.pop();
         }
-        if self.rows.last().is_none_or(|row| row.1 != number) {
-            self.rows.push((start, number));
+        if self.rows.last().is_none_or(|row| row.rule != rule) {
+            self.rows.push(Row { offset: start, rule });
         }
-        self.rows.push((last.saturating_add(1), 0));
+        self.rows.push(Row { offset: last.saturating_add(1), rule: NO_RULE });
     }
 
+    fn offset_of(&self, address: u64) -> Option<u32> {
+        Segment::offset_of(self.code, address)?.try_into().ok()
+    }
+
+    /// The table's words, or `None` if it has no rows.
     pub fn encode(mut self) -> Option<Vec<u32>> {
         // At one offset, the end of a range sorts before the start of the next, which wins.
         self.rows.sort_unstable();
-        let first_page = self.rows.first()?.0 >> PAGE_BITS;
-        let pages = (self.rows.last()?.0 >> PAGE_BITS) - first_page + 1;
-        let mut words = vec![0; (HEADER + pages + 1) as usize];
-        words.reserve(self.rows.len() + pages as usize);
-        let mut rows =
-            self.rows.chunk_by(|a, b| a.0 == b.0).map(|same| same[same.len() - 1]).peekable();
-        let mut rule = 0;
-        for page in 0..pages {
+        let mut rows = (self.rows.chunk_by(|a, b| a.offset == b.offset))
+            .map(|at_one_offset| at_one_offset[at_one_offset.len() - 1])
+            .peekable();
+        let first_page = self.rows.first()?.offset >> PAGE_BITS;
+        let page_count = (self.rows.last()?.offset >> PAGE_BITS) - first_page + 1;
+
+        // The header and the index of pages are filled in as the rows are appended.
+        let mut words = vec![0; (HEADER + page_count + 1) as usize];
+        words.reserve(self.rows.len() + page_count as usize);
+        let mut rule = NO_RULE;
+        for page in 0..page_count {
             words[(HEADER + page) as usize] = words.len() as u32;
-            let start = (first_page + page) << PAGE_BITS;
-            rule = rows.next_if(|row| row.0 == start).map_or(rule, |row| row.1);
+            let page_start = (first_page + page) << PAGE_BITS;
+            // Every page has a row at its offset 0, if only to repeat the rule before.
+            if let Some(row) = rows.next_if(|row| row.offset == page_start) {
+                rule = row.rule;
+            }
             words.push(rule);
-            while let Some((offset, next)) = rows.next_if(|row| row.0 - start < 1 << PAGE_BITS) {
-                if next != rule {
-                    words.push((offset << RULE_BITS) | next);
-                    rule = next;
+            while let Some(row) = rows.next_if(|row| row.offset - page_start < PAGE_BYTES) {
+                if row.rule != rule {
+                    // The shift drops the number of the page, and leaves the offset within it.
+                    words.push((row.offset << RULE_BITS) | row.rule);
+                    rule = row.rule;
                 }
             }
         }
-        let rules_at = words.len() as u32;
-        words[(HEADER + pages) as usize] = rules_at;
-        words[..HEADER as usize].copy_from_slice(&[first_page, pages, rules_at]);
+        let rules_start = words.len() as u32;
+        words[(HEADER + page_count) as usize] = rules_start;
+        words[..HEADER as usize].copy_from_slice(&[first_page, page_count, rules_start]);
         words.extend_from_slice(bytemuck::cast_slice(&self.rules));
         Some(words)
     }

@@ -1,0 +1,69 @@
+//! The generated code that one process has listed.
+
+use std::collections::BTreeMap;
+
+/// The bytes that are read of a map or a jitdump.
+pub const LARGEST_FILE: u64 = 1 << 30;
+/// The bytes that are kept of a name.
+pub const LONGEST_NAME: usize = 1024;
+/// What an entry takes in memory besides its name.
+pub const ENTRY_BYTES: usize = 64;
+
+/// A piece of generated code.
+struct Entry {
+    /// The first address after it.
+    end: u64,
+    name: Box<str>,
+}
+
+fn bytes_for(name: &str) -> usize {
+    ENTRY_BYTES + name.len()
+}
+
+/// Names by address. A runtime reuses memory, so newer code replaces all that it overlaps.
+#[derive(Default)]
+pub struct Listing {
+    by_start: BTreeMap<u64, Entry>,
+}
+
+impl Listing {
+    /// Lists `size` bytes of code at the address `start`.
+    ///
+    /// `room` is how many more bytes all listings may take. Without enough of it the code stays
+    /// unnamed, but still replaces what was there.
+    pub fn add(&mut self, start: u64, size: u64, name: &[u8], room: &mut usize) {
+        let end = start.saturating_add(size);
+        while let Some((&old_start, old)) = self.by_start.range(..end).next_back()
+            && old.end > start
+        {
+            *room += bytes_for(&old.name);
+            self.by_start.remove(&old_start);
+        }
+        let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
+        if start < end && bytes_for(&name) <= *room {
+            *room -= bytes_for(&name);
+            self.by_start.insert(start, Entry { end, name: name.into() });
+        }
+    }
+
+    /// The start and the name of the code that holds `address`.
+    pub fn find(&self, address: u64) -> Option<(u64, &str)> {
+        let (start, entry) = self.by_start.range(..=address).next_back()?;
+        (address < entry.end).then_some((*start, &entry.name))
+    }
+
+    /// The name of the code that starts exactly at `start`.
+    pub fn name_at(&self, start: u64) -> Option<&str> {
+        Some(&self.by_start.get(&start)?.name)
+    }
+
+    /// The start and the name of each piece of code, by address.
+    pub fn entries(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.by_start.iter().map(|(start, entry)| (*start, &*entry.name))
+    }
+
+    /// What it has taken of the room.
+    pub fn bytes(&self) -> usize {
+        self.entries().map(|(_, name)| bytes_for(name)).sum()
+    }
+}
