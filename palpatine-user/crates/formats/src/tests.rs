@@ -1,3 +1,8 @@
+//! Tests that take stacks through the readers and writers.
+
+use std::collections::BTreeSet;
+
+use palpatine_profile::{Labels, ProcessId, REGION};
 use proptest::prelude::*;
 
 use super::*;
@@ -22,14 +27,24 @@ fn perf_script_keeps_names_weights_and_times() {
         as_folded(&profile),
         "Web Content 2;main;f(int (*)(int));inner 250\nWeb Content 2;schedule_[k] 50\n"
     );
-    assert_eq!(
-        (
-            profile.span.end,
-            profile.processes[palpatine_profile::ProcessId::FIRST].pid,
-            &*profile.meta.events[0].name
-        ),
-        (499_999_001, 7, "cycles:u")
-    );
+    assert_eq!(profile.span.end, 499_999_001);
+    assert_eq!(profile.processes[ProcessId::FIRST].pid, 7);
+    assert_eq!(profile.meta.events[0].name, "cycles:u");
+}
+
+#[test]
+fn a_region_in_pprof_is_an_attribute_of_the_sample() {
+    let mut profile = load(SCRIPT.as_bytes()).unwrap();
+    let region = Labels::from([(REGION.into(), "solve".into())]);
+    profile.data.samples[0].attributes = Some(profile.attributes.push(region));
+    let mut as_pprof = Vec::new();
+    pprof::write(&mut as_pprof, &profile, &Marks::default()).unwrap();
+
+    let profile = load(&as_pprof).unwrap();
+    assert_eq!(profile.threads.len(), 1);
+    let regions: Vec<_> =
+        profile.data.samples.iter().map(|sample| profile.label(sample.owner(), REGION)).collect();
+    assert_eq!(regions, [None, Some("solve".into())]);
 }
 
 proptest! {
@@ -37,9 +52,10 @@ proptest! {
     #[test]
     fn stacks_survive_each_format(stacks in prop::collection::btree_map("[a-c]{1,2}(;[a-c<é]{1,2}(_\\[k\\])?){0,4}", 1u64..1 << 40, 1..12)) {
         let text: String = stacks.iter().map(|(stack, weight)| format!("{stack} {weight}\n")).collect();
-        let sorted = |text: String| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
+        let sorted = |text: String| text.lines().map(str::to_owned).collect::<BTreeSet<_>>();
         let profile = load(text.as_bytes()).unwrap();
-        let (mut as_pprof, mut as_recording) = (Vec::new(), Vec::new());
+        let mut as_pprof = Vec::new();
+        let mut as_recording = Vec::new();
         pprof::write(&mut as_pprof, &profile, &Marks::default()).unwrap();
         store::write_whole(&mut as_recording, &profile).unwrap();
         for bytes in [as_pprof, as_recording] {

@@ -1,65 +1,93 @@
-//! Numbers as different countries write them.
+//! Numbers as different countries write them. perf and spreadsheets both follow the user's locale.
 
+/// The decimal mark. Whichever of the two it isn't may group digits.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Decimal {
+    /// `1,234.5`.
     Point,
+    /// `1.234,5`.
     Comma,
 }
 
-fn is_spacer(c: char) -> bool {
+/// Whether a character groups digits with either decimal mark: an apostrophe or a kind of space.
+fn is_neutral_separator(c: char) -> bool {
     matches!(c, '\'' | '’' | ' ' | '\u{a0}' | '\u{202f}' | '\u{2009}')
 }
 
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether the parts between separators are in threes, or in the Indian way, as in `1,23,45,678`.
+fn is_grouped_well(groups: &[&str]) -> bool {
+    let [first, middle @ .., last] = groups else { return true };
+    (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && middle.iter().all(|group| matches!(group.len(), 2 | 3))
+        && last.len() == 3
+}
+
 impl Decimal {
-    fn marks(self) -> (char, char) {
-        if self == Self::Point { ('.', ',') } else { (',', '.') }
+    fn mark(self) -> char {
+        match self {
+            Self::Point => '.',
+            Self::Comma => ',',
+        }
     }
 
-    /// Digits may be grouped in threes, or in the Indian way.
+    fn is_group_separator(self, c: char) -> bool {
+        (matches!(c, '.' | ',') && c != self.mark()) || is_neutral_separator(c)
+    }
+
+    /// A finite number, which may have a sign, grouped digits and an exponent. `50%` is 0.5.
     pub fn parse(self, text: &str) -> Option<f64> {
-        let (decimal, grouping) = self.marks();
         let text = text.trim();
-        let (text, scale) =
-            text.strip_suffix('%').map_or((text, 1.0), |rest| (rest.trim_end(), 0.01));
-        let (digits, sign) = text
-            .strip_prefix(['-', '−'])
-            .map_or((text.trim_start_matches('+'), 1.0), |rest| (rest, -1.0));
-        let (mantissa, exponent) = digits.split_at(digits.find(['e', 'E']).unwrap_or(digits.len()));
-        let (whole, fraction) = mantissa.split_once(decimal).unwrap_or((mantissa, ""));
-        let groups: Vec<&str> = whole.split(|c| c == grouping || is_spacer(c)).collect();
-        let is_grouped_well = match &groups[..] {
-            [first, middle @ .., last] => {
-                (1..=3).contains(&first.len())
-                    && !first.starts_with('0')
-                    && last.len() == 3
-                    && middle.iter().all(|group| matches!(group.len(), 2 | 3))
-            }
-            _ => true,
+        let (text, scale) = match text.strip_suffix('%') {
+            Some(percentage) => (percentage.trim_end(), 0.01),
+            None => (text, 1.0),
         };
-        let is_digits = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit());
-        let is_number = is_grouped_well
-            && groups.iter().chain([&fraction]).all(is_digits)
-            && whole.len() + fraction.len() != 0;
-        let value: f64 = is_number
-            .then(|| format!("0{}.{fraction}{exponent}", groups.concat()).parse().ok())
-            .flatten()?;
-        Some(sign * scale * value).filter(|value| value.is_finite())
+        let value = match text.strip_prefix(['-', '−']) {
+            Some(magnitude) => -self.parse_magnitude(magnitude)?,
+            None => self.parse_magnitude(text.trim_start_matches('+'))?,
+        };
+        value.is_finite().then_some(scale * value)
+    }
+
+    fn parse_magnitude(self, text: &str) -> Option<f64> {
+        let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
+        let (whole, fraction) = mantissa.split_once(self.mark()).unwrap_or((mantissa, ""));
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        let groups: Vec<&str> = whole.split(|c| self.is_group_separator(c)).collect();
+        if !is_grouped_well(&groups) || !groups.iter().copied().chain([fraction]).all(is_digits) {
+            return None;
+        }
+        format!("0{}.{fraction}{exponent}", groups.concat()).parse().ok()
     }
 
     /// The only mark with which `text` is a number, if there is just one.
     pub fn shown_by(text: &str) -> Option<Self> {
-        match [Self::Point, Self::Comma].map(|mark| mark.parse(text).is_some()) {
-            [true, false] => Some(Self::Point),
-            [false, true] => Some(Self::Comma),
+        match (Self::Point.parse(text), Self::Comma.parse(text)) {
+            (Some(_), None) => Some(Self::Point),
+            (None, Some(_)) => Some(Self::Comma),
             _ => None,
         }
     }
 }
 
-/// A count in perf's output. It never has three decimals, so `1.234` and `1,234` are both whole.
+/// A count in perf's output, in any locale.
+///
+/// perf never prints three decimals, so `1.234` and `1,234` are both whole: of two readings the
+/// larger is right.
 pub fn perf_number(text: &str) -> Option<f64> {
-    let readings = [Decimal::Point, Decimal::Comma].into_iter().filter_map(|mark| mark.parse(text));
-    readings.filter(|_| !text.ends_with('%') && !text.contains(' ')).reduce(f64::max)
+    if text.ends_with('%') || text.contains(' ') {
+        return None;
+    }
+    [Decimal::Point, Decimal::Comma]
+        .into_iter()
+        .filter_map(|mark| mark.parse(text))
+        .reduce(f64::max)
 }
 
 #[cfg(test)]

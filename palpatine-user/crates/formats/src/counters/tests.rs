@@ -1,18 +1,28 @@
+//! Tests of both kinds of trace, from text to totals.
+
 use proptest::prelude::*;
 
 use super::*;
 
-/// Each counter's total, the number of intervals, and the seconds.
-fn totals(text: &str) -> (Vec<(String, f64)>, usize, f64) {
+/// What a test compares of a trace.
+#[derive(Debug, PartialEq)]
+struct Summary {
+    /// Each counter's name and total.
+    totals: Vec<(String, f64)>,
+    intervals: usize,
+    seconds: f64,
+}
+
+fn summary(text: &str) -> Summary {
     let Profile { meta, data, span, .. } =
         read(text.as_bytes()).unwrap_or_else(|error| panic!("{error:#}: {text}"));
     let totals =
         data.totals(0..data.row_count()).into_iter().map(|total| total.value().unwrap_or(f64::NAN));
-    (
-        meta.counters.into_iter().map(|event| event.name).zip(totals).collect(),
-        data.intervals.len(),
-        span.length() as f64 / 1e9,
-    )
+    Summary {
+        totals: meta.counters.into_iter().map(|event| event.name).zip(totals).collect(),
+        intervals: data.intervals.len(),
+        seconds: span.length() as f64 / 1e9,
+    }
 }
 
 fn pairs(list: &[(&str, f64)]) -> Vec<(String, f64)> {
@@ -48,22 +58,31 @@ fn a_whole_run_reads_the_same_in_every_style() {
            {"counter-value" : "12345678.000000", "event" : "cycles:u"}
            {"counter-value" : 1234, "event" : "cpu/event=1,umask=2/"}"#.into(),
     ] {
-        assert_eq!(totals(&style).0, expected, "{style}");
+        assert_eq!(summary(&style).totals, expected, "{style}");
     }
 }
 
 #[test]
 fn cpus_add_up_and_groups_do_not() {
     let text = "1.0,CPU0,10,,cycles,5,100.00\n1.0,CPU1,20,,cycles,5,100.00\n2.0,CPU0,30,,cycles,5,50.00\n2.0,CPU0,50,,cycles,5,50.00\nsummary,CPU0,999,,cycles,5,100.00\n";
-    assert_eq!(totals(text), (pairs(&[("cycles", 70.0)]), 2, 2.0));
+    assert_eq!(
+        summary(text),
+        Summary { totals: pairs(&[("cycles", 70.0)]), intervals: 2, seconds: 2.0 }
+    );
     let cores = "#  time core cpus counts unit events\n 0.500000000 S0-D0-C0  2  1,000  cycles\n 0.500000000 S0-D0-C1  2  2,000  cycles\n";
-    assert_eq!(totals(cores), (pairs(&[("cycles", 3000.0)]), 1, 0.5));
+    assert_eq!(
+        summary(cores),
+        Summary { totals: pairs(&[("cycles", 3000.0)]), intervals: 1, seconds: 0.5 }
+    );
 }
 
 #[test]
 fn an_uncounted_interval_is_estimated_unless_the_program_slept() {
     let text = |share| format!("1.0,10,,cycles,5,50.00\n2.0,<not counted>,,cycles,0,{share}\n");
-    assert_eq!([text("0.00"), text("100.00")].map(|text| totals(&text).0[0].1), [20.0, 10.0]);
+    assert_eq!(
+        [text("0.00"), text("100.00")].map(|text| summary(&text).totals.remove(0)),
+        pairs(&[("cycles", 20.0), ("cycles", 10.0)])[..]
+    );
 }
 
 #[test]
@@ -71,7 +90,7 @@ fn a_hybrid_cpu_counts_each_moment_once() {
     // 300 on the small cores in a quarter of the time, and 1,500 on the large ones in the rest.
     let text = "1200,,cpu_atom/cycles/,25,25.00\n2000,,cpu_core/cycles/,75,75.00\n";
     assert_eq!(
-        totals(text).0,
+        summary(text).totals,
         pairs(&[("cycles", 1800.0), ("cpu_atom/cycles/", 1200.0), ("cpu_core/cycles/", 2000.0)])
     );
 }
@@ -84,13 +103,20 @@ fn a_table_reads_the_same_however_it_was_saved() {
         "sep=,\n,\"time\",\"cycles\"\n0,0.50,\"1,000\"\n1,1.00,2.5E+03",
         "time\tcycles\r0\t1 000\r0.5\t2 500\r",
     ] {
-        assert_eq!(totals(text), (pairs(&[("cycles", 3500.0)]), 2, 1.0), "{text}");
+        assert_eq!(
+            summary(text),
+            Summary { totals: pairs(&[("cycles", 3500.0)]), intervals: 2, seconds: 1.0 },
+            "{text}"
+        );
     }
     assert_eq!(
-        totals("Time (ms),cycles\n100,5\n200,\n300,5\n"),
-        (pairs(&[("cycles", 15.0)]), 3, 0.3)
+        summary("Time (ms),cycles\n100,5\n200,\n300,5\n"),
+        Summary { totals: pairs(&[("cycles", 15.0)]), intervals: 3, seconds: 0.3 }
     );
-    assert_eq!(totals("cycles\n1\n2\n3\n"), (pairs(&[("cycles", 6.0)]), 3, 3.0));
+    assert_eq!(
+        summary("cycles\n1\n2\n3\n"),
+        Summary { totals: pairs(&[("cycles", 6.0)]), intervals: 3, seconds: 3.0 }
+    );
 }
 
 #[test]

@@ -1,292 +1,185 @@
-//! A CSV file with a header and one row an interval, as spreadsheets save it.
+//! A CSV file with a header and one row for each interval, as spreadsheets save it.
+
+mod cell;
+mod columns;
+mod layout;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
-use csv::{ByteRecord, ReaderBuilder};
+use anyhow::{Context, Result, ensure};
+use csv::ByteRecord;
 use palpatine_profile::{Data, Event, Interval, Owner, Profile, Reading};
 
-use super::nanoseconds;
-use super::numbers::Decimal;
+use self::cell::{is_missing, is_number};
+use self::columns::{Columns, TimeColumn};
+pub use self::layout::Layout;
+use super::profile::{counters_only, nanoseconds, usual_interval};
 
-const MISSING: [&str; 10] =
-    ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not counted>", "<not supported>"];
-/// Times from here on count from 1970, not from the start.
-const WALL_CLOCK: f64 = 1e8;
+/// The length of each row in a table without times.
+const UNTIMED_ROW_NS: u64 = 1_000_000_000;
+/// Times above this many seconds count from 1970, and not from the start of the run.
+const WALL_CLOCK_SECONDS: f64 = 1e8;
+/// Times have to stay below this many seconds, so that their nanoseconds fit in 63 bits.
+const LATEST_SECONDS: f64 = 9e9;
+/// How the first cell of a spreadsheet's summary or of a comment starts, in lower case.
+const SUMMARY_WORDS: [&str; 6] = ["total", "sum", "average", "mean", "grand total", "# "];
 
-pub struct Layout {
-    delimiter: u8,
-    /// The rows as far as they were looked at, and which of them is the header.
-    rows: Vec<Vec<String>>,
-    header: usize,
-}
-
-fn reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .buffer_capacity(1 << 16)
-        .from_reader(input)
-}
-
-fn is_number(cell: &str) -> bool {
-    [Decimal::Point, Decimal::Comma].iter().any(|mark| mark.parse(cell).is_some())
-}
-
-fn is_missing(cell: &str) -> bool {
-    MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
-}
-
-/// If it is the time column, how many of its units make a second.
-fn time_units(name: &str) -> Option<f64> {
-    let bare = name.chars().filter(|c| c.is_alphabetic()).collect::<String>().to_lowercase();
-    match ["timestamp", "time", "elapsed", "seconds"]
-        .iter()
-        .find_map(|word| bare.strip_prefix(word))?
-    {
-        "" | "s" | "sec" | "seconds" | "time" => Some(1.0),
-        "ms" | "msec" => Some(1e3),
-        "us" | "µs" | "usec" => Some(1e6),
-        "ns" => Some(1e9),
-        _ => None,
-    }
-}
-
-/// Whether a column holds a ratio, which is averaged, not a count, which is added up.
-fn is_level(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    // These are Intel's events, which count slots.
-    if name.ends_with("topdown-fe-bound")
-        || name.ends_with("topdown-be-bound")
-        || name.ends_with("topdown-mem-bound")
-    {
-        return false;
-    }
-    let words = name.split(|c: char| !c.is_ascii_alphanumeric());
-    name.contains('%')
-        || words.into_iter().any(|word| {
-            [
-                "ipc",
-                "cpi",
-                "ratio",
-                "rate",
-                "mpki",
-                "per",
-                "ghz",
-                "utilized",
-                "utilization",
-                "bound",
-                "percent",
-                "power",
-                "watts",
-                "temp",
-                "temperature",
-                "freq",
-                "mhz",
-            ]
-            .contains(&word)
-        })
-}
-
-impl Layout {
-    /// The delimiter that gives the widest header above rows of numbers.
-    pub fn detect(head: &str) -> Option<Self> {
-        let with = |delimiter: u8| {
-            let records = reader(head.as_bytes(), delimiter).into_records().map_while(Result::ok);
-            let rows: Vec<Vec<String>> = records
-                .map(|record| record.iter().map(|cell| cell.trim().to_owned()).collect())
-                .collect();
-            let count = |row: &[String], test: fn(&str) -> bool| {
-                row.iter().filter(|cell| !cell.is_empty() && test(cell)).count()
-            };
-            let is_data = |row: &Vec<String>| {
-                count(row, is_number) != 0
-                    && 2 * count(row, is_number) >= count(row, |cell| !is_missing(cell))
-            };
-            // Title rows and notes come before the header, and a row of units may follow it.
-            let filled = || rows.iter().enumerate().filter(|(_, row)| count(row, |_| true) != 0);
-            let first = filled()
-                .zip(filled().skip(1).map(Some).chain([None]))
-                .find(|((at, row), next)| {
-                    *at != 0 && is_data(row) && next.is_none_or(|next| is_data(next.1))
-                })?
-                .0
-                .0;
-            let names = |at: &usize| {
-                count(&rows[*at], |cell| {
-                    !is_number(cell) && !is_missing(cell) && !cell.starts_with(['[', '('])
-                })
-            };
-            let header = (first.saturating_sub(3)..first)
-                .rev()
-                .filter(|at| !is_data(&rows[*at]))
-                .reduce(|best, at| if names(&at) >= names(&best) { at } else { best })?;
-            let width = names(&header);
-            (width != 0).then_some((width, Self { delimiter, rows, header }))
-        };
-        b",;\t|"
-            .iter()
-            .copied()
-            .filter_map(with)
-            .reduce(|best, next| if next.0 > best.0 { next } else { best })
-            .map(|best| best.1)
-    }
-
-    fn cells(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.rows[self.header + 1..]
-            .iter()
-            .filter_map(move |row| row.get(column).map(String::as_str))
-    }
-
-    /// `None` if nothing so far tells.
-    fn decimal(&self, columns: &[usize]) -> Option<Decimal> {
-        let shown =
-            columns.iter().flat_map(|column| self.cells(*column)).find_map(Decimal::shown_by);
-        shown.or((self.delimiter == b',').then_some(Decimal::Point))
-    }
-}
-
-/// `Ok(None)` for an empty cell.
-fn number(cell: &[u8], decimal: Option<Decimal>) -> Result<Option<f64>> {
-    if (1..=15).contains(&cell.len()) && cell.iter().all(u8::is_ascii_digit) {
-        return Ok(Some(
-            cell.iter().fold(0u64, |sum, digit| sum * 10 + u64::from(digit - b'0')) as f64
-        ));
-    }
-    let text = String::from_utf8_lossy(cell);
-    if decimal == Some(Decimal::Point)
-        && let Some(value) = text.parse().ok().filter(|value: &f64| value.is_finite())
-    {
-        return Ok(Some(value));
-    }
-    match (decimal, [Decimal::Point, Decimal::Comma].map(|mark| mark.parse(&text))) {
-        _ if is_missing(&text) => Ok(None),
-        (None, [Some(point), Some(comma)]) if point != comma => {
-            bail!(
-                "`{text}` could be {point} or {comma}; save the file without thousands separators, or with another number of decimals than 3"
-            )
+/// Loads the table. `input` is the whole file, with the rows that `layout` was found in.
+pub fn read(input: impl Read, layout: &Layout) -> Result<Profile> {
+    let mut table = Table::new(layout)?;
+    let mut rows = layout.reader(input);
+    // One record serves all rows, of which there may be 10^8.
+    let mut row = ByteRecord::new();
+    let mut index = 0;
+    while rows.read_byte_record(&mut row)? {
+        if index > layout.header && !is_aside(&row, layout.names()) {
+            table.add_row(&row)?;
         }
-        (None | Some(Decimal::Point), [Some(value), _])
-        | (None | Some(Decimal::Comma), [_, Some(value)]) => Ok(Some(value)),
-        (_, [None, None]) => bail!("`{text}` is not a number; correct it, or empty the cell"),
-        _ => bail!(
-            "`{text}` has another decimal mark than the numbers before it; use one throughout"
-        ),
+        index += 1;
     }
-}
-
-pub fn read(input: impl Read, layout: Layout) -> Result<Profile> {
-    let names = &layout.rows[layout.header];
-    let is_numeric = |column: &usize| {
-        let numbers = layout.cells(*column).filter(|cell| is_number(cell)).count();
-        numbers != 0
-            && 2 * numbers >= layout.cells(*column).filter(|cell| !is_missing(cell)).count()
-    };
-    let named = || (0..names.len()).filter(|column| !names[*column].is_empty());
-    let time = named().find(|column| time_units(&names[*column]).is_some());
-    let units = time.and_then(|column| time_units(&names[column])).unwrap_or(1.0);
-    let (columns, ignored): (Vec<usize>, Vec<usize>) =
-        named().filter(|column| Some(*column) != time).partition(is_numeric);
-    ensure!(!columns.is_empty(), "the table has no column of counts");
-    if let Some(twice) = columns.iter().find(|column| names[..**column].contains(&names[**column]))
-    {
-        bail!("two columns are named `{}`; rename one", names[*twice]);
-    }
-    let decimal = layout.decimal(&[&columns, time.as_slice()].concat());
-    let event = |name: &String| if is_level(name) { Event::level(name) } else { Event::new(name) };
-    let events: Vec<Event> = columns.iter().map(|column| event(&names[*column])).collect();
-
-    let (mut data, mut record, mut rows) =
-        (Data::new(columns.len()), ByteRecord::new(), reader(input, layout.delimiter));
-    let (mut end, mut seconds_before, mut origin) = (0, f64::MIN, None);
-    for index in 0.. {
-        if !rows.read_byte_record(&mut record)? {
-            break;
-        }
-        let text = |column: usize| {
-            String::from_utf8_lossy(record.get(column).unwrap_or_default().trim_ascii())
-        };
-        if index <= layout.header
-            || !record.get(0).unwrap_or_default().first().is_some_and(u8::is_ascii_digit)
-                && is_aside(&record, names)
-        {
-            continue;
-        }
-        let line = record.position().map_or(0, csv::Position::line);
-        let extra = (names.len()..record.len()).find(|column| !text(*column).is_empty());
-        ensure!(
-            extra.is_none(),
-            "line {line} has more cells than the header; if its numbers hold commas, put them in quotes"
-        );
-        let cell = |column: usize| {
-            number(record.get(column).unwrap_or_default(), decimal)
-                .with_context(|| format!("line {line}, column `{}`", names[column]))
-        };
-        let mut span = Interval { start: end, end: end + 1_000_000_000 };
-        if let Some(column) = time {
-            let seconds = cell(column)
-                .context("the time must be a number of seconds")?
-                .map(|time| time / units)
-                .with_context(|| {
-                    format!("line {line} has no time; fill it in, or remove the row")
-                })?;
-            ensure!(
-                seconds > seconds_before && (0.0..9e9).contains(&seconds),
-                "the time {seconds} in line {line} doesn't follow the one before; sort the rows by time, one for each interval"
-            );
-            // A table that starts at 0 or at a date has times that its first row can't be the end of.
-            let origin = *origin.get_or_insert_with(|| {
-                let second = layout
-                    .cells(column)
-                    .filter_map(|cell| number(cell.as_bytes(), decimal).ok()?)
-                    .nth(1)
-                    .map(|time| time / units);
-                if seconds == 0.0 || seconds > WALL_CLOCK {
-                    seconds - second.map_or(1.0, |second| second - seconds).max(1e-9)
-                } else {
-                    0.0
-                }
-            });
-            (span.end, seconds_before) = (nanoseconds(seconds - origin).max(end + 1), seconds);
-        }
-        end = span.end;
-        let interval = data.intervals.push(span);
-        let row = data.push_row(interval, Owner::WHOLE_TARGET);
-        for ((column, event), values) in columns.iter().zip(&events).zip(&mut data.columns) {
-            let weight = if event.is_level() { span.length() as f64 / 1e9 } else { 1.0 };
-            values.set(
-                row,
-                cell(*column)?.map_or(Reading::UNKNOWN, |value| Reading::exact(value * weight)),
-            );
-        }
-    }
-    let mut profile = super::profile("table".into(), events, data, true, end);
-    profile.warnings.extend(
-        time.is_none()
-            .then(|| "the table has no `time` column, so each row counts as one second".into()),
-    );
-    let ignored: Vec<&str> = ignored.iter().map(|column| names[*column].as_str()).collect();
-    profile.meta.notes.extend(
-        (!ignored.is_empty())
-            .then(|| format!("columns without numbers are left out: {}", ignored.join(", "))),
-    );
-    Ok(profile)
+    Ok(table.into_profile())
 }
 
 /// Whether a row is empty, a note, the header again or a spreadsheet's total.
-fn is_aside(record: &ByteRecord, names: &[String]) -> bool {
-    let cells: Vec<String> = record
-        .iter()
+fn is_aside(row: &ByteRecord, names: &[String]) -> bool {
+    // Nearly all rows start with a digit, and are spared the work below.
+    if row.get(0).and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit) {
+        return false;
+    }
+    let cells: Vec<String> = (row.iter())
         .map(|cell| String::from_utf8_lossy(cell).trim().to_lowercase())
         .filter(|cell| !cell.is_empty())
         .collect();
     let Some(first) = cells.first() else { return true };
-    let is_total = ["total", "sum", "average", "mean", "grand total", "# "]
-        .iter()
-        .any(|word| first.starts_with(word));
-    let is_note = !cells.iter().any(|cell| is_number(cell))
-        && !cells.iter().all(|cell| is_missing(cell))
-        && (names.len() > 1 || first.eq_ignore_ascii_case(&names[0]));
-    is_total || is_note
+    if SUMMARY_WORDS.iter().any(|word| first.starts_with(word)) {
+        return true;
+    }
+    let is_text =
+        !cells.iter().any(|cell| is_number(cell)) && !cells.iter().all(|cell| is_missing(cell));
+    // In a table of one column, any text but the header is a bad number, and gets an error.
+    is_text && (names.len() > 1 || first.eq_ignore_ascii_case(&names[0]))
+}
+
+/// The number of the line on which a row starts, for messages.
+fn line_of(row: &ByteRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
+}
+
+/// The rows so far.
+struct Table<'a> {
+    layout: &'a Layout,
+    columns: Columns,
+    /// One for each of [`Columns::counters`].
+    counters: Vec<Event>,
+    data: Data,
+    /// The end of the last row's interval.
+    end_ns: u64,
+    /// The last row's time, in seconds as the table counts them.
+    last_seconds: f64,
+    /// The table's time at the profile's time 0, once the first row has been read.
+    origin_seconds: Option<f64>,
+}
+
+impl<'a> Table<'a> {
+    fn new(layout: &'a Layout) -> Result<Self> {
+        let columns = Columns::of(layout)?;
+        let names = columns.counters.iter().map(|index| &layout.names()[*index]);
+        Ok(Self {
+            layout,
+            counters: names.map(|name| columns::event(name)).collect(),
+            data: Data::new(columns.counters.len()),
+            columns,
+            end_ns: 0,
+            last_seconds: f64::MIN,
+            origin_seconds: None,
+        })
+    }
+
+    fn add_row(&mut self, row: &ByteRecord) -> Result<()> {
+        let is_blank = |index: usize| row[index].trim_ascii().is_empty();
+        ensure!(
+            (self.layout.names().len()..row.len()).all(is_blank),
+            "line {} has more cells than the header; if its numbers hold commas, put them in quotes",
+            line_of(row)
+        );
+        let end = match self.columns.time {
+            Some(time) => self.end_of(row, time)?,
+            None => self.end_ns + UNTIMED_ROW_NS,
+        };
+        let span = Interval { start: self.end_ns, end };
+        self.end_ns = end;
+
+        let interval = self.data.intervals.push(span);
+        let added = self.data.push_row(interval, Owner::WHOLE_TARGET);
+        for (counter, event) in self.counters.iter().enumerate() {
+            let reading = match self.number(row, self.columns.counters[counter])? {
+                // A level is stored times its seconds, so that sums over time give its mean.
+                Some(level) if event.is_level() => {
+                    Reading::exact(level * (span.length() as f64 / 1e9))
+                }
+                Some(count) => Reading::exact(count),
+                None => Reading::UNKNOWN,
+            };
+            self.data.columns[counter].set(added, reading);
+        }
+        Ok(())
+    }
+
+    /// The number in one column of a row, or `None` if it is missing.
+    fn number(&self, row: &ByteRecord, column: usize) -> Result<Option<f64>> {
+        cell::parse(row.get(column).unwrap_or_default(), self.columns.decimal).with_context(|| {
+            format!("line {}, column `{}`", line_of(row), self.layout.names()[column])
+        })
+    }
+
+    /// The end of a row's interval, in nanoseconds from time 0. No interval is empty.
+    fn end_of(&mut self, row: &ByteRecord, time: TimeColumn) -> Result<u64> {
+        let line = line_of(row);
+        let value = (self
+            .number(row, time.index)
+            .context("the time must be a number of seconds")?)
+        .with_context(|| format!("line {line} has no time; fill it in, or remove the row"))?;
+        let seconds = value / time.units_per_second;
+        ensure!(
+            seconds > self.last_seconds && (0.0..LATEST_SECONDS).contains(&seconds),
+            "the time {seconds} in line {line} doesn't follow the one before; sort the rows by time, one for each interval"
+        );
+        self.last_seconds = seconds;
+        let origin = self.origin_seconds.unwrap_or_else(|| self.origin(time, seconds));
+        self.origin_seconds = Some(origin);
+        Ok(nanoseconds(seconds - origin).max(self.end_ns + 1))
+    }
+
+    /// The table's time at the start of its first row, whose own time is `first_seconds`.
+    ///
+    /// That is 0, unless the table starts at 0 or at a date. Then its first row is taken to be as
+    /// long as its second.
+    fn origin(&self, time: TimeColumn, first_seconds: f64) -> f64 {
+        const SHORTEST_ROW_SECONDS: f64 = 1e-9;
+        if first_seconds != 0.0 && first_seconds <= WALL_CLOCK_SECONDS {
+            return 0.0;
+        }
+        let mut times = (self.layout.cells(time.index))
+            .filter_map(|text| cell::parse(text.as_bytes(), self.columns.decimal).ok()?);
+        let length =
+            times.nth(1).map_or(1.0, |second| second / time.units_per_second - first_seconds);
+        first_seconds - length.max(SHORTEST_ROW_SECONDS)
+    }
+
+    fn into_profile(self) -> Profile {
+        let mut profile = counters_only("table".into(), self.counters, self.data, self.end_ns);
+        profile.meta.interval_ns = usual_interval(&profile.data);
+        if self.columns.time.is_none() {
+            let warning = "the table has no `time` column, so each row counts as one second";
+            profile.warnings.push(warning.into());
+        }
+        if !self.columns.ignored.is_empty() {
+            let names = self.layout.names();
+            let ignored: Vec<&str> =
+                self.columns.ignored.iter().map(|index| &*names[*index]).collect();
+            let note = format!("columns without numbers are left out: {}", ignored.join(", "));
+            profile.meta.notes.push(note);
+        }
+        profile
+    }
 }

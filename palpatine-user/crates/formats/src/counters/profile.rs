@@ -1,0 +1,34 @@
+//! Makes a profile of counter readings alone.
+
+use palpatine_profile::{Data, Event, Interval, Meta, Profile};
+
+/// How many of a trace's first intervals its usual interval is told from.
+const MEASURED_INTERVALS: usize = 2000;
+
+/// A profile without stacks that ends at `end_ns`. It counts as having no times until the caller
+/// sets its [`usual_interval`].
+pub fn counters_only(target: String, counters: Vec<Event>, data: Data, end_ns: u64) -> Profile {
+    let start = data.intervals.iter().next().map_or(0, |first| first.start);
+    let mut profile = Profile {
+        meta: Meta { target, counters, ..Meta::default() },
+        data,
+        span: Interval { start, end: end_ns },
+        ..Profile::default()
+    };
+    profile.accounts.finished = true;
+    profile
+}
+
+/// The median length of the first intervals, for [`Meta::interval_ns`]. It is 0 only without any,
+/// since 0 there means that the source has no times.
+pub fn usual_interval(data: &Data) -> u64 {
+    let first = data.intervals.iter().take(MEASURED_INTERVALS);
+    let mut lengths: Vec<u64> = first.map(Interval::length).collect();
+    lengths.sort_unstable();
+    lengths.get(lengths.len() / 2).map_or(0, |median| (*median).max(1))
+}
+
+/// Rounds to whole nanoseconds. A negative time becomes 0.
+pub fn nanoseconds(seconds: f64) -> u64 {
+    (seconds * 1e9).round() as u64
+}
