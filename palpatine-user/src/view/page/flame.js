@@ -1,54 +1,101 @@
 // The flame graph, with its root at the top.
 
-const ROW = 19;
 /** @typedef {{node: number, depth: number, left: number, width: number}} Box */
-/** @type {{tree: Tree, total: Float64Array, before: Float64Array | null, boxes: Box[], cursor: number}} */
+
+/**
+ * The selected stacks.
+ * @typedef {object} Stacks
+ * @property {Tree} tree
+ * @property {Float64Array} weights Each node's self weight. In a comparison, that after the change.
+ * @property {Float64Array | null} weightsBefore Only in a comparison.
+ */
+
+/**
+ * The flame graph as it was last laid out.
+ * @typedef {object} Flame
+ * @property {Tree} tree
+ * @property {Float64Array} totals Each node's inclusive weight. In a comparison, that after the change.
+ * @property {Float64Array | null} totalsBefore Only in a comparison.
+ * @property {Box[]} boxes By depth, and then from left to right.
+ * @property {number} cursor The index of the box that the keyboard is on.
+ */
+
+const FRAME_HEIGHT = 19;
+/** A narrower frame is left out with all that it calls, which bounds the work of drawing. */
+const NARROWEST_FRAME = 1.5;
+const NARROWEST_LABELLED_FRAME = 24;
+const BLUE_HUE = 202;
+const ORANGE_HUE = 26;
+
+/** @type {Flame} */
 let flame;
 
 function flameCanvas() {
   return find("#flame canvas", HTMLCanvasElement);
 }
 
-/** @param {Float64Array[]} sides Own weights. @returns {[Tree, Float64Array[]]} The same stacks, from their leaves out. */
-function inverted(sides) {
-  const { names, libraries, parents, owners } = detail.tree;
+/** @returns {Stacks} The selected samples whose stacks hold the selected function, if there is one. */
+function selectedStacks() {
+  const isFocused = focusedStacks();
+  /** @param {number} [side] */
+  const weightsOf = (side) => {
+    const weights = selfWeights(selection(chosenEvent(), side));
+    return isFocused ? weights.map((weight, node) => (isFocused[node] ? weight : 0)) : weights;
+  };
+  const { tree } = detail;
+  if (data.diff) return { tree, weights: weightsOf(AFTER), weightsBefore: weightsOf(BEFORE) };
+  return { tree, weights: weightsOf(), weightsBefore: null };
+}
+
+/**
+ * Turns each stack round, so that the leaves are below the root and their callers below them.
+ * @param {Stacks} stacks
+ * @returns {Stacks}
+ */
+function invertStacks({ tree, weights, weightsBefore }) {
   /** @type {Tree} */
-  const tree = { names, libraries, parents: [0], owners: [0] };
-  /** @type {Map<number, number>} */
-  const index = new Map();
-  const ends = parents.map((_, leaf) => {
-    let at = 0;
-    for (let node = sides.some((own) => own[leaf]) ? leaf : 0; node; node = parents[node]) {
-      const key = at * names.length + owners[node];
-      if (!index.has(key)) index.set(key, (tree.owners.push(owners[node]), tree.parents.push(at) - 1));
-      at = index.get(key) ?? 0;
+  const inverted = { ...tree, parents: [ROOT], owners: [tree.owners[ROOT]] };
+  /** @type {Map<number, number>} The inverted nodes, by parent and function in one number. */
+  const nodes = new Map();
+  /**
+   * @param {number} parent
+   * @param {number} owner
+   */
+  const childOf = (parent, owner) => {
+    const key = parent * tree.names.length + owner;
+    let child = nodes.get(key);
+    if (child === undefined) {
+      child = inverted.parents.length;
+      inverted.parents.push(parent);
+      inverted.owners.push(owner);
+      nodes.set(key, child);
     }
-    return at;
+    return child;
+  };
+
+  // For each stack that has samples, the node that it ends in once it is turned round.
+  const ends = tree.parents.map((_, leaf) => {
+    let end = ROOT;
+    if (!weights[leaf] && !weightsBefore?.[leaf]) return end;
+    for (let node = leaf; node !== ROOT; node = tree.parents[node]) {
+      end = childOf(end, tree.owners[node]);
+    }
+    return end;
   });
-  return [tree, sides.map((own) => own.reduce((moved, weight, leaf) => ((moved[ends[leaf]] += weight), moved), new Float64Array(tree.parents.length)))];
+  /** @param {Float64Array} byLeaf */
+  const moveToEnds = (byLeaf) => {
+    const byEnd = new Float64Array(inverted.parents.length);
+    for (let leaf = 0; leaf < byLeaf.length; leaf++) byEnd[ends[leaf]] += byLeaf[leaf];
+    return byEnd;
+  };
+  return {
+    tree: inverted,
+    weights: moveToEnds(weights),
+    weightsBefore: weightsBefore && moveToEnds(weightsBefore),
+  };
 }
 
-/** Hues tell the kernel from user code, and shades tell libraries apart. @param {number} node */
-function frameColour(node) {
-  const { tree, total, before } = flame;
-  if (before) {
-    const rise = (total[node] - before[node]) / Math.max(total[node], before[node]);
-    return `hsl(${rise > 0 ? 26 : 202} ${Math.round(95 * Math.min(1, 3 * Math.abs(rise)))}% ${Math.round(86 - 26 * Math.abs(rise))}%)`;
-  }
-  const hash = (/** @type {string} */ text) => [...text.slice(-40)].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 997, 7);
-  const [name, library] = [tree.names[tree.owners[node]], tree.libraries[tree.owners[node]]];
-  if (!node || name === "[truncated]") return "#c9ced6";
-  return `hsl(${library === "[kernel]" ? 202 : 18 + (hash(library) % 32)} 82% ${68 + (hash(name) % 12)}%)`;
-}
-
-/** @param {number} node @returns {string[]} The names from below the root down to it. */
-function pathOf(node) {
-  const path = [];
-  for (let at = node; at; at = flame.tree.parents[at]) path.unshift(flame.tree.names[flame.tree.owners[at]]);
-  return path;
-}
-
-/** @returns {string[]} */
+/** @returns {string[]} The names down to the zoomed frame. Anyone can edit the URL, so it may hold anything. */
 function zoomPath() {
   try {
     return [JSON.parse(setting("zoom") || "[]")].flat();
@@ -57,92 +104,244 @@ function zoomPath() {
   }
 }
 
-function drawFlame() {
-  const inFocus = focused();
-  const narrowed = (data.diff ? [2, 1] : [undefined]).map((side) => ownWeights(chosenEvent(), side).map((weight, node) => (!inFocus || inFocus[node] ? weight : 0)));
-  const [tree, sides] = setting("invert") ? inverted(narrowed) : [detail.tree, narrowed];
-  const [total, before = null] = sides.map((own) => inclusive(tree.parents, own));
-  // In a difference, a frame is as wide as both sides together, so what is gone shows too.
-  const size = before ? total.map((weight, node) => weight + before[node]) : total;
+/**
+ * Each node's children that have a size.
+ * @param {Tree} tree
+ * @param {Float64Array} sizes
+ */
+function childrenByNode({ parents }, sizes) {
   /** @type {Map<number, number[]>} */
   const children = new Map();
-  tree.parents.forEach((parent, node) => node && size[node] && (children.get(parent)?.push(node) ?? children.set(parent, [node])));
+  for (let node = ROOT + 1; node < parents.length; node++) {
+    if (!sizes[node]) continue;
+    const siblings = children.get(parents[node]);
+    if (siblings) siblings.push(node);
+    else children.set(parents[node], [node]);
+  }
+  return children;
+}
 
-  const width = part("#flame .scroll").clientWidth;
+/**
+ * Places the frames. The zoomed one and its callers are as wide as the graph, and below it each
+ * frame's callees share its width, the largest first.
+ * @param {Tree} tree
+ * @param {Float64Array} sizes By node.
+ * @param {number} width
+ */
+function layOutFrames(tree, sizes, width) {
+  if (!sizes[ROOT]) return [];
+  const children = childrenByNode(tree, sizes);
   /** @type {Box[]} */
-  const boxes = size[0] ? [{ node: 0, depth: 0, left: 0, width }] : [];
-  for (const name of boxes.length ? zoomPath() : []) {
-    const node = children.get(boxes[boxes.length - 1].node)?.find((child) => tree.names[tree.owners[child]] === name);
+  const boxes = [{ node: ROOT, depth: 0, left: 0, width }];
+  for (const name of zoomPath()) {
+    const callees = children.get(boxes[boxes.length - 1].node) ?? [];
+    const node = callees.find((callee) => nodeName(tree, callee) === name);
     if (node === undefined) break;
     boxes.push({ node, depth: boxes.length, left: 0, width });
   }
-  for (let at = Math.max(0, boxes.length - 1); at < boxes.length; at++) {
-    const { node, depth, width: room } = boxes[at];
-    let { left } = boxes[at];
-    for (const child of (children.get(node) ?? []).filter((own) => (room * size[own]) / size[node] >= 1.5).sort((a, b) => size[b] - size[a])) {
-      boxes.push({ node: child, depth: depth + 1, left, width: (room * size[child]) / size[node] });
-      left += boxes[boxes.length - 1].width;
+
+  // The list is its own queue, so the walk is breadth first.
+  for (let index = boxes.length - 1; index < boxes.length; index++) {
+    const caller = boxes[index];
+    /** @param {number} node */
+    const widthOf = (node) => (caller.width * sizes[node]) / sizes[caller.node];
+    const callees = children.get(caller.node) ?? [];
+    const visible = callees.filter((node) => widthOf(node) >= NARROWEST_FRAME);
+    let left = caller.left;
+    for (const node of visible.sort((a, b) => sizes[b] - sizes[a])) {
+      boxes.push({ node, depth: caller.depth + 1, left, width: widthOf(node) });
+      left += widthOf(node);
     }
   }
-  flame = { tree, total, before, boxes, cursor: Math.min(flame?.cursor ?? 0, boxes.length - 1) };
-  paintFlame();
-
-  const search = setting("search").toLowerCase();
-  const matched = search ? below(tree, (name) => name.toLowerCase().includes(search)) : null;
-  const share = matched && sides[0].reduce((sum, weight, node) => sum + weight * matched[node], 0) / total[0];
-  const idle = data.events.length ? "No samples in this selection." : "This source has no stacks.";
-  const help = before ? "Orange costs more than before, and blue less. Click to zoom." : "Click to zoom; right-click to select a function.";
-  part("#flame-hint").textContent = !boxes.length ? idle : share === null ? help : `${percent(share)} matches.`;
+  return boxes;
 }
 
+function drawFlame() {
+  const stacks = setting("invert") ? invertStacks(selectedStacks()) : selectedStacks();
+  const { tree } = stacks;
+  const totals = inclusiveWeights(tree, stacks.weights);
+  const totalsBefore = stacks.weightsBefore && inclusiveWeights(tree, stacks.weightsBefore);
+  // In a comparison, a frame is as wide as both sides together, so that what is gone shows too.
+  const sizes = totalsBefore ? totals.map((total, node) => total + totalsBefore[node]) : totals;
+  const boxes = layOutFrames(tree, sizes, part("#flame .scroll").clientWidth);
+  const cursor = Math.min(flame?.cursor ?? 0, boxes.length - 1);
+  flame = { tree, totals, totalsBefore, boxes, cursor };
+  paintFlame();
+  part("#flame-hint").textContent = flameHint(stacks);
+}
+
+/**
+ * The text beside the title: why the graph is empty, how much a search matches, or how to use it.
+ * @param {Stacks} stacks
+ */
+function flameHint({ tree, weights, weightsBefore }) {
+  if (!flame.boxes.length) {
+    return data.events.length ? "No samples in this selection." : "This source has no stacks.";
+  }
+  const search = searchText();
+  if (search) {
+    const isMatch = stacksWith(tree, (name) => name.toLowerCase().includes(search));
+    const matched = weights.reduce((sum, weight, node) => sum + weight * isMatch[node], 0);
+    return `${percent(matched / flame.totals[ROOT])} matches.`;
+  }
+  if (weightsBefore) return "Orange costs more than before, and blue less. Click to zoom.";
+  return "Click to zoom; right-click to select a function.";
+}
+
+/** Draws the frames where they were last laid out. */
 function paintFlame() {
   const { tree, boxes, cursor } = flame;
-  const { pen } = surface(flameCanvas(), ROW * ((boxes[boxes.length - 1]?.depth ?? -1) + 1) + 1);
-  const search = setting("search").toLowerCase();
+  const rows = boxes.length ? boxes[boxes.length - 1].depth + 1 : 0;
+  const { context } = resetCanvas(flameCanvas(), FRAME_HEIGHT * rows + 1);
+  const search = searchText();
   for (const { node, depth, left, width } of boxes) {
-    const name = tree.names[tree.owners[node]];
-    pen.fillStyle = search && name.toLowerCase().includes(search) ? "#cc79a7" : frameColour(node);
-    pen.fillRect(left, depth * ROW, width - 0.7, ROW - 1);
-    pen.fillStyle = "#16181d";
-    if (width > 24) label(pen, name, left + 4, depth * ROW + ROW / 2, width - 8);
+    const name = nodeName(tree, node);
+    const top = depth * FRAME_HEIGHT;
+    const isMatch = search && name.toLowerCase().includes(search);
+    context.fillStyle = isMatch ? COLOURS.purple : frameColour(node);
+    context.fillRect(left, top, width - 0.7, FRAME_HEIGHT - 1);
+    if (width > NARROWEST_LABELLED_FRAME) {
+      // Frames are light in both themes.
+      context.fillStyle = "#16181d";
+      drawLabel(context, name, left + 4, top + FRAME_HEIGHT / 2, width - 8);
+    }
   }
   if (boxes[cursor] && flameCanvas().matches(":focus-visible")) {
-    [pen.strokeStyle, pen.lineWidth] = [ink("ink"), 2];
-    pen.strokeRect(boxes[cursor].left + 1, boxes[cursor].depth * ROW + 1, boxes[cursor].width - 2, ROW - 2);
+    const { depth, left, width } = boxes[cursor];
+    context.strokeStyle = themeColour("ink");
+    context.lineWidth = 2;
+    context.strokeRect(left + 1, depth * FRAME_HEIGHT + 1, width - 2, FRAME_HEIGHT - 2);
   }
 }
 
-/** @param {Box | undefined} box */
-function describeFrame(box) {
-  if (!box) return "";
-  const { tree, total, before } = flame;
-  const cost = (/** @type {Float64Array} */ weights) => `${amount(weights[box.node], data.events[chosenEvent()].isTime)} (${percent(weights[box.node] / weights[0])})`;
-  const owner = tree.owners[box.node];
-  return [tree.names[owner], tree.libraries[owner], before ? `${cost(before)} before, ${cost(total)} after` : cost(total)].filter(Boolean).join("\n");
+/**
+ * The kernel is blue, and each library has a warm hue of its own, in a shade for each function.
+ * @param {number} node
+ */
+function frameColour(node) {
+  const { tree, totals, totalsBefore } = flame;
+  if (totalsBefore) return changeColour(totalsBefore[node], totals[node]);
+  const name = nodeName(tree, node);
+  if (node === ROOT || name === "[truncated]") return "#c9ced6";
+  const library = tree.libraries[tree.owners[node]];
+  const hue = library === "[kernel]" ? BLUE_HUE : 18 + (nameHash(library) % 32);
+  return `hsl(${hue} 82% ${68 + (nameHash(name) % 12)}%)`;
 }
 
-function watchFlame() {
-  const canvas = flameCanvas();
-  const boxAt = (/** @type {number} */ x, /** @type {number} */ depth) => flame.boxes.find((box) => box.depth === depth && x >= box.left && x < box.left + box.width);
-  const pointed = (/** @type {MouseEvent} */ event) => boxAt(event.offsetX, Math.floor(event.offsetY / ROW));
-  const zoom = (/** @type {Box | undefined} */ box) => box && change({ zoom: box.node ? JSON.stringify(pathOf(box.node)) : "" });
-  const select = (/** @type {Box | undefined} */ box) => box?.node && selectFunction(flame.tree.names[flame.tree.owners[box.node]]);
-  canvas.onmousemove = (event) => tip(describeFrame(pointed(event)), event.clientX, event.clientY);
-  canvas.onmouseleave = canvas.onblur = () => tip("");
-  canvas.onclick = (event) => zoom(pointed(event));
-  canvas.oncontextmenu = (event) => (event.preventDefault(), select(pointed(event)));
-  canvas.onkeydown = (event) => {
-    const { boxes } = flame;
-    const box = boxes[Math.max(0, flame.cursor)];
-    if (!box || !["ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight", "Enter", " "].includes(event.key)) return;
-    event.preventDefault();
-    if (event.key === " ") return void select(box);
-    if (event.key === "Enter") return void ((flame.cursor = box.depth), zoom(box));
-    const beside = (/** @type {number} */ step) => [boxes[flame.cursor + step]].find((other) => other?.depth === box.depth);
-    const next = { ArrowUp: boxAt(box.left + 0.1, box.depth - 1), ArrowDown: boxAt(box.left + 0.1, box.depth + 1), ArrowLeft: beside(-1), ArrowRight: beside(1) }[event.key] ?? box;
-    flame.cursor = boxes.indexOf(next);
+/**
+ * Orange for a rise and blue for a fall, fading to grey as the change gets small.
+ * @param {number} before
+ * @param {number} after
+ */
+function changeColour(before, after) {
+  const size = Math.abs(after - before) / Math.max(before, after);
+  const saturation = Math.round(95 * Math.min(1, 3 * size));
+  const lightness = Math.round(86 - 26 * size);
+  return `hsl(${after > before ? ORANGE_HUE : BLUE_HUE} ${saturation}% ${lightness}%)`;
+}
+
+/**
+ * A small number that depends on a name's end alone, so that a long name costs no more.
+ * @param {string} name
+ */
+function nameHash(name) {
+  return [...name.slice(-40)].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 997, 7);
+}
+
+/**
+ * A frame's tooltip.
+ * @param {Box} box
+ */
+function describeFrame({ node }) {
+  const { tree, totals, totalsBefore } = flame;
+  const { isTime } = data.events[chosenEvent()];
+  /** @param {Float64Array} side */
+  const cost = (side) => `${amount(side[node], isTime)} (${percent(side[node] / side[ROOT])})`;
+  const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
+  return [nodeName(tree, node), tree.libraries[tree.owners[node]], costs].filter(Boolean).join("\n");
+}
+
+/**
+ * @param {number} x
+ * @param {number} depth
+ */
+function frameAt(x, depth) {
+  return flame.boxes.find((box) => box.depth === depth && x >= box.left && x < box.left + box.width);
+}
+
+/** @param {MouseEvent} event */
+function pointedFrame(event) {
+  return frameAt(event.offsetX, Math.floor(event.offsetY / FRAME_HEIGHT));
+}
+
+/**
+ * The zoom is kept as names, since a node's number changes with the tree.
+ * @param {Box} box
+ */
+function zoomToFrame(box) {
+  const path = [];
+  for (let node = box.node; node !== ROOT; node = flame.tree.parents[node]) {
+    path.unshift(nodeName(flame.tree, node));
+  }
+  change({ zoom: path.length ? JSON.stringify(path) : "" });
+}
+
+/** @param {Box} box */
+function selectFrame({ node }) {
+  if (node !== ROOT) selectFunction(nodeName(flame.tree, node));
+}
+
+/**
+ * The frame that an arrow key leads to from `box`, which is at the cursor.
+ * @param {Box} box
+ * @param {string} key
+ */
+function frameBeside(box, key) {
+  // Just inside the left edge, so that rounding can't lead to a neighbour's caller.
+  const x = box.left + 0.1;
+  if (key === "ArrowUp") return frameAt(x, box.depth - 1);
+  if (key === "ArrowDown") return frameAt(x, box.depth + 1);
+  const next = flame.boxes[flame.cursor + (key === "ArrowLeft" ? -1 : 1)];
+  return next?.depth === box.depth ? next : undefined;
+}
+
+/** @param {KeyboardEvent} event */
+function onFlameKey(event) {
+  const keys = ["ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight", "Enter", " "];
+  const box = flame.boxes[Math.max(0, flame.cursor)];
+  if (!box || !keys.includes(event.key)) return;
+  event.preventDefault();
+  if (event.key === " ") {
+    selectFrame(box);
+  } else if (event.key === "Enter") {
+    // Once it is zoomed to, a frame has one box before it at each depth.
+    flame.cursor = box.depth;
+    zoomToFrame(box);
+  } else {
+    const next = frameBeside(box, event.key) ?? box;
+    flame.cursor = flame.boxes.indexOf(next);
     paintFlame();
-    const corner = canvas.getBoundingClientRect();
-    tip(describeFrame(next), corner.left + next.left, corner.top + next.depth * ROW);
+    const corner = flameCanvas().getBoundingClientRect();
+    showTip(describeFrame(next), corner.left + next.left, corner.top + next.depth * FRAME_HEIGHT);
+  }
+}
+
+function setUpFlame() {
+  const canvas = flameCanvas();
+  canvas.onmousemove = (event) => {
+    const box = pointedFrame(event);
+    showTip(box ? describeFrame(box) : "", event.clientX, event.clientY);
   };
+  canvas.onmouseleave = hideTip;
+  canvas.onblur = hideTip;
+  canvas.onclick = (event) => {
+    const box = pointedFrame(event);
+    if (box) zoomToFrame(box);
+  };
+  canvas.oncontextmenu = (event) => {
+    event.preventDefault();
+    const box = pointedFrame(event);
+    if (box) selectFrame(box);
+  };
+  canvas.onkeydown = onFlameKey;
 }

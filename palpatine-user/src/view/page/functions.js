@@ -1,101 +1,138 @@
-// The table of functions, and one function's callers, callees and instructions.
+// The table of functions. A row is an index of the tree's functions.
 
+/**
+ * A column of figures.
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(row: number) => number} value What it sorts by. It is 0 for a row that has no cost.
+ * @property {(row: number) => string} text
+ */
+
+/** How many rows are in the table at once. A search reaches the others. */
 const MOST_ROWS = 200;
+/** How many of the first events get a column. All up to the chosen one get one in any case. */
+const MOST_EVENT_COLUMNS = 4;
 
-/** @param {string} name @param {number} share Shown as a bar behind it. */
+/**
+ * A cell with a button that selects a function.
+ * @param {string} name
+ * @param {number} share Shown as a bar behind the name.
+ */
 function nameCell(name, share) {
   const cell = element("td.name", button(name, () => selectFunction(name)));
   cell.style.background = `linear-gradient(to right, var(--wash) ${100 * share}%, transparent 0)`;
   return cell;
 }
 
-/** @returns {{title: string, key: (row: number) => number, text: (row: number) => string}[]} */
-function functionColumns() {
+/**
+ * @param {string} title
+ * @param {Float64Array} weights By function.
+ * @param {number} whole
+ * @returns {Column}
+ */
+function shareColumn(title, weights, whole) {
+  return { title, value: (row) => weights[row], text: (row) => percent(weights[row] / whole) };
+}
+
+/**
+ * @param {string} title
+ * @param {Float64Array} weights By function, in the chosen event's unit.
+ * @returns {Column}
+ */
+function amountColumn(title, weights) {
+  const { isTime } = data.events[chosenEvent()];
+  return { title, value: (row) => weights[row], text: (row) => amount(weights[row], isTime) };
+}
+
+/** @returns {Column[]} The chosen event's self and total cost, and the other events' self cost. */
+function profileColumns() {
   const chosen = chosenEvent();
-  const { name, isTime } = data.events[chosen];
-  if (data.diff) {
-    const [before, after] = [1, 2].map((side) => costs(chosen, side).own);
-    const rise = (/** @type {number} */ row) => after[row] - before[row];
-    return [
-      { title: "change", key: (row) => Math.abs(rise(row)), text: (row) => `${rise(row) < 0 ? "−" : "+"}${amount(Math.abs(rise(row)), isTime)}` },
-      { title: "before", key: (row) => before[row], text: (row) => amount(before[row], isTime) },
-      { title: "after", key: (row) => after[row], text: (row) => amount(after[row], isTime) },
-    ];
+  const { self, total, whole } = functionCosts(selection(chosen));
+  const columns = [
+    shareColumn("self", self, whole),
+    amountColumn(data.events[chosen].name, self),
+    shareColumn("total", total, whole),
+  ];
+  const events = data.events.slice(0, Math.max(MOST_EVENT_COLUMNS, chosen + 1));
+  for (const [event, { name }] of events.entries()) {
+    if (event === chosen) continue;
+    const costs = functionCosts(selection(event));
+    columns.push(shareColumn(name, costs.self, costs.whole));
   }
-  const all = data.events.slice(0, Math.max(4, chosen + 1)).map((_, event) => costs(event));
-  const { own, total, whole } = all[chosen];
-  const share = (/** @type {string} */ title, /** @type {Float64Array} */ values, /** @type {number} */ sum) => ({ title, key: (/** @type {number} */ row) => values[row], text: (/** @type {number} */ row) => percent(values[row] / sum) });
-  const others = all.flatMap((other, event) => (event === chosen ? [] : [share(data.events[event].name, other.own, other.whole)]));
-  return [share("self", own, whole), { title: name, key: (row) => own[row], text: (row) => amount(own[row], isTime) }, share("total", total, whole), ...others];
+  return columns;
+}
+
+/** @returns {Column[]} The change in self cost, and that cost on both sides. */
+function comparisonColumns() {
+  const chosen = chosenEvent();
+  const before = functionCosts(selection(chosen, BEFORE)).self;
+  const after = functionCosts(selection(chosen, AFTER)).self;
+  const sizes = amountColumn("change", after.map((weight, row) => Math.abs(weight - before[row])));
+  /** @param {number} row */
+  const withSign = (row) => `${after[row] < before[row] ? "−" : "+"}${sizes.text(row)}`;
+  return [{ ...sizes, text: withSign }, amountColumn("before", before), amountColumn("after", after)];
+}
+
+/**
+ * A cell of the header, which sorts by its column.
+ * @param {string} tag
+ * @param {string} title
+ * @param {Column} sortedBy
+ */
+function sortingHeader(tag, title, sortedBy) {
+  const text = title === (setting("sort") || sortedBy.title) ? `${title} ▾` : title;
+  return element(tag, button(text, () => change({ sort: title }), `sort ${title}`));
+}
+
+/**
+ * The functions that have some cost, and that the search matches.
+ * @param {Column[]} columns
+ * @param {Set<string> | null} allowed The only names to list, or null for all.
+ */
+function listedRows(columns, allowed) {
+  const { names } = detail.tree;
+  const search = searchText();
+  return [...names.keys()].filter((row) => {
+    if (!columns.some((column) => column.value(row))) return false;
+    if (search && !names[row].toLowerCase().includes(search)) return false;
+    return !allowed || allowed.has(names[row]);
+  });
 }
 
 function drawFunctions() {
   const holder = part("#functions .scroll");
-  if (!data.events.length) return holder.replaceChildren(remark("This source has no stacks. `palpatine record` takes them."));
+  if (!data.events.length) {
+    holder.replaceChildren(remark("This source has no stacks. `palpatine record` takes them."));
+    return;
+  }
   const { names, libraries } = detail.tree;
-  const [columns, search] = [functionColumns(), setting("search").toLowerCase()];
-  const changed = data.diff && !chosenEvent() && !search ? new Set(data.diff.rows.filter((row) => row.significant).map((row) => row.name)) : null;
-  const rows = [...names.keys()].filter((row) => columns.some(({ key }) => key(row)) && (!search || names[row].toLowerCase().includes(search)) && (changed?.has(names[row]) ?? true));
-  const sorted = columns.find(({ title }) => title === setting("sort")) ?? columns[0];
-  rows.sort(setting("sort") === "function" ? (a, b) => (names[a] < names[b] ? -1 : 1) : (a, b) => sorted.key(b) - sorted.key(a));
-  const largest = rows.reduce((most, row) => Math.max(most, sorted.key(row)), 0);
-  const title = (/** @type {string} */ text, tag = "th") => element(tag, button(text === (setting("sort") || sorted.title) ? `${text} ▾` : text, () => change({ sort: text }), `sort ${text}`));
-  const line = (/** @type {number} */ row) =>
-    element(names[row] === setting("function") ? "tr.chosen" : "tr", ...columns.map(({ text }) => element("td", text(row))), nameCell(names[row], sorted.key(row) / largest), element("td.name.soft", libraries[row]));
-  const more = rows.length > MOST_ROWS ? `${(rows.length - MOST_ROWS).toLocaleString("en")} more; search to find them.` : changed ? "Changes within sampling noise are hidden; search to find them." : "";
-  holder.replaceChildren(table([...columns.map((column) => title(column.title)), title("function", "th.name"), element("th.name.soft", "library")], rows.slice(0, MOST_ROWS).map(line)), element("p.hint", more));
-}
+  const columns = data.diff ? comparisonColumns() : profileColumns();
+  // A comparison knows what is significant for its first event only.
+  const changed = chosenEvent() === 0 && !searchText() ? changedFunctions() : null;
+  const rows = listedRows(columns, changed);
+  const sortedBy = columns.find(({ title }) => title === setting("sort")) ?? columns[0];
+  if (setting("sort") === "function") rows.sort((a, b) => (names[a] < names[b] ? -1 : 1));
+  else rows.sort((a, b) => sortedBy.value(b) - sortedBy.value(a));
 
-/** @param {string} name @returns {HTMLElement[]} Its callers, and its callees. */
-function neighbours(name) {
-  const { names, parents, owners } = detail.tree;
-  const [total, isOutermost] = [inclusive(parents, ownWeights(chosenEvent(), data.diff ? 2 : undefined)), outermost(detail.tree)];
-  /** @type {Map<string, number>[]} */
-  const sides = [new Map(), new Map()];
-  for (let node = 1; node < parents.length; node++) {
-    const pair = [names[owners[node]], names[owners[parents[node]]]];
-    sides.forEach((side, own) => pair[own] === name && total[node] && parents[node] && isOutermost[node] && side.set(pair[1 - own], (side.get(pair[1 - own]) ?? 0) + total[node]));
+  const header = [
+    ...columns.map(({ title }) => sortingHeader("th", title, sortedBy)),
+    sortingHeader("th.name", "function", sortedBy),
+    element("th.name.soft", "library"),
+  ];
+  const largest = rows.reduce((most, row) => Math.max(most, sortedBy.value(row)), 0);
+  const lines = rows.slice(0, MOST_ROWS).map((row) =>
+    element(
+      names[row] === setting("function") ? "tr.chosen" : "tr",
+      ...columns.map((column) => element("td", column.text(row))),
+      nameCell(names[row], sortedBy.value(row) / largest),
+      element("td.name.soft", libraries[row]),
+    ),
+  );
+  let hint = "";
+  if (rows.length > MOST_ROWS) {
+    hint = `${(rows.length - MOST_ROWS).toLocaleString("en")} more; search to find them.`;
+  } else if (changed) {
+    hint = "Changes within sampling noise are hidden; search to find them.";
   }
-  return sides.map((side, at) => {
-    const rows = [...side].sort((a, b) => b[1] - a[1]).slice(0, 12).map(([other, weight]) => element("tr", element("td", percent(weight / total[0])), nameCell(other, weight / total[0])));
-    rows.forEach((row) => row.querySelectorAll("td")[1].style.setProperty("width", "100%"));
-    return element("div", element("h3", at ? "Callees" : "Callers"), rows.length ? table([], rows) : element("p.hint", "None."));
-  });
-}
-
-/** @param {Annotation["functions"][number]} annotated */
-function listing({ self, loops, instructions }) {
-  const event = data.events[chosenEvent()].name;
-  const rows = instructions.flatMap((instruction, at) => {
-    const { address, file, line, source, text } = instruction;
-    const share = instruction.self[event] / self[event] || 0;
-    const kind = loops.some((hot) => Number(address) >= Number(hot.first) && Number(address) <= Number(hot.last)) ? ".loop" : "";
-    const row = element("tr", element("td", share ? percent(share) : ""), element("td.soft", address), element(`td.text${kind}`, `  ${text}`));
-    row.style.background = `rgb(230 159 0 / ${Math.min(0.7, 1.5 * Math.sqrt(share) * 0.6)})`;
-    row.dataset.share = String(share);
-    const isNew = file && (file !== instructions[at - 1]?.file || line !== instructions[at - 1].line);
-    return isNew ? [element("tr", element("td"), element("td"), element(`td.text.soft${kind}`, `${file.split("/").pop()}:${line}  ${source ?? ""}`)), row] : [row];
-  });
-  const body = element("tbody");
-  rows.forEach((row) => body.append(row));
-  return element("div.scroll.code", element("table", body));
-}
-
-async function drawFunction() {
-  const [name, holder] = [setting("function"), part("#function")];
-  holder.hidden = !name || !data.events.length;
-  if (holder.hidden) return;
-  holder.replaceChildren(element("h2", name), element("div.pair", ...neighbours(name)));
-  if (data.diff) return;
-  if (data.isServed && !Object.hasOwn(data.annotated, name)) {
-    data.annotated = { ...data.annotated, [name]: await (await fetch(`instructions?${new URLSearchParams({ function: name })}${viewQuery}`)).json() };
-    if (setting("function") !== name || holder.querySelector(".code")) return;
-  }
-  const listings = Object.hasOwn(data.annotated, name) ? data.annotated[name].functions.map(listing) : [];
-  const hint = listings.length ? "Shares of its own samples in the whole source. A sample usually lands just after the slow instruction." : "Its code isn't here. `palpatine record` keeps that of functions with 0.5% or more of the samples, outside the kernel; inlined code is in its caller.";
-  holder.append(element("h3", "Source and assembly"), remark(hint), ...listings);
-  for (const shown of listings) {
-    const hottest = [...shown.querySelectorAll("tr")].reduce((best, row) => (Number(row.dataset.share) > Number(best.dataset.share ?? -1) ? row : best));
-    shown.scrollTop = hottest.offsetTop - 180;
-  }
+  holder.replaceChildren(table(header, lines), element("p.hint", hint));
 }

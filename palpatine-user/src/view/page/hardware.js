@@ -1,71 +1,167 @@
-// Top-down bars and the roofline, for the run and for each phase.
+// Top-down bars and the roofline, for the run and for each phase. Both need a PMU's counts.
 
-/** @type {[string, string, string, string[]][]} Each category's metric, name, colour and children. */
-const SLOTS = [
-  ["retiring", "retiring", "#009e73", ["light_operations", "heavy_operations"]],
-  ["bad_speculation", "bad speculation", "#cc79a7", ["branch_mispredicts", "machine_clears"]],
-  ["frontend_bound", "frontend bound", "#56b4e9", ["fetch_latency", "fetch_bandwidth"]],
-  ["backend_bound", "backend bound", "#e69f00", ["memory_bound", "core_bound"]],
+/**
+ * A phase, or the whole run, which has the id 0.
+ * @typedef {{id: number, name: string, metrics: Record<string, number>}} Subject
+ */
+
+/** The four uses of a pipeline's slots, each with the metrics of the level below it. */
+const SLOT_CATEGORIES = [
+  { metric: "retiring", colour: COLOURS.green, parts: ["light_operations", "heavy_operations"] },
+  { metric: "bad_speculation", colour: COLOURS.purple, parts: ["branch_mispredicts", "machine_clears"] },
+  { metric: "frontend_bound", colour: COLOURS.sky, parts: ["fetch_latency", "fetch_bandwidth"] },
+  { metric: "backend_bound", colour: COLOURS.orange, parts: ["memory_bound", "core_bound"] },
 ];
+/** A smaller part of a bar has no room for its percentage. */
+const SMALLEST_LABELLED_SHARE = 0.06;
+const MOST_SUBJECT_PHASES = 16;
+const ROOFLINE_HEIGHT = 300;
 
-/** @param {string} metric @returns {{id: number, name: string, metrics: Record<string, number>}[]} The run and the selected phases that have it. */
-function having(metric) {
-  const phases = data.phases.filter((phase) => data.phases.length > 1 && [String(phase.id), ""].includes(setting("phase"))).slice(0, 16);
-  return [{ id: 0, name: "whole run", metrics: data.summary.metrics }, ...phases].filter(({ metrics }) => metric in metrics);
+const TOP_DOWN_ADVICE =
+  "Record with `--count topdown` to see where the pipeline's slots go. It needs a hardware PMU.";
+const ROOFLINE_ADVICE =
+  "Record with `--count roofline` to count FLOPs and memory traffic. It needs a hardware PMU.";
+const CEILINGS_ADVICE =
+  "Give the ceilings with `--peak-gflops` and `--peak-bandwidth`; " +
+  "`palpatine doctor --roofline` measures them.";
+
+/**
+ * Those that have a metric, of the whole run and the selected phase, or all phases if none is.
+ * @param {string} metric
+ * @returns {Subject[]}
+ */
+function subjectsWith(metric) {
+  // A single phase would only repeat the whole run.
+  let phases = data.phases.length > 1 ? data.phases : [];
+  if (setting("phase")) phases = phases.filter(isSelectedPhase);
+  const run = { id: 0, name: "whole run", metrics: data.summary.metrics };
+  return [run, ...phases.slice(0, MOST_SUBJECT_PHASES)].filter(({ metrics }) => metric in metrics);
+}
+
+/** @param {string} metric */
+function slotTitle(metric) {
+  return metric.replace("_", " ");
+}
+
+/**
+ * A bar with a part for each category. A part's tooltip has the level below, if that was counted.
+ * @param {Record<string, number>} metrics
+ */
+function topDownBar(metrics) {
+  /** @param {string} metric */
+  const describe = (metric) => `${slotTitle(metric)}: ${percent(metrics[metric])}`;
+  const bar = element("div.bar");
+  for (const { metric, colour, parts } of SLOT_CATEGORIES) {
+    const share = metrics[metric] ?? 0;
+    const piece = element("span", share > SMALLEST_LABELLED_SHARE ? percent(share) : "");
+    piece.style.width = `${100 * share}%`;
+    piece.style.background = colour;
+    const details = parts.filter((name) => name in metrics).map((name) => `  ${describe(name)}`);
+    piece.title = [describe(metric), ...details].join("\n");
+    bar.append(piece);
+  }
+  return bar;
 }
 
 function drawTopDown() {
-  const bars = having("retiring").flatMap(({ id, name, metrics }) => {
-    const parts = SLOTS.map(([key, title, colour, children]) => {
-      const piece = element("span", metrics[key] > 0.06 ? percent(metrics[key]) : "");
-      [piece.style.width, piece.style.background] = [`${100 * (metrics[key] ?? 0)}%`, colour];
-      piece.title = [`${title}: ${percent(metrics[key])}`, ...children.filter((child) => child in metrics).map((child) => `  ${child.replace("_", " ")}: ${percent(metrics[child])}`)].join("\n");
-      return piece;
-    });
-    return [element("div", id ? `${id}  ${name}` : name), element("div.bar", ...parts)];
-  });
-  const legend = element("p.hint", ...SLOTS.flatMap(([, title, colour]) => [swatch(colour), `${title}\u2003`]));
-  const lack = remark("Record with `--count topdown` to see where the pipeline's slots go. It needs a hardware PMU.");
-  part("#topdown").replaceChildren(element("h2", "Top-down"), ...(bars.length ? [...bars, legend] : [lack]));
+  const section = part("#topdown");
+  const subjects = subjectsWith("retiring");
+  section.replaceChildren(element("h2", "Top-down"));
+  if (!subjects.length) {
+    section.append(remark(TOP_DOWN_ADVICE));
+    return;
+  }
+  for (const { id, name, metrics } of subjects) {
+    section.append(element("div", id ? `${id}  ${name}` : name), topDownBar(metrics));
+  }
+  const legend = element("p.hint");
+  for (const { metric, colour } of SLOT_CATEGORIES) {
+    legend.append(swatch(colour), `${slotTitle(metric)}\u2003`);
+  }
+  section.append(legend);
 }
 
 function drawRoofline() {
-  const marks = having("arithmetic_intensity").filter(({ metrics }) => metrics.gflops > 0);
+  const section = part("#roofline");
+  const subjects = subjectsWith("arithmetic_intensity").filter(({ metrics }) => metrics.gflops > 0);
+  const title = element("h2", "Roofline");
+  if (!subjects.length) {
+    section.replaceChildren(title, element("p.hint", ROOFLINE_ADVICE));
+    return;
+  }
   const { gflops, bandwidth } = data.ceilings;
   const canvas = document.createElement("canvas");
-  const lack = marks.length ? "Give the ceilings with `--peak-gflops` and `--peak-bandwidth`; `palpatine doctor --roofline` measures them." : "Record with `--count roofline` to count FLOPs and memory traffic. It needs a hardware PMU.";
-  part("#roofline").replaceChildren(element("h2", "Roofline"), ...(marks.length ? [canvas] : []), element("p.hint", marks.length && gflops && bandwidth ? "" : lack));
-  if (!marks.length) return;
-  const { pen, width } = surface(canvas, 300);
-  const ridge = gflops && bandwidth ? gflops / bandwidth : 0;
-  const [xs, ys] = ["arithmetic_intensity", "gflops"].map((key) => marks.map(({ metrics }) => metrics[key]));
-  const place = logAxes(pen, width, 300, [{ title: "FLOPs a byte", values: [...xs, ridge * 3] }, { title: "GFLOP/s", values: [...ys, gflops ?? 0] }]);
-  /** @type {[number, number][]} */
-  const labelled = [];
-  if (gflops && bandwidth) {
-    const least = Math.max(Math.min(...xs, ridge) / 3, Math.min(...ys) / 3 / bandwidth);
-    [pen.strokeStyle, pen.fillStyle, pen.lineWidth] = [ink("ink"), ink("soft"), 1.5];
-    pen.beginPath();
-    pen.moveTo(...place(least, least * bandwidth));
-    pen.lineTo(...place(ridge, gflops));
-    pen.lineTo(width - 10, place(ridge, gflops)[1]);
-    pen.stroke();
-    pen.textAlign = "right";
-    pen.fillText(`${amount(bandwidth)} GB/s, ${amount(gflops)} GFLOP/s`, width - 12, place(ridge, gflops)[1] - 9);
-    pen.textAlign = "left";
-  }
-  marks.forEach(({ id, name }, at) => {
-    const [x, y] = place(xs[at], ys[at]);
-    pen.fillStyle = id ? phaseColour(id) : ink("ink");
-    pen.beginPath();
-    pen.arc(x, y, 5.5, 0, 7);
-    pen.fill();
-    pen.fillStyle = ink("ink");
-    let row = y;
-    while (labelled.some(([left, top]) => Math.abs(left - x) < 100 && Math.abs(top - row) < 13)) row += 13;
-    labelled.push([x, row]);
-    label(pen, id ? `${id} ${name}` : name, x + 9, row, width - x - 12);
+  // The canvas has a width only once it is in the document.
+  section.replaceChildren(title, canvas, element("p.hint", gflops && bandwidth ? "" : CEILINGS_ADVICE));
+  plotRoofline(resetCanvas(canvas, ROOFLINE_HEIGHT), subjects);
+
+  const descriptions = subjects.map(({ name, metrics }) => {
+    const intensity = amount(metrics.arithmetic_intensity);
+    return `${name}: ${amount(metrics.gflops)} GFLOP/s at ${intensity} FLOPs a byte`;
   });
   canvas.role = "img";
-  canvas.ariaLabel = marks.map(({ name }, at) => `${name}: ${amount(ys[at])} GFLOP/s at ${amount(xs[at])} FLOPs a byte`).join("; ");
+  canvas.ariaLabel = descriptions.join("; ");
+}
+
+/**
+ * @param {Surface} surface
+ * @param {Subject[]} subjects
+ */
+function plotRoofline(surface, subjects) {
+  const { context, width } = surface;
+  const { gflops, bandwidth } = data.ceilings;
+  const intensities = subjects.map(({ metrics }) => metrics.arithmetic_intensity);
+  const speeds = subjects.map(({ metrics }) => metrics.gflops);
+  // The ridge is the intensity from which the cores are the limit, and no longer the memory.
+  const ridge = gflops && bandwidth ? gflops / bandwidth : 0;
+  const place = drawLogAxes(
+    surface,
+    { title: "FLOPs a byte", values: [...intensities, ridge * 3] },
+    { title: "GFLOP/s", values: [...speeds, gflops ?? 0] },
+  );
+
+  if (gflops && bandwidth) {
+    // The slope starts where it enters the plot, whose axes reach a third of the lowest values.
+    const lowest = Math.max(Math.min(...intensities, ridge) / 3, Math.min(...speeds) / 3 / bandwidth);
+    const foot = place(lowest, lowest * bandwidth);
+    const corner = place(ridge, gflops);
+    const right = width - PLOT_MARGIN.right;
+    context.strokeStyle = themeColour("ink");
+    context.lineWidth = 1.5;
+    context.beginPath();
+    context.moveTo(foot.x, foot.y);
+    context.lineTo(corner.x, corner.y);
+    context.lineTo(right, corner.y);
+    context.stroke();
+    context.fillStyle = themeColour("soft");
+    context.textAlign = "right";
+    context.fillText(`${amount(bandwidth)} GB/s, ${amount(gflops)} GFLOP/s`, right - 2, corner.y - 9);
+    context.textAlign = "left";
+  }
+  drawSubjects(surface, subjects, place);
+}
+
+/**
+ * Draws a named dot for each subject. A name moves down until it is clear of those before it.
+ * @param {Surface} surface
+ * @param {Subject[]} subjects
+ * @param {(intensity: number, gflops: number) => Point} place
+ */
+function drawSubjects({ context, width }, subjects, place) {
+  /** @type {Point[]} */
+  const labels = [];
+  /** @param {Point} label */
+  const collides = ({ x, y }) =>
+    labels.some((other) => Math.abs(other.x - x) < 100 && Math.abs(other.y - y) < LABEL_HEIGHT);
+  for (const { id, name, metrics } of subjects) {
+    const point = place(metrics.arithmetic_intensity, metrics.gflops);
+    context.fillStyle = id ? phaseColour(id) : themeColour("ink");
+    drawDot(context, point, 5.5);
+
+    const label = { ...point };
+    while (collides(label)) label.y += LABEL_HEIGHT;
+    labels.push(label);
+    context.fillStyle = themeColour("ink");
+    drawLabel(context, id ? `${id} ${name}` : name, label.x + 9, label.y, width - label.x - 12);
+  }
 }

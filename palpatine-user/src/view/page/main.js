@@ -1,53 +1,121 @@
-// Wires the controls up, and draws every view when the selection changes.
+// Wires the controls up, and draws every view when a setting changes. No view keeps a selection of
+// its own: each changes the settings, and all are drawn anew from those.
 
+/** The `window` setting that `detail` was loaded for. */
 let loadedWindow = "";
 
+/** Replaces `detail` with that of the `window` setting. */
 async function loadDetail() {
-  const [wanted, span] = [setting("window"), timeSetting("window")];
-  try {
-    const loaded = span ? await (await fetch(`detail?from=${span[0]}&to=${span[1]}${viewQuery}`)).json() : data.detail;
-    if (wanted === setting("window")) [detail, loadedWindow] = [loaded, wanted];
-  } catch {
-    tip("The server doesn't answer. Reload the page, or start `palpatine serve` again.", 20, 40);
+  const wanted = setting("window");
+  const span = spanSetting("window");
+  let loaded = data.detail;
+  if (span) {
+    try {
+      const response = await fetch(`detail?from=${span.from}&to=${span.to}${VIEW_PARAMETER}`);
+      loaded = await response.json();
+    } catch {
+      showTip("The server doesn't answer. Reload the page, or start `palpatine serve` again.", 20, 40);
+      return;
+    }
   }
+  // The user may have chosen another window while this one was on its way.
+  if (wanted === setting("window")) {
+    detail = loaded;
+    loadedWindow = wanted;
+  }
+}
+
+function isDarkTheme() {
+  if (setting("theme")) return setting("theme") === "dark";
+  return matchMedia("(prefers-color-scheme: dark)").matches;
+}
+
+/** Makes the controls agree with the settings, which a link or the Back button may have changed. */
+function syncControls() {
+  document.documentElement.dataset.theme = isDarkTheme() ? "dark" : "light";
+  find("#event", HTMLSelectElement).selectedIndex = chosenEvent();
+  // The first option is the inclusive cost, which is event -1.
+  find("#other", HTMLSelectElement).selectedIndex = otherEvent() + 1;
+  find("#invert", HTMLInputElement).checked = Boolean(setting("invert"));
+  find("#search", HTMLInputElement).value = setting("search");
 }
 
 async function render() {
   if (data.isServed && setting("window") !== loadedWindow) await loadDetail();
-  const isDark = setting("theme") ? setting("theme") === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  document.documentElement.dataset.theme = isDark ? "dark" : "light";
-  const focus = document.activeElement instanceof HTMLElement ? document.activeElement.dataset.key : undefined;
-  find("#event", HTMLSelectElement).selectedIndex = chosenEvent();
-  find("#other", HTMLSelectElement).selectedIndex = otherEvent() + 1;
-  find("#invert", HTMLInputElement).checked = Boolean(setting("invert"));
-  find("#search", HTMLInputElement).value = setting("search");
-  const views = [drawSelection, drawFlame, drawFunctions, drawScatter, ...(data.diff ? [] : [drawTimeline, drawPhases, drawTopDown, drawRoofline])];
-  views.forEach((draw) => draw());
-  const drawn = drawFunction();
-  if (focus) [...document.querySelectorAll("button")].find((own) => own.dataset.key === focus)?.focus({ preventScroll: true });
-  await drawn;
+  // Drawing replaces the buttons, so the focus has to be handed on to the same one's successor.
+  const focused = document.activeElement;
+  const focusedKey = focused instanceof HTMLElement ? focused.dataset.key : undefined;
+
+  syncControls();
+  drawSelection();
+  drawFlame();
+  drawFunctions();
+  drawScatter();
+  if (!data.diff) {
+    drawTimeline();
+    drawPhases();
+    drawTopDown();
+    drawRoofline();
+  }
+  // The inspector makes its buttons at once, and only its instructions wait for a server.
+  const inspectorDrawn = drawInspector();
+  if (focusedKey) {
+    const buttons = [...document.querySelectorAll("button")];
+    buttons.find(({ dataset }) => dataset.key === focusedKey)?.focus({ preventScroll: true });
+  }
+  await inspectorDrawn;
+}
+
+function setUpControls() {
+  const eventOptions = () => data.events.map(({ name }) => new Option(name, name));
+  const events = find("#event", HTMLSelectElement);
+  events.append(...eventOptions());
+  events.onchange = () => change({ event: events.value });
+  part("#event-label").hidden = data.events.length < 2;
+
+  const others = find("#other", HTMLSelectElement);
+  others.append(new Option("inclusive cost", "inclusive"), ...eventOptions());
+  others.onchange = () => change({ other: others.value });
+
+  const search = find("#search", HTMLInputElement);
+  search.oninput = () => change({ search: search.value }, { isUndoable: false });
+  part("#invert").onchange = () => toggle("invert", "1");
+  part("#theme").onclick = () => {
+    const theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
+    change({ theme }, { isUndoable: false });
+  };
+}
+
+/**
+ * Escape clears the selection, and `/` goes to the search field unless it is being typed as text.
+ * @param {KeyboardEvent} event
+ */
+function onPageKey(event) {
+  const { key, target } = event;
+  const isTyping = target instanceof HTMLInputElement && ["search", "text"].includes(target.type);
+  if (key === "Escape") {
+    change({ phase: "", lane: "", time: "", function: "", search: "", zoom: "" });
+  } else if (key === "/" && !isTyping) {
+    event.preventDefault();
+    part("#search").focus();
+  }
 }
 
 function start() {
-  const [events, others, search] = [find("#event", HTMLSelectElement), find("#other", HTMLSelectElement), find("#search", HTMLInputElement)];
-  events.append(...data.events.map(({ name }) => new Option(name, name)));
-  others.append(new Option("inclusive cost", "inclusive"), ...data.events.map(({ name }) => new Option(name, name)));
-  part("#event-label").hidden = data.events.length < 2;
-  ["#timeline", "#topdown", "#roofline"].forEach((section) => (part(section).hidden = Boolean(data.diff)));
-  events.onchange = () => change({ event: events.value });
-  others.onchange = () => change({ other: others.value });
-  search.oninput = () => change({ search: search.value }, false);
-  part("#invert").onchange = () => toggle("invert", "1");
-  part("#theme").onclick = () => change({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" }, false);
-  onkeydown = (event) => {
-    if (event.key === "Escape") change({ phase: "", lane: "", time: "", function: "", search: "", zoom: "" });
-    if (event.key === "/" && !(event.target instanceof HTMLInputElement && ["search", "text"].includes(event.target.type))) {
-      event.preventDefault();
-      search.focus();
-    }
-  };
-  onhashchange = onresize = render;
-  [drawPicker, drawSummary, watchTimeline, watchFlame, watchScatter, render].forEach((step) => step());
+  // A comparison has neither times nor counters.
+  for (const section of ["#timeline", "#topdown", "#roofline"]) {
+    part(section).hidden = Boolean(data.diff);
+  }
+  setUpControls();
+  setUpPicker();
+  setUpTimeline();
+  setUpFlame();
+  setUpScatter();
+  window.onkeydown = onPageKey;
+  window.onhashchange = render;
+  window.onresize = render;
+  drawSummary();
+  void render();
 }
 
 start();

@@ -22,15 +22,19 @@ const TEMPLATE: &str = include_str!("page.html");
 const PLACEHOLDER: &str = "/*@*/";
 const STYLE: &str = include_str!("page.css");
 /// The scripts share one scope, and run in this order.
-const SCRIPTS: [&str; 11] = [
+const SCRIPTS: [&str; 15] = [
+    include_str!("format.js"),
     include_str!("dom.js"),
+    include_str!("canvas.js"),
     include_str!("state.js"),
     include_str!("model.js"),
+    include_str!("costs.js"),
     include_str!("picker.js"),
     include_str!("summary.js"),
     include_str!("timeline.js"),
     include_str!("flame.js"),
     include_str!("functions.js"),
+    include_str!("inspector.js"),
     include_str!("scatter.js"),
     include_str!("hardware.js"),
     include_str!("main.js"),

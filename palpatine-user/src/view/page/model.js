@@ -1,121 +1,163 @@
-// The page's data, and the sums of the selected part of it.
+// The page's data. The Rust types beside this file produce it, and document each field.
 
 /**
- * @typedef {{names: string[], libraries: string[], parents: number[], owners: number[]}} Tree
- *   Functions, and nodes with their parent and function. Node 0 is the root.
+ * A call tree as parallel lists. Node 0 is the root, and a parent comes before its children.
+ * @typedef {object} Tree
+ * @property {string[]} names By function.
+ * @property {string[]} libraries By function.
+ * @property {number[]} parents By node.
+ * @property {number[]} owners Each node's function.
+ */
+
+/**
+ * The samples' weights, as parallel lists with one place for each entry.
  * @typedef {Record<"bin" | "phase" | "lane" | "node" | "event" | "weight", number[]>} Cube
- *   Its bins are `coarseness` of the curves' bins wide.
- * @typedef {{span: [number, number] | null, bins: number, coarseness: number, lanes: string[], tree: Tree, cube: Cube,
- *   bands: {name: string, stays: [number, number, number][]}[], curves: {name: string, values: (number | null)[]}[]}} Detail
- * @typedef {{id: number, name: string, group: string, share: number, duration_s: number, visits: number,
- *   metrics: Record<string, number>, top_functions: {name: string, share: number}[]}} Phase
- * @typedef {{title: string, function: string | null, file: string | null, line: number | null, evidence: string,
- *   remedy: string, max_saving: number}} Finding
- * @typedef {{address: string, text: string, file: string | null, line: number | null, source?: string, self: Record<string, number>}} Instruction
- * @typedef {{functions: {self: Record<string, number>, loops: {first: string, last: string}[], instructions: Instruction[]}[]}} Annotation
- * @typedef {{name: string, before: number, after: number, improvement: number | null, significant: boolean}} Change
+ */
+
+/** @typedef {{name: string, stays: [from: number, to: number, phase: number][]}} Band */
+/** @typedef {{name: string, values: (number | null)[]}} Curve */
+
+/**
+ * The samples and the curves of a span of time.
+ * @typedef {object} Detail
+ * @property {[from: number, to: number] | null} span Null if the source has no times.
+ * @property {number} bins How many values each curve has.
+ * @property {number} coarseness How many of the curves' bins make one of the cube's.
+ * @property {Band[]} bands
+ * @property {Curve[]} curves
+ * @property {string[]} lanes
+ * @property {Tree} tree
+ * @property {Cube} cube
+ */
+
+/**
+ * @typedef {object} Summary
+ * @property {string} target
+ * @property {number | null} [start_unix_s]
+ * @property {number} [duration_s]
+ * @property {number} [samples]
+ * @property {number} [lost]
+ * @property {number | null} [complete_stacks]
+ * @property {string[]} notes
+ * @property {Record<string, number>} metrics
+ * @property {Record<string, number>} counters
+ */
+
+/**
+ * @typedef {object} Phase
+ * @property {number} id
+ * @property {string} name
+ * @property {string} group
+ * @property {number} share
+ * @property {number} duration_s
+ * @property {number} visits
+ * @property {Record<string, number>} metrics
+ * @property {{name: string, share: number}[]} top_functions
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} title
+ * @property {string | null} function
+ * @property {string | null} file
+ * @property {number | null} line
+ * @property {string} evidence
+ * @property {string} remedy
+ * @property {number} max_saving
+ */
+
+/**
+ * @typedef {object} Instruction
+ * @property {string} address In hexadecimal.
+ * @property {string} text
+ * @property {string | null} file
+ * @property {number | null} line
+ * @property {string} [source] The text of that line.
+ * @property {Record<string, number>} self By event.
+ */
+
+/**
+ * @typedef {object} AnnotatedFunction
+ * @property {Record<string, number>} self By event.
+ * @property {{first: string, last: string}[]} loops The addresses of their instructions.
+ * @property {Instruction[]} instructions
+ */
+
+/**
+ * One row of a comparison.
+ * @typedef {object} Change
+ * @property {string} name
+ * @property {number} before
+ * @property {number} after
+ * @property {number | null} improvement Null if it had no cost before.
+ * @property {boolean} significant
+ */
+
+/** @typedef {[key: string, value: string][]} Query */
+
+/**
+ * @typedef {object} Picker
+ * @property {number} view
+ * @property {Query} query
+ * @property {Record<string, string[]>} labels
+ * @property {boolean} isLive
+ * @property {string | null} error
+ */
+
+/**
  * @typedef {object} Data
- * @property {{target: string, start_unix_s?: number | null, duration_s?: number, samples?: number, lost?: number, complete_stacks?: number | null,
- *   notes: string[], metrics: Record<string, number>, counters: Record<string, number>}} summary
+ * @property {Summary} summary
  * @property {Finding[]} findings
  * @property {Phase[]} phases
  * @property {{phases: number[], period_s: number, repeats: number}[]} cycles
  * @property {{name: string, isTime: boolean}[]} events
  * @property {{gflops?: number | null, bandwidth?: number | null}} ceilings
- * @property {Record<string, Annotation>} annotated
+ * @property {Record<string, {functions: AnnotatedFunction[]}>} annotated By name.
  * @property {boolean} isServed
- * @property {{view: number, query: [string, string][], labels: Record<string, string[]>, isLive: boolean, error: string | null}} [picker]
- * @property {{total: Change, rows: Change[]}} [diff] Then phase 1 is before, and phase 2 after.
+ * @property {Picker} [picker] Only if the server can load other selections.
+ * @property {{total: Change, rows: Change[]}} [diff] Only on the page of a comparison.
  * @property {Detail} detail
  */
 
+/** The node of the empty stack, in every tree. */
+const ROOT = 0;
+/** In a comparison, the cube's phase for the samples of the first source. */
+const BEFORE = 1;
+/** In a comparison, the cube's phase for the samples of the second source. */
+const AFTER = 2;
+
 /** @type {Data} */
 const data = JSON.parse(part("#data").textContent ?? "");
-/** What is drawn: `data.detail`, or a server's finer one. */
+
+/** What is drawn: `data.detail`, or a finer one that a server has sent for a shorter time. */
 let detail = data.detail;
 
-/** @param {Key} key @returns {number} The index of the event that it names; -1 if none. */
-function eventIndex(key) {
-  return data.events.findIndex((event) => event.name === setting(key));
-}
-
-function chosenEvent() {
-  return Math.max(0, eventIndex("event"));
-}
-
-/** @param {number} bin A bin of the cube. @returns {number} Its start in seconds. */
-function binStart(bin) {
+/** @returns {Span} The time that is drawn. It is empty if the source has no times. */
+function drawnSpan() {
   const [from, to] = detail.span ?? [0, 0];
+  return { from, to };
+}
+
+/**
+ * When one of the cube's bins starts, in seconds.
+ * @param {number} bin
+ */
+function binStart(bin) {
+  const { from, to } = drawnSpan();
   return from + (to - from) * Math.min(1, (bin * detail.coarseness) / detail.bins);
 }
 
 /**
- * Calls `visit` with the index of each selected entry of the cube.
- * @param {number} event @param {{phase?: number, anyTime?: boolean, anyLane?: boolean}} options @param {(at: number) => void} visit
+ * The name of a node's function.
+ * @param {Tree} tree
+ * @param {number} node
  */
-function eachSelected(event, { phase = Number(setting("phase")), anyTime, anyLane }, visit) {
-  const { cube } = detail;
-  const lane = anyLane ? -1 : detail.lanes.indexOf(setting("lane"));
-  const [from, to] = (!anyTime && detail.span && timeSetting("time")) || [-Infinity, Infinity];
-  const isInside = Array.from({ length: detail.bins }, (_, bin) => (binStart(bin) + binStart(bin + 1)) / 2).map((time) => time >= from && time <= to);
-  for (let at = 0; at < cube.weight.length; at++) {
-    if (cube.event[at] === event && isInside[cube.bin[at]] && (!phase || cube.phase[at] === phase) && (lane < 0 || cube.lane[at] === lane)) visit(at);
-  }
+function nodeName(tree, node) {
+  return tree.names[tree.owners[node]];
 }
 
-/** @param {number} event @param {number} [phase] @returns {Float64Array} Each node's own weight in the selection. */
-function ownWeights(event, phase) {
-  const own = new Float64Array(detail.tree.parents.length);
-  eachSelected(event, { phase }, (at) => (own[detail.cube.node[at]] += detail.cube.weight[at]));
-  return own;
-}
-
-/** @param {number[]} parents @param {Float64Array} own @returns {Float64Array} The same with each node's descendants. */
-function inclusive(parents, own) {
-  const total = own.slice();
-  for (let node = parents.length - 1; node > 0; node--) total[parents[node]] += total[node];
-  return total;
-}
-
-/** @param {Tree} tree @param {(name: string) => boolean} test @returns {Uint8Array} Whether each node is such a function or below one. */
-function below({ names, parents, owners }, test) {
-  const [named, marks] = [names.map(test), new Uint8Array(parents.length)];
-  for (let node = 1; node < parents.length; node++) marks[node] = marks[parents[node]] || Number(named[owners[node]]);
-  return marks;
-}
-
-/** @returns {Uint8Array | null} The nodes that the selected function narrows the stacks to. */
-function focused() {
-  const name = setting("function");
-  return name ? below(detail.tree, (other) => other === name) : null;
-}
-
-/** @type {WeakMap<Tree, Uint8Array>} */
-const outermostNodes = new WeakMap();
-
-/** @param {Tree} tree @returns {Uint8Array} Whether no ancestor of a node is the same function, so that recursion counts once. */
-function outermost(tree) {
-  const { parents, owners } = tree;
-  const marks = outermostNodes.get(tree) ?? Uint8Array.from(parents, (parent, node) => {
-    let above = parent;
-    while (above && owners[above] !== owners[node]) above = parents[above];
-    return Number(!above);
-  });
-  outermostNodes.set(tree, marks);
-  return marks;
-}
-
-/** @typedef {{own: Float64Array, total: Float64Array, whole: number}} Costs By function. */
-
-/** @param {number} event @param {number} [phase] @returns {Costs} */
-function costs(event, phase) {
-  const { tree } = detail;
-  const nodes = ownWeights(event, phase);
-  const [subtrees, isOutermost] = [inclusive(tree.parents, nodes), outermost(tree)];
-  const [own, total] = [new Float64Array(tree.names.length), new Float64Array(tree.names.length)];
-  for (let node = 1; node < nodes.length; node++) {
-    own[tree.owners[node]] += nodes[node];
-    if (isOutermost[node]) total[tree.owners[node]] += subtrees[node];
-  }
-  return { own, total, whole: subtrees[0] };
+/** The names of the functions whose change is beyond sampling noise, if this is a comparison. */
+function changedFunctions() {
+  if (!data.diff) return null;
+  return new Set(data.diff.rows.filter((row) => row.significant).map((row) => row.name));
 }

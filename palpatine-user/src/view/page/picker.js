@@ -1,48 +1,99 @@
-// The served page's filters and time picker. They are in the address's query, which the server reads.
+// A served page's filters and time picker. They choose what the server loads, so they live in the
+// URL's query, which unlike its fragment is sent with the request.
 
-/** The part of a request that says which of the server's selections this page shows. */
-const viewQuery = data.picker ? `&view=${data.picker.view}` : "";
+/** The end of a request's query, which tells the server which of its selections this page shows. */
+const VIEW_PARAMETER = data.picker ? `&view=${data.picker.view}` : "";
 
-/** @param {[string, string][]} query */
-function reload(query) {
-  const theme = setting("theme") ? `#theme=${setting("theme")}` : "";
-  const address = new URL(`?${new URLSearchParams(query)}${theme}`, location.href);
+/**
+ * Loads the page of another selection. Of this page's settings, only the theme still applies there.
+ * @param {Query} query
+ */
+function loadSelection(query) {
+  const fragment = setting("theme") ? `#theme=${setting("theme")}` : "";
+  const address = new URL(`?${new URLSearchParams(query)}${fragment}`, location.href);
+  // Going to an address that differs at most in its fragment may not reach the server.
   if (address.search === location.search) location.reload();
   else location.assign(address);
 }
 
-/** @param {number} seconds Since 1970. @returns {string} As a `datetime-local` field holds it. */
-function localTime(seconds) {
-  const time = new Date(seconds * 1000);
-  return new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+/**
+ * A time as a `datetime-local` field holds it: in the local zone, and without naming the zone.
+ * @param {number} unixSeconds
+ */
+function localTime(unixSeconds) {
+  const time = new Date(unixSeconds * 1000);
+  const shifted = new Date(time.getTime() - time.getTimezoneOffset() * 60_000);
+  return shifted.toISOString().slice(0, "2026-01-01T00:00:00".length);
 }
 
-function drawPicker() {
-  if (!data.picker) return;
-  const { query, labels, isLive, error } = data.picker;
-  const isTime = (/** @type {[string, string]} */ [key]) => key === "from" || key === "to";
-  const [times, filters] = [query.filter(isTime), query.filter((pair) => !isTime(pair))];
-  const [recent, name] = [find("#recent", HTMLSelectElement), find("#label", HTMLSelectElement)];
-  const [from, to, value] = ["#from", "#to", "#value"].map((field) => find(field, HTMLInputElement));
-  part("#picker").hidden = false;
-  part("#times").hidden = !isLive;
-  part("#refusal").replaceChildren(...prose(error ? `${error}. The page shows the last selection that worked.` : ""));
+/** @param {Query[number]} pair */
+function isTimeParameter([key]) {
+  return key === "from" || key === "to";
+}
 
-  const [start, end] = (data.detail.span ?? [0, 0]).map((time) => (data.summary.start_unix_s ?? 0) + time);
-  [from.value, to.value] = [localTime(start), localTime(end)];
-  recent.value = times.length === 1 && [...recent.options].some((option) => option.value === times[0][1]) ? times[0][1] : "";
-  recent.onchange = () => reload(recent.value ? [["from", recent.value], ...filters] : filters);
+/**
+ * Fills in the list of recent times and the two fields for an exact time.
+ * @param {Query} query
+ */
+function setUpTimePicker(query) {
+  const times = query.filter(isTimeParameter);
+  const filters = query.filter((pair) => !isTimeParameter(pair));
+
+  const recent = find("#recent", HTMLSelectElement);
+  const onlyTime = times.length === 1 ? times[0][1] : "";
+  recent.value = [...recent.options].some((option) => option.value === onlyTime) ? onlyTime : "";
+  recent.onchange = () => {
+    loadSelection(recent.value ? [["from", recent.value], ...filters] : filters);
+  };
+
+  const from = find("#from", HTMLInputElement);
+  const to = find("#to", HTMLInputElement);
+  const timeZero = data.summary.start_unix_s ?? 0;
+  from.value = localTime(timeZero + drawnSpan().from);
+  to.value = localTime(timeZero + drawnSpan().to);
   part("#times").onsubmit = (event) => {
     event.preventDefault();
-    reload([["from", new Date(from.value).toISOString()], ["to", new Date(to.value).toISOString()], ...filters]);
+    const start = new Date(from.value).toISOString();
+    const end = new Date(to.value).toISOString();
+    loadSelection([["from", start], ["to", end], ...filters]);
   };
+}
 
-  name.append(...Object.keys(labels).map((key) => new Option(key, key, false, key === "service")));
-  name.onchange = () => part("#values").replaceChildren(...(labels[name.value] ?? []).map((text) => new Option(text, text)));
-  name.dispatchEvent(new Event("change"));
+/**
+ * Fills in the form that adds a filter, and shows a button to remove each one that is in use.
+ * @param {Picker} picker
+ */
+function setUpFilters({ query, labels }) {
+  const label = find("#label", HTMLSelectElement);
+  for (const name of Object.keys(labels)) {
+    label.append(new Option(name, name, false, name === "service"));
+  }
+  const suggestValues = () => {
+    const values = labels[label.value] ?? [];
+    part("#values").replaceChildren(...values.map((value) => new Option(value, value)));
+  };
+  label.onchange = suggestValues;
+  suggestValues();
+
   part("#filter").onsubmit = (event) => {
     event.preventDefault();
-    reload([...query, [name.value, value.value]]);
+    loadSelection([...query, [label.value, find("#value", HTMLInputElement).value]]);
   };
-  part("#filters").append(...filters.map((pair) => button(`✕ ${pair.join(" = ")}`, () => reload(query.filter((other) => other !== pair)))));
+  for (const filter of query.filter((pair) => !isTimeParameter(pair))) {
+    const remove = () => loadSelection(query.filter((pair) => pair !== filter));
+    part("#filters").append(button(`✕ ${filter.join(" = ")}`, remove));
+  }
+}
+
+function setUpPicker() {
+  const { picker } = data;
+  if (!picker) return;
+  part("#picker").hidden = false;
+  part("#times").hidden = !picker.isLive;
+  if (picker.error) {
+    const text = `${picker.error}. The page shows the last selection that worked.`;
+    part("#refusal").replaceChildren(...prose(text));
+  }
+  setUpTimePicker(picker.query);
+  setUpFilters(picker);
 }

@@ -1,93 +1,221 @@
-// One point for each function: its cost against another event. In a difference, an arrow.
+// One point for each function: its cost against another event. A function off the diagonal has more
+// or less of that event than its cost suggests. In a comparison, each function is an arrow.
 
-/** @type {{x: number, y: number, name: string, text: () => string}[]} */
-let points = [];
-let pointCursor = -1;
+/** @typedef {{x: Float64Array, y: Float64Array}} Coordinates Each function's values on the axes. */
+/** @typedef {Point & {name: string, describe: () => string}} Mark A function as it was drawn. */
+
+/**
+ * What the plot shows.
+ * @typedef {object} Plot
+ * @property {Coordinates} values In a comparison, those after the change.
+ * @property {Coordinates | null} valuesBefore Only in a comparison.
+ * @property {number[]} rows The functions to draw, the costliest first.
+ * @property {Record<"x" | "y", Axis>} axes
+ */
+
+const SCATTER_HEIGHT = 375;
+/** How many of the costliest functions get their names beside them. */
+const MOST_NAMED_MARKS = 4;
+/** The least vertical distance between two labels of a plot. */
+const LABEL_HEIGHT = 13;
+/** How near the pointer has to be to a mark. */
+const POINTER_REACH = 12;
+
+/** @type {Mark[]} The costliest first. */
+let marks = [];
+/** The index of the mark that the keyboard is on, or -1 before the first key. */
+let markCursor = -1;
 
 function scatterCanvas() {
   return find("#scatter canvas", HTMLCanvasElement);
 }
 
-/** @returns {number} The event of the vertical axis, or -1 for inclusive cost. */
+/** The index of the vertical axis's event, or -1 for the chosen event's inclusive cost. */
 function otherEvent() {
-  return setting("other") ? eventIndex("other") : data.events.findIndex((_, event) => event !== chosenEvent());
+  if (setting("other")) return eventIndex("other");
+  return data.events.findIndex((_, event) => event !== chosenEvent());
 }
 
-/** @param {CanvasRenderingContext2D} pen @param {number[]} from @param {number[]} to */
-function arrow(pen, from, to) {
-  const angle = Math.atan2(to[1] - from[1], to[0] - from[0]);
-  pen.beginPath();
-  pen.moveTo(from[0], from[1]);
-  for (const turn of [0.45, -0.45]) {
-    pen.lineTo(to[0], to[1]);
-    pen.lineTo(to[0] - 9 * Math.cos(angle + turn), to[1] - 9 * Math.sin(angle + turn));
+/**
+ * @param {number} [side] `BEFORE` or `AFTER`, in a comparison.
+ * @returns {Coordinates}
+ */
+function scatterValues(side) {
+  const { self, total } = functionCosts(selection(chosenEvent(), side));
+  const other = otherEvent();
+  return { x: self, y: other < 0 ? total : functionCosts(selection(other, side)).self };
+}
+
+/** @returns {Plot} */
+function scatterPlot() {
+  const { names } = detail.tree;
+  const values = scatterValues(data.diff ? AFTER : undefined);
+  const valuesBefore = data.diff ? scatterValues(BEFORE) : null;
+  const changed = changedFunctions();
+  /** @param {number} row */
+  const cost = (row) => Math.max(values.x[row], valuesBefore?.x[row] ?? 0);
+  const rows = [...names.keys()].filter((row) => cost(row) && (!changed || changed.has(names[row])));
+  rows.sort((a, b) => cost(b) - cost(a));
+
+  const sides = valuesBefore ? [values, valuesBefore] : [values];
+  /**
+   * @param {"x" | "y"} direction
+   * @param {number} event
+   * @param {"self" | "inclusive"} kind
+   * @returns {Axis}
+   */
+  const axis = (direction, event, kind) => ({
+    title: `${data.events[event].name}, ${kind}`,
+    isTime: data.events[event].isTime,
+    values: sides.flatMap((side) => rows.map((row) => side[direction][row])),
+  });
+  const x = axis("x", chosenEvent(), "self");
+  const y = otherEvent() < 0 ? axis("y", chosenEvent(), "inclusive") : axis("y", otherEvent(), "self");
+  return { values, valuesBefore, rows, axes: { x, y } };
+}
+
+/**
+ * A function's tooltip.
+ * @param {Plot} plot
+ * @param {string} name
+ * @param {number} row
+ */
+function describeMark({ values, valuesBefore, axes }, name, row) {
+  /** @param {"x" | "y"} direction */
+  const line = (direction) => {
+    const { title, isTime } = axes[direction];
+    const before = valuesBefore ? `${amount(valuesBefore[direction][row], isTime)} → ` : "";
+    return `${title}: ${before}${amount(values[direction][row], isTime)}`;
+  };
+  return [name, line("x"), line("y")].join("\n");
+}
+
+/**
+ * An arrow with a dot at its tail.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Point} from
+ * @param {Point} to
+ */
+function drawArrow(context, from, to) {
+  const angle = Math.atan2(to.y - from.y, to.x - from.x);
+  context.lineWidth = 1.6;
+  context.beginPath();
+  context.moveTo(from.x, from.y);
+  for (const barb of [angle + 0.45, angle - 0.45]) {
+    context.lineTo(to.x, to.y);
+    context.lineTo(to.x - 9 * Math.cos(barb), to.y - 9 * Math.sin(barb));
   }
-  pen.stroke();
+  context.stroke();
+  drawDot(context, from, 2.5);
+}
+
+/**
+ * Draws a dot or an arrow for each function. The selected one stands out, or in a comparison,
+ * those that got costlier.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Plot} plot
+ * @param {(x: number, y: number) => Point} place
+ */
+function drawMarks(context, plot, place) {
+  const { values, valuesBefore } = plot;
+  const accent = themeColour("accent");
+  const selected = setting("function");
+  /** @type {Mark[]} */
+  const drawn = [];
+  // Thousands of tiny functions fall on the same few pixels, and one dot does for them.
+  const occupied = new Set();
+  for (const row of plot.rows) {
+    const name = detail.tree.names[row];
+    const point = place(values.x[row], values.y[row]);
+    if (valuesBefore) {
+      const colour = values.x[row] > valuesBefore.x[row] ? COLOURS.vermilion : accent;
+      context.fillStyle = colour;
+      context.strokeStyle = colour;
+      drawArrow(context, place(valuesBefore.x[row], valuesBefore.y[row]), point);
+    } else {
+      const isSelected = name === selected;
+      const square = Math.round(point.x / 2) * 4096 + Math.round(point.y / 2);
+      if (!isSelected && occupied.has(square)) continue;
+      occupied.add(square);
+      context.fillStyle = isSelected ? COLOURS.vermilion : accent;
+      context.globalAlpha = isSelected ? 1 : 0.65;
+      drawDot(context, point, isSelected ? 6 : 4);
+    }
+    drawn.push({ ...point, name, describe: () => describeMark(plot, name, row) });
+  }
+  context.globalAlpha = 1;
+  return drawn;
+}
+
+/**
+ * Names the costliest marks, each on the side that has more room, unless a costlier one is in the way.
+ * @param {Surface} surface
+ */
+function nameMarks({ context, width }) {
+  context.fillStyle = themeColour("ink");
+  for (const [rank, { x, y, name }] of marks.slice(0, MOST_NAMED_MARKS).entries()) {
+    if (marks.slice(0, rank).some((costlier) => Math.abs(costlier.y - y) <= LABEL_HEIGHT)) continue;
+    const isOnLeft = x > width / 2;
+    const room = isOnLeft ? x - PLOT_MARGIN.left - 15 : width - x - 15;
+    // A name above its arrow's head stays clear of the shaft.
+    const lift = data.diff ? 9 : 0;
+    context.textAlign = isOnLeft ? "right" : "left";
+    drawLabel(context, name, isOnLeft ? x - 9 : x + 9, y - lift, Math.min(300, room));
+  }
 }
 
 function drawScatter() {
-  const [chosen, other] = [chosenEvent(), otherEvent()];
-  part("#scatter .hint").replaceChildren(...prose(data.events.length > 1 ? "" : "To plot time against a cause, record one: `-e cpu-clock,cache-misses`, or `page-faults`."));
+  const advice =
+    "To plot time against a cause, record one: `-e cpu-clock,cache-misses`, or `page-faults`.";
+  part("#scatter .hint").replaceChildren(...prose(data.events.length > 1 ? "" : advice));
   scatterCanvas().hidden = !data.events.length;
   if (!data.events.length) return;
-  const { names } = detail.tree;
-  const sides = (data.diff ? [2, 1] : [undefined]).map((side) => {
-    const { own, total } = costs(chosen, side);
-    return [own, other < 0 ? total : costs(other, side).own];
-  });
-  const changed = data.diff && new Set(data.diff.rows.filter((row) => row.significant).map((row) => row.name));
-  const rows = [...names.keys()].filter((row) => sides.some(([x]) => x[row]) && (changed?.has(names[row]) ?? true));
-  const weight = (/** @type {number} */ row) => Math.max(...sides.map(([x]) => x[row]));
-  rows.sort((a, b) => weight(b) - weight(a));
-  const axes = [chosen, other].map((event, axis) => {
-    const { name, isTime } = data.events[event < 0 ? chosen : event];
-    return { title: `${name}, ${event < 0 ? "inclusive" : "self"}`, isTime, values: sides.flatMap((side) => rows.map((row) => side[axis][row])) };
-  });
-  const { pen, width } = surface(scatterCanvas(), 375);
-  const place = logAxes(pen, width, 375, axes);
-  const [accent, selected] = [ink("accent"), setting("function")];
-  /** @type {Set<number>} */
-  const taken = new Set();
-  points = rows.flatMap((row) => {
-    const [[x, y], before] = sides.map(([xs, ys]) => place(xs[row], ys[row]));
-    // Thousands of tiny functions fall on the same few pixels.
-    const pixel = Math.round(x / 2) * 4096 + Math.round(y / 2);
-    if (!before && names[row] !== selected && taken.has(pixel)) return [];
-    taken.add(pixel);
-    const isWorse = before ? sides[0][0][row] > sides[1][0][row] : names[row] === selected;
-    [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [isWorse ? "#d55e00" : accent, isWorse ? "#d55e00" : accent, 1.6];
-    pen.globalAlpha = isWorse || before ? 1 : 0.65;
-    if (before) arrow(pen, before, [x, y]);
-    pen.beginPath();
-    pen.arc(...(before ?? [x, y]), before ? 2.5 : isWorse ? 6 : 4, 0, 7);
-    pen.fill();
-    const text = () => [names[row], ...axes.map(({ title, isTime }, axis) => `${title}: ${sides.map((side) => amount(side[axis][row], isTime)).reverse().join(" → ")}`)].join("\n");
-    return [{ x, y, name: names[row], text }];
-  });
-  [pen.globalAlpha, pen.fillStyle] = [1, ink("ink")];
-  points.slice(0, 4).forEach(({ x, y, name }, rank) => {
-    const isLeft = x > width / 2;
-    pen.textAlign = isLeft ? "right" : "left";
-    if (points.slice(0, rank).every((above) => Math.abs(above.y - y) > 13)) label(pen, name, x + (isLeft ? -9 : 9), y - (data.diff ? 9 : 0), Math.min(300, isLeft ? x - 85 : width - x - 15));
-  });
+  const plot = scatterPlot();
+  const surface = resetCanvas(scatterCanvas(), SCATTER_HEIGHT);
+  const place = drawLogAxes(surface, plot.axes.x, plot.axes.y);
+  marks = drawMarks(surface.context, plot, place);
+  nameMarks(surface);
 }
 
-function watchScatter() {
+/**
+ * @param {MouseEvent} event
+ * @returns {Mark | undefined}
+ */
+function pointedMark(event) {
+  /** @param {Point} point */
+  const distance = ({ x, y }) => Math.hypot(x - event.offsetX, y - event.offsetY);
+  const near = marks.filter((mark) => distance(mark) < POINTER_REACH);
+  return near.sort((a, b) => distance(a) - distance(b))[0];
+}
+
+/**
+ * The costliest mark is the rightmost, so Left goes on through the list and Right goes back.
+ * @param {KeyboardEvent} event
+ */
+function onScatterKey(event) {
+  const step = { ArrowLeft: 1, ArrowRight: -1, Enter: 0 }[event.key];
+  if (step === undefined || !marks.length) return;
+  event.preventDefault();
+  markCursor = Math.max(0, Math.min(marks.length - 1, markCursor + step));
+  const mark = marks[markCursor];
+  if (event.key === "Enter") {
+    selectFunction(mark.name);
+  } else {
+    const corner = scatterCanvas().getBoundingClientRect();
+    showTip(mark.describe(), corner.left + mark.x, corner.top + mark.y);
+  }
+}
+
+function setUpScatter() {
   const canvas = scatterCanvas();
-  const nearest = (/** @type {MouseEvent} */ event) => {
-    const distance = (/** @type {{x: number, y: number}} */ point) => Math.hypot(point.x - event.offsetX, point.y - event.offsetY);
-    return points.filter((point) => distance(point) < 12).sort((a, b) => distance(a) - distance(b))[0];
+  canvas.onmousemove = (event) => {
+    showTip(pointedMark(event)?.describe() ?? "", event.clientX, event.clientY);
   };
-  canvas.onmousemove = (event) => tip(nearest(event)?.text() ?? "", event.clientX, event.clientY);
-  canvas.onmouseleave = canvas.onblur = () => tip("");
-  canvas.onclick = (event) => nearest(event) && selectFunction(nearest(event).name);
-  canvas.onkeydown = (event) => {
-    const step = { ArrowLeft: 1, ArrowRight: -1, Enter: 0 }[event.key];
-    if (step === undefined || !points.length) return;
-    event.preventDefault();
-    pointCursor = Math.max(0, Math.min(points.length - 1, pointCursor + step));
-    const [point, corner] = [points[pointCursor], canvas.getBoundingClientRect()];
-    if (step) tip(point.text(), corner.left + point.x, corner.top + point.y);
-    else selectFunction(point.name);
+  canvas.onmouseleave = hideTip;
+  canvas.onblur = hideTip;
+  canvas.onclick = (event) => {
+    const mark = pointedMark(event);
+    if (mark) selectFunction(mark.name);
   };
+  canvas.onkeydown = onScatterKey;
 }

@@ -1,82 +1,177 @@
-// The header, the figures and findings, and the table of phases.
+// The header, the figures and findings of the whole run, and the table of phases.
 
-/** @type {Record<string, string>} */
-const HEADLINE_METRICS = { cpus_utilized: "CPUs utilized", ipc: "IPC", gflops: "GFLOP/s", branch_mpki: "branch MPKI", cache_mpki: "cache MPKI" };
+/** @type {Record<string, string>} The titles of the metrics that are shown as figures. */
+const HEADLINE_METRICS = {
+  cpus_utilized: "CPUs utilized",
+  ipc: "IPC",
+  gflops: "GFLOP/s",
+  branch_mpki: "branch MPKI",
+  cache_mpki: "cache MPKI",
+};
+const MOST_COUNTERS = 6;
+/** The table has the longest phases. A published method can find thousands. */
+const MOST_PHASES = 200;
+const MOST_CYCLES = 3;
 
-/** @param {string} name */
-function selectFunction(name) {
-  toggle("function", name);
-  if (setting("function")) part("#function").scrollIntoView({ block: "nearest" });
-}
-
-/** @param {Change} row */
-function changeText(row) {
-  return row.improvement === null ? "new" : `${row.improvement > 0 ? "−" : "+"}${percent(Math.abs(row.improvement))}`;
-}
-
+/** Draws what no selection changes. */
 function drawSummary() {
-  const { target, duration_s: seconds, samples, lost, complete_stacks: complete, notes, metrics, counters } = data.summary;
+  const { target, notes } = data.summary;
   document.title = `${target} · palpatine`;
   part("#title").textContent = target;
-  const facts = [seconds && amount(seconds * 1e9, true), samples && `${samples.toLocaleString("en")} samples, ${lost} lost`, complete && `${percent(complete)} complete stacks`];
-  part("#facts").textContent = facts.filter(Boolean).join(" · ");
+  part("#facts").textContent = runFacts().join(" · ");
 
-  const figures = [
-    ...Object.entries(HEADLINE_METRICS).filter(([key]) => key in metrics).map(([key, name]) => [name, amount(metrics[key])]),
-    ...Object.entries(counters).slice(0, 6).map(([name, value]) => [name, amount(value, name.includes("-clock"))]),
-  ];
-  if (data.diff) {
-    const { total } = data.diff;
-    const { name, isTime } = data.events[0];
-    figures.push([`${name} before`, amount(total.before, isTime)], ["after", amount(total.after, isTime)], [total.significant ? "change" : "change, within sampling noise", changeText(total)]);
-  }
-  const findings = data.findings.map((finding) => {
-    const name = finding.function;
-    const line = finding.line ? `, ${finding.file?.split("/").pop()}:${finding.line}` : "";
-    const place = name ? [" in ", button(name, () => selectFunction(name), `finding ${name}`), line] : [];
-    const evidence = prose(finding.evidence);
-    const remedy = prose(finding.remedy);
-    return element("div.finding", element("b", finding.title), ...place, element("p.soft", ...evidence, "."), element("p", "Try: ", ...remedy, `. It saves at most ${percent(finding.max_saving)} of the time.`));
-  });
-  const boxes = element("div.figures", ...figures.map(([name, value]) => element("div.soft", name, element("b", value))));
-  boxes.querySelectorAll("b").forEach((figure) => (figure.style.color = "var(--ink)"));
-  part("#summary").replaceChildren(boxes, ...findings, ...notes.map((note) => element("p.hint", `Note: ${note}.`)));
+  const figures = runFigures();
+  const findings = data.findings.map(findingBox);
+  const hints = notes.map((note) => element("p.hint", `Note: ${note}.`));
+  part("#summary").replaceChildren(element("div.figures", ...figures), ...findings, ...hints);
   part("#summary").hidden = !figures.length && !findings.length && !notes.length;
 }
 
+/** The source's length and its samples' quality, as far as it knows them. */
+function runFacts() {
+  const { duration_s: seconds, samples, lost, complete_stacks: complete } = data.summary;
+  const facts = [];
+  if (seconds) facts.push(duration(seconds));
+  if (samples) facts.push(`${samples.toLocaleString("en")} samples, ${lost} lost`);
+  if (complete) facts.push(`${percent(complete)} complete stacks`);
+  return facts;
+}
+
+/** The large figures: metrics and counters, or the totals of a comparison. */
+function runFigures() {
+  const { metrics, counters } = data.summary;
+  const figures = [];
+  for (const [name, title] of Object.entries(HEADLINE_METRICS)) {
+    if (name in metrics) figures.push(figure(title, amount(metrics[name])));
+  }
+  for (const [name, value] of Object.entries(counters).slice(0, MOST_COUNTERS)) {
+    figures.push(figure(name, amount(value, name.includes("-clock"))));
+  }
+  if (data.diff) {
+    const { total } = data.diff;
+    const { name, isTime } = data.events[0];
+    figures.push(
+      figure(`${name} before`, amount(total.before, isTime)),
+      figure("after", amount(total.after, isTime)),
+      figure(total.significant ? "change" : "change, within sampling noise", changeText(total)),
+    );
+  }
+  return figures;
+}
+
+/**
+ * @param {string} title
+ * @param {string} value
+ */
+function figure(title, value) {
+  return element("div.soft", title, element("b", value));
+}
+
+/**
+ * A change in cost, in which an improvement has a minus sign.
+ * @param {Change} change
+ */
+function changeText({ improvement }) {
+  if (improvement === null) return "new";
+  return `${improvement > 0 ? "−" : "+"}${percent(Math.abs(improvement))}`;
+}
+
+/** @param {Finding} finding */
+function findingBox(finding) {
+  const box = element("div.finding", element("b", finding.title));
+  const name = finding.function;
+  if (name) {
+    box.append(" in ", button(name, () => selectFunction(name), `finding ${name}`));
+    if (finding.line) box.append(`, ${fileName(finding.file)}:${finding.line}`);
+  }
+  const saving = `. It saves at most ${percent(finding.max_saving)} of the time.`;
+  box.append(
+    element("p.soft", ...prose(finding.evidence), "."),
+    element("p", "Try: ", ...prose(finding.remedy), saving),
+  );
+  return box;
+}
+
+/** Shows each part of the selection as a button that clears it. */
 function drawSelection() {
-  const [time, zoomed] = [timeSetting("time"), timeSetting("window")];
-  const span = (/** @type {[number, number]} */ [from, to]) => `${Number(from.toPrecision(5))} to ${Number(to.toPrecision(5))} s`;
-  /** @type {[Key, string | undefined | null][]} */
-  const chips = [
-    ["phase", data.phases.find((phase) => String(phase.id) === setting("phase"))?.name],
-    ["window", zoomed && span(zoomed)],
-    ["time", time && span(time)],
-    ["lane", setting("lane")],
-    ["function", setting("function")],
-  ];
-  const buttons = chips.filter(([, text]) => text).map(([key, text]) => button(`✕ ${text}`, () => change({ [key]: "", zoom: "" })));
-  if (time && data.isServed) buttons.push(button("Load this time in detail", () => change({ window: setting("time"), time: "" })));
+  /** @type {HTMLElement[]} */
+  const buttons = [];
+  /**
+   * @param {keyof Settings} key
+   * @param {string | undefined} text
+   */
+  const addButton = (key, text) => {
+    if (text) buttons.push(button(`✕ ${text}`, () => change({ [key]: "", zoom: "" })));
+  };
+  addButton("phase", data.phases.find(isSelectedPhase)?.name);
+  addButton("window", spanText(spanSetting("window")));
+  addButton("time", spanText(spanSetting("time")));
+  addButton("lane", setting("lane"));
+  addButton("function", setting("function"));
+  if (data.isServed && spanSetting("time")) {
+    const load = () => change({ window: setting("time"), time: "" });
+    buttons.push(button("Load this time in detail", load));
+  }
   part("#selection").replaceChildren(...buttons);
 }
 
+/** @param {Span | null} span */
+function spanText(span) {
+  return span ? `${significant(span.from, 5)} to ${significant(span.to, 5)} s` : "";
+}
+
+/** @param {{id: number}} phase */
+function isSelectedPhase({ id }) {
+  return setting("phase") === String(id);
+}
+
 function drawPhases() {
-  const shown = Object.keys(HEADLINE_METRICS).filter((key) => data.phases.some((phase) => key in phase.metrics));
-  const hasGroups = detail.bands.length > 1;
-  const largest = [...data.phases].sort((a, b) => b.duration_s - a.duration_s).slice(0, 200);
-  const rows = largest.map((phase) => {
-    const [top] = phase.top_functions;
-    const name = button(`${phase.id}  ${hasGroups ? `${phase.group}: ` : ""}${phase.name}`, () => toggle("phase", String(phase.id)));
-    const figures = [percent(phase.share), amount(phase.duration_s * 1e9, true), String(phase.visits), ...shown.map((key) => (key in phase.metrics ? amount(phase.metrics[key]) : "–"))];
-    const mostly = element("td.name", top ? `${Math.round(100 * top.share)}%  ${top.name}` : "");
-    return element(setting("phase") === String(phase.id) ? "tr.chosen" : "tr", element("td.name", swatch(phaseColour(phase.id)), name), ...figures.map((text) => element("td", text)), mostly);
+  const holder = part("#phases");
+  if (!detail.span) {
+    const advice = "This source has no times. `palpatine record` and `perf stat -I` keep them.";
+    holder.replaceChildren(remark(advice));
+    return;
+  }
+  const list = element("div.scroll", phaseTable());
+  const cycles = data.cycles.slice(0, MOST_CYCLES).map(({ phases, repeats, period_s: period }) => {
+    const text = `Phases ${phases.join(" → ")} repeat ${repeats} times, every ${duration(period)}.`;
+    return element("p.hint", text);
   });
-  const titles = ["share", "time", "visits", ...shown.map((key) => HEADLINE_METRICS[key])].map((title) => element("th", title));
-  const cycles = data.cycles.slice(0, 3).map((cycle) => element("p.hint", `Phases ${cycle.phases.join(" → ")} repeat ${cycle.repeats} times, every ${amount(cycle.period_s * 1e9, true)}.`));
-  const list = element("div.scroll", table([element("th.name", "phase"), ...titles, element("th.name", "mostly")], rows));
-  list.style.maxHeight = "190px";
-  const scrolled = part("#phases").firstElementChild?.scrollTop ?? 0;
-  const untimed = remark("This source has no times. `palpatine record` and `perf stat -I` keep them.");
-  part("#phases").replaceChildren(...(detail.span ? [list, ...cycles] : [untimed]));
+  // A click on a phase redraws the list, which must not jump back to its top.
+  const scrolled = holder.firstElementChild?.scrollTop ?? 0;
+  holder.replaceChildren(list, ...cycles);
   list.scrollTop = scrolled;
+}
+
+function phaseTable() {
+  const isMeasured = (/** @type {string} */ name) => data.phases.some((p) => name in p.metrics);
+  const metrics = Object.keys(HEADLINE_METRICS).filter(isMeasured);
+  const titles = ["share", "time", "visits", ...metrics.map((name) => HEADLINE_METRICS[name])];
+  const header = [
+    element("th.name", "phase"),
+    ...titles.map((title) => element("th", title)),
+    element("th.name", "mostly"),
+  ];
+  const longestFirst = [...data.phases].sort((a, b) => b.duration_s - a.duration_s);
+  return table(header, longestFirst.slice(0, MOST_PHASES).map((phase) => phaseRow(phase, metrics)));
+}
+
+/**
+ * @param {Phase} phase
+ * @param {string[]} metrics The names of those that have a column.
+ */
+function phaseRow(phase, metrics) {
+  const group = detail.bands.length > 1 ? `${phase.group}: ` : "";
+  const title = button(`${phase.id}  ${group}${phase.name}`, () => toggle("phase", `${phase.id}`));
+  const figures = [percent(phase.share), duration(phase.duration_s), String(phase.visits)];
+  for (const name of metrics) {
+    figures.push(name in phase.metrics ? amount(phase.metrics[name]) : "–");
+  }
+  const [hottest] = phase.top_functions;
+  return element(
+    isSelectedPhase(phase) ? "tr.chosen" : "tr",
+    element("td.name", swatch(phaseColour(phase.id)), title),
+    ...figures.map((text) => element("td", text)),
+    element("td.name", hottest ? `${Math.round(100 * hottest.share)}%  ${hottest.name}` : ""),
+  );
 }

@@ -1,131 +1,309 @@
-// Phase bands, curves and thread lanes over time.
+// The timeline: a track for each band of phases, each curve and each thread's lane, above one axis.
 
+/**
+ * One row of the timeline.
+ * @typedef {object} Track
+ * @property {string} name
+ * @property {number} height
+ * @property {(surface: Surface, top: number) => void} draw
+ * @property {(time: number) => string} describe The tooltip at a time.
+ * @property {(time: number) => void} [select] What a click at a time does.
+ */
+
+/** The width of the tracks' names, to the left of time's start. */
 const GUTTER = 150;
-const CURVES = 5;
-/** @type {{top: number, bottom: number, describe: (time: number) => string, choose?: (time: number) => void}[]} */
+const AXIS_HEIGHT = 24;
+const MOST_CURVES = 5;
+/** The axis has at most this many steps between its ticks. */
+const MOST_TICKS = 8;
+/** A pointer that moves no further while it is pressed has clicked, and not dragged. */
+const CLICK_SLACK = 3;
+/** The part of a bin by which a selection may overlap it unnoticed, since its edges are rounded. */
+const BIN_SLACK = 1e-3;
+
+/** @type {Track[]} The tracks as they were last drawn, from the top. */
 let tracks = [];
 
 function timelineCanvas() {
   return find("#timeline canvas", HTMLCanvasElement);
 }
 
-/** @param {[number, number] | null} [dragged] A selection that is being made. */
+/**
+ * Where a time is on a timeline of some width.
+ * @param {number} time
+ * @param {number} width
+ */
+function timeToX(time, width) {
+  const { from, to } = drawnSpan();
+  return GUTTER + ((width - GUTTER) * (time - from)) / (to - from);
+}
+
+/** @param {Span | null} [dragged] A selection that is being made, to show in place of the last. */
 function drawTimeline(dragged = null) {
-  const { span, bands, lanes, cube } = detail;
-  timelineCanvas().hidden = !span;
-  if (!span) return;
-  const curves = detail.curves.filter((curve) => curve.values.some(Boolean)).slice(0, CURVES);
-  const { pen, width } = surface(timelineCanvas(), 28 * bands.length + 38 * curves.length + 18 * lanes.length + 24);
-  const x = (/** @type {number} */ time) => GUTTER + ((width - GUTTER) * (time - span[0])) / (span[1] - span[0]);
-  const share = (/** @type {number} */ time) => Math.min(0.999999, (time - span[0]) / (span[1] - span[0]));
+  timelineCanvas().hidden = !detail.span;
+  if (!detail.span) return;
+  const curves = detail.curves.filter((curve) => curve.values.some(Boolean)).slice(0, MOST_CURVES);
+  tracks = [...detail.bands.map(bandTrack), ...curves.map(curveTrack), ...laneTracks()];
+
+  const tracksHeight = tracks.reduce((sum, track) => sum + track.height, 0);
+  const surface = resetCanvas(timelineCanvas(), tracksHeight + AXIS_HEIGHT);
   let top = 0;
-  tracks = [];
-  /** @param {string} name @param {number} height @param {(time: number) => string} describe @param {(time: number) => void} [choose] */
-  const finish = (name, height, describe, choose) => {
-    pen.fillStyle = ink(name === setting("lane") ? "accent" : "soft");
-    label(pen, name, 0, top + height / 2 - 2, GUTTER - 10);
-    tracks.push({ top, bottom: (top += height), describe, choose });
+  for (const { name, height, draw } of tracks) {
+    draw(surface, top);
+    surface.context.globalAlpha = 1;
+    surface.context.fillStyle = themeColour(name === setting("lane") ? "accent" : "soft");
+    drawLabel(surface.context, name, 0, top + height / 2 - 2, GUTTER - 10);
+    top += height;
+  }
+  drawTimeAxis(surface, tracksHeight);
+  const selected = dragged ?? spanSetting("time");
+  if (selected) drawTimeSelection(surface, tracksHeight, selected);
+}
+
+/** @param {number} id */
+function phaseTitle(id) {
+  return `${id} ${data.phases.find((phase) => phase.id === id)?.name ?? ""}`;
+}
+
+/**
+ * A track with a coloured block for each stay in a phase.
+ * @param {Band} band
+ * @returns {Track}
+ */
+function bandTrack({ name, stays }) {
+  /** @param {number} time */
+  const phaseAt = (time) => {
+    const [, , id] = stays.find(([, to]) => time <= to) ?? [];
+    return id;
   };
+  return {
+    name: detail.bands.length > 1 ? name : "phases",
+    height: 28,
+    draw({ context, width }, top) {
+      for (const [from, to, id] of stays) {
+        const left = timeToX(from, width);
+        const room = timeToX(to, width) - left;
+        context.globalAlpha = setting("phase") && !isSelectedPhase({ id }) ? 0.25 : 1;
+        context.fillStyle = phaseColour(id);
+        context.fillRect(left, top, Math.max(room - 0.5, 0.5), 23);
+        if (room <= 12) continue;
+        // Of the palette, only blue is too dark for black text.
+        context.fillStyle = phaseColour(id).startsWith(COLOURS.blue) ? "#fff" : "#000";
+        drawLabel(context, room > 60 ? phaseTitle(id) : String(id), left + 3, top + 12, room - 4);
+      }
+    },
+    describe: (time) => phaseTitle(phaseAt(time) ?? 0),
+    select: (time) => toggle("phase", String(phaseAt(time) ?? "")),
+  };
+}
 
-  const phaseName = (/** @type {number} */ id) => `${id} ${data.phases.find((phase) => phase.id === id)?.name ?? ""}`;
-  for (const { name, stays } of bands) {
-    for (const [from, to, id] of stays) {
-      const room = x(to) - x(from);
-      pen.globalAlpha = setting("phase") && setting("phase") !== String(id) ? 0.25 : 1;
-      pen.fillStyle = phaseColour(id);
-      pen.fillRect(x(from), top, Math.max(room - 0.5, 0.5), 23);
-      pen.fillStyle = id % PALETTE.length === 7 ? "#fff" : "#000";
-      if (room > 12) label(pen, room > 60 ? phaseName(id) : String(id), x(from) + 3, top + 12, room - 4);
-    }
-    pen.globalAlpha = 1;
-    const at = (/** @type {number} */ time) => stays.find(([, to]) => time <= to)?.[2];
-    finish(bands.length > 1 ? name : "phases", 28, (time) => phaseName(at(time) ?? 0), (time) => toggle("phase", String(at(time) ?? "")));
-  }
-  for (const { name, values } of curves) {
-    const peak = values.reduce((/** @type {number} */ most, value) => Math.max(most, value ?? 0), 0);
-    const step = (width - GUTTER) / values.length;
-    pen.beginPath();
-    pen.moveTo(GUTTER, top + 33);
-    values.forEach((value, bin) => [0, 1].forEach((edge) => pen.lineTo(GUTTER + (bin + edge) * step, top + 33 - (30 * Math.max(0, value ?? 0)) / peak)));
-    [pen.strokeStyle, pen.fillStyle] = [ink("accent"), ink("wash")];
-    pen.stroke();
-    pen.lineTo(width, top + 33);
-    pen.fill();
-    finish(name, 38, (time) => `${name}: ${amount(values[Math.floor(share(time) * values.length)] ?? 0)} (peak ${amount(peak)})`);
-  }
-  const columns = Math.ceil(detail.bins / detail.coarseness);
-  const [activity, inFocus] = [lanes.map(() => new Float64Array(columns)), focused()];
-  eachSelected(chosenEvent(), { anyTime: true, anyLane: true }, (at) => {
-    if (!inFocus || inFocus[cube.node[at]]) activity[cube.lane[at]][cube.bin[at]] += cube.weight[at];
-  });
-  const busiest = activity.reduce((most, lane) => Math.max(most, ...lane), 0);
-  lanes.forEach((name, lane) => {
-    pen.fillStyle = ink("accent");
-    activity[lane].forEach((weight, bin) => {
-      pen.globalAlpha = weight ? 0.15 + (0.85 * weight) / busiest : 0;
-      const [left, right] = [bin, bin + 1].map((edge) => Math.round(x(binStart(edge))));
-      pen.fillRect(left, top, right - left, 13);
-    });
-    pen.globalAlpha = 1;
-    finish(name, 18, () => `thread ${name}`, () => toggle("lane", name));
-  });
+/**
+ * A track with a filled step curve, scaled to its own peak. A bin without a value is drawn as 0.
+ * @param {Curve} curve
+ * @returns {Track}
+ */
+function curveTrack(curve) {
+  const values = curve.values.map((value) => value ?? 0);
+  const peak = Math.max(0, ...values);
+  return {
+    name: curve.name,
+    height: 38,
+    draw({ context, width }, top) {
+      const baseline = top + 33;
+      const binWidth = (width - GUTTER) / values.length;
+      context.beginPath();
+      context.moveTo(GUTTER, baseline);
+      for (const [bin, value] of values.entries()) {
+        const y = baseline - (30 * Math.max(0, value)) / peak;
+        context.lineTo(GUTTER + bin * binWidth, y);
+        context.lineTo(GUTTER + (bin + 1) * binWidth, y);
+      }
+      context.strokeStyle = themeColour("accent");
+      context.stroke();
+      context.lineTo(width, baseline);
+      context.fillStyle = themeColour("wash");
+      context.fill();
+    },
+    describe(time) {
+      const { from, to } = drawnSpan();
+      const bin = Math.floor(((time - from) / (to - from)) * values.length);
+      const value = values[Math.min(bin, values.length - 1)] ?? 0;
+      return `${curve.name}: ${amount(value)} (peak ${amount(peak)})`;
+    },
+  };
+}
 
-  const rough = (span[1] - span[0]) / 8;
-  const tick = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough) ?? rough;
-  pen.fillStyle = ink("soft");
-  for (let turn = Math.ceil(span[0] / tick); x(turn * tick) < width - 40; turn++) {
-    pen.fillRect(x(turn * tick), top, 1, 5);
-    pen.fillText(`${Number((turn * tick).toPrecision(9))} s`, x(turn * tick) + 3, top + 12);
-  }
-  const selected = dragged ?? timeSetting("time");
-  if (selected) {
-    [pen.fillStyle, pen.strokeStyle, pen.globalAlpha] = [ink("card"), ink("ink"), 0.65];
-    pen.fillRect(GUTTER, 0, Math.max(0, x(selected[0]) - GUTTER), top);
-    pen.fillRect(x(selected[1]), 0, width, top);
-    pen.strokeRect(x(selected[0]), 0, x(selected[1]) - x(selected[0]), top);
+/**
+ * For each lane, its weight in each of the cube's bins. The selected time and lane don't narrow
+ * this, since the lanes are where those are chosen.
+ */
+function laneActivity() {
+  const { cube, lanes, bins, coarseness } = detail;
+  const activity = lanes.map(() => new Float64Array(Math.ceil(bins / coarseness)));
+  const isFocused = focusedStacks();
+  forEachEntry({ ...selection(chosenEvent()), time: null, lane: -1 }, (entry) => {
+    if (isFocused && !isFocused[cube.node[entry]]) return;
+    activity[cube.lane[entry]][cube.bin[entry]] += cube.weight[entry];
+  });
+  return activity;
+}
+
+/**
+ * A track for each lane, which is the darker the more it ran. All lanes share one scale.
+ * @returns {Track[]}
+ */
+function laneTracks() {
+  const activity = laneActivity();
+  const busiest = activity.reduce((most, weights) => Math.max(most, ...weights), 0);
+  return detail.lanes.map((name, lane) => ({
+    name,
+    height: 18,
+    draw({ context, width }, top) {
+      context.fillStyle = themeColour("accent");
+      for (const [bin, weight] of activity[lane].entries()) {
+        if (!weight) continue;
+        // Edges on whole pixels leave no seams between neighbouring bins.
+        const left = Math.round(timeToX(binStart(bin), width));
+        const right = Math.round(timeToX(binStart(bin + 1), width));
+        context.globalAlpha = 0.15 + (0.85 * weight) / busiest;
+        context.fillRect(left, top, right - left, 13);
+      }
+    },
+    describe: () => `thread ${name}`,
+    select: () => toggle("lane", name),
+  }));
+}
+
+/**
+ * Draws ticks at multiples of 1, 2 or 5 times a power of ten.
+ * @param {Surface} surface
+ * @param {number} top
+ */
+function drawTimeAxis({ context, width }, top) {
+  const { from, to } = drawnSpan();
+  const shortest = (to - from) / MOST_TICKS;
+  const decade = 10 ** Math.floor(Math.log10(shortest));
+  const steps = [1, 2, 5, 10].map((factor) => factor * decade);
+  const step = steps.find((size) => size >= shortest) ?? shortest;
+  context.fillStyle = themeColour("soft");
+  // The last pixels have no room for a tick's text.
+  for (let tick = Math.ceil(from / step); timeToX(tick * step, width) < width - 40; tick++) {
+    const x = timeToX(tick * step, width);
+    context.fillRect(x, top, 1, 5);
+    context.fillText(`${significant(tick * step, 9)} s`, x + 3, top + 12);
   }
 }
 
-/** Selects the whole bins that a span touches. @param {number} from @param {number} to */
-function selectTime(from, to) {
-  const [start, step] = [binStart(0), binStart(1) - binStart(0)];
-  const first = Math.max(0, Math.floor((from - start) / step + 1e-3));
-  const edges = [first, Math.max(first + 1, Math.ceil((to - start) / step - 1e-3))];
-  change({ time: edges.map((bin) => Number(binStart(bin).toPrecision(9))).join("_") });
+/**
+ * Frames a span of the tracks, and fades the rest.
+ * @param {Surface} surface
+ * @param {number} height That of all tracks.
+ * @param {Span} span
+ */
+function drawTimeSelection({ context, width }, height, { from, to }) {
+  const left = timeToX(from, width);
+  const right = timeToX(to, width);
+  context.globalAlpha = 0.65;
+  context.fillStyle = themeColour("card");
+  context.fillRect(GUTTER, 0, Math.max(0, left - GUTTER), height);
+  context.fillRect(right, 0, width, height);
+  context.strokeStyle = themeColour("ink");
+  context.strokeRect(left, 0, right - left, height);
 }
 
-function watchTimeline() {
+/**
+ * Selects the whole bins that a span touches, and at least one.
+ * @param {Span} span
+ */
+function selectTime({ from, to }) {
+  const start = binStart(0);
+  const binLength = binStart(1) - start;
+  const first = Math.max(0, Math.floor((from - start) / binLength + BIN_SLACK));
+  const end = Math.max(first + 1, Math.ceil((to - start) / binLength - BIN_SLACK));
+  change({ time: `${significant(binStart(first), 9)}_${significant(binStart(end), 9)}` });
+}
+
+/**
+ * The time under the pointer, or the nearest that is drawn.
+ * @param {PointerEvent} event
+ */
+function pointedTime(event) {
+  const { from, to } = drawnSpan();
+  const share = (event.offsetX - GUTTER) / (timelineCanvas().clientWidth - GUTTER);
+  return from + (to - from) * Math.max(0, Math.min(1, share));
+}
+
+/** @param {PointerEvent} event */
+function pointedTrack(event) {
+  let top = 0;
+  for (const track of tracks) {
+    if (event.offsetY >= top && event.offsetY < top + track.height) return track;
+    top += track.height;
+  }
+  return undefined;
+}
+
+/**
+ * @param {PointerEvent | null} press Where the button went down, if it is down.
+ * @param {PointerEvent} event Where the pointer is.
+ * @returns {Span | null} The time between the two, if this is a drag.
+ */
+function draggedSpan(press, event) {
+  if (!press || Math.abs(event.clientX - press.clientX) <= CLICK_SLACK) return null;
+  const times = [pointedTime(press), pointedTime(event)];
+  return { from: Math.min(...times), to: Math.max(...times) };
+}
+
+/**
+ * Left and Right move the selected time by its own length, and Up and Down double and halve it.
+ * Without a selection they start from the first tenth. `t` goes through the lanes.
+ * @param {KeyboardEvent} event
+ */
+function onTimelineKey(event) {
+  if (event.key === "t") {
+    toggle("lane", detail.lanes[detail.lanes.indexOf(setting("lane")) + 1] ?? "");
+    return;
+  }
+  const move = {
+    ArrowLeft: { shift: -1, scale: 1 },
+    ArrowRight: { shift: 1, scale: 1 },
+    ArrowUp: { shift: 0, scale: 2 },
+    ArrowDown: { shift: 0, scale: 0.5 },
+  }[event.key];
+  if (!move) return;
+  event.preventDefault();
+
+  const whole = drawnSpan();
+  const selected = spanSetting("time");
+  const span = selected ?? { from: whole.from, to: whole.from + (whole.to - whole.from) / 10 };
+  const length = span.to - span.from;
+  const wanted = selected ? span.from + move.shift * length : span.from;
+  const from = Math.max(whole.from, Math.min(wanted, whole.to - length));
+  selectTime({ from, to: from + length * move.scale });
+}
+
+function setUpTimeline() {
   const canvas = timelineCanvas();
   /** @type {PointerEvent | null} */
-  let pressed = null;
-  const time = (/** @type {PointerEvent} */ event) => {
-    const [from, to] = detail.span ?? [0, 0];
-    return from + (to - from) * Math.max(0, Math.min(1, (event.offsetX - GUTTER) / (canvas.clientWidth - GUTTER)));
+  let press = null;
+  canvas.onpointerdown = (event) => {
+    press = event;
+    // A drag goes on when the pointer leaves the canvas.
+    canvas.setPointerCapture(event.pointerId);
   };
-  const track = (/** @type {PointerEvent} */ event) => tracks.find(({ top, bottom }) => event.offsetY >= top && event.offsetY < bottom);
-  /** @param {PointerEvent} event @returns {[number, number] | null} */
-  const dragged = (event) => (pressed && Math.abs(event.clientX - pressed.clientX) > 3 ? [Math.min(time(pressed), time(event)), Math.max(time(pressed), time(event))] : null);
-  canvas.onpointerdown = (event) => canvas.setPointerCapture((pressed = event).pointerId);
   canvas.onpointermove = (event) => {
-    if (dragged(event)) drawTimeline(dragged(event));
-    tip(`${time(event).toFixed(3)} s\n${track(event)?.describe(time(event)) ?? ""}`, event.clientX, event.clientY);
+    const dragged = draggedSpan(press, event);
+    if (dragged) drawTimeline(dragged);
+    const time = pointedTime(event);
+    const description = pointedTrack(event)?.describe(time) ?? "";
+    showTip(`${time.toFixed(3)} s\n${description}`, event.clientX, event.clientY);
   };
   canvas.onpointerup = (event) => {
-    const span = dragged(event);
-    pressed = null;
-    if (span) selectTime(...span);
-    else track(event)?.choose?.(time(event));
+    const dragged = draggedSpan(press, event);
+    press = null;
+    if (dragged) selectTime(dragged);
+    else pointedTrack(event)?.select?.(pointedTime(event));
   };
-  canvas.onpointerleave = () => tip("");
-  canvas.onkeydown = (event) => {
-    const whole = detail.span ?? [0, 0];
-    const [from, to] = timeSetting("time") ?? [whole[0], whole[0] + (whole[1] - whole[0]) / 10];
-    const [length, moves] = [to - from, timeSetting("time") ? 1 : 0];
-    const start = { ArrowLeft: from - moves * length, ArrowRight: from + moves * length, ArrowUp: from, ArrowDown: from }[event.key];
-    if (event.key === "t") toggle("lane", detail.lanes[detail.lanes.indexOf(setting("lane")) + 1] ?? "");
-    if (start === undefined) return;
-    event.preventDefault();
-    const clamped = Math.max(whole[0], Math.min(start, whole[1] - length));
-    selectTime(clamped, clamped + length * ({ ArrowUp: 2, ArrowDown: 0.5 }[event.key] ?? 1));
-  };
+  canvas.onpointerleave = hideTip;
+  canvas.onkeydown = onTimelineKey;
 }

@@ -1,0 +1,64 @@
+// Figures as text.
+
+/** @typedef {{size: number, suffix: string}} Unit */
+
+/** @type {Unit[]} Sizes are in nanoseconds, the largest first. */
+const TIME_UNITS = [
+  { size: 3600e9, suffix: " h" },
+  { size: 1e9, suffix: " s" },
+  { size: 1e6, suffix: " ms" },
+  { size: 1e3, suffix: " µs" },
+  { size: 1, suffix: " ns" },
+];
+
+/** @type {Unit[]} The largest first. */
+const COUNT_UNITS = [
+  { size: 1e12, suffix: " T" },
+  { size: 1e9, suffix: " G" },
+  { size: 1e6, suffix: " M" },
+  { size: 1e3, suffix: " k" },
+  { size: 1, suffix: "" },
+];
+
+/**
+ * Rounds to some significant digits. The result is a number, so it prints without trailing zeros.
+ * @param {number} value
+ * @param {number} digits
+ */
+function significant(value, digits) {
+  return Number(value.toPrecision(digits));
+}
+
+/**
+ * A count or a time, to three digits and with the unit that suits it.
+ * @param {number} value
+ * @param {boolean} [isTime] Whether it is in nanoseconds.
+ */
+function amount(value, isTime = false) {
+  if (value === 0) return "0";
+  const units = isTime ? TIME_UNITS : COUNT_UNITS;
+  const unit = units.find(({ size }) => Math.abs(value) >= size) ?? units[units.length - 1];
+  return `${significant(value / unit.size, 3)}${unit.suffix}`;
+}
+
+/** @param {number} seconds */
+function duration(seconds) {
+  return amount(seconds * 1e9, true);
+}
+
+/**
+ * A share as a percentage. Only the whole is 100.0%, and a share of nothing, which is NaN, is 0.0%.
+ * @param {number} share
+ */
+function percent(share) {
+  if (share > 0.999 && share < 1) return "99.9%";
+  return `${(100 * (share || 0)).toFixed(1)}%`;
+}
+
+/**
+ * The last part of a path.
+ * @param {string | null} path
+ */
+function fileName(path) {
+  return path?.split("/").pop();
+}
