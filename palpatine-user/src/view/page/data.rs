@@ -8,12 +8,13 @@ use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Table};
 use palpatine_profile::{Event, Interval, Profile, find_event};
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::detail::Detail;
+use crate::view::annotate::{self, AnnotationJson};
+use crate::view::diff::{self, DiffJson};
 use crate::view::phases::{self, CycleJson, PhaseJson};
-use crate::view::report::Report;
-use crate::view::{annotate, diff};
+use crate::view::report::{FindingJson, Report, ReportSummaryJson};
+use crate::view::schema::NameMap;
 
 /// How many of the hottest functions have their instructions in a page that has no server.
 const MOST_ANNOTATED: usize = 30;
@@ -58,9 +59,9 @@ pub struct Picker<'a> {
 #[serde(rename_all = "camelCase")]
 struct Page<'a> {
     /// As in the JSON of `report`.
-    summary: Value,
+    summary: ReportSummaryJson<'a>,
     /// As in the JSON of `report`.
-    findings: Value,
+    findings: Vec<FindingJson>,
     /// As in the JSON of `phases`.
     phases: Vec<PhaseJson<'a>>,
     /// As in the JSON of `phases`.
@@ -69,7 +70,7 @@ struct Page<'a> {
     events: Vec<EventJson>,
     ceilings: Ceilings,
     /// The code of the hottest functions by name, as in the JSON of `annotate`.
-    annotated: Map<String, Value>,
+    annotated: NameMap<AnnotationJson>,
     /// Whether the page can ask a server for instructions and for a finer detail.
     is_served: bool,
     /// The samples and the curves of the whole selection.
@@ -100,7 +101,7 @@ impl<'a> Source<'a> {
         let hot = hot_functions(self.profile);
         let with_code = hot.iter().filter(|hot| code.bodies.contains_key(&hot.function));
         let names = with_code.take(MOST_ANNOTATED).map(|hot| &code.names[hot.function]);
-        let annotated = names.map(|name| (name.clone(), self.instructions(name))).collect();
+        let annotated = names.map(|name| (name, self.instructions(name))).collect();
         Page { annotated, ..self.common() }
     }
 
@@ -110,7 +111,7 @@ impl<'a> Source<'a> {
     }
 
     #[deprecated(note = "use exported_page or served_page")]
-    pub fn page(&self, is_served: bool) -> Value {
+    pub fn page(&self, is_served: bool) -> serde_json::Value {
         if is_served {
             serde_json::json!(self.served_page(None))
         } else {
@@ -124,7 +125,7 @@ impl<'a> Source<'a> {
     }
 
     /// The annotated code of the functions with this name.
-    pub fn instructions(&self, name: &str) -> Value {
+    pub fn instructions(&self, name: &str) -> AnnotationJson {
         let profile = self.profile;
         let hot = hot_functions(profile);
         let named = hot.iter().filter(|hot| profile.code.names[hot.function] == name);
@@ -137,16 +138,16 @@ impl<'a> Source<'a> {
         let profile = self.profile;
         // The page makes its own table of functions from the cube.
         let no_rows = Table { by: By::Function, rows: Vec::new() };
-        let mut report = Report::new(profile, no_rows, None).json();
+        let report = Report::new(profile, no_rows, None);
         let view = self.phases.map(|phases| phases::View { profile, phases, other: None });
         Page {
-            summary: report["summary"].take(),
-            findings: report["findings"].take(),
+            summary: report.summary_json(),
+            findings: report.findings_json(),
             phases: view.as_ref().map(phases::View::phases_json).unwrap_or_default(),
             cycles: view.as_ref().map(phases::View::cycles_json).unwrap_or_default(),
             events: profile.meta.events.iter().map(EventJson::new).collect(),
             ceilings: self.ceilings,
-            annotated: Map::new(),
+            annotated: NameMap::default(),
             is_served: false,
             detail: self.detail(profile.span),
             picker: None,
@@ -169,7 +170,7 @@ struct ComparisonPage {
     /// The events that both sources sampled, with the one that is compared first.
     events: Vec<EventJson>,
     /// As in the JSON of `diff`.
-    diff: Value,
+    diff: DiffJson,
     detail: Detail<'static>,
 }
 
