@@ -14,10 +14,6 @@ const INSTRUCTIONS_RETIRED: u64 = 0xc0;
 /// Intel's architectural event for unhalted core cycles.
 const CORE_CYCLES: u64 = 0x3c;
 
-/// An event's name in lower case, with its `config` and `config1`.
-#[deprecated(note = "use `Encoding`")]
-pub type Entry = (String, [u64; 2]);
-
 /// The core events of a vendor's JSON file, by their names in lower case.
 ///
 /// Entries that aren't core events, or that can't be understood, are left out.
