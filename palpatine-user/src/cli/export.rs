@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use palpatine_analysis::phases::{PhaseId, Phases};
-use palpatine_fleet::clickhouse::Grain;
 use palpatine_formats::{MarkId, Marks, Stay, firefox, folded, otlp, pprof, svg};
+use palpatine_profile::query::Grouping;
 use palpatine_profile::{EventId, Profile, store};
 
 use super::source::{Need, SourceArgs};
@@ -148,8 +148,8 @@ impl CeilingArgs {
 /// Loads the selection and writes it in the chosen format.
 pub fn run(args: &Args) -> Result<()> {
     let exporter = args.format.exporter();
-    let grain = Grain { time: exporter.keeps_times, ..Grain::FINEST };
-    let (profile, phases) = args.source.open(exporter.phases, grain)?;
+    let grouping = Grouping { by_time: exporter.keeps_times, ..Grouping::FINEST };
+    let (profile, phases) = args.source.open(exporter.phases, grouping)?;
     (exporter.check)(&profile)?;
     let goes_to_terminal = args.output.is_none() && io::stdout().is_terminal();
     ensure!(
@@ -249,5 +249,5 @@ fn write_page(out: &mut dyn Write, content: &Content) -> io::Result<()> {
         phases: content.phases.as_ref(),
         ceilings: content.ceilings,
     };
-    page::write(out, &source.page(false))
+    page::write(out, &source.exported_page())
 }
