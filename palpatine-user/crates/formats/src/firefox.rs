@@ -144,7 +144,8 @@ impl<'a> Converter<'a> {
         })
     }
 
-    /// Adds a marker for each stay in a phase. Markers need a track, so without samples there are none.
+    /// Adds a marker for each stay in a phase. Markers need a track, so without samples there are
+    /// none.
     fn add_markers(&mut self, marks: &Marks) {
         let Some(track) = self.first_track else { return };
         for stay in &marks.stays {

@@ -1,8 +1,8 @@
 //! Other tools' formats: readers that load a file into a [`Profile`], and writers that export one.
 //!
 //! [`read`] tells formats apart by their content, never by a file's name. A new input format is a
-//! module and an entry of `BINARY_FORMATS` or `TEXT_FORMATS`. A new output format is a public module
-//! with a `write` function, which `palpatine export` lists.
+//! module and an entry of `BINARY_FORMATS` or `TEXT_FORMATS`. A new output format is a public
+//! module with a `write` function, which `palpatine export` lists.
 
 mod builder;
 mod counters;
@@ -40,7 +40,8 @@ struct TextFormat {
     read: fn(&mut dyn BufRead) -> Result<Profile>,
 }
 
-/// The binary formats, in the order in which they are tried. pprof has no magic number, so it is last.
+/// The binary formats, in the order in which they are tried. pprof has no magic number, so it is
+/// last.
 const BINARY_FORMATS: &[BinaryFormat] = &[read_recording, perf_data::read, pprof::read];
 
 /// The text formats with stacks, in the order in which they are tried. Any other text is taken for

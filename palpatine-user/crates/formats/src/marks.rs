@@ -1,4 +1,5 @@
-//! A profile's phases, as the exporters need them. The analysis that finds phases is another crate's.
+//! A profile's phases, as the exporters need them. The analysis that finds phases is another
+//! crate's.
 
 use palpatine_profile::{IdVec, Interval};
 

@@ -200,7 +200,8 @@ impl<'a> Dictionary<'a> {
         index as i32 + 1
     }
 
-    /// The index that the attribute for one of pprof's labels will have once the zero entry is in front.
+    /// The index that the attribute for one of pprof's labels will have once the zero entry is in
+    /// front.
     fn attribute(&mut self, key: i64, value: i64) -> i32 {
         let index = self.attribute_indexes.intern((key, value), |_| {
             let (name, value) =

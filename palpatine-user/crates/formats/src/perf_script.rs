@@ -1,4 +1,5 @@
-//! The text that `perf script` prints: a line for each sample, and below it its stack, if it has one.
+//! The text that `perf script` prints: a line for each sample, and below it its stack, if it has
+//! one.
 //!
 //! ```text
 //! Web Content 7/8 [001] 12.000001: 250 cycles:u:
@@ -47,7 +48,8 @@ impl<'a> Header<'a> {
         candidates.find_map(|id| Self::parse_from_id(line, words[id], &words[id + 1..]))
     }
 
-    /// Parses `line` on the assumption that its word `id` is the thread's id, with `fields` after it.
+    /// Parses `line` on the assumption that its word `id` is the thread's id, with `fields` after
+    /// it.
     fn parse_from_id(line: &'a str, id: &'a str, mut fields: &[&'a str]) -> Option<Self> {
         let (pid, tid) = match id.split_once('/') {
             Some((pid, tid)) => (parse_id(pid), parse_id(tid)?),

@@ -1,4 +1,5 @@
-//! The settings that every HTTP client of palpatine starts from: trusted certificates and time limits.
+//! The settings that every HTTP client of palpatine starts from: trusted certificates and time
+//! limits.
 
 use std::path::Path;
 use std::sync::Arc;

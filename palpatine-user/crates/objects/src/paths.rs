@@ -27,7 +27,8 @@ pub fn fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// An `O_PATH` descriptor, which pins a file or folder without opening it. It follows symbolic links.
+/// An `O_PATH` descriptor, which pins a file or folder without opening it. It follows symbolic
+/// links.
 pub fn locate(path: &Path) -> io::Result<File> {
     locate_with_flags(path, 0)
 }
@@ -58,7 +59,8 @@ pub fn locate_in_root(root: &File, path: &Path, symlinks: Symlinks) -> io::Resul
     }
 }
 
-/// Goes down from `root` one name at a time. It skips `..` and fails at a link, so it can't get out.
+/// Goes down from `root` one name at a time. It skips `..` and fails at a link, so it can't get
+/// out.
 fn walk_without_symlinks(root: &File, path: &Path) -> io::Result<File> {
     let mut current = root.try_clone()?;
     for component in path.components() {

@@ -1,6 +1,7 @@
 //! `perf.data`, in file and pipe mode.
 //!
-//! The file has addresses and mappings but no names, so those come from the binaries on this machine.
+//! The file has addresses and mappings but no names, so those come from the binaries on this
+//! machine.
 
 mod header;
 mod sizes;

@@ -1,5 +1,5 @@
-//! Refuses sizes and counts that are larger than the file, since the parser allocates what they say.
-//! A failed allocation aborts the program, and can't be caught like a panic.
+//! Refuses sizes and counts that are larger than the file, since the parser allocates what they
+//! say. A failed allocation aborts the program, and can't be caught like a panic.
 
 use std::io::SeekFrom;
 
@@ -95,7 +95,8 @@ impl Checker<'_> {
             if word & (1 << (feature % 64)) == 0 {
                 continue;
             }
-            // Only the size is allocated. A bad offset of an unused feature is the parser's to judge.
+            // Only the size is allocated. A bad offset of an unused feature is the parser's to
+            // judge.
             self.bounded(entry + 8, 8)?;
             if feature == EVENT_DESC {
                 let offset = self.bounded(entry, 8)?;
@@ -106,7 +107,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Checks the records that stand for the header, up to the first other record or the file's end.
+    /// Checks the records that stand for the header, up to the first other record or the file's
+    /// end.
     fn check_pipe_header(&mut self) -> Result<()> {
         let mut record = u64::from(PIPE_HEADER_BYTES);
         while let Ok(kind @ (ATTRIBUTE_RECORD | FEATURE_RECORD)) = self.number(record, 4) {
@@ -120,8 +122,9 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Checks [`EVENT_DESC`]. It has the number of events and the size of their attributes, and then
-    /// for each event its attributes, the number of its ids, the size of its name, the name and the ids.
+    /// Checks [`EVENT_DESC`]. It has the number of events and the size of their attributes, and
+    /// then for each event its attributes, the number of its ids, the size of its name, the name
+    /// and the ids.
     fn check_event_descriptions(&mut self, start: u64) -> Result<()> {
         let events = self.bounded(start, 4)?;
         let attribute_size = self.bounded(start + 4, 4)?;

@@ -1,6 +1,7 @@
 //! The fields of `profile.proto` that palpatine uses.
 //!
-//! A field that holds text is an index of [`Profile::string_table`]. Ids count from 1, and 0 means none.
+//! A field that holds text is an index of [`Profile::string_table`]. Ids count from 1, and 0 means
+//! none.
 
 use prost::Message;
 

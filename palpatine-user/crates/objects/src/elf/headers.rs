@@ -103,8 +103,8 @@ fn sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Vec<Sectio
     sections
 }
 
-/// Reads a file from a position of its own. The descriptor's position is shared with its duplicates,
-/// which other threads may use.
+/// Reads a file from a position of its own. The descriptor's position is shared with its
+/// duplicates, which other threads may use.
 struct Cursor<'a> {
     file: &'a File,
     position: u64,

@@ -18,7 +18,8 @@ use crate::paths::{fd_path, open_regular};
 /// The most bytes of one read, and so of one section.
 const LARGEST_READ: u64 = 512 << 20;
 
-/// A file's size and time of modification, which are enough to notice that it was rewritten in place.
+/// A file's size and time of modification, which are enough to notice that it was rewritten in
+/// place.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Stamp {
     /// In bytes.
@@ -94,7 +95,8 @@ impl Elf {
         Stamp::of(&self.file) == Some(self.stamp)
     }
 
-    /// A path that opens this very file, even after it was deleted, for interfaces that take only paths.
+    /// A path that opens this very file, even after it was deleted, for interfaces that take only
+    /// paths.
     pub fn handle(&self) -> PathBuf {
         fd_path(&self.file)
     }

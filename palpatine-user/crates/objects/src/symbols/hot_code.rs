@@ -47,7 +47,8 @@ pub struct HotFunctions {
 }
 
 impl HotFunctions {
-    /// Starts to count for a new function, if it has code of its own and of a size that can be kept.
+    /// Starts to count for a new function, if it has code of its own and of a size that can be
+    /// kept.
     pub fn track(&mut self, id: FunctionId, function: &Function) {
         let Function { binary: Some(binary), offset, size, .. } = *function else { return };
         if (1..=LARGEST_BODY).contains(&size) {
@@ -71,7 +72,8 @@ impl HotFunctions {
         self.candidates.remove(&function).map(|candidate| candidate.code)
     }
 
-    /// The functions that are hot only by the lower bar for a finished run, in the order of their ids.
+    /// The functions that are hot only by the lower bar for a finished run, in the order of their
+    /// ids.
     pub fn hot_at_end(&self) -> Vec<FunctionCode> {
         let mut hot: Vec<FunctionCode> = (self.candidates.values())
             .filter(|candidate| candidate.is_hot(HOT_SAMPLES_AT_END, self.total_samples))
@@ -83,7 +85,8 @@ impl HotFunctions {
 }
 
 impl FunctionCode {
-    /// Adds the instructions and their source lines to `new`, unless the file can't be read any more.
+    /// Adds the instructions and their source lines to `new`, unless the file can't be read any
+    /// more.
     pub fn keep(&self, binary: &mut Native, tables: &mut SymbolTables, new: &mut Symbols) {
         let Some(bytes) = binary.code(self.offset, self.size) else { return };
         let mut lines = Vec::new();

@@ -1,4 +1,5 @@
-//! Names for kernel addresses, from `/proc/kallsyms`. This table takes a third of the memory of blazesym's.
+//! Names for kernel addresses, from `/proc/kallsyms`. This table takes a third of the memory of
+//! blazesym's.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -9,7 +10,8 @@ use super::symbol::{Call, Symbol};
 /// kallsyms gives no sizes. An address this far past a symbol is in code that it doesn't list.
 const LARGEST_FUNCTION: u64 = 128 << 10;
 
-/// One symbol. Of several at one address, the one that is listed last sorts last, and names the code.
+/// One symbol. Of several at one address, the one that is listed last sorts last, and names the
+/// code.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Function {
     address: u64,

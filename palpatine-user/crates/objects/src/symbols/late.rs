@@ -20,7 +20,8 @@ use crate::elf::Elf;
 /// Names the frames that were recorded without a name.
 ///
 /// Debug files are looked for in `folders`, which may have any layout, in the system's debug folder
-/// and with debuginfod. If there are any `folders`, frames that have only a name get their lines too.
+/// and with debuginfod. If there are any `folders`, frames that have only a name get their lines
+/// too.
 pub fn name_late(code: &mut Code, folders: &[PathBuf]) {
     let debug_files = DebugFiles { folders, index: OnceCell::new() };
     let mut tables = SymbolTables::default();
@@ -48,7 +49,8 @@ fn frames_to_name(code: &Code, wants_lines: bool) -> BTreeMap<BinaryId, Vec<Fram
     let mut by_binary: BTreeMap<BinaryId, Vec<FrameId>> = BTreeMap::new();
     for ((id, frame), lines) in code.frames.enumerate().zip(&code.lines) {
         let Some(binary) = frame.binary else { continue };
-        // The path of a debug file takes one byte of the id for its folder, and the rest for its name.
+        // The path of a debug file takes one byte of the id for its folder, and the rest for its
+        // name.
         let has_build_id = code.binaries.get(binary).is_some_and(|found| found.build_id.len() > 1);
         let lacks_name = |line: &Line| code.functions[line.function].symbol.is_empty();
         // A fleet's database keeps no offset for a frame that has a name.

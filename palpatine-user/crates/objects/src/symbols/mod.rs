@@ -2,7 +2,8 @@
 //!
 //! A collector sends each [`Request`] to a [`Symbolizer`], which keeps a resolver for each open
 //! binary: `native` for an ELF file, `kernel` for the kernel, and `jit` for generated code.
-//! [`name_late`] and [`contents`] work on a finished profile, with the files of the reading machine.
+//! [`name_late`] and [`contents`] work on a finished profile, with the files of the reading
+//! machine.
 
 mod bounds;
 mod budget;

@@ -13,7 +13,8 @@ use super::request::OpenBinary;
 use super::symbol::{Call, Symbol};
 use crate::unwind_info::UnwindFunction;
 
-/// What holds an address, in the file's own addresses. The range is empty if only its start is known.
+/// What holds an address, in the file's own addresses. The range is empty if only its start is
+/// known.
 struct Found {
     addresses: Range<u64>,
     calls: Vec<Call>,

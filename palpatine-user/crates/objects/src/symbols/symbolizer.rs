@@ -26,7 +26,8 @@ enum Resolver {
     Jit(Box<Jit>),
 }
 
-/// Names the frames of one profile, request by request, and keeps the machine code of hot functions.
+/// Names the frames of one profile, request by request, and keeps the machine code of hot
+/// functions.
 ///
 /// Each answer holds only the functions and source files that no earlier answer had, so the caller
 /// has to apply all answers, in order.
@@ -51,7 +52,8 @@ impl Symbolizer {
         Self { dwarf_budget: DwarfBudget::limited_to(FRUGAL_DWARF_BYTES), ..Self::default() }
     }
 
-    /// Names the request's frames, and any earlier frames of generated code that have a name by now.
+    /// Names the request's frames, and any earlier frames of generated code that have a name by
+    /// now.
     pub fn resolve(&mut self, request: Request) -> Symbols {
         self.catching_panics(|symbolizer| symbolizer.answer(request))
     }

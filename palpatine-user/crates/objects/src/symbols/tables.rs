@@ -10,7 +10,8 @@ use super::symbol::Symbol;
 const LONGEST_NAME: usize = 16 << 10;
 
 /// What tells one function from another. Static functions of one binary can share a name, so the
-/// offset is part of it. That is 0 for inlined calls, which makes all copies of one a single function.
+/// offset is part of it. That is 0 for inlined calls, which makes all copies of one a single
+/// function.
 #[derive(PartialEq, Eq, Hash)]
 struct FunctionKey {
     binary: Option<BinaryId>,

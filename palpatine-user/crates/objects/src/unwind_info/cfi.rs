@@ -1,5 +1,6 @@
-//! Walks DWARF call frame information (CFI), which has an entry (FDE) for each function, and in that
-//! a row for each stretch of instructions with the same frame. Each architecture turns rows into rules.
+//! Walks DWARF call frame information (CFI), which has an entry (FDE) for each function, and in
+//! that a row for each stretch of instructions with the same frame. Each architecture turns rows
+//! into rules.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};

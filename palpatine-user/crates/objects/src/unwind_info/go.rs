@@ -43,8 +43,8 @@ struct Function<'a> {
     /// The name, a zero byte, and whatever follows in the table.
     name: &'a [u8],
     flags: u8,
-    /// Pairs of varints: a change of the frame's size, and the bytes of code that the size holds for.
-    /// A change of 0 ends them.
+    /// Pairs of varints: a change of the frame's size, and the bytes of code that the size holds
+    /// for. A change of 0 ends them.
     frame_sizes: &'a [u8],
 }
 

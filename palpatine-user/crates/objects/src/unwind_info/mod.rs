@@ -1,9 +1,9 @@
 //! Turns a file's unwind information into the table that `palpatine_common::unwind` searches.
 //!
 //! A rule says how to get from an instruction to its caller's frame, in terms of the CFA (canonical
-//! frame address), which is the caller's stack pointer. Rules come from DWARF call frame information
-//! (`cfi`), from Go's own tables (`go`), and from the instructions of code that has neither (`trace`,
-//! for each architecture). Code without a rule is unwound by its frame pointer.
+//! frame address), which is the caller's stack pointer. Rules come from DWARF call frame
+//! information (`cfi`), from Go's own tables (`go`), and from the instructions of code that has
+//! neither (`trace`, for each architecture). Code without a rule is unwound by its frame pointer.
 
 mod arm64;
 mod cfi;

@@ -1,7 +1,7 @@
 //! `perf stat -j`: one object on each line.
 //!
-//! Versions of perf disagree on which fields are strings and which are numbers, so an object is read
-//! as loose values and not into a struct.
+//! Versions of perf disagree on which fields are strings and which are numbers, so an object is
+//! read as loose values and not into a struct.
 
 use serde_json::Value;
 

@@ -61,7 +61,8 @@ impl Line {
     /// Puts clocks in nanoseconds, under their present names. It returns `None` if what was taken
     /// for the event can't be a name.
     pub fn normalized(mut self, notation: Notation) -> Option<Self> {
-        // Old versions give a clock's unit after its name, or not at all. Nanoseconds have no decimals.
+        // Old versions give a clock's unit after its name, or not at all. Nanoseconds have no
+        // decimals.
         let name = self.event.trim_end_matches(" (msec)").trim_end_matches("-msecs");
         let looks_like_msec = name != self.event || notation.has_decimals;
         let is_msec = match notation.unit {

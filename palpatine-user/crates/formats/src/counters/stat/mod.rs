@@ -1,7 +1,7 @@
 //! The output of `perf stat`, for a whole run or with `-I` for each interval.
 //!
-//! `style` tells the file's style, for which `text`, `separated` or `json` parses each [`Line`]. This
-//! file groups the lines into intervals, and `trace` makes rows of those.
+//! `style` tells the file's style, for which `text`, `separated` or `json` parses each [`Line`].
+//! This file groups the lines into intervals, and `trace` makes rows of those.
 
 mod json;
 mod line;

@@ -9,7 +9,8 @@ use super::line::{Count, Line};
 
 /// The PMUs of a hybrid CPU's kinds of core.
 const CORE_KINDS: [&str; 3] = ["cpu_core/", "cpu_atom/", "cpu_lowpower/"];
-/// perf prints a share as a percentage with two decimals, so a count with `0.00` had less than this.
+/// perf prints a share as a percentage with two decimals, so a count with `0.00` had less than
+/// this.
 const SMALLEST_SHARE: f64 = 1e-4;
 /// Up to this share, those two decimals are too coarse to weigh a count with.
 const COARSE_SHARE: f64 = 0.05;

@@ -53,7 +53,8 @@ impl Style {
     /// How well it fits: 2 for each line that is a count, and 3 if that has a running time too.
     fn score(&self, lines: &[&str]) -> usize {
         let counts: Vec<Line> = lines.iter().filter_map(|line| self.parse(line)).collect();
-        // A table's row can look like a count, but has a header above it and nothing that is perf's.
+        // A table's row can look like a count, but has a header above it and nothing that is
+        // perf's.
         let has_header = lines.first().is_some_and(|first| self.parse(first).is_none());
         let is_of_perf = |line: &Line| line.share.is_some() || is_common_event(&line.event);
         if has_header && !counts.iter().any(is_of_perf) {

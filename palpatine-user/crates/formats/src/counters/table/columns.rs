@@ -69,7 +69,8 @@ impl Columns {
     }
 }
 
-/// For the name of a time column, such as `time` or `Elapsed (ms)`, how many of its units make a second.
+/// For the name of a time column, such as `time` or `Elapsed (ms)`, how many of its units make a
+/// second.
 fn time_units_per_second(name: &str) -> Option<f64> {
     let letters = name.chars().filter(|c| c.is_alphabetic()).collect::<String>().to_lowercase();
     let words = ["timestamp", "time", "elapsed", "seconds"];

@@ -17,7 +17,8 @@ const HEADER_REACH: usize = 3;
 /// How a table is laid out, and its first rows.
 pub struct Layout {
     delimiter: u8,
-    /// The trimmed cells of the rows that were looked at, with any titles and notes above the header.
+    /// The trimmed cells of the rows that were looked at, with any titles and notes above the
+    /// header.
     rows: Vec<Vec<String>>,
     /// The index of the header among the file's rows.
     pub(super) header: usize,

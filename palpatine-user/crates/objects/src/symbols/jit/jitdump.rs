@@ -33,7 +33,8 @@ pub fn read(file: &File, mut position: u64, listing: &mut Listing, room: &mut us
         let mut prefix = &buffer[..];
         let kind = prefix.get_u32_le();
         if position == 0 {
-            // The file's header passes as a record of an unknown kind, but has a version before its size.
+            // The file's header passes as a record of an unknown kind, but has a version before its
+            // size.
             if kind != MAGIC {
                 break;
             }

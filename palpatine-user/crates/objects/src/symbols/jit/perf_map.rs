@@ -35,8 +35,8 @@ impl MapReader {
         file.read_exact_at(&mut in_file, line_start).is_ok() && in_file == self.last_line
     }
 
-    /// Adds the whole lines of `input`, which is the file from `position` on. A line without its end
-    /// is still being written, and waits for the next call.
+    /// Adds the whole lines of `input`, which is the file from `position` on. A line without its
+    /// end is still being written, and waits for the next call.
     pub fn read_lines(
         &mut self,
         mut input: impl BufRead,

@@ -2,7 +2,8 @@
 
 use palpatine_common::unwind::{Rule, register};
 
-/// Where the caller's registers are saved, in bytes from the CFA. `None` means in the register itself.
+/// Where the caller's registers are saved, in bytes from the CFA. `None` means in the register
+/// itself.
 #[derive(Clone, Copy, Default)]
 pub struct Slots {
     /// `x30`.
@@ -12,7 +13,8 @@ pub struct Slots {
 }
 
 impl Slots {
-    /// The rule for a frame with `cfa = base + offset`, or `None` if a distance is too large for one.
+    /// The rule for a frame with `cfa = base + offset`, or `None` if a distance is too large for
+    /// one.
     pub fn rule(self, base: u8, offset: i64) -> Option<Rule> {
         // A rule has only 16 bits for the slot of `x29`. In a large frame that is far from the CFA,
         // but close to the return address, so it counts from there.

@@ -1,4 +1,5 @@
-//! Rules for arm64, where a call leaves its return address in `x30`, and `x29` is the frame pointer.
+//! Rules for arm64, where a call leaves its return address in `x30`, and `x29` is the frame
+//! pointer.
 
 pub mod cfi;
 mod frame;

@@ -91,7 +91,8 @@ fn cfa_rule(row: &Row, parse: ParseExpression) -> Option<Rule> {
         return None;
     };
     let rule = direct(*register, *offset)?;
-    // A function that realigns its stack stores the old stack pointer, and the CFA is loaded from there.
+    // A function that realigns its stack stores the old stack pointer, and the CFA is loaded from
+    // there.
     match rest {
         [] => Some(rule),
         [Operation::Deref { size: 8, .. }] => Some(Rule { kind: Kind::INDIRECT, ..rule }),
@@ -128,8 +129,8 @@ fn slot(row: &Row, saved: u8, parse: ParseExpression) -> Option<Slot> {
 
 /// For `cfa = rsp + 8 + (((rip & 15) >= N) << 3)`, gives N.
 ///
-/// GNU ld describes a whole PLT with this one expression. Each entry pushes the index of its symbol,
-/// and N is how far into the entry that push ends.
+/// GNU ld describes a whole PLT with this one expression. Each entry pushes the index of its
+/// symbol, and N is how far into the entry that push ends.
 fn plt_push_end(operations: &[Op]) -> Option<u64> {
     use Operation::{And, Ge, Plus, RegisterOffset, Shl, UnsignedConstant as Constant};
     match operations {
@@ -148,7 +149,8 @@ fn plt_push_end(operations: &[Op]) -> Option<u64> {
     }
 }
 
-/// Adds two plain rules for each entry of a PLT: one up to `after_push` bytes into it, and one after.
+/// Adds two plain rules for each entry of a PLT: one up to `after_push` bytes into it, and one
+/// after.
 fn add_plt_rules(plt: Range<u64>, after_push: u64, rows: &mut Rows) {
     for entry in plt.step_by(PLT_ENTRY_BYTES as usize).take(MOST_PLT_ENTRIES) {
         let pushed = entry.saturating_add(after_push);

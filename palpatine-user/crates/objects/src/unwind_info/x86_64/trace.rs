@@ -188,7 +188,8 @@ impl State {
         }
     }
 
-    /// The register that `instruction` computes and its new depth, if the tracer models the instruction.
+    /// The register that `instruction` computes and its new depth, if the tracer models the
+    /// instruction.
     fn result(&self, instruction: &Instruction) -> Option<(Register, Depth)> {
         let stack = self.depth(Register::RSP);
         let target = instruction.op0_register();
