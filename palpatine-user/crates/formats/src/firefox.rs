@@ -42,6 +42,7 @@ fn sample_unit(profile: &Profile) -> f64 {
     weight / count
 }
 
+/// Firefox's time for nanoseconds from the profile's time 0.
 fn timestamp(nanoseconds: u64) -> fx::Timestamp {
     fx::Timestamp::from_nanos_since_reference(nanoseconds)
 }

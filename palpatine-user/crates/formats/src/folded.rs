@@ -83,6 +83,8 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// `None` unless the line is a stack and a weight. Names may hold spaces, so the weight is the
+    /// last word.
     fn parse(line: &'a str) -> Option<Self> {
         let (stack, weight) = line.trim_end().rsplit_once([' ', '\t'])?;
         let stack = stack.trim();

@@ -81,6 +81,7 @@ fn read_gzipped(input: Input) -> Result<Profile> {
     read_plain(Input::new(&mut Cursor::new(bytes), input.window)?)
 }
 
+/// Loads a file that isn't gzipped. One that no binary format claims is taken for text.
 fn read_plain(mut input: Input) -> Result<Profile> {
     for read in BINARY_FORMATS {
         if let Some(profile) = read(&mut input)? {
@@ -101,6 +102,7 @@ fn read_recording(input: &mut Input) -> Result<Option<Profile>> {
     store::read(&mut input.file, input.window.interval()).map(Some)
 }
 
+/// Tells the format from the first lines, and gives its reader those again with the rest.
 fn read_text(mut text: impl BufRead) -> Result<Profile> {
     let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;

@@ -77,6 +77,7 @@ fn string_at(pprof: &schema::Profile, index: i64) -> &str {
     str::from_utf8(&pprof.string_table[index as usize]).unwrap_or_default()
 }
 
+/// The text of a sample's first label with this name.
 fn label_value<'a>(
     pprof: &'a schema::Profile,
     sample: &schema::Sample,
@@ -86,6 +87,7 @@ fn label_value<'a>(
     Some(string_at(pprof, label.text))
 }
 
+/// Describes where a service's profiles come from, under OpenTelemetry's conventional names.
 fn resource(meta: &Meta, service: &str, resources: Resources) -> Resource {
     let attribute = |key: &str, value: &str| KeyValue {
         key: key.into(),
@@ -117,6 +119,7 @@ fn text_value(text: &str) -> AnyValue {
     AnyValue { value: Some(any_value::Value::StringValue(text.into())) }
 }
 
+/// An integer, or a value that is unset if `text` isn't one.
 fn number_value(text: &str) -> AnyValue {
     AnyValue { value: text.parse().ok().map(any_value::Value::IntValue) }
 }
@@ -181,6 +184,7 @@ impl<'a> Dictionary<'a> {
         }
     }
 
+    /// One of pprof's samples with only the value in `column`, since a profile here has one type.
     fn sample(&mut self, sample: &'a schema::Sample, column: usize) -> otlp::Sample {
         let labels = sample.label.iter();
         otlp::Sample {
@@ -218,6 +222,7 @@ impl<'a> Dictionary<'a> {
         index as i32 + 1
     }
 
+    /// A mapping, whose build id is an attribute here and not a field.
     fn mapping(&mut self, mapping: &schema::Mapping) -> otlp::Mapping {
         let mut attribute_indices = Vec::new();
         if mapping.build_id != 0 {
@@ -232,6 +237,7 @@ impl<'a> Dictionary<'a> {
         }
     }
 
+    /// Adds the tables that need no interning, and puts the zero entry in front of each.
     fn finish(mut self) -> otlp::ProfilesDictionary {
         let pprof = self.pprof;
         // Mappings add attributes and strings, so they come first.

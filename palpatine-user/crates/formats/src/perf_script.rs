@@ -203,6 +203,7 @@ impl Reader {
         line.starts_with([' ', '\t', '#'])
     }
 
+    /// Opens a sample. The text has no name for the process, so that gets its thread's.
     fn start_sample(&mut self, header: &Header) {
         let thread = self.builder.thread(Task {
             pid: header.pid.unwrap_or(header.tid),
@@ -225,6 +226,7 @@ impl Reader {
         }
     }
 
+    /// Adds the next line of the open sample's stack, which goes from the innermost call outwards.
     fn add_frame(&mut self, frame: &FrameLine) {
         if frame.file == INLINED {
             self.inlined.push(frame.symbol.into());

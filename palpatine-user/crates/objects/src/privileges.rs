@@ -28,6 +28,8 @@ pub struct Invoker {
 pub static INVOKER: LazyLock<Option<Invoker>> = LazyLock::new(Invoker::from_environment);
 
 impl Invoker {
+    /// Reads what `sudo` sets. Anyone can set those variables, so they count only if palpatine is
+    /// root.
     fn from_environment() -> Option<Self> {
         let id = |name| env::var(name).ok()?.parse().ok();
         let user = Uid::from_raw(id("SUDO_UID")?);

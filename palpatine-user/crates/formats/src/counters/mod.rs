@@ -37,6 +37,7 @@ pub fn read(mut input: impl BufRead) -> Result<Profile> {
     }
 }
 
+/// Takes the first [`HEAD_LINES`] lines off `input`, as they are.
 fn read_head(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     for _ in 0..HEAD_LINES {

@@ -53,6 +53,8 @@ impl Decimal {
         value.is_finite().then_some(scale * value)
     }
 
+    /// A number without its sign. It is spelled again in Rust's way and parsed as that, so that
+    /// every locale's spelling rounds to the same float.
     fn parse_magnitude(self, text: &str) -> Option<f64> {
         let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
         let (whole, fraction) = mantissa.split_once(self.mark()).unwrap_or((mantissa, ""));

@@ -59,6 +59,8 @@ fn catch_panic_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
     result.ok()
 }
 
+/// Reads all records. One that doesn't parse is skipped, and damage between records ends the file
+/// with a warning.
 fn convert<R: Read>(reader: PerfFileReader<R>) -> Result<Profile> {
     let PerfFileReader { mut perf_file, mut record_iter } = reader;
     let mut converter = Converter::new(&perf_file);
@@ -153,6 +155,8 @@ impl Converter {
         }
     }
 
+    /// Adds a sample under the names and the mappings that its process has at this point of the
+    /// file.
     fn add_sample(&mut self, sample: &SampleRecord, event: &AttributeDescription) {
         let pid = sample.pid.unwrap_or(0);
         let tid = sample.tid.unwrap_or(0);
@@ -215,6 +219,7 @@ impl Converter {
         self.builder.stack(completeness, frames)
     }
 
+    /// Adds what the header says, and names the frames, all of which are known only by now.
     fn finish(mut self, file: &PerfFile) -> Result<Profile> {
         let profile = self.builder.profile();
         ensure!(!profile.data.samples.is_empty(), "it is a perf.data file without samples");
@@ -238,6 +243,7 @@ fn may_be_code(protection: u32) -> bool {
     protection & libc::PROT_EXEC as u32 != 0 || protection == 0
 }
 
+/// A name or a path from a record. The kernel doesn't demand that those are UTF-8.
 fn text(data: RawData) -> String {
     String::from_utf8_lossy(&data.as_slice()).into_owned()
 }

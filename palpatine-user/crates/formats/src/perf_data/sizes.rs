@@ -71,10 +71,12 @@ impl Checker<'_> {
         Ok(number)
     }
 
+    /// The section that is described at the offset `at`.
     fn section(&mut self, at: u64) -> Result<Section> {
         Ok(Section { offset: self.bounded(at, 8)?, size: self.bounded(at + 8, 8)? })
     }
 
+    /// Checks the header of file mode, and the attributes and features that it points to.
     fn check_file_header(&mut self) -> Result<()> {
         let attribute_size = self.bounded(ATTRIBUTE_SIZE_AT, 8)?;
         let attributes = self.section(ATTRIBUTES_AT)?;

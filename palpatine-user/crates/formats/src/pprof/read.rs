@@ -134,6 +134,8 @@ impl<'a> Converter<'a> {
         }
     }
 
+    /// Makes a frame of each location. Ids needn't be dense or sorted, so each table is indexed
+    /// first.
     fn add_locations(&mut self) {
         let mut mappings: FxHashMap<u64, (Option<BinaryId>, &schema::Mapping)> =
             FxHashMap::default();
@@ -195,6 +197,7 @@ impl<'a> Converter<'a> {
         Ok(())
     }
 
+    /// A sample's stack, which the file lists from the innermost location outwards.
     fn stack(&mut self, sample: &schema::Sample) -> Result<StackId> {
         let mut completeness = Completeness::Complete;
         let mut frames = Vec::with_capacity(sample.location_id.len());

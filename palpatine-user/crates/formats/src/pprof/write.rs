@@ -262,6 +262,7 @@ impl<'a> Tables<'a> {
         }))
     }
 
+    /// A function together with one of the source files that its lines are in.
     fn function(&mut self, function: FunctionId, source: Option<SourceId>) -> u64 {
         id_at(self.function_indexes.intern((function, source), |_| {
             self.functions.push(schema::Function {

@@ -62,6 +62,8 @@ struct DebugLink {
 }
 
 impl DebugLink {
+    /// The file's link, if it has one. Only the last part of the name is used, so that a link can't
+    /// lead out of the folders that are searched.
     fn of(elf: &Elf) -> Option<Self> {
         let bytes = elf.contents(".gnu_debuglink")?;
         let (name, checksum) = bytes.split_last_chunk()?;

@@ -70,6 +70,7 @@ fn cache_folder() -> Option<PathBuf> {
     Some(caches.join("debuginfod_client"))
 }
 
+/// `DEBUGINFOD_TIMEOUT`, if that is a positive number of seconds, or else the default.
 fn timeout() -> Duration {
     match env::var("DEBUGINFOD_TIMEOUT").map(|seconds| seconds.parse::<u32>()) {
         Ok(Ok(seconds @ 1..)) => Duration::from_secs(seconds.into()),
@@ -77,6 +78,7 @@ fn timeout() -> Duration {
     }
 }
 
+/// Downloads `url` to `path`, which never holds a partial file.
 fn download(url: &str, path: &Path) -> Result<Answer> {
     // Even a server that is asked in plain HTTP may redirect to HTTPS.
     let may_use_tls = true;

@@ -31,6 +31,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Reads the whole symbol list. If that fails, the resolver finds nothing.
     pub fn new(base: u64) -> Self {
         let mut functions = Vec::new();
         let mut names = String::new();

@@ -95,6 +95,8 @@ struct DebugFiles<'a> {
 }
 
 impl DebugFiles<'_> {
+    /// Tries the cheapest place first: the usual name, then any file in the folders, then the
+    /// network.
     fn find(&self, build_id: &[u8]) -> Option<Elf> {
         let matching = |path: &Path| open_with_symbols(path).filter(|elf| elf.build_id == build_id);
         let usual_place = build_id_path(build_id)? + ".debug";
@@ -125,6 +127,7 @@ fn index(folders: &[PathBuf]) -> FxHashMap<Vec<u8>, PathBuf> {
     by_build_id
 }
 
+/// Opens an ELF file unless it is stripped. A stripped copy has the right build id, but no names.
 fn open_with_symbols(path: &Path) -> Option<Elf> {
     Elf::open(path).filter(has_symbols)
 }

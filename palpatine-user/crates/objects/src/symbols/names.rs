@@ -67,6 +67,7 @@ impl Names {
         Some(NearestFunction { start: symbol.addr, size: symbol.size, calls })
     }
 
+    /// Looks an address up without DWARF, which gives a linker name but no lines.
     fn find_in_symbol_table(&self, address: u64) -> Option<Sym<'_>> {
         let source = source::Elf { debug_syms: false, ..source::Elf::new(self.elf.handle()) };
         // Reloading would check the file at each look-up, and the caller does that once a request.

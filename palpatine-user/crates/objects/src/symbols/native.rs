@@ -73,6 +73,8 @@ impl Native {
         Some(Symbol { start, size: addresses.end.saturating_sub(addresses.start), calls })
     }
 
+    /// Asks the DWARF or the symbol table. The first call looks for the debug file, which may be a
+    /// download.
     fn find_named(&self, address: u64) -> Option<Found> {
         let names = self.names.get_or_init(|| {
             let file = debug_file::find(&self.binary).map_or(self.binary.elf.clone(), Arc::new);
@@ -85,6 +87,7 @@ impl Native {
         Some(Found { addresses: self.extent(&nearest, address)?, calls: nearest.calls })
     }
 
+    /// A PLT entry has no size here, so its few instructions are never kept as hot code.
     fn find_in_plt(&self, address: u64) -> Option<Found> {
         let entry = self.plt.find(&self.binary.elf, address)?;
         Some(Found {
@@ -93,6 +96,7 @@ impl Native {
         })
     }
 
+    /// The last resort, which gives a function's bounds, and a name only for Go.
     fn find_in_unwind_info(&self, address: u64) -> Option<Found> {
         let UnwindFunction { addresses, name } = self.unwind_function(address)?;
         Some(Found { addresses: addresses.clone(), calls: vec![Call::named(&**name)] })

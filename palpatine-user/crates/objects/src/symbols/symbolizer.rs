@@ -83,6 +83,8 @@ impl Symbolizer {
         })
     }
 
+    /// Works through a request in the order in which its parts depend on each other: binaries,
+    /// their frames, the samples in those, and last the binaries that are gone.
     fn answer(&mut self, mut request: Request) -> Symbols {
         for (binary, source) in request.opened {
             self.open(binary, source);
@@ -126,6 +128,7 @@ impl Symbolizer {
         self.resolvers.insert(binary, resolver);
     }
 
+    /// Frees a binary's resolver, and gives back the room that its generated code took.
     fn close(&mut self, binary: BinaryId) {
         if let Some(Resolver::Jit(jit)) = self.resolvers.remove(&binary) {
             self.jit_bytes -= jit.bytes();
@@ -176,6 +179,7 @@ impl Symbolizer {
         }
     }
 
+    /// Adds a hot function's machine code to `new`, if its binary is still open.
     fn keep_code(&mut self, code: FunctionCode, new: &mut Symbols) {
         if let Some(Resolver::Native(binary)) = self.resolvers.get_mut(&code.binary) {
             code.keep(binary, &mut self.tables, new);

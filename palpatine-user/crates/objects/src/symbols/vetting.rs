@@ -93,6 +93,7 @@ fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
 
 type Entries<'table, 'data> = EntriesRaw<'table, EndianSlice<'data, LittleEndian>>;
 
+/// Walks one unit's entries in a loop. It is false if they nest too deep or the `deadline` passes.
 fn is_unit_shallow(mut entries: Entries, deadline: Instant) -> bool {
     let mut entries_read = 0u64;
     loop {

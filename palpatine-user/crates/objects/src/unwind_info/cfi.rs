@@ -94,6 +94,7 @@ fn for_each_entry<'a, S: UnwindSection<Bytes<'a>>>(
     }
 }
 
+/// Adds the rules of each entry in `section` to `rows`, and its addresses to `functions`.
 fn add_section_rules<'a, S: UnwindSection<Bytes<'a>>>(
     elf: &Elf,
     section: &S,

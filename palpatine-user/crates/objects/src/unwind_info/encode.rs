@@ -69,6 +69,8 @@ impl<'a> Rows<'a> {
         self.rows.push(Row { offset: last.saturating_add(1), rule: NO_RULE });
     }
 
+    /// The file offset for an address. A row has 32 bits for it, so code beyond 4 GiB gets no
+    /// rules.
     fn offset_of(&self, address: u64) -> Option<u32> {
         Segment::offset_of(self.code, address)?.try_into().ok()
     }

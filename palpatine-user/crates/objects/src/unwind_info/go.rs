@@ -139,6 +139,7 @@ struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
+    /// Reads the header. It returns `None` for a version of Go whose layout is unknown.
     fn parse(elf: &Elf, section: &'a [u8]) -> Option<Self> {
         let flags_at = match u32_at(section, 0)? {
             GO_1_18 => 37,
@@ -163,6 +164,7 @@ impl<'a> Tables<'a> {
         })
     }
 
+    /// The function at `index` of the list, which is sorted by address.
     fn function(&self, index: usize) -> Option<Function<'a>> {
         let record_offset = u32_at(self.functions, index * ENTRY_BYTES + 4)?;
         let record = self.functions.get(record_offset as usize..)?;

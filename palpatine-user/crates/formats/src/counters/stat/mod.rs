@@ -68,6 +68,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Reads one line without its outer spaces. `number` counts from 1, and is for messages.
     fn read_line(&mut self, number: usize, text: &str) -> Result<()> {
         self.read_start_of_run(number, text)?;
         if text.contains("seconds time elapsed") {
@@ -131,6 +132,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Ends the last interval. A whole run is one interval, whose length is 0 if no line states it.
     fn finish(mut self) -> Result<Profile> {
         let duration = self.open.iter().find(|line| line.event == DURATION_EVENT);
         let duration_ns = duration.and_then(|line| line.count.value()).map(|value| value as u64);

@@ -36,6 +36,7 @@ fn covering(value: f64, share: f64, length_ns: u64) -> Reading {
     Reading { value, enabled, running: (enabled as f64 * share.min(1.0)).ceil() as u64 }
 }
 
+/// A line's count, which adds nothing to a sum if the event wasn't counted.
 fn value(line: &Line) -> f64 {
     line.count.value().unwrap_or(0.0)
 }

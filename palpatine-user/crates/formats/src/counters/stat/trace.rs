@@ -85,6 +85,7 @@ impl Trace {
         }))
     }
 
+    /// The owner of the rows for a [`Line::owner`], which gets a thread if it is new.
     fn owner(&mut self, name: &str) -> Owner {
         if name.is_empty() {
             return Owner::WHOLE_TARGET;

@@ -15,6 +15,7 @@ pub fn is_number(cell: &str) -> bool {
     [Decimal::Point, Decimal::Comma].iter().any(|mark| mark.parse(cell).is_some())
 }
 
+/// Whether a cell is empty or says that it has no value. Such a reading is unknown, and not 0.
 pub fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
 }

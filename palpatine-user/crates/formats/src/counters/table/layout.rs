@@ -32,6 +32,7 @@ impl Layout {
         layouts.min_by_key(|layout| Reverse(name_count(layout.names())))
     }
 
+    /// The layout of `head` if its cells end at this delimiter, unless that leaves it no header.
     fn with(delimiter: u8, head: &str) -> Option<Self> {
         let mut rows: Vec<Vec<String>> = Vec::new();
         for record in csv_reader(head.as_bytes(), delimiter).into_records().map_while(Result::ok) {
@@ -68,6 +69,8 @@ impl Layout {
     }
 }
 
+/// A reader that gives every row as it is. Titles and notes have other lengths than the header, and
+/// the header needn't be the first row.
 fn csv_reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
     ReaderBuilder::new()
         .delimiter(delimiter)

@@ -95,6 +95,7 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// Adds a row as the interval that starts where the last one ended.
     fn add_row(&mut self, row: &ByteRecord) -> Result<()> {
         let is_blank = |index: usize| row[index].trim_ascii().is_empty();
         ensure!(
@@ -166,6 +167,7 @@ impl<'a> Table<'a> {
         first_seconds - length.max(SHORTEST_ROW_SECONDS)
     }
 
+    /// Completes the profile, and tells the user what was assumed or left out.
     fn into_profile(self) -> Profile {
         let mut profile = counters_only("table".into(), self.counters, self.data, self.end_ns);
         profile.meta.interval_ns = usual_interval(&profile.data);

@@ -29,6 +29,7 @@ pub struct JitFiles {
 }
 
 impl JitFiles {
+    /// A path to the map that goes through the descriptor of `/tmp`, and so needs no live process.
     fn map_path(&self) -> Option<PathBuf> {
         Some(paths::fd_path(self.tmp_folder.as_ref()?).join(format!("perf-{}.map", self.pid)))
     }
@@ -57,6 +58,7 @@ impl JitFiles {
 }
 
 impl Drop for JitFiles {
+    /// Deletes a map that CPython wrote only because palpatine asked for it.
     fn drop(&mut self) {
         // After an `exec` the process runs on, and the next interpreter goes on with the same map.
         let has_exited = || !self.proc_folder.join("root").exists();

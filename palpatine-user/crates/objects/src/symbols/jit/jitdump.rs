@@ -50,6 +50,7 @@ pub fn read(file: &File, mut position: u64, listing: &mut Listing, room: &mut us
     position
 }
 
+/// Applies a load or a move, of which `record` is the start. Other kinds of record name no code.
 fn add_record(kind: u32, record: &[u8], listing: &mut Listing, room: &mut usize) {
     if record.len() < NUMBERS_AT + NUMBERS_BYTES {
         return;

@@ -16,6 +16,7 @@ struct Entry {
     name: Box<str>,
 }
 
+/// What an entry with this name takes of the room.
 fn bytes_for(name: &str) -> usize {
     ENTRY_BYTES + name.len()
 }

@@ -29,6 +29,7 @@ impl MapReader {
         }
     }
 
+    /// Whether `file` still has the last line that was read, and in the same place.
     fn has_only_grown(&self, file: &File) -> bool {
         let mut in_file = vec![0; self.last_line.len()];
         let line_start = self.position - self.last_line.len() as u64;

@@ -94,6 +94,7 @@ impl State {
         self
     }
 
+    /// Notes that `x29` or `x30` is saved or restored, and moves `sp` if the access does.
     fn note_access(&mut self, access: &StackAccess) {
         let from_sp = if access.indexing == Indexing::After { 0 } else { access.offset };
         let from_cfa = from_sp - self.depth;
@@ -199,6 +200,7 @@ impl Instruction {
         Some(if is_sub { -amount } else { amount })
     }
 
+    /// The instruction as a load or a store at `sp`, if it is one of the forms that prologues use.
     fn stack_access(self) -> Option<StackAccess> {
         if self.base() != STACK_POINTER {
             return None;

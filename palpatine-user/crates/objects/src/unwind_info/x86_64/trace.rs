@@ -28,6 +28,7 @@ const REGISTERS: [Register; register::COUNT as usize] = {
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
 };
 
+/// `None` for anything but a whole 64-bit general register.
 fn dwarf_number(register: Register) -> Option<usize> {
     REGISTERS.iter().position(|other| *other == register)
 }
@@ -130,6 +131,7 @@ impl State {
         Self { depths, bp: intact(Register::RBP), bx: intact(Register::RBX) }
     }
 
+    /// The rule for the instruction that is about to run, from any register whose depth is known.
     fn rule(&self) -> Rule {
         // The unwinder knows the first three in every frame, and the others only in the innermost.
         let bases =
@@ -211,6 +213,7 @@ impl State {
         })
     }
 
+    /// Notes the slot if a store saves the caller's `rbp` or `rbx`.
     fn note_store(&mut self, stored: Register, depth: i32) {
         for saved in [&mut self.bp, &mut self.bx] {
             if saved.register == stored && saved.is_intact {
