@@ -16,19 +16,18 @@ use crate::{skips, tools, vm};
 /// End-to-end tests that mostly wait for a clock or a server. The harness runs one test for each
 /// CPU, so these would leave CPUs idle: they run one at a time, beside all the others. A name that
 /// matches no test only costs time.
-const MOSTLY_WAITING: [&str; 6] = [
+const MOSTLY_WAITING: [&str; 4] = [
     "agent::the_store_is_read_and_thinned_while_it_runs",
     "faults::a_collector_stopped_for_30_s_counts_its_losses",
     "faults::a_jump_of_the_wall_clock_loses_nothing",
     "faults::the_agent_outlasts_a_full_a_read_only_and_a_vanished_store",
-    "fleet::an_insert_only_agent_outlasts_lost_replies_and_a_newer_schema",
-    "fleet::each_window_counts_once_through_outages",
 ];
 
-/// Large dependencies that the unit tests can't share with the release binary, because proptest
-/// turns on features of `getrandom` and `num-traits` below them. Their second build is left
-/// unoptimized.
-const BUILT_AGAIN_FOR_TESTS: [&str; 3] = ["blazesym", "inferno", "yaxpeax-arm"];
+/// Large dependencies that only the unit tests' build has, and that it leaves unoptimized. The
+/// first two are the tests' own. The binary's build of the others doesn't serve, because proptest
+/// turns on features of `getrandom` and `num-traits` below them.
+const NOT_SHARED_WITH_BINARY: [&str; 5] =
+    ["proptest", "regex-syntax", "blazesym", "inferno", "yaxpeax-arm"];
 
 /// What each example of the public library is run on.
 const EXAMPLE_SOURCES: [&str; 2] = ["tests/fixtures/format-1.plp", "tests/fixtures/store-1"];
@@ -76,7 +75,7 @@ pub fn run(all: bool) -> Result<()> {
 /// that build anyway, and a second one would take minutes.
 fn cargo_on_release_dependencies(subcommand: &str, product: &[Package]) -> Command {
     let mut command = cargo(&format!("{subcommand} --release --locked"));
-    let mut names = BUILT_AGAIN_FOR_TESTS.to_vec();
+    let mut names = NOT_SHARED_WITH_BINARY.to_vec();
     for Package { name, .. } in product {
         command.args(["--package", name]);
         names.push(name);
