@@ -3,23 +3,37 @@
 import gzip
 import os
 import ssl
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
-def serve(name, answer, certificate=None):
-    """Writes its port to the file `name`. `answer(request, body)` gives a status, a body and headers,
-    or None to hang up."""
+@dataclass
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+
+
+def serve(port_file, answer, certificate=None):
+    """Serves POST requests for ever, and writes its port to `port_file` once it listens.
+
+    `answer(request, body)` returns a `Reply`, or None to hang up without one.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            reply = answer(self, gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
-            if reply:
-                self.send_response(reply[0])
-                for header in {"Content-Length": len(reply[1]), **reply[2]}.items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(reply[1])
+            if self.headers.get("Content-Encoding") == "gzip":
+                body = gzip.decompress(body)
+            reply = answer(self, body)
+            if reply is None:
+                return
+            self.send_response(reply.status)
+            self.send_header("Content-Length", len(reply.body))
+            for name, value in reply.headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.body)
 
         def log_message(self, *_):
             pass
@@ -29,7 +43,8 @@ def serve(name, answer, certificate=None):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
         server.socket = context.wrap_socket(server.socket, server_side=True)
-    with open(name + ".new", "w") as file:
+    # A test waits for the file, so it must never be there half written.
+    with open(port_file + ".new", "w") as file:
         file.write(str(server.server_port))
-    os.rename(name + ".new", name)
+    os.rename(port_file + ".new", port_file)
     server.serve_forever()

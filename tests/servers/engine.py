@@ -1,28 +1,32 @@
-"""engine.py NAME FOLDER: ClickHouse's HTTP interface, as far as palpatine uses it, on the current
-engine. chdb has that engine, but only in process."""
+"""engine.py PORT_FILE FOLDER: ClickHouse's HTTP interface, as far as palpatine uses it, on the
+current engine. chdb has that engine, but only in process."""
 
 import sys
 from urllib.parse import parse_qsl, urlsplit
 
 from chdb.session import Session
-from common import serve
+from common import Reply, serve
 
-session = Session(sys.argv[2])
+port_file, folder = sys.argv[1:]
+session = Session(folder)
 
 
 def answer(request, body):
     settings = dict(parse_qsl(urlsplit(request.path).query))
     settings.pop("wait_end_of_query", None)
-    statement = settings.pop("query", None)
-    if statement:
+    insert = settings.pop("query", None)
+    if insert:
+        # An insert has its statement in the address and its rows in the body. chdb reads a file.
         with open("rows", "wb") as file:
             file.write(body)
         listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
-        statement = statement.replace(" FORMAT ", f" FROM INFILE 'rows' SETTINGS {listed} FORMAT ")
+        statement = insert.replace(" FORMAT ", f" FROM INFILE 'rows' SETTINGS {listed} FORMAT ")
+    else:
+        statement = body.decode()
     try:
-        return 200, session.query(statement or body.decode(), "TabSeparated").bytes(), {}
+        return Reply(200, session.query(statement, "TabSeparated").bytes())
     except RuntimeError as error:
-        return 500, str(error).encode(), {}
+        return Reply(500, str(error).encode())
 
 
-serve(sys.argv[1], answer)
+serve(port_file, answer)

@@ -1,6 +1,9 @@
-"""receiver.py NAME: takes Pyroscope's pushes within its default limits, and OTLP. It prints a line
-for each profile. Of each protocol's requests, the second is told to retry; with the header
-`X-Refuse`, all get 400, or a partial success if it says `partly`."""
+"""receiver.py PORT_FILE: takes Pyroscope's pushes within its default limits, and OTLP.
+
+It prints `PROTOCOL SERVICE WEIGHT` for each profile, and `broken` for a request that breaks a rule.
+Of each protocol's requests, the second is told to retry. With the header `X-Refuse`, all get 400,
+or a partial success if the header says `partly`.
+"""
 
 import base64
 import collections
@@ -9,81 +12,97 @@ import json
 import re
 import sys
 import time
+import traceback
 
-from common import serve
+import pprof
+from common import Reply, serve
 from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
     ExportProfilesServiceRequest,
     ExportProfilesServiceResponse,
 )
 
-requests, not_before = collections.Counter(), {}
+request_counts = collections.Counter()
+# When each protocol may retry, on the monotonic clock.
+retry_times = {}
 
 
-def varints(data):
-    value = shift = 0
-    for byte in data:
-        value, shift = value | (byte & 127) << shift, shift + 7
-        if byte < 128:
-            yield value
-            value = shift = 0
-
-
-def fields(message):
-    found, rest = collections.defaultdict(list), iter(message)
-    numbers = varints(rest)
-    for key in numbers:
-        value = next(numbers)
-        found[key >> 3].append(bytes(next(rest) for _ in range(value)) if key & 7 == 2 else value)
-    return found
+def pprof_weight(encoded):
+    """Checks one of Pyroscope's profiles, and returns the sum of its samples' first values."""
+    assert len(encoded) <= 4 << 20
+    profile = pprof.fields(encoded)
+    assert time.time() - profile[pprof.TIME_NANOS][0] / 1e9 < 3600
+    strings = [text.decode() for text in profile[pprof.STRING_TABLE]]
+    for sample_type in profile[pprof.SAMPLE_TYPE]:
+        assert "-" not in strings[pprof.fields(sample_type)[pprof.TYPE][0]]
+    for table in (pprof.MAPPING, pprof.LOCATION, pprof.FUNCTION):
+        # An id of 0 is left out of the message.
+        assert all(pprof.fields(entry)[pprof.ID] for entry in profile[table])
+    samples = [pprof.fields(sample) for sample in profile[pprof.SAMPLE]]
+    assert len(samples) <= 16_000
+    assert not any(sample[pprof.LABEL] for sample in samples)
+    return sum(next(pprof.varints(sample[pprof.VALUE][0])) for sample in samples)
 
 
 def pyroscope(request, body):
-    assert len(body) <= 2_000_000 and request.headers["X-Scope-OrgID"] == "tenant"
+    """Checks a push, and yields each profile's service and weight."""
+    assert len(body) <= 2_000_000
+    assert request.headers["X-Scope-OrgID"] == "tenant"
     for series in json.loads(body)["series"]:
         labels = {label["name"]: label["value"] for label in series["labels"]}
-        assert len(labels) == len(series["labels"]) <= 30 and labels["__name__"] == "process_cpu"
-        assert all(re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]*", name) for name in labels) and "pid" not in labels
+        assert len(labels) == len(series["labels"]) <= 30
+        assert labels["__name__"] == "process_cpu"
+        assert all(re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]*", name) for name in labels)
+        assert "pid" not in labels
         for sample in series["samples"]:
-            plain = gzip.decompress(base64.b64decode(sample["rawProfile"]))
-            profile = fields(plain)
-            strings, samples = [text.decode() for text in profile[6]], [fields(own) for own in profile[2]]
-            assert len(plain) <= 4 << 20 and len(samples) <= 16_000 and time.time() - profile[9][0] / 1e9 < 3600
-            assert not any("-" in strings[fields(kind)[1][0]] for kind in profile[1]) and not any(own[3] for own in samples)
-            assert all(fields(entry)[1] for table in (3, 4, 5) for entry in profile[table])
-            yield labels["service_name"], sum(next(varints(own[2][0])) for own in samples)
+            encoded = gzip.decompress(base64.b64decode(sample["rawProfile"]))
+            yield labels["service_name"], pprof_weight(encoded)
 
 
 def otlp(request, body):
-    assert len(body) <= 4 << 20 and request.headers["Content-Type"] == "application/x-protobuf"
+    """Checks an export request, and yields each profile's service and weight."""
+    assert len(body) <= 4 << 20
+    assert request.headers["Content-Type"] == "application/x-protobuf"
     message = ExportProfilesServiceRequest.FromString(body)
-    assert message.dictionary.string_table[0] == "" and not message.dictionary.stack_table[0].location_indices
-    assert len(set(message.dictionary.string_table)) == len(message.dictionary.string_table)
+    dictionary = message.dictionary
+    assert dictionary.string_table[0] == ""
+    assert not dictionary.stack_table[0].location_indices
+    assert len(set(dictionary.string_table)) == len(dictionary.string_table)
     for resource in message.resource_profiles:
-        facts = {fact.key: fact.value.string_value for fact in resource.resource.attributes}
-        assert facts["host.name"]
-        yield facts["service.name"], sum(sample.values[0] for sample in resource.scope_profiles[0].profiles[0].samples)
+        attributes = {pair.key: pair.value.string_value for pair in resource.resource.attributes}
+        assert attributes["host.name"]
+        samples = resource.scope_profiles[0].profiles[0].samples
+        yield attributes["service.name"], sum(sample.values[0] for sample in samples)
+
+
+PROTOCOLS = {"/push.v1.PusherService/Push": pyroscope, "/v1development/profiles": otlp}
+
+
+def refuse(how, body):
+    # The hash shows whether a refused request is sent again.
+    print("refused", hash(body), flush=True)
+    if how != "partly":
+        return Reply(400, b"no")
+    rejection = {"rejected_profiles": 1, "error_message": "over the quota"}
+    return Reply(200, ExportProfilesServiceResponse(partial_success=rejection).SerializeToString())
 
 
 def answer(request, body):
-    read = {"/push.v1.PusherService/Push": pyroscope, "/v1development/profiles": otlp}[request.path]
-    requests[read] += 1
+    protocol = PROTOCOLS[request.path]
+    request_counts[protocol] += 1
     if request.headers["X-Refuse"]:
-        print("refused", hash(body), flush=True)
-        if request.headers["X-Refuse"] == "partly":
-            part = {"rejected_profiles": 1, "error_message": "over the quota"}
-            return 200, ExportProfilesServiceResponse(partial_success=part).SerializeToString(), {}
-        return 400, b"no", {}
-    if requests[read] == 2:
-        not_before[read] = time.monotonic() + 1
-        return 429, b"later", {"Retry-After": 1}
+        return refuse(request.headers["X-Refuse"], body)
+    if request_counts[protocol] == 2:
+        retry_times[protocol] = time.monotonic() + 1
+        return Reply(429, b"later", {"Retry-After": 1})
     try:
-        assert time.monotonic() >= not_before.get(read, 0)
-        for service, weight in list(read(request, body)):
-            print(read.__name__, service, weight, flush=True)
-    except AssertionError as error:
-        print("broken", error.__traceback__.tb_next and error.__traceback__.tb_next.tb_lineno, flush=True)
-        return 400, b"over a limit", {}
-    return 200, b"", {}
+        assert time.monotonic() >= retry_times.get(protocol, 0)
+        profiles = list(protocol(request, body))
+    except AssertionError:
+        print("broken", traceback.format_exc(), flush=True)
+        return Reply(400, b"over a limit")
+    for service, weight in profiles:
+        print(protocol.__name__, service, weight, flush=True)
+    return Reply(200)
 
 
 serve(sys.argv[1], answer)

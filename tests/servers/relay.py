@@ -1,23 +1,28 @@
-"""relay.py NAME PORT CERTIFICATE: puts TLS in front of ClickHouse, and loses the reply to every
-other insert of samples, after the server has taken it."""
+"""relay.py PORT_FILE PORT CERTIFICATE: puts TLS in front of the ClickHouse on PORT, and loses the
+reply to every other insert of samples, after the server has taken it."""
 
 import http.client
 import itertools
 import sys
 
-from common import serve
+from common import Reply, serve
 
+port_file, clickhouse_port, certificate = sys.argv[1:]
 inserts = itertools.count()
 
 
 def answer(request, body):
-    server = http.client.HTTPConnection("127.0.0.1", int(sys.argv[2]))
-    server.request("POST", request.path, body, {name: request.headers[name] for name in ["Authorization"] if name in request.headers})
-    reply = server.getresponse()
-    if "samples" in request.path and reply.status == 200 and next(inserts) % 2 == 0:
+    headers = {}
+    if "Authorization" in request.headers:
+        headers["Authorization"] = request.headers["Authorization"]
+    clickhouse = http.client.HTTPConnection("127.0.0.1", int(clickhouse_port))
+    clickhouse.request("POST", request.path, body, headers)
+    response = clickhouse.getresponse()
+    took_samples = "samples" in request.path and response.status == 200
+    if took_samples and next(inserts) % 2 == 0:
         print("lost a reply", flush=True)
         return None
-    return reply.status, reply.read(), {}
+    return Reply(response.status, response.read())
 
 
-serve(sys.argv[1], answer, sys.argv[3])
+serve(port_file, answer, certificate)

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 int main(void) {
-    union bpf_attr asked = {0};
-    for (char kind[16]; scanf("%15s %u", kind, &asked.start_id) == 2;)
-        if (syscall(SYS_bpf, kind[0] == 'p' ? BPF_PROG_GET_FD_BY_ID : BPF_MAP_GET_FD_BY_ID, &asked, sizeof asked) >= 0) return 1;
+    union bpf_attr attr = {0};
+    char kind[16];
+    while (scanf("%15s %u", kind, &attr.start_id) == 2) {
+        int command = kind[0] == 'p' ? BPF_PROG_GET_FD_BY_ID : BPF_MAP_GET_FD_BY_ID;
+        if (syscall(SYS_bpf, command, &attr, sizeof attr) >= 0) return 1;
+    }
     return 0;
 }

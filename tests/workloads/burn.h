@@ -26,3 +26,10 @@ static inline double clock_ms(clockid_t clock) {
 }
 
 static inline double cpu_ms(void) { return clock_ms(CLOCK_THREAD_CPUTIME_ID); }
+
+/* For `qsort`. */
+static inline int compare_doubles(const void *a, const void *b) {
+    double left = *(const double *)a;
+    double right = *(const double *)b;
+    return (left > right) - (left < right);
+}

@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
-    int failed = syscall(SYS_clock_gettime, clock, time), file = clock == CLOCK_REALTIME ? open("jump", O_RDONLY) : -1;
+    int failed = syscall(SYS_clock_gettime, clock, time);
+    int file = clock == CLOCK_REALTIME ? open("jump", O_RDONLY) : -1;
+    if (file < 0) return failed;
     char text[32] = "";
-    if (file >= 0 && read(file, text, sizeof text - 1) > 0) time->tv_sec += atol(text);
-    if (file >= 0) close(file);
+    if (read(file, text, sizeof text - 1) > 0) time->tv_sec += atol(text);
+    close(file);
     return failed;
 }

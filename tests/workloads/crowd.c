@@ -7,13 +7,15 @@
 
 /* A copy of this program, under a new name and so with a new inode. */
 static void copy_self(const char *name) {
-    int from = open("/proc/self/exe", O_RDONLY), to = open(name, O_WRONLY | O_CREAT, 0755);
+    int from = open("/proc/self/exe", O_RDONLY);
+    int to = open(name, O_WRONLY | O_CREAT, 0755);
     if (sendfile(to, from, NULL, 1 << 30) < 0) exit(1);
     close(from);
     close(to);
 }
 
 int main(int argc, char **argv) {
+    /* With fewer arguments, this is one of the short processes. */
     if (argc < 4) {
         if (argc == 2) BURN(atof(argv[1]));
         if (strstr(argv[0], "fresh")) unlink(argv[0]);
@@ -31,7 +33,10 @@ int main(int argc, char **argv) {
         if (fork() != 0) continue;
         char name[64] = "./crowd";
         int is_fresh = turn % atoi(argv[3]) == 0;
-        if (is_fresh) sprintf(name, "./fresh%ld", turn), copy_self(name);
+        if (is_fresh) {
+            sprintf(name, "./fresh%ld", turn);
+            copy_self(name);
+        }
         execl(name, name, is_fresh ? "60" : "2", NULL);
         return 1;
     }

@@ -3,7 +3,6 @@
 #include "burn.h"
 
 static double slices[100000];
-static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 
 int main(int argc, char **argv) {
     int there[2], back[2], count = 0;
@@ -14,12 +13,14 @@ int main(int argc, char **argv) {
         while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1) {}
         return 0;
     }
-    for (double end = clock_ms(CLOCK_MONOTONIC) + atof(argv[1]), start; (start = clock_ms(CLOCK_MONOTONIC)) < end;) {
+    double end = clock_ms(CLOCK_MONOTONIC) + atof(argv[1]);
+    while (clock_ms(CLOCK_MONOTONIC) < end) {
+        double start = clock_ms(CLOCK_MONOTONIC);
         for (int i = 0; i < 2000; i++)
             if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1) return 1;
         slices[count++] = (clock_ms(CLOCK_MONOTONIC) - start) * 1e6 / 2000;
     }
-    qsort(slices, count, sizeof *slices, compare);
+    qsort(slices, count, sizeof *slices, compare_doubles);
     printf("%.0f\n", slices[count / 4]);
     return 0;
 }

@@ -19,8 +19,6 @@ KEEP void watch(int depth) {
     RETURN_HERE();
 }
 
-static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
-
 int main(void) {
     memset(gaps, 1, sizeof gaps);
     double start = clock_ms(CLOCK_MONOTONIC);
@@ -28,7 +26,7 @@ int main(void) {
     usleep(50000);
     ticks_per_ns = (__rdtsc() - ticks) / (clock_ms(CLOCK_MONOTONIC) - start) / 1e6;
     watch(20); /* and main, two frames of libc and _start */
-    qsort(gaps, count, sizeof *gaps, compare);
+    qsort(gaps, count, sizeof *gaps, compare_doubles);
     /* The machine has gaps of its own, shorter ones too. Samples make 9,999 of the longest. */
     printf("%.0f\n", gaps[count > 9999 ? count - 9000 : count / 10]);
     return 0;

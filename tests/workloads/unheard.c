@@ -9,7 +9,8 @@
 int main(int argc, char **argv) {
     int file = open(argv[0], O_RDONLY);
     kill(getppid(), SIGSTOP);
-    for (int made = 0; made < 20000; made++) munmap(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0), 4096);
+    for (int made = 0; made < 20000; made++)
+        munmap(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0), 4096);
     void (*run)(double) = (void (*)(double))dlsym(dlopen(argv[1], RTLD_NOW), "run");
     kill(getppid(), SIGCONT);
     run(1000);
