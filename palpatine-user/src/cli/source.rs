@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use palpatine_analysis::phases::Phases;
-use palpatine_analysis::table::{By, Table};
 use palpatine_profile::dates::Moment;
 use palpatine_profile::query::{self, DataSource, Grouping};
 use palpatine_profile::{Profile, Query, REGION, split_events};
@@ -14,7 +13,7 @@ use regex_lite::Regex;
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
 use crate::load::{self, Request};
-pub use crate::load::{DEFAULT, Need, OF_RANKS, grouping_for};
+pub use crate::load::{DEFAULT, Need, OF_RANKS, function_named, grouping_for};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -156,17 +155,4 @@ impl Selection {
     pub fn without_events(&self) -> (Self, Option<String>) {
         (Self { events: Vec::new(), ..self.clone() }, self.event_names().next())
     }
-}
-
-/// The function with this name, or else the costliest whose name holds it.
-pub fn function_named<'a>(profile: &'a Profile, wanted: &str) -> Result<&'a str> {
-    let mut table = Table::new(profile, &By::Function)?;
-    table.sort_by_total();
-    let names = || table.rows.iter().map(|row| row.name.as_str());
-    let found =
-        names().find(|name| *name == wanted).or_else(|| names().find(|name| name.contains(wanted)));
-    let found = found.and_then(|found| profile.code.names.iter().find(|name| *name == found));
-    Ok(found.with_context(|| {
-        format!("no sampled function is named like `{wanted}`; `palpatine report -n 0` lists them")
-    })?)
 }

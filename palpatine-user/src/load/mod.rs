@@ -4,8 +4,10 @@
 //! for. A [`Request`] puts its query to that source, and then applies the choices that need more
 //! than `palpatine-profile` has: phases, debug files and regular expressions.
 
+mod function;
 mod names;
 mod request;
 
+pub use self::function::function_named;
 pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
 pub use self::request::{Need, Request, grouping_for};

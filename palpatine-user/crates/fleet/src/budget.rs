@@ -1,7 +1,7 @@
 //! Keeps the agent within its share of the machine, by sampling less often.
 
 /// Nanoseconds that a sample takes from the sampled CPU: the interrupt, and the walk with cold caches.
-/// That time is charged to the interrupted program, so the agent's own CPU time lacks it.
+/// That happens in the interrupted program, so the agent's own CPU time lacks it.
 const SAMPLE_COST_NS: f64 = 30_000.0;
 /// The part of the budget to aim at. The rest is slack, so that the rate doesn't change at every window.
 const AIM: f64 = 0.8;

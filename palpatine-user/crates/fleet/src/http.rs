@@ -156,7 +156,7 @@ fn parse_location(location: &str, default_port: Option<u16>) -> Option<Url> {
 fn is_untrusted(error: &ureq::Error) -> bool {
     let tls_error = match error {
         ureq::Error::Rustls(error) => Some(error),
-        // The handshake happens during the first write, so its failure comes as an I/O error.
+        // A failure that rustls meets while it reads or writes comes wrapped in an I/O error.
         ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
         _ => None,
     };

@@ -98,3 +98,33 @@ fn file_names(folder: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_is_named_by_its_id_or_else_by_its_pod() {
+        let logs = tempfile::tempdir().unwrap();
+        for path in [
+            "containers/web-1_prod_app-0123456789abcdef.log",
+            "pods/prod_db-0_aa-bb/postgres",
+            "pods/prod_pair_cc-dd/first",
+            "pods/prod_pair_cc-dd/second",
+        ] {
+            fs::create_dir_all(logs.path().join(path)).unwrap();
+        }
+        let pods = Pods::read(logs.path());
+        let names = |id: &str, cgroup: &str| {
+            let process = [("container_id".into(), id.into()), ("cgroup".into(), cgroup.into())];
+            let mut labels = Labels::new();
+            pods.find(&process.into())?.add_to(&mut labels);
+            Some(labels.into_values().collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(names("0123456789ab", "/").unwrap(), "app prod web-1 prod/app");
+        let by_systemd = "/kubepods.slice/kubepods-podaa_bb.slice/x.scope";
+        assert_eq!(names("other", by_systemd).unwrap(), "postgres prod db-0 prod/postgres");
+        assert_eq!(names("other", "/kubepods/podcc-dd/x").unwrap(), "prod pair");
+        assert_eq!(names("other", "/docker/x"), None);
+    }
+}

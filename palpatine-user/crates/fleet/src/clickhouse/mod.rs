@@ -2,7 +2,7 @@
 //!
 //! Writing goes from `rows` to `insert`. Reading goes from `plan`, which decides the statements,
 //! through `sums`, which runs them, to `dictionaries`, which turns their ids into stacks and labels.
-//! All SQL here also runs on servers as old as 18.16.
+//! The SQL has to suit current servers and those as old as 18.16 alike.
 
 mod database;
 mod dictionaries;

@@ -227,3 +227,16 @@ pub const MIGRATIONS: Table =
 /// The tables that agents write, in the order of insertion: what a row refers to is there before it.
 pub const TABLES: [Table; 9] =
     [LABELS, BINARIES, FUNCTIONS, FRAMES, STACKS, SAMPLES, COUNTERS, PHASES, WINDOWS];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_those_that_databases_already_hold() {
+        let binary = ContentId(1_939_357_676_292_863_710);
+        let id = |symbol: &str| ContentId::of(&FUNCTIONS, &[&symbol, &binary, &0u64]);
+        assert_eq!(id("main"), ContentId(5_205_617_245_430_890_541));
+        assert_eq!(id("sixty"), ContentId(8_926_234_114_111_988_540));
+    }
+}

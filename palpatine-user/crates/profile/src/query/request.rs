@@ -113,7 +113,7 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// All the detail that a source has.
+    /// The most detail: whole stacks, over time, for each kind of process.
     pub const FINEST: Self = Self { by_time: true, owners: Owners::ByProcess, leaves_only: false };
     /// One total for each distinct stack.
     pub const BY_STACK: Self = Self { by_time: false, owners: Owners::Merged, leaves_only: false };
