@@ -2,7 +2,7 @@
 
 /** @typedef {{context: CanvasRenderingContext2D, width: number, height: number}} Surface */
 /** @typedef {{x: number, y: number}} Point */
-/** @typedef {{title: string, values: number[], isTime?: boolean}} Axis It has room for its values. */
+/** @typedef {{title: string, values: number[], isTime?: boolean}} Axis */
 
 /** Okabe and Ito's palette, whose colours stay distinct with any kind of colour blindness. */
 const COLOURS = {

@@ -6,7 +6,7 @@
  * The selected stacks.
  * @typedef {object} Stacks
  * @property {Tree} tree
- * @property {Float64Array} weights Each node's self weight. In a comparison, that after the change.
+ * @property {Float64Array} weights Each node's self weight, after any change.
  * @property {Float64Array | null} weightsBefore Only in a comparison.
  */
 
@@ -14,7 +14,7 @@
  * The flame graph as it was last laid out.
  * @typedef {object} Flame
  * @property {Tree} tree
- * @property {Float64Array} totals Each node's inclusive weight. In a comparison, that after the change.
+ * @property {Float64Array} totals Each node's inclusive weight, after any change.
  * @property {Float64Array | null} totalsBefore Only in a comparison.
  * @property {Box[]} boxes By depth, and then from left to right.
  * @property {number} cursor The index of the box that the keyboard is on.
@@ -34,7 +34,10 @@ function flameCanvas() {
   return find("#flame canvas", HTMLCanvasElement);
 }
 
-/** @returns {Stacks} The selected samples whose stacks hold the selected function, if there is one. */
+/**
+ * The selected samples whose stacks hold the selected function, if there is one.
+ * @returns {Stacks}
+ */
 function selectedStacks() {
   const isFocused = focusedStacks();
   /** @param {number} [side] */
@@ -95,7 +98,10 @@ function invertStacks({ tree, weights, weightsBefore }) {
   };
 }
 
-/** @returns {string[]} The names down to the zoomed frame. Anyone can edit the URL, so it may hold anything. */
+/**
+ * The names down to the zoomed frame. Anyone can edit the URL, so the setting may hold anything.
+ * @returns {string[]}
+ */
 function zoomPath() {
   try {
     return [JSON.parse(setting("zoom") || "[]")].flat();
@@ -258,7 +264,8 @@ function describeFrame({ node }) {
   /** @param {Float64Array} side */
   const cost = (side) => `${amount(side[node], isTime)} (${percent(side[node] / side[ROOT])})`;
   const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
-  return [nodeName(tree, node), tree.libraries[tree.owners[node]], costs].filter(Boolean).join("\n");
+  const library = tree.libraries[tree.owners[node]];
+  return [nodeName(tree, node), library, costs].filter(Boolean).join("\n");
 }
 
 /**
@@ -266,7 +273,8 @@ function describeFrame({ node }) {
  * @param {number} depth
  */
 function frameAt(x, depth) {
-  return flame.boxes.find((box) => box.depth === depth && x >= box.left && x < box.left + box.width);
+  const row = flame.boxes.filter((box) => box.depth === depth);
+  return row.find(({ left, width }) => x >= left && x < left + width);
 }
 
 /** @param {MouseEvent} event */

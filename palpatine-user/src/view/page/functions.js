@@ -70,7 +70,8 @@ function comparisonColumns() {
   const sizes = amountColumn("change", after.map((weight, row) => Math.abs(weight - before[row])));
   /** @param {number} row */
   const withSign = (row) => `${after[row] < before[row] ? "−" : "+"}${sizes.text(row)}`;
-  return [{ ...sizes, text: withSign }, amountColumn("before", before), amountColumn("after", after)];
+  const changes = { ...sizes, text: withSign };
+  return [changes, amountColumn("before", before), amountColumn("after", after)];
 }
 
 /**

@@ -8,7 +8,11 @@
 /** The four uses of a pipeline's slots, each with the metrics of the level below it. */
 const SLOT_CATEGORIES = [
   { metric: "retiring", colour: COLOURS.green, parts: ["light_operations", "heavy_operations"] },
-  { metric: "bad_speculation", colour: COLOURS.purple, parts: ["branch_mispredicts", "machine_clears"] },
+  {
+    metric: "bad_speculation",
+    colour: COLOURS.purple,
+    parts: ["branch_mispredicts", "machine_clears"],
+  },
   { metric: "frontend_bound", colour: COLOURS.sky, parts: ["fetch_latency", "fetch_bandwidth"] },
   { metric: "backend_bound", colour: COLOURS.orange, parts: ["memory_bound", "core_bound"] },
 ];
@@ -91,8 +95,9 @@ function drawRoofline() {
   }
   const { gflops, bandwidth } = data.ceilings;
   const canvas = document.createElement("canvas");
+  const hint = element("p.hint", gflops && bandwidth ? "" : CEILINGS_ADVICE);
   // The canvas has a width only once it is in the document.
-  section.replaceChildren(title, canvas, element("p.hint", gflops && bandwidth ? "" : CEILINGS_ADVICE));
+  section.replaceChildren(title, canvas, hint);
   plotRoofline(resetCanvas(canvas, ROOFLINE_HEIGHT), subjects);
 
   const descriptions = subjects.map(({ name, metrics }) => {
@@ -122,7 +127,9 @@ function plotRoofline(surface, subjects) {
 
   if (gflops && bandwidth) {
     // The slope starts where it enters the plot, whose axes reach a third of the lowest values.
-    const lowest = Math.max(Math.min(...intensities, ridge) / 3, Math.min(...speeds) / 3 / bandwidth);
+    const atLeftEdge = Math.min(...intensities, ridge) / 3;
+    const atBottomEdge = Math.min(...speeds) / 3 / bandwidth;
+    const lowest = Math.max(atLeftEdge, atBottomEdge);
     const foot = place(lowest, lowest * bandwidth);
     const corner = place(ridge, gflops);
     const right = width - PLOT_MARGIN.right;
@@ -135,7 +142,8 @@ function plotRoofline(surface, subjects) {
     context.stroke();
     context.fillStyle = themeColour("soft");
     context.textAlign = "right";
-    context.fillText(`${amount(bandwidth)} GB/s, ${amount(gflops)} GFLOP/s`, right - 2, corner.y - 9);
+    const limits = `${amount(bandwidth)} GB/s, ${amount(gflops)} GFLOP/s`;
+    context.fillText(limits, right - 2, corner.y - 9);
     context.textAlign = "left";
   }
   drawSubjects(surface, subjects, place);

@@ -74,12 +74,15 @@ function listing({ self, loops, instructions }) {
   for (const [index, instruction] of instructions.entries()) {
     const { file, line, source } = instruction;
     const address = Number(instruction.address);
-    const isInLoop = loops.some(({ first, last }) => address >= Number(first) && address <= Number(last));
+    const isInLoop = loops.some(({ first, last }) => {
+      return address >= Number(first) && address <= Number(last);
+    });
     const loopClass = isInLoop ? ".loop" : "";
 
     const previous = instructions[index - 1];
     if (file && (file !== previous?.file || line !== previous.line)) {
-      const cell = element(`td.text.soft${loopClass}`, `${fileName(file)}:${line}  ${source ?? ""}`);
+      const text = `${fileName(file)}:${line}  ${source ?? ""}`;
+      const cell = element(`td.text.soft${loopClass}`, text);
       body.append(element("tr", element("td"), element("td"), cell));
     }
 

@@ -1,6 +1,9 @@
 // Wires the controls up, and draws every view when a setting changes. No view keeps a selection of
 // its own: each changes the settings, and all are drawn anew from those.
 
+const NO_SERVER_ADVICE =
+  "The server doesn't answer. Reload the page, or start `palpatine serve` again.";
+
 /** The `window` setting that `detail` was loaded for. */
 let loadedWindow = "";
 
@@ -14,7 +17,7 @@ async function loadDetail() {
       const response = await fetch(`detail?from=${span.from}&to=${span.to}${VIEW_PARAMETER}`);
       loaded = await response.json();
     } catch {
-      showTip("The server doesn't answer. Reload the page, or start `palpatine serve` again.", 20, 40);
+      showTip(NO_SERVER_ADVICE, 20, 40);
       return;
     }
   }

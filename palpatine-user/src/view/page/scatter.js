@@ -54,7 +54,8 @@ function scatterPlot() {
   const changed = changedFunctions();
   /** @param {number} row */
   const cost = (row) => Math.max(values.x[row], valuesBefore?.x[row] ?? 0);
-  const rows = [...names.keys()].filter((row) => cost(row) && (!changed || changed.has(names[row])));
+  let rows = [...names.keys()].filter(cost);
+  if (changed) rows = rows.filter((row) => changed.has(names[row]));
   rows.sort((a, b) => cost(b) - cost(a));
 
   const sides = valuesBefore ? [values, valuesBefore] : [values];
@@ -70,7 +71,8 @@ function scatterPlot() {
     values: sides.flatMap((side) => rows.map((row) => side[direction][row])),
   });
   const x = axis("x", chosenEvent(), "self");
-  const y = otherEvent() < 0 ? axis("y", chosenEvent(), "inclusive") : axis("y", otherEvent(), "self");
+  const other = otherEvent();
+  const y = other < 0 ? axis("y", chosenEvent(), "inclusive") : axis("y", other, "self");
   return { values, valuesBefore, rows, axes: { x, y } };
 }
 
@@ -148,7 +150,8 @@ function drawMarks(context, plot, place) {
 }
 
 /**
- * Names the costliest marks, each on the side that has more room, unless a costlier one is in the way.
+ * Names the costliest marks, each on the side that has more room, unless a costlier one is in
+ * the way.
  * @param {Surface} surface
  */
 function nameMarks({ context, width }) {

@@ -153,7 +153,8 @@ function phaseTable() {
     element("th.name", "mostly"),
   ];
   const longestFirst = [...data.phases].sort((a, b) => b.duration_s - a.duration_s);
-  return table(header, longestFirst.slice(0, MOST_PHASES).map((phase) => phaseRow(phase, metrics)));
+  const rows = longestFirst.slice(0, MOST_PHASES).map((phase) => phaseRow(phase, metrics));
+  return table(header, rows);
 }
 
 /**
