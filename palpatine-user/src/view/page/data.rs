@@ -102,21 +102,12 @@ impl<'a> Source<'a> {
         let with_code = hot.iter().filter(|hot| code.bodies.contains_key(&hot.function));
         let names = with_code.take(MOST_ANNOTATED).map(|hot| &code.names[hot.function]);
         let annotated = names.map(|name| (name, self.instructions(name))).collect();
-        Page { annotated, ..self.common() }
+        Page { annotated, ..self.page() }
     }
 
     /// The data of a page that asks its server for [`instructions`](Self::instructions).
     pub fn served_page(&self, picker: Option<Picker<'a>>) -> impl Serialize + use<'a> {
-        Page { is_served: true, picker, ..self.common() }
-    }
-
-    #[deprecated(note = "use exported_page or served_page")]
-    pub fn page(&self, is_served: bool) -> serde_json::Value {
-        if is_served {
-            serde_json::json!(self.served_page(None))
-        } else {
-            serde_json::json!(self.exported_page())
-        }
+        Page { is_served: true, picker, ..self.page() }
     }
 
     /// The samples and the curves of a span of time.
@@ -134,7 +125,7 @@ impl<'a> Source<'a> {
     }
 
     /// What exported and served pages have in common.
-    fn common(&self) -> Page<'a> {
+    fn page(&self) -> Page<'a> {
         let profile = self.profile;
         // The page makes its own table of functions from the cube.
         let no_rows = Table { by: By::Function, rows: Vec::new() };

@@ -16,7 +16,7 @@ pub const RECENT: u64 = 3 * SECOND;
 /// The time that phases are found in. A phase is named by contrast with those before it, so this
 /// is longer than [`RECENT`].
 const HISTORY: u64 = 20 * SECOND;
-/// The position of `page-faults` among a session's counters.
+/// The position of `page-faults` among a session's counters, which start with the task's own three.
 const PAGE_FAULTS: usize = 1;
 
 /// A sliding window over a session's batches.

@@ -15,11 +15,13 @@ const CANDIDATE_SHARES: Range<f64> = 0.02..0.45;
 const MOST_CANDIDATES: usize = 12;
 /// A step is in a burst if the function has at least this share of it.
 const LEAST_STEP_SHARE: f64 = 0.5;
+/// A shorter run is no burst.
 const SHORTEST_BURST: f64 = 20.0 * MS;
 /// Bursts that are typically this long are segments already.
 const LONGEST_BURST: f64 = 1.5 * LEAST_EXCESS;
 /// A run with fewer samples may be chance.
 const FEWEST_SAMPLES: f64 = 8.0;
+/// Fewer bursts are no train.
 const FEWEST_BURSTS: usize = 6;
 /// What repeats faster than this is one steady mixture.
 const SHORTEST_PERIOD: f64 = 150.0 * MS;

@@ -9,6 +9,7 @@ use super::segmentation::Segment;
 
 /// The most segments of one iteration.
 const LONGEST_SERIES: usize = 12;
+/// How often a series has to occur in a row to be a cycle.
 const FEWEST_REPEATS: usize = 3;
 /// The ratios of one period to the next that count as a regular pace.
 const REGULAR_RATIOS: Range<f64> = 0.6..1.67;
