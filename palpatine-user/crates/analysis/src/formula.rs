@@ -5,16 +5,25 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const DEEPEST: u32 = 64;
+/// Formulas come from files too, and parsing and evaluating them recurses. These limits bound the
+/// stack that a hostile one can take.
+const MAX_LENGTH: usize = 4096;
+const MAX_DEPTH: u32 = 64;
+/// No number is read from more characters than this.
+const MAX_NUMBER_LENGTH: usize = 32;
 
 /// A formula over leaves of type `T`: names at first, and then whatever they are bound to.
 #[derive(Clone, Debug)]
 pub enum Formula<T> {
+    /// A constant.
     Number(f64),
+    /// A quantity whose value comes from outside.
     Leaf(T),
+    /// An operator with its left and its right operand.
     Apply(Operator, Box<[Formula<T>; 2]>),
 }
 
+/// The four operations of arithmetic, and the functions `min` and `max`.
 #[derive(Clone, Copy, Debug)]
 pub enum Operator {
     Add,
@@ -50,60 +59,158 @@ impl<T> Formula<T> {
         }
     }
 
-    /// Replaces each leaf by a formula.
-    pub fn bind<U, E>(
+    /// Replaces each leaf by the formula that `replace` gives for it, from left to right. It stops
+    /// at the first error.
+    pub(crate) fn bind<U, E>(
         &self,
-        leaf: &mut impl FnMut(&T) -> Result<Formula<U>, E>,
+        replace: &mut impl FnMut(&T) -> Result<Formula<U>, E>,
     ) -> Result<Formula<U>, E> {
-        Ok(match self {
-            Self::Number(number) => Formula::Number(*number),
-            Self::Leaf(name) => leaf(name)?,
-            Self::Apply(operator, sides) => {
-                Formula::Apply(*operator, Box::new([sides[0].bind(leaf)?, sides[1].bind(leaf)?]))
+        match self {
+            Self::Number(number) => Ok(Formula::Number(*number)),
+            Self::Leaf(leaf) => replace(leaf),
+            Self::Apply(operator, operands) => {
+                let [left, right] = &**operands;
+                Ok(Formula::apply(*operator, left.bind(replace)?, right.bind(replace)?))
             }
-        })
+        }
     }
 
-    /// `None` if a leaf is unknown or a divisor is 0.
-    pub fn value(&self, leaf: &impl Fn(&T) -> Option<f64>) -> Option<f64> {
+    /// The formula's value. It has none if a leaf has none, or if any step isn't finite, as after a
+    /// division by 0.
+    pub fn value(&self, value_of: &impl Fn(&T) -> Option<f64>) -> Option<f64> {
         let value = match self {
             Self::Number(number) => *number,
-            Self::Leaf(name) => leaf(name)?,
-            Self::Apply(operator, sides) => {
-                let (left, right) = (sides[0].value(leaf)?, sides[1].value(leaf)?);
-                match operator {
-                    Operator::Add => left + right,
-                    Operator::Subtract => left - right,
-                    Operator::Multiply => left * right,
-                    Operator::Divide => left / right,
-                    Operator::Min => left.min(right),
-                    Operator::Max => left.max(right),
-                }
+            Self::Leaf(leaf) => value_of(leaf)?,
+            Self::Apply(operator, operands) => {
+                let [left, right] = &**operands;
+                operator.evaluate(left.value(value_of)?, right.value(value_of)?)
             }
         };
         value.is_finite().then_some(value)
     }
 }
 
-pub fn parse(text: &str) -> Result<Formula<String>> {
-    ensure!(text.len() <= 4096, "a formula has at most 4,096 characters");
-    let mut parser = Parser { rest: text, depth: 0 };
-    let formula = parser.sum().and_then(|formula| match parser.rest.trim() {
-        "" => Ok(formula),
-        rest => bail!("expected an operator before `{rest}`"),
-    });
-    formula.with_context(|| format!("can't read the formula `{text}`"))
+impl Operator {
+    fn evaluate(self, left: f64, right: f64) -> f64 {
+        match self {
+            Self::Add => left + right,
+            Self::Subtract => left - right,
+            Self::Multiply => left * right,
+            Self::Divide => left / right,
+            Self::Min => left.min(right),
+            Self::Max => left.max(right),
+        }
+    }
 }
 
+/// Reads a formula. Its leaves are the names as they are written, without any braces.
+pub fn parse(text: &str) -> Result<Formula<String>> {
+    ensure!(text.len() <= MAX_LENGTH, "a formula has at most 4,096 characters");
+    let mut parser = Parser { rest: text, depth: 0 };
+    parser.whole().with_context(|| format!("can't read the formula `{text}`"))
+}
+
+/// A recursive-descent parser, with a method for each rule of this grammar:
+///
+/// ```text
+/// sum     = product { ("+" | "-") product }
+/// product = operand { ("*" | "/") operand }
+/// operand = "(" sum ")" | ("min(" | "max(") sum "," sum ")" | "{" text "}" | number | name
+/// ```
 struct Parser<'a> {
+    /// What hasn't been read yet.
     rest: &'a str,
+    /// How many sums have been begun and not ended.
     depth: u32,
 }
 
 impl<'a> Parser<'a> {
+    /// A sum with nothing after it.
+    fn whole(&mut self) -> Result<Formula<String>> {
+        let formula = self.sum()?;
+        let rest = self.rest.trim();
+        ensure!(rest.is_empty(), "expected an operator before `{rest}`");
+        Ok(formula)
+    }
+
+    fn sum(&mut self) -> Result<Formula<String>> {
+        self.depth += 1;
+        ensure!(self.depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
+        let mut sum = self.product()?;
+        while let Some(operator) = self.eat_any([("+", Operator::Add), ("-", Operator::Subtract)]) {
+            sum = Formula::apply(operator, sum, self.product()?);
+        }
+        self.depth -= 1;
+        Ok(sum)
+    }
+
+    fn product(&mut self) -> Result<Formula<String>> {
+        let operators = [("*", Operator::Multiply), ("/", Operator::Divide)];
+        let mut product = self.operand()?;
+        while let Some(operator) = self.eat_any(operators) {
+            product = Formula::apply(operator, product, self.operand()?);
+        }
+        Ok(product)
+    }
+
+    fn operand(&mut self) -> Result<Formula<String>> {
+        if self.eat("(") {
+            let inner = self.sum()?;
+            self.expect(")")?;
+            Ok(inner)
+        } else if self.eat("{") {
+            let name = self.take_while(|c| c != '}');
+            self.expect("}")?;
+            Ok(Formula::Leaf(name.to_owned()))
+        } else if let Some(call) = self.eat_any([("min(", Operator::Min), ("max(", Operator::Max)])
+        {
+            let left = self.sum()?;
+            self.expect(",")?;
+            let right = self.sum()?;
+            self.expect(")")?;
+            Ok(Formula::apply(call, left, right))
+        } else if self.rest.starts_with(|c: char| c.is_ascii_digit()) {
+            self.number()
+        } else {
+            self.name()
+        }
+    }
+
+    /// Reads the longest start that is a number, so that `1e-3` is one and `1-x` is a difference.
+    fn number(&mut self) -> Result<Formula<String>> {
+        for length in (1..=MAX_NUMBER_LENGTH).rev() {
+            if let Some((start, rest)) = self.rest.split_at_checked(length)
+                && let Ok(number) = start.parse()
+            {
+                self.rest = rest;
+                return Ok(Formula::Number(number));
+            }
+        }
+        bail!("expected a number")
+    }
+
+    /// Reads a name, with any modifiers such as `:u`, and with the `?` that makes it optional.
+    fn name(&mut self) -> Result<Formula<String>> {
+        let name = self.take_while(|c| c.is_alphanumeric() || "_.-:?".contains(c));
+        ensure!(
+            !name.is_empty() && !name.starts_with('-'),
+            "expected a name or a number before `{name}{}`",
+            self.rest
+        );
+        Ok(Formula::Leaf(name.to_owned()))
+    }
+
+    /// Skips blanks, and then `token` if that comes next.
     fn eat(&mut self, token: &str) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
+    }
+
+    /// Skips whichever of the tokens comes next, and returns its operator.
+    fn eat_any(&mut self, tokens: [(&str, Operator); 2]) -> Option<Operator> {
+        tokens.into_iter().find_map(|(token, operator)| self.eat(token).then_some(operator))
     }
 
     fn expect(&mut self, token: &str) -> Result<()> {
@@ -112,67 +219,10 @@ impl<'a> Parser<'a> {
     }
 
     fn take_while(&mut self, keep: impl Fn(char) -> bool) -> &'a str {
-        let taken;
-        (taken, self.rest) =
-            self.rest.split_at(self.rest.find(|c| !keep(c)).unwrap_or(self.rest.len()));
+        let end = self.rest.find(|c| !keep(c)).unwrap_or(self.rest.len());
+        let (taken, rest) = self.rest.split_at(end);
+        self.rest = rest;
         taken
-    }
-
-    fn chain(
-        &mut self,
-        operators: [(&str, Operator); 2],
-        operand: fn(&mut Self) -> Result<Formula<String>>,
-    ) -> Result<Formula<String>> {
-        let mut left = operand(self)?;
-        while let Some((_, operator)) = operators.into_iter().find(|(token, _)| self.eat(token)) {
-            left = Formula::Apply(operator, Box::new([left, operand(self)?]));
-        }
-        Ok(left)
-    }
-
-    fn sum(&mut self) -> Result<Formula<String>> {
-        self.depth += 1;
-        ensure!(self.depth <= DEEPEST, "it is nested more than {DEEPEST} deep");
-        let product = |parser: &mut Self| {
-            parser.chain([("*", Operator::Multiply), ("/", Operator::Divide)], Self::operand)
-        };
-        let sum = self.chain([("+", Operator::Add), ("-", Operator::Subtract)], product);
-        self.depth -= 1;
-        sum
-    }
-
-    fn operand(&mut self) -> Result<Formula<String>> {
-        if self.eat("(") {
-            let inner = self.sum()?;
-            return self.expect(")").map(|()| inner);
-        }
-        if self.eat("{") {
-            let name = self.take_while(|c| c != '}');
-            return self.expect("}").map(|()| Formula::Leaf(name.to_owned()));
-        }
-        for (call, operator) in [("min(", Operator::Min), ("max(", Operator::Max)] {
-            if self.eat(call) {
-                let first = self.sum()?;
-                let second = self.expect(",").and_then(|()| self.sum())?;
-                return self
-                    .expect(")")
-                    .map(|()| Formula::Apply(operator, Box::new([first, second])));
-            }
-        }
-        if self.rest.starts_with(|c: char| c.is_ascii_digit()) {
-            // The longest start that reads as a number, so that `1e-3` is one and `1-x` isn't.
-            let number = |end: usize| Some((self.rest.get(..end)?.parse().ok()?, end));
-            let (number, end) = (1..=32).rev().find_map(number).context("expected a number")?;
-            self.rest = &self.rest[end..];
-            return Ok(Formula::Number(number));
-        }
-        let name = self.take_while(|c| c.is_alphanumeric() || "_.-:?".contains(c));
-        ensure!(
-            !name.is_empty() && !name.starts_with('-'),
-            "expected a name or a number before `{name}{}`",
-            self.rest
-        );
-        Ok(Formula::Leaf(name.to_owned()))
     }
 }
 

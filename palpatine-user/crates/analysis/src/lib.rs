@@ -1,4 +1,15 @@
-//! What a profile says. Nothing here does I/O or knows of the kernel.
+//! What a profile says: pure functions from a [`Profile`](palpatine_profile::Profile) to typed
+//! results. Nothing here does I/O or knows of the kernel, so every analysis works on every source.
+//!
+//! | Question | Modules |
+//! |---|---|
+//! | Which phases did it go through? | [`phases`] |
+//! | Where did the time go? | [`summary`], [`table`], [`neighbours`], [`regions`], [`instructions`] |
+//! | Why, and what is worth trying? | [`metrics`], [`balance`], [`peers`], [`bloat`], [`advice`] |
+//! | What changed? | [`diff`] |
+//!
+//! A source can sample several events. Where an analysis needs just one, as a ranking does, it
+//! takes the first, and the user chooses that with `-e`.
 
 pub mod advice;
 pub mod balance;

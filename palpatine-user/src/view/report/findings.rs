@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use palpatine_analysis::advice::{Finding, Place};
+use palpatine_analysis::advice::{Finding, Kind, Place};
 use palpatine_profile::units::significant;
 use serde::Serialize;
 
@@ -17,7 +17,7 @@ const LABEL_WIDTH: usize = 7;
 #[derive(Serialize)]
 pub struct FindingJson {
     /// A fixed word for scripts, such as `strided_access`. The sentences may be reworded.
-    kind: &'static str,
+    kind: Kind,
     /// What is wrong, in one line.
     title: &'static str,
     /// The function to change, or null if the source has no stacks.

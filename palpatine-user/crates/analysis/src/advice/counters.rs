@@ -1,185 +1,273 @@
-//! Findings from hardware counters.
+//! Findings from hardware counters: from Top-down where it was counted, and else from miss rates.
 
 use palpatine_profile::units::{percent, significant};
-use palpatine_profile::{Profile, canonical_event};
+use palpatine_profile::{EventId, canonical_event};
 
-use super::{Finding, Place};
-use crate::metrics::{Metrics, UsualShares};
-use crate::summary::Summary;
+use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::run::Run;
+use crate::metrics::{Metrics, UsualShares, Values};
 use crate::table::{By, Table};
 
-/// Cycles that one miss is taken to cost at most, where there is no Top-down to say.
-const BRANCH_MISS: f64 = 20.0;
-const MEMORY_ACCESS: f64 = 200.0;
-const PAGE_WALK: f64 = 40.0;
-const INSTRUCTION_MISS: f64 = 14.0;
+const CHECKS: &[fn(&Counters) -> Option<Finding>] = &[
+    memory_bound,
+    core_bound,
+    backend_bound,
+    bad_speculation,
+    frontend_bound,
+    scalar_floating_point,
+    fp_inefficiency,
+];
 
-const MEMORY: (&str, &str, &str) = (
-    "memory_bound",
-    "The core waits for memory",
-    "interchange or block loops, follow fewer pointers, make structs denser, use huge pages",
-);
-const CORE: (&str, &str, &str) = (
-    "core_bound",
-    "The execution units are the limit",
-    "hoist divisions and other invariants, split long dependency chains, unroll",
-);
-const BACK_END: (&str, &str, &str) = (
-    "backend_bound",
-    "The back end is the limit",
-    "count Top-down's second level with `palpatine stat --topdown`, to tell memory from the core",
-);
-const SPECULATION: (&str, &str, &str) = (
-    "bad_speculation",
-    "Branches are mispredicted",
-    "use branchless code, test the most selective condition first, make fewer virtual calls in loops",
-);
-const FRONT_END: (&str, &str, &str) = (
-    "frontend_bound",
-    "The core waits for instructions",
-    "inline less and duplicate fewer templates (see --bloat), move cold paths out of line, use LTO and PGO",
-);
+/// No finding from counters is said to be about more than this share of the time.
+const MAX_SHARE: f64 = 0.95;
+/// A first-level Top-down node must have more than this share of the slots, however little tuned
+/// code has.
+const MIN_SLOTS: f64 = 0.15;
+/// A second-level node must have this share of its parent's slots.
+const MIN_SHARE_OF_PARENT: f64 = 0.4;
 
-pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
+/// A kind of miss, and what it is taken to cost where there is no Top-down to say.
+struct Miss {
+    /// Its name in the evidence.
+    plural: &'static str,
+    /// The most that one miss is taken to cost. An out-of-order core hides some of it.
+    cycles: f64,
+    /// The estimate is reported from this share of all cycles on.
+    min_share: f64,
+}
+
+const LAST_LEVEL: Miss = Miss { plural: "last-level misses", cycles: 200.0, min_share: 0.3 };
+const DTLB: Miss = Miss { plural: "dTLB misses", cycles: 40.0, min_share: 0.2 };
+const ITLB: Miss = Miss { plural: "iTLB misses", cycles: 40.0, min_share: 0.1 };
+const ICACHE: Miss = Miss { plural: "instruction-cache misses", cycles: 14.0, min_share: 0.25 };
+const BRANCH: Miss = Miss { plural: "mispredictions", cycles: 20.0, min_share: 0.15 };
+
+/// The findings of all [`CHECKS`], in their order.
+pub(super) fn findings(run: &Run) -> Vec<Finding> {
+    let Run { profile, summary, .. } = run;
     let values = summary.metrics.of_totals(&summary.counters, profile.duration());
-    let value = |name: &str| values.get(name);
-    if value("ipc").or(value("retiring")).is_none() && profile.meta.events.len() < 2 {
+    // Without a PMU there is nothing to check, and making the table of functions can be spared.
+    let has_counts = values.get("ipc").is_some() || values.get("retiring").is_some();
+    if !has_counts && profile.meta.events.len() < 2 {
         return Vec::new();
     }
-    let table = Table::of_samples(profile, &By::Function, &profile.data.samples);
-    // The function with the most of a telling event, if one was sampled, or else the hottest.
-    let place = |word: &str| {
-        let event = profile
-            .meta
-            .events
-            .iter()
-            .position(|event| canonical_event(&event.name).contains(word))
-            .unwrap_or(0);
-        let row = table.rows.iter().rev().max_by_key(|row| (*row.self_cost)[event].weight)?;
-        Some(Place { function: row.name.clone(), ..Place::default() })
-    };
-    let finding = |(kind, title, remedy), word, evidence, share: f64| Finding {
-        kind,
-        title,
-        evidence,
-        place: place(word),
-        remedy,
-        share: share.min(0.95),
-        factor: f64::INFINITY,
-    };
-    // A node matters only if it, or its parent, is above what tuned code has.
-    let node = |name: &str, parent: &str| {
-        let usual = UsualShares::of(parent)?.hpc.high;
-        let (share, whole) = (value(name)?, value(parent)?);
-        let part = if name == parent {
-            String::new()
-        } else {
-            format!(", of {} in the back end", percent(whole))
-        };
-        (whole > usual.max(0.15) && share >= 0.4 * whole).then(|| {
-            (
-                format!(
-                    "{} of the pipeline's slots{part}; tuned code has up to {:.0}%",
-                    percent(share),
-                    100.0 * usual
-                ),
-                share,
-            )
-        })
-    };
-    let estimate = |metric: &str, what: &str, cycles: f64, least: f64| {
-        let mpki = value(metric)?;
-        let share = mpki / 1000.0 * cycles * value("ipc")?;
-        (share >= least && value("retiring").is_none()).then(|| {
-            (
-                format!(
-                    "{} {what} in a thousand instructions, at up to {cycles} cycles each",
-                    significant(mpki)
-                ),
-                share,
-            )
-        })
-    };
-    let is_slow = value("ipc").is_some_and(|ipc| ipc < 1.0);
-    let memory = || {
-        ["l3_mpki", "cache_mpki"]
-            .iter()
-            .find_map(|metric| estimate(metric, "last-level misses", MEMORY_ACCESS, 0.3))
-            .or_else(|| estimate("dtlb_mpki", "dTLB misses", PAGE_WALK, 0.2))
-            .filter(|_| is_slow)
-    };
-    let front_end = || {
-        estimate("itlb_mpki", "iTLB misses", PAGE_WALK, 0.1)
-            .or_else(|| estimate("icache_mpki", "instruction-cache misses", INSTRUCTION_MISS, 0.25))
-    };
-    let mut findings: Vec<Finding> = [
-        (MEMORY, "miss", node("memory_bound", "backend_bound").or_else(memory)),
-        (CORE, "cycles", node("core_bound", "backend_bound")),
-        (
-            BACK_END,
-            "stall",
-            node("backend_bound", "backend_bound").filter(|_| value("memory_bound").is_none()),
-        ),
-        (
-            SPECULATION,
-            "branch",
-            node("bad_speculation", "bad_speculation")
-                .or_else(|| estimate("branch_mpki", "mispredictions", BRANCH_MISS, 0.15)),
-        ),
-        (FRONT_END, "itlb", node("frontend_bound", "frontend_bound").or_else(front_end)),
-    ]
-    .into_iter()
-    .filter_map(|(what, word, found)| {
-        found.map(|(evidence, share)| finding(what, word, evidence, share))
-    })
-    .collect();
-
-    let is_busy = value("retiring").map_or(value("ipc") > Some(1.5), |retiring| retiring > 0.4);
-    if let Some((packed, floating)) = value("vectorization_ratio")
-        .zip(value("fp_instruction_ratio"))
-        .filter(|(packed, floating)| is_busy && *packed < 0.3 && *floating > 0.2)
-    {
-        let evidence = format!(
-            "{} of the instructions are floating point, and only {} of the operations are packed",
-            percent(floating),
-            percent(packed)
-        );
-        let what = (
-            "scalar_floating_point",
-            "The core is busy, but with scalar arithmetic",
-            "vectorize, use FMA, and then parallelize",
-        );
-        findings.push(Finding { factor: 8.0, ..finding(what, "fp_", evidence, 1.0 - packed) });
-    }
-    let sampled = Metrics::new(&profile.meta, &profile.meta.events);
-    let rated = table.rows.iter().filter_map(|row| {
-        Some((
-            sampled.of_code(row, &summary.events, &profile.meta.events).get("fp_inefficiency")?,
-            row,
-        ))
-    });
-    if let Some((inefficiency, row)) =
-        rated.filter(|rated| rated.0 > 0.02).max_by(|a, b| a.0.total_cmp(&b.0))
-    {
-        let what = (
-            "fp_inefficiency",
-            "A floating-point function stalls",
-            "keep its data in the cache by blocking, and split its dependency chains",
-        );
-        let evidence = format!(
-            "its share of cycles, of floating point in its instructions and of all stalls multiply to {}, the highest",
-            significant(inefficiency)
-        );
-        let place = Some(Place { function: row.name.clone(), ..Place::default() });
-        findings.push(Finding {
-            place,
-            ..finding(
-                what,
-                "",
-                evidence,
-                (*row.self_cost)[0].share_of(summary.events[palpatine_profile::EventId::FIRST]),
-            )
-        });
+    let functions = Table::of_samples(profile, &By::Function, &profile.data.samples);
+    let counters = Counters { run, values, functions };
+    let mut findings: Vec<Finding> = CHECKS.iter().filter_map(|check| check(&counters)).collect();
+    for finding in &mut findings {
+        finding.share = finding.share.min(MAX_SHARE);
     }
     findings
+}
+
+/// What the checks in this file look at.
+struct Counters<'a> {
+    run: &'a Run<'a>,
+    /// The metrics of the whole run.
+    values: Values<'a>,
+    functions: Table,
+}
+
+/// A share of the core's time that is lost, and how that is known.
+struct Loss {
+    share: f64,
+    evidence: String,
+}
+
+impl Counters<'_> {
+    /// The slots of a first-level Top-down node, if it has more than tuned code does.
+    fn first_level(&self, node: &str) -> Option<Loss> {
+        let share = self.values.get(node)?;
+        let usual = UsualShares::of(node)?.hpc.high;
+        (share > usual.max(MIN_SLOTS)).then(|| Loss { share, evidence: slots(share, "", usual) })
+    }
+
+    /// The slots of a child of `backend_bound`. A child matters only where its parent does.
+    fn back_end_part(&self, node: &str) -> Option<Loss> {
+        const PARENT: &str = "backend_bound";
+        let parent = self.first_level(PARENT)?.share;
+        let share = self.values.get(node)?;
+        let usual = UsualShares::of(PARENT)?.hpc.high;
+        let remark = format!(", of {} in the back end", percent(parent));
+        (share >= MIN_SHARE_OF_PARENT * parent)
+            .then(|| Loss { share, evidence: slots(share, &remark, usual) })
+    }
+
+    /// The cycles that misses may cost, from the `metric` that counts them in a thousand instructions.
+    fn estimate(&self, metric: &str, miss: Miss) -> Option<Loss> {
+        // Top-down measures what this only estimates, so its verdict stands.
+        if self.values.get("retiring").is_some() {
+            return None;
+        }
+        let Miss { plural, cycles, min_share } = miss;
+        let mpki = self.values.get(metric)?;
+        let share = mpki / 1000.0 * cycles * self.values.get("ipc")?;
+        let evidence = format!(
+            "{} {plural} in a thousand instructions, at up to {cycles} cycles each",
+            significant(mpki)
+        );
+        (share >= min_share).then_some(Loss { share, evidence })
+    }
+
+    /// The function with the most of a telling event: the first sampled one that has `word` in its
+    /// name. If none was sampled, it is the hottest function.
+    fn function_with_most(&self, word: &str) -> Option<Place> {
+        let mut events = self.run.profile.meta.events.iter();
+        let telling = events.position(|event| canonical_event(&event.name).contains(word));
+        let event = telling.map_or(EventId::FIRST, EventId::new);
+        // `max_by_key` takes the last of equals, and the hotter row should win.
+        let row = self.functions.rows.iter().rev().max_by_key(|row| row.self_cost[event].weight)?;
+        Some(Place::in_function(row.name.clone()))
+    }
+}
+
+/// The evidence for a Top-down node, beside the `usual` upper limit.
+fn slots(share: f64, remark: &str, usual: f64) -> String {
+    let share = percent(share);
+    format!("{share} of the pipeline's slots{remark}; tuned code has up to {:.0}%", 100.0 * usual)
+}
+
+fn memory_bound(counters: &Counters) -> Option<Finding> {
+    let estimate = || {
+        // A core that retires an instruction every cycle hides its misses well enough.
+        if counters.values.get("ipc")? >= 1.0 {
+            return None;
+        }
+        (counters.estimate("l3_mpki", LAST_LEVEL))
+            .or_else(|| counters.estimate("cache_mpki", LAST_LEVEL))
+            .or_else(|| counters.estimate("dtlb_mpki", DTLB))
+    };
+    let Loss { share, evidence } = counters.back_end_part("memory_bound").or_else(estimate)?;
+    Some(Finding {
+        kind: Kind::MemoryBound,
+        title: "The core waits for memory",
+        evidence,
+        place: counters.function_with_most("miss"),
+        remedy: "interchange or block loops, follow fewer pointers, make structs denser, use huge \
+                 pages",
+        share,
+        max_factor: UNBOUNDED,
+    })
+}
+
+fn core_bound(counters: &Counters) -> Option<Finding> {
+    let Loss { share, evidence } = counters.back_end_part("core_bound")?;
+    Some(Finding {
+        kind: Kind::CoreBound,
+        title: "The execution units are the limit",
+        evidence,
+        place: counters.function_with_most("cycles"),
+        remedy: "hoist divisions and other invariants, split long dependency chains, unroll",
+        share,
+        max_factor: UNBOUNDED,
+    })
+}
+
+/// Stands in for [`memory_bound`] and [`core_bound`] where only the first level was counted.
+fn backend_bound(counters: &Counters) -> Option<Finding> {
+    if counters.values.get("memory_bound").is_some() {
+        return None;
+    }
+    let Loss { share, evidence } = counters.first_level("backend_bound")?;
+    Some(Finding {
+        kind: Kind::BackendBound,
+        title: "The back end is the limit",
+        evidence,
+        place: counters.function_with_most("stall"),
+        remedy: "count Top-down's second level with `palpatine stat --topdown`, to tell memory \
+                 from the core",
+        share,
+        max_factor: UNBOUNDED,
+    })
+}
+
+fn bad_speculation(counters: &Counters) -> Option<Finding> {
+    let Loss { share, evidence } = (counters.first_level("bad_speculation"))
+        .or_else(|| counters.estimate("branch_mpki", BRANCH))?;
+    Some(Finding {
+        kind: Kind::BadSpeculation,
+        title: "Branches are mispredicted",
+        evidence,
+        place: counters.function_with_most("branch"),
+        remedy: "use branchless code, test the most selective condition first, make fewer virtual \
+                 calls in loops",
+        share,
+        max_factor: UNBOUNDED,
+    })
+}
+
+fn frontend_bound(counters: &Counters) -> Option<Finding> {
+    let Loss { share, evidence } = (counters.first_level("frontend_bound"))
+        .or_else(|| counters.estimate("itlb_mpki", ITLB))
+        .or_else(|| counters.estimate("icache_mpki", ICACHE))?;
+    Some(Finding {
+        kind: Kind::FrontendBound,
+        title: "The core waits for instructions",
+        evidence,
+        place: counters.function_with_most("itlb"),
+        remedy: "inline less and duplicate fewer templates (see --bloat), move cold paths out of \
+                 line, use LTO and PGO",
+        share,
+        max_factor: UNBOUNDED,
+    })
+}
+
+/// Vectors help only a core that is busy. One that stalls would stall as much with them.
+fn scalar_floating_point(counters: &Counters) -> Option<Finding> {
+    const BUSY_RETIRING: f64 = 0.4;
+    const BUSY_IPC: f64 = 1.5;
+    const MAX_PACKED: f64 = 0.3;
+    const MIN_FLOATING_POINT: f64 = 0.2;
+    /// The doubles in a 512-bit vector.
+    const LANES: f64 = 8.0;
+
+    let is_busy = match counters.values.get("retiring") {
+        Some(retiring) => retiring > BUSY_RETIRING,
+        None => counters.values.get("ipc")? > BUSY_IPC,
+    };
+    let packed = counters.values.get("vectorization_ratio")?;
+    let floating_point = counters.values.get("fp_instruction_ratio")?;
+    if !is_busy || packed >= MAX_PACKED || floating_point <= MIN_FLOATING_POINT {
+        return None;
+    }
+    Some(Finding {
+        kind: Kind::ScalarFloatingPoint,
+        title: "The core is busy, but with scalar arithmetic",
+        evidence: format!(
+            "{} of the instructions are floating point, and only {} of the operations are packed",
+            percent(floating_point),
+            percent(packed)
+        ),
+        place: counters.function_with_most("fp_"),
+        remedy: "vectorize, use FMA, and then parallelize",
+        share: 1.0 - packed,
+        max_factor: LANES,
+    })
+}
+
+/// The function that is worst by Norris's measure. It needs events that are sampled, not counted.
+fn fp_inefficiency(counters: &Counters) -> Option<Finding> {
+    const MIN_INEFFICIENCY: f64 = 0.02;
+
+    let meta = &counters.run.profile.meta;
+    let whole = &counters.run.summary.events;
+    let metrics = Metrics::new(meta, &meta.events);
+    let rated = counters.functions.rows.iter().filter_map(|row| {
+        let inefficiency = metrics.of_code(row, whole, &meta.events).get("fp_inefficiency")?;
+        (inefficiency > MIN_INEFFICIENCY).then_some((row, inefficiency))
+    });
+    let (row, inefficiency) = rated.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    Some(Finding {
+        kind: Kind::FpInefficiency,
+        title: "A floating-point function stalls",
+        evidence: format!(
+            "its share of cycles, of floating point in its instructions and of all stalls multiply \
+             to {}, the highest",
+            significant(inefficiency)
+        ),
+        place: Some(Place::in_function(row.name.clone())),
+        remedy: "keep its data in the cache by blocking, and split its dependency chains",
+        share: row.self_cost[EventId::FIRST].share_of(whole[EventId::FIRST]),
+        max_factor: UNBOUNDED,
+    })
 }

@@ -3,49 +3,65 @@
 use palpatine_profile::Profile;
 use palpatine_profile::units::{percent, significant};
 
-use super::{Finding, Place};
-use crate::balance::Balance;
-use crate::table::By;
+use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::run::Run;
+use crate::balance::{Activity, Balance, MemberId, RANK};
+use crate::table::{By, CostKind};
 
-pub fn finding(profile: &Profile) -> Option<Finding> {
-    let has_openmp = || profile.code.binaries.iter().any(|binary| binary.name().contains("omp"));
-    let (by, balance) = [By::Label(crate::balance::RANK.into()), By::Thread]
-        .into_iter()
-        .filter(|by| *by != By::Thread || has_openmp())
-        .find_map(|by| Balance::new(profile, &by).map(|balance| (by, balance)))?;
-    let [computing, mpi, openmp] = crate::balance::Activity::ALL.map(|a| balance.activity(a));
-    // Without any waiting, they may have nothing to do with each other.
-    if mpi.max + openmp.max == 0.0 {
+/// At most one finding: of the ranks if there are several, or else of OpenMP's threads.
+pub(super) fn findings(run: &Run) -> Vec<Finding> {
+    let profile = run.profile;
+    let mut keys = vec![By::Label(RANK.into())];
+    if profile.code.binaries.iter().any(|binary| binary.name().contains("omp")) {
+        keys.push(By::Thread);
+    }
+    for by in &keys {
+        if let Some(balance) = Balance::new(profile, by) {
+            return Vec::from_iter(uneven_work(profile, by, &balance));
+        }
+    }
+    Vec::new()
+}
+
+fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding> {
+    // Members that never wait in a runtime may have nothing to do with each other.
+    if balance.activity(Activity::Mpi).max + balance.activity(Activity::OpenMp).max == 0.0 {
         return None;
     }
-    let (slowest, kind) = (&balance.members[computing.most], by.name());
+    let computing = balance.activity(Activity::Computing);
+    let evidence = format!(
+        "{key} {} computes {} times as much as the mean of {}, an imbalance of {}; `--by {key}` \
+         has each function's",
+        balance.members[computing.most].name,
+        significant(computing.max / computing.mean),
+        balance.members.len(),
+        percent(computing.imbalance()),
+        key = by.name(),
+    );
+    // The members run side by side, so the run takes as long as the longest of them.
     let longest = balance.members.iter().map(|member| member.times.total()).fold(0.0, f64::max);
-    let functions = balance
-        .functions(profile, crate::table::CostKind::SelfCost)
-        .into_iter()
-        .filter(|function| function.most == computing.most);
-    let cause = functions.max_by(|a, b| (a.max - a.mean).total_cmp(&(b.max - b.mean)));
+    let of_threads = *by == By::Thread;
     Some(Finding {
-        kind: "imbalance",
-        title: if by == By::Thread {
-            "The threads' work is uneven"
-        } else {
-            "The ranks' work is uneven"
-        },
-        evidence: format!(
-            "{kind} {} computes {} times as much as the mean of {}, an imbalance of {}; `--by {kind}` has each function's",
-            slowest.name,
-            significant(computing.max / computing.mean),
-            balance.members.len(),
-            percent(computing.imbalance())
-        ),
-        place: cause.map(|function| Place { function: function.name, ..Place::default() }),
-        remedy: if by == By::Thread {
+        kind: Kind::Imbalance,
+        title: if of_threads { "The threads' work is uneven" } else { "The ranks' work is uneven" },
+        evidence,
+        place: largest_excess(profile, balance, computing.most),
+        remedy: if of_threads {
             "split the loop by cost, or use schedule(dynamic) or tasks"
         } else {
-            "split the domain by cost and not by size, or rebalance as it changes; if the work is even, check that rank's node and binding"
+            "split the domain by cost and not by size, or rebalance as it changes; if the work is \
+             even, check that rank's node and binding"
         },
         share: (computing.max - computing.mean) / longest,
-        factor: f64::INFINITY,
+        max_factor: UNBOUNDED,
     })
+}
+
+/// The function in which the slowest member is furthest above the mean.
+fn largest_excess(profile: &Profile, balance: &Balance, slowest: MemberId) -> Option<Place> {
+    let mut functions = balance.functions(profile, CostKind::SelfCost);
+    functions.retain(|function| function.most == slowest);
+    let cause =
+        functions.into_iter().max_by(|a, b| (a.max - a.mean).total_cmp(&(b.max - b.mean)))?;
+    Some(Place::in_function(cause.name))
 }

@@ -1,99 +1,75 @@
-//! What to try next. Each finding rests on evidence; without any, there is none.
+//! What to try next. Each finding rests on something that was measured in this run, and says what.
+//!
+//! A check is a function that looks at one scale and may return a [`Finding`]. To add one, give it a
+//! [`Kind`], write the function, and list it in the table of its scale:
+//!
+//! | It looks at | Table |
+//! |---|---|
+//! | One hot loop's instructions | `CHECKS` in `code/loops.rs` |
+//! | One hot function's instructions | `CHECKS` in `code/functions.rs` |
+//! | The metrics of hardware counters | `CHECKS` in `counters.rs` |
+//! | Anything else in a profile of time | `TIME_CHECKS` here, with a file of its own |
+//!
+//! A check needn't ask whether its finding matters. [`findings`] drops those that could save little
+//! or that rest on few samples, and ranks the rest.
 
 mod code;
 mod counters;
+mod finding;
 mod imbalance;
 mod overheads;
+mod run;
+mod runtime;
+#[cfg(test)]
+mod tests;
 
-pub use self::overheads::is_runtime;
-use palpatine_profile::{Code, Profile, canonical_event};
+use palpatine_profile::{EventId, Profile, canonical_event};
 
-use super::instructions::Annotated;
-use super::summary::Summary;
+pub use self::finding::{Finding, Kind, Place};
+use self::run::Run;
+pub(crate) use self::runtime::is_runtime;
+use crate::instructions::Annotated;
+use crate::summary::Summary;
 
-const MOST: usize = 5;
-/// A finding must be able to save this share of the time, and rest on this many samples.
-const LEAST_SAVING: f64 = 0.05;
-const FEWEST_SAMPLES: f64 = 20.0;
+/// The checks that take shares of the first sampled event for shares of the time.
+const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =
+    &[code::findings, overheads::findings, imbalance::findings];
 
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Place {
-    pub function: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    pub address: Option<u64>,
-}
+const MAX_FINDINGS: usize = 5;
+/// A finding must be able to save this share of the time.
+const MIN_SAVING: f64 = 0.05;
+/// A finding from samples must be about this many of them.
+const MIN_SAMPLES: f64 = 20.0;
 
-impl Place {
-    fn new(
-        code: &Code,
-        function: palpatine_profile::FunctionId,
-        source: Option<palpatine_profile::SourceId>,
-        line: u32,
-    ) -> Self {
-        let file = code.source_path(source).map(str::to_owned);
-        Self {
-            function: code.names[function].clone(),
-            line: (file.is_some() && line != 0).then_some(line),
-            file,
-            address: None,
-        }
-    }
-}
-
-pub struct Finding {
-    /// A fixed word for scripts.
-    pub kind: &'static str,
-    pub title: &'static str,
-    pub evidence: String,
-    /// `None` if the source has no stacks.
-    pub place: Option<Place>,
-    pub remedy: &'static str,
-    /// The share of the time that it is about, and by how many times that could be made faster.
-    pub share: f64,
-    factor: f64,
-}
-
-impl Finding {
-    /// The most that can be saved, as a share of the time.
-    pub fn max_saving(&self) -> f64 {
-        (self.share * (1.0 - 1.0 / self.factor)).min(0.99)
-    }
-
-    /// Amdahl's bound.
-    pub fn max_speedup(&self) -> f64 {
-        1.0 / (1.0 - self.max_saving())
-    }
-}
-
-/// Whether the first sampled event stands for time.
-pub fn samples_time(profile: &Profile) -> bool {
-    profile.meta.events.first().is_some_and(|event| {
-        event.is_time() || ["cycles", "ref-cycles"].contains(&canonical_event(&event.name).as_str())
-    })
-}
-
-/// The best first. `hot` are the hottest functions.
+/// The best few findings, the one that could save the most first. `hot` are the hottest functions.
 pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if samples_time(profile) {
-        let whole = summary.events[palpatine_profile::EventId::FIRST];
-        findings.extend(
-            hot.iter().flat_map(|function| code::findings(profile, function, whole.weight as f64)),
-        );
-        findings.extend(overheads::findings(profile, summary));
-        if let Some(imbalance) =
-            imbalance::finding(profile).filter(|finding| finding.max_saving() >= LEAST_SAVING)
-        {
-            // It is the cause of the spinning.
-            findings.retain(|finding| finding.kind != "spinning");
-            findings.push(imbalance);
-        }
-        findings.retain(|finding| finding.share * whole.samples as f64 >= FEWEST_SAMPLES);
-    }
-    findings.extend(counters::findings(profile, summary));
-    findings.retain(|finding| finding.max_saving() >= LEAST_SAVING);
+    let run = Run { profile, summary, hot };
+    let mut findings = if samples_time(profile) { time_findings(&run) } else { Vec::new() };
+    findings.extend(counters::findings(&run));
+    findings.retain(is_worthwhile);
     findings.sort_by(|a, b| b.max_saving().total_cmp(&a.max_saving()));
-    findings.truncate(MOST);
+    findings.truncate(MAX_FINDINGS);
     findings
+}
+
+fn time_findings(run: &Run) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = TIME_CHECKS.iter().flat_map(|check| check(run)).collect();
+    // Threads spin because they wait for the slowest, so only the cause is reported.
+    if findings.iter().any(|finding| finding.kind == Kind::Imbalance && is_worthwhile(finding)) {
+        findings.retain(|finding| finding.kind != Kind::Spinning);
+    }
+    let samples = run.summary.events[EventId::FIRST].samples as f64;
+    findings.retain(|finding| finding.share * samples >= MIN_SAMPLES);
+    findings
+}
+
+fn is_worthwhile(finding: &Finding) -> bool {
+    finding.max_saving() >= MIN_SAVING
+}
+
+/// Whether the first sampled event stands for time. A share of cache misses, say, promises no speedup.
+fn samples_time(profile: &Profile) -> bool {
+    profile.meta.events.first().is_some_and(|event| {
+        event.is_time() || matches!(canonical_event(&event.name).as_str(), "cycles" | "ref-cycles")
+    })
 }

@@ -1,19 +1,25 @@
 //! Time that goes to the kernel, the allocator, the maths library or waiting, and who asks for it.
 
 use palpatine_profile::units::{count, percent};
-use palpatine_profile::{Code, Line, Profile, find_event};
+use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
 use rustc_hash::FxHashMap;
 
-use super::{Finding, Place};
-use crate::summary::Summary;
-use crate::table::by_stack;
+use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::run::Run;
+use super::runtime::{is_known_to_spin, is_runtime};
+use crate::names::starts_with_any;
+use crate::table::{StackCost, by_stack, first_event_samples};
 
-const LEAST_SHARE: f64 = 0.1;
-const FAULTS: [&str; 5] =
-    ["asm_exc_page_fault", "exc_page_fault", "do_page_fault", "handle_mm_fault", "page_fault"];
-const SYSTEM_CALLS: [&str; 4] =
-    ["entry_SYSCALL_64", "do_syscall_64", "el0_svc", "system_call_fastpath"];
-const ALLOCATORS: [&str; 10] = [
+/// Every program has some overhead, so one is reported only from this share of the time on.
+const MIN_SHARE: f64 = 0.1;
+
+/// The kernel's entry points, whose names vary with its version and the architecture.
+const FAULT_HANDLERS: &[&str] =
+    &["asm_exc_page_fault", "exc_page_fault", "do_page_fault", "handle_mm_fault", "page_fault"];
+const SYSTEM_CALL_ENTRIES: &[&str] =
+    &["entry_SYSCALL_64", "do_syscall_64", "el0_svc", "system_call_fastpath"];
+/// The allocators' entry points, without any of [`ALLOCATOR_PREFIXES`].
+const ALLOCATORS: &[&str] = &[
     "malloc",
     "calloc",
     "realloc",
@@ -25,32 +31,14 @@ const ALLOCATORS: [&str; 10] = [
     "rust_alloc",
     "runtime.mallocgc",
 ];
-const SPINS: [&str; 11] = [
-    "pthread_spin_lock",
-    "gomp_barrier_wait",
-    "gomp_team_barrier_wait",
-    "do_spin",
-    "do_wait",
-    "__kmp_wait",
-    "kmp_flag",
-    "opal_progress",
-    "MPIDI_CH3I_Progress",
-    "sched_yield",
-    "queued_spin_lock_slowpath",
-];
-const RUNTIMES: [&str; 10] = [
-    "libc.so",
-    "libc-2",
-    "libm.so",
-    "libm-2",
-    "libmvec",
-    "libstdc++",
-    "libgomp",
-    "libomp",
-    "ld-",
-    "[vdso]",
-];
+/// What glibc, jemalloc, tcmalloc and mimalloc put before those names. They are stripped in this
+/// order, which turns `__GI___libc_malloc` into `malloc`.
+const ALLOCATOR_PREFIXES: &[&str] = &["__GI_", "_", "libc_", "int_", "je_", "tc_", "mi_"];
+const MATHS_LIBRARIES: &[&str] = &["libm.so", "libm-2"];
+/// The standard libraries of C++ and Rust are compiled into the user's binary, but aren't the user's.
+const STANDARD_NAMESPACES: &[&str] = &["std::", "__gnu_cxx::", "alloc::"];
 
+/// Work that a program asks for, but that isn't its purpose.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Overhead {
     Faults,
@@ -60,145 +48,157 @@ enum Overhead {
     Spinning,
 }
 
-pub fn spins(name: &str) -> bool {
-    SPINS.iter().any(|spin| name.contains(spin))
-}
-
-/// Whether users can't change it, so that a finding belongs to its caller.
-pub fn is_runtime(code: &Code, function: palpatine_profile::FunctionId) -> bool {
-    code.in_kernel(function)
-        || RUNTIMES.iter().any(|start| code.library_of(function).starts_with(start))
-}
-
-fn overhead(code: &Code, function: palpatine_profile::FunctionId) -> Option<Overhead> {
-    let (name, library) = (code.names[function].as_str(), code.library_of(function));
-    let bare = ["__GI_", "_", "libc_", "int_", "je_", "tc_", "mi_"]
-        .iter()
-        .fold(name, |name, prefix| name.trim_start_matches(prefix))
-        .trim_end_matches("[]");
-    Some(match code.in_kernel(function) {
-        _ if spins(name) => Overhead::Spinning,
-        true if FAULTS.contains(&name) => Overhead::Faults,
-        true if SYSTEM_CALLS.iter().any(|entry| name.starts_with(entry)) => Overhead::SystemCalls,
-        false if ALLOCATORS.contains(&bare) => Overhead::Allocation,
-        false if library.starts_with("libm.so") || library.starts_with("libm-2") => Overhead::Maths,
-        _ => return None,
-    })
-}
-
-pub fn spinning(evidence: String, place: Option<Place>, share: f64) -> Finding {
-    let remedy = "shorten the locked section, balance the work between threads or ranks, or block instead (OMP_WAIT_POLICY=passive)";
-    Finding {
-        kind: "spinning",
-        title: "Threads spin while they wait",
-        evidence,
-        place,
-        remedy,
-        share,
-        factor: f64::INFINITY,
+impl Overhead {
+    /// The overhead that a call of `function` is, together with all that it calls.
+    fn of(code: &Code, function: FunctionId) -> Option<Self> {
+        let name = code.names[function].as_str();
+        let in_kernel = code.in_kernel(function);
+        if is_known_to_spin(code, function) {
+            Some(Self::Spinning)
+        } else if in_kernel && FAULT_HANDLERS.contains(&name) {
+            Some(Self::Faults)
+        } else if in_kernel && starts_with_any(name, SYSTEM_CALL_ENTRIES) {
+            Some(Self::SystemCalls)
+        } else if !in_kernel && is_allocator(name) {
+            Some(Self::Allocation)
+        } else if !in_kernel && starts_with_any(code.library_of(function), MATHS_LIBRARIES) {
+            Some(Self::Maths)
+        } else {
+            None
+        }
     }
 }
 
-/// An overhead's weight: in all, by the program's own line above it, and by what that line calls.
+fn is_allocator(mut name: &str) -> bool {
+    for prefix in ALLOCATOR_PREFIXES {
+        name = name.trim_start_matches(prefix);
+    }
+    ALLOCATORS.contains(&name.trim_end_matches("[]"))
+}
+
+fn is_users_code(code: &Code, function: FunctionId) -> bool {
+    !is_runtime(code, function) && !starts_with_any(&code.names[function], STANDARD_NAMESPACES)
+}
+
+/// One finding for each overhead that takes much of the time.
+pub(super) fn findings(run: &Run) -> Vec<Finding> {
+    let code = &run.profile.code;
+    let overhead_of: IdVec<FunctionId, Option<Overhead>> =
+        code.functions.ids().map(|function| Overhead::of(code, function)).collect();
+    let mut tallies: FxHashMap<Overhead, Tally> = FxHashMap::default();
+    for StackCost { stack, cost, .. } in by_stack(first_event_samples(run.profile)) {
+        let leaf_first: Vec<&Line> = code.calls(stack).collect();
+        // The outermost overhead is the cause: a system call that `malloc` makes is allocation.
+        let mut root_first = leaf_first.iter().enumerate().rev();
+        let outermost = root_first.find_map(|(at, call)| Some((at, overhead_of[call.function]?)));
+        if let Some((at, overhead)) = outermost {
+            tallies.entry(overhead).or_default().add(code, &leaf_first[at..], cost.weight as f64);
+        }
+    }
+    let findings = tallies.iter().map(|(overhead, tally)| finding(run, *overhead, tally));
+    findings.filter(|finding| finding.share >= MIN_SHARE).collect()
+}
+
+/// The weight of one overhead, and how the program gets into it.
 #[derive(Default)]
 struct Tally<'a> {
     weight: f64,
-    callers:
-        FxHashMap<(palpatine_profile::FunctionId, Option<palpatine_profile::SourceId>, u32), f64>,
+    /// By the innermost line of the user's code above the overhead.
+    callers: FxHashMap<Line, f64>,
+    /// By the name of the function through which that line enters the runtime.
     entries: FxHashMap<&'a str, f64>,
 }
 
-fn heaviest<K: Copy + Ord>(weights: &FxHashMap<K, f64>) -> Option<K> {
-    weights.iter().max_by(|a, b| a.1.total_cmp(b.1).then(a.0.cmp(b.0))).map(|(key, _)| *key)
+impl<'a> Tally<'a> {
+    /// Adds one stack. `calls` starts with the overhead's function, and goes on with its callers.
+    fn add(&mut self, code: &'a Code, calls: &[&Line], weight: f64) {
+        self.weight += weight;
+        let Some(caller) = (1..calls.len()).find(|at| is_users_code(code, calls[*at].function))
+        else {
+            return;
+        };
+        *self.callers.entry(*calls[caller]).or_default() += weight;
+        let entry = calls[..caller].iter().rfind(|call| is_runtime(code, call.function));
+        let entry = entry.unwrap_or(&calls[0]);
+        *self.entries.entry(&code.names[entry.function]).or_default() += weight;
+    }
+
+    fn heaviest_caller(&self) -> Option<Line> {
+        heaviest(&self.callers, |line| {
+            (line.function, line.source.is_none(), line.source, line.number)
+        })
+    }
+
+    fn heaviest_entry(&self) -> Option<&'a str> {
+        heaviest(&self.entries, |name| name)
+    }
 }
 
-pub fn findings(profile: &Profile, summary: &Summary) -> Vec<Finding> {
-    let code = &profile.code;
-    let kinds: palpatine_profile::IdVec<palpatine_profile::FunctionId, Option<Overhead>> =
-        code.functions.ids().map(|function| overhead(code, function)).collect();
-    let mut tallies: FxHashMap<Overhead, Tally> = FxHashMap::default();
-    for crate::table::StackCost { stack, cost, .. } in by_stack(
-        profile
-            .data
-            .samples
-            .iter()
-            .filter(|sample| sample.event == palpatine_profile::EventId::FIRST),
-    ) {
-        let calls: Vec<&Line> = code.calls(stack).collect();
-        // The outermost one is the cause: a system call by `malloc` is allocation.
-        let Some((at, kind)) =
-            calls.iter().enumerate().rev().find_map(|(at, line)| Some((at, kinds[line.function]?)))
-        else {
-            continue;
-        };
-        let (tally, weight) = (tallies.entry(kind).or_default(), cost.weight as f64);
-        tally.weight += weight;
-        let is_library_code = |line: &Line| {
-            is_runtime(code, line.function)
-                || ["std::", "__gnu_cxx::", "alloc::"]
-                    .iter()
-                    .any(|start| code.names[line.function].starts_with(start))
-        };
-        if let Some(own) = (at + 1..calls.len()).find(|at| !is_library_code(calls[*at])) {
-            *tally
-                .callers
-                .entry((calls[own].function, calls[own].source, calls[own].number))
-                .or_default() += weight;
-            let entry = calls[..own]
-                .iter()
-                .rev()
-                .find(|line| is_runtime(code, line.function))
-                .unwrap_or(&calls[at]);
-            *tally.entries.entry(&code.names[entry.function]).or_default() += weight;
-        }
-    }
-    let whole = summary.events[palpatine_profile::EventId::FIRST].weight as f64;
-    let faults = find_event(&profile.meta.counters, "page-faults")
-        .and_then(|index| summary.counters[index].value());
-    let finding = |(kind, tally): (&Overhead, &Tally)| {
-        let (share, place) = (
-            tally.weight / whole,
-            heaviest(&tally.callers)
-                .map(|(function, source, line)| Place::new(code, function, source, line)),
-        );
-        let evidence = |what: &str| format!("{} of all samples are in {what}", percent(share));
-        let through = |what: &str| {
-            evidence(what)
-                + &heaviest(&tally.entries)
-                    .map_or(String::new(), |entry| format!(", most through `{entry}`"))
-        };
-        let (kind, title, evidence, remedy) = match kind {
-            Overhead::Spinning => {
-                return spinning(through("spin locks, barriers or progress loops"), place, share);
-            }
-            Overhead::Faults => (
-                "page_faults",
-                "Page faults take much of the time",
-                evidence("the kernel's fault handler")
-                    + &faults
-                        .map_or(String::new(), |faults| format!(", for {} faults", count(faults))),
-                "reuse buffers instead of mapping fresh memory, or use huge pages (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)",
-            ),
-            Overhead::SystemCalls => (
-                "system_calls",
-                "System calls take much of the time",
-                through("system calls"),
-                "make fewer and larger calls: buffer the input and output, or batch the requests",
-            ),
-            Overhead::Allocation => (
-                "allocation",
-                "Memory allocation takes much of the time",
-                through("the allocator"),
-                "allocate outside the loop and reuse the memory, reserve containers, or use an arena",
-            ),
-            Overhead::Maths => (
-                "libm",
-                "Calls to the maths library take much of the time",
-                through("libm"),
-                "hoist invariant calls out of the loop, replace `pow` by products, or let the compiler call vector versions (-O3 -ffast-math)",
-            ),
-        };
-        Finding { kind, title, evidence, place, remedy, share, factor: f64::INFINITY }
+/// The key with the most weight. Ties go by `rank`, so that the map's order doesn't decide them.
+fn heaviest<K: Copy, R: Ord>(weights: &FxHashMap<K, f64>, rank: impl Fn(K) -> R) -> Option<K> {
+    let (key, _) = weights.iter().max_by(|(a, a_weight), (b, b_weight)| {
+        a_weight.total_cmp(b_weight).then_with(|| rank(**a).cmp(&rank(**b)))
+    })?;
+    Some(*key)
+}
+
+fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
+    let share = run.share(tally.weight);
+    let place = tally.heaviest_caller().map(|line| Place::at_line(&run.profile.code, line));
+    let spent_in = |what: &str| format!("{} of all samples are in {what}", percent(share));
+    let spent_through = |what: &str| match tally.heaviest_entry() {
+        Some(entry) => format!("{}, most through `{entry}`", spent_in(what)),
+        None => spent_in(what),
     };
-    tallies.iter().map(finding).filter(|finding| finding.share >= LEAST_SHARE).collect()
+    match overhead {
+        Overhead::Spinning => {
+            Finding::spinning(spent_through("spin locks, barriers or progress loops"), place, share)
+        }
+        Overhead::Faults => Finding {
+            kind: Kind::PageFaults,
+            title: "Page faults take much of the time",
+            evidence: spent_in("the kernel's fault handler")
+                + &fault_count(run).unwrap_or_default(),
+            place,
+            remedy: "reuse buffers instead of mapping fresh memory, or use huge pages \
+                     (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)",
+            share,
+            max_factor: UNBOUNDED,
+        },
+        Overhead::SystemCalls => Finding {
+            kind: Kind::SystemCalls,
+            title: "System calls take much of the time",
+            evidence: spent_through("system calls"),
+            place,
+            remedy: "make fewer and larger calls: buffer the input and output, or batch the requests",
+            share,
+            max_factor: UNBOUNDED,
+        },
+        Overhead::Allocation => Finding {
+            kind: Kind::Allocation,
+            title: "Memory allocation takes much of the time",
+            evidence: spent_through("the allocator"),
+            place,
+            remedy: "allocate outside the loop and reuse the memory, reserve containers, or use an \
+                     arena",
+            share,
+            max_factor: UNBOUNDED,
+        },
+        Overhead::Maths => Finding {
+            kind: Kind::Libm,
+            title: "Calls to the maths library take much of the time",
+            evidence: spent_through("libm"),
+            place,
+            remedy: "hoist invariant calls out of the loop, replace `pow` by products, or let the \
+                     compiler call vector versions (-O3 -ffast-math)",
+            share,
+            max_factor: UNBOUNDED,
+        },
+    }
+}
+
+/// The end of a sentence that says how many page faults there were, if they were counted.
+fn fault_count(run: &Run) -> Option<String> {
+    let counter = find_event(&run.profile.meta.counters, "page-faults")?;
+    Some(format!(", for {} faults", count(run.summary.counters[counter].value()?)))
 }

@@ -3,7 +3,13 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::table::{Cost, Costs};
 
+fn one_sample() -> Costs {
+    vec![Cost { weight: 1, ..Cost::default() }].into()
+}
+
+/// Decodes `bytes`, and checks their classes and the strides in their only loop.
 fn check(arch: &str, bytes: &[u8], classes: &[Class], strides: &[Stride]) -> Vec<Instruction> {
     let mut instructions = decode(arch, 0x1000, bytes);
     assert_eq!(
@@ -11,9 +17,9 @@ fn check(arch: &str, bytes: &[u8], classes: &[Class], strides: &[Stride]) -> Vec
         classes,
         "{instructions:#?}"
     );
-    instructions[1].self_cost = vec![Cost { weight: 1, ..Cost::default() }].into();
-    let [found] = &loops::find(&instructions)[..] else { panic!("{instructions:#?}") };
-    assert_eq!(found.accesses.iter().map(|access| access.1).collect::<Vec<_>>(), strides);
+    instructions[1].self_cost = one_sample();
+    let [found] = &loops::innermost(&instructions)[..] else { panic!("{instructions:#?}") };
+    assert_eq!(found.accesses.iter().map(|access| access.stride).collect::<Vec<_>>(), strides);
     instructions
 }
 
@@ -63,10 +69,17 @@ fn arm64() {
 proptest! {
     #![proptest_config(proptest::test_runner::Config::with_cases(100))]
     #[test]
-    fn any_bytes_decode_in_order(bytes in prop::collection::vec(any::<u8>(), 4..2000), arch in prop::sample::select(&["x86_64", "aarch64"])) {
+    fn any_bytes_decode_in_order(
+        bytes in prop::collection::vec(any::<u8>(), 4..2000),
+        arch in prop::sample::select(&["x86_64", "aarch64"]),
+    ) {
         let mut instructions = decode(arch, 0, &bytes);
-        instructions.iter_mut().for_each(|instruction| instruction.self_cost = vec![Cost { weight: 1, ..Cost::default() }].into());
+        for instruction in &mut instructions {
+            instruction.self_cost = one_sample();
+        }
         prop_assert!(instructions.is_sorted_by(|a, b| a.address < b.address));
-        prop_assert!(loops::find(&instructions).iter().all(|found| found.weight == found.body.len() as f64));
+        for found in loops::innermost(&instructions) {
+            prop_assert_eq!(found.weight, found.body.len() as f64);
+        }
     }
 }

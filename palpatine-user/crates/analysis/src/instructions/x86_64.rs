@@ -1,159 +1,203 @@
 //! x86-64 instructions, in AT&T syntax as perf and objdump show them.
+//!
+//! Operands are numbered as iced-x86 does, in Intel's order: the destination is operand 0.
 
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, InstructionInfoFactory,
-    Mnemonic, OpAccess, OpKind, Register,
+    Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction as Decoded,
+    InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Reg,
 };
 
-use super::{Class, Instruction, Sum, Value};
+use super::instruction::{Access, Assignment, Class, Instruction, Register, Sum, Term, Value};
+use crate::names::starts_with_any;
 
-const ARITHMETIC: [&str; 17] = [
+/// How the mnemonics of floating-point arithmetic start, after AVX's `v`.
+const ARITHMETIC: &[&str] = &[
     "add", "sub", "mul", "div", "sqrt", "min", "max", "fmadd", "fmsub", "fnmadd", "fnmsub", "hadd",
     "hsub", "rcp", "rsqrt", "dp", "round",
 ];
+/// The general registers that a call may change, in the System V ABI.
+const CALLER_SAVED: [Reg; 9] =
+    [Reg::RAX, Reg::RCX, Reg::RDX, Reg::RSI, Reg::RDI, Reg::R8, Reg::R9, Reg::R10, Reg::R11];
+/// Stands for any value on the stack. Nothing assigns to it, so a stride that the compiler has
+/// spilled counts as invariant, as it would in a register.
+const STACK_SLOT: Register = Register(u8::MAX);
+/// The column at which operands start, as in objdump.
+const OPERAND_COLUMN: u32 = 7;
 
-pub fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
-    let (mut formatter, mut factory) = (GasFormatter::new(), InstructionInfoFactory::new());
+/// Decodes all of `bytes`, which start at `address`.
+pub(super) fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
+    let mut formatter = objdump_formatter();
+    let mut info_factory = InstructionInfoFactory::new();
+    let mut instructions = Vec::new();
+    for decoded in Decoder::with_ip(64, bytes, address, DecoderOptions::NONE) {
+        let mut text = String::new();
+        formatter.format(&decoded, &mut text);
+        instructions.push(describe(&decoded, info_factory.info(&decoded), text));
+    }
+    instructions
+}
+
+fn objdump_formatter() -> GasFormatter {
+    let mut formatter = GasFormatter::new();
     let options = formatter.options_mut();
     options.set_uppercase_hex(false);
     options.set_branch_leading_zeros(false);
     options.set_rip_relative_addresses(true);
-    options.set_first_operand_char_index(7);
-    let describe = |decoded: iced_x86::Instruction| {
-        let mut text = String::new();
-        formatter.format(&decoded, &mut text);
-        let info = factory.info(&decoded);
-        let is_stack = decoded.is_stack_instruction();
-        let access = info
-            .used_memory()
-            .first()
-            .filter(|_| !is_stack)
-            .map(|used| (memory(&decoded), used.memory_size().size() as u32));
-        let written = info
-            .used_registers()
-            .iter()
-            .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead));
-        let mut writes: Vec<(u8, Value)> = written
-            .filter_map(|used| {
-                Some((general(used.register())?, value(&decoded).unwrap_or(Value::Unknown)))
-            })
-            .collect();
-        if matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-            writes =
-                [0, 1, 2, 6, 7, 8, 9, 10, 11].map(|register| (register, Value::Unknown)).into();
-        }
-        writes.dedup_by_key(|write| write.0);
-        let (class, lanes) = classify(&decoded, access.is_some() || is_stack);
-        let is_jump = matches!(
-            decoded.flow_control(),
-            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
-        );
-        let falls_through = !matches!(
-            decoded.flow_control(),
-            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return
-        );
-        Instruction {
-            lanes,
-            target: is_jump.then(|| decoded.near_branch_target()),
-            falls_through,
-            access,
-            writes,
-            ..Instruction::new(decoded.ip(), text, class)
-        }
-    };
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().map(describe).collect()
+    options.set_first_operand_char_index(OPERAND_COLUMN);
+    formatter
 }
 
-fn classify(decoded: &iced_x86::Instruction, touches_memory: bool) -> (Class, u32) {
-    let name = format!("{:?}", decoded.mnemonic()).to_lowercase();
-    let bare = name.strip_prefix('v').unwrap_or(&name);
-    let (operation, suffix) = bare.split_at(bare.len().saturating_sub(2));
-    let bytes = decoded.op0_register().size() as u32;
-    let lanes = match suffix {
-        _ if !ARITHMETIC.iter().any(|start| operation.starts_with(start)) => 0,
-        "ss" | "sd" => 1,
-        "ps" => bytes / 4,
-        "pd" => bytes / 8,
-        _ => 0,
-    };
-    let class = match decoded.flow_control() {
-        _ if name.starts_with('f') && !name.starts_with("fx") || name == "fxch" => Class::X87,
-        _ if name.contains("div") || bare.starts_with("sqrt") => Class::Division,
-        _ if lanes != 0 => {
-            if lanes == 1 {
-                Class::ScalarFloat
-            } else {
-                Class::PackedFloat
-            }
+fn describe(decoded: &Decoded, info: &InstructionInfo, text: String) -> Instruction {
+    // `push` and `pop` use memory too, but they walk through no array.
+    let uses_stack = decoded.is_stack_instruction();
+    let access = match info.used_memory() {
+        [used, ..] if !uses_stack => {
+            Some(Access { address: address_of(decoded), bytes: used.memory_size().size() as u32 })
         }
+        _ => None,
+    };
+    let mnemonic = format!("{:?}", decoded.mnemonic()).to_lowercase();
+    let lanes = lanes(decoded, &mnemonic);
+    let class = classify(decoded, &mnemonic, lanes, access.is_some() || uses_stack);
+
+    let flow = decoded.flow_control();
+    let is_direct_jump =
+        matches!(flow, FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch);
+    Instruction {
+        lanes,
+        target: is_direct_jump.then(|| decoded.near_branch_target()),
+        falls_through: !matches!(
+            flow,
+            FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return
+        ),
+        access,
+        assignments: assignments(decoded, info),
+        ..Instruction::new(decoded.ip(), text, class)
+    }
+}
+
+/// The mnemonic of an AVX instruction's SSE form.
+fn without_avx_prefix(mnemonic: &str) -> &str {
+    mnemonic.strip_prefix('v').unwrap_or(mnemonic)
+}
+
+/// How many floating-point values an instruction computes. The last two letters of its mnemonic say
+/// whether it is scalar or packed, and whether it has single or double precision.
+fn lanes(decoded: &Decoded, mnemonic: &str) -> u32 {
+    let mnemonic = without_avx_prefix(mnemonic);
+    let (operation, operand_type) = mnemonic.split_at(mnemonic.len().saturating_sub(2));
+    if !starts_with_any(operation, ARITHMETIC) {
+        return 0;
+    }
+    let register_bytes = decoded.op0_register().size();
+    match operand_type {
+        "ss" | "sd" => 1,
+        "ps" => (register_bytes / size_of::<f32>()) as u32,
+        "pd" => (register_bytes / size_of::<f64>()) as u32,
+        _ => 0,
+    }
+}
+
+fn classify(decoded: &Decoded, mnemonic: &str, lanes: u32, uses_memory: bool) -> Class {
+    // The mnemonics of x87 start with `f`. So do `fxsave` and `fxrstor`, which only move state.
+    if mnemonic.starts_with('f') && !mnemonic.starts_with("fx") || mnemonic == "fxch" {
+        return Class::X87;
+    }
+    if mnemonic.contains("div") || without_avx_prefix(mnemonic).starts_with("sqrt") {
+        return Class::Division;
+    }
+    match decoded.flow_control() {
+        _ if lanes == 1 => Class::ScalarFloat,
+        _ if lanes > 1 => Class::PackedFloat,
         _ if decoded.mnemonic() == Mnemonic::Pause => Class::Spin,
         FlowControl::Call | FlowControl::IndirectCall | FlowControl::Return => Class::Call,
         FlowControl::ConditionalBranch
         | FlowControl::UnconditionalBranch
         | FlowControl::IndirectBranch => Class::Branch,
-        _ if touches_memory => Class::Memory,
+        _ if uses_memory => Class::Memory,
         _ => Class::Other,
+    }
+}
+
+/// The general registers that an instruction changes.
+fn assignments(decoded: &Decoded, info: &InstructionInfo) -> Vec<Assignment> {
+    if matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
+        let clobbered = CALLER_SAVED.into_iter().filter_map(general);
+        return clobbered.map(|register| Assignment { register, value: Value::Unknown }).collect();
+    }
+    let mut assignments = Vec::new();
+    for used in info.used_registers() {
+        if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+            && let Some(register) = general(used.register())
+        {
+            let value = result(decoded).unwrap_or(Value::Unknown);
+            assignments.push(Assignment { register, value });
+        }
+    }
+    assignments.dedup_by_key(|assignment| assignment.register);
+    assignments
+}
+
+/// The result of one of the few instructions that compilers compute addresses with.
+fn result(decoded: &Decoded) -> Option<Value> {
+    let mnemonic = decoded.mnemonic();
+    // `cltq` widens an index in place.
+    if mnemonic == Mnemonic::Cdqe {
+        return Some(Value::Sum(Sum::of(general(Reg::RAX)?)));
+    }
+    let destination = register_operand(decoded, 0)?;
+    let has_memory_source = || decoded.op_kind(1) == OpKind::Memory;
+    let source = || {
+        let is_spilled = has_memory_source() && decoded.memory_base() == Reg::RSP;
+        if is_spilled { Some(STACK_SLOT) } else { register_operand(decoded, 1) }
     };
-    (class, lanes)
+    let sign = if matches!(mnemonic, Mnemonic::Sub | Mnemonic::Dec) { -1 } else { 1 };
+
+    let sum = match mnemonic {
+        Mnemonic::Add | Mnemonic::Sub => match immediate_operand(decoded, 1) {
+            Some(amount) => Sum::of(destination).plus_constant(sign * amount),
+            None => Sum::of(destination).plus_term(source()?, sign),
+        },
+        Mnemonic::Inc | Mnemonic::Dec => Sum::of(destination).plus_constant(sign),
+        Mnemonic::Lea => address_of(decoded),
+        Mnemonic::Mov if has_memory_source() && source().is_none() => return Some(Value::Loaded),
+        Mnemonic::Mov | Mnemonic::Movsxd => Sum::of(source()?),
+        Mnemonic::Shl => Sum::scaled(destination, 1 << (immediate_operand(decoded, 1)? & 31)),
+        Mnemonic::Imul => match immediate_operand(decoded, 2) {
+            Some(factor) => Sum::scaled(register_operand(decoded, 1)?, factor),
+            None => return Some(Value::Product(destination, register_operand(decoded, 1)?)),
+        },
+        _ => return None,
+    };
+    Some(Value::Sum(sum))
 }
 
-fn general(register: Register) -> Option<u8> {
-    register.is_gpr().then(|| register.full_register().number() as u8)
-}
-
-fn memory(decoded: &iced_x86::Instruction) -> Sum {
-    let terms =
-        [(decoded.memory_base(), 1), (decoded.memory_index(), decoded.memory_index_scale().into())];
+/// The address of the memory operand: base, plus index times scale, plus displacement.
+fn address_of(decoded: &Decoded) -> Sum {
+    let term = |register, factor| Some(Term { register: general(register)?, factor });
+    let base = term(decoded.memory_base(), 1);
+    let index = term(decoded.memory_index(), decoded.memory_index_scale().into());
     Sum {
-        terms: terms
-            .into_iter()
-            .filter_map(|(register, factor)| Some((general(register)?, factor)))
-            .collect(),
+        terms: base.into_iter().chain(index).collect(),
         constant: decoded.memory_displacement64() as i64,
     }
 }
 
-/// What the instructions that compute addresses put in their first operand.
-fn value(decoded: &iced_x86::Instruction) -> Option<Value> {
-    let register = |operand| {
-        (operand < decoded.op_count() && decoded.op_kind(operand) == OpKind::Register)
-            .then(|| general(decoded.op_register(operand)))?
-    };
-    let immediate = |operand| {
-        decoded
-            .try_immediate(operand)
-            .ok()
-            .filter(|_| operand < decoded.op_count())
-            .map(|value| value as i32 as i64)
-    };
-    let sum =
-        |terms: &[(u8, i64)], constant| Some(Value::Sum(Sum { terms: terms.to_vec(), constant }));
-    if decoded.mnemonic() == Mnemonic::Cdqe {
-        return sum(&[(0, 1)], 0);
+fn general(register: Reg) -> Option<Register> {
+    register.is_gpr().then(|| Register(register.full_register().number() as u8))
+}
+
+fn register_operand(decoded: &Decoded, operand: u32) -> Option<Register> {
+    if operand >= decoded.op_count() || decoded.op_kind(operand) != OpKind::Register {
+        return None;
     }
-    let own = register(0)?;
-    // A stride that was spilled to the stack is as fixed as one in a register.
-    let spilled = || {
-        (decoded.op_kind(1) == OpKind::Memory && decoded.memory_base() == Register::RSP)
-            .then_some(u8::MAX)
-    };
-    let sign = if matches!(decoded.mnemonic(), Mnemonic::Sub | Mnemonic::Dec) { -1 } else { 1 };
-    match decoded.mnemonic() {
-        Mnemonic::Add | Mnemonic::Sub => match immediate(1) {
-            Some(amount) => sum(&[(own, 1)], sign * amount),
-            None => sum(&[(own, 1), (register(1).or_else(spilled)?, sign)], 0),
-        },
-        Mnemonic::Inc | Mnemonic::Dec => sum(&[(own, 1)], sign),
-        Mnemonic::Lea => Some(Value::Sum(memory(decoded))),
-        Mnemonic::Mov if decoded.op_kind(1) == OpKind::Memory && spilled().is_none() => {
-            Some(Value::Loaded)
-        }
-        Mnemonic::Mov | Mnemonic::Movsxd => sum(&[(register(1).or_else(spilled)?, 1)], 0),
-        Mnemonic::Shl => sum(&[(own, 1 << (immediate(1)? & 31))], 0),
-        Mnemonic::Imul => immediate(2).map_or_else(
-            || Some(Value::Product(own, register(1)?)),
-            |factor| sum(&[(register(1)?, factor)], 0),
-        ),
-        _ => None,
+    general(decoded.op_register(operand))
+}
+
+/// Arithmetic takes immediates of 32 bits at most, which are signed.
+fn immediate_operand(decoded: &Decoded, operand: u32) -> Option<i64> {
+    if operand >= decoded.op_count() {
+        return None;
     }
+    Some(i64::from(decoded.try_immediate(operand).ok()? as i32))
 }
