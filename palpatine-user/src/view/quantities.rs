@@ -1,10 +1,8 @@
 //! Counts and metrics, as every view shows them.
 
-use palpatine_analysis::metrics::{Metric, Style, Values};
-use palpatine_profile::{Event, Total, units};
+use palpatine_analysis::metrics::{Metric, Style};
+use palpatine_profile::{Event, units};
 use serde_json::Value;
-
-use super::schema::{CountersJson, MetricsJson};
 
 /// Whole numbers below this fit an `i64`.
 const LARGEST_INTEGER: f64 = 9e18;
@@ -36,14 +34,4 @@ pub fn address(address: u64) -> String {
 /// Nanoseconds in the unit of JSON's and CSV's times.
 pub fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
-}
-
-#[deprecated(note = "use view::schema::CountersJson::new")]
-pub fn counters_json(events: &[Event], totals: impl IntoIterator<Item = Option<Total>>) -> Value {
-    serde_json::json!(CountersJson::new(events, &totals.into_iter().collect::<Vec<_>>()))
-}
-
-#[deprecated(note = "use view::schema::MetricsJson::new")]
-pub fn metrics_json(values: &Values) -> Value {
-    serde_json::json!(MetricsJson::new(values))
 }

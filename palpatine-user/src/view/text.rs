@@ -2,17 +2,12 @@
 //!
 //! Widths are in the terminal's columns. Whatever fits text also escapes its control characters.
 
-use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
+use palpatine_profile::text::clean;
 use terminal_size::{Width, terminal_size_of};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-#[deprecated(note = "use palpatine_profile::text::clean")]
-pub fn clean(text: &str) -> Cow<'_, str> {
-    palpatine_profile::text::clean(text)
-}
 
 /// Stands for what was left out. It takes one column.
 const ELLIPSIS: char = '…';
@@ -69,7 +64,7 @@ impl Screen {
 pub fn wrap(text: &str, indent: usize, width: usize) -> String {
     let mut wrapped = String::new();
     let mut column = indent;
-    for word in palpatine_profile::text::clean(text).split(' ') {
+    for word in clean(text).split(' ') {
         let starts_line = column == indent;
         if !starts_line && column + 1 + word.width() > width {
             wrapped.push('\n');
@@ -92,7 +87,7 @@ pub fn file_name(path: &str) -> &str {
 
 /// Cuts a line off at `width` columns.
 pub fn clip(line: &str, width: usize) -> String {
-    let line = palpatine_profile::text::clean(line);
+    let line = clean(line);
     if line.width() <= width {
         return line.into_owned();
     }
@@ -118,7 +113,7 @@ fn take_columns(chars: impl Iterator<Item = char>, columns: usize) -> String {
 /// Shortens a function's name or a path to `width` columns, keeping what identifies it. Template
 /// arguments go first, from the innermost out, then outer namespaces or folders, and the middle last.
 pub fn fit(name: &str, width: usize) -> String {
-    let mut name = palpatine_profile::text::clean(name).into_owned();
+    let mut name = clean(name).into_owned();
     for depth in (0..=MAX_TEMPLATE_DEPTH).rev() {
         if name.width() > width {
             name = collapse_templates(&name, depth);

@@ -128,8 +128,3 @@ fn top_down(out: &mut dyn Write, values: &Values, screen: Screen) -> io::Result<
 fn percent_range(range: ShareRange) -> String {
     format!("{:.0}-{:.0}%", 100.0 * range.low, 100.0 * range.high)
 }
-
-#[deprecated(note = "use totals::SummaryJson::new, with #[serde(flatten)] to add fields")]
-pub fn json(profile: &Profile, summary: &Summary) -> serde_json::Value {
-    serde_json::json!(SummaryJson::new(profile, summary))
-}

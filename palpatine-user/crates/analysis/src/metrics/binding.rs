@@ -97,7 +97,7 @@ impl Scope<'_> {
 
     /// The index of an event that was given by its code, as in `r01c2`, if the core calls it `name`.
     fn raw_event(&self, name: &str) -> Option<usize> {
-        let (_, config) = self.core?.events().find(|(known, _)| *known == name)?;
+        let config = self.core?.event_config(name)?;
         self.events.iter().position(|event| {
             let code = event.name.strip_prefix('r');
             code.is_some_and(|code| u64::from_str_radix(code, 16) == Ok(config))

@@ -1,24 +1,16 @@
+//! Checks the built-in events and formulas against the files that Intel, AMD and Arm publish.
+
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use palpatine_profile::pmu::*;
-use palpatine_profile::{Event, Meta, split_events};
+use palpatine_profile::pmu::{Core, Encoding, Preset, vendor_file, x86};
+use palpatine_profile::{Event, Meta, find_event, split_events};
 use serde_json::Value;
 
 use crate::formula;
 use crate::metrics::Metrics;
 
-/// A vendor's file, which is kept outside the project.
-fn published(name: &str) -> Option<String> {
-    let folder = std::env::var("PALPATINE_DATA").unwrap_or("../../../../shared/data".into());
-    let text = std::fs::read_to_string(format!("{folder}/pmu-events/{name}")).ok();
-    if text.is_none() {
-        writeln!(std::io::stderr(), "SKIPPED a check against {name}: it is not in PALPATINE_DATA")
-            .ok();
-    }
-    text
-}
-
+/// Each core with its name in its vendor's files.
 const ARM: [(Core, &str); 4] = [
     (Core::NeoverseN1, "n1"),
     (Core::NeoverseN2, "n2"),
@@ -27,23 +19,47 @@ const ARM: [(Core, &str); 4] = [
 ];
 const AMD: [(Core, &str); 2] = [(Core::Zen4, "zen4-genoa"), (Core::Zen5, "zen5-turin")];
 
+/// The text of a vendor's file. These are kept outside the project, so one may be missing.
+fn published(name: &str) -> Option<String> {
+    let folder = std::env::var("PALPATINE_DATA").unwrap_or("../../../../shared/data".into());
+    let text = std::fs::read_to_string(format!("{folder}/pmu-events/{name}")).ok();
+    if text.is_none() {
+        // The test harness would swallow the output of `eprintln!`.
+        writeln!(std::io::stderr(), "SKIPPED a check against {name}: it is not in PALPATINE_DATA")
+            .ok();
+    }
+    text
+}
+
+fn published_json(name: &str) -> Option<Value> {
+    Some(serde_json::from_str(&published(name)?).unwrap())
+}
+
+fn arm_file(core: &str) -> String {
+    format!("arm/telemetry-neoverse-{core}.json")
+}
+
+/// The entry of a JSON array whose `key` has this value.
+fn entry_with<'a>(array: &'a Value, key: &str, value: &str) -> Option<&'a Value> {
+    array.as_array()?.iter().find(|entry| entry[key] == value)
+}
+
 #[test]
 fn encodings_are_intels_and_arms() {
+    let arm = ARM.map(|(core, name)| (core, arm_file(name)));
     let intel = [
         (Core::Skylake, "intel/SKX/events/skylakex_core.json".into()),
         (Core::Sapphirerapids, "intel/SPR/events/sapphirerapids_core.json".into()),
     ];
-    for (core, file) in ARM
-        .map(|(core, name)| (core, format!("arm/telemetry-neoverse-{name}.json")))
-        .into_iter()
-        .chain(intel)
-    {
+    for (core, file) in arm.into_iter().chain(intel) {
         let Some(text) = published(&file) else { continue };
-        let theirs: BTreeMap<_, _> = vendor_file::parse(&text).unwrap().into_iter().collect();
+        let vendors = vendor_file::parse(&text).unwrap();
+        // The `topdown-` events are the kernel's names for the fields of one register.
         for (name, config) in core.events().filter(|(name, _)| !name.starts_with("topdown-")) {
+            let vendors_name = if name == "slots" { "topdown.slots" } else { name };
             assert_eq!(
-                theirs[if name == "slots" { "topdown.slots" } else { name }],
-                [config, 0],
+                vendors[vendors_name],
+                Encoding { config, config1: 0 },
                 "{name} of {core:?}"
             );
         }
@@ -52,101 +68,104 @@ fn encodings_are_intels_and_arms() {
 
 #[test]
 fn encodings_are_amds() {
+    /// The number after `key` in a line such as `cpu/event=0xc0,umask=0x01,name='x'/`, or 0.
+    fn term(line: &str, key: &str) -> u64 {
+        let Some((_, rest)) = line.split_once(key) else { return 0 };
+        u64::from_str_radix(rest.split(',').next().unwrap(), 16).unwrap()
+    }
+
     for (core, file) in AMD {
         let Some(text) = published(&format!("amd/{file}-events.txt")) else { continue };
-        let check = |(name, config): (&str, u64)| {
-            let line = text.lines().find(|line| {
-                [format!("'{name}'"), format!("'{name}1'")]
-                    .iter()
-                    .any(|quoted| line.contains(quoted))
-            })?;
-            let term = |key| {
-                line.split_once(key).map_or(0, |(_, rest): (_, &str)| {
-                    u64::from_str_radix(rest.split(',').next().unwrap(), 16).unwrap()
-                })
-            };
-            assert_eq!(
-                x86(term("event=0x"), term("umask=0x"), term("cmask=0x")),
-                config,
-                "{name} of {core:?}"
-            );
-            Some(())
-        };
-        assert!(core.events().filter_map(check).count() >= 15);
+        let mut checked = 0;
+        for (name, config) in core.events() {
+            // AMD numbers an event that is in several groups.
+            let spellings = [format!("'{name}'"), format!("'{name}1'")];
+            let names_event = |line: &&str| spellings.iter().any(|quoted| line.contains(quoted));
+            let Some(line) = text.lines().find(names_event) else { continue };
+            let vendors =
+                x86(term(line, "event=0x"), term(line, "umask=0x"), term(line, "cmask=0x"));
+            assert_eq!(vendors, config, "{name} of {core:?}");
+            checked += 1;
+        }
+        assert!(checked >= 15);
     }
 }
 
-/// Each event of the core's presets, with a made-up count.
-fn counted(core: Core, presets: &[Preset]) -> (Meta, Vec<f64>) {
+/// The events of some presets on one core.
+fn preset_events(core: Core, presets: &[Preset]) -> Vec<Event> {
     let lists: Vec<String> =
         presets.iter().filter_map(|preset| preset.events(Some(core))).collect();
-    let mut names: Vec<&str> = lists
-        .iter()
-        .flat_map(|list| split_events(list))
-        .flat_map(|group| split_events(group.trim_matches(['{', '}'])))
-        .collect();
+    let groups = lists.iter().flat_map(|list| split_events(list));
+    let mut names: Vec<&str> =
+        groups.flat_map(|group| split_events(group.trim_matches(['{', '}']))).collect();
     names.sort_unstable();
     names.dedup();
-    let count = |name: &&str| match *name {
+    names.into_iter().map(Event::new).collect()
+}
+
+/// A count for an event. Together they keep every Top-down node between 0 and 1, so that no clamping
+/// hides a wrong formula.
+fn made_up_count(event: &str) -> f64 {
+    match event {
         "cycles" => 1000.0,
         "instructions" => 1050.0,
         "ex_ret_ops" | "op_retired" | "uops_retired.retire_slots" => 1100.0,
         "de_src_op_disp.all" | "op_spec" | "uops_issued.any" => 1300.0,
-        name if name.contains("slot") || name.ends_with("delivered.core") => {
-            1400.0 + 10.0 * name.len() as f64
+        _ if event.contains("slot") || event.ends_with("delivered.core") => {
+            1400.0 + 10.0 * event.len() as f64
         }
         "ex_no_retire.not_complete" | "cycle_activity.stalls_total" | "stall_backend" => 400.0,
         "cycle_activity.stalls_mem_any" | "exe_activity.bound_on_loads" => 300.0,
-        name if name.ends_with("l1d_miss") => 200.0,
-        name if name.ends_with("l2_miss") => 100.0,
-        name => name.len() as f64,
-    };
-    let meta = Meta {
-        counters: names.iter().map(|name| Event::new(name)).collect(),
-        labels: [("core".into(), core.name().into())].into(),
-        ..Meta::default()
-    };
-    (meta, names.iter().map(count).collect())
+        _ if event.ends_with("l1d_miss") => 200.0,
+        _ if event.ends_with("l2_miss") => 100.0,
+        _ => event.len() as f64,
+    }
 }
 
-fn ours(core: Core, presets: &[Preset]) -> BTreeMap<String, f64> {
-    let (meta, counts) = counted(core, presets);
-    let metrics = Metrics::new(&meta, &meta.counters);
-    metrics
-        .values(|index| Some(counts[index]), 1000)
-        .iter()
-        .map(|(metric, value)| (metric.name.clone(), value))
-        .collect()
+/// One preset on one core, with made-up counts.
+struct Measurement {
+    core: Core,
+    events: Vec<Event>,
+    /// What the built-in formulas make of the counts.
+    metrics: BTreeMap<String, f64>,
 }
 
-/// A vendor's formula for a percentage, on the same counts.
-fn assert_same(core: Core, metric: &str, formula: &str) {
-    let (meta, counts) = counted(core, &[Preset::Topdown]);
-    let count = |name: &String| {
-        let index = |name: &str| palpatine_profile::find_event(&meta.counters, name);
-        Some(
-            counts[index(name)
-                .or_else(|| index(name.trim_end_matches(char::is_numeric)))
-                .unwrap_or_else(|| panic!("{name}"))],
-        )
-    };
-    let theirs = formula::parse(formula).unwrap().value(&count).unwrap() / 100.0;
-    let ours = ours(core, &[Preset::Topdown])[metric];
-    assert!(
-        theirs > 0.0 && (ours - theirs).abs() < 1e-9,
-        "{metric} of {core:?}: {ours}, not {theirs}"
-    );
+impl Measurement {
+    fn new(core: Core, preset: Preset) -> Self {
+        let events = preset_events(core, &[preset]);
+        let meta = Meta { labels: [("core".into(), core.name().into())].into(), ..Meta::default() };
+        let bound = Metrics::new(&meta, &events);
+        let values = bound.values(|index| Some(made_up_count(&events[index].name)), 1000);
+        let metrics = values.iter().map(|(metric, value)| (metric.name.clone(), value)).collect();
+        Self { core, events, metrics }
+    }
+
+    /// Checks a metric against a vendor's formula, which gives a percentage.
+    fn assert_agrees(&self, metric: &str, vendors_formula: &str) {
+        let count = |name: &String| {
+            let index = find_event(&self.events, name)
+                .or_else(|| find_event(&self.events, name.trim_end_matches(char::is_numeric)))
+                .unwrap_or_else(|| panic!("the preset lacks {name}"));
+            Some(made_up_count(&self.events[index].name))
+        };
+        let expected = formula::parse(vendors_formula).unwrap().value(&count).unwrap() / 100.0;
+        let found = self.metrics[metric];
+        assert!(
+            expected > 0.0 && (found - expected).abs() < 1e-9,
+            "{metric} of {:?}: {found}, not {expected}",
+            self.core
+        );
+    }
 }
 
 #[test]
 fn formulas_are_arms() {
-    for (core, name) in &ARM[1..] {
-        let Some(text) = published(&format!("arm/telemetry-neoverse-{name}.json")) else {
-            continue;
-        };
-        let file: Value = serde_json::from_str(&text).unwrap();
+    // N1 has no events for slots.
+    for (core, name) in ARM.into_iter().filter(|(core, _)| *core != Core::NeoverseN1) {
+        let Some(file) = published_json(&arm_file(name)) else { continue };
+        let measurement = Measurement::new(core, Preset::Topdown);
         for metric in ["retiring", "bad_speculation", "frontend_bound", "backend_bound"] {
-            assert_same(*core, metric, file["metrics"][metric]["formula"].as_str().unwrap());
+            measurement.assert_agrees(metric, file["metrics"][metric]["formula"].as_str().unwrap());
         }
     }
 }
@@ -154,9 +173,8 @@ fn formulas_are_arms() {
 #[test]
 fn formulas_are_amds() {
     for (core, name) in AMD {
-        let Some(text) = published(&format!("amd/{name}-metrics.json")) else { continue };
-        let file: Vec<Value> = serde_json::from_str(&text).unwrap();
-        let shared = [
+        let Some(file) = published_json(&format!("amd/{name}-metrics.json")) else { continue };
+        let mut titles = vec![
             ("retiring", "Retiring"),
             ("heavy_operations", "Retiring - Microcode"),
             ("bad_speculation", "Bad Speculation"),
@@ -166,134 +184,108 @@ fn formulas_are_amds() {
             ("memory_bound", "Backend Bound - Memory"),
             ("core_bound", "Backend Bound - CPU"),
         ];
-        for (metric, title) in shared.into_iter().chain(
-            (core == Core::Zen4).then_some(("branch_mispredicts", "Bad Speculation - Mispredicts")),
-        ) {
-            let entry = file
-                .iter()
-                .find(|entry| entry["name"] == format!("Pipeline Utilization - {title} (%)"))
-                .unwrap();
-            assert_same(
-                core,
-                metric,
-                &entry["expression"].as_str().unwrap().replace('[', "{").replace(']', "}"),
-            );
+        if core == Core::Zen4 {
+            titles.push(("branch_mispredicts", "Bad Speculation - Mispredicts"));
+        }
+        let measurement = Measurement::new(core, Preset::Topdown);
+        for (metric, title) in titles {
+            let entry = entry_with(&file, "name", &format!("Pipeline Utilization - {title} (%)"));
+            let expression = entry.unwrap()["expression"].as_str().unwrap();
+            measurement.assert_agrees(metric, &expression.replace('[', "{").replace(']', "}"));
         }
     }
+}
+
+/// The name here of one of Intel's events.
+fn intel_event(name: &str) -> &str {
+    match name {
+        "PERF_METRICS.RETIRING" => "topdown-retiring",
+        "PERF_METRICS.BAD_SPECULATION" => "topdown-bad-spec",
+        "PERF_METRICS.FRONTEND_BOUND" => "topdown-fe-bound",
+        "PERF_METRICS.BACKEND_BOUND" => "topdown-be-bound",
+        "PERF_METRICS.HEAVY_OPERATIONS" => "topdown-heavy-ops",
+        "PERF_METRICS.BRANCH_MISPREDICTS" => "topdown-br-mispredict",
+        "PERF_METRICS.MEMORY_BOUND" => "topdown-mem-bound",
+        other => other,
+    }
+}
+
+/// The formula of one of Intel's metrics for one thread on a core, with events for its aliases.
+fn intel_formula(metric: &Value) -> String {
+    let mut words = Vec::new();
+    for word in metric["Formula"].as_str().unwrap().split(' ') {
+        words.push(match entry_with(&metric["Events"], "Alias", word) {
+            Some(event) => intel_event(event["Name"].as_str().unwrap()),
+            None => word,
+        });
+    }
+    // `( x / 2 ) if smt_on else y` becomes `y`.
+    while let Some(at) = words.iter().position(|word| *word == "smt_on") {
+        words.drain(at - 6..at + 2);
+    }
+    words.join(" ")
 }
 
 #[test]
 fn formulas_are_intels() {
-    let skylake = [
-        "Retiring",
-        "Bad_Speculation",
-        "Frontend_Bound",
-        "Backend_Bound",
-        "Heavy_Operations",
-        "Branch_Mispredicts",
-        "Fetch_Latency",
-        "Memory_Bound",
-        "L1_Bound",
-        "L3_Bound",
-        "Store_Bound",
-    ];
-    let sapphire = [
+    let on_both = [
         "Retiring",
         "Backend_Bound",
         "Heavy_Operations",
         "Branch_Mispredicts",
         "Memory_Bound",
         "L1_Bound",
-        "L2_Bound",
         "L3_Bound",
         "Store_Bound",
     ];
-    for (core, file, metrics) in [
-        (Core::Skylake, "SKX/metrics/skylakex", &skylake[..]),
-        (Core::Sapphirerapids, "SPR/metrics/sapphirerapids", &sapphire),
+    let on_skylake = ["Bad_Speculation", "Frontend_Bound", "Fetch_Latency"];
+    for (core, name, further) in [
+        (Core::Skylake, "SKX/metrics/skylakex", &on_skylake[..]),
+        (Core::Sapphirerapids, "SPR/metrics/sapphirerapids", &["L2_Bound"]),
     ] {
-        let Some(text) = published(&format!("intel/{file}_metrics.json")) else { continue };
-        let file: Value = serde_json::from_str(&text).unwrap();
-        for metric in metrics {
-            let entry = file["Metrics"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .find(|entry| entry["MetricName"] == *metric)
-                .unwrap();
-            let fields = [
-                ("RETIRING", "retiring"),
-                ("BAD_SPECULATION", "bad-spec"),
-                ("FRONTEND_BOUND", "fe-bound"),
-                ("BACKEND_BOUND", "be-bound"),
-                ("HEAVY_OPERATIONS", "heavy-ops"),
-                ("BRANCH_MISPREDICTS", "br-mispredict"),
-                ("MEMORY_BOUND", "mem-bound"),
-            ];
-            let event = |word: &str| {
-                let name = entry["Events"]
-                    .as_array()?
-                    .iter()
-                    .find(|event| event["Alias"] == word)?["Name"]
-                    .as_str()?;
-                Some(
-                    fields
-                        .iter()
-                        .find(|field| name == format!("PERF_METRICS.{}", field.0))
-                        .map_or(name.to_owned(), |field| format!("topdown-{}", field.1)),
-                )
-            };
-            // Take the branch for one thread on a core: `( x / 2 ) if smt_on else y` becomes `y`.
-            let mut words: Vec<String> = entry["Formula"]
-                .as_str()
-                .unwrap()
-                .split(' ')
-                .map(|word| event(word).unwrap_or(word.into()))
-                .collect();
-            while let Some(at) = words.iter().position(|word| word == "smt_on") {
-                words.drain(at - 6..at + 2);
-            }
-            assert_same(core, &metric.to_lowercase(), &words.join(" "));
+        let Some(file) = published_json(&format!("intel/{name}_metrics.json")) else { continue };
+        let measurement = Measurement::new(core, Preset::Topdown);
+        for metric in on_both.iter().chain(further) {
+            let entry = entry_with(&file["Metrics"], "MetricName", metric).unwrap();
+            measurement.assert_agrees(&metric.to_lowercase(), &intel_formula(entry));
         }
     }
 }
 
 #[test]
-fn each_preset_gives_its_metrics_from_known_events() {
+fn presets_have_only_known_events() {
+    let generic = ["cycles", "instructions", "branch-misses", "cache-references", "cache-misses"];
     for core in Core::ALL {
-        let generic =
-            ["cycles", "instructions", "branch-misses", "cache-references", "cache-misses"];
-        for event in counted(core, &Preset::ALL).0.counters {
-            assert!(
-                generic.contains(&&*event.name) || core.events().any(|known| known.0 == event.name),
-                "{} of {core:?}",
-                event.name
-            );
+        for Event { name, .. } in preset_events(core, &Preset::ALL) {
+            let is_known = generic.contains(&name.as_str()) || core.event_config(&name).is_some();
+            assert!(is_known, "{name} of {core:?}");
         }
-        let mut expected = vec![
-            (Preset::Cache, "l1_miss_ratio"),
-            (Preset::Cache, "l3_miss_ratio"),
-            (Preset::Tlb, "itlb_mpki"),
-            (Preset::Tlb, "dtlb_mpki"),
-        ];
-        if core != Core::NeoverseN1 {
-            expected.extend([
-                (Preset::Topdown, "core_bound"),
-                (Preset::Flops, "flops_per_cycle"),
-                (Preset::Roofline, "arithmetic_intensity"),
-            ]);
+    }
+}
+
+#[test]
+fn each_preset_gives_its_metrics() {
+    for core in Core::ALL {
+        let check = |preset, expected: &[&str]| {
+            let measurement = Measurement::new(core, preset);
+            for metric in expected {
+                assert!(measurement.metrics.contains_key(*metric), "{metric} of {core:?}");
+            }
+        };
+        check(Preset::Cache, &["l1_miss_ratio", "l3_miss_ratio"]);
+        check(Preset::Tlb, &["itlb_mpki", "dtlb_mpki"]);
+        if core == Core::NeoverseN1 {
+            continue;
         }
+        check(Preset::Flops, &["flops_per_cycle"]);
+        check(Preset::Roofline, &["arithmetic_intensity"]);
+        let mut nodes = vec!["core_bound"];
         if matches!(
             core,
             Core::Skylake | Core::Icelake | Core::Sapphirerapids | Core::Zen4 | Core::Zen5
         ) {
-            expected.extend(
-                ["light_operations", "machine_clears", "fetch_bandwidth"]
-                    .map(|metric| (Preset::Topdown, metric)),
-            );
+            nodes.extend(["light_operations", "machine_clears", "fetch_bandwidth"]);
         }
-        for (preset, metric) in expected {
-            assert!(ours(core, &[preset]).contains_key(metric), "{metric} of {core:?}");
-        }
+        check(Preset::Topdown, &nodes);
     }
 }

@@ -2,21 +2,24 @@
 
 use super::*;
 
+/// The expected value of a metric that must have none.
+const ABSENT: f64 = f64::NAN;
+
+/// Checks the metrics that follow from some events' counts, and from one metric of the user's.
 #[track_caller]
 fn check(counts: &[(&str, f64)], expected: &[(&str, f64)], tolerance: f64) {
-    let meta = Meta {
-        counters: counts.iter().map(|count| Event::new(count.0)).collect(),
-        formulas: vec!["cpi = 1 / ipc".into()],
-        ..Meta::default()
-    };
+    let (counters, counts): (Vec<Event>, Vec<f64>) =
+        counts.iter().map(|&(name, count)| (Event::new(name), count)).unzip();
+    let meta = Meta { counters, formulas: vec!["cpi = 1 / ipc".into()], ..Meta::default() };
     let metrics = Metrics::new(&meta, &meta.counters);
-    let values = metrics.values(|index| Some(counts[index].1), 0);
+    let values = metrics.values(|index| Some(counts[index]), 0);
     for (name, value) in expected {
-        let found = values.get(name).unwrap_or(f64::NAN);
-        assert!(
-            (found - value).abs() <= tolerance || found.is_nan() && value.is_nan(),
-            "{name} is {found}, not {value}"
-        );
+        match values.get(name) {
+            Some(found) => {
+                assert!((found - value).abs() <= tolerance, "{name} is {found}, not {value}")
+            }
+            None => assert!(value.is_nan(), "{name} is absent, not {value}"),
+        }
     }
 }
 
@@ -32,11 +35,8 @@ fn the_matrix_product() {
         ("mem_load_retired.l3_hit", 48010870.0),
         ("mem_load_retired.l3_miss", 2877750.0),
     ];
-    let absent = [
-        ("vectorization_ratio", f64::NAN),
-        ("flops_per_cycle", f64::NAN),
-        ("backend_bound", f64::NAN),
-    ];
+    let absent =
+        [("vectorization_ratio", ABSENT), ("flops_per_cycle", ABSENT), ("backend_bound", ABSENT)];
     check(
         &counts,
         &[
@@ -142,5 +142,17 @@ fn modes_add_up_and_are_never_mixed() {
         &[("ipc", 0.75)],
         0.0,
     );
-    check(&[("cycles", 4.0), ("instructions:u", 2.0)], &[("ipc", f64::NAN)], 0.0);
+    check(&[("cycles", 4.0), ("instructions:u", 2.0)], &[("ipc", ABSENT)], 0.0);
+}
+
+#[test]
+fn an_absent_metric_says_what_it_lacks() {
+    let lack = |names: &[&str], metric: &str| {
+        let events: Vec<Event> = names.iter().map(|name| Event::new(name)).collect();
+        Metrics::new(&Meta::default(), &events).lack(metric).cloned()
+    };
+    assert_eq!(lack(&["cycles", "instructions"], "ipc"), None);
+    assert_eq!(lack(&["instructions"], "ipc"), Some(Lack::Event("cycles".into())));
+    assert_eq!(lack(&["cycles", "instructions:u"], "ipc"), Some(Lack::SameModes));
+    assert_eq!(lack(&["cycles", "stall_slot"], "retiring"), Some(Lack::Core));
 }
