@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use palpatine_profile::Event;
 
-/// The PMU that provides an event: the value of `perf_event_attr.type`. Beyond the fixed ones below,
-/// the kernel numbers PMUs as they register, and sysfs has those numbers.
+/// The PMU that provides an event: the value of `perf_event_attr.type`. Beyond the fixed ones
+/// below, the kernel numbers PMUs as they register, and sysfs has those numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PmuType(pub u32);
 

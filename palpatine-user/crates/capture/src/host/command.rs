@@ -186,7 +186,8 @@ impl Supervisor {
     }
 
     /// Sleeps until a signal is pending, but no longer than `timeout`. Returns false if the time
-    /// ran out. An interrupted sleep returns true, which costs only a needless [`poll`](Self::poll).
+    /// ran out. An interrupted sleep returns true, which costs only a needless
+    /// [`poll`](Self::poll).
     pub(crate) fn await_signal(&self, timeout: Option<Duration>) -> bool {
         let mut descriptors = [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
         ppoll(&mut descriptors, timeout.map(Into::into), None) != Ok(0)

@@ -78,8 +78,8 @@ pub fn own_cpuset(online: &[usize]) -> Option<Vec<usize>> {
     for cpu in online {
         every_cpu.set(*cpu).ok()?;
     }
-    // The kernel cuts a request for every CPU down to the cpuset, in either cgroup version. A thread
-    // of its own makes the request, so that the command doesn't inherit the wider affinity.
+    // The kernel cuts a request for every CPU down to the cpuset, in either cgroup version. A
+    // thread of its own makes the request, so that the command doesn't inherit the wider affinity.
     let request = move || {
         let this_thread = Pid::from_raw(0);
         sched_setaffinity(this_thread, &every_cpu).ok()?;

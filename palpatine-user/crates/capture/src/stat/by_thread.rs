@@ -95,7 +95,8 @@ impl ThreadSummer {
             .then(|| Interval { start, end: end.min(accounts.end_ns) })
     }
 
-    /// Removes the pending rows whose interval `is_due`, and returns their sum as the row of `span`.
+    /// Removes the pending rows whose interval `is_due`, and returns their sum as the row of
+    /// `span`.
     fn take_rows(&mut self, span: Interval, is_due: impl Fn(Interval) -> bool) -> Data {
         let pending = &mut self.pending;
         let due_rows = (0..pending.row_count()).filter(|row| is_due(pending.row_interval(*row)));

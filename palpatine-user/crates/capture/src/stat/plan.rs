@@ -33,7 +33,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Plans for the events that this machine can count, and notes the others. Fails if none is left.
+    /// Plans for the events that this machine can count, and notes the others. Fails if none is
+    /// left.
     pub fn new(wanted: &[EventSpec], overflow: Overflow) -> Result<Self> {
         // If nothing opens at all, the cause is of more use than a list of every event.
         perf::dummy().build().map_err(|error| perf::explain(error, "open perf events", None))?;
@@ -107,8 +108,8 @@ fn split_into_passes(events: &[EventSpec]) -> Vec<Vec<EventSpec>> {
 
 /// Whether the PMU can count all of these events all the time.
 ///
-/// They are tried as one group on this thread. That it opens isn't enough: the kernel checks a group
-/// against an empty PMU, while others, such as the NMI watchdog, may hold counters for good.
+/// They are tried as one group on this thread. That it opens isn't enough: the kernel checks a
+/// group against an empty PMU, while others, such as the NMI watchdog, may hold counters for good.
 fn fit_together<'a>(events: impl IntoIterator<Item = &'a EventSpec>) -> bool {
     let group = Some(GroupId::unique());
     let on_pmu = events.into_iter().filter(|event| !event.is_software());

@@ -70,8 +70,8 @@ fn have_ended(pids: &[u32]) -> bool {
 enum ColumnSource {
     /// The events at these positions, which all have the column's name.
     Events(Vec<usize>),
-    /// The scheduler's own count. A context switch happens in kernel mode, so the perf event reads 0
-    /// for a user who may not observe that.
+    /// The scheduler's own count. A context switch happens in kernel mode, so the perf event reads
+    /// 0 for a user who may not observe that.
     SchedulerSwitches,
 }
 

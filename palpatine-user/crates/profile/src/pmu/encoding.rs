@@ -18,9 +18,9 @@ impl From<u64> for Encoding {
 
 /// The `config` of an x86 core event, as Intel and AMD both lay it out.
 ///
-/// `umask` chooses among the event's conditions. With a `cmask` other than 0, the counter counts the
-/// cycles in which the event occurred at least that often. AMD's event numbers have 12 bits, whose
-/// upper four go to bits 32 to 35.
+/// `umask` chooses among the event's conditions. With a `cmask` other than 0, the counter counts
+/// the cycles in which the event occurred at least that often. AMD's event numbers have 12 bits,
+/// whose upper four go to bits 32 to 35.
 pub const fn x86(event: u64, umask: u64, cmask: u64) -> u64 {
     (event & 0xff) | (event >> 8 << 32) | (umask << 8) | (cmask << 24)
 }

@@ -23,7 +23,8 @@ const CORE_CYCLES: u64 = 0x3c;
 pub fn parse(json: &str) -> Result<BTreeMap<String, Encoding>> {
     let json = json.trim_start_matches('\u{feff}');
     let file: Value = serde_json::from_str(json).context("it is not JSON")?;
-    // The list is under `Events` in Intel's files and under `events` in Arm's, or is the whole file.
+    // The list is under `Events` in Intel's files and under `events` in Arm's, or is the whole
+    // file.
     let list = file.get("Events").or(file.get("events")).unwrap_or(&file);
     let events: BTreeMap<String, Encoding> = match list {
         Value::Object(by_name) => {

@@ -1,5 +1,6 @@
 //! Event names, as perf spells them. [`EventSpec::parse`](super::spec::EventSpec::parse) looks a
-//! name up among Linux's generic events, the CPU's own, tracepoints, and those of the PMUs in sysfs.
+//! name up among Linux's generic events, the CPU's own, tracepoints, and those of the PMUs in
+//! sysfs.
 
 mod generic;
 mod parse;

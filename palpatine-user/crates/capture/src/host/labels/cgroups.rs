@@ -22,7 +22,8 @@ pub fn of_cgroups(cgroups: &str) -> Labels {
     labels.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
 }
 
-/// The short id in a cgroup's name such as `ID`, `docker-ID.scope` or `pod.slice:cri-containerd:ID`.
+/// The short id in a cgroup's name such as `ID`, `docker-ID.scope` or
+/// `pod.slice:cri-containerd:ID`.
 fn container_id(name: &str) -> Option<&str> {
     let id = name.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
     let is_id = id.len() == CONTAINER_ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());

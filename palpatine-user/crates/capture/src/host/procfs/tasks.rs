@@ -48,7 +48,8 @@ pub fn folder(pid: u32) -> Option<PathBuf> {
     }
     match sys::pidfd_open(pid) {
         Ok(pidfd) => {
-            // A pidfd's `fdinfo` gives the pid in the namespace of the `/proc` that it is read from.
+            // A pidfd's `fdinfo` gives the pid in the namespace of the `/proc` that it is read
+            // from.
             let info = format!("{OWN_FOLDER}/fdinfo/{}", pidfd.as_raw_fd());
             Some(Path::new("/proc").join(field(Path::new(&info), "Pid")?))
         }

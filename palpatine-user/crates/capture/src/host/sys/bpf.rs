@@ -39,8 +39,8 @@ pub fn attach(program: BorrowedFd, event: &impl AsRawFd, cookie: u64) -> io::Res
         cookie,
     };
     let size = size_of_val(&request);
-    // SAFETY: the kernel reads `size` bytes of `request`, and takes the rest of `bpf_attr` as zeros.
-    // The call returns a new descriptor.
+    // SAFETY: the kernel reads `size` bytes of `request`, and takes the rest of `bpf_attr` as
+    // zeros. The call returns a new descriptor.
     unsafe {
         own_descriptor(libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const request, size))
     }

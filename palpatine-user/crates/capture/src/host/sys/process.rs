@@ -21,7 +21,8 @@ pub fn drop_capabilities() -> io::Result<()> {
 
 /// Gives a signal its default action, which undoes an inherited "ignore".
 pub fn reset_action(signal: Signal) {
-    // SAFETY: the default action runs none of our code. The call fails only for SIGKILL and SIGSTOP.
+    // SAFETY: the default action runs none of our code. The call fails only for SIGKILL and
+    // SIGSTOP.
     unsafe { signal::signal(signal, SigHandler::SigDfl) }.ok();
 }
 
