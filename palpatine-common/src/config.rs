@@ -23,6 +23,7 @@ pub mod target {
     pub const ALL: u32 = 3;
 }
 
+/// The settings. A feature that is off here costs neither run time nor the verifier's time.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
@@ -37,18 +38,23 @@ pub struct Config {
     /// How many of the `COUNTER_n` maps are filled.
     pub counters: u32,
     /// 0 on kernels that refuse `bpf_perf_event_read_value`, which alone gives enabled times.
-    pub counter_times: u32,
+    pub has_counter_times: u32,
     /// 0 to follow frame pointers only.
-    pub tables: u32,
-    /// The index of the event `off-cpu`, which `run-queue` follows. 0 if waits aren't recorded.
-    pub wait_event: u32,
+    pub uses_tables: u32,
+    /// Not 0 if waits are recorded.
+    pub records_waits: u32,
+    /// The index of the event for the time that a thread is blocked.
+    pub blocked_event: u32,
+    /// The index of the event for the time that a thread is on the run queue.
+    pub run_queue_event: u32,
     /// Not 0 if there are probes at the edges of regions.
-    pub regions: u32,
+    pub has_regions: u32,
     pub reserved: u32,
     pub offsets: Offsets,
 }
 
-/// Byte offsets in kernel structures. aya-ebpf has no CO-RE, so the collector reads them from BTF.
+/// Byte offsets in kernel structures. aya-ebpf has no CO-RE, so the collector reads them from BTF,
+/// where it also names the member that each one stands for.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Offsets {

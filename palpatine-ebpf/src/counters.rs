@@ -1,28 +1,28 @@
 //! Turns running totals into deltas for each thread.
 
 use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
-use aya_ebpf::helpers::generated::{
-    bpf_get_current_cgroup_id, bpf_get_current_uid_gid, bpf_perf_event_read,
-    bpf_perf_event_read_value,
-};
+use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
 use palpatine_common::config::MAX_COUNTERS;
 use palpatine_common::maps::{Delta, Thread};
 
+use crate::buffers::BufferGuard;
 use crate::maps::{config, local};
-use crate::sheets::Pen;
 use crate::task::Usage;
-use crate::threads;
 use crate::verifier::{CONTINUE, repeat, slot};
+use crate::{helpers, threads};
 
-/// This CPU's perf counters: value, enabled time and running time.
+/// A `bpf_perf_event_value`: the count, the enabled time and the running time.
+type Reading = [u64; 3];
+
+/// This CPU's perf counters.
 #[repr(C)]
 struct Readings {
     /// The task that has been running since `last` was read.
     owner: u64,
-    last: [[u64; 3]; MAX_COUNTERS],
-    fresh: [[u64; 3]; MAX_COUNTERS],
+    last: [Reading; MAX_COUNTERS],
+    fresh: [Reading; MAX_COUNTERS],
 }
 
 #[map]
@@ -46,12 +46,12 @@ counters!(0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_
     7 COUNTER_7 8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13
     14 COUNTER_14 15 COUNTER_15);
 
-/// A counter that can't be read keeps its last value.
+/// Reads one counter on this CPU. One that can't be read keeps its `last` value.
 #[inline(always)]
-fn read(map: &PerfEventArray<u32>, into: &mut [u64; 3], last: &[u64; 3]) {
+fn read(map: &PerfEventArray<u32>, into: &mut Reading, last: &Reading) {
     let map = (&raw const *map).cast_mut().cast();
     let cpu = BPF_F_CURRENT_CPU;
-    let failed = if config!(counter_times) != 0 {
+    let failed = if config!(has_counter_times) != 0 {
         // SAFETY: `bpf_perf_event_value` is three `u64`s.
         unsafe { bpf_perf_event_read_value(map, cpu, into.as_mut_ptr().cast(), 24) != 0 }
     } else {
@@ -67,18 +67,23 @@ fn read(map: &PerfEventArray<u32>, into: &mut [u64; 3], last: &[u64; 3]) {
 /// Reads the perf counters, gives what they counted to `thread` if its `task` has been running
 /// since the last reading, and notes that `next` runs from now on.
 #[inline(always)]
-pub fn settle_perf(pen: &mut Pen, task: u64, thread: Option<&Thread>, next: u64) {
-    if config!(counters) == 0 || pen.nested {
+pub fn book_perf_counters(
+    buffers: &mut BufferGuard,
+    task: u64,
+    thread: Option<&Thread>,
+    next: u64,
+) {
+    if config!(counters) == 0 || buffers.is_nested {
         return;
     }
     let Some(readings) = local(&READINGS) else { return };
     read_all(readings);
     if let Some(thread) = thread
         && readings.owner == task
-        && thread.waiting == 0
-        && pen.enabled()
+        && thread.before_exec == 0
+        && buffers.is_enabled()
     {
-        repeat(config!(counters), &mut (pen, thread, readings), credit);
+        repeat(config!(counters), &mut (buffers, thread, readings), credit);
     } else {
         repeat(config!(counters), &mut &mut *readings, rebase);
     }
@@ -87,24 +92,27 @@ pub fn settle_perf(pen: &mut Pen, task: u64, thread: Option<&Thread>, next: u64)
     }
 }
 
+/// Drops what a counter gained, since no thread of the target is to get it.
 extern "C" fn rebase(index: u64, readings: &mut &mut Readings) -> u64 {
     *slot(&mut readings.last, index) = *slot(&mut readings.fresh, index);
     CONTINUE
 }
 
+/// Books what a counter gained to the thread.
 extern "C" fn credit(
     index: u64,
-    (pen, thread, readings): &mut (&mut Pen, &Thread, &mut Readings),
+    (buffers, thread, readings): &mut (&mut BufferGuard, &Thread, &mut Readings),
 ) -> u64 {
-    let (fresh, last) = (slot(&mut readings.fresh, index), slot(&mut readings.last, index));
+    let fresh = slot(&mut readings.fresh, index);
+    let last = slot(&mut readings.last, index);
     // A counter starts again when its CPU has been offline.
     if fresh[0] < last[0] || fresh[1] < last[1] {
         *last = [0; 3];
     }
     let delta = [fresh[0] - last[0], fresh[1] - last[1], fresh[2] - last[2]];
     *last = *fresh;
-    if !pen.delta(thread, pen.now, index as u32, &delta) {
-        pen.cpu.tallies.readings_lost += 1;
+    if !buffers.add_delta(thread, buffers.now, index as u32, &delta) {
+        buffers.cpu.tallies.readings_lost += 1;
     }
     CONTINUE
 }
@@ -112,36 +120,36 @@ extern "C" fn credit(
 /// Books what `usage` gained since the thread's last reading, at `time`. `running` says that the
 /// task is the one on this CPU. Returns false if the reading had to be put off.
 #[inline(always)]
-pub fn settle_usage(
-    pen: &mut Pen,
+pub fn book_usage(
+    buffers: &mut BufferGuard,
     thread: &mut Thread,
     usage: &Usage,
     time: u64,
     running: bool,
 ) -> bool {
-    if pen.nested {
+    if buffers.is_nested {
         return false;
     }
-    if running && threads::target_is_a_place() {
-        // SAFETY: these helpers have no preconditions.
-        (thread.cgroup, thread.user) =
-            unsafe { (bpf_get_current_cgroup_id(), bpf_get_current_uid_gid() as u32) };
+    if running && threads::target_is_cgroup_or_machine() {
+        thread.cgroup = helpers::current_cgroup();
+        thread.user = helpers::current_user();
     }
     let switches = usage.switches - thread.switches;
-    let stayed = running && usage.absence == thread.absence;
-    let ran = if stayed { time - thread.read_time } else { 0 };
-    let runtime = thread.runtime.advance(usage.runtime, ran);
+    let stayed_on_cpu = running && usage.time_off_cpu == thread.time_off_cpu;
+    let ran = if stayed_on_cpu { time - thread.read_time } else { 0 };
+    let cpu_time = thread.cpu_time.advance(usage.cpu_time, ran);
     let delta =
-        [runtime.estimate - thread.runtime.estimate, usage.faults - thread.faults, switches];
-    let wanted = delta[0] | delta[1] | delta[2] != 0 && thread.waiting == 0 && pen.enabled();
-    if wanted && !pen.delta(thread, time, Delta::TASK, &delta) {
-        pen.cpu.tallies.readings_deferred += 1;
+        [cpu_time.estimate - thread.cpu_time.estimate, usage.faults - thread.faults, switches];
+    let wanted =
+        delta[0] | delta[1] | delta[2] != 0 && thread.before_exec == 0 && buffers.is_enabled();
+    if wanted && !buffers.add_delta(thread, time, Delta::TASK, &delta) {
+        buffers.cpu.tallies.readings_deferred += 1;
         return false;
     }
     thread.read_time = time;
-    thread.runtime = runtime;
+    thread.cpu_time = cpu_time;
     thread.faults = usage.faults;
     thread.switches = usage.switches;
-    thread.absence = usage.absence;
+    thread.time_off_cpu = usage.time_off_cpu;
     true
 }

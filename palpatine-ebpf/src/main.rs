@@ -1,5 +1,8 @@
 //! Palpatine's kernel programs. They need Linux 5.17 (`bpf_loop`) and BTF.
 //!
+//! The entry points are in `sources`, one file for each kind of data, and in `lifecycle`, which
+//! follows the target's threads. `runtimes` has a walker for each language.
+//!
 //! Nearly every line here touches kernel or map memory through raw pointers. The verifier checks
 //! each such access before the program may run; the `SAFETY` comments give what it doesn't check.
 
@@ -8,22 +11,22 @@
 #![feature(core_intrinsics, asm_experimental_arch)]
 #![allow(internal_features, reason = "BPF has no stable atomic read-modify-write")]
 
-#[cfg_attr(bpf_target_arch = "aarch64", path = "arm64.rs")]
-#[cfg_attr(not(bpf_target_arch = "aarch64"), path = "x86_64.rs")]
+#[cfg_attr(bpf_target_arch = "aarch64", path = "arch/arm64.rs")]
+#[cfg_attr(not(bpf_target_arch = "aarch64"), path = "arch/x86_64.rs")]
 mod arch;
-mod calls;
+mod buffers;
 mod counters;
-mod hooks;
+mod frames;
+mod helpers;
+mod lifecycle;
 mod maps;
 mod notes;
-mod python;
-mod regions;
-mod sample;
-mod sheets;
+mod region_stack;
+mod runtimes;
+mod sources;
 mod task;
 mod threads;
 mod verifier;
-mod waits;
 mod walk;
 
 #[unsafe(link_section = "license")]

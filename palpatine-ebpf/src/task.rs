@@ -7,6 +7,7 @@ use crate::maps::config;
 
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const PID_LEVELS: u64 = 32;
+/// How far up the cgroup tree the target is looked for. The verifier needs a bound.
 const CGROUP_LEVELS: u32 = 32;
 /// `struct upid` is `{ int nr; struct pid_namespace *ns; }`.
 const UPID_SIZE: u64 = 16;
@@ -14,21 +15,31 @@ const UPID_NAMESPACE: u32 = 8;
 
 /// The counters that the kernel keeps for every task.
 pub struct Usage {
-    pub runtime: u64,
+    /// The scheduler's `sum_exec_runtime`, in nanoseconds.
+    pub cpu_time: u64,
     pub faults: u64,
     pub switches: u64,
-    pub absence: u64,
+    /// As in [`Thread::time_off_cpu`](palpatine_common::maps::Thread::time_off_cpu).
+    pub time_off_cpu: u64,
 }
 
+/// The two user registers that tell where a task is.
+pub struct UserPosition {
+    pub instruction: u64,
+    pub stack_pointer: u64,
+}
+
+/// A `task_struct` that can be read.
 pub trait Task: Copy {
+    /// The 8 bytes at this offset.
     fn word(self, offset: u32) -> u64;
 
     #[inline(always)]
     fn usage(self) -> Usage {
-        let runtime = self.word(config!(offsets.task_runtime));
+        let cpu_time = self.word(config!(offsets.task_runtime));
         Usage {
-            runtime,
-            absence: self.word(config!(offsets.task_updated)).wrapping_sub(runtime),
+            cpu_time,
+            time_off_cpu: self.word(config!(offsets.task_updated)).wrapping_sub(cpu_time),
             faults: self.word(config!(offsets.task_minor_faults))
                 + self.word(config!(offsets.task_major_faults)),
             switches: self.word(config!(offsets.task_voluntary_switches))
@@ -45,9 +56,9 @@ pub trait Task: Copy {
 
 /// The running task. The verifier knows its type, so fields are plain loads, not helper calls.
 #[derive(Clone, Copy)]
-pub struct Current(pub *mut u8);
+pub struct CurrentTask(pub *mut u8);
 
-impl Current {
+impl CurrentTask {
     #[inline(always)]
     pub fn get() -> Self {
         // SAFETY: the helper has no preconditions.
@@ -55,7 +66,7 @@ impl Current {
     }
 }
 
-impl Task for Current {
+impl Task for CurrentTask {
     #[inline(always)]
     fn word(self, offset: u32) -> u64 {
         // SAFETY: the offset is a constant to the verifier, which checks it against BTF.
@@ -63,24 +74,25 @@ impl Task for Current {
     }
 }
 
-/// Any task.
+/// Any task, by the address of its `task_struct`. Each read is a helper call.
 #[derive(Clone, Copy)]
-pub struct Other(pub u64);
+pub struct AnyTask(pub u64);
 
-impl Other {
-    /// 0 if it could run.
+impl AnyTask {
+    /// The scheduler's state of the task, which is 0 if it runs or could run.
     #[inline(always)]
     pub fn state(self) -> u64 {
         field::<u32>(self.0, config!(offsets.task_state)).into()
     }
 
+    /// Whether it is running on some CPU. A kernel built for one CPU doesn't tell.
     #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
         config!(offsets.task_on_cpu) != 0 && field::<u8>(self.0, config!(offsets.task_on_cpu)) != 0
     }
 }
 
-impl Task for Other {
+impl Task for AnyTask {
     #[inline(always)]
     fn word(self, offset: u32) -> u64 {
         field(self.0, offset)

@@ -2,20 +2,24 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use palpatine_common::config::target;
-use palpatine_common::maps::{Thread, Wait, WaitStack};
-use palpatine_common::runtime::Runtime;
+use palpatine_common::cpu_time::CpuTime;
+use palpatine_common::maps::{Attributes, Thread, Wait, WaitStack};
 
 use crate::maps::{ROOTS, THREADS, config};
-use crate::task::{self, Other, Task};
+use crate::region_stack;
+use crate::task::{self, AnyTask, Task};
 
 /// What [`admit`] did.
 #[derive(PartialEq)]
 pub enum Admission {
     Admitted,
+    /// The task has no id in the collector's PID namespace.
     Outside,
+    /// `THREADS` is full.
     NoRoom,
 }
 
+/// The entry of the task at this address, if it is one of the target's.
 #[inline(always)]
 pub fn get(task: u64) -> Option<&'static mut Thread> {
     // SAFETY: entries are preallocated, so the memory stays valid. Only the thread's own CPU writes
@@ -23,9 +27,9 @@ pub fn get(task: u64) -> Option<&'static mut Thread> {
     THREADS.get_ptr_mut(task).map(|thread| unsafe { &mut *thread })
 }
 
-/// Whether the task is still in the target. Only a cgroup can be left.
+/// False for a task outside the target cgroup, which is then forgotten. No other target can be left.
 #[inline(always)]
-pub fn stays(task: u64) -> bool {
+pub fn is_still_target(task: u64) -> bool {
     if config!(target) == target::CGROUP && !task::in_cgroup(task) {
         forget(task);
         return false;
@@ -33,13 +37,15 @@ pub fn stays(task: u64) -> bool {
     true
 }
 
+/// Stops following a task.
 #[inline(always)]
 pub fn forget(task: u64) {
     // It fails for tasks outside the target, which have no entry.
     let _ = THREADS.remove(task);
-    crate::regions::forget(task);
+    region_stack::forget(task);
 }
 
+/// Whether the task's process is one that the target grows from.
 #[inline(always)]
 pub fn is_root(task: u64) -> bool {
     ROOTS.get_ptr(task::pid(task)).is_some()
@@ -47,33 +53,33 @@ pub fn is_root(task: u64) -> bool {
 
 /// Whether the target is defined by where a task is, not by who started it.
 #[inline(always)]
-pub fn target_is_a_place() -> bool {
+pub fn target_is_cgroup_or_machine() -> bool {
     config!(target) >= target::CGROUP
 }
 
 /// Starts to follow a task, counting from its present usage.
 #[inline(never)]
-pub fn admit(task: u64, now: u64, image_time: u64, waiting: bool) -> Admission {
+pub fn admit(task: u64, now: u64, image_time: u64, before_exec: bool) -> Admission {
     let tid = task::tid(task);
     if tid == 0 {
         return Admission::Outside;
     }
-    let usage = Other(task).usage();
+    let usage = AnyTask(task).usage();
     let thread = Thread {
         pid: task::pid(task),
         tid,
-        waiting: u64::from(waiting),
-        mm: Other(task).mm(),
+        before_exec: before_exec.into(),
+        mm: AnyTask(task).mm(),
         image_time,
         read_time: now,
-        runtime: Runtime::new(usage.runtime),
+        cpu_time: CpuTime::new(usage.cpu_time),
         faults: usage.faults,
         switches: usage.switches,
-        absence: usage.absence,
+        time_off_cpu: usage.time_off_cpu,
         cgroup: 0,
         user: 0,
-        region: 0,
-        python_state: 0,
+        attributes: Attributes::NONE,
+        runtime_state: 0,
         wait: Wait {
             since: 0,
             woken: 0,

@@ -6,7 +6,8 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use aya_ebpf::helpers::generated::bpf_loop;
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
 
-/// Reads memory that the loader or the collector writes.
+/// Reads memory that the loader, the collector or a callback writes, so LLVM must not reuse an
+/// earlier value.
 #[inline(always)]
 pub fn load<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid to read.
@@ -41,7 +42,7 @@ pub fn user_word(address: u64) -> u64 {
     unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
 }
 
-/// The entry at `index` modulo `N`, a power of two.
+/// The entry at `index` modulo `N`, a power of two. The mask proves the bound to the verifier.
 #[inline(always)]
 pub fn slot<T, const N: usize>(array: &mut [T; N], index: u64) -> &mut T {
     const { assert!(N.is_power_of_two()) };
@@ -55,7 +56,9 @@ pub fn fetch_add(place: &mut u64, amount: u64) -> u64 {
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(place, amount) }
 }
 
+/// What the body of [`repeat`] returns to be called again.
 pub const CONTINUE: u64 = 0;
+/// What the body of [`repeat`] returns to end the loop.
 pub const STOP: u64 = 1;
 
 /// Calls `body` up to `times` times, until it returns [`STOP`].

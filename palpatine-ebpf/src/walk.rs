@@ -9,11 +9,11 @@ use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK, Thread};
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
 
-use crate::arch;
+use crate::frames::Frames;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
-use crate::python::Script;
-use crate::task::{Current, Task};
+use crate::task::{CurrentTask, Task};
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot};
+use crate::{arch, runtimes};
 
 /// The kernel's default `perf_event_max_stack`.
 const KERNEL_FRAMES: u32 = 127;
@@ -26,67 +26,19 @@ const MAPPING_BITS: u32 = 17;
 #[map]
 static WALKER: PerCpuArray<Walker> = PerCpuArray::with_max_entries(1, 0);
 #[map]
-static RULES: PerCpuArray<[Cached; 512]> = PerCpuArray::with_max_entries(1, 0);
+static RULES: PerCpuArray<[CachedRule; 512]> = PerCpuArray::with_max_entries(1, 0);
 
-/// A stack's addresses, from the leaf outwards: kernel frames, then user frames. Python's words
-/// are among them.
-#[repr(C)]
-pub struct Frames {
-    pub length: u64,
-    hash: u64,
-    addresses: [u64; 2048],
-}
-
-impl Frames {
-    #[inline(always)]
-    pub fn leaf(&self) -> u64 {
-        self.addresses[0]
-    }
-
-    #[inline(always)]
-    pub fn callers(&self) -> u32 {
-        load(&self.length) as u32 - 1
-    }
-
-    #[inline(always)]
-    pub fn caller(&mut self, index: u64) -> u64 {
-        *slot(&mut self.addresses, index + 1)
-    }
-
-    #[inline(always)]
-    pub fn word(&mut self, index: u64) -> &mut u64 {
-        slot(&mut self.addresses, index)
-    }
-
-    /// A hash of the callers that is never 0, the mark of an empty slot.
-    #[inline(always)]
-    pub fn hash(&mut self, seed: u64) -> u64 {
-        self.hash = seed;
-        repeat(self.callers(), &mut &mut *self, hash_caller);
-        mix(load(&self.hash), self.length).max(1)
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, address: u64) {
-        *slot(&mut self.addresses, self.length) = address;
-        self.length += 1;
-    }
-}
-
-extern "C" fn hash_caller(index: u64, frames: &mut &mut Frames) -> u64 {
-    frames.hash = mix(frames.hash, frames.caller(index));
-    CONTINUE
-}
-
-/// A copy of part of the user stack.
+/// A copy of part of the user stack, so that several frames share one read of user memory.
 #[repr(C)]
 struct Window {
     start: u64,
+    /// In words.
     length: u64,
     words: [u64; WINDOW as usize / 8],
 }
 
 impl Window {
+    /// The word at a stack address, unless that can't be read.
     #[inline(always)]
     fn read(&mut self, address: u64) -> Option<u64> {
         // The rotation sends an unaligned offset out of range.
@@ -100,7 +52,8 @@ impl Window {
         Some(*slot(&mut self.words, index))
     }
 
-    /// A read that runs into an unmapped page fails whole, so it stops at the end of the page.
+    /// Moves the window to `address`. A read that runs into an unmapped page fails whole, so
+    /// the window stops at the end of the page.
     #[inline(never)]
     fn refill(&mut self, address: u64) -> bool {
         let wanted = (PAGE - address % PAGE).clamp(8, WINDOW);
@@ -116,7 +69,7 @@ impl Window {
 
 /// A rule that was looked up before. Stacks repeat, so this spares most searches.
 #[repr(C)]
-struct Cached {
+struct CachedRule {
     address: u64,
     generation: u64,
     rule: Rule,
@@ -128,24 +81,27 @@ pub struct Walker {
     /// An [`Ending`].
     pub ending: u32,
     /// Not 0 if the collector might finish this stack from a copy.
-    copy: u32,
+    wants_copy: u32,
+    /// Not 0 while the hook for waits is using this walker.
     taken: u64,
-    pub space: Space,
-    pub cursor: Cursor,
+    /// A copy of the process's entry, which the collector may replace during the walk.
+    space: Space,
+    cursor: Cursor,
     window: Window,
-    pub script: Script,
     pub frames: Frames,
 }
 
 impl Walker {
+    /// This CPU's walker.
     #[inline(always)]
     pub fn get() -> Option<&'static mut Self> {
         local(&WALKER)
     }
 
+    /// Whether the last walk failed in a way that a copy of the stack might mend.
     #[inline(always)]
     pub fn worth_a_copy(&self) -> bool {
-        config!(tables) != 0 && load(&self.copy) != 0
+        config!(uses_tables) != 0 && load(&self.wants_copy) != 0
     }
 
     #[inline(always)]
@@ -161,40 +117,40 @@ impl Walker {
 
     #[inline(always)]
     fn begin(&mut self, leaf: u64) {
-        self.frames.addresses[0] = leaf;
-        self.frames.length = 1;
+        self.frames.begin(leaf);
         self.ending = Ending::Complete as u32;
-        self.copy = 0;
+        self.wants_copy = 0;
     }
 
     /// Walks the user stack of a thread that leaves its CPU.
     #[inline(always)]
-    pub fn walk_waiting(&mut self, leaf: u64, thread: &mut Thread, seed: u64) {
+    pub fn walk_wait(&mut self, leaf: u64, thread: &mut Thread, seed: u64) {
         self.begin(leaf);
-        self.go_on(false, thread, seed);
+        self.enter_user_stack(false, thread, seed);
     }
 
+    /// Walks the kernel and user stacks that a sample interrupted.
     #[inline(always)]
-    pub fn walk(&mut self, context: &PerfEventContext, thread: &mut Thread, seed: u64) {
+    pub fn walk_sample(&mut self, context: &PerfEventContext, thread: &mut Thread, seed: u64) {
         let leaf = arch::sampled_address(context);
         self.begin(leaf);
         if in_kernel(leaf) {
-            let into = self.frames.addresses[1..].as_mut_ptr().cast();
+            let into = self.frames.words[1..].as_mut_ptr().cast();
             // SAFETY: there is room for these frames. The flag skips the leaf.
             let bytes = unsafe { bpf_get_stack(context.as_ptr(), into, KERNEL_FRAMES * 8, 1) };
             self.frames.length += bytes.max(0) as u64 / 8;
         }
-
-        self.go_on(in_kernel(leaf), thread, seed);
+        self.enter_user_stack(in_kernel(leaf), thread, seed);
     }
 
+    /// Goes on with the user stack, if the task has one at present.
     #[inline(always)]
-    fn go_on(&mut self, from_kernel: bool, thread: &mut Thread, seed: u64) {
-        let task = Current::get();
+    fn enter_user_stack(&mut self, from_kernel: bool, thread: &mut Thread, seed: u64) {
+        let task = CurrentTask::get();
         if thread.mm == 0 || task.mm() != thread.mm {
             return;
         }
-        let native = arch::start(&mut self.cursor, task);
+        let is_64_bit = arch::start(&mut self.cursor, task);
         if from_kernel {
             // Workers such as io_uring's share an address space but never run in it.
             if self.cursor.address == 0 {
@@ -202,7 +158,7 @@ impl Walker {
             }
             self.frames.push(self.cursor.address);
         }
-        if native {
+        if is_64_bit {
             self.walk_user(thread, seed);
         } else {
             self.ending = Ending::Unsupported as u32;
@@ -211,37 +167,41 @@ impl Walker {
 
     #[inline(always)]
     fn walk_user(&mut self, thread: &mut Thread, seed: u64) {
-        if config!(tables) != 0 {
+        if config!(uses_tables) != 0 {
             // SAFETY: the entry is preallocated and only copied.
             match unsafe { SPACES.get(thread.pid) } {
                 Some(space) if space.as_of >= thread.image_time => self.space = *space,
                 _ => return self.stop(Ending::Loading),
             }
         }
-        self.walk_python(thread, seed);
+        runtimes::walk(&self.space.runtime, &mut self.frames, thread, seed);
         let Some(rules) = local(&RULES) else { return };
         self.window.length = 0;
+        // This stays unless a step finds another reason to stop.
         self.ending = Ending::TooDeep as u32;
         repeat(MAX_FRAMES, &mut (self, rules), step);
     }
 
+    /// Ends the walk, and decides whether the collector should try it again on a copy.
     #[inline(always)]
     fn stop(&mut self, ending: Ending) {
         self.ending = ending as u32;
-        self.copy = match ending {
+        self.wants_copy = match ending {
             Ending::Complete | Ending::NoRoom => 0,
             Ending::Loading => 1,
             // The mappings may have changed since they were published.
-            _ => self.space.retry,
+            _ => self.space.wants_copies,
         };
     }
 }
 
-extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [Cached; 512])) -> u64 {
+/// Moves from the user frame at `depth` to its caller.
+extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedRule; 512])) -> u64 {
     let Walker { cursor, window, space, .. } = &mut **walker;
-    let (address, generation) = (cursor.address, u64::from(space.generation));
+    let address = cursor.address;
+    let generation = u64::from(space.generation);
     let cached = slot(rules, mix(generation, address));
-    if config!(tables) == 0 {
+    if config!(uses_tables) == 0 {
         cached.rule = Rule::FRAME_POINTER;
     } else if (cached.address ^ address) | (cached.generation ^ generation) != 0 {
         let ending = find_rule(space, address, &mut cached.rule);
@@ -249,21 +209,23 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [Cached;
             walker.stop(ending);
             return STOP;
         }
-        (cached.address, cached.generation) = (address, generation);
+        cached.address = address;
+        cached.generation = generation;
     }
     let bottom = cursor.stack_pointer();
     if let Err(ending) = cursor.step(&cached.rule, &mut |address| window.read(address)) {
         walker.stop(ending);
         return STOP;
     }
-    walker.place_python(depth, bottom);
+    walker.frames.place_mark(depth, bottom, walker.cursor.stack_pointer());
     if depth as u32 + 1 < MAX_FRAMES {
         walker.frames.push(walker.cursor.address);
     }
     CONTINUE
 }
 
-/// Sets `rule` and returns `Complete`, or returns why there is none.
+/// Looks up the rule for `address` in the published tables. It sets `rule` and
+/// returns `Complete`, or returns why there is none.
 #[inline(never)]
 fn find_rule(space: &Space, address: u64, rule: &mut Rule) -> Ending {
     let start = |index| MAPPINGS.get(index).map(|mapping| mapping.start);

@@ -73,12 +73,14 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The slot of a register that the function doesn't save.
     pub const UNCHANGED: i16 = i16::MIN;
     /// The rule at a function's first instruction.
     pub const ENTRY: Self = Self::offset(register::SP, 8);
-    /// The same on arm64.
+    /// The rule at a function's first instruction on arm64, and anywhere in a leaf without a frame.
     pub const LEAF: Self =
         Self { kind: Kind::LINKED, return_in: register::LINK, ..Self::offset(register::SP, 0) };
+    /// The guess for code without unwind information.
     pub const FRAME_POINTER: Self =
         Self { kind: Kind::FRAME_POINTER, bp_slot: -16, ..Self::offset(register::BP, 16) };
     /// As `FRAME_POINTER`, but the caller's frame may be on another stack, or absent.
@@ -112,6 +114,7 @@ struct Saved {
 }
 
 impl Saved {
+    /// Notes that the caller's value is saved at `from + slot`, if the rule has a slot for it.
     #[inline(always)]
     fn restore(&mut self, from: u64, slot: i16, sp: u64) {
         let address = from.wrapping_add_signed(i64::from(slot));
@@ -157,6 +160,7 @@ impl Cursor {
     const CONTEXT_SP: u64 = if ARM64 { 560 } else { 160 };
     const CONTEXT_IP: u64 = if ARM64 { 568 } else { 168 };
 
+    /// A cursor at the innermost frame, given the general registers by DWARF number.
     pub fn new(ip: u64, registers: [u64; register::COUNT as usize]) -> Self {
         let none = Saved { value: 0, slot: 0 };
         let mut cursor =
@@ -165,8 +169,8 @@ impl Cursor {
         cursor
     }
 
-    /// A cursor whose other registers are unknown.
-    pub fn blind(ip: u64, sp: u64) -> Self {
+    /// A cursor that knows only the instruction and the stack pointer, as `/proc/PID/syscall` does.
+    pub fn without_registers(ip: u64, sp: u64) -> Self {
         let mut registers = [0; register::COUNT as usize];
         registers[register::SP as usize] = sp;
         Self::new(ip, registers)
@@ -183,17 +187,14 @@ impl Cursor {
         self.chained = 0;
     }
 
+    /// The stack pointer in the present frame.
     pub fn stack_pointer(&self) -> u64 {
         self.sp
     }
 
-    /// The rule in one of CPython's perf trampolines. Only some builds' push the frame pointer.
-    pub fn trampoline_rule(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Rule {
-        if ARM64 || self.bp.get(read) == Ok(self.sp) {
-            Rule::FRAME_POINTER
-        } else {
-            Rule::offset(register::SP, 16)
-        }
+    /// The frame pointer in the present frame, unless it was saved where `read` can't reach.
+    pub fn frame_pointer(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+        self.bp.get(read).ok()
     }
 
     /// Moves to the caller, given the rule at [`Cursor::address`]. `read` gives the 8 bytes at a
@@ -219,6 +220,7 @@ impl Cursor {
         Ok(())
     }
 
+    /// The step out of a frame whose return address lies just below its CFA, or in a register.
     #[inline(always)]
     fn leave_call(
         &mut self,
@@ -270,6 +272,7 @@ impl Cursor {
         Ok(())
     }
 
+    /// The step of [`Kind::LINKED`].
     #[inline(always)]
     fn leave_linked(
         &mut self,
@@ -281,8 +284,8 @@ impl Cursor {
         let cfa = if self.chained != 0 && rule.bp_slot == -8 {
             self.bp.get(read)?.wrapping_add_signed(8 - addend)
         } else {
-            if rule.base == register::SP { self.sp } else { self.bp.get(read)? }
-                .wrapping_add_signed(rule.offset.into())
+            let base = if rule.base == register::SP { self.sp } else { self.bp.get(read)? };
+            base.wrapping_add_signed(rule.offset.into())
         };
         let slot = cfa.wrapping_add_signed(addend);
         let return_address = if rule.return_in == register::LINK {
@@ -296,6 +299,7 @@ impl Cursor {
         Ok(())
     }
 
+    /// The step from a signal's trampoline to the code that the signal interrupted.
     #[inline(always)]
     fn leave_signal(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Result<(), Ending> {
         let context = self.sp;
@@ -312,6 +316,7 @@ impl Cursor {
         if in_user(self.address) { Ok(()) } else { Err(Ending::UnknownCode) }
     }
 
+    /// A register that calls don't preserve, and that so only the innermost frame knows.
     #[inline(always)]
     fn scratch(&self, number: u8) -> Result<u64, Ending> {
         if self.innermost == 0 {

@@ -28,18 +28,11 @@ fn on_sample(context: PerfEventContext) -> u32 {
         return 0;
     }
     let Some(stack) = STACK.get_ptr_mut(0) else { return 0 };
-    // SAFETY: the buffer is this CPU's own and has that size, and samples don't nest.
-    let (bytes, stack) = unsafe {
-        (
-            bpf_get_stack(
-                context.as_ptr(),
-                stack.cast(),
-                8 * FRAMES as u32,
-                BPF_F_USER_STACK.into(),
-            ),
-            &*stack,
-        )
-    };
+    let flags = BPF_F_USER_STACK.into();
+    // SAFETY: the buffer has that size.
+    let bytes = unsafe { bpf_get_stack(context.as_ptr(), stack.cast(), 8 * FRAMES as u32, flags) };
+    // SAFETY: the buffer is this CPU's own, and samples don't nest.
+    let stack = unsafe { &*stack };
     let hash =
         stack.iter().take(bytes.max(0) as usize / 8).fold(1, |hash, address| mix(hash, *address));
     match COUNTS.get_ptr_mut(hash) {

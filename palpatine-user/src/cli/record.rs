@@ -21,6 +21,10 @@ use crate::view::{self, text::Screen};
 
 /// With BPF, each rank has samplers on every CPU. Up to this many on a machine, that is cheap enough.
 const MOST_RANKS: u32 = 4;
+/// In Hz. It isn't 1000, so that it drifts against timers that fire every millisecond.
+const DEFAULT_FREQUENCY: u64 = 999;
+/// In nanoseconds.
+const DEFAULT_INTERVAL: u64 = 10_000_000;
 
 #[derive(clap::Args)]
 #[command(
@@ -87,13 +91,13 @@ pub fn parse_interval(text: &str) -> Result<u64, String> {
 }
 
 pub fn parse_span(text: &str) -> Result<u64, String> {
-    Some(parse_duration(text)?).filter(|span| *span != 0).ok_or("it must be longer than 0".into())
+    let span = parse_duration(text)?;
+    if span != 0 { Ok(span) } else { Err("it must be longer than 0".into()) }
 }
 
 pub fn parse_table_memory(text: &str) -> Result<u64, String> {
-    Some(parse_size(text)?)
-        .filter(|size| (4 << 10..=2 << 30).contains(size))
-        .ok_or("choose from 4K to 2G".into())
+    let size = parse_size(text)?;
+    if (4 << 10..=2 << 30).contains(&size) { Ok(size) } else { Err("choose from 4K to 2G".into()) }
 }
 
 /// A rank's or an array task's file has its job, task and rank in its name.
@@ -133,72 +137,100 @@ impl From<UnwindArg> for Unwind {
     }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
-    let ranks = local_ranks();
-    // One rank speaks for all.
-    args.quiet |= own_job().get("rank").is_some_and(|rank| rank != "0");
-    if args.quiet {
+pub fn run(args: Args) -> Result<()> {
+    // Of an MPI job's ranks, the first speaks for all.
+    let is_quiet = args.quiet || own_job().get("rank").is_some_and(|rank| rank != "0");
+    if is_quiet {
         log::set_max_level(log::LevelFilter::Warn);
     }
-    args.event_files.load()?;
-    let mut events = events::distinct(&args.events)?;
-    if events.is_empty() {
-        events.push(EventSpec::parse("cpu-clock")?);
-    }
-    events.iter_mut().for_each(|event| event.period = event.period.or(args.period));
-    let target = args.target.resolve()?;
-    let needs_bpf =
-        !args.calls.is_empty() || !args.regions.is_empty() || !matches!(target, Target::Command(_));
-    if args.unwind == UnwindArg::Auto && ranks > Some(MOST_RANKS) && !needs_bpf {
-        log::info!(
-            "each rank's samplers would interrupt the others, so BPF isn't used; `--unwind kernel` insists"
-        );
-        args.unwind = UnwindArg::User;
-    }
-    let settings = Settings {
-        target,
-        adaptive: args.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
-        events,
-        counters: events::distinct(&args.count)?,
-        calls: args.calls,
-        regions: Some(args.regions),
-        off_cpu: args.off_cpu,
-        hardware_counters: !args.no_hardware_counters,
-        estimates_counters: false,
-        window: None,
-        frequency: args.frequency.unwrap_or(999),
-        interval: args.interval.unwrap_or(10_000_000),
-        // Waking up is most of what the collector costs without BPF.
-        intervals_per_reading: if args.interval.is_some() { 1 } else { 3 },
-        delay: args.delay,
-        duration: args.duration,
-        unwind: args.unwind.into(),
-        table_memory: args.table_memory,
-    };
+    let settings = args.settings()?;
     let mut supervisor = args.user.supervisor()?;
     let output = Output::create(&target::expand(&args.output.unwrap_or_else(default_output))?)?;
     let mut session = Session::open(settings)?;
-    session.meta.labels.extend(own_job().into_iter().filter(|_| ranks.is_some()));
-    session.meta.notes.iter().for_each(|note| log::info!("{note}"));
+    if local_ranks().is_some() {
+        session.meta.labels.extend(own_job());
+    }
+    for note in &session.meta.notes {
+        log::info!("{note}");
+    }
 
-    let recorded = record(session, output, &mut supervisor, args.interval.is_none(), args.quiet);
-    // Whatever became of the recording, the command gets to finish.
+    let merges = args.interval.is_none();
+    let recorded = record(session, output, &mut supervisor, merges, is_quiet);
     match &recorded {
-        Ok(path) if !args.quiet => {
-            summarize(path).unwrap_or_else(|error| log::warn!("no summary: {error:#}"))
+        Ok(path) if !is_quiet => {
+            if let Err(error) = summarize(path) {
+                log::warn!("no summary: {error:#}");
+            }
         }
         Err(error) if supervisor.is_running() => log::warn!("{error:#}"),
         _ => {}
     }
+    wait_for_command(&mut supervisor, recorded.map(drop))
+}
+
+impl Args {
+    fn settings(&self) -> Result<Settings> {
+        self.event_files.load()?;
+        let mut events = events::distinct(&self.events)?;
+        if events.is_empty() {
+            events.push(EventSpec::parse("cpu-clock")?);
+        }
+        for event in &mut events {
+            event.period = event.period.or(self.period);
+        }
+        let target = self.target.resolve()?;
+        Ok(Settings {
+            unwind: self.unwind_mode(&target),
+            target,
+            adaptive: self.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
+            events,
+            counters: events::distinct(&self.count)?,
+            calls: self.calls.clone(),
+            regions: Some(self.regions.clone()),
+            off_cpu: self.off_cpu,
+            hardware_counters: !self.no_hardware_counters,
+            estimates_counters: false,
+            window: None,
+            frequency: self.frequency.unwrap_or(DEFAULT_FREQUENCY),
+            interval: self.interval.unwrap_or(DEFAULT_INTERVAL),
+            // Waking up is most of what the collector costs without BPF.
+            intervals_per_reading: if self.interval.is_some() { 1 } else { 3 },
+            delay: self.delay,
+            duration: self.duration,
+            table_memory: self.table_memory,
+        })
+    }
+
+    /// The mode that was asked for, except that `auto` does without BPF among many ranks.
+    fn unwind_mode(&self, target: &Target) -> Unwind {
+        let needs_bpf = !self.calls.is_empty()
+            || !self.regions.is_empty()
+            || !matches!(target, Target::Command(_));
+        if self.unwind == UnwindArg::Auto && local_ranks() > Some(MOST_RANKS) && !needs_bpf {
+            log::info!(
+                "each rank's samplers would interrupt the others, so BPF isn't used; \
+                 `--unwind kernel` insists"
+            );
+            return Unwind::User;
+        }
+        self.unwind.into()
+    }
+}
+
+/// Lets the command finish, whatever became of the recording, and exits as it did. The recording's
+/// failure decides the status only if the command succeeded.
+fn wait_for_command(supervisor: &mut Supervisor, recorded: Result<()>) -> Result<()> {
     if supervisor.is_running() {
         log::info!("the recording is over; waiting for the command to end");
     }
     match supervisor.wait()? {
         Some(status) if recorded.is_ok() || !status.success() => {
-            recorded.err().into_iter().for_each(|error| log::error!("{error:#}"));
+            if let Err(error) = recorded {
+                log::error!("{error:#}");
+            }
             exit_like(status)
         }
-        _ => recorded.map(drop),
+        _ => recorded,
     }
 }
 
@@ -211,21 +243,24 @@ fn record(
     quiet: bool,
 ) -> Result<PathBuf> {
     session.start(supervisor)?;
-    output.keep().unwrap_or_else(|error| log::warn!("{error:#}"));
+    if let Err(error) = output.keep() {
+        log::warn!("{error:#}");
+    }
     let path = output.path().to_owned();
     let unwritable = || format!("can't write {}; what it holds so far is readable", path.display());
     let recorder =
         Recorder::new(output, &session.meta, session.pace(), merges).with_context(unwritable)?;
     let mut progress = Progress::new(!quiet);
-    let ran = session.run(supervisor, |batch, request| {
-        progress.show(&batch.accounts, &path);
-        recorder.add(batch, request)
+    let ran = session.run(supervisor, |unnamed| {
+        progress.show(&unnamed.batch.accounts, &path);
+        recorder.add(unnamed)
     });
     progress.clear();
     recorder.finish().with_context(unwritable)?;
     ran.map(|()| path)
 }
 
+/// Prints a short report of the recording to standard error, unless it went to a pipe.
 fn summarize(path: &Path) -> Result<()> {
     let file = fs::metadata(path)?;
     if file.is_file() {

@@ -8,8 +8,9 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
-use palpatine_capture::{Session, Settings, Supervisor, Target, Unwind, exit_like};
-use palpatine_objects::symbols::Symbolizer;
+use palpatine_capture::{
+    DebugInfo, Pipeline, Session, Settings, Supervisor, Target, Unwind, exit_like,
+};
 
 use super::events;
 use super::target::TargetArgs;
@@ -57,21 +58,30 @@ pub fn run(args: &Args) -> Result<()> {
     let mut supervisor = args.user.supervisor()?;
     let mut session = Session::open(settings)?;
     if is_command {
-        start_aside(&mut session, &mut supervisor)
+        start_aside(&mut session, &mut supervisor)?;
     } else {
-        session.start(&mut supervisor)
-    }?;
+        session.start(&mut supervisor)?;
+    }
 
-    let ((requests, unnamed), (named, updates), meta) =
-        (mpsc::channel(), mpsc::channel(), session.meta.clone());
+    // A message would be drawn across the screen.
     let level = log::max_level();
     log::set_max_level(log::LevelFilter::Off);
-    std::thread::spawn(move || {
-        let mut symbolizer = Symbolizer::default();
-        unnamed
-            .into_iter()
-            .try_for_each(|(batch, request)| named.send((batch, symbolizer.resolve(request))).ok())
-    });
+    let shown = show(session, &mut supervisor);
+    log::set_max_level(level);
+    shown?;
+    match supervisor.wait()? {
+        Some(status) => exit_like(status),
+        None => Ok(()),
+    }
+}
+
+/// Runs the session and draws it, until the target ends or the user leaves.
+fn show(session: Session, supervisor: &mut Supervisor) -> Result<()> {
+    let (to_screen, updates) = mpsc::channel();
+    let pipeline = Pipeline::start(DebugInfo::All, None, move |mut batches| {
+        batches.try_for_each(|named| to_screen.send((named.batch, named.symbols)).ok())
+    })?;
+    let meta = session.meta.clone();
     let screen = std::thread::spawn(move || {
         let shown = top::show(meta, &updates);
         // Leaving is the same as Ctrl-C, which the command gets too.
@@ -80,27 +90,23 @@ pub fn run(args: &Args) -> Result<()> {
         }
         shown
     });
-    let ran = session.run(&mut supervisor, move |batch, request| {
+    // The session drops the pipeline without waiting for it, since nobody needs the last names.
+    let ran = session.run(supervisor, move |unnamed| {
         // Once the screen has gone, the end is on its way.
-        requests.send((batch, request)).ok();
+        pipeline.send(unnamed).ok();
         Ok(())
     });
-    let shown = screen.join().map_err(|_| anyhow!("the screen failed"));
-    log::set_max_level(level);
-    ran.and(shown?.context("can't draw on the terminal"))?;
-    match supervisor.wait()? {
-        Some(status) => exit_like(status),
-        None => Ok(()),
-    }
+    let shown = screen.join().map_err(|_| anyhow!("the screen failed"))?;
+    ran?;
+    shown.map(drop).context("can't draw on the terminal")
 }
 
-/// Starts the command with those of its streams that are the terminal led elsewhere.
+/// Starts the command with its streams led away from the terminal. A child inherits ours, so those
+/// are replaced for that moment.
 fn start_aside(session: &mut Session, supervisor: &mut Supervisor) -> Result<()> {
-    let [input, output, errors] = [
-        io::stdin().as_fd().try_clone_to_owned()?,
-        io::stdout().as_fd().try_clone_to_owned()?,
-        io::stderr().as_fd().try_clone_to_owned()?,
-    ];
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    let errors = io::stderr().as_fd().try_clone_to_owned()?;
     let log = File::options().create(true).append(true).open(LOG).with_context(|| {
         format!("can't write {LOG} for the command's output; start in another folder")
     })?;

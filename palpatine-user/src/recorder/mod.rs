@@ -1,4 +1,4 @@
-//! Takes a session's batches to the file, and their new frames through the symbolizer.
+//! Takes a session's batches to the file, and through the pipeline that names their frames.
 //!
 //! Each has a thread of its own. Samples are written at once and their names when they are known,
 //! so neither a slow disk nor a large debug file holds up the draining.
@@ -10,8 +10,7 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use palpatine_capture::Pace;
-use palpatine_objects::symbols::{Request, Symbolizer};
+use palpatine_capture::{DebugInfo, NamedBatches, Pace, Pipeline, Unnamed};
 use palpatine_profile::store::Writer;
 use palpatine_profile::{Batch, Meta, Symbols};
 
@@ -21,6 +20,7 @@ use crate::output::Output;
 /// Entries that may wait for the disk: a minute's worth.
 const BACKLOG: usize = 300;
 
+/// Something to append to the file.
 enum Entry {
     Batch(Box<Batch>),
     Symbols(Symbols),
@@ -28,50 +28,59 @@ enum Entry {
 
 pub struct Recorder {
     entries: mpsc::SyncSender<Entry>,
-    requests: mpsc::Sender<Request>,
-    symbolizer: JoinHandle<()>,
+    pipeline: Pipeline<()>,
     writer: JoinHandle<io::Result<()>>,
 }
 
 impl Recorder {
     /// With a `pace` it steers the sampling rate. With `merges` it merges the intervals of long runs.
     pub fn new(output: Output, meta: &Meta, pace: Option<Pace>, merges: bool) -> Result<Self> {
+        // Merging replaces the file, which can't be done to a pipe.
         let merges = merges && output.is_regular();
-        let (writer, meta) = (Writer::new(output, meta)?, meta.clone());
+        let writer = Writer::new(output, meta)?;
+        let meta = meta.clone();
         let (entries, queue) = mpsc::sync_channel(BACKLOG);
         let writer = thread::Builder::new().name("writer".into()).spawn(move || {
-            let follower =
-                (merges || pace.is_some()).then(|| Follower::new(&meta, pace.is_some(), merges));
+            let follows = merges || pace.is_some();
+            let follower = follows.then(|| Follower::new(&meta, pace.is_some(), merges));
             write(queue, writer, follower.transpose()?, pace)
         })?;
-        let (requests, queue) = mpsc::channel::<Request>();
-        let named = entries.clone();
-        let symbolizer = thread::Builder::new().name("symbols".into()).spawn(move || {
-            // If the writer has stopped, `finish` reports why.
-            let send = |symbols| named.send(Entry::Symbols(symbols)).is_ok();
-            let mut symbolizer = Symbolizer::default();
-            if queue.iter().all(|request| send(symbolizer.resolve(request))) {
-                send(symbolizer.finish());
-            }
+        let to_writer = entries.clone();
+        let pipeline = Pipeline::start(DebugInfo::All, None, move |batches| {
+            pass_on_symbols(batches, &to_writer)
         })?;
-        Ok(Self { entries, requests, symbolizer, writer })
+        Ok(Self { entries, pipeline, writer })
     }
 
     /// Fails once the file can't be written any more.
-    pub fn add(&self, batch: Batch, request: Request) -> Result<()> {
-        self.entries.send(Entry::Batch(Box::new(batch))).ok().context("the recording stopped")?;
-        // The symbolizer stops only after the writer.
-        self.requests.send(request).ok();
+    pub fn add(&self, unnamed: Unnamed) -> Result<()> {
+        let batch = Box::new(unnamed.batch.clone());
+        self.entries.send(Entry::Batch(batch)).ok().context("the recording stopped")?;
+        // The pipeline stops only after the writer, whose failure the next call reports.
+        self.pipeline.send(unnamed).ok();
         Ok(())
     }
 
+    /// Waits until all samples and names are in the file.
     pub fn finish(self) -> Result<()> {
-        drop((self.entries, self.requests));
-        self.symbolizer.join().ok();
+        drop(self.entries);
+        // A recording without its last names is still whole.
+        self.pipeline.finish().ok();
         Ok(self.writer.join().map_err(|_| anyhow!("the writer failed"))??)
     }
 }
 
+/// If the writer has stopped, this stops too, and [`Recorder::finish`] reports why.
+fn pass_on_symbols(mut batches: NamedBatches, writer: &mpsc::SyncSender<Entry>) {
+    for named in &mut batches {
+        if writer.send(Entry::Symbols(named.symbols)).is_err() {
+            return;
+        }
+    }
+    writer.send(Entry::Symbols(batches.last_symbols())).ok();
+}
+
+/// The writer's thread.
 fn write(
     queue: mpsc::Receiver<Entry>,
     mut writer: Writer<Output>,
@@ -90,14 +99,17 @@ fn write(
                 if !symbols.is_empty() {
                     writer.symbols(&symbols)?;
                 }
-                if let Some(follower) = &mut follower {
-                    follower.symbols(symbols)?;
-                    pace.iter().for_each(|pace| pace.set(follower.slowdown()));
-                    follower.shrink(writer.output(), false);
+                let Some(follower) = &mut follower else { continue };
+                follower.symbols(symbols)?;
+                if let Some(pace) = &pace {
+                    pace.set(follower.slowdown());
                 }
+                follower.shrink_if_due(writer.output());
             }
         }
     }
-    follower.iter_mut().for_each(|follower| follower.shrink(writer.output(), true));
+    if let Some(follower) = follower {
+        follower.finish(writer.output());
+    }
     Ok(())
 }

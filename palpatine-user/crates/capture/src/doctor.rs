@@ -5,14 +5,11 @@ use std::path::Path;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::Serialize;
 
-use crate::Settings;
 use crate::events::names::usable_events;
 use crate::events::perf;
 use crate::host::ceilings::Ceilings;
-use crate::host::target::Target;
 use crate::host::{cgroup, cpus, facts, permissions, procfs};
-use crate::pipeline::session::bpf_obstacle;
-use crate::sources::bpf;
+use crate::{bpf, session};
 
 /// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
 #[derive(Default, Serialize)]
@@ -124,7 +121,7 @@ fn kernel_samples() -> Outcome {
 }
 
 fn btf() -> Outcome {
-    let path = bpf::BTF_PATH;
+    let path = bpf::btf::PATH;
     if Path::new(path).exists() {
         return Outcome::works(format!("{path} is present"));
     }
@@ -136,13 +133,13 @@ fn btf() -> Outcome {
 
 fn bpf_programs() -> Outcome {
     const CONSEQUENCE: &str = "`record` runs without BPF, and -a and -G are refused";
-    if let Some(obstacle) = bpf_obstacle() {
+    if let Some(obstacle) = bpf::obstacle() {
         // With the capabilities, only a hazard of this kernel's version can be in the way.
         let remedy =
             if permissions::may_use_bpf() { "upgrade the kernel".into() } else { get_privileges() };
         return Outcome::lacks(format!("{obstacle}; {CONSEQUENCE}"), remedy);
     }
-    match load_programs() {
+    match session::try_bpf() {
         Ok(()) => Outcome::works(
             "the kernel accepts palpatine's programs, so it unwinds and aggregates stacks",
         ),
@@ -155,14 +152,6 @@ fn bpf_programs() -> Outcome {
             )
         }
     }
-}
-
-/// Takes the kernel programs of a small recording through the verifier, and attaches none.
-fn load_programs() -> anyhow::Result<()> {
-    const COUNTERS: usize = 1;
-    let settings = Settings::plain(Target::Command(Vec::new()))?;
-    bpf::Loaded::new(&settings, COUNTERS, &bpf::Wanted::default())?;
-    Ok(())
 }
 
 fn pmu() -> Outcome {

@@ -3,17 +3,17 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use palpatine_capture::{Session, Settings, Supervisor};
+use anyhow::{Context, Result};
+use palpatine_capture::{DebugInfo, Pipeline, Session, Settings, Supervisor};
+use palpatine_profile::Meta;
 use palpatine_profile::store::folder::{Limits, Store};
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Meta, dates};
 
-use crate::archiver::{Archiver, Collected};
+use crate::archiver::Archiver;
 use crate::budget::Budget;
 use crate::labelling::Labelling;
 use crate::monitor::Monitor;
@@ -63,17 +63,12 @@ impl Agent {
         log::info!("profiling {} at {frequency} Hz into {}", meta.target, self.store.display());
         let budget = Budget::new(self.cpu_budget * cpu_count(&meta), frequency);
         let archiver = Archiver::new(monitor, budget, session.pace());
-        let (sender, queue) = mpsc::sync_channel(QUEUED_WINDOWS);
-        let archiver = thread::Builder::new()
-            .name("windows".into())
-            .spawn(move || archiver.run(queue, Windows::new(meta, self.labelling)))?;
+        let pipeline = Pipeline::start(DebugInfo::Frugal, Some(QUEUED_WINDOWS), move |batches| {
+            archiver.run(batches, Windows::new(meta, self.labelling));
+        })?;
 
-        // The session drops the sender when it ends, which ends the archiver's loop.
-        let outcome = session.run(&mut supervisor, move |batch, request| {
-            let collected = Collected { batch, request, end_unix_ns: dates::now() };
-            sender.send(collected).map_err(|_| anyhow!("windows are no longer stored"))
-        });
-        archiver.join().ok().context("storing a window failed")?;
+        let outcome = session.run(&mut supervisor, |unnamed| pipeline.send(unnamed));
+        pipeline.finish().context("storing a window failed")?;
         feeders.finish();
         outcome
     }

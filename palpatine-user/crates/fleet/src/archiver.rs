@@ -1,27 +1,17 @@
 //! The agent's work after each window: store it, hold the store to its limits, and set the rate.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Instant;
 
-use palpatine_capture::{self as capture, Pace};
-use palpatine_objects::symbols::Request;
+use palpatine_capture::{self as capture, NamedBatches, Pace};
 use palpatine_profile::store::folder::Entry;
 use palpatine_profile::units::{SECOND, plural};
-use palpatine_profile::{Batch, Profile, dates};
+use palpatine_profile::{Profile, dates};
 
 use crate::budget::{Budget, Cost};
 use crate::calendar::Calendar;
 use crate::monitor::Monitor;
 use crate::windows::Windows;
-
-/// What the collector delivers for one window.
-pub struct Collected {
-    pub batch: Batch,
-    /// The frames of `batch` that need names.
-    pub request: Request,
-    /// The wall-clock time of the batch's end. It is taken at once, since the batch may then wait.
-    pub end_unix_ns: u64,
-}
 
 /// The only writer of the store's windows.
 pub struct Archiver {
@@ -38,16 +28,16 @@ impl Archiver {
         Self { monitor, budget, pace, cpu_time: None }
     }
 
-    /// Runs until the collector closes the queue.
-    pub fn run(mut self, queue: mpsc::Receiver<Collected>, mut windows: Windows) {
+    /// Runs until the session has ended.
+    pub fn run(mut self, batches: NamedBatches, mut windows: Windows) {
         let started = Instant::now();
         let mut calendar = Calendar::starting_at(dates::now() / SECOND);
-        for Collected { batch, request, end_unix_ns } in queue {
-            let is_last = batch.accounts.finished;
-            let drops_tables = request.starts_anew;
-            self.monitor.status().accounts = batch.accounts.clone();
+        for named in batches {
+            let is_last = named.batch.accounts.finished;
+            let drops_tables = named.starts_anew;
+            self.monitor.status().accounts = named.batch.accounts.clone();
 
-            let window = windows.close(batch, request, end_unix_ns);
+            let window = windows.close(named);
             self.store(&window);
             let length = window.span.length();
             let samples = window.accounts.reached;

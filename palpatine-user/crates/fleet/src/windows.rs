@@ -1,23 +1,84 @@
 //! Makes a recording that stands alone out of each of the session's batches.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use palpatine_analysis::phases::Recogniser;
-use palpatine_objects::symbols::{Request, Symbolizer};
+use palpatine_capture::Named;
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Accounts, Batch, Interval, LiveProfile, Merge, Meta, Profile};
+use palpatine_profile::{
+    Accounts, Batch, Data, IdVec, Interval, LiveProfile, Merge, Meta, Profile,
+};
 
-use super::labelling::Labelling;
+use crate::labelling::Labelling;
 
 pub struct Windows {
-    symbolizer: Symbolizer,
+    /// The session's code, which windows share, and the threads and data of the one being closed.
     tables: LiveProfile,
     labelling: Labelling,
     recogniser: Recogniser,
     /// The session's totals at the end of the last window.
-    before: Accounts,
-    /// That end, in whole seconds since time 0.
-    end: u64,
+    last_totals: Accounts,
+    /// The end of the last window, in whole seconds since time 0.
+    last_end: u64,
+}
+
+impl Windows {
+    pub fn new(meta: Meta, labelling: Labelling) -> Self {
+        Self {
+            tables: LiveProfile::new(meta),
+            labelling,
+            recogniser: Recogniser::default(),
+            last_totals: Accounts::default(),
+            last_end: 0,
+        }
+    }
+
+    /// The window that ends with this batch.
+    pub fn close(&mut self, named: Named) -> Profile {
+        let Named { batch, symbols, starts_anew, sent_at } = named;
+        let Batch { definitions, mut data, accounts } = batch;
+        if starts_anew {
+            self.tables = LiveProfile::new(mem::take(&mut self.tables.profile.meta));
+        }
+        self.tables.extend(definitions, symbols);
+        let span = self.next_span(&accounts);
+        // A batch is taken just after its window's end, and may hold a few entries from before its start.
+        data.move_entries(|interval, _| {
+            Interval::around(interval.start.clamp(span.start, span.end - 1), SECOND)
+        });
+
+        let window = &mut self.tables.profile;
+        window.meta.start_unix_ns =
+            anchor(window.meta.start_unix_ns, sent_at.saturating_sub(accounts.end_ns));
+        window.span = span;
+        window.data = data;
+        let left_out = self.labelling.apply(window);
+        window.accounts = gains(&accounts, &self.last_totals);
+        window.accounts.reached = window.accounts.reached.saturating_sub(left_out);
+        self.last_totals = accounts;
+
+        let mut alone = Merge::used_part(window);
+        // The next batch numbers these from the start again.
+        window.processes = IdVec::default();
+        window.threads = IdVec::default();
+        window.attributes = IdVec::default();
+        window.data = Data::default();
+        self.recogniser.label(&mut alone);
+        alone
+    }
+
+    /// The whole seconds from the end of the last window up to a batch's end, and at least one.
+    fn next_span(&mut self, accounts: &Accounts) -> Interval {
+        let start = self.last_end;
+        let end = if accounts.finished {
+            accounts.end_ns.div_ceil(SECOND)
+        } else {
+            accounts.end_ns / SECOND
+        };
+        self.last_end = end.max(start + 1);
+        Interval { start: start * SECOND, end: self.last_end * SECOND }
+    }
 }
 
 /// The wall-clock time of time 0 in whole seconds, so that all hosts' intervals line up. It
@@ -30,71 +91,26 @@ fn anchor(old: u64, measured: u64) -> u64 {
     }
 }
 
-fn gains(now: &BTreeMap<String, u64>, before: &BTreeMap<String, u64>) -> BTreeMap<String, u64> {
+/// What a session's totals gained in one window.
+fn gains(now: &Accounts, before: &Accounts) -> Accounts {
+    Accounts {
+        reached: now.reached - before.reached,
+        lost: gains_by_cause(&now.lost, &before.lost),
+        missed: gains_by_cause(&now.missed, &before.missed),
+        work: gains_by_cause(&now.work, &before.work),
+        warnings: now.warnings.clone(),
+        ..Accounts::default()
+    }
+}
+
+fn gains_by_cause(
+    now: &BTreeMap<String, u64>,
+    before: &BTreeMap<String, u64>,
+) -> BTreeMap<String, u64> {
     let gain = |(cause, count): (&String, &u64)| {
         (cause.clone(), count.saturating_sub(before.get(cause).copied().unwrap_or(0)))
     };
     now.iter().map(gain).filter(|(_, gain)| *gain != 0).collect()
-}
-
-impl Windows {
-    pub fn new(meta: Meta, labelling: Labelling) -> Self {
-        let (recogniser, before) = Default::default();
-        Self {
-            symbolizer: Symbolizer::frugal(),
-            tables: LiveProfile::new(meta),
-            labelling,
-            recogniser,
-            before,
-            end: 0,
-        }
-    }
-
-    /// `now` is the wall-clock time of the batch's end.
-    pub fn close(
-        &mut self,
-        Batch { definitions, mut data, accounts }: Batch,
-        request: Request,
-        now: u64,
-    ) -> Profile {
-        if request.starts_anew {
-            self.symbolizer = Symbolizer::frugal();
-            self.tables = LiveProfile::new(std::mem::take(&mut self.tables.profile.meta));
-        }
-        self.tables.extend(definitions, self.symbolizer.resolve(request));
-        let window = &mut self.tables.profile;
-        window.meta.start_unix_ns =
-            anchor(window.meta.start_unix_ns, now.saturating_sub(accounts.end_ns));
-
-        // A batch is taken just after its window's end, and may hold a few entries from before its start.
-        let start = self.end;
-        self.end = if accounts.finished {
-            accounts.end_ns.div_ceil(SECOND)
-        } else {
-            accounts.end_ns / SECOND
-        }
-        .max(start + 1);
-        window.span = Interval { start: start * SECOND, end: self.end * SECOND };
-        data.move_entries(|interval, _| {
-            Interval::around(interval.start.clamp(window.span.start, window.span.end - 1), SECOND)
-        });
-        window.data = data;
-
-        let left_out = self.labelling.apply(window);
-        window.accounts = Accounts {
-            reached: (accounts.reached - self.before.reached).saturating_sub(left_out),
-            lost: gains(&accounts.lost, &self.before.lost),
-            missed: gains(&accounts.missed, &self.before.missed),
-            work: gains(&accounts.work, &self.before.work),
-            warnings: accounts.warnings.clone(),
-            ..Accounts::default()
-        };
-        self.before = accounts;
-        let mut alone = Merge::used_part(window);
-        (window.processes, window.threads, window.attributes, window.data) = Default::default();
-        self.recogniser.label(&mut alone);
-        alone
-    }
 }
 
 #[cfg(test)]

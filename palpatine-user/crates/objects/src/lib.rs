@@ -13,8 +13,8 @@
 //!
 //! [`elf::Elf::address_of`] and [`elf::Elf::offset_of`] convert between the two.
 
+pub mod address_space;
 pub mod elf;
-pub mod hash;
 pub mod http;
 pub mod paths;
 pub mod privileges;

@@ -86,21 +86,6 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     open_located(&locate(path)?)
 }
 
-#[deprecated(note = "use `locate`")]
-pub fn place(path: &Path, flags: i32) -> io::Result<File> {
-    locate_with_flags(path, flags)
-}
-
-#[deprecated(note = "use `open_located`")]
-pub fn open_place(place: &File) -> io::Result<File> {
-    open_located(place)
-}
-
-#[deprecated(note = "use `locate_in_root`")]
-pub fn place_inside(root: &File, path: &Path, links: bool) -> io::Result<File> {
-    locate_in_root(root, path, if links { Symlinks::Follow } else { Symlinks::Refuse })
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -17,9 +17,6 @@ const PMU_TYPE_SHIFT: u32 = 32;
 /// The PMUs of this machine's kinds of core.
 pub static CORE_PMUS: LazyLock<CorePmus> = LazyLock::new(|| CorePmus::read(Path::new(DEVICES)));
 
-#[deprecated(note = "use `CORE_PMUS`")]
-pub static KINDS: &LazyLock<CorePmus> = &CORE_PMUS;
-
 /// The PMU of one kind of core.
 struct CorePmu {
     pmu_type: PmuType,
@@ -60,11 +57,6 @@ impl CorePmus {
         }
         let is_for_one_kind = self.0.iter().any(|pmu| pmu.pmu_type == of_event);
         !is_for_one_kind || of_cpu == Some(of_event)
-    }
-
-    #[deprecated(note = "use `select_for_cpu`")]
-    pub fn aim(&self, builder: &mut Builder, cpu: usize) -> bool {
-        self.select_for_cpu(builder, cpu)
     }
 }
 

@@ -4,6 +4,7 @@ pub mod hybrid;
 pub mod names;
 pub mod perf;
 pub mod records;
+pub mod registry;
 pub mod rings;
 pub mod spec;
 mod sysfs;

@@ -4,226 +4,286 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use bytes::Buf;
+use bytes::buf::Chain;
 use palpatine_common::unwind::Cursor;
+use palpatine_objects::address_space::StackCopy;
+use palpatine_profile::EventId;
 
 use crate::host::procfs::Region;
 
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const THROTTLE: u32 = 5;
-const FORK: u32 = 7;
-const SAMPLE: u32 = 9;
-const MMAP2: u32 = 10;
-const SWITCH: u32 = 14;
-/// The `misc` bit for a name that `exec` gave, and for a switch away from the task.
-const EXEC_OR_OUT: u16 = 1 << 13;
-const PREEMPTED: u16 = 1 << 14;
+/// The values of `perf_event_header.type`.
+mod kind {
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const SWITCH: u32 = 14;
+}
+
+/// The bits of `perf_event_header.misc`. Their meaning depends on the record's kind.
+mod misc {
+    pub const COMM_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+}
+
 /// Call chain entries from here up mark a context and aren't addresses.
 const CONTEXT_MARKS: u64 = -4095_i64 as u64;
+/// The values of `perf_sample_regs_abi` for a task without user registers, and for a 64-bit one.
+const ABI_NONE: u64 = 0;
 const ABI_64: u64 = 2;
 
 /// The registers in a sample: `ax` to `ip`, and `r8` to `r15`.
 #[cfg(not(target_arch = "aarch64"))]
 pub const REGISTERS: u64 = 0xff_01ff;
-/// For each of them in perf's order, its DWARF number. The last number is `ip`'s.
+/// The DWARF number of each of [`REGISTERS`], in perf's order. 16 stands for `ip`.
 #[cfg(not(target_arch = "aarch64"))]
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 
-/// On arm64: `x29`, which takes the place of `rbp`, then `x30`, `sp` and `pc`.
+/// The registers in a sample: `x29`, which takes the place of `rbp`, then `x30`, `sp` and `pc`.
 #[cfg(target_arch = "aarch64")]
 pub const REGISTERS: u64 = 0b1111 << 29;
+/// Where the unwinder's cursor keeps each of [`REGISTERS`]. 16 stands for `pc`.
 #[cfg(target_arch = "aarch64")]
 const DWARF_NUMBERS: [usize; 4] = [6, 0, 7, 16];
 
-/// Who did something, and when.
-#[derive(Clone, Copy, Debug)]
-pub struct Origin {
+/// A thread at a moment. The ids are those of the collector's PID namespace, and 0 outside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
+pub struct TaskAt {
     pub pid: u32,
     pub tid: u32,
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
     pub time: u64,
-    /// The id of the thread's region, or 0.
-    pub region: u32,
 }
 
-impl Origin {
-    pub fn new(pid: u32, tid: u32, time: u64) -> Self {
-        Self { pid, tid, time, region: 0 }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
+/// A context switch, as the thread that it concerns sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
+    /// The thread got a CPU.
     In,
+    /// It left its CPU to wait for something.
     Blocked,
+    /// It lost its CPU while it could still run.
     Preempted,
 }
 
-/// A change to a process.
-#[derive(Debug)]
+/// A change to a process, which perf reports in a side-band record.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub enum Change {
+    /// It mapped executable memory, or made memory executable.
     Mapped(Region),
+    /// The thread has a new `comm`.
     Named { name: String, by_exec: bool },
+    /// The thread has just been made. It is a new process unless `parent_pid` is its own pid.
     Forked { parent_pid: u32, parent_tid: u32 },
+    /// The thread has ended.
     Exited,
 }
 
-/// What a sampled event puts in its records, beyond what all do.
-#[derive(Clone, Copy, Default)]
+/// What a sampled event is, and so what its records hold beyond what all do.
+#[derive(Clone, Copy)]
 pub struct Layout {
-    pub event: u32,
+    pub event: EventId,
     /// 0 if each sample states its own.
     pub period: u64,
-    pub kernel_stack: bool,
-    /// Whether it is the slow twin of an event.
+    pub has_kernel_stack: bool,
+    /// Whether it is the twin that takes over when sampling slows down.
     pub is_slow: bool,
     /// Whether a kernel program writes its samples, each with a number.
     pub has_number: bool,
 }
 
+impl Layout {
+    /// That of an event whose samples hold only the user registers and stack.
+    pub fn plain(event: EventId, period: u64) -> Self {
+        Self { event, period, has_kernel_stack: false, is_slow: false, has_number: false }
+    }
+}
+
+/// A `PERF_RECORD_SAMPLE`. Its stack copy is still in the ring buffer.
 pub struct Sample<'a> {
+    /// What the kernel program that wrote it knows it by, if one did.
     pub number: Option<u32>,
-    pub event: u32,
+    pub event: EventId,
+    /// As in [`Layout::is_slow`].
     pub is_slow: bool,
+    /// The event's period.
     pub weight: u64,
+    /// The instruction that the event blames, in the kernel or not.
     pub ip: u64,
     /// The kernel's frames, from the leaf out.
     pub kernel: Vec<u64>,
     /// `None` if the task has no user side.
-    pub user: Option<UserStack<'a>>,
-}
-
-pub struct UserStack<'a> {
-    pub cursor: Cursor,
-    pub is_64_bit: bool,
-    /// From the stack pointer up. It may be in two parts, where the ring wraps.
-    pub bytes: [&'a [u8]; 2],
-    /// Whether the stack went on past the copy.
-    pub cut: bool,
+    pub user: Option<StackCopy<'a>>,
 }
 
 pub enum Record<'a> {
-    Change(Origin, Change),
-    Sample(Origin, Box<Sample<'a>>),
-    Switched(Origin, Switch),
+    Change(TaskAt, Change),
+    Sample(TaskAt, Box<Sample<'a>>),
+    Switched(TaskAt, Switch),
+    /// The ring had no room for this many records.
     Lost(u64),
+    /// The kernel has paused an event whose interrupts take too much of a CPU.
     Throttled,
 }
 
-/// `parts` is the record's body. `layout` finds a sample's event from its id.
+impl Record<'_> {
+    /// When it happened, if its order among other records matters.
+    pub fn time(&self) -> Option<u64> {
+        match self {
+            Self::Change(at, _) | Self::Sample(at, _) | Self::Switched(at, _) => Some(at.time),
+            Self::Lost(_) | Self::Throttled => None,
+        }
+    }
+}
+
+/// Parses a record's body, which is in two `parts` where it wraps round the end of its ring.
+/// `layout` finds a sample's event from its id. The result is `None` for a kind that isn't needed.
 pub fn parse<'a>(
     kind: u32,
     misc: u16,
     parts: [&'a [u8]; 2],
     layout: impl Fn(u64) -> Option<Layout>,
 ) -> Option<Record<'a>> {
-    if kind == SAMPLE {
-        return sample(parts, layout);
-    }
-    let joined;
-    let whole = if parts[1].is_empty() {
-        parts[0]
+    if kind == kind::SAMPLE {
+        parse_sample(parts[0].chain(parts[1]), layout)
+    } else if parts[1].is_empty() {
+        parse_other(kind, misc, parts[0])
     } else {
-        joined = parts.concat();
-        &joined
-    };
-    // `sample_id_all` appends the ids, the time and the event's identifier.
-    let (mut body, trailer) = whole.split_last_chunk::<24>()?;
-    let mut origin = origin(&mut &trailer[..])?;
-    let mut word = || body.try_get_u32_ne().ok();
-    let change = match kind {
-        LOST => return Some(Record::Lost(body.get(8..)?.try_get_u64_ne().ok()?)),
-        THROTTLE => return Some(Record::Throttled),
-        SWITCH if misc & EXEC_OR_OUT == 0 => return Some(Record::Switched(origin, Switch::In)),
-        SWITCH if misc & PREEMPTED == 0 => return Some(Record::Switched(origin, Switch::Blocked)),
-        SWITCH => return Some(Record::Switched(origin, Switch::Preempted)),
-        FORK | EXIT => {
-            let (pid, parent_pid, tid, parent_tid) = (word()?, word()?, word()?, word()?);
-            (origin.pid, origin.tid) = (pid, tid);
-            if kind == FORK { Change::Forked { parent_pid, parent_tid } } else { Change::Exited }
-        }
-        COMM => {
-            (origin.pid, origin.tid) = (word()?, word()?);
-            Change::Named {
-                name: String::from_utf8_lossy(text(body)).into(),
-                by_exec: misc & EXEC_OR_OUT != 0,
-            }
-        }
-        MMAP2 => {
-            let (mut fields, path) = body.split_at_checked(64)?;
-            fields.advance(8);
-            let (start, length, offset) =
-                (fields.get_u64_ne(), fields.get_u64_ne(), fields.get_u64_ne());
-            Change::Mapped(Region {
-                addresses: start..start.saturating_add(length),
-                offset,
-                device: (fields.get_u32_ne(), fields.get_u32_ne()),
-                inode: fields.get_u64_ne(),
-                path: OsStr::from_bytes(text(path)).into(),
-            })
-        }
-        _ => return None,
-    };
-    Some(Record::Change(origin, change))
+        parse_other(kind, misc, &parts.concat())
+    }
 }
 
-fn text(bytes: &[u8]) -> &[u8] {
+fn parse_other(kind: u32, misc: u16, record: &[u8]) -> Option<Record<'static>> {
+    // `sample_id_all` appends the running task's ids, the time and the event's identifier.
+    let (mut body, trailer) = record.split_last_chunk::<24>()?;
+    let mut at = parse_task_at(&mut &trailer[..])?;
+    let change = match kind {
+        kind::LOST => return Some(Record::Lost(body.get(8..)?.try_get_u64_ne().ok()?)),
+        kind::THROTTLE => return Some(Record::Throttled),
+        kind::SWITCH => return Some(Record::Switched(at, switch(misc))),
+        // These name their task themselves, since it need not be the running one.
+        kind::FORK | kind::EXIT => {
+            at.pid = body.try_get_u32_ne().ok()?;
+            let parent_pid = body.try_get_u32_ne().ok()?;
+            at.tid = body.try_get_u32_ne().ok()?;
+            let parent_tid = body.try_get_u32_ne().ok()?;
+            if kind == kind::FORK {
+                Change::Forked { parent_pid, parent_tid }
+            } else {
+                Change::Exited
+            }
+        }
+        kind::COMM => {
+            at.pid = body.try_get_u32_ne().ok()?;
+            at.tid = body.try_get_u32_ne().ok()?;
+            let name = String::from_utf8_lossy(until_zero(body)).into();
+            Change::Named { name, by_exec: misc & misc::COMM_EXEC != 0 }
+        }
+        kind::MMAP2 => Change::Mapped(parse_mapping(body)?),
+        _ => return None,
+    };
+    Some(Record::Change(at, change))
+}
+
+fn switch(misc: u16) -> Switch {
+    if misc & misc::SWITCH_OUT == 0 {
+        Switch::In
+    } else if misc & misc::SWITCH_OUT_PREEMPT == 0 {
+        Switch::Blocked
+    } else {
+        Switch::Preempted
+    }
+}
+
+fn parse_mapping(body: &[u8]) -> Option<Region> {
+    let (mut fields, path) = body.split_at_checked(64)?;
+    // The pid and the tid are the trailer's too.
+    fields.advance(8);
+    let start = fields.get_u64_ne();
+    let length = fields.get_u64_ne();
+    Some(Region {
+        addresses: start..start.saturating_add(length),
+        offset: fields.get_u64_ne(),
+        device: (fields.get_u32_ne(), fields.get_u32_ne()),
+        inode: fields.get_u64_ne(),
+        path: OsStr::from_bytes(until_zero(path)).into(),
+    })
+}
+
+fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
-fn origin(body: &mut impl Buf) -> Option<Origin> {
-    Some(Origin::new(
-        body.try_get_u32_ne().ok()?,
-        body.try_get_u32_ne().ok()?,
-        body.try_get_u64_ne().ok()?,
-    ))
+fn parse_task_at(body: &mut impl Buf) -> Option<TaskAt> {
+    Some(TaskAt {
+        pid: body.try_get_u32_ne().ok()?,
+        tid: body.try_get_u32_ne().ok()?,
+        time: body.try_get_u64_ne().ok()?,
+    })
 }
 
-fn sample(parts: [&[u8]; 2], layout: impl Fn(u64) -> Option<Layout>) -> Option<Record<'_>> {
-    let mut body = parts[0].chain(parts[1]);
-    let layout = layout(body.try_get_u64_ne().ok()?)?;
-    let ip = body.try_get_u64_ne().ok()?;
-    let origin = origin(&mut body)?;
-    let mut word = || body.try_get_u64_ne().ok();
-    let weight = if layout.period == 0 { word()? } else { layout.period };
+/// The unread rest of a sample. It isn't joined like other records, since it has up to 64 KiB.
+type SampleBody<'a> = Chain<&'a [u8], &'a [u8]>;
+
+fn word(body: &mut SampleBody) -> Option<u64> {
+    body.try_get_u64_ne().ok()
+}
+
+fn parse_sample<'a>(
+    mut body: SampleBody<'a>,
+    layout: impl Fn(u64) -> Option<Layout>,
+) -> Option<Record<'a>> {
+    let body = &mut body;
+    let Layout { event, period, has_kernel_stack, is_slow, has_number } = layout(word(body)?)?;
+    let ip = word(body)?;
+    let at = parse_task_at(body)?;
+    let weight = if period == 0 { word(body)? } else { period };
     let mut kernel = Vec::new();
-    for _ in 0..if layout.kernel_stack { word()? } else { 0 } {
-        kernel.extend(Some(word()?).filter(|address| *address < CONTEXT_MARKS));
+    if has_kernel_stack {
+        for _ in 0..word(body)? {
+            let address = word(body)?;
+            if address < CONTEXT_MARKS {
+                kernel.push(address);
+            }
+        }
     }
     // Raw data of four bytes fills a word together with its size.
-    let number = if layout.has_number { Some((word()? >> 32) as u32) } else { None };
-    let mut sample = Box::new(Sample {
-        number,
-        event: layout.event,
-        is_slow: layout.is_slow,
-        weight,
-        ip,
-        kernel,
-        user: None,
-    });
-    let abi = word()?;
-    if abi != 0 {
-        let mut registers = [0; 17];
-        for number in DWARF_NUMBERS {
-            registers[number] = word()?;
-        }
-        let [general @ .., ip] = registers;
-        let room = word()? as usize;
-        let (first, second) = (*body.first_ref(), *body.last_ref());
-        // The room is followed by the number of bytes that the kernel could copy into it.
-        let copied = if room == 0 || room > body.remaining() {
-            0
-        } else {
-            body.advance(room);
-            room.min(body.try_get_u64_ne().ok()? as usize)
-        };
-        let in_first = copied.min(first.len());
-        sample.user = Some(UserStack {
-            cursor: Cursor::new(ip, general),
-            is_64_bit: abi == ABI_64,
-            bytes: [&first[..in_first], &second[..copied - in_first]],
-            cut: copied == room && room != 0,
-        });
+    let number = if has_number { Some((word(body)? >> 32) as u32) } else { None };
+    let user = match word(body)? {
+        ABI_NONE => None,
+        abi => Some(parse_stack_copy(body, abi == ABI_64)?),
+    };
+    Some(Record::Sample(at, Box::new(Sample { number, event, is_slow, weight, ip, kernel, user })))
+}
+
+fn parse_stack_copy<'a>(body: &mut SampleBody<'a>, is_64_bit: bool) -> Option<StackCopy<'a>> {
+    let mut registers = [0; 17];
+    for number in DWARF_NUMBERS {
+        registers[number] = word(body)?;
     }
-    Some(Record::Sample(origin, sample))
+    let [general @ .., ip] = registers;
+
+    let room = word(body)? as usize;
+    let first = *body.first_ref();
+    let second = *body.last_ref();
+    // The room is followed by the number of bytes that the kernel could copy into it.
+    let copied = if room == 0 || room > body.remaining() {
+        0
+    } else {
+        body.advance(room);
+        room.min(word(body)? as usize)
+    };
+    let in_first = copied.min(first.len());
+    Some(StackCopy {
+        cursor: Cursor::new(ip, general),
+        is_64_bit,
+        bytes: [&first[..in_first], &second[..copied - in_first]],
+        is_cut: copied == room && room != 0,
+    })
 }

@@ -184,28 +184,3 @@ fn open_group(
     }
     Ok(counters)
 }
-
-#[deprecated(note = "use `RawCount`")]
-pub type Gain = [u64; 3];
-
-#[deprecated(note = "use `TreeRoot::follow`")]
-pub fn aimed(builder: Builder<'static>, tid: Option<u32>) -> Builder<'static> {
-    tid.map_or(TreeRoot::Command, TreeRoot::Thread).follow(builder)
-}
-
-impl Totals {
-    #[deprecated(note = "use `add_tree`")]
-    pub fn attach(&mut self, tid: Option<u32>) -> Result<()> {
-        self.add_tree(tid.map_or(TreeRoot::Command, TreeRoot::Thread))
-    }
-
-    #[deprecated(note = "use `read_deltas`")]
-    pub fn read(&mut self) -> io::Result<Vec<[u64; 3]>> {
-        Ok(self.read_deltas()?.iter().map(|raw| [raw.count, raw.enabled, raw.running]).collect())
-    }
-
-    #[deprecated(note = "use `scale`")]
-    pub fn reading(&self, event: usize, [count, enabled, running]: [u64; 3]) -> Reading {
-        self.scale(event, RawCount { count, enabled, running })
-    }
-}

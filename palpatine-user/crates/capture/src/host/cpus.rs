@@ -67,11 +67,6 @@ impl HotplugState {
     }
 }
 
-#[deprecated(note = "use `HotplugState::current`")]
-pub fn incarnation() -> Vec<(usize, u64)> {
-    HotplugState::current().0.iter().map(|cpu| (cpu.number, cpu.topology_inode)).collect()
-}
-
 /// The CPUs of this process's cpuset. Its affinity would be too few, since a child can widen that.
 pub fn own_cpuset(online: &[usize]) -> Option<Vec<usize>> {
     let mut every_cpu = CpuSet::new();

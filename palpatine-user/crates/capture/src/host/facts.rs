@@ -89,21 +89,6 @@ fn can_lock_up(description: &str) -> bool {
     LOCKING_UP.iter().any(|affected| affected.contains(&upstream))
 }
 
-#[deprecated(note = "use `permissions::may_use_bpf`")]
-pub fn may_use_bpf() -> bool {
-    crate::host::permissions::may_use_bpf()
-}
-
-#[deprecated(note = "use `permissions::setcap_line`")]
-pub fn setcap_line() -> String {
-    crate::host::permissions::setcap_line()
-}
-
-#[deprecated(note = "use `perf::can_count`")]
-pub fn can_count(event: &crate::events::spec::EventSpec) -> bool {
-    crate::events::perf::can_count(event)
-}
-
 #[cfg(test)]
 mod tests {
     use super::can_lock_up;

@@ -59,22 +59,6 @@ impl Target {
         }
     }
 
-    #[deprecated(note = "use `kind` and `title`")]
-    pub fn describe(&self) -> (&'static str, String) {
-        (self.kind(), self.title())
-    }
-
-    #[deprecated(note = "match on the target beside `Scope`: `host` must not use `process`")]
-    pub(crate) fn scope(&self) -> crate::process::processes::Scope {
-        use crate::process::processes::Scope;
-        match self {
-            Self::Command(_) => Scope::Command,
-            Self::Processes(_) => Scope::Tree,
-            Self::Cgroup(cgroup) => Scope::Cgroup(cgroup.clone()),
-            Self::All => Scope::All,
-        }
-    }
-
     /// The processes whose new children belong to the target. For a command that is palpatine
     /// itself. A cgroup or a machine has none, since there ancestry doesn't matter.
     pub(crate) fn roots(&self) -> Vec<u32> {

@@ -1,6 +1,26 @@
-//! From what the sources deliver to a named profile.
+//! From what the kernel delivers to a named profile.
+//!
+//! A [`Collector`] takes each source's [`Delivery`] and makes batches of samples, in which a frame
+//! is a binary and an offset. A [`Pipeline`] then gives the frames their names on a thread of its own.
+//! Neither opens anything of the kernel's, so tests can replay deliveries without privileges.
 
-pub mod aging;
-pub mod catalog;
-pub mod session;
-pub mod tracker;
+mod aging;
+mod batch;
+mod binaries;
+mod catalog;
+mod collector;
+mod delivery;
+mod join;
+mod naming;
+mod open_waits;
+mod regions;
+mod samples;
+mod stacks;
+mod switches;
+mod unwinding;
+
+pub use self::collector::Collector;
+pub use self::delivery::{CopyId, Delivery, Drained, SideBand};
+pub use self::naming::{DebugInfo, Named, NamedBatches, Pipeline, Unnamed};
+pub use self::stacks::ending_name;
+pub use self::unwinding::{KernelUnwinder, Unwinding, Update};

@@ -1,86 +1,69 @@
-//! One process between two `exec`s: its threads, and its mappings as they changed.
+//! One process between two `exec`s: its threads, its mappings and what it is known as.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::rc::Rc;
-
+use palpatine_objects::address_space::{self, AddressSpace};
+use palpatine_profile::{FrameId, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::files::MappedFile;
+use super::generated::GeneratedCode;
 use crate::host::labels::Identity;
-use crate::process::files::MappedFile;
-use crate::process::jit::Generator;
+use crate::runtimes::Runtime;
 
-#[derive(Clone)]
-pub struct Mapping {
-    pub addresses: Range<u64>,
-    /// The file offset of the first address.
-    pub offset: u64,
-    /// `None` if it is anonymous.
-    pub file: Option<Rc<MappedFile>>,
-}
+/// After this many stack copies in a row that didn't complete a stack, copies are taken not to help.
+const MOST_FUTILE_COPIES: u32 = 16;
 
-impl Mapping {
-    pub fn offset_of(&self, address: u64) -> u64 {
-        self.offset.wrapping_add(address.wrapping_sub(self.addresses.start))
-    }
-
-    fn part(&self, addresses: Range<u64>) -> Self {
-        Self { offset: self.offset_of(addresses.start), addresses, file: self.file.clone() }
-    }
-
-    /// Whether both give each address the same meaning.
-    fn agrees_with(&self, other: &Self) -> bool {
-        match (&self.file, &other.file) {
-            (Some(own), Some(theirs)) => {
-                Rc::ptr_eq(own, theirs) && self.offset_of(0) == other.offset_of(0)
-            }
-            (own, theirs) => own.is_none() && theirs.is_none(),
-        }
-    }
-}
-
-/// A mapping that is gone, kept for the samples that were taken before.
-struct Former {
-    mapping: Mapping,
-    /// From its end until the kernel's unwinder knew of that.
-    stale: Range<u64>,
-}
+pub type Mapping = address_space::Mapping<MappedFile>;
 
 pub struct Thread {
     pub name: String,
     /// When it exited.
     pub end: Option<u64>,
-    /// By region, its index in the recording under its present name.
-    pub indexes: FxHashMap<u32, u32>,
+    /// Its entry in the recording, under its present name.
+    pub id: Option<ThreadId>,
+}
+
+/// A stack's entry in the recording, and that of its innermost frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ResolvedStack {
+    pub stack: StackId,
+    pub leaf: FrameId,
+}
+
+/// The stacks that earlier samples' addresses came to. They hold only while the mappings are steady.
+#[derive(Default)]
+pub struct StackCache {
+    /// By the hash of a whole stack and its ending.
+    pub stacks: FxHashMap<u64, ResolvedStack>,
+    /// By the hash of the callers and the ending. Most new stacks differ only in their leaf.
+    pub callers: FxHashMap<u64, StackId>,
 }
 
 #[derive(Default)]
 pub struct Image {
+    /// When it was forked or began its `exec`, or 0 if that was before the recording.
     pub start: u64,
     /// When its last thread exited, or the next image began.
     pub end: Option<u64>,
+    /// Whether an `exec` began it, rather than a fork.
+    pub is_from_exec: bool,
+    /// When its `exec` mapped the vDSO, which is the last thing that the kernel maps for a program.
+    pub vdso_time: Option<u64>,
+    /// The `comm` of its main thread.
     pub name: String,
     pub identity: Identity,
-    /// Set once it has generated code.
-    pub generator: Option<Generator>,
-    /// Whether it maps a file that is named like CPython.
-    pub has_python: bool,
-    /// Its index in the recording, under its present name.
-    pub index: Option<u32>,
+    pub space: AddressSpace<MappedFile>,
+    /// Set once it has executable anonymous memory.
+    pub generated_code: Option<GeneratedCode>,
+    /// The runtime that one of its files is named after.
+    pub runtime: Option<&'static dyn Runtime>,
+    /// Its entry in the recording, under its present name.
+    pub id: Option<ProcessId>,
+    /// By tid.
     pub threads: FxHashMap<u32, Thread>,
     live_threads: usize,
-    /// By start address. A fork shares them until either side maps something.
-    mappings: Rc<BTreeMap<u64, Mapping>>,
-    /// In the order of their ends.
-    former: Vec<Former>,
-    /// Counts changes of the mappings.
-    pub version: u64,
-    /// The stack that each chain hash and ending came to.
-    pub chains: FxHashMap<(u64, u32), u32>,
-    /// The same for a whole stack's hash, with its leaf's frame.
-    pub stacks: FxHashMap<u64, (u32, u32)>,
+    pub stack_cache: StackCache,
     /// Stack copies in a row that didn't complete a stack.
-    pub futile_copies: u32,
+    futile_copies: u32,
 }
 
 impl Image {
@@ -88,27 +71,33 @@ impl Image {
         Self { start, name, ..Self::default() }
     }
 
+    /// The image of a child that is forked at `start`. It has no threads yet.
     pub fn fork(&self, start: u64, name: String) -> Self {
         Self {
-            mappings: self.mappings.clone(),
+            space: self.space.fork(),
             identity: self.identity.clone(),
-            has_python: self.has_python,
+            runtime: self.runtime,
             ..Self::new(start, name)
         }
     }
 
-    /// Makes the process and its threads new entries in the recording.
-    pub fn reindex(&mut self) {
-        self.index = None;
-        self.threads.values_mut().for_each(|thread| thread.indexes.clear());
+    /// Makes the process and its threads new entries in the recording when they are next seen.
+    pub fn forget_ids(&mut self) {
+        self.id = None;
+        for thread in self.threads.values_mut() {
+            thread.id = None;
+        }
     }
 
+    /// Adds a thread, or renames one.
     pub fn add_thread(&mut self, tid: u32, name: String) {
-        let old =
-            self.threads.insert(tid, Thread { name, end: None, indexes: FxHashMap::default() });
-        self.live_threads += usize::from(old.is_none_or(|old| old.end.is_some()));
+        let old = self.threads.insert(tid, Thread { name, end: None, id: None });
+        if old.is_none_or(|old| old.end.is_some()) {
+            self.live_threads += 1;
+        }
     }
 
+    /// Ends a thread, and with the last one the image.
     pub fn end_thread(&mut self, tid: u32, time: u64) {
         if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.end.is_none()) {
             thread.end = Some(time);
@@ -119,85 +108,80 @@ impl Image {
         }
     }
 
-    pub fn mappings(&self) -> impl ExactSizeIterator<Item = &Mapping> {
-        self.mappings.values()
+    pub fn has_live_thread(&self, tid: u32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.end.is_none())
     }
 
-    /// Adds a mapping. There is no record of `munmap`, so an overlap is the first sign of one.
-    /// Returns whether addresses changed their meaning.
-    pub fn map(&mut self, new: Mapping, time: u64) -> bool {
-        let changed = self.clear(&new.addresses, time, |old| old.agrees_with(&new));
-        Rc::make_mut(&mut self.mappings).insert(new.addresses.start, new);
+    /// Adds a mapping, and returns whether some address has changed its meaning.
+    pub fn map(&mut self, mapping: Mapping, time: u64) -> bool {
+        // The new code may be what earlier stacks lacked.
         self.futile_copies = 0;
-        changed
+        self.space.map(mapping, time)
     }
 
-    pub fn unmap(&mut self, addresses: &Range<u64>, time: u64) {
-        self.clear(addresses, time, |_| false);
+    /// Notes whether a stack copy gave a complete stack.
+    pub fn count_copy(&mut self, is_complete: bool) {
+        self.futile_copies = if is_complete { 0 } else { self.futile_copies.saturating_add(1) };
     }
 
-    fn clear(
-        &mut self,
-        range: &Range<u64>,
-        time: u64,
-        harmless: impl Fn(&Mapping) -> bool,
-    ) -> bool {
-        self.version += 1;
-        let mappings = Rc::make_mut(&mut self.mappings);
-        let below = mappings.range(..range.end).rev().map(|(_, old)| old);
-        let overlapping: Vec<Mapping> =
-            below.take_while(|old| old.addresses.end > range.start).cloned().collect();
-        let former = self.former.len();
-        for old in overlapping {
-            let Range { start, end } = old.addresses;
-            mappings.remove(&start);
-            let rest =
-                [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty());
-            mappings.extend(rest.map(|rest| (rest.start, old.part(rest))));
-            if !harmless(&old) {
-                let mapping = old.part(start.max(range.start)..end.min(range.end));
-                self.former.push(Former { mapping, stale: time..u64::MAX });
-            }
-        }
-        self.former.len() != former
-    }
-
-    /// The mapping that held `address` at `time`.
-    pub fn lookup(&self, address: u64, time: u64) -> Option<&Mapping> {
-        let later =
-            &self.former[self.former.partition_point(|former| former.stale.start <= time)..];
-        let current = self.mappings.range(..=address).next_back().map(|(_, mapping)| mapping);
-        (later.iter().map(|former| &former.mapping))
-            .chain(current)
-            .find(|mapping| mapping.addresses.contains(&address))
-    }
-
-    /// Whether every address has had one meaning in all samples that are still to come.
-    pub fn is_steady(&self) -> bool {
-        self.former.is_empty()
-    }
-
-    /// Whether the kernel, at `time`, still had the table of an earlier mapping for `address`.
-    pub fn was_stale(&self, address: u64, time: u64) -> bool {
-        self.former.iter().any(|former| {
-            former.stale.contains(&time) && former.mapping.addresses.contains(&address)
-        })
-    }
-
-    /// Notes that from `time` on, the kernel knows of all changes.
-    pub fn published(&mut self, time: u64) {
-        let unpublished =
-            self.former.iter_mut().rev().take_while(|former| former.stale.end == u64::MAX);
-        unpublished.for_each(|former| former.stale.end = time);
+    /// Whether the kernel should go on sending copies of the stacks that it can't finish.
+    pub fn copies_help(&self) -> bool {
+        self.futile_copies < MOST_FUTILE_COPIES
     }
 
     /// Forgets what only samples from before `time` would need.
     pub fn forget_before(&mut self, time: u64) {
-        if !self.is_steady() {
-            self.chains.clear();
-            self.stacks.clear();
-            self.former.retain(|former| former.stale.end >= time);
+        if !self.space.is_steady() {
+            // The cache is from before the change, and would be used again once that is forgotten.
+            self.stack_cache = StackCache::default();
+            self.space.forget_before(time);
         }
         self.threads.retain(|_, thread| thread.end.is_none_or(|end| end >= time));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_ends_with_its_last_thread_and_not_with_its_main_one() {
+        let mut image = Image::new(0, "server".into());
+        image.add_thread(1, "server".into());
+        image.add_thread(2, "server".into());
+        image.add_thread(2, "renamed".into());
+        image.end_thread(1, 10);
+        image.end_thread(1, 11);
+        assert_eq!(
+            (image.end, image.has_live_thread(1), image.has_live_thread(2)),
+            (None, false, true)
+        );
+        image.end_thread(2, 20);
+        assert_eq!(image.end, Some(20));
+
+        image.forget_before(15);
+        assert_eq!(image.threads.keys().collect::<Vec<_>>(), [&2]);
+    }
+
+    #[test]
+    fn copies_are_given_up_on_until_one_helps_or_code_is_mapped() {
+        use palpatine_objects::address_space::{Address, FileOffset};
+
+        let mut image = Image::default();
+        let exhaust = |image: &mut Image| {
+            for _ in 0..MOST_FUTILE_COPIES {
+                assert!(image.copies_help());
+                image.count_copy(false);
+            }
+            assert!(!image.copies_help());
+        };
+        exhaust(&mut image);
+        image.count_copy(true);
+        exhaust(&mut image);
+        image.map(
+            Mapping { addresses: Address(1)..Address(2), offset: FileOffset(0), file: None },
+            0,
+        );
+        assert!(image.copies_help());
     }
 }

@@ -3,35 +3,41 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// The free ranges, from start to end.
-pub struct Pool(BTreeMap<u32, u32>);
+/// A first-fit allocator of indexes. It owns no memory, since the arrays are BPF maps.
+pub struct Pool {
+    /// The end of each free range, by its start. No two of them touch.
+    free: BTreeMap<u32, u32>,
+}
 
 impl Pool {
     pub fn new(size: u32) -> Self {
-        Self(BTreeMap::from([(0, size)]))
+        Self { free: BTreeMap::from([(0, size)]) }
     }
 
     /// The lowest free range of this size.
     pub fn take(&mut self, size: u32) -> Option<Range<u32>> {
-        let (&start, &end) = self.0.iter().find(|(start, end)| **end - **start >= size)?;
-        self.0.remove(&start);
+        let (&start, &end) = self.free.iter().find(|(start, end)| **end - **start >= size)?;
+        self.free.remove(&start);
         if start + size < end {
-            self.0.insert(start + size, end);
+            self.free.insert(start + size, end);
         }
         Some(start..start + size)
     }
 
+    /// Frees a range that [`Pool::take`] gave, and joins it with its free neighbours.
     pub fn give_back(&mut self, range: Range<u32>) {
         if range.is_empty() {
             return;
         }
-        let end = self.0.remove(&range.end).unwrap_or(range.end);
-        let joins = self.0.range(..range.start).next_back().filter(|(_, end)| **end == range.start);
-        self.0.insert(joins.map_or(range.start, |(start, _)| *start), end);
+        let end = self.free.remove(&range.end).unwrap_or(range.end);
+        let joins =
+            self.free.range(..range.start).next_back().filter(|(_, end)| **end == range.start);
+        self.free.insert(joins.map_or(range.start, |(start, _)| *start), end);
     }
 
+    /// The size of the largest free range.
     pub fn largest(&self) -> u32 {
-        self.0.iter().map(|(start, end)| end - start).max().unwrap_or(0)
+        self.free.iter().map(|(start, end)| end - start).max().unwrap_or(0)
     }
 }
 

@@ -52,8 +52,8 @@ pub fn count_by_thread(
         delivered_until: 0,
     };
     session.start(supervisor)?;
-    session.run(supervisor, |batch, _| {
-        summer.add(batch, deliver);
+    session.run(supervisor, |unnamed| {
+        summer.add(unnamed.batch, deliver);
         Ok(())
     })
 }

@@ -3,6 +3,7 @@
 //! The file has addresses and mappings but no names, so those come from the binaries on this
 //! machine.
 
+mod files;
 mod header;
 mod sizes;
 mod spaces;

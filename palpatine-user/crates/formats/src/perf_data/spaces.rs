@@ -1,190 +1,134 @@
-//! The address spaces in a `perf.data` file, and the files behind them.
+//! The address spaces in a `perf.data` file.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::SampleRecord;
-use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
-use palpatine_objects::elf::Elf;
-use palpatine_objects::paths::open_regular;
-use palpatine_objects::symbols::{Leaf, OpenBinary, Request, SymbolSource, Symbolizer};
-use palpatine_profile::units::hex;
-use palpatine_profile::{BinaryId, FrameId, FunctionId, Profile};
+use palpatine_common::unwind::{Cursor, Ending, Rule, table};
+use palpatine_objects::address_space::{
+    Address, AddressSpace, FileOffset, Frame, Mapping, Rules, StackCopy, Unwinder,
+};
+use palpatine_profile::{BinaryId, FrameId, Profile};
 use rustc_hash::FxHashMap;
 
+use super::files::{self, RecordedFile};
 use crate::builder::{Builder, Call, KERNEL};
 
-/// perf's numbers for x86-64's registers, in DWARF's order; and for `ip`.
+/// perf's numbers for x86-64's general registers, in DWARF's order.
 const REGISTERS: [u64; 16] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23];
+/// perf's number for x86-64's `ip`.
 const IP: u64 = 8;
+/// The pid of the kernel's own mappings.
+const KERNEL_PID: i32 = -1;
+/// Records are read in the order of their times, so only the present mappings are ever asked for.
+const PRESENT: u64 = 0;
 
-struct File {
-    path: String,
-    build_id: Option<Vec<u8>>,
-    elf: OnceCell<Option<Arc<Elf>>>,
-    table: OnceCell<Option<Vec<u32>>>,
-}
+/// The rules in recorded files' tables. Where there is none, the frame pointer is followed.
+struct FileRules;
 
-#[derive(Clone)]
-struct Mapping {
-    end: u64,
-    /// The file offset less the address.
-    shift: u64,
-    file: Rc<File>,
+impl Rules<RecordedFile> for FileRules {
+    fn rule(&mut self, mapping: &Mapping<RecordedFile>, frame: Frame) -> Result<Rule, Ending> {
+        let offset = mapping.offset_of(frame.address());
+        let words = mapping.file.as_ref().and_then(|file| file.unwind_table());
+        let rule = words
+            .and_then(|words| table::find(|index| words.get(index as usize).copied(), offset.0));
+        Ok(rule.unwrap_or(Rule::FRAME_POINTER))
+    }
 }
 
 pub struct Spaces {
-    /// By pid, and by start address. The kernel's pid is -1.
-    spaces: FxHashMap<i32, Rc<BTreeMap<u64, Mapping>>>,
-    files: FxHashMap<String, Rc<File>>,
+    /// By pid.
+    spaces: FxHashMap<i32, AddressSpace<RecordedFile>>,
+    unwinder: Unwinder,
+    /// By path.
+    files: FxHashMap<String, Rc<RecordedFile>>,
+    /// The build ids in the file's header, by path.
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
-    /// By the index of their binaries.
-    used: BTreeMap<BinaryId, Rc<File>>,
+    /// The files that frames lie in.
+    used: BTreeMap<BinaryId, Rc<RecordedFile>>,
+    /// Whether both the recording and this machine are x86-64, without which no copy is unwound.
     is_x86_64: bool,
     /// Whether it was recorded on this very kernel, whose names we can look up.
     is_own_kernel: bool,
 }
 
-impl File {
-    /// The file at its path or in perf's cache, if it is the recorded build.
-    fn elf(&self) -> Option<&Arc<Elf>> {
-        let find = || {
-            let id = hex(self.build_id.as_deref().unwrap_or_default());
-            let cached = std::env::home_dir()
-                .zip(id.split_at_checked(2))
-                .map(|(home, (first, rest))| home.join(format!(".debug/.build-id/{first}/{rest}")));
-            let paths = [PathBuf::from(&self.path)].into_iter().chain(
-                cached.into_iter().flat_map(|folder| ["elf", "vdso"].map(|name| folder.join(name))),
-            );
-            // Old files pad every id to 20 bytes.
-            let is_it = |elf: &Elf| {
-                self.build_id
-                    .as_ref()
-                    .is_none_or(|id| !elf.build_id.is_empty() && id.starts_with(&elf.build_id))
-            };
-            paths.filter_map(|path| Elf::parse(open_regular(&path).ok()?)).find(is_it).map(Arc::new)
-        };
-        self.elf.get_or_init(find).as_ref()
-    }
-}
-
 impl Spaces {
     pub fn new(header: &PerfFile) -> Self {
-        let build_ids: FxHashMap<_, _> = header
-            .build_ids()
-            .unwrap_or_default()
-            .into_values()
-            .map(|info| (info.path, info.build_id))
-            .collect();
-        let own = nix::sys::utsname::uname().ok();
-        let is_own =
-            |theirs: Option<&str>, name: fn(&nix::sys::utsname::UtsName) -> &std::ffi::OsStr| {
-                own.as_ref().is_some_and(|own| name(own).to_str() == theirs)
-            };
-        let is_own_kernel = is_own(header.os_release().ok().flatten(), |own| own.release());
-        let (spaces, files, used) = Default::default();
+        let build_ids = header.build_ids().unwrap_or_default().into_values();
+        let release = header.os_release().ok().flatten();
+        let arch = header.arch().ok().flatten();
         Self {
-            spaces,
-            files,
-            build_ids,
-            used,
-            is_x86_64: cfg!(target_arch = "x86_64")
-                && header.arch().ok().flatten().is_none_or(|arch| arch == "x86_64"),
-            is_own_kernel,
+            spaces: FxHashMap::default(),
+            unwinder: Unwinder::default(),
+            files: FxHashMap::default(),
+            build_ids: build_ids.map(|info| (info.path, info.build_id)).collect(),
+            used: BTreeMap::new(),
+            is_x86_64: cfg!(target_arch = "x86_64") && arch.is_none_or(|arch| arch == "x86_64"),
+            is_own_kernel: nix::sys::utsname::uname()
+                .is_ok_and(|own| own.release().to_str() == release),
         }
     }
 
+    /// Drops a process's mappings, at its `exec`.
     pub fn clear(&mut self, pid: i32) {
         self.spaces.remove(&pid);
     }
 
+    /// Gives a new process its parent's mappings.
     pub fn fork(&mut self, parent: i32, child: i32) {
-        self.spaces.extend(self.spaces.get(&parent).cloned().map(|space| (child, space)));
+        if let Some(space) = self.spaces.get(&parent).map(AddressSpace::fork) {
+            self.spaces.insert(child, space);
+        }
     }
 
+    /// Takes in the record of an executable mapping.
     pub fn map(
         &mut self,
         pid: i32,
         addresses: Range<u64>,
-        offset: u64,
-        path: String,
+        mut offset: u64,
+        mut path: String,
         build_id: Option<Vec<u8>>,
     ) {
-        // The kernel's mapping gives the address of `_text` for its offset, so its offsets count from there.
-        let (path, shift) = if path.starts_with("[kernel") {
-            (KERNEL.into(), offset.wrapping_neg())
-        } else {
-            (path, offset.wrapping_sub(addresses.start))
-        };
+        if path.starts_with("[kernel") {
+            // This record has the address of `_text` for its offset, and offsets count from there.
+            offset = addresses.start.wrapping_sub(offset);
+            path = KERNEL.into();
+        }
         let build_id = build_id.or_else(|| self.build_ids.get(path.as_bytes()).cloned());
         let file = self
             .files
             .entry(path.clone())
-            .or_insert_with(|| {
-                Rc::new(File { path, build_id, elf: OnceCell::new(), table: OnceCell::new() })
-            })
-            .clone();
-        let space = Rc::make_mut(self.spaces.entry(pid).or_default());
-        let covered: Vec<u64> = space.range(addresses.clone()).map(|(start, _)| *start).collect();
-        let rest = space
-            .range(..addresses.end)
-            .next_back()
-            .map(|(_, last)| last.clone())
-            .filter(|last| last.end > addresses.end);
-        covered.iter().for_each(|start| drop(space.remove(start)));
-        space.extend(rest.map(|rest| (addresses.end, rest)));
-        space.insert(addresses.start, Mapping { end: addresses.end, shift, file });
-    }
-
-    fn find(&self, pid: i32, address: u64) -> Option<(&Rc<File>, u64)> {
-        let (_, mapping) = self
-            .spaces
-            .get(&pid)?
-            .range(..=address)
-            .next_back()
-            .filter(|(_, mapping)| address < mapping.end)?;
-        Some((&mapping.file, address.wrapping_add(mapping.shift)))
+            .or_insert_with(|| Rc::new(RecordedFile::new(path, build_id)));
+        let addresses = Address(addresses.start)..Address(addresses.end);
+        let space = self.spaces.entry(pid).or_default();
+        space.map(
+            Mapping { addresses, offset: FileOffset(offset), file: Some(file.clone()) },
+            PRESENT,
+        );
+        space.forget_history();
     }
 
     /// The user stack of a sample that has a copy of it, and whether it is complete.
-    pub fn unwind(&self, pid: i32, sample: &SampleRecord) -> Option<(Vec<u64>, bool)> {
-        let (registers, (copy, length)) =
-            (sample.user_regs.as_ref().filter(|_| self.is_x86_64)?, sample.user_stack?);
-        let (mut cursor, copy) = (
-            Cursor::new(
-                registers.get(IP)?,
-                REGISTERS.map(|number| registers.get(number).unwrap_or(0)),
-            ),
-            copy.as_slice(),
-        );
-        let (bottom, copy) = (cursor.stack_pointer(), &copy[..copy.len().min(length as usize)]);
-        let mut read = |address: u64| {
-            Some(u64::from_le_bytes(
-                *copy.get(usize::try_from(address.checked_sub(bottom)?).ok()?..)?.first_chunk()?,
-            ))
-        };
-        let mut addresses = Vec::new();
-        while let Some((file, offset)) =
-            self.find(pid, cursor.address).filter(|_| addresses.len() < MAX_FRAMES as usize)
-        {
-            addresses.push(cursor.address);
-            let words =
-                file.table.get_or_init(|| palpatine_objects::unwind_info::table(file.elf()?));
-            let rule = words
-                .as_ref()
-                .and_then(|words| table::find(|index| words.get(index as usize).copied(), offset));
-            if let Err(ending) = cursor.step(&rule.unwrap_or(Rule::FRAME_POINTER), &mut read) {
-                return Some((addresses, ending == Ending::Complete));
-            }
-        }
-        Some((addresses, false))
+    pub fn unwind(&mut self, pid: i32, sample: &SampleRecord) -> Option<(Vec<u64>, bool)> {
+        let registers = sample.user_regs.as_ref().filter(|_| self.is_x86_64)?;
+        let (room, copied) = sample.user_stack?;
+        let general = REGISTERS.map(|number| registers.get(number).unwrap_or(0));
+        let cursor = Cursor::new(registers.get(IP)?, general);
+        let room = room.as_slice();
+        let bytes = &room[..room.len().min(copied as usize)];
+        let copy = StackCopy { cursor, is_64_bit: true, bytes: [bytes, &[]], is_cut: false };
+
+        let Some(space) = self.spaces.get(&pid) else { return Some((Vec::new(), false)) };
+        let mut stack = self.unwinder.unwind(space, PRESENT, &copy, &mut FileRules);
+        // An address in no mapping is where the walk went astray, and no frame.
+        stack.addresses.pop_if(|last| space.lookup(Address(*last), PRESENT).is_none());
+        Some((stack.addresses, stack.ending == Ending::Complete))
     }
 
+    /// The frame at an address. It gets its name from [`Self::name_frames`].
     pub fn frame(
         &mut self,
         pid: i32,
@@ -192,78 +136,25 @@ impl Spaces {
         in_kernel: bool,
         builder: &mut Builder,
     ) -> FrameId {
-        let Some((file, offset)) = self
-            .find(if in_kernel { -1 } else { pid }, address)
-            .map(|(file, offset)| (file.clone(), offset))
-        else {
-            let binary = if in_kernel { builder.binary(KERNEL) } else { None };
-            return builder.frame(
-                binary,
-                0,
-                &[Call { symbol: "[unknown]", ..Call::default() }][..usize::from(!in_kernel)],
-            );
-        };
-        let binary = builder.binary(&file.path);
-        if let Some(binary) = binary {
-            self.used.entry(binary).or_insert(file);
+        let space = self.spaces.get(if in_kernel { &KERNEL_PID } else { &pid });
+        match space.and_then(|space| space.lookup(Address(address), PRESENT)) {
+            Some(mapping @ Mapping { file: Some(file), .. }) => {
+                let binary = builder.binary(&file.path);
+                if let Some(binary) = binary {
+                    self.used.entry(binary).or_insert_with(|| file.clone());
+                }
+                builder.frame(binary, mapping.offset_of(Address(address)).0, &[])
+            }
+            _ if in_kernel => {
+                let kernel = builder.binary(KERNEL);
+                builder.frame(kernel, 0, &[])
+            }
+            _ => builder.frame(None, 0, &[Call { symbol: "[unknown]", ..Call::default() }]),
         }
-        builder.frame(binary, offset, &[])
     }
 
-    /// Gives the frames their functions and lines, and hot functions their code.
+    /// Names all frames, with the files that this machine has.
     pub fn name_frames(&self, profile: &mut Profile) {
-        let code = &mut profile.code;
-        let (mut opened, mut missing) = (Vec::new(), Vec::new());
-        for (index, file) in &self.used {
-            if file.path == KERNEL {
-                opened.extend(
-                    palpatine_objects::symbols::kernel_base()
-                        .filter(|_| self.is_own_kernel)
-                        .map(|base| (*index, SymbolSource::Kernel { base })),
-                );
-            } else if let Some(elf) = file.elf() {
-                let binary = &mut code.binaries[*index];
-                (binary.build_id, binary.segments) = (elf.build_id.clone(), elf.code.clone());
-                opened.push((
-                    *index,
-                    SymbolSource::File(OpenBinary {
-                        elf: elf.clone(),
-                        path: file.path.clone().into(),
-                        root: None,
-                    }),
-                ));
-            } else if file.path.starts_with('/') && !file.path.starts_with("//") {
-                missing.push(file.path.as_str());
-            }
-        }
-        let leaves = profile
-            .data
-            .samples
-            .iter()
-            .filter_map(|sample| {
-                Some(Leaf { frame: code.nodes[sample.stack].frame()?, samples: 1 })
-            })
-            .collect();
-        let mut symbolizer = Symbolizer::default();
-        let mut symbols = symbolizer.resolve(Request {
-            opened,
-            frames: code.frames.to_vec(),
-            leaves,
-            ..Request::default()
-        });
-        symbols.append(symbolizer.finish());
-        // Only `[unknown]` was named before.
-        let first = code.functions.len();
-        let moved = |function: FunctionId| FunctionId::new(first + function.index());
-        code.functions.extend(symbols.functions);
-        code.sources = symbols.sources.into();
-        for (frame, mut lines) in symbols.lines {
-            lines.iter_mut().for_each(|line| line.function = moved(line.function));
-            code.lines[frame] = lines;
-        }
-        code.bodies =
-            symbols.bodies.into_iter().map(|(function, body)| (moved(function), body)).collect();
-        let count = missing.len();
-        profile.meta.notes.extend(missing.first().map(|first| format!("{count} of the recorded files, such as {first}, are missing here or are other builds, so their code has no names; `perf archive` brings them")));
+        files::name_frames(profile, &self.used, self.is_own_kernel);
     }
 }

@@ -1,9 +1,9 @@
 //! What tells one build of a file from another.
 
+use palpatine_common::hash_bytes;
 use palpatine_common::mix;
 
 use super::Elf;
-use crate::hash::hash_bytes;
 
 /// The size of the largest file that gets a checksum. A sparse file can be of any size at no cost.
 const LARGEST_SUMMED: u64 = 8 << 30;

@@ -95,13 +95,3 @@ fn request_stack(builder: &mut Builder) {
     builder.sample(SampleFlag::IP | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
     builder.sample_regs_user(records::REGISTERS).sample_stack_user(STACK_COPY);
 }
-
-#[deprecated(note = "use `EventSpec::counter`")]
-pub fn counter(event: &EventSpec, kernel: bool) -> Builder<'static> {
-    event.counter(if kernel { Modes::UserAndKernel } else { Modes::UserOnly })
-}
-
-#[deprecated(note = "use `EventSpec::sampler`")]
-pub fn sampler(event: &EventSpec, rate: Rate, kernel: bool) -> Builder<'static> {
-    event.sampler(rate, if kernel { Modes::UserAndKernel } else { Modes::UserOnly })
-}

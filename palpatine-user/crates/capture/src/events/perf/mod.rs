@@ -10,8 +10,6 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 pub use builders::{Modes, STACK_COPY, copier, dummy, side_band};
-#[allow(deprecated, reason = "its users are being ported")]
-pub use builders::{counter, sampler};
 pub use error::{errno, explain, explain_member};
 pub use rate::{Rate, check_frequency};
 pub use support::{can_count, has_pmu, may_observe_kernel, permitted_modes};

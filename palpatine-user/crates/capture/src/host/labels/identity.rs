@@ -120,15 +120,7 @@ impl CgroupLabelCache {
         let search = || labels_from_hierarchy(cgroup_id).map(Rc::new);
         self.by_id.entry(cgroup_id).or_insert_with(search).clone()
     }
-
-    #[deprecated(note = "use `Identity::observe`")]
-    pub fn update(&mut self, identity: &mut Identity, pid: u32, (cgroup, uid): (u64, u32)) -> bool {
-        identity.observe(pid, TaskIds { cgroup, uid }, self)
-    }
 }
-
-#[deprecated(note = "use `CgroupLabelCache`")]
-pub type Places = CgroupLabelCache;
 
 /// Asks `/proc`, which is the better source since it also has the version 1 cgroups. `None` if the
 /// process has ended, has moved to another cgroup, or is outside our cgroup namespace.

@@ -11,6 +11,7 @@ use std::{fs, io};
 
 /// An executable mapping, from `/proc` or from a perf record.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub struct Region {
     /// Where it is in the process's address space.
     pub addresses: Range<u64>,

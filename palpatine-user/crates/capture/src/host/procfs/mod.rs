@@ -18,4 +18,4 @@ pub use machine::{first_cpu, mount_point, setting, thread_count};
 pub use maps::region;
 pub use maps::{Region, regions};
 pub use own::{own_capabilities, own_cpu_time, own_usage};
-pub use tasks::{each_thread, folder, live_folder, processes, thread_folder, threads};
+pub use tasks::{Task, each_thread, folder, live_folder, processes, thread_folder, threads};

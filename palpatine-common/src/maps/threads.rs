@@ -1,0 +1,99 @@
+//! What the kernel programs keep for each thread of the target.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Attributes, Count};
+use crate::cpu_time::CpuTime;
+
+/// An entry of `THREADS`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    /// The process's id in the collector's PID namespace.
+    pub pid: u32,
+    /// The thread's id in the collector's PID namespace.
+    pub tid: u32,
+    /// Not 0 in the command until its `exec`. Until then it runs palpatine's code, and isn't recorded.
+    pub before_exec: u64,
+    /// The address space after the last `exec`. While the task has another, it is in the middle of
+    /// `exec` or `exit`, and its saved user registers mean nothing.
+    pub mm: u64,
+    /// When the process last began a new image, or 0 if that was before the recording.
+    pub image_time: u64,
+    /// When `cpu_time`, `faults` and `switches` were last read.
+    pub read_time: u64,
+    pub cpu_time: CpuTime,
+    /// Minor and major page faults together.
+    pub faults: u64,
+    /// Voluntary and involuntary context switches together.
+    pub switches: u64,
+    /// The scheduler's clock at its last update of the thread, less the thread's CPU time. It changes
+    /// whenever the thread gets a CPU. `switches` can't tell that: it counts departures.
+    pub time_off_cpu: u64,
+    /// The id of its version 2 cgroup when it was last seen running, or 0 if that is unknown.
+    pub cgroup: u64,
+    /// Its user id at that time.
+    pub user: u32,
+    /// What its samples carry at present.
+    pub attributes: Attributes,
+    /// Whatever its runtime's walker wants to remember, such as the address of a `PyThreadState`.
+    pub runtime_state: u64,
+    pub wait: Wait,
+}
+
+impl Thread {
+    /// The part of its present wait from `start` to `end`, as one sample of `event`.
+    #[inline(always)]
+    pub fn wait_count(&self, event: u32, start: u64, end: u64) -> Count {
+        let WaitStack { chain, leaf, ending, copy } = self.wait.stack;
+        Count {
+            time: start,
+            chain,
+            leaf,
+            weight: end - start,
+            pid: self.pid,
+            tid: self.tid,
+            samples: 1,
+            copy,
+            event,
+            ending,
+            attributes: self.attributes,
+            reserved: 0,
+        }
+    }
+}
+
+/// A thread's present time off its CPU. It is first blocked, and then on the run queue.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wait {
+    /// When it began, or 0 while the thread runs.
+    pub since: u64,
+    /// When the thread became ready to run, or 0 while it is blocked.
+    pub woken: u64,
+    pub stack: WaitStack,
+}
+
+impl Wait {
+    /// The end of the blocked part of a wait from `since` to `now`. Another CPU sets `woken`, so
+    /// that may lie a little outside.
+    #[inline(always)]
+    pub fn blocked_until(&self, since: u64, now: u64) -> u64 {
+        if self.woken == 0 { now } else { self.woken.min(now).max(since) }
+    }
+}
+
+/// The stack at which a thread left its CPU. The fields are those of a [`Count`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitStack {
+    pub chain: u64,
+    pub leaf: u64,
+    pub ending: u32,
+    pub copy: u32,
+}
+
+impl WaitStack {
+    /// The `copy` of a wait that began before the recording. The collector reads that stack itself.
+    pub const ADOPTED: u32 = u32::MAX;
+}

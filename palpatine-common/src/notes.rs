@@ -1,0 +1,50 @@
+//! Notes, by which the kernel programs tell the collector what an id stands for.
+//!
+//! A note is sent once, when its id is first used, because the process or its memory may be gone
+//! before the collector could read the names by itself.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::runtimes::RuntimeKind;
+
+/// The start of every note. What follows depends on the kind.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NoteHeader {
+    kind: u32,
+    reserved: u32,
+    /// The id that the note explains.
+    pub id: u64,
+}
+
+/// What a note describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoteKind {
+    /// A [`RegionNote`](crate::regions::RegionNote).
+    Region,
+    /// A function of a language runtime, in that runtime's own layout.
+    Code(RuntimeKind),
+}
+
+/// The number of [`NoteKind::Region`]. Notes of code have the number of their runtime.
+const REGION: u32 = 1;
+
+impl NoteHeader {
+    /// The header of a note of this kind.
+    #[inline(always)]
+    pub const fn new(kind: NoteKind, id: u64) -> Self {
+        let kind = match kind {
+            NoteKind::Region => REGION,
+            NoteKind::Code(runtime) => runtime as u32,
+        };
+        Self { kind, reserved: 0, id }
+    }
+
+    /// `None` for a number that is no kind's.
+    pub fn kind(self) -> Option<NoteKind> {
+        match self.kind {
+            REGION => Some(NoteKind::Region),
+            other => RuntimeKind::from_number(other).map(NoteKind::Code),
+        }
+    }
+}

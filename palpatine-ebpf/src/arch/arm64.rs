@@ -1,0 +1,59 @@
+//! Where arm64 keeps a sample's registers.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_task_pt_regs;
+use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::unwind::{Cursor, register};
+
+use crate::task::{CurrentTask, UserPosition};
+use crate::verifier::load;
+
+/// `struct user_pt_regs`, which the kernel's `pt_regs` starts with.
+#[repr(C)]
+struct Registers {
+    general: [u64; 31],
+    sp: u64,
+    pc: u64,
+    state: u64,
+}
+
+const FRAME_POINTER: usize = 29;
+const LINK: usize = 30;
+const IS_32_BIT: u64 = 0x10;
+
+/// The instruction that the event blames, in the kernel or not.
+#[inline(always)]
+pub fn sampled_address(context: &PerfEventContext) -> u64 {
+    // SAFETY: the context starts with the interrupted registers.
+    unsafe { (*context.as_ptr().cast::<Registers>()).pc }
+}
+
+/// Points `cursor` at the task's innermost user frame. Returns false for a 32-bit task.
+///
+/// A frame record has the same layout as on x86-64, so `x29` takes the place of `rbp`.
+#[inline(always)]
+pub fn start(cursor: &mut Cursor, task: CurrentTask) -> bool {
+    let saved = saved(task);
+    cursor.registers[register::BP as usize] = load(&saved.general[FRAME_POINTER]);
+    cursor.registers[register::SP as usize] = load(&saved.sp);
+    cursor.registers[register::LINK as usize] = load(&saved.general[LINK]);
+    cursor.restart(load(&saved.pc));
+    load(&saved.state) & IS_32_BIT == 0
+}
+
+/// Whether a call leaves its return address on the stack.
+pub const PUSHES_RETURN: bool = false;
+
+/// Where the task was when it last left user mode.
+#[inline(always)]
+pub fn user_position(task: CurrentTask) -> UserPosition {
+    let saved = saved(task);
+    UserPosition { instruction: load(&saved.pc), stack_pointer: load(&saved.sp) }
+}
+
+/// The task's user registers.
+#[inline(always)]
+fn saved(task: CurrentTask) -> &'static Registers {
+    // SAFETY: every entry from user mode saves the registers there, interrupts included.
+    unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const Registers) }
+}

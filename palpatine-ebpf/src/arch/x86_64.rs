@@ -1,0 +1,51 @@
+//! Where x86-64 keeps a sample's registers.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::helpers::generated::bpf_task_pt_regs;
+use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::unwind::Cursor;
+
+use crate::task::{CurrentTask, UserPosition};
+use crate::verifier::load;
+
+/// The code segment of 32-bit user programs.
+const USER32_CS: u16 = 0x23;
+
+/// The instruction that the event blames, in the kernel or not.
+#[inline(always)]
+pub fn sampled_address(context: &PerfEventContext) -> u64 {
+    // SAFETY: the context starts with the interrupted registers.
+    unsafe { (*context.as_ptr().cast::<pt_regs>()).rip }
+}
+
+/// Points `cursor` at the task's innermost user frame. Returns false for a 32-bit task.
+#[inline(always)]
+pub fn start(cursor: &mut Cursor, task: CurrentTask) -> bool {
+    let saved = saved(task);
+    macro_rules! copy {
+        ($($number:literal $name:ident)*) => { $(cursor.registers[$number] = load(&saved.$name);)* };
+    }
+    copy!(0 rax 1 rdx 2 rcx 3 rbx 4 rsi 5 rdi 6 rbp 7 rsp 8 r8 9 r9 10 r10 11 r11 12 r12 13 r13
+        14 r14 15 r15);
+    cursor.restart(load(&saved.rip));
+    // SAFETY: the selector is the field's low 16 bits. Newer kernels declare it as that alone.
+    unsafe { (&raw const saved.cs).cast::<u16>().read_volatile() != USER32_CS }
+}
+
+/// Whether a call leaves its return address on the stack.
+pub const PUSHES_RETURN: bool = true;
+
+/// Where the task was when it last left user mode.
+#[inline(always)]
+pub fn user_position(task: CurrentTask) -> UserPosition {
+    let saved = saved(task);
+    UserPosition { instruction: load(&saved.rip), stack_pointer: load(&saved.rsp) }
+}
+
+/// The task's user registers.
+#[inline(always)]
+fn saved(task: CurrentTask) -> &'static pt_regs {
+    // SAFETY: every entry from user mode saves the registers there, interrupts included.
+    unsafe { &*(bpf_task_pt_regs(task.0.cast()) as *const pt_regs) }
+}

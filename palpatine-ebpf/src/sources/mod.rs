@@ -1,0 +1,6 @@
+//! The programs that collect data. The collector loads only those that a recording needs.
+
+mod calls;
+mod regions;
+mod samples;
+pub mod waits;

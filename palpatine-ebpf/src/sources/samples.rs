@@ -1,0 +1,135 @@
+//! The programs that run at each overflow of an event.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::bpf_perf_event_data;
+use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::maps::{Count, Thread};
+
+use crate::buffers::BufferGuard;
+use crate::counters::{book_perf_counters, book_usage};
+use crate::maps::config;
+use crate::task::{CurrentTask, Task};
+use crate::threads::{self, Admission};
+use crate::verifier::slot;
+use crate::walk::Walker;
+use crate::{helpers, region_stack};
+
+/// The return value that ends the handling of a sample.
+const DONE: u32 = 0;
+/// The return value that makes the kernel also write its ordinary sample, with a copy of the stack.
+const COPY: u32 = 1;
+
+/// Runs at each sample of any task on this CPU. The cookie is the event's index.
+///
+/// It is declared by hand because aya's `#[perf_event]` would drop the return value.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
+    let context = PerfEventContext::new(data);
+    let address = helpers::current_task();
+    let mut thread = threads::get(address);
+    if (thread.is_none() && !threads::target_is_cgroup_or_machine())
+        || !threads::is_still_target(address)
+    {
+        return DONE;
+    }
+    let Some(mut buffers) = BufferGuard::acquire() else { return DONE };
+    if !buffers.is_enabled() {
+        return DONE;
+    }
+    // A task may have moved into the target cgroup, which no hook tells.
+    if thread.is_none() {
+        if threads::admit(address, buffers.now, 0, false) == Admission::NoRoom {
+            buffers.cpu.tallies.reached += 1;
+            buffers.cpu.tallies.threads_full += 1;
+        }
+        thread = threads::get(address);
+    }
+    let Some(thread) = thread.filter(|thread| thread.before_exec == 0) else { return DONE };
+    let now = buffers.now;
+    // A region's own probe may be half way through.
+    if !buffers.is_nested {
+        region_stack::update(thread);
+    }
+    book_usage(&mut buffers, thread, &CurrentTask::get().usage(), now, true);
+    book_perf_counters(&mut buffers, address, Some(thread), address);
+    record(&context, &mut buffers, thread).unwrap_or(DONE)
+}
+
+/// Gives a counter's whole period to the thread that it overflowed in. That is unbiased, and needs
+/// no hook on context switches.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn on_overflow(data: *mut bpf_perf_event_data) -> u32 {
+    let context = PerfEventContext::new(data);
+    let counter = helpers::attach_cookie(&context);
+    let period = sample_period(&context);
+    if let Some(thread) = threads::get(helpers::current_task())
+        && thread.before_exec == 0
+        && let Some(mut buffers) = BufferGuard::acquire()
+        && buffers.is_enabled()
+    {
+        let now = buffers.now;
+        if buffers.is_nested || !buffers.add_delta(thread, now, counter as u32, &[period, 0, 0]) {
+            buffers.cpu.tallies.readings_lost += 1;
+        }
+    }
+    DONE
+}
+
+#[inline(always)]
+fn sample_period(context: &PerfEventContext) -> u64 {
+    // SAFETY: a perf event program's context is a `bpf_perf_event_data`.
+    unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period }
+}
+
+/// Walks the stack and counts the sample. Returns [`COPY`] if the collector is to get a copy too.
+#[inline(always)]
+fn record(
+    context: &PerfEventContext,
+    buffers: &mut BufferGuard,
+    thread: &mut Thread,
+) -> Option<u32> {
+    let event = helpers::attach_cookie(context);
+    let period = sample_period(context);
+    let walker = Walker::get()?;
+    buffers.cpu.tallies.reached += 1;
+    if config!(records_waits) != 0 && buffers.is_nested && walker.is_taken() {
+        buffers.cpu.tallies.walker_busy += 1;
+        return None;
+    }
+    walker.walk_sample(context, thread, buffers.seed());
+
+    let chain = walker.frames.hash(buffers.seed());
+    if !buffers.add_chain(chain, &mut walker.frames) {
+        buffers.cpu.tallies.chains_full += 1;
+        return None;
+    }
+    let wants_copy = walker.worth_a_copy() && buffers.cpu.copies < buffers.cpu.copy_limit;
+    let copy = if wants_copy { *slot(&mut buffers.cpu.copy_numbers, event) + 1 } else { 0 };
+    let fixed_period = *slot(&mut buffers.control.periods, event);
+    let sample = Count {
+        time: buffers.now,
+        chain,
+        leaf: walker.frames.leaf(),
+        weight: if fixed_period == 0 { period } else { fixed_period },
+        pid: thread.pid,
+        tid: thread.tid,
+        samples: 1,
+        copy,
+        event: event as u32,
+        ending: walker.ending,
+        attributes: thread.attributes,
+        reserved: 0,
+    };
+    if !buffers.add_count(thread, &sample, true) {
+        buffers.cpu.tallies.counts_full += 1;
+        return None;
+    }
+    if copy == 0 {
+        return None;
+    }
+    buffers.cpu.copies += 1;
+    *slot(&mut buffers.cpu.copy_numbers, event) = copy;
+    Some(COPY)
+}

@@ -1,0 +1,154 @@
+//! The collector's side of the double buffers (see [`palpatine_common::maps::Buffers`]).
+
+use std::ops::Range;
+
+use anyhow::Result;
+use palpatine_common::maps::{Buffer, Buffers, Count, Delta};
+
+use super::programs::Programs;
+use super::shared::SharedState;
+use crate::host::sys::Shared;
+use crate::pipeline::Drained;
+
+/// The bytes of the chain buffers of all CPUs together, and the bounds for the words of each.
+const ALL_CHAINS: usize = 16 << 20;
+const CHAIN_WORDS: Range<usize> = (8 << 10)..(64 << 10);
+/// The deltas of a CPU that has no sampler. They come from exits and sweeps only.
+const FEW_DELTAS: u32 = 256;
+
+/// Entries in each buffer of one side.
+#[derive(Clone, Copy, Default)]
+pub struct Capacity {
+    counts: u32,
+    chains: u32,
+    deltas: u32,
+}
+
+impl Capacity {
+    /// Room for 1.5 s at `rate` samples a second, which is more than two drains. A buffer that
+    /// fills faster wakes the collector when it is half full.
+    pub fn new(cpus: usize, rate: u64, intervals_per_second: u64, perf_counters: usize) -> Self {
+        let rows = (4 * intervals_per_second).clamp(512, 2048) as u32;
+        let chain_words = ALL_CHAINS / (2 * size_of::<u64>()) / cpus;
+        Self {
+            counts: (rate * 3 / 2).clamp(256, 32 << 10) as u32,
+            chains: chain_words.clamp(CHAIN_WORDS.start, CHAIN_WORDS.end) as u32,
+            deltas: rows * (1 + perf_counters as u32),
+        }
+    }
+}
+
+/// Where each CPU's buffers lie in the three arrays.
+pub struct BufferLayout {
+    /// By CPU number, which is how the kernel finds them.
+    cpus: Vec<[Buffers; 2]>,
+    total: Capacity,
+}
+
+impl BufferLayout {
+    /// Each of the `sampled` CPUs gets this capacity on each side, and the others very little.
+    pub fn new(possible_cpus: usize, sampled: &[usize], each: Capacity) -> Self {
+        let mut total = Capacity::default();
+        let allocate = |total: &mut u32, capacity| {
+            let start = *total;
+            *total += capacity;
+            Buffer { start, capacity, used: 0 }
+        };
+        let idle = Capacity { counts: 0, chains: 0, deltas: FEW_DELTAS };
+        let mut cpus = Vec::with_capacity(possible_cpus);
+        for cpu in 0..possible_cpus {
+            let capacity = if sampled.contains(&cpu) { each } else { idle };
+            cpus.push(std::array::from_fn(|_side| Buffers {
+                counts: allocate(&mut total.counts, capacity.counts),
+                chains: allocate(&mut total.chains, capacity.chains),
+                deltas: allocate(&mut total.deltas, capacity.deltas),
+            }));
+        }
+        Self { cpus, total }
+    }
+
+    /// The entries that the maps need.
+    pub fn map_sizes(&self) -> [(&'static str, u32); 4] {
+        let Capacity { counts, chains, deltas } = self.total;
+        [
+            ("CPUS", self.cpus.len() as u32),
+            ("COUNTS", counts),
+            ("CHAINS", chains),
+            ("DELTAS", deltas),
+        ]
+    }
+}
+
+pub struct DoubleBuffers {
+    pub state: SharedState,
+    counts: Shared<Count>,
+    chains: Shared<u64>,
+    deltas: Shared<Delta>,
+    /// The side that the kernel writes to.
+    active_side: usize,
+}
+
+impl DoubleBuffers {
+    /// Tells each CPU where its buffers are.
+    pub fn new(programs: &Programs, layout: &BufferLayout) -> Result<Self> {
+        let mut state = SharedState::new(programs, layout.cpus.len())?;
+        for (cpu, sides) in layout.cpus.iter().enumerate() {
+            for (side, buffers) in sides.iter().enumerate() {
+                state.set_buffers(cpu, side, *buffers);
+            }
+        }
+        Ok(Self {
+            state,
+            counts: programs.share("COUNTS", layout.total.counts)?,
+            chains: programs.share("CHAINS", layout.total.chains)?,
+            deltas: programs.share("DELTAS", layout.total.deltas)?,
+            active_side: 0,
+        })
+    }
+
+    /// Sends the kernel to the other side, where it hashes chains with `seed`, and waits until it
+    /// has left this one.
+    pub fn flip(&mut self, seed: u64) {
+        self.active_side ^= 1;
+        self.state.set_side(self.active_side, seed);
+        self.state.quiesce();
+    }
+
+    /// Hands over and empties the side that [`Self::flip`] made idle before `time`.
+    pub fn drain(&mut self, time: u64, mut take: impl FnMut(Drained)) {
+        let side = self.active_side ^ 1;
+        let used = |buffer: Buffer| buffer.start as usize..(buffer.start + buffer.used) as usize;
+        for cpu in 0..self.state.cpu_count {
+            let mut buffers = self.state.buffers(cpu, side);
+            take(Drained {
+                cpu,
+                time,
+                counts: self.counts.idle(used(buffers.counts)),
+                chain_words: self.chains.idle(used(buffers.chains)),
+                deltas: self.deltas.idle(used(buffers.deltas)),
+            });
+            buffers.counts.used = 0;
+            buffers.chains.used = 0;
+            buffers.deltas.used = 0;
+            self.state.set_buffers(cpu, side, buffers);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sparse_cpus_get_their_own_buffers_by_number() {
+        let sampled = crate::host::cpus::parse("0,3-4,200").unwrap();
+        let layout = BufferLayout::new(256, &sampled, Capacity::new(sampled.len(), 999, 100, 0));
+        let with_room: Vec<_> =
+            (0..256).filter(|cpu| layout.cpus[*cpu][1].counts.capacity != 0).collect();
+        assert_eq!(with_room, [0, 3, 4, 200]);
+        assert_eq!(layout.total.counts, 4 * 2 * 1498);
+        let deltas: Vec<Buffer> =
+            layout.cpus.iter().flatten().map(|buffers| buffers.deltas).collect();
+        assert!(deltas.windows(2).all(|pair| pair[0].start + pair[0].capacity == pair[1].start));
+    }
+}

@@ -1,0 +1,24 @@
+//! The kernel programs, and the maps that all sources with BPF share.
+
+pub mod btf;
+pub mod buffers;
+pub mod programs;
+pub mod shared;
+pub mod spaces;
+
+use crate::host::{facts, permissions};
+
+/// Why BPF can't even be tried, if it can't.
+pub fn obstacle() -> Option<String> {
+    if permissions::may_use_bpf() {
+        facts::kernel_hazard()
+    } else {
+        Some("no CAP_BPF and CAP_PERFMON".into())
+    }
+}
+
+/// Why the programs didn't load, in one line: without the verifier's log.
+pub fn brief(error: &anyhow::Error) -> String {
+    let first_line = |text: String| text.lines().next().unwrap_or_default().to_owned();
+    format!("{}: {}", first_line(error.to_string()), first_line(error.root_cause().to_string()))
+}

@@ -1,0 +1,237 @@
+//! The batch that is being filled.
+
+use std::mem;
+
+use palpatine_common::maps::Attributes;
+use palpatine_common::mix;
+use palpatine_profile::units::SECOND;
+use palpatine_profile::{
+    Accounts, Batch, CounterId, Data, EventId, Interval, Owner, Reading, Sample, StackId,
+};
+
+use super::aging::Aging;
+use super::catalog::{CodeCatalog, OwnerCatalog};
+use super::naming::Unnamed;
+use super::regions::RegionNames;
+use super::stacks::{RawStack, StackResolver};
+use crate::events::records::TaskAt;
+use crate::events::registry::Registry;
+use crate::process::image::StackCache;
+use crate::process::processes::Processes;
+use crate::runtimes::Code;
+
+/// Between an agent's windows, frames and stacks are forgotten when they are this old or this many.
+const CODE_LIFE: u64 = 600 * SECOND;
+const MOST_CODE: usize = 1 << 18;
+/// About this many waiting threads get a sample in each interval. More take turns.
+const WAITING_THREADS_PER_INTERVAL: u64 = 16;
+
+/// Some samples of one event that have the same thread, attributes and stack.
+pub struct Samples {
+    /// The thread, at the first of them.
+    pub at: TaskAt,
+    pub attributes: Attributes,
+    pub event: EventId,
+    pub stack: StackId,
+    pub count: u32,
+    /// The sum of their periods, or how long the thread waited from `at` on.
+    pub weight: u64,
+}
+
+/// Books samples and readings, and defines what they refer to.
+pub struct BatchBuilder {
+    pub registry: Registry,
+    pub processes: Processes,
+    pub code: CodeCatalog,
+    owners: OwnerCatalog,
+    /// What the ids in runtime frames stand for.
+    pub runtime_code: Aging<Box<dyn Code>>,
+    pub regions: RegionNames,
+    data: Data,
+    /// Totals since the start.
+    pub accounts: Accounts,
+    /// The monotonic time of time 0, or 0 until that is known.
+    pub origin: u64,
+    /// The length of an interval.
+    pub interval: u64,
+    /// The target's CPU time so far, in nanoseconds.
+    pub cpu_time: f64,
+    /// The samples that the collector has made by cutting up long waits, less those that the kernel
+    /// then counted again. They are added to [`Accounts::reached`], which must match the samples kept.
+    pub extra_samples: i64,
+    /// How many threads are in a long wait.
+    pub waiting_threads: usize,
+    /// When frames and stacks were last forgotten, counted from time 0.
+    code_renewed: u64,
+}
+
+impl BatchBuilder {
+    pub fn new(registry: Registry, processes: Processes, interval: u64) -> Self {
+        Self {
+            data: Data::new(registry.counter_count()),
+            registry,
+            processes,
+            code: CodeCatalog::default(),
+            owners: OwnerCatalog::default(),
+            runtime_code: Aging::default(),
+            regions: RegionNames::default(),
+            accounts: Accounts::default(),
+            origin: 0,
+            interval,
+            cpu_time: 0.0,
+            extra_samples: 0,
+            waiting_threads: 0,
+            code_renewed: 0,
+        }
+    }
+
+    /// The id of a thread's stack. `hits` samples ran in its leaf, which is none for a wait.
+    pub fn stack(&mut self, at: TaskAt, stack: RawStack, hits: u32) -> StackId {
+        let image = self.processes.image_at(at);
+        let resolver = StackResolver::new(&mut self.code, &mut self.runtime_code, image, at.time);
+        let resolved = resolver.resolve(stack);
+        self.code.count_leaf(resolved.leaf, hits);
+        resolved.stack
+    }
+
+    /// Books samples. A wait is spread over the intervals that it reaches through.
+    pub fn add_samples(&mut self, samples: Samples) {
+        let Samples { at, attributes, event, stack, count, weight } = samples;
+        let thread = self.owners.thread(self.processes.image_at(at), at);
+        let attributes = self.owners.attributes(attributes, &self.regions);
+        let mut push = |time: u64, count: u64, weight: u64| {
+            let interval = self.data.intervals.push(Interval::around(time, self.interval));
+            self.data.samples.push(Sample {
+                interval,
+                thread,
+                attributes,
+                stack,
+                event,
+                count,
+                weight,
+            });
+        };
+
+        let start = at.time.saturating_sub(self.origin);
+        if !self.registry.is_wait(event) {
+            return push(start, count.into(), weight);
+        }
+        let wait = Interval { start, end: start + weight };
+        for piece in wait_pieces(wait, self.interval, self.waiting_threads, at.tid) {
+            let is_first = piece.start == start;
+            let middle = piece.start + piece.length() / 2;
+            push(middle, if is_first { count.into() } else { 1 }, piece.length());
+            self.extra_samples += i64::from(!is_first);
+        }
+    }
+
+    /// The owner of a thread's counter readings.
+    pub fn owner(&mut self, at: TaskAt, attributes: Attributes) -> Owner {
+        Owner {
+            thread: Some(self.owners.thread(self.processes.image_at(at), at)),
+            attributes: self.owners.attributes(attributes, &self.regions),
+        }
+    }
+
+    /// Books what some counters gained in the interval that holds `time`.
+    pub fn add_readings(
+        &mut self,
+        time: u64,
+        owner: Owner,
+        readings: impl IntoIterator<Item = (CounterId, Reading)>,
+    ) {
+        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        let interval = self.data.intervals.push(interval);
+        let row = self.data.push_row(interval, owner);
+        for (counter, reading) in readings {
+            if counter == self.registry.task.cpu_time {
+                self.cpu_time += reading.value;
+            }
+            self.data.columns[counter.index()].set(row, reading);
+        }
+    }
+
+    /// Counts something other than samples that the recording lacks.
+    pub fn add_missed(&mut self, what: &str, count: u64) {
+        if count != 0 {
+            *self.accounts.missed.entry(what.to_owned()).or_default() += count;
+        }
+    }
+
+    /// Tells every reader of the recording something, once.
+    pub fn add_warning(&mut self, warning: String) {
+        if !self.accounts.warnings.contains(&warning) {
+            self.accounts.warnings.push(warning);
+        }
+    }
+
+    /// Closes the batch at the monotonic time `now`, and starts the next.
+    pub fn take(&mut self, now: u64) -> Unnamed {
+        let mut data = mem::replace(&mut self.data, Data::new(self.registry.counter_count()));
+        data.normalize();
+        self.accounts.end_ns = now.saturating_sub(self.origin);
+        let reached = self.accounts.reached.saturating_add_signed(self.extra_samples);
+        let accounts = Accounts { reached, ..self.accounts.clone() };
+        let mut definitions = self.owners.take_new();
+        let request = self.code.take_new(&mut definitions);
+        Unnamed { batch: Batch { definitions, data, accounts }, request }
+    }
+
+    /// Numbers processes and threads from the start again, and from time to time code too, so that
+    /// no table of an agent grows for ever. It must come right after [`Self::take`].
+    pub fn start_window(&mut self) {
+        self.owners = OwnerCatalog::default();
+        for image in self.processes.images() {
+            image.forget_ids();
+        }
+        let now = self.accounts.end_ns;
+        if now - self.code_renewed < CODE_LIFE && self.code.size() < MOST_CODE {
+            return;
+        }
+        self.code_renewed = now;
+        self.code = CodeCatalog::starting_anew();
+        for image in self.processes.images() {
+            image.stack_cache = StackCache::default();
+        }
+        for file in self.processes.files.all() {
+            file.binary.set(None);
+        }
+    }
+}
+
+/// Cuts a wait into pieces that each count in one interval.
+///
+/// While few threads are waiting, the pieces are the intervals themselves. With more they are longer,
+/// and shifted by the tid, so that the data doesn't grow with the threads and no interval gets them all.
+fn wait_pieces(
+    wait: Interval,
+    interval: u64,
+    waiting_threads: usize,
+    tid: u32,
+) -> impl Iterator<Item = Interval> {
+    let turns = waiting_threads as u64 / WAITING_THREADS_PER_INTERVAL + 1;
+    let length = turns * interval;
+    let shift = mix(1, tid.into()) % turns * interval;
+    let piece_from = move |start: u64| {
+        let end = (Interval::around(start + shift, length).end - shift).min(wait.end);
+        (start < wait.end).then_some(Interval { start, end })
+    };
+    std::iter::successors(piece_from(wait.start), move |piece| piece_from(piece.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_cover_a_wait_and_get_fewer_in_a_crowd() {
+        let wait = Interval { start: 15, end: 10_003 };
+        let lengths =
+            |waiting| wait_pieces(wait, 10, waiting, 7).map(Interval::length).collect::<Vec<_>>();
+        assert_eq!(
+            [1, 1600].map(|waiting| lengths(waiting).iter().sum::<u64>()),
+            [wait.length(); 2]
+        );
+        assert!(lengths(1).len() == 1000 && lengths(1600).len() <= 11);
+    }
+}

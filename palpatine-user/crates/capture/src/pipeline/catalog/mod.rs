@@ -1,0 +1,133 @@
+//! Gives each frame, stack, process, thread and set of attributes its id in the recording.
+
+use std::mem;
+
+use palpatine_common::maps::Attributes;
+use palpatine_objects::symbols::{Call, Leaf, Request};
+use palpatine_profile::{
+    AttributesId, Definitions, Frame, FrameId, Interner, Labels, Node, Process, ProcessId, StackId,
+    Thread, ThreadId,
+};
+use rustc_hash::FxHashMap;
+
+use crate::events::records::TaskAt;
+use crate::pipeline::binaries::{Binaries, BinaryChanges};
+use crate::pipeline::regions::RegionNames;
+use crate::process::image::{self, Image};
+
+/// The ids of code. They outlive an agent's window, since most stacks come again.
+#[derive(Default)]
+pub struct CodeCatalog {
+    pub binaries: Binaries,
+    frames: Interner<Frame, FrameId>,
+    stacks: Interner<Node, StackId>,
+    new_nodes: Vec<Node>,
+    /// The frames that are new, and what else the symbolizer is to know.
+    request: Request,
+}
+
+impl CodeCatalog {
+    /// A catalog that takes the place of another, and so numbers everything from the start again.
+    pub fn starting_anew() -> Self {
+        Self { request: Request { starts_anew: true, ..Request::default() }, ..Self::default() }
+    }
+
+    /// How many frames and stacks it holds.
+    pub fn size(&self) -> usize {
+        self.frames.count() + self.stacks.count()
+    }
+
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        self.frames.intern(frame, |frame| self.request.frames.push(*frame))
+    }
+
+    /// A frame whose name a language runtime has given, so that the symbolizer needn't look for it.
+    pub fn named_frame(&mut self, frame: Frame, call: Call) -> FrameId {
+        self.frames.intern(frame, |frame| {
+            self.request.frames.push(*frame);
+            self.request.named.insert(*frame, call);
+        })
+    }
+
+    pub fn stack(&mut self, node: Node) -> StackId {
+        self.stacks.intern(node, |node| self.new_nodes.push(*node))
+    }
+
+    /// Tells the symbolizer where samples fell, so that it keeps the code of hot functions.
+    pub fn count_leaf(&mut self, frame: FrameId, samples: u32) {
+        self.request.leaves.push(Leaf { frame, samples });
+    }
+
+    /// Moves what is new into `definitions`, and returns what the symbolizer is to do for it.
+    pub fn take_new(&mut self, definitions: &mut Definitions) -> Request {
+        let BinaryChanges { defined, opened, closed } = self.binaries.take_changes();
+        definitions.binaries = defined;
+        definitions.frames = self.request.frames.clone();
+        definitions.nodes = mem::take(&mut self.new_nodes);
+        Request { opened, closed, ..mem::take(&mut self.request) }
+    }
+}
+
+/// The ids of processes, threads and attributes. Each of an agent's windows has its own.
+#[derive(Default)]
+pub struct OwnerCatalog {
+    /// Only its processes, threads and attributes are used.
+    new: Definitions,
+    process_count: usize,
+    thread_count: usize,
+    attribute_sets: Interner<Labels, AttributesId>,
+    /// Spares making the labels of attributes that came before.
+    known_attributes: FxHashMap<Attributes, AttributesId>,
+}
+
+impl OwnerCatalog {
+    /// The thread's entry under its present name. `image` is its process's at that time.
+    pub fn thread(&mut self, image: &mut Image, at: TaskAt) -> ThreadId {
+        // A thread whose fork record was lost is remembered only as long as an ended one.
+        let unseen = || image::Thread { name: image.name.clone(), end: Some(at.time), id: None };
+        let thread = image.threads.entry(at.tid).or_insert_with(unseen);
+        if let Some(id) = thread.id {
+            return id;
+        }
+        let process = *image.id.get_or_insert_with(|| {
+            let labels = image.identity.labels();
+            self.new.processes.push(Process { pid: at.pid, name: image.name.clone(), labels });
+            self.process_count += 1;
+            ProcessId::new(self.process_count - 1)
+        });
+        self.new.threads.push(Thread {
+            process: Some(process),
+            tid: at.tid,
+            name: thread.name.clone(),
+            labels: Labels::new(),
+        });
+        self.thread_count += 1;
+        *thread.id.insert(ThreadId::new(self.thread_count - 1))
+    }
+
+    /// The entry for the kernel programs' attributes, unless they come to no label.
+    pub fn attributes(&mut self, raw: Attributes, regions: &RegionNames) -> Option<AttributesId> {
+        if raw == Attributes::NONE {
+            return None;
+        }
+        if let Some(known) = self.known_attributes.get(&raw) {
+            return Some(*known);
+        }
+        let labels = regions.labels(raw);
+        if labels.is_empty() {
+            return None;
+        }
+        let id =
+            self.attribute_sets.intern(labels, |labels| self.new.attributes.push(labels.clone()));
+        self.known_attributes.insert(raw, id);
+        Some(id)
+    }
+
+    /// The processes, threads and attributes that are new.
+    pub fn take_new(&mut self) -> Definitions {
+        mem::take(&mut self.new)
+    }
+}
+
+#[cfg(test)]
+mod tests;

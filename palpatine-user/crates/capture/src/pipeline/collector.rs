@@ -1,0 +1,272 @@
+//! Takes each delivery to the stage that handles it, and closes rounds and batches.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use palpatine_common::maps::{Attributes, Tallies};
+use palpatine_common::notes::{NoteHeader, NoteKind};
+use palpatine_objects::address_space::StackCopy;
+use palpatine_profile::Owner;
+use palpatine_profile::units::SECOND;
+
+use super::batch::BatchBuilder;
+use super::delivery::{CopyId, Delivery, SideBand};
+use super::join::Join;
+use super::naming::Unnamed;
+use super::samples::SampleHead;
+use super::stacks::RawStack;
+use super::switches::SwitchWaits;
+use super::unwinding::{Unwinding, Update};
+use crate::events::records::TaskAt;
+use crate::events::registry::Registry;
+use crate::process::copies::{Copies, LONGEST_WAIT, Unwound};
+use crate::process::processes::Processes;
+use crate::runtimes;
+
+/// How long after its end a process or a mapping may still be asked for: a sample may wait for its
+/// table, and then for the next drain.
+const MEMORY: u64 = LONGEST_WAIT + 2 * SECOND;
+
+/// What a stack copy is unwound for.
+enum Purpose {
+    /// To finish the stack of the kernel programs' count.
+    Count(CopyId),
+    /// To be the user stack of this sample.
+    Sample(SampleHead),
+    /// To tell where a thread is blocked.
+    BlockedStack,
+}
+
+/// Makes batches of a profile out of what the sources deliver.
+///
+/// Deliveries come in rounds. In each, every source hands over what it has up to the same time,
+/// and [`Collector::end_round`] follows.
+pub struct Collector {
+    pub batch: BatchBuilder,
+    unwinding: Unwinding,
+    copies: Copies<Purpose>,
+    join: Join,
+    /// Set by the first delivery of switches.
+    switch_waits: Option<SwitchWaits>,
+    /// Writes down all deliveries, to make a fixture for the replay tests.
+    #[cfg(test)]
+    pub recorder: Option<crate::replay::Recorder>,
+}
+
+impl Collector {
+    /// Without `copies_use_tables`, stack copies are unwound by frame pointers only.
+    pub fn new(
+        registry: Registry,
+        processes: Processes,
+        unwinding: Unwinding,
+        interval: u64,
+        copies_use_tables: bool,
+    ) -> Self {
+        Self {
+            batch: BatchBuilder::new(registry, processes, interval),
+            unwinding,
+            copies: Copies::new(copies_use_tables),
+            join: Join::default(),
+            switch_waits: None,
+            #[cfg(test)]
+            recorder: None,
+        }
+    }
+
+    pub fn deliver(&mut self, delivery: Delivery) {
+        #[cfg(test)]
+        if let Some(recorder) = &mut self.recorder {
+            recorder.add(&delivery);
+        }
+        let batch = &mut self.batch;
+        match delivery {
+            Delivery::Origin(time) => batch.origin = time,
+            Delivery::SideBand(side_band) => self.follow_processes(side_band),
+            Delivery::Note(note) => self.add_note(note),
+            Delivery::Buffers(drained) => self.join.add_buffers(drained, batch),
+            Delivery::Tallies { tallies, copies } => self.set_tallies(&tallies, copies),
+            Delivery::OpenWaits { threads, now, shortest } => {
+                self.join.add_open_waits(threads, now, shortest, batch);
+            }
+            Delivery::StackCopy { id, at, copy } => {
+                self.unwinding.note_copy(at.pid, at.time);
+                self.unwind(Purpose::Count(id), at, copy.as_ref());
+            }
+            Delivery::Sample(at, sample) => {
+                batch.accounts.reached += 1;
+                let (head, copy) = SampleHead::split(sample, at, &mut batch.processes);
+                self.unwind(Purpose::Sample(head), at, copy.as_ref());
+            }
+            Delivery::Switches(switches) => {
+                let Some(events) = batch.registry.waits else { return };
+                let waits = self.switch_waits.get_or_insert_with(|| SwitchWaits::new(events));
+                for (at, switch) in switches {
+                    waits.apply(*at, *switch, batch.interval);
+                }
+            }
+            Delivery::BlockedStack(at, copy) => {
+                let Some(waits) = &mut self.switch_waits else { return };
+                waits.expect_blocked_stack(at.tid, batch);
+                self.unwind(Purpose::BlockedStack, at, Some(&copy));
+            }
+            Delivery::Readings { time, thread, readings } => {
+                let owner =
+                    thread.map_or(Owner::WHOLE_TARGET, |at| batch.owner(at, Attributes::NONE));
+                batch.add_readings(time, owner, readings.iter().copied());
+            }
+            Delivery::LostSamples(count) => {
+                batch.accounts.reached += count;
+                *batch.accounts.lost.entry("ring buffer full".into()).or_default() += count;
+            }
+            Delivery::Missed { what, count } => batch.add_missed(what, count),
+            Delivery::Warning(warning) => batch.add_warning(warning),
+        }
+    }
+
+    fn follow_processes(&mut self, SideBand { until, mut changes, lost, has_gap }: SideBand) {
+        // Each CPU has its own ring, so an exit may be read before the mapping that preceded it.
+        changes.sort_by_key(|(at, _)| at.time);
+        for (at, change) in changes {
+            self.batch.processes.apply(at, change);
+        }
+        self.batch.add_missed("records of processes and mappings", lost);
+        if lost != 0 || has_gap {
+            self.batch.processes.rescan(until);
+        }
+        self.unwinding.update(&mut self.batch.processes, until, Update::WhereWrong);
+    }
+
+    fn add_note(&mut self, note: &[u8]) {
+        let Some(header) = note.get(..size_of::<NoteHeader>()) else { return };
+        let header: NoteHeader = bytemuck::pod_read_unaligned(header);
+        match header.kind() {
+            Some(NoteKind::Region) => {
+                if let Ok(region) = bytemuck::try_pod_read_unaligned(note) {
+                    self.batch.regions.add(&region);
+                }
+            }
+            Some(NoteKind::Code(kind)) => {
+                if let Some(code) = runtimes::of_kind(kind).and_then(|r| r.parse_note(note)) {
+                    self.join.add_runtime_code(header.id, code, &mut self.batch);
+                }
+            }
+            None => log::debug!("a note has an unknown kind"),
+        }
+    }
+
+    fn set_tallies(&mut self, tallies: &Tallies, copies: u64) {
+        let set = |account: &mut BTreeMap<String, u64>, cause: &str, total: u64| {
+            if total != 0 {
+                account.insert(cause.to_owned(), total);
+            }
+        };
+        let accounts = &mut self.batch.accounts;
+        accounts.reached = tallies.reached;
+        set(&mut accounts.lost, "count map full", tallies.counts_full);
+        set(&mut accounts.lost, "stack map full", tallies.chains_full);
+        set(&mut accounts.lost, "thread map full", tallies.threads_full);
+        set(&mut accounts.lost, "came while a wait was recorded", tallies.walker_busy);
+        set(&mut accounts.missed, "threads (thread map full)", tallies.threads_missed);
+        set(&mut accounts.missed, "counter readings (counter map full)", tallies.readings_lost);
+        set(&mut accounts.work, "map_entries", self.join.entries);
+        set(&mut accounts.work, "stack_copies", copies);
+        set(&mut accounts.work, "readings_deferred", tallies.readings_deferred);
+    }
+
+    fn unwind(&mut self, purpose: Purpose, at: TaskAt, copy: Option<&StackCopy>) {
+        self.copies.add(purpose, at, copy, &mut self.batch.processes, &mut self.unwinding.tables);
+    }
+
+    /// The seed that the kernel programs are to hash chains with after the next flip of their buffers.
+    pub fn next_chain_seed(&mut self) -> u64 {
+        self.join.next_seed()
+    }
+
+    /// The blocked threads whose stacks should be delivered as [`Delivery::BlockedStack`].
+    pub fn threads_to_peek(&mut self, now: u64) -> Vec<TaskAt> {
+        self.switch_waits.as_mut().map_or_else(Vec::new, |waits| waits.threads_to_peek(now))
+    }
+
+    /// Books the waits that [`Delivery::Switches`] told of, up to `now`.
+    pub fn book_switches(&mut self, now: u64) {
+        if let Some(waits) = &mut self.switch_waits {
+            waits.book(now, &mut self.batch);
+        }
+    }
+
+    /// Does all that can be done with what was delivered up to `now`.
+    pub fn end_round(&mut self, now: u64) {
+        #[cfg(test)]
+        if let Some(recorder) = &mut self.recorder {
+            recorder.end_round(now);
+        }
+        self.unwinding.install_built(&mut self.batch.processes, now);
+        self.copies.retry(now, &mut self.batch.processes, &mut self.unwinding.tables);
+        for unwound in mem::take(&mut self.copies.done) {
+            self.use_unwound(unwound, now);
+        }
+        self.unwinding.publish_failed(&mut self.batch.processes, now);
+        self.join.end_round(now, &mut self.batch);
+    }
+
+    fn use_unwound(&mut self, Unwound { tag, at, stack }: Unwound<Purpose>, now: u64) {
+        let batch = &mut self.batch;
+        let mut user_stack = || batch.stack(at, RawStack::new(&stack.addresses, stack.ending), 0);
+        match tag {
+            Purpose::Count(id) => {
+                self.unwinding.note_unwound_copy(at.pid, stack.ending, &mut batch.processes);
+                self.join.add_copy(id, at.tid, stack, now);
+            }
+            Purpose::Sample(head) => {
+                if let Some(waits) = &mut self.switch_waits {
+                    waits.set_running_stack(at.tid, user_stack());
+                }
+                head.book(at, stack, batch);
+            }
+            Purpose::BlockedStack => {
+                if let Some(waits) = &mut self.switch_waits {
+                    waits.set_blocked_stack(at.tid, user_stack());
+                }
+            }
+        }
+    }
+
+    /// Whether some stacks still wait for their tables.
+    pub fn is_waiting_for_tables(&self) -> bool {
+        self.copies.any_waiting()
+    }
+
+    /// Closes the batch after a round at `now`, and lets go of what is no longer needed.
+    pub fn end_batch(&mut self, now: u64, is_last: bool) -> Unnamed {
+        if is_last {
+            // No more copies will come, so every count that is held is overdue.
+            self.join.release_held(u64::MAX, &mut self.batch);
+        }
+        self.warn_of_runtimes();
+        let crowded_out = mem::take(&mut self.batch.processes.files.crowded_out);
+        self.batch
+            .add_missed("mapped files, for want of descriptors (raise `ulimit -n`)", crowded_out);
+
+        let processes = &mut self.batch.processes;
+        processes.forget_before(now.saturating_sub(MEMORY));
+        let expired = processes.files.expire(now);
+        self.unwinding.evict(&expired, processes, now);
+        for file in expired {
+            self.batch.code.binaries.close(&file);
+        }
+        self.unwinding.retry_refused(processes, now);
+        self.batch.accounts.work.insert("table_evictions".into(), self.unwinding.tables.evictions);
+        self.batch.take(now)
+    }
+
+    /// Says what the stacks lack of the language runtimes that were sampled.
+    fn warn_of_runtimes(&mut self) {
+        let is_walked = self.unwinding.walks_runtimes();
+        let sampled = self.batch.processes.files.all().filter(|file| file.binary.get().is_some());
+        let warnings: Vec<String> =
+            sampled.filter_map(|file| file.runtime()?.shortfall(is_walked)).collect();
+        for warning in warnings {
+            self.batch.add_warning(warning);
+        }
+    }
+}

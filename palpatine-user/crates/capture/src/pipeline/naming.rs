@@ -1,0 +1,132 @@
+//! Names the frames of a session's batches, on a thread of its own.
+//!
+//! Reading a large debug file can take a minute, in which the kernel's buffers must still be drained.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use palpatine_objects::symbols::{Request, Symbolizer};
+use palpatine_profile::{Batch, Symbols, dates};
+
+/// A batch as the collector closes it: its new frames are binaries and offsets.
+pub struct Unnamed {
+    pub batch: Batch,
+    /// The open files that those frames' names are in.
+    pub(super) request: Request,
+}
+
+/// A batch with the names of its new frames.
+pub struct Named {
+    pub batch: Batch,
+    /// They may also name earlier batches' frames, whose JIT has listed them only now.
+    pub symbols: Symbols,
+    /// Whether its binaries, frames and stacks are numbered from the start again, as an agent's are
+    /// from time to time. The tables of earlier batches are then of no more use.
+    pub starts_anew: bool,
+    /// When the batch entered the pipeline, in nanoseconds since 1970.
+    pub sent_at: u64,
+}
+
+/// How much debug information the symbolizer may load.
+#[derive(Clone, Copy)]
+pub enum DebugInfo {
+    /// All that there is.
+    All,
+    /// Little, for an agent that runs for weeks. Large files give functions, but no lines or inlining.
+    Frugal,
+}
+
+impl DebugInfo {
+    fn symbolizer(self) -> Symbolizer {
+        match self {
+            Self::All => Symbolizer::default(),
+            Self::Frugal => Symbolizer::frugal(),
+        }
+    }
+}
+
+struct Job {
+    unnamed: Unnamed,
+    sent_at: u64,
+}
+
+enum Queue {
+    Bounded(mpsc::SyncSender<Job>),
+    Unbounded(mpsc::Sender<Job>),
+}
+
+/// The sending end of the thread that names batches. That thread ends with a result of type `T`.
+pub struct Pipeline<T> {
+    queue: Queue,
+    thread: JoinHandle<T>,
+}
+
+impl<T: Send + 'static> Pipeline<T> {
+    /// Starts the thread, on which `consume` takes the named batches. With a `backlog`,
+    /// [`Self::send`] blocks while that many batches are waiting.
+    pub fn start(
+        debug_info: DebugInfo,
+        backlog: Option<usize>,
+        consume: impl FnOnce(NamedBatches) -> T + Send + 'static,
+    ) -> io::Result<Self> {
+        let (queue, jobs) = match backlog {
+            Some(batches) => {
+                let (sender, jobs) = mpsc::sync_channel(batches);
+                (Queue::Bounded(sender), jobs)
+            }
+            None => {
+                let (sender, jobs) = mpsc::channel();
+                (Queue::Unbounded(sender), jobs)
+            }
+        };
+        let run =
+            move || consume(NamedBatches { jobs, debug_info, symbolizer: debug_info.symbolizer() });
+        Ok(Self { queue, thread: thread::Builder::new().name("symbols".into()).spawn(run)? })
+    }
+
+    /// Hands over a batch. It fails once the consumer has stopped.
+    pub fn send(&self, unnamed: Unnamed) -> Result<()> {
+        let job = Job { unnamed, sent_at: dates::now() };
+        let sent = match &self.queue {
+            Queue::Bounded(queue) => queue.send(job),
+            Queue::Unbounded(queue) => queue.send(job),
+        };
+        sent.ok().context("batches are no longer taken")
+    }
+
+    /// Waits until the consumer has had every batch, and returns its result.
+    pub fn finish(self) -> Result<T> {
+        drop(self.queue);
+        self.thread.join().map_err(|_| anyhow!("the thread that names frames failed"))
+    }
+}
+
+/// The batches of a [`Pipeline`], in their order. Each is named when it is taken.
+pub struct NamedBatches {
+    jobs: mpsc::Receiver<Job>,
+    debug_info: DebugInfo,
+    symbolizer: Symbolizer,
+}
+
+impl Iterator for NamedBatches {
+    type Item = Named;
+
+    fn next(&mut self) -> Option<Named> {
+        let Job { unnamed: Unnamed { batch, request }, sent_at } = self.jobs.recv().ok()?;
+        let starts_anew = request.starts_anew;
+        if starts_anew {
+            self.symbolizer = self.debug_info.symbolizer();
+        }
+        Some(Named { batch, symbols: self.symbolizer.resolve(request), starts_anew, sent_at })
+    }
+}
+
+impl NamedBatches {
+    /// What is only known after the last batch: late names of generated code, and the machine code
+    /// of the functions that were hot in a short run.
+    pub fn last_symbols(self) -> Symbols {
+        self.symbolizer.finish()
+    }
+}

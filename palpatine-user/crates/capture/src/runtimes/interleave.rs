@@ -1,0 +1,95 @@
+//! Puts a chain's runtime frames in their places among the native ones.
+
+use palpatine_common::chain::{Mark, RuntimeFrame, Word};
+use palpatine_common::in_kernel;
+
+/// One frame of a stack in which native and runtime frames are in the order of their calls.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Native(u64),
+    Runtime(RuntimeFrame),
+}
+
+/// The frames that one call of an interpreter's loop runs.
+struct Group {
+    /// As in [`Mark::depth`].
+    depth: u64,
+    frames: Vec<RuntimeFrame>,
+}
+
+/// Whether a chain has anything but native addresses.
+pub fn has_runtime_frames(words: &[u64]) -> bool {
+    words.iter().any(|word| !matches!(Word::unpack(*word), Word::Native(_)))
+}
+
+/// A stack's frames from the leaf out. Each group of runtime frames takes the place of the
+/// interpreter's loop that runs it. Groups that the native walk didn't get to come last.
+pub fn interleave(words: impl Iterator<Item = u64>) -> Vec<Step> {
+    let mut addresses = Vec::new();
+    let mut groups = Vec::new();
+    let mut frames = Vec::new();
+    for word in words {
+        match Word::unpack(word) {
+            Word::Native(address) => addresses.push(address),
+            Word::Frame(frame) => frames.push(frame),
+            Word::Mark(Mark { depth, .. }) => {
+                groups.push(Group { depth, frames: std::mem::take(&mut frames) });
+            }
+        }
+    }
+    // A group that was cut off before its mark is so deep that its place is unknown, and is dropped.
+    if frames.last().is_some_and(|last| !last.is_left_out()) {
+        groups.push(Group { depth: 0, frames });
+    }
+
+    let mut groups = groups.into_iter().peekable();
+    let mut steps = Vec::new();
+    let mut depth = 0;
+    for address in addresses {
+        depth += u64::from(!in_kernel(address));
+        match groups.next_if(|group| group.depth == depth && depth != 0) {
+            Some(group) if !group.frames.is_empty() => {
+                steps.extend(group.frames.into_iter().map(Step::Runtime));
+            }
+            _ => steps.push(Step::Native(address)),
+        }
+    }
+    steps.extend(groups.flat_map(|group| group.frames).map(Step::Runtime));
+    steps
+}
+
+/// The runtime's words of a chain, with their marks placed anew for another walk of the same native
+/// stack, whose frames end at the stack addresses `frame_ends`.
+pub fn runtime_words_for(words: &[u64], frame_ends: &[u64]) -> impl Iterator<Item = u64> {
+    words.iter().filter_map(|word| match Word::unpack(*word) {
+        Word::Native(_) => None,
+        Word::Frame(_) => Some(*word),
+        Word::Mark(Mark { address, .. }) => {
+            let holder = frame_ends.iter().position(|end| address < *end);
+            Some(Mark { address, depth: holder.map_or(0, |index| index as u64 + 1) }.pack())
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use palpatine_common::runtimes::RuntimeKind;
+
+    use super::*;
+
+    #[test]
+    fn groups_replace_their_loops_or_come_last() {
+        let frame = |code| RuntimeFrame { runtime: RuntimeKind::Python, code, position: 1 };
+        let word = |code| frame(code).pack();
+        let mark = |address, depth| Mark { address, depth }.pack();
+        let step = |code| Step::Runtime(frame(code));
+        let words = [u64::MAX, 10, word(1), word(2), mark(150, 2), word(3), mark(350, 0), 20, 30];
+        let start = [Step::Native(u64::MAX), Step::Native(10), step(1), step(2), Step::Native(30)];
+        assert_eq!(interleave(words.into_iter()), [&start[..], &[step(3)]].concat());
+
+        let further = [u64::MAX, 10, 20, 30, 40, 50]
+            .into_iter()
+            .chain(runtime_words_for(&words, &[100, 200, 300, 400]));
+        assert_eq!(interleave(further), [&start[..], &[step(3), Step::Native(50)]].concat());
+    }
+}

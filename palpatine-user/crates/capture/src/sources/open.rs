@@ -1,0 +1,182 @@
+//! Carries out a plan: loads the kernel programs if it has any, and opens its sources.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use palpatine_common::config::target;
+use palpatine_common::maps::TABLE_BLOCK;
+use palpatine_profile::units::SECOND;
+use tokio::sync::Notify;
+
+use super::aggregates::Aggregates;
+use super::plan::{Kernel, MapSize, Opener, Opening, Plan};
+use super::side_band::SideBandSource;
+use super::source::{Source, Sources};
+use crate::bpf::buffers::{BufferLayout, Capacity};
+use crate::bpf::programs::{Programs, SharedPrograms};
+use crate::bpf::spaces::{self, Spaces};
+use crate::events::perf;
+use crate::host::target::Target;
+use crate::host::{cpus, procfs};
+use crate::pipeline::{Collector, Unwinding};
+use crate::process::processes::{Processes, Scope};
+use crate::process::system::LiveSystem;
+use crate::process::tables::{Memory, Tables};
+use crate::settings::Settings;
+
+/// The kernel programs, accepted by the kernel but not yet attached.
+pub struct Loaded {
+    kernel: Kernel,
+    layout: BufferLayout,
+    /// The CPUs that have buffers: the target's, and those that may yet come online.
+    pub buffered_cpus: Vec<usize>,
+    /// The size of `TABLES`.
+    table_words: u32,
+}
+
+impl Loaded {
+    /// Sizes the maps for this machine and loads the programs. If that fails, recording without BPF
+    /// may still work.
+    pub fn new(plan: &mut Plan) -> Result<Self> {
+        let settings = plan.settings;
+        let buffered_cpus = [settings.target.cpus()?, cpus::offline()].concat();
+        let cpu_count = buffered_cpus.len();
+        let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let intervals_per_second = SECOND / settings.interval;
+        let capacity = Capacity::new(
+            cpu_count,
+            plan.counts_per_second,
+            intervals_per_second,
+            plan.perf_counters.len(),
+        );
+        let layout = BufferLayout::new(possible_cpus, &buffered_cpus, capacity);
+
+        let config = &mut plan.load.config;
+        config.interval = settings.interval;
+        config.uses_tables = settings.uses_tables().into();
+        config.target = match &settings.target {
+            Target::Command(_) => target::COMMAND,
+            Target::Processes(_) => target::PROCESSES,
+            Target::Cgroup(_) => target::CGROUP,
+            Target::All => target::ALL,
+        };
+        if let Target::Cgroup(cgroup) = &settings.target {
+            config.cgroup = cgroup.id()?;
+        }
+
+        let threads = thread_capacity(settings, cpu_count);
+        let wanted_blocks =
+            (settings.table_memory as usize / size_of::<u32>()).div_ceil(TABLE_BLOCK);
+        let table_blocks = if settings.uses_tables() { wanted_blocks as u32 } else { 1 };
+        let sizes = &mut plan.load.map_sizes;
+        sizes.extend(layout.map_sizes());
+        sizes.extend([
+            ("THREADS", threads),
+            ("SPACES", threads / 2),
+            ("ROOTS", settings.target.roots().len().max(1) as u32),
+            ("MAPPINGS", spaces::MAPPINGS),
+            ("TABLES", table_blocks),
+            // A ring's size is in bytes, and a power of two: 256 KiB for each of 2 to 32 CPUs.
+            ("NOTES", (cpu_count.clamp(2, 32).next_power_of_two() as u32) << 18),
+        ]);
+        sizes.extend(plan.map_sizes.iter().map(|(name, size)| match size {
+            MapSize::PerCpu(entries) => (*name, possible_cpus as u32 * entries),
+            MapSize::HalfOfThreads => (*name, threads / 2),
+        }));
+
+        let kernel =
+            Kernel { programs: SharedPrograms::new(Programs::load(&plan.load)?), possible_cpus };
+        Ok(Self { kernel, layout, buffered_cpus, table_words: table_blocks * TABLE_BLOCK as u32 })
+    }
+
+    /// Opens the sources of the plan that it was loaded for. `wake` is notified when a round is due.
+    pub fn open(self, plan: Plan, wake: &Arc<Notify>) -> Result<Sources> {
+        let Self { kernel, layout, table_words, .. } = self;
+        let Plan { settings, registry, openers, .. } = plan;
+        let memory = Memory::Kernel(kernel.programs.lock().share("TABLES", table_words)?);
+        let spaces =
+            Spaces::new(&mut kernel.programs.lock(), kernel.possible_cpus, settings.uses_tables())?;
+        let unwinding =
+            Unwinding::new(Tables::new(memory, table_words, wake)?, Some(Box::new(spaces)));
+        let mut processes =
+            Processes::new(scope_of(&settings.target), Box::<LiveSystem>::default());
+        processes.names_services = matches!(settings.target, Target::Cgroup(_) | Target::All);
+        // The kernel sends copies only where it uses tables, but the stacks of adopted waits need them.
+        let mut collector = Collector::new(registry, processes, unwinding, settings.interval, true);
+
+        let mut all: Vec<Box<dyn Source>> = vec![Box::new(Aggregates::open(&kernel, &layout)?)];
+        all.extend(open_each(openers, Some(&kernel), settings, &mut collector)?);
+        // It is opened last, so that the rings of stack copies get the locked memory first.
+        all.insert(0, Box::new(SideBandSource::of_machine(settings)?));
+
+        let mut programs = kernel.programs.lock();
+        programs.set_roots(&settings.target.roots())?;
+        programs.attach_hooks()?;
+        Ok(with_running_processes(all, collector, settings))
+    }
+}
+
+/// Opens the sources of a plan that needs no kernel programs. `wake` is notified when a round is due.
+pub fn open_without_bpf(plan: Plan, wake: &Arc<Notify>) -> Result<Sources> {
+    let Plan { settings, registry, openers, .. } = plan;
+    // The side band goes first: it is small, and the samples take all the memory that is left.
+    let mut all: Vec<Box<dyn Source>> =
+        vec![Box::new(SideBandSource::of_target(&settings.target)?)];
+    let words = settings.table_memory as usize / size_of::<u32>();
+    let tables = Tables::new(Memory::Own(vec![0; words]), words as u32, wake)?;
+    // Inherited events report only the target's own processes.
+    let processes = Processes::new(Scope::All, Box::<LiveSystem>::default());
+    let unwinding = Unwinding::new(tables, None);
+    let mut collector =
+        Collector::new(registry, processes, unwinding, settings.interval, settings.uses_tables());
+    all.extend(open_each(openers, None, settings, &mut collector)?);
+    Ok(with_running_processes(all, collector, settings))
+}
+
+fn open_each(
+    openers: Vec<Opener>,
+    kernel: Option<&Kernel>,
+    settings: &Settings,
+    collector: &mut Collector,
+) -> Result<Vec<Box<dyn Source>>> {
+    let mut opening = Opening { settings, cpus: &settings.target.cpus()?, collector };
+    let open = |opener| match (opener, kernel) {
+        (Opener::WithoutBpf(open), _) => open(&mut opening),
+        (Opener::WithBpf(open), Some(kernel)) => open(kernel, &mut opening),
+        (Opener::WithBpf(_), None) => {
+            bail!("a source needs the kernel programs, which aren't loaded")
+        }
+    };
+    openers.into_iter().map(open).collect()
+}
+
+/// Reads the processes that are running already. The side band is open, so no change is missed.
+fn with_running_processes(
+    all: Vec<Box<dyn Source>>,
+    mut collector: Collector,
+    settings: &Settings,
+) -> Sources {
+    for pid in settings.target.running() {
+        collector.batch.processes.scan(pid, perf::now());
+    }
+    Sources { all, collector, clock: Box::new(perf::now) }
+}
+
+/// The entries of `THREADS`: twice the threads that the target may have already, and room to grow.
+fn thread_capacity(settings: &Settings, cpus: usize) -> u32 {
+    let is_command = matches!(settings.target, Target::Command(_));
+    let existing = if is_command { 0 } else { procfs::thread_count() };
+    let is_agent = settings.window.is_some();
+    let growth = if is_agent { (4096 * cpus).clamp(16_384, 32_768) } else { 8192 };
+    (2 * existing + growth + 64 * cpus) as u32
+}
+
+/// Which of the whole machine's side-band records concern the target.
+fn scope_of(target: &Target) -> Scope {
+    match target {
+        Target::Command(_) => Scope::ChildrenOf(std::process::id()),
+        Target::Processes(_) => Scope::Tree,
+        Target::Cgroup(cgroup) => Scope::Cgroup(cgroup.clone()),
+        Target::All => Scope::All,
+    }
+}
