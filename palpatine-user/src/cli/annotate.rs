@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::{Result, bail, ensure};
 use palpatine_analysis::instructions::{Annotated, hot_functions};
-use palpatine_fleet::clickhouse::Grain;
+use palpatine_profile::query::Grouping;
 use palpatine_profile::{Code, FunctionId};
 
 use super::source::{Need, SourceArgs, function_named};
@@ -33,7 +33,7 @@ pub struct Args {
 
 /// Prints the instructions of hot functions, each with its share of the samples.
 pub fn run(args: &Args) -> Result<()> {
-    let (profile, _) = args.source.open(Need::No, Grain::default())?;
+    let (profile, _) = args.source.open(Need::No, Grouping::BY_STACK)?;
     ensure!(
         !profile.meta.events.is_empty(),
         "this source has no samples; `palpatine record` takes them"

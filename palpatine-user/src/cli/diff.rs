@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use palpatine_analysis::diff::{Diff, Rise, Sides};
 use palpatine_analysis::table::By;
-use palpatine_fleet::clickhouse::Grain;
 use palpatine_profile::Profile;
+use palpatine_profile::query::Grouping;
 
 use super::Tripped;
-use super::source::{Need, Selection};
+use super::source::{Need, Selection, grouping_for};
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
@@ -88,9 +88,9 @@ pub fn run(args: &Args) -> Result<()> {
     let open = |source: &PathBuf| {
         let sources = std::slice::from_ref(source);
         if args.by.is_label(PHASE) {
-            selection.open(sources, Need::Yes, Grain::FINEST)
+            selection.open(sources, Need::Yes, Grouping::FINEST)
         } else {
-            selection.open(sources, Need::No, Grain::of(&args.by))
+            selection.open(sources, Need::No, grouping_for(&args.by))
         }
     };
     let (mut before, phases_before) = open(&args.before)?;

@@ -5,11 +5,11 @@ use std::io;
 use anyhow::{Result, ensure};
 use palpatine_analysis::bloat::Bloat;
 use palpatine_analysis::table::{By, CostKind, Table};
-use palpatine_fleet::clickhouse::Grain;
 use palpatine_objects::symbols;
+use palpatine_profile::query::Grouping;
 use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
-use super::source::{Need, SourceArgs, function_named};
+use super::source::{Need, SourceArgs, function_named, grouping_for};
 use crate::view::grid::RowLimit;
 use crate::view::report::Report;
 use crate::view::text::Screen;
@@ -47,12 +47,12 @@ pub fn run(args: &Args) -> Result<()> {
     if args.bloat {
         return run_bloat(args);
     }
-    let mut grain = Grain::of(&args.by);
+    let mut grouping = grouping_for(&args.by);
     // Callers and callees need whole stacks.
     if args.function.is_some() {
-        grain.leaves = false;
+        grouping.leaves_only = false;
     }
-    let (mut profile, phases) = args.source.open(Need::IfTimed, grain)?;
+    let (mut profile, phases) = args.source.open(Need::IfTimed, grouping)?;
     if args.no_inline {
         profile.code.drop_inlined();
     }
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn run_bloat(args: &Args) -> Result<()> {
-    let (profile, _) = args.source.open(Need::No, Grain::default())?;
+    let (profile, _) = args.source.open(Need::No, Grouping::BY_STACK)?;
     let bloat = Bloat::new(&profile, read_contents);
     ensure!(
         !bloat.libraries.is_empty(),

@@ -277,3 +277,23 @@ fn counter_row(counter: &Event, totals: &Sides<Vec<Total>>, index: Sides<usize>)
 fn exact_cost(total: Total) -> Cost {
     Cost { weight: total.value().unwrap_or(0.0).round() as u64, ..Cost::default() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::sampled;
+
+    #[test]
+    fn clones_are_paired_and_noise_trips_no_gate() {
+        let before = sampled(&[("relax.isra.0", 1000), ("parse", 1000)]);
+        let after = sampled(&[("relax.constprop.1", 2000), ("parse", 1050)]);
+        let profiles = Sides { before: &before, after: &after };
+        let diff = Diff::new(profiles, None, &By::Function, None).unwrap();
+
+        let names =
+            |rises: Vec<Rise>| Vec::from_iter(rises.iter().map(|rise| rise.row.name.clone()));
+        assert_eq!(diff.rows.len(), 2);
+        assert_eq!(names(diff.share_rises(0.0)), ["relax"]);
+        assert_eq!(names(diff.cost_rises(0.0)), ["relax", "total"]);
+    }
+}

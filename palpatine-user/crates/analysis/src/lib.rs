@@ -28,3 +28,5 @@ pub mod repeats;
 pub mod statistics;
 pub mod summary;
 pub mod table;
+#[cfg(test)]
+mod testing;

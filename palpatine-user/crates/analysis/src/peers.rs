@@ -165,3 +165,21 @@ impl Peer<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::labelled;
+
+    #[test]
+    fn the_odd_one_out_is_named_with_what_it_does_more_of() {
+        let entries =
+            [("a", "serve", 1000), ("b", "serve", 1000), ("c", "serve", 500), ("c", "retry", 500)];
+        let found = outliers(&labelled("host", &entries), &By::Label("host".into()));
+        let [odd] = &found[..] else { panic!("there are {} outliers", found.len()) };
+        assert_eq!(odd.name, "c");
+        assert_eq!(odd.function.as_deref(), Some("retry"));
+
+        assert!(outliers(&labelled("service", &entries), &By::Label("service".into())).is_empty());
+    }
+}

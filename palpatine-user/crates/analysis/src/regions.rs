@@ -44,3 +44,19 @@ fn include(outer: &mut Row, inner: &Row, visits: Option<usize>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{labelled, samples};
+
+    #[test]
+    fn a_region_includes_those_inside_it() {
+        let entries =
+            [("a", "f", 1), ("a-b", "f", 2), ("a/b", "f", 4), ("a/b/c", "f", 8), ("", "f", 16)];
+        assert_eq!(
+            samples(&rows(&labelled(REGION, &entries))),
+            [("a", 1, 13), ("a/b", 4, 12), ("a/b/c", 8, 8), ("a-b", 2, 2)]
+        );
+    }
+}

@@ -57,11 +57,7 @@ fn encodings_are_intels_and_arms() {
         // The `topdown-` events are the kernel's names for the fields of one register.
         for (name, config) in core.events().filter(|(name, _)| !name.starts_with("topdown-")) {
             let vendors_name = if name == "slots" { "topdown.slots" } else { name };
-            assert_eq!(
-                vendors[vendors_name],
-                Encoding { config, config1: 0 },
-                "{name} of {core:?}"
-            );
+            assert_eq!(vendors[vendors_name], Encoding::from(config), "{name} of {core:?}");
         }
     }
 }
@@ -78,7 +74,7 @@ fn encodings_are_amds() {
         let Some(text) = published(&format!("amd/{file}-events.txt")) else { continue };
         let mut checked = 0;
         for (name, config) in core.events() {
-            // AMD numbers an event that is in several groups.
+            // Some names have a 1 at their end in AMD's file.
             let spellings = [format!("'{name}'"), format!("'{name}1'")];
             let names_event = |line: &&str| spellings.iter().any(|quoted| line.contains(quoted));
             let Some(line) = text.lines().find(names_event) else { continue };

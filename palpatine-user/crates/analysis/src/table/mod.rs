@@ -116,3 +116,23 @@ impl Table {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{sampled, samples};
+
+    #[test]
+    fn a_recursive_function_is_charged_once() {
+        let profile = sampled(&[("main;walk;walk", 3), ("main;walk;walk;leaf", 2)]);
+        let rows = Table::new(&profile, &By::Function).unwrap().rows;
+        assert_eq!(samples(&rows), [("walk", 3, 5), ("leaf", 2, 2), ("main", 0, 5)]);
+    }
+
+    #[test]
+    fn concentration_counts_the_fewest_rows() {
+        let table =
+            Table::new(&sampled(&[("a", 60), ("b", 36), ("c", 2), ("d", 2)]), &By::Function);
+        assert_eq!(table.unwrap().concentration().unwrap().map(|part| part.rows), [1, 2, 4]);
+    }
+}
