@@ -121,6 +121,7 @@ pub fn run(args: &Args) -> Result<()> {
     written
 }
 
+/// Writes the comparison to `--output`, or else to standard output.
 fn write(args: &Args, profiles: Sides<&Profile>, diff: &Diff) -> Result<()> {
     let view = View { diff, key: args.by.name() };
     let changes = if args.all { Changes::All } else { Changes::Significant };

@@ -72,6 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
+/// Prints code size. It needs the binaries themselves, since a source has only sampled functions.
 fn run_bloat(args: &Args) -> Result<()> {
     let (profile, _) = args.source.open(Need::No, Grouping::BY_STACK)?;
     let bloat = Bloat::new(&profile, read_contents);

@@ -10,6 +10,7 @@ use super::csv_of_structs;
 use super::grid::{Grid, Kind, RowLimit};
 use super::text::Screen;
 
+/// The kinds of entries, which are also the titles of their tables.
 const LIBRARY: &str = "library";
 const TEMPLATE: &str = "template";
 
@@ -79,6 +80,7 @@ pub fn text(out: &mut dyn Write, bloat: &Bloat, limit: RowLimit, screen: Screen)
     Ok(())
 }
 
+/// Every library and every template, whatever `-n` says.
 pub fn json(bloat: &Bloat) -> BloatJson<'_> {
     BloatJson {
         libraries: bloat.libraries.iter().map(|size| SizeJson::new(LIBRARY, size)).collect(),

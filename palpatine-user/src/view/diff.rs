@@ -18,6 +18,7 @@ const LARGE_GAIN: f64 = 1.5;
 
 /// A comparison, ready to be written in any format.
 pub struct View<'a> {
+    /// The rows, the largest change first.
     pub diff: &'a Diff,
     /// What the rows stand for, as `--by` names it.
     pub key: &'a str,
@@ -28,6 +29,7 @@ pub struct View<'a> {
 pub enum Changes {
     /// Those that changed by more than sampling noise.
     Significant,
+    /// Also those within noise, as `--all` asks.
     All,
 }
 
@@ -106,6 +108,7 @@ impl View<'_> {
         Ok(())
     }
 
+    /// The totals before and after, with a verdict on their change.
     fn title(&self) -> String {
         let Diff { event, total, .. } = self.diff;
         let before = total.before.weight as f64;
@@ -125,6 +128,7 @@ impl View<'_> {
         )
     }
 
+    /// The totals of every counter that both sources have.
     fn counter_grid(&self) -> Grid {
         let mut grid = cost_columns();
         grid.column(Kind::Name, "counter");
@@ -134,6 +138,7 @@ impl View<'_> {
         grid
     }
 
+    /// Each row's cost and its share of the total. Shares still compare if one run was on a slower machine.
     fn row_grid(&self, rows: &[&Change]) -> Grid {
         let mut grid = cost_columns();
         grid.column(Kind::Extra, "share before")
@@ -147,6 +152,7 @@ impl View<'_> {
         grid
     }
 
+    /// Every row, also those that are within sampling noise.
     pub fn json(&self) -> DiffJson {
         let counters = self.diff.counters.iter().map(|CounterChange { change, .. }| CounterJson {
             name: change.name.clone(),

@@ -31,6 +31,7 @@ pub enum Kind {
 /// How many rows of a table text shows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowLimit {
+    /// However many there are.
     All,
     /// At most this many, from the top.
     First(usize),
@@ -101,6 +102,7 @@ impl Grid {
         Ok(())
     }
 
+    /// One row as text, without blanks at its end.
     fn line(&self, cells: &[String], widths: &[usize]) -> String {
         let mut line = String::new();
         for ((cell, kind), &width) in cells.iter().zip(&self.kinds).zip(widths) {
@@ -157,6 +159,7 @@ impl Grid {
     }
 }
 
+/// The screen columns that a line takes, with the gaps.
 fn line_width(widths: &[usize]) -> usize {
     widths.iter().filter(|width| **width != 0).map(|width| GAP.len() + width).sum()
 }

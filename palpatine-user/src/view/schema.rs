@@ -73,6 +73,7 @@ impl CountersJson {
 pub struct MetricsJson(NameMap<f64>);
 
 impl MetricsJson {
+    /// Keeps the order of `values`, which is that of the metrics' definitions.
     pub fn new(values: &Values) -> Self {
         Self(values.iter().map(|(metric, value)| (&metric.name, value)).collect())
     }

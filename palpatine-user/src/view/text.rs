@@ -165,6 +165,7 @@ fn after_outermost_scope(name: &str) -> Option<&str> {
     Some(&rest[separator..])
 }
 
+/// Keeps as much of both ends of a name as fits around an ellipsis.
 fn without_middle(name: &str, width: usize) -> String {
     let room = width.saturating_sub(1);
     let mut shortened = take_columns(name.chars(), room - room / 2);

@@ -221,6 +221,8 @@ impl Pairing {
     }
 }
 
+/// One row for each name in either source's table. Details such as pids are ignored, since they
+/// differ from run to run.
 fn table_rows(profiles: Sides<&Profile>, by: &By, common: &CommonEvent) -> Result<Vec<Change>> {
     let mut pairing = Pairing::default();
     for row in Table::new(profiles.before, by)?.rows {
@@ -265,6 +267,7 @@ fn totals(profile: &Profile) -> Vec<Total> {
     profile.data.totals(0..profile.data.row_count())
 }
 
+/// The row for a counter that has this `index` in each source's `totals`.
 fn counter_row(counter: &Event, totals: &Sides<Vec<Total>>, index: Sides<usize>) -> Change {
     Change {
         name: counter.name.clone(),

@@ -77,7 +77,7 @@ impl<T> Formula<T> {
 
     /// The formula's value. It has none if a leaf has none, or if any step isn't finite, as after a
     /// division by 0.
-    pub fn value(&self, value_of: &impl Fn(&T) -> Option<f64>) -> Option<f64> {
+    pub(crate) fn value(&self, value_of: &impl Fn(&T) -> Option<f64>) -> Option<f64> {
         let value = match self {
             Self::Number(number) => *number,
             Self::Leaf(leaf) => value_of(leaf)?,
@@ -104,7 +104,7 @@ impl Operator {
 }
 
 /// Reads a formula. Its leaves are the names as they are written, without any braces.
-pub fn parse(text: &str) -> Result<Formula<String>> {
+pub(crate) fn parse(text: &str) -> Result<Formula<String>> {
     ensure!(text.len() <= MAX_LENGTH, "a formula has at most 4,096 characters");
     let mut parser = Parser { rest: text, depth: 0 };
     parser.whole().with_context(|| format!("can't read the formula `{text}`"))

@@ -15,7 +15,7 @@ pub mod advice;
 pub mod balance;
 pub mod bloat;
 pub mod diff;
-pub mod formula;
+mod formula;
 pub mod instructions;
 pub mod metrics;
 pub mod names;

@@ -22,6 +22,7 @@ pub struct AnnotationJson {
 /// A function whose machine code the source holds.
 #[derive(Serialize)]
 struct FunctionJson {
+    /// Demangled.
     name: String,
     /// The file name of its binary.
     library: String,
@@ -38,6 +39,7 @@ struct FunctionJson {
     instructions: Vec<InstructionJson>,
 }
 
+/// A loop that has no other inside it.
 #[derive(Serialize)]
 struct LoopJson {
     /// The address of its first instruction.
@@ -48,6 +50,7 @@ struct LoopJson {
     share: f64,
 }
 
+/// A machine instruction, whether or not it has samples.
 #[derive(Serialize)]
 struct InstructionJson {
     /// In hexadecimal, and in the binary's own address space, as objdump shows it.
@@ -68,6 +71,7 @@ struct InstructionJson {
     source: Option<SourceJson>,
 }
 
+/// The field that the page's instructions have in addition.
 #[derive(Serialize)]
 struct SourceJson {
     /// The text of the line, or null if it can't be read on this machine.
@@ -75,6 +79,7 @@ struct SourceJson {
 }
 
 impl View<'_> {
+    /// What the source itself holds. No file is read for it.
     pub fn json(&self) -> AnnotationJson {
         AnnotationJson { functions: self.functions.iter().map(|f| self.function_json(f)).collect() }
     }

@@ -39,10 +39,12 @@ const FOOTNOTE: &str = "Shares are of each function's own samples. A sample usua
 pub enum Extent {
     /// Those that have samples, with their surroundings.
     HotParts,
+    /// The cold ones too, as `--full` asks.
     Full,
 }
 
 impl<'a> View<'a> {
+    /// Writes each function in turn, and a footnote on how to read the shares.
     pub fn text(&self, out: &mut dyn Write, extent: Extent, screen: Screen) -> io::Result<()> {
         let whole = Summary::new(self.profile).events;
         let mut files = SourceFiles::default();
@@ -129,6 +131,8 @@ impl<'v, 'a> Listing<'v, 'a> {
         Self { view, function, loops: hot_loops(function).collect(), widths, screen }
     }
 
+    /// Writes the listing. A source line is repeated whenever the code returns to it or resumes after
+    /// a gap, since an optimizer interleaves the instructions of several lines.
     fn write(
         &self,
         out: &mut dyn Write,
@@ -183,6 +187,7 @@ impl<'v, 'a> Listing<'v, 'a> {
         self.screen.dim(clip(&line, self.screen.width).trim_end())
     }
 
+    /// The instruction at `at`: its share of each event, its address, the bracket and its text.
     fn instruction_line(&self, at: usize) -> String {
         let instruction = &self.function.instructions[at];
         let bracket = match self.loop_around(at) {
@@ -203,6 +208,7 @@ impl<'v, 'a> Listing<'v, 'a> {
         if self.share(at, EventId::FIRST) >= HOT_SHARE { self.screen.bold(&line) } else { line }
     }
 
+    /// Whether [`Extent::HotParts`] lists the instruction at `at`.
     fn is_in_hot_part(&self, at: usize) -> bool {
         let count = self.function.instructions.len();
         let mut nearby = at.saturating_sub(CONTEXT)..count.min(at + CONTEXT + 1);

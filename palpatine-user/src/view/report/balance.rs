@@ -55,8 +55,11 @@ struct MemberJson<'a> {
 #[derive(Serialize)]
 struct SpreadJson<'a> {
     name: &'a str,
+    /// The least that any member has.
     min: f64,
+    /// What each member would have after an even split.
     mean: f64,
+    /// The most that any member has.
     max: f64,
     /// `1 - mean / max`: the share of the slowest member's time that an even split would save.
     imbalance: f64,

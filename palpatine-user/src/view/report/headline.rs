@@ -58,6 +58,7 @@ impl Report<'_> {
     }
 }
 
+/// Lists counts by cause, as in `one cause (1,024), another (3)`.
 fn list_causes<'a>(counts: impl IntoIterator<Item = (&'a String, &'a u64)>) -> String {
     let entries = counts.into_iter().map(|(cause, count)| format!("{cause} ({})", grouped(*count)));
     entries.collect::<Vec<_>>().join(", ")

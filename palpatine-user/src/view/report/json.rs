@@ -80,6 +80,7 @@ struct RowJson<'a> {
     metrics: MetricsJson,
 }
 
+/// The fields that a probe adds to a function's row.
 #[derive(Serialize)]
 struct ProbeJson {
     /// How often the function was called.
@@ -97,6 +98,7 @@ struct NeighbourJson<'a> {
 }
 
 impl<'a> Report<'a> {
+    /// The whole document. It has a section for each analysis that the report was asked to run.
     pub fn json(&self) -> ReportJson<'_> {
         let is_by_label = matches!(self.table.by, By::Label(_));
         let neighbours = self.neighbours.as_ref();

@@ -73,6 +73,7 @@ impl<'a> Report<'a> {
         self.neighbours = Some(Neighbours::new(self.profile, function));
     }
 
+    /// The view of the phases, which writes their part of the report.
     pub(super) fn phases(&self) -> Option<phases::View<'_>> {
         Some(phases::View { profile: self.profile, phases: self.phases.as_ref()?, other: None })
     }

@@ -38,6 +38,7 @@ impl<'a> OutlierJson<'a> {
 }
 
 impl Report<'_> {
+    /// Writes the most unlike peers, or nothing if all are alike.
     pub(super) fn outliers_text(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         if self.outliers.is_empty() {
             return Ok(());

@@ -89,12 +89,14 @@ impl Report<'_> {
         entries.collect()
     }
 
-    /// In nanoseconds.
+    /// The nanoseconds of CPU time in one visit, with the regions inside it. They come from the
+    /// counter, since a short region may have no sample at all.
     fn cpu_time_per_visit(&self, row: &Row) -> Option<f64> {
         let visits = self.count_of(row, VISITS).filter(|visits| *visits != 0.0)?;
         Some(self.count_of(row, "task-clock")? / visits)
     }
 
+    /// A region's count of the counter with this name, if the source has one.
     fn count_of(&self, row: &Row, counter: &str) -> Option<f64> {
         row.count(find_event(&self.profile.meta.counters, counter)?)
     }

@@ -75,6 +75,7 @@ impl Report<'_> {
         Ok(())
     }
 
+    /// Writes a table of callers and one of callees, if a function was named and has any.
     fn neighbours_text(
         &self,
         out: &mut dyn Write,

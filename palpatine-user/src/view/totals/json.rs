@@ -58,6 +58,7 @@ pub struct SummaryJson<'a> {
 }
 
 impl<'a> SummaryJson<'a> {
+    /// `summary` must be that of `profile`.
     pub fn new(profile: &'a Profile, summary: &Summary) -> Self {
         let Profile { meta, accounts, .. } = profile;
         let counters = meta.counters.iter().zip(&summary.counters);

@@ -8,6 +8,7 @@ use super::run::Run;
 use crate::metrics::{Metrics, UsualShares, Values};
 use crate::table::{By, Table};
 
+/// Each may give one finding for the whole run, and several can hold at once.
 const CHECKS: &[fn(&Counters) -> Option<Finding>] = &[
     memory_bound,
     core_bound,
@@ -127,6 +128,7 @@ fn slots(share: f64, remark: &str, usual: f64) -> String {
     format!("{share} of the pipeline's slots{remark}; tuned code has up to {:.0}%", 100.0 * usual)
 }
 
+/// Top-down's `memory_bound`, or else an estimate from the last cache's or the dTLB's misses.
 fn memory_bound(counters: &Counters) -> Option<Finding> {
     let estimate = || {
         // A core that retires an instruction every cycle hides its misses well enough.
@@ -150,6 +152,7 @@ fn memory_bound(counters: &Counters) -> Option<Finding> {
     })
 }
 
+/// Top-down's `core_bound`. No count of misses can stand in for it.
 fn core_bound(counters: &Counters) -> Option<Finding> {
     let Loss { share, evidence } = counters.back_end_part("core_bound")?;
     Some(Finding {
@@ -181,6 +184,7 @@ fn backend_bound(counters: &Counters) -> Option<Finding> {
     })
 }
 
+/// Top-down's `bad_speculation`, or else an estimate from the mispredicted branches.
 fn bad_speculation(counters: &Counters) -> Option<Finding> {
     let Loss { share, evidence } = (counters.first_level("bad_speculation"))
         .or_else(|| counters.estimate("branch_mpki", BRANCH))?;
@@ -196,6 +200,7 @@ fn bad_speculation(counters: &Counters) -> Option<Finding> {
     })
 }
 
+/// Top-down's `frontend_bound`, or else an estimate from the iTLB's or the instruction cache's misses.
 fn frontend_bound(counters: &Counters) -> Option<Finding> {
     let Loss { share, evidence } = (counters.first_level("frontend_bound"))
         .or_else(|| counters.estimate("itlb_mpki", ITLB))

@@ -23,6 +23,7 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
     Vec::new()
 }
 
+/// The time that would be saved if every member computed as much as the mean.
 fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding> {
     // Members that never wait in a runtime may have nothing to do with each other.
     if balance.activity(Activity::Mpi).max + balance.activity(Activity::OpenMp).max == 0.0 {

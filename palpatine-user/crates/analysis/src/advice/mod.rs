@@ -52,6 +52,7 @@ pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<
     findings
 }
 
+/// The findings of all [`TIME_CHECKS`] that rest on enough samples.
 fn time_findings(run: &Run) -> Vec<Finding> {
     let mut findings: Vec<Finding> = TIME_CHECKS.iter().flat_map(|check| check(run)).collect();
     // Threads spin because they wait for the slowest, so only the cause is reported.

@@ -69,6 +69,7 @@ impl Overhead {
     }
 }
 
+/// Whether a function allocates or frees memory, by its demangled name.
 fn is_allocator(mut name: &str) -> bool {
     for prefix in ALLOCATOR_PREFIXES {
         name = name.trim_start_matches(prefix);
@@ -142,6 +143,7 @@ fn heaviest<K: Copy, R: Ord>(weights: &FxHashMap<K, f64>, rank: impl Fn(K) -> R)
     Some(*key)
 }
 
+/// Words the finding for one overhead, and places it at the line that asks for the most of it.
 fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
     let share = run.share(tally.weight);
     let place = tally.heaviest_caller().map(|line| Place::at_line(&run.profile.code, line));

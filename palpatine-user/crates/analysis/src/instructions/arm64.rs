@@ -24,6 +24,7 @@ pub(super) fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
         .collect()
 }
 
+/// Decodes one instruction. A word that the decoder doesn't know is shown as an `.inst` directive.
 fn decode_word(address: u64, word: &[u8; INSTRUCTION_BYTES]) -> Instruction {
     let Ok(decoded) = InstDecoder::default().decode(&mut U8Reader::new(word)) else {
         let text = format!(".inst {:#010x}", u32::from_le_bytes(*word));
@@ -60,6 +61,7 @@ struct Syntax<'a> {
     memory: Option<MemoryOperand<'a>>,
 }
 
+/// An operand such as `[x1, x2, lsl #3]` or `[x0], #8`.
 struct MemoryOperand<'a> {
     /// What is between the brackets, with the base register first.
     parts: Vec<&'a str>,

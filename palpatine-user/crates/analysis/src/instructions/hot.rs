@@ -43,7 +43,7 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
 
 /// Disassembles `bytes`, which start at `address`. `arch` is as Rust names it, and need not be this
 /// machine's. One that isn't supported gives no instructions.
-pub fn decode(arch: &str, address: u64, bytes: &[u8]) -> Vec<Instruction> {
+pub(super) fn decode(arch: &str, address: u64, bytes: &[u8]) -> Vec<Instruction> {
     match arch {
         "x86_64" => x86_64::decode(address, bytes),
         "aarch64" => arm64::decode(address, bytes),

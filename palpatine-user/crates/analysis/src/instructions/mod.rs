@@ -15,7 +15,7 @@ mod tests;
 mod x86_64;
 
 pub use self::annotated::{Annotated, ClassShare, vectorization};
-pub use self::hot::{HotFunction, decode, hot_functions};
+pub use self::hot::{HotFunction, hot_functions};
 pub use self::instruction::{Class, Instruction};
 pub use self::loops::Loop;
 pub(crate) use self::strides::{Stride, StridedAccess};

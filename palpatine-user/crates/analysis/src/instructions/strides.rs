@@ -18,6 +18,7 @@ pub(crate) enum Stride {
     Variable,
     /// To wherever a pointer that was just loaded leads.
     Indirect,
+    /// In a way that the code doesn't show. No finding is made of it.
     Unknown,
 }
 

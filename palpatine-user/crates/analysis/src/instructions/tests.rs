@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 
+use super::hot::decode;
 use super::*;
 use crate::table::{Cost, Costs};
 

@@ -47,6 +47,7 @@ fn objdump_formatter() -> GasFormatter {
     formatter
 }
 
+/// Everything that the analyses need of one instruction, whose disassembly is `text`.
 fn describe(decoded: &Decoded, info: &InstructionInfo, text: String) -> Instruction {
     // `push` and `pop` use memory too, but they walk through no array.
     let uses_stack = decoded.is_stack_instruction();
@@ -98,6 +99,7 @@ fn lanes(decoded: &Decoded, mnemonic: &str) -> u32 {
     }
 }
 
+/// The first class that fits. `mnemonic` is Intel's, in lower case.
 fn classify(decoded: &Decoded, mnemonic: &str, lanes: u32, uses_memory: bool) -> Class {
     // The mnemonics of x87 start with `f`. So do `fxsave` and `fxrstor`, which only move state.
     if mnemonic.starts_with('f') && !mnemonic.starts_with("fx") || mnemonic == "fxch" {
@@ -183,6 +185,7 @@ fn address_of(decoded: &Decoded) -> Sum {
     }
 }
 
+/// `None` for a vector, segment or other special register, and for an operand that has none.
 fn general(register: Reg) -> Option<Register> {
     register.is_gpr().then(|| Register(register.full_register().number() as u8))
 }

@@ -17,7 +17,7 @@ pub enum Style {
 
 /// A leaf of a formula that has been bound to a list of events.
 #[derive(Clone, Copy)]
-pub enum Input {
+pub(crate) enum Input {
     /// The count of the event with this index in the list.
     Event(usize),
     /// The elapsed nanoseconds.

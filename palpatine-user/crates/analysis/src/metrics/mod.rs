@@ -19,7 +19,8 @@ use palpatine_profile::{Event, Meta, Total};
 use self::binding::Scope;
 use self::definitions::Definition;
 pub use self::definitions::{ShareRange, UsualShares};
-pub use self::metric::{AbsentMetric, Input, Lack, Metric, Style, Values};
+pub(crate) use self::metric::Input;
+pub use self::metric::{AbsentMetric, Lack, Metric, Style, Values};
 use crate::formula::{self, Formula, Operator};
 use crate::table::{Cost, Row};
 
@@ -154,7 +155,7 @@ impl Metrics {
     }
 
     /// Binds a formula over these metrics and `events`, which must be those that they were made for.
-    pub fn bind(
+    pub(crate) fn bind(
         &self,
         formula: &Formula<String>,
         events: &[Event],

@@ -8,6 +8,7 @@ use crate::advice::runtime::is_known_to_spin;
 use crate::instructions::{Class, Instruction};
 use crate::names::starts_with_any;
 
+/// Every check that finds something counts, so a function can have several findings.
 const CHECKS: &[fn(&Listing) -> Option<Finding>] = &[unoptimized, x87, divisions, spinning, small];
 
 /// A class of instructions is a finding if it is to blame for this share of its function's time.
@@ -60,7 +61,7 @@ fn uses_local(instruction: &Instruction) -> bool {
     text.contains("(%rbp)") && text.contains('-') || text.contains("[sp, #")
 }
 
-/// On x86-64, compilers use the x87 unit only for `long double`.
+/// By default, compilers for x86-64 use the x87 unit only for `long double`.
 fn x87(listing: &Listing) -> Option<Finding> {
     let Blame { weight, worst } = listing.dominant(Class::X87, DOMINANT_SHARE)?;
     Some(Finding {
@@ -78,6 +79,7 @@ fn x87(listing: &Listing) -> Option<Finding> {
     })
 }
 
+/// A division or a square root takes several times as long as any other arithmetic.
 fn divisions(listing: &Listing) -> Option<Finding> {
     let Blame { weight, worst } = listing.dominant(Class::Division, DOMINANT_SHARE)?;
     let waiting = listing.run.share(weight);

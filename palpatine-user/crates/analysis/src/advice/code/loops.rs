@@ -73,6 +73,7 @@ fn strided_access(listing: &Listing, hot_loop: &Loop) -> Option<Finding> {
         remedy: "interchange the loops so that the innermost one runs along memory, or block them \
                  to fit the cache; keep a matrix in one flat array",
         share: listing.run.share(hot_loop.weight),
+        // A cache line of 64 bytes holds 16 floats, and the loop may use just one of them.
         max_factor: 16.0,
     })
 }
@@ -87,7 +88,7 @@ fn is_large(stride: Stride, hot_loop: &Loop) -> bool {
             bytes.unsigned_abs() >= LARGE_STRIDE.max(STRIDE_PER_USED_BYTE * u64::from(used))
         }
         // A lone loop that takes its strides as arguments, as in BLAS, mostly gets 1. Inside
-        // another loop, or beside an access with a fixed stride, it walks down a column.
+        // another loop, or beside an access with a fixed stride, it likely walks down a column.
         Stride::Variable => {
             let has_fixed_stride = |access: &StridedAccess| matches!(access.stride, Stride::Bytes(bytes) if bytes != 0);
             hot_loop.is_nested || hot_loop.accesses.iter().any(has_fixed_stride)

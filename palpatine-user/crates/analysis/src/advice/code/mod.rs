@@ -14,6 +14,7 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
     run.hot.iter().flat_map(|function| findings_in(&Listing { run, function })).collect()
 }
 
+/// The findings of one function: those about all of it, or else those about its loops.
 fn findings_in(listing: &Listing) -> Vec<Finding> {
     let code = &listing.run.profile.code;
     let function = listing.function.function;
