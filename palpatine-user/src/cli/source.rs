@@ -68,11 +68,7 @@ pub fn parse_filter(text: &str) -> Result<(String, String), String> {
 
 impl SourceArgs {
     /// Loads the selected part of the sources; see [`Request::load`].
-    pub fn open(
-        &self,
-        need: Need,
-        grouping: impl Into<Grouping>,
-    ) -> Result<(Profile, Option<Phases>)> {
+    pub fn open(&self, need: Need, grouping: Grouping) -> Result<(Profile, Option<Phases>)> {
         self.selection.open(&self.sources, need, grouping)
     }
 }
@@ -83,10 +79,10 @@ impl Selection {
         &self,
         names: &[PathBuf],
         need: Need,
-        grouping: impl Into<Grouping>,
+        grouping: Grouping,
     ) -> Result<(Profile, Option<Phases>)> {
         let (source, request) = self.resolve(names)?;
-        request.load(&*source, need, grouping.into())
+        request.load(&*source, need, grouping)
     }
 
     /// Loads the selected part of these sources, which must have times, with its phases.
