@@ -17,8 +17,8 @@ const MAX_TAKEN_NAMES: u32 = 100;
 
 /// An output file that is known to be writable.
 ///
-/// Until [`Output::keep`] it has a staging name, and dropping it deletes it. So a command that fails
-/// to start costs no earlier recording. A pipe or a device is written directly.
+/// Until [`Output::keep`] it has a staging name, and dropping it deletes it. So a command that
+/// fails to start costs no earlier recording. A pipe or a device is written directly.
 pub struct Output {
     file: File,
     path: PathBuf,
@@ -98,8 +98,8 @@ impl Output {
         self.file.metadata().map_or(0, |metadata| metadata.len())
     }
 
-    /// Swaps in a file that holds the first `kept_bytes` of this one and then `parts`. A reader sees
-    /// one or the other, whole. Further writes go to the new file.
+    /// Swaps in a file that holds the first `kept_bytes` of this one and then `parts`. A reader
+    /// sees one or the other, whole. Further writes go to the new file.
     pub fn replace(&mut self, kept_bytes: u64, parts: &[&[u8]]) -> io::Result<()> {
         // The open file is write-only, so it has to be opened again by its name.
         let reader = File::open(&self.path)?;

@@ -106,7 +106,8 @@ impl PageServer {
         Ok(View { id, parameters, profile, phases, labels })
     }
 
-    /// The HTML for a page's parameters. If they are wrong, the page says why and shows the newest view.
+    /// The HTML for a page's parameters. If they are wrong, the page says why and shows the newest
+    /// view.
     fn page(&self, parameters: Parameters) -> Result<Vec<u8>> {
         let (view, error) = match self.view(parameters) {
             Ok(view) => (view, None),
@@ -188,7 +189,8 @@ async fn instructions(
 }
 
 fn json(data: &impl Serialize) -> Response {
-    // The profiled program chooses its functions' names, so a browser must never take them for HTML.
+    // The profiled program chooses its functions' names, so a browser must never take them for
+    // HTML.
     let headers =
         [(header::CONTENT_TYPE, "application/json"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     match serde_json::to_string(data) {

@@ -171,7 +171,8 @@ impl Args {
         Ok(Labelling::new(overrides, rules, self.kubelet_logs.clone()))
     }
 
-    /// Addresses are checked here and not by clap, whose message would repeat them with their passwords.
+    /// Addresses are checked here and not by clap, whose message would repeat them with their
+    /// passwords.
     fn destinations(&self) -> Result<Vec<Destination>> {
         let mut destinations = Vec::new();
         if let Some(address) = &self.clickhouse {

@@ -33,7 +33,8 @@ impl Log for Logger {
         let message = record.args().to_string();
         let lines: Vec<_> = message.lines().map(clean).collect();
         let text = format!("palpatine: {prefix}{}\n", lines.join("\n  "));
-        // One write, so that it doesn't mix with the command's. There is nowhere to report a failure.
+        // One write, so that it doesn't mix with the command's. There is nowhere to report a
+        // failure.
         io::stderr().write_all(text.as_bytes()).ok();
     }
 

@@ -22,7 +22,8 @@ const VARIABLE_PREFIX: &str = "PALPATINE_";
 /// An unknown key that is within so many edits of a known one is taken for a typo.
 const MAX_TYPO_DISTANCE: usize = 2;
 
-/// The arguments of `subcommand`, from all three layers. Without a `file`, `PALPATINE_CONFIG` names one.
+/// The arguments of `subcommand`, from all three layers. Without a `file`, `PALPATINE_CONFIG` names
+/// one.
 pub fn gather<A: clap::Args + FromArgMatches>(subcommand: &str, file: Option<&Path>) -> Result<A> {
     let settings = Settings::of::<A>();
     let mut flags = Vec::new();
@@ -80,7 +81,8 @@ impl Settings {
         let mut flags = Vec::new();
         for (key, value) in &parse_toml(text)? {
             let flag = self.find(key).ok_or_else(|| self.unknown_key(key))?;
-            // All that follows a table's heading belongs to it, and a password mustn't become a label.
+            // All that follows a table's heading belongs to it, and a password mustn't become a
+            // label.
             if let Value::Table(table) = value
                 && let Some(stray) = table.keys().find(|name| self.find(name).is_some())
             {
@@ -141,7 +143,8 @@ impl Settings {
         flags.filter(|flag| !matches!(flag.get_long(), None | Some("config" | "help")))
     }
 
-    /// The flag for a key. The key may also be the name of the flag's field, as `labels` is for `--label`.
+    /// The flag for a key. The key may also be the name of the flag's field, as `labels` is for
+    /// `--label`.
     fn find(&self, key: &str) -> Option<&Arg> {
         let key = key.replace('-', "_");
         self.settable().find(|flag| key_of(flag) == key || flag.get_id() == key.as_str())

@@ -39,7 +39,8 @@ type MetaEdit = Arc<dyn Fn(&mut Meta) -> Result<()> + Send + Sync>;
 /// Everything that the user has chosen of a source.
 #[derive(Clone)]
 pub struct Request {
-    /// The part that the source itself can answer. The command sets its grouping, in [`Self::load`].
+    /// The part that the source itself can answer. The command sets its grouping, in
+    /// [`Self::load`].
     pub query: Query,
     /// The phases to keep, by the ids that `palpatine phases` shows. An empty list keeps all.
     pub phases: Vec<u32>,
@@ -118,7 +119,8 @@ impl Request {
             grouping.leaves_only = false;
         }
         if need == Need::Yes {
-            // Finding phases takes the finest grouping, which adds up all hosts and loses their labels.
+            // Finding phases takes the finest grouping, which adds up all hosts and loses their
+            // labels.
             ensure!(
                 !(source.aggregates() && matches!(grouping.owners, Owners::ByLabel(_))),
                 "in a fleet, --phase doesn't go with --by LABEL; choose the phase by name, with --where phase=NAME"

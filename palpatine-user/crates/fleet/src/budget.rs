@@ -1,9 +1,10 @@
 //! Keeps the agent within its share of the machine, by sampling less often.
 
-/// Nanoseconds that a sample takes from the sampled CPU: the interrupt, and the walk with cold caches.
-/// That happens in the interrupted program, so the agent's own CPU time lacks it.
+/// Nanoseconds that a sample takes from the sampled CPU: the interrupt, and the walk with cold
+/// caches. That happens in the interrupted program, so the agent's own CPU time lacks it.
 const SAMPLE_COST_NS: f64 = 30_000.0;
-/// The part of the budget to aim at. The rest is slack, so that the rate doesn't change at every window.
+/// The part of the budget to aim at. The rest is slack, so that the rate doesn't change at every
+/// window.
 const AIM: f64 = 0.8;
 
 /// What profiling has taken in one window.
@@ -38,7 +39,8 @@ impl Budget {
         self.full_frequency as f64 / f64::from(self.slowdown)
     }
 
-    /// Slows down if a window was over the budget, and speeds up if a higher rate would meet the aim.
+    /// Slows down if a window was over the budget, and speeds up if a higher rate would meet the
+    /// aim.
     pub fn update(&mut self, cost: Cost) {
         let used_ns = cost.collector_ns as f64 + cost.samples as f64 * SAMPLE_COST_NS;
         let used_cpus = used_ns / cost.length_ns.max(1) as f64;
@@ -55,7 +57,8 @@ impl Budget {
 mod tests {
     use super::*;
 
-    /// Runs windows of a second under a steady load, and returns the CPUs that profiling then takes.
+    /// Runs windows of a second under a steady load, and returns the CPUs that profiling then
+    /// takes.
     fn settle(budget: &mut Budget, busy_cpus: f64) -> f64 {
         for _ in 0..20 {
             let samples = (busy_cpus * budget.frequency()) as u64;

@@ -1,4 +1,5 @@
-//! The date by which a store's data ages. A clock that jumps ahead and back mustn't make it all too old.
+//! The date by which a store's data ages. A clock that jumps ahead and back mustn't make it all too
+//! old.
 
 /// Seconds for which a jump ahead must last before it is believed. A suspend looks like one too.
 const PROBATION_S: u64 = 3600;

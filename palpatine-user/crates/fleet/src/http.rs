@@ -41,7 +41,8 @@ impl fmt::Display for Server {
 }
 
 impl Server {
-    /// Checks an `http://` or `https://` address, without connecting. `timeout` is for each request.
+    /// Checks an `http://` or `https://` address, without connecting. `timeout` is for each
+    /// request.
     pub fn new(address: &str, timeout: Duration) -> Result<Self> {
         let (scheme, location) = address.trim().split_once("://").context(ADDRESS_FORM)?;
         ensure!(

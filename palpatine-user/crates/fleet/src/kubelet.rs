@@ -29,7 +29,8 @@ impl Names {
         labels.insert("pod".into(), self.pod.clone());
         if let Some(container) = &self.container {
             labels.insert("container".into(), container.clone());
-            // Unlike the container's id, this name outlasts a restart and is the same on every node.
+            // Unlike the container's id, this name outlasts a restart and is the same on every
+            // node.
             labels.insert("service".into(), format!("{}/{container}", self.namespace));
         }
     }

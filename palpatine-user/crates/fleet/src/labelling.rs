@@ -32,7 +32,8 @@ pub const BUILT_IN: [&str; 18] = [
     "rank",
 ];
 
-/// A directory server may have been down, so a user without a name is looked up again after this long.
+/// A directory server may have been down, so a user without a name is looked up again after this
+/// long.
 const RETRY_LOOKUP_AFTER: Duration = Duration::from_secs(60);
 
 /// A test of one label's value.
@@ -109,7 +110,8 @@ impl Labelling {
             if let Some(uid) = labels.remove("uid") {
                 labels.insert("user".into(), self.users.name(uid));
             }
-            // A container that Kubernetes didn't start never gets a name, so look once a window at most.
+            // A container that Kubernetes didn't start never gets a name, so look once a window at
+            // most.
             if !has_read_pods && self.is_unnamed_container(labels) {
                 self.pods = Pods::read(&self.kubelet_logs);
                 has_read_pods = true;

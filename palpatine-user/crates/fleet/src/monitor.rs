@@ -1,4 +1,5 @@
-//! The agent's state as its threads share it, and the routes `/metrics` and `/healthz` that show it.
+//! The agent's state as its threads share it, and the routes `/metrics` and `/healthz` that show
+//! it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};

@@ -45,16 +45,16 @@
 //!   have been merged, and a source without times has a [`Meta::interval_ns`] of 0.
 //! - **Sampled events** have stacks. A sample's `weight` is in its event's unit and is what to add
 //!   up. Its `count` only says how sure that sum is, since the rate can change during a run.
-//! - **Counted events** are exact but have no stacks. A reading belongs to an interval and a thread,
-//!   and not to whichever function was sampled then.
-//! - **Labels** come from a sample's attributes, its thread, its process and its host. The narrowest
-//!   of them decides.
+//! - **Counted events** are exact but have no stacks. A reading belongs to an interval and a
+//!   thread, and not to whichever function was sampled then.
+//! - **Labels** come from a sample's attributes, its thread, its process and its host. The
+//!   narrowest of them decides.
 //!
 //! # Beyond `open`
 //!
 //! - [`query`] merges several files, and has the trait that other kinds of source implement.
-//! - [`Profile::keep_labels`], [`Profile::keep_window`] and [`Profile::keep_events`] narrow a profile
-//!   that is in memory, and [`Merge`] puts profiles together.
+//! - [`Profile::keep_labels`], [`Profile::keep_window`] and [`Profile::keep_events`] narrow a
+//!   profile that is in memory, and [`Merge`] puts profiles together.
 //! - [`ProfileBuilder`] makes a profile from other data, and [`store::write_whole`] saves one.
 
 #![warn(missing_docs)]

@@ -67,7 +67,8 @@ impl fmt::Display for Database {
 impl Database {
     /// Checks an address, without connecting. `timeout` is for each statement.
     ///
-    /// If the address has no credentials, they come from `CLICKHOUSE_USER` and `CLICKHOUSE_PASSWORD`.
+    /// If the address has no credentials, they come from `CLICKHOUSE_USER` and
+    /// `CLICKHOUSE_PASSWORD`.
     pub fn new(address: &str, timeout: Duration) -> Result<Self> {
         let (scheme, location) = address.trim().split_once("://").context(ADDRESS_FORM)?;
         let (http_scheme, default_port) = transport(scheme).context(ADDRESS_FORM)?;

@@ -69,7 +69,8 @@ pub struct ServerError {
 
 impl ServerError {
     /// Reads the first line of an answer with an error status. Depending on the server's version,
-    /// it has one of two forms. The code is taken from there since old servers send it in no header.
+    /// it has one of two forms. The code is taken from there since old servers send it in no
+    /// header.
     ///
     /// ```text
     /// Code: 60, e.displayText() = DB::Exception: CAUSE, e.what() = DB::Exception

@@ -208,7 +208,8 @@ impl<'a> Deployment<'a> {
 fn keys(table: &Table) -> String {
     match table.kind {
         Kind::Dictionary => "ORDER BY id".into(),
-        // The hour comes first, so that both a time and one host in that time are a few ranges of rows.
+        // The hour comes first, so that both a time and one host in that time are a few ranges of
+        // rows.
         Kind::Facts { key } => {
             let window = ["toStartOfHour(time)", "host", "time", "store", "window_id"];
             format!("PARTITION BY toDate(time) ORDER BY ({})", [&window, key].concat().join(", "))
@@ -227,7 +228,8 @@ fn expiry(table: &Table, days: u64) -> Option<String> {
 }
 
 impl Database {
-    /// Creates or upgrades the tables. Returns the schema's version from before, or 0 if there was none.
+    /// Creates or upgrades the tables. Returns the schema's version from before, or 0 if there was
+    /// none.
     pub fn migrate(&self, layout: &Layout) -> Result<u32> {
         let deployment = Deployment::probe(self, layout)?;
         let found = deployment.schema_version()?;

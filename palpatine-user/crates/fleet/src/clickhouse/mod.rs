@@ -1,8 +1,8 @@
 //! A fleet's database. `docs/fleet.md` describes the tables.
 //!
 //! Writing goes from `rows` to `insert`. Reading goes from `plan`, which decides the statements,
-//! through `sums`, which runs them, to `dictionaries`, which turns their ids into stacks and labels.
-//! The SQL has to suit current servers and those as old as 18.16 alike.
+//! through `sums`, which runs them, to `dictionaries`, which turns their ids into stacks and
+//! labels. The SQL has to suit current servers and those as old as 18.16 alike.
 
 mod database;
 mod dictionaries;

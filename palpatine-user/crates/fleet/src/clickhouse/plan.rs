@@ -146,7 +146,8 @@ impl Database {
         let mut step_s = span_s.length().max(1);
         let mut bucket = None;
         if grouping.by_time {
-            // A window is not split, so intervals of another length would get uneven numbers of them.
+            // A window is not split, so intervals of another length would get uneven numbers of
+            // them.
             let window_s = u64::from(coverage.longest_window_s).max(1);
             step_s = span_s.length().div_ceil(MAX_INTERVALS).next_multiple_of(window_s).max(1);
             bucket = Some(format!("toUInt64(intDiv(toUInt32(time) - {}, {step_s}))", span_s.start));

@@ -155,8 +155,8 @@ pub const FUNCTIONS: Table = Table {
     own_columns: &[("symbol", "String"), ("binary_id", "UInt64"), ("start", "UInt64")],
 };
 
-/// Frames, with their inlined calls innermost first. `place` is the offset of a frame whose function
-/// has no symbol, and else 0.
+/// Frames, with their inlined calls innermost first. `place` is the offset of a frame whose
+/// function has no symbol, and else 0.
 pub const FRAMES: Table = Table {
     name: "frames",
     kind: Kind::Dictionary,
@@ -224,7 +224,8 @@ pub const WINDOWS: Table = Table {
 pub const MIGRATIONS: Table =
     Table { name: "migrations", kind: Kind::Log, own_columns: &[("version", "UInt32")] };
 
-/// The tables that agents write, in the order of insertion: what a row refers to is there before it.
+/// The tables that agents write, in the order of insertion: what a row refers to is there before
+/// it.
 pub const TABLES: [Table; 9] =
     [LABELS, BINARIES, FUNCTIONS, FRAMES, STACKS, SAMPLES, COUNTERS, PHASES, WINDOWS];
 

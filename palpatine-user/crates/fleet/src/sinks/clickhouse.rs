@@ -1,4 +1,5 @@
-//! ClickHouse as a sink. Its tables count a row that comes twice only once, so any failure is retried.
+//! ClickHouse as a sink. Its tables count a row that comes twice only once, so any failure is
+//! retried.
 
 use std::time::Duration;
 

@@ -43,7 +43,8 @@ impl Feeder {
         self.progress.clone()
     }
 
-    /// Runs until `stop` is closed. It then tries once more, unless the server has asked for a wait.
+    /// Runs until `stop` is closed. It then tries once more, unless the server has asked for a
+    /// wait.
     pub fn run(mut self, stop: &mpsc::Receiver<()>) {
         let name = self.sink.name();
         let period = self.sink.period().unwrap_or(self.window);

@@ -1,4 +1,5 @@
-//! Takes the store's windows to back ends. Each has its own thread and its own position in the store.
+//! Takes the store's windows to back ends. Each has its own thread and its own position in the
+//! store.
 
 mod backlog;
 mod clickhouse;

@@ -28,7 +28,8 @@ impl Guard {
         routes.layer(middleware::from_fn_with_state(Arc::new(self), check))
     }
 
-    /// The answer to a request that isn't to reach the routes: a refusal, or a redirect after a login.
+    /// The answer to a request that isn't to reach the routes: a refusal, or a redirect after a
+    /// login.
     fn intercept(&self, request: &Request) -> Option<Response> {
         let host = request.headers().typed_get::<Host>();
         if !host.is_some_and(|host| self.allows_host(host.hostname())) {

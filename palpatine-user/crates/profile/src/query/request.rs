@@ -90,8 +90,8 @@ impl FromStr for Query {
 
 /// The keys and values of a text such as `from=1s&pid=7`.
 ///
-/// The text is typed in a shell and is not URL-encoded. So `+` and `%` stand for themselves, as they
-/// must in `from=2026-03-01T14:30+02:00` and `process=g++`.
+/// The text is typed in a shell and is not URL-encoded. So `+` and `%` stand for themselves, as
+/// they must in `from=2026-03-01T14:30+02:00` and `process=g++`.
 pub fn parameters(text: &str) -> impl Iterator<Item = Result<(&str, &str)>> {
     text.split('&').map(|pair| {
         pair.split_once('=').with_context(|| {

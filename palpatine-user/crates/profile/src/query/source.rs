@@ -77,7 +77,8 @@ impl Answer {
                 zero != 0,
                 "{source} doesn't say when it was made; count --from and --to from its start, as in 5s"
             );
-            // Such a time would become 0 below, and the message would then blame the order of the bounds.
+            // Such a time would become 0 below, and the message would then blame the order of the
+            // bounds.
             if selected.to.is_some_and(|to| to <= zero) {
                 let whole = Interval { start: zero, end: zero.saturating_add(profile.span.end) };
                 bail!("nothing was recorded in that time: the source runs {}", dates::range(whole));

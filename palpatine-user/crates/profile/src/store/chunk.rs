@@ -1,6 +1,7 @@
 //! The framing of a recording: a preamble, then checksummed, compressed chunks.
 //!
-//! Each chunk is a header and a protobuf message that zstd has compressed. Numbers are little-endian.
+//! Each chunk is a header and a protobuf message that zstd has compressed. Numbers are
+//! little-endian.
 //!
 //! | Bytes | Field of the header |
 //! |---|---|
@@ -33,7 +34,8 @@ const MAX_BODY_SIZE: u32 = 256 << 20;
 const MAX_EXPANSION: u64 = 1000;
 const ZSTD_LEVEL: i32 = 3;
 
-/// What a chunk holds. These are numbers and no enum, since readers skip kinds that they don't know.
+/// What a chunk holds. These are numbers and no enum, since readers skip kinds that they don't
+/// know.
 pub mod kind {
     /// Facts of the whole recording. It is the first chunk.
     pub const META: u8 = 1;

@@ -66,7 +66,8 @@ fn is_empty(folder: &Path) -> io::Result<bool> {
     Ok(fs::read_dir(folder)?.flatten().all(|file| file.file_name() == "lost+found"))
 }
 
-/// The agent is privileged, so it must not follow a link that someone has put in the marker's place.
+/// The agent is privileged, so it must not follow a link that someone has put in the marker's
+/// place.
 fn open_marker(folder: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.mode(MARKER_MODE).custom_flags(libc::O_NOFOLLOW).open(folder.join(MARKER))
 }

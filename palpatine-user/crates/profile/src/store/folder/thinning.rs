@@ -21,7 +21,8 @@ struct Tier {
     interval: u64,
 }
 
-/// Their times are sixtieths of the age at which thinning starts. If that is an hour, they are minutes.
+/// Their times are sixtieths of the age at which thinning starts. If that is an hour, they are
+/// minutes.
 const TIERS: [Tier; 2] = [
     Tier { level: 1, age: 60, period: 10, interval: 1 },
     Tier { level: 2, age: 24 * 60, period: 60, interval: 10 },
@@ -39,7 +40,8 @@ impl Tier {
         }
     }
 
-    /// The oldest run of files that share a period and are all due. The tier's times are in seconds.
+    /// The oldest run of files that share a period and are all due. The tier's times are in
+    /// seconds.
     fn due_files(self, entries: &[Entry], now_s: u64, last_thinnable: u64) -> Option<&[Entry]> {
         let period_end = |entry: &Entry| (entry.start_s / self.period + 1) * self.period;
         let is_due = |entry: &Entry| {
@@ -62,7 +64,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// The next job that is due, if any. Windows with numbers above `last_thinnable` stay as they are.
+    /// The next job that is due, if any. Windows with numbers above `last_thinnable` stay as they
+    /// are.
     pub fn next(
         entries: &[Entry],
         now_s: u64,

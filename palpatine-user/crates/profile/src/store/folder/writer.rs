@@ -153,7 +153,8 @@ impl Store {
     }
 
     /// Merges one group of old files into a thinner one, and returns the files that it replaced.
-    /// Windows with numbers above `last_thinnable` stay as they are. `now_s` is in seconds since 1970.
+    /// Windows with numbers above `last_thinnable` stay as they are. `now_s` is in seconds since
+    /// 1970.
     pub fn thin(&self, now_s: u64, last_thinnable: u64) -> Result<Vec<Entry>> {
         let thin_after_s = self.limits.thin_after / SECOND;
         let job = Job::next(&self.state().entries, now_s, thin_after_s, last_thinnable);
