@@ -218,7 +218,9 @@ impl Collector {
                 self.join.add_copy(id, at.tid, stack, now);
             }
             Purpose::Sample(head) => {
-                if let Some(waits) = &mut self.switch_waits {
+                if let Some(waits) = &mut self.switch_waits
+                    && !stack.addresses.is_empty()
+                {
                     waits.set_running_stack(at.tid, user_stack());
                 }
                 head.book(at, stack, batch);

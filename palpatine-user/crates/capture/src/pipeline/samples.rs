@@ -8,6 +8,7 @@ use palpatine_profile::EventId;
 use super::batch::{BatchBuilder, Samples};
 use super::stacks::RawStack;
 use crate::events::records::{Sample, TaskAt};
+use crate::process::image::Image;
 use crate::process::processes::Processes;
 
 /// The longest time from the moment that `execve` drops the old memory to its record of the new name.
@@ -56,19 +57,17 @@ impl SampleHead {
 }
 
 /// Whether a sample in the kernel has the user registers of a program that `execve` has dropped.
-///
-/// `execve` first replaces the memory, then reports the new name, then maps the program and the
-/// vDSO, and only at its very end sets the registers. perf hands over the old ones all that time.
 fn is_left_from_before_exec(copy: &StackCopy, at: TaskAt, processes: &mut Processes) -> bool {
-    let image = processes.image_at(at);
-    if image.vdso_time.is_some_and(|mapped| at.time < mapped) {
+    let address = Address(copy.cursor.address);
+    let Image { exec, space, .. } = processes.image_at(at);
+    if exec.as_ref().is_some_and(|exec| exec.was_running(address, at.time, space)) {
         return true;
     }
-    // Outside that span, the sign is a stack pointer that points at no memory. But so does one on a
-    // page of the stack that is only now being faulted in, so a second sign is needed.
+    // Before `execve` reports the new name, the sign is a stack pointer that points at no memory.
+    // But so does one on a page that is only now being faulted in, so a second sign is needed.
     if copy.size() != 0 {
         return false;
     }
-    let is_in_no_code = image.space.lookup(Address(copy.cursor.address), at.time).is_none();
+    let is_in_no_code = space.lookup(address, at.time).is_none();
     is_in_no_code || processes.next_exec(at).is_some_and(|exec| exec - at.time < LONGEST_EXEC)
 }

@@ -4,6 +4,7 @@ use palpatine_objects::address_space::{self, AddressSpace};
 use palpatine_profile::{FrameId, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::exec::Exec;
 use super::files::MappedFile;
 use super::generated::GeneratedCode;
 use crate::host::labels::Identity;
@@ -44,10 +45,8 @@ pub struct Image {
     pub start: u64,
     /// When its last thread exited, or the next image began.
     pub end: Option<u64>,
-    /// Whether an `exec` began it, rather than a fork.
-    pub is_from_exec: bool,
-    /// When its `exec` mapped the vDSO, which is the last thing that the kernel maps for a program.
-    pub vdso_time: Option<u64>,
+    /// `None` if a fork began it, or it was running already.
+    pub exec: Option<Exec>,
     /// The `comm` of its main thread.
     pub name: String,
     pub identity: Identity,

@@ -4,6 +4,7 @@
 //! is given, and asks a [`system::System`] for the rest.
 
 pub mod copies;
+pub mod exec;
 pub mod files;
 pub mod generated;
 pub mod image;

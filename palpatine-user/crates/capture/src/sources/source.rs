@@ -176,8 +176,9 @@ impl Sources {
         self.close_cpus();
         let what = "spells in which a CPU had come or gone, and may not have been sampled";
         self.collector.deliver(Delivery::Missed { what, count: 1 });
+        // The side band is opened last, as at the start.
         let reopened =
-            self.all.iter_mut().try_for_each(|source| source.reopen_cpus(cpus, settings));
+            self.all.iter_mut().rev().try_for_each(|source| source.reopen_cpus(cpus, settings));
         if let Err(error) = &reopened {
             // The CPUs may still be changing.
             log::warn!("nothing is sampled until the next try: {error:#}");

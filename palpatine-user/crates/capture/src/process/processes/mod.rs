@@ -13,6 +13,7 @@ use crate::events::records::{Change, TaskAt};
 use crate::host::cgroup::Cgroup;
 use crate::host::labels::{CgroupLabelCache, TaskIds};
 use crate::host::procfs::Region;
+use crate::process::exec::Exec;
 use crate::process::files::{Files, MappedFile, VDSO};
 use crate::process::generated::GeneratedCode;
 use crate::process::image::{Image, Mapping};
@@ -107,7 +108,7 @@ impl Processes {
     /// The start of the process's next image after `at`, if an `exec` began that one.
     pub fn next_exec(&self, at: TaskAt) -> Option<u64> {
         let next = self.images.get(&at.pid)?.iter().find(|image| image.start > at.time)?;
-        next.is_from_exec.then_some(next.start)
+        next.exec.is_some().then_some(next.start)
     }
 
     /// Brings a process in line with `/proc`.
@@ -169,10 +170,8 @@ impl Processes {
         }
         match change {
             Change::Mapped(region) => {
-                if region.path == Path::new(VDSO)
-                    && let Some(image) = self.live(at.pid).filter(|image| image.is_from_exec)
-                {
-                    image.vdso_time.get_or_insert(at.time);
+                if let Some(Image { exec: Some(exec), space, .. }) = self.live(at.pid) {
+                    exec.note_mapping(region.path == Path::new(VDSO), at.time, space);
                 }
                 self.map(at.pid, &region, at.time);
             }
@@ -261,7 +260,7 @@ impl Processes {
             return;
         }
         let mut image = Image::new(time, name.clone());
-        image.is_from_exec = true;
+        image.exec = Some(Exec::default());
         image.identity = old_identity.unwrap_or_default();
         self.system.read_identity(pid, &mut image.identity, self.names_services);
         // Whichever thread called `exec`, it is now the main one and the only one.
