@@ -53,8 +53,9 @@ impl Recorder {
     }
 
     /// Fails once the file can't be written any more.
-    pub fn add(&self, unnamed: Unnamed) -> Result<()> {
-        let batch = Box::new(unnamed.batch.clone());
+    pub fn add(&self, mut unnamed: Unnamed) -> Result<()> {
+        // The batch goes straight to the file. The pipeline needs only the frames to name.
+        let batch = Box::new(std::mem::take(&mut unnamed.batch));
         self.entries.send(Entry::Batch(batch)).ok().context("the recording stopped")?;
         // The pipeline stops only after the writer, whose failure the next call reports.
         self.pipeline.send(unnamed).ok();

@@ -255,7 +255,13 @@ impl Data {
 
     /// Gives each sample and row to the owner that `target` gives for it, and normalizes. A sample
     /// needs a thread, so it keeps its own if the new owner has none.
-    pub fn move_owners(&mut self, mut target: impl FnMut(Interval, Owner) -> Owner) {
+    pub fn move_owners(&mut self, target: impl FnMut(Interval, Owner) -> Owner) {
+        self.replace_owners(target);
+        self.normalize();
+    }
+
+    /// Like [`Self::move_owners`], but every entry keeps its place.
+    pub(crate) fn replace_owners(&mut self, mut target: impl FnMut(Interval, Owner) -> Owner) {
         for sample in &mut self.samples {
             let owner = target(self.intervals.get(sample.interval), sample.owner());
             sample.thread = owner.thread.unwrap_or(sample.thread);
@@ -264,7 +270,6 @@ impl Data {
         let moved =
             |row: Row| Row { owner: target(self.intervals.get(row.interval), row.owner), ..row };
         self.rows = self.rows().map(moved).collect();
-        self.normalize();
     }
 
     /// Keeps the `share` of each sample and row, from 0 to 1, and drops those where that is 0.

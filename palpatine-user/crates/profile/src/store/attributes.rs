@@ -3,11 +3,13 @@
 //! The file has a thread entry for each thread and set of attributes that occur together, with the
 //! attributes among its labels. Writers split threads in that way, and readers join them again.
 
+use std::io;
+
 use rustc_hash::FxHashMap;
 
 use crate::{
-    AttributesId, Data, Definitions, IdVec, Interner, Labels, Owner, Profile, REGION, Thread,
-    ThreadId,
+    AttributesId, Data, Definitions, IdVec, Interner, Labels, Meta, Owner, Profile, REGION, Thread,
+    ThreadId, VISITS,
 };
 
 /// The labels of a file's thread entries that are sample attributes.
@@ -16,6 +18,10 @@ const ATTRIBUTE_NAMES: [&str; 1] = [REGION];
 /// Numbers the thread entries of a file that is being written.
 #[derive(Clone, Default)]
 pub struct ThreadSplitter {
+    /// Whether the profile has attributes, or will. If not, an entry's number is its thread's id,
+    /// and the memory for a copy of each thread is spared.
+    expects_attributes: bool,
+    entry_count: u32,
     /// Each of the profile's threads, and its entry without attributes.
     threads: IdVec<ThreadId, (Thread, u32)>,
     attributes: IdVec<AttributesId, Labels>,
@@ -24,45 +30,68 @@ pub struct ThreadSplitter {
 }
 
 impl ThreadSplitter {
+    pub fn new(meta: &Meta) -> Self {
+        // A session with regions counts their visits, and so announces them from its start.
+        let expects_attributes = meta.counters.iter().any(|counter| counter.name == VISITS);
+        Self { expects_attributes, ..Self::default() }
+    }
+
     /// How many entries the file has so far.
     pub fn entry_count(&self) -> u32 {
-        (self.threads.len() + self.split.len()) as u32
+        self.entry_count
     }
 
     /// The entries that the file needs for a batch: its new threads, then its new combinations.
-    pub fn new_entries(&mut self, definitions: &Definitions, data: &Data) -> Vec<Thread> {
+    pub fn new_entries(
+        &mut self,
+        definitions: &Definitions,
+        data: &Data,
+    ) -> io::Result<Vec<Thread>> {
+        if !definitions.attributes.is_empty() && !self.expects_attributes {
+            if self.entry_count != 0 {
+                return Err(io::Error::other(
+                    "sample attributes have to be defined with the first threads",
+                ));
+            }
+            self.expects_attributes = true;
+        }
         let mut entries = definitions.threads.clone();
-        for thread in &entries {
-            self.threads.push((thread.clone(), self.entry_count()));
+        if self.expects_attributes {
+            self.threads.extend(entries.iter().cloned().zip(self.entry_count..));
+            self.attributes.extend(definitions.attributes.iter().cloned());
+            self.add_combinations(data, &mut entries);
         }
-        self.attributes.extend(definitions.attributes.iter().cloned());
-        if self.attributes.is_empty() {
-            return entries;
-        }
+        self.entry_count += entries.len() as u32;
+        Ok(entries)
+    }
+
+    fn add_combinations(&mut self, data: &Data, entries: &mut Vec<Thread>) {
         let of_samples = data.samples.iter().map(|sample| sample.owner());
         for owner in of_samples.chain(data.rows().map(|row| row.owner)) {
             if let Some(key @ (thread, attributes)) = owner.thread.zip(owner.attributes)
                 && !self.split.contains_key(&key)
             {
+                self.split.insert(key, self.entry_count + entries.len() as u32);
                 let mut entry = self.threads[thread].0.clone();
                 entry.labels.extend(self.attributes[attributes].clone());
                 entries.push(entry);
-                self.split.insert(key, self.entry_count());
             }
         }
-        entries
     }
 
     /// The entry of a thread with these attributes, which [`Self::new_entries`] has seen.
     pub fn entry(&self, thread: ThreadId, attributes: Option<AttributesId>) -> u32 {
         match attributes {
             Some(attributes) => self.split[&(thread, attributes)],
-            None => self.threads[thread].1,
+            None if self.expects_attributes => self.threads[thread].1,
+            None => thread.index() as u32,
         }
     }
 }
 
 /// Moves attributes from the thread entries of a profile that was just read to its samples and rows.
+///
+/// Those stay in the order of the file's entries, on which the rounding of a selection depends.
 pub fn join_threads(profile: &mut Profile) {
     if !ATTRIBUTE_NAMES.iter().any(|name| profile.has_thread_label(name)) {
         return;
@@ -78,5 +107,5 @@ pub fn join_threads(profile: &mut Profile) {
             .then(|| sets.intern(set, |set| _ = profile.attributes.push(set.clone())));
         owners.push(Owner { thread: Some(thread), attributes });
     }
-    profile.data.move_owners(|_, owner| owner.thread.map_or(owner, |entry| owners[entry]));
+    profile.data.replace_owners(|_, owner| owner.thread.map_or(owner, |entry| owners[entry]));
 }

@@ -77,8 +77,8 @@ pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile
     let end = profile.accounts.end_ns.max(last_start);
     profile.span = Interval { start: profile.accounts.start_ns, end };
     drop_dangling_ids(&mut profile);
-    attributes::join_threads(&mut profile);
     profile.data.normalize();
+    attributes::join_threads(&mut profile);
     profile.code.fill_lines();
     Ok(profile)
 }

@@ -45,7 +45,7 @@ impl<W: Write> Writer<W> {
             output,
             encoder,
             lengths: Lengths::default(),
-            threads: ThreadSplitter::default(),
+            threads: ThreadSplitter::new(meta),
         })
     }
 
@@ -65,6 +65,10 @@ impl<W: Write> Writer<W> {
     }
 
     /// Appends a batch, with one write. Its data may refer only to its own and earlier definitions.
+    ///
+    /// # Errors
+    /// Besides those of the output: if the first attributes come after the first threads, in a
+    /// recording without the counter [`VISITS`](crate::VISITS).
     pub fn batch(&mut self, batch: &Batch) -> io::Result<()> {
         let Batch { definitions: new, data, accounts } = batch;
         let frame_or_ending = |node: &Node| match *node {
@@ -72,7 +76,7 @@ impl<W: Write> Writer<W> {
             Node::Call { frame, .. } => stored(frame),
         };
         let first_thread = self.threads.entry_count();
-        let threads = self.threads.new_entries(new, data);
+        let threads = self.threads.new_entries(new, data)?;
         let lengths = &mut self.lengths;
         let definitions = schema::Definitions {
             first_binary: extend(&mut lengths.binaries, new.binaries.len()),
