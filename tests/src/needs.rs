@@ -7,7 +7,8 @@ use std::io::Write;
 use std::path::Path;
 use std::{env, fmt};
 
-use crate::{paths, probes, real_or_emulated};
+use crate::probes::{self, exists, require};
+use crate::{paths, real_or_emulated};
 
 /// Starts the line of a test, or a part of one, that didn't run. `cargo xtask test` looks for it.
 pub const SKIPPED: &str = "SKIPPED ";
@@ -120,14 +121,6 @@ impl fmt::Display for Need {
             Self::SlowTests => write!(out, "minutes"),
         }
     }
-}
-
-pub(crate) fn require(holds: bool, otherwise: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise.to_owned()) }
-}
-
-pub(crate) fn exists(path: &Path) -> Result<(), String> {
-    require(path.exists(), &format!("{} is missing", path.display()))
 }
 
 /// Returns from a test that can't run here, and says why. It takes variants of [`Need`].

@@ -12,8 +12,6 @@ use std::{fs, io};
 use nix::libc;
 use nix::unistd::{AccessFlags, access};
 
-use crate::needs::{exists, require};
-
 pub const EVENT_SOURCES: &str = "/sys/bus/event_source/devices";
 
 const PERF_TYPE_HARDWARE: u32 = 0;
@@ -179,4 +177,12 @@ pub fn room_for_mappings() -> i64 {
 
 fn sysctl(name: &str) -> i64 {
     fs::read_to_string(format!("/proc/sys/{name}")).unwrap().trim().parse().unwrap()
+}
+
+pub(crate) fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.to_owned()) }
+}
+
+pub(crate) fn exists(path: &Path) -> Result<(), String> {
+    require(path.exists(), &format!("{} is missing", path.display()))
 }

@@ -3,15 +3,6 @@
 
 use crate::{Folded, Workdir};
 
-/// One rank with one thread, and no network.
-pub const ENVIRONMENT: [(&str, &str); 5] = [
-    ("OMP_NUM_THREADS", "1"),
-    ("OPENBLAS_NUM_THREADS", "1"),
-    ("OMPI_MCA_ess_singleton_isolated", "1"),
-    ("OMPI_MCA_btl", "self"),
-    ("OMPI_MCA_pml", "ob1"),
-];
-
 /// Two ranks on this machine, over shared memory.
 pub const MPIRUN: &str = "env OMPI_MCA_btl=self,vader mpirun --allow-run-as-root --oversubscribe \
     --mca oob_tcp_if_include lo --bind-to none -n 2";

@@ -10,7 +10,16 @@ use serde_json::Value;
 
 use crate::paths::{binary, root, tools};
 use crate::tolerance::slack;
-use crate::{Folded, Phases, Report, fallback, real_or_emulated, simulations, unstalled};
+use crate::{Folded, Phases, Report, fallback, real_or_emulated, unstalled};
+
+/// Gives a simulation code one rank with one thread, and no network.
+const SIMULATION_ENVIRONMENT: [(&str, &str); 5] = [
+    ("OMP_NUM_THREADS", "1"),
+    ("OPENBLAS_NUM_THREADS", "1"),
+    ("OMPI_MCA_ess_singleton_isolated", "1"),
+    ("OMPI_MCA_btl", "self"),
+    ("OMPI_MCA_pml", "ob1"),
+];
 
 pub struct Workdir {
     folder: tempfile::TempDir,
@@ -80,7 +89,7 @@ impl Workdir {
             .env("PATH", path)
             .env("W", root().join("tests/workloads"))
             .env("FIXTURES", root().join("tests/fixtures"))
-            .envs(simulations::ENVIRONMENT)
+            .envs(SIMULATION_ENVIRONMENT)
             .env_remove("DEBUGINFOD_URLS")
             .env_remove("COLUMNS");
         command

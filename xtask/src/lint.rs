@@ -24,7 +24,10 @@ pub fn run() -> Result<()> {
 
     crate::tools::web_tools()?;
     Command::new("npm").args(["run", "--silent", "lint"]).current_dir(root()).run()?;
-    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
+    cargo("clippy --workspace --all-targets --all-features --locked -- -D warnings")
+        // Nothing is linked, so libFuzzer needn't be compiled for the fuzz targets.
+        .env("CUSTOM_LIBFUZZER_PATH", target().join("libfuzzer.a"))
+        .run()?;
     cargo(&format!("doc --package {PUBLIC_LIBRARY} --no-deps --locked"))
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;

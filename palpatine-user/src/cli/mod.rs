@@ -9,7 +9,6 @@ mod diff;
 mod doctor;
 mod events;
 mod export;
-mod load;
 mod manual;
 mod messages;
 mod migrate;

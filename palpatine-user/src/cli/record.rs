@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use palpatine_capture::{
     EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
 };
-use palpatine_profile::Window;
 use palpatine_profile::units::{parse_duration, parse_size};
 
 use super::events::{self, EventFileArgs};
@@ -264,7 +263,7 @@ fn record(
 fn summarize(path: &Path) -> Result<()> {
     let file = fs::metadata(path)?;
     if file.is_file() {
-        let profile = super::load::file(path, Window::default())?;
+        let profile = crate::load::file(path)?;
         let mut text = Vec::new();
         view::report::brief(&mut text, &profile, path, file.len(), Screen::of(io::stderr()))?;
         io::stderr().write_all(&text)?;

@@ -115,11 +115,6 @@ impl Follower {
         self.rewrite(output);
     }
 
-    #[deprecated(note = "use shrink_if_due, and finish at the end")]
-    pub fn shrink(&mut self, output: &mut Output, is_last: bool) {
-        if is_last { self.rewrite(output) } else { self.shrink_if_due(output) }
-    }
-
     /// A failure only ends the merging, since the file still has all the data.
     fn rewrite(&mut self, output: &mut Output) {
         let Some(merged) = &mut self.merged else { return };

@@ -25,7 +25,6 @@ pub mod peers;
 pub mod phases;
 pub mod regions;
 pub mod repeats;
-pub mod statistics;
 pub mod summary;
 pub mod table;
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use palpatine_profile::statistics::median;
 use palpatine_profile::{Interner, Profile};
 use rustc_hash::FxHashMap;
 
 use crate::owners::OwnerCache;
-use crate::statistics::median;
 use crate::table::{By, Cost, first_event_samples};
 
 /// It takes three peers to say which is the odd one.

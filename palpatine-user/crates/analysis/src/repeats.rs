@@ -1,8 +1,7 @@
 //! The mean and the spread of counts over repeated runs of a command.
 
+use palpatine_profile::statistics::mean_and_deviation;
 use palpatine_profile::{Column, Data, Interval, Owner, Reading};
-
-use crate::statistics::mean_and_deviation;
 
 /// How far repeated runs differ. Each figure is a standard deviation, which takes two runs.
 pub struct Spread {

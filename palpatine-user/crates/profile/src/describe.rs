@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Event, EventId, Labels, ProcessId, find_event};
+use crate::{Event, EventId, ProcessId, find_event};
+
+/// The values of labels, by name.
+pub type Labels = BTreeMap<String, String>;
 
 /// The first of [`Meta::endings`]: the stack reached its outermost frame.
 pub const COMPLETE: &str = "complete";

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
-use crate::{Owner, Process, Profile, Thread};
-
-/// Values by name.
-pub type Labels = BTreeMap<String, String>;
+use crate::{Labels, Owner, Process, Profile, Thread};
 
 /// The sample attribute that names the regions that a thread was in, outermost first, between slashes.
 pub const REGION: &str = "region";

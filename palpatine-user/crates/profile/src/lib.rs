@@ -77,6 +77,7 @@ mod merge;
 pub mod pmu;
 pub mod query;
 mod select;
+pub mod statistics;
 pub mod store;
 pub mod text;
 pub mod units;
@@ -90,7 +91,7 @@ pub use code::{
 pub use counts::{Column, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};
 pub use demangle::demangle;
-pub use describe::{Accounts, COMPLETE, Meta, Process, Thread};
+pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Thread};
 pub use event::{
     Event, OFF_CPU, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, split_events,
 };
@@ -100,7 +101,7 @@ pub use ids::{
 };
 pub use intern::{Interner, position_or_push};
 pub use interval::{Interval, Intervals};
-pub use labels::{Labels, MOST_VALUES, REGION};
+pub use labels::{MOST_VALUES, REGION};
 pub use live::LiveProfile;
 pub use merge::Merge;
 pub use query::{Query, open};

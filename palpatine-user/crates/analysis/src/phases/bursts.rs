@@ -3,11 +3,12 @@
 
 use std::ops::Range;
 
+use palpatine_profile::statistics::median;
+
 use super::features::Feature;
 use super::piece::{LEAST_EXCESS, MS, Measure, Piece};
 use super::reader::Reader;
 use super::timeline::Timeline;
-use crate::statistics::median;
 
 /// The shares of the whole timeline that a function with bursts may have.
 const CANDIDATE_SHARES: Range<f64> = 0.02..0.45;

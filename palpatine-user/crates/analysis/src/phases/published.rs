@@ -3,10 +3,11 @@
 
 use std::collections::VecDeque;
 
+use palpatine_profile::statistics::median_of_sorted;
+
 use super::settings::{Limits, Rule};
 use super::signals::Signal;
 use super::timeline::{Stay, Timeline};
-use crate::statistics::median_of_sorted;
 
 /// The size of the talk's buffer of phases. Once it is full, each segment joins the nearest.
 const MOST_PHASES: usize = 2048;

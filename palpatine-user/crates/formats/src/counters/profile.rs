@@ -1,5 +1,6 @@
 //! Makes a profile of counter readings alone.
 
+use palpatine_profile::statistics::median;
 use palpatine_profile::{Data, Event, Interval, Meta, Profile};
 
 /// How many of a trace's first intervals its usual interval is told from.
@@ -23,9 +24,8 @@ pub fn counters_only(target: String, counters: Vec<Event>, data: Data, end_ns: u
 /// since 0 there means that the source has no times.
 pub fn usual_interval(data: &Data) -> u64 {
     let first = data.intervals.iter().take(MEASURED_INTERVALS);
-    let mut lengths: Vec<u64> = first.map(Interval::length).collect();
-    lengths.sort_unstable();
-    lengths.get(lengths.len() / 2).map_or(0, |median| (*median).max(1))
+    let mut lengths: Vec<f64> = first.map(|interval| interval.length() as f64).collect();
+    median(&mut lengths).map_or(0, |length| (length as u64).max(1))
 }
 
 /// Rounds to whole nanoseconds. A negative time becomes 0.

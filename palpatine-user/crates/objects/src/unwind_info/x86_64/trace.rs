@@ -255,7 +255,9 @@ mod tests {
             .iter()
             .map(|(_, r)| (r.base, r.offset, r.bx_slot))
             .collect();
-        let (sp, bx, none) = (register::SP, register::BX, Rule::UNCHANGED);
+        let sp = register::SP;
+        let bx = register::BX;
+        let none = Rule::UNCHANGED;
         let expected = [
             (sp, 8, none),
             (sp, 104, none),

@@ -11,7 +11,7 @@ pub fn median(values: &mut [f64]) -> Option<f64> {
 }
 
 /// The middle value of a sorted list, or the mean of the middle two. An empty list has no median.
-pub(crate) fn median_of_sorted(sorted: &[f64]) -> Option<f64> {
+pub fn median_of_sorted(sorted: &[f64]) -> Option<f64> {
     let upper = sorted.get(sorted.len() / 2)?;
     let lower = sorted[(sorted.len() - 1) / 2];
     Some(upper.midpoint(lower))
