@@ -28,6 +28,13 @@ pub fn opaque(value: u64) -> u64 {
     value
 }
 
+/// Whether either of two map lookups found something. LLVM would `or` the two pointers, which
+/// Linux 6.1 refuses.
+#[inline(always)]
+pub fn is_either_found<T>(first: &Option<&mut T>, second: &Option<&mut T>) -> bool {
+    opaque(first.is_some().into()) != 0 || second.is_some()
+}
+
 /// A kernel pointer as a plain number, on which the verifier allows any arithmetic.
 #[inline(always)]
 pub fn untyped(pointer: u64) -> u64 {

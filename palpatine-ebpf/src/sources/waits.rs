@@ -13,7 +13,7 @@ use palpatine_common::unwind::Ending;
 use crate::buffers::BufferGuard;
 use crate::maps::{config, local};
 use crate::task::{AnyTask, CurrentTask, UserPosition};
-use crate::verifier::slot;
+use crate::verifier::{is_either_found, slot};
 use crate::walk::Walker;
 use crate::{arch, helpers, region_stack, threads};
 
@@ -55,7 +55,7 @@ fn on_wait(context: RawTracePointContext) -> u32 {
     let previous: u64 = context.arg(1);
     let previous_thread = threads::get(previous);
     let next_thread = threads::get(context.arg(2));
-    if (previous_thread.is_some() || next_thread.is_some())
+    if is_either_found(&previous_thread, &next_thread)
         && let Some(mut buffers) = BufferGuard::acquire()
         && buffers.is_enabled()
         && let Some(walker) = Walker::get()
