@@ -49,7 +49,8 @@ pub struct Config {
     pub run_queue_event: u32,
     /// Not 0 if there are probes at the edges of regions.
     pub has_regions: u32,
-    pub reserved: u32,
+    /// Not 0 if some samples get a snapshot of their registers.
+    pub takes_snapshots: u32,
     pub offsets: Offsets,
 }
 

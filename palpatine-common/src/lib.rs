@@ -10,6 +10,7 @@ pub mod maps;
 pub mod notes;
 pub mod regions;
 pub mod runtimes;
+pub mod snapshot;
 pub mod unwind;
 
 /// Folds `word` into `hash`. Each step is a bijection of `hash`, so two sequences of one length

@@ -24,6 +24,9 @@ pub struct Control {
     /// Counts that began before this time take no more samples, as their addresses may have
     /// changed meaning.
     pub barrier: u64,
+    /// The first event's samples get a snapshot from this time on, for `burst_length` nanoseconds.
+    pub burst_start: u64,
+    pub burst_length: u64,
     /// Each event's fixed period, or 0 where the kernel adjusts it. The program's context keeps
     /// the old period after `PERF_EVENT_IOC_PERIOD`.
     pub periods: [u64; MAX_EVENTS],

@@ -3,6 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::snapshot::Snapshot;
 use palpatine_common::unwind::{Cursor, register};
 
 use crate::task::{CurrentTask, UserPosition};
@@ -38,6 +39,21 @@ pub fn start(cursor: &mut Cursor, task: CurrentTask) -> bool {
     cursor.registers[register::SP as usize] = load(&saved.sp);
     cursor.registers[register::LINK as usize] = load(&saved.general[LINK]);
     cursor.restart(load(&saved.pc));
+    load(&saved.state) & IS_32_BIT == 0
+}
+
+/// Fills in a snapshot's registers, and where its stack starts. Returns false for a 32-bit task.
+#[inline(always)]
+pub fn fill_snapshot(snapshot: &mut Snapshot, task: CurrentTask) -> bool {
+    let saved = saved(task);
+    // The verifier allows only constant offsets into the kernel's structures, and so no loop.
+    macro_rules! copy {
+        ($($number:literal)*) => { $(snapshot.registers[$number] = load(&saved.general[$number]);)* };
+    }
+    copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
+    snapshot.registers[31] = load(&saved.sp);
+    snapshot.address = load(&saved.pc);
+    snapshot.stack_start = load(&saved.sp);
     load(&saved.state) & IS_32_BIT == 0
 }
 

@@ -4,6 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::snapshot::Snapshot;
 use palpatine_common::unwind::Cursor;
 
 use crate::task::{CurrentTask, UserPosition};
@@ -23,12 +24,36 @@ pub fn sampled_address(context: &PerfEventContext) -> u64 {
 #[inline(always)]
 pub fn start(cursor: &mut Cursor, task: CurrentTask) -> bool {
     let saved = saved(task);
+    copy_registers(saved, &mut cursor.registers);
+    cursor.restart(load(&saved.rip));
+    is_64_bit(saved)
+}
+
+/// Fills in a snapshot's registers, and where its stack starts. Returns false for a 32-bit task.
+#[inline(always)]
+pub fn fill_snapshot(snapshot: &mut Snapshot, task: CurrentTask) -> bool {
+    /// A function that calls no other may keep its variables this far below the stack pointer.
+    const RED_ZONE: u64 = 128;
+
+    let saved = saved(task);
+    copy_registers(saved, &mut snapshot.registers);
+    snapshot.address = load(&saved.rip);
+    snapshot.stack_start = load(&saved.rsp).wrapping_sub(RED_ZONE);
+    is_64_bit(saved)
+}
+
+/// Puts the general registers at their DWARF numbers.
+#[inline(always)]
+fn copy_registers<const N: usize>(saved: &pt_regs, registers: &mut [u64; N]) {
     macro_rules! copy {
-        ($($number:literal $name:ident)*) => { $(cursor.registers[$number] = load(&saved.$name);)* };
+        ($($number:literal $name:ident)*) => { $(registers[$number] = load(&saved.$name);)* };
     }
     copy!(0 rax 1 rdx 2 rcx 3 rbx 4 rsi 5 rdi 6 rbp 7 rsp 8 r8 9 r9 10 r10 11 r11 12 r12 13 r13
         14 r14 15 r15);
-    cursor.restart(load(&saved.rip));
+}
+
+#[inline(always)]
+fn is_64_bit(saved: &pt_regs) -> bool {
     // SAFETY: the selector is the field's low 16 bits. Newer kernels declare it as that alone.
     unsafe { (&raw const saved.cs).cast::<u16>().read_volatile() != USER32_CS }
 }

@@ -3,4 +3,5 @@
 mod calls;
 mod regions;
 mod samples;
+mod snapshots;
 pub mod waits;

@@ -3,8 +3,10 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::in_kernel;
 use palpatine_common::maps::{Count, Thread};
 
+use super::snapshots;
 use crate::buffers::BufferGuard;
 use crate::counters::{book_perf_counters, book_usage};
 use crate::maps::config;
@@ -12,7 +14,7 @@ use crate::task::{CurrentTask, Task};
 use crate::threads::{self, Admission};
 use crate::verifier::slot;
 use crate::walk::Walker;
-use crate::{helpers, region_stack};
+use crate::{arch, helpers, region_stack};
 
 /// The return value that ends the handling of a sample.
 const DONE: u32 = 0;
@@ -83,6 +85,13 @@ fn sample_period(context: &PerfEventContext) -> u64 {
     unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period }
 }
 
+/// Whether the sample is in user mode, and in the burst that the collector has asked for.
+#[inline(always)]
+fn is_snapshot_due(context: &PerfEventContext, buffers: &BufferGuard) -> bool {
+    let into_burst = buffers.now.wrapping_sub(buffers.control.burst_start);
+    into_burst < buffers.control.burst_length && !in_kernel(arch::sampled_address(context))
+}
+
 /// Walks the stack and counts the sample. Returns [`COPY`] if the collector is to get a copy too.
 #[inline(always)]
 fn record(
@@ -92,6 +101,11 @@ fn record(
 ) -> Option<u32> {
     let event = helpers::attach_cookie(context);
     let period = sample_period(context);
+    let fixed_period = *slot(&mut buffers.control.periods, event);
+    let weight = if fixed_period == 0 { period } else { fixed_period };
+    if config!(takes_snapshots) != 0 && event == 0 && is_snapshot_due(context, buffers) {
+        snapshots::take(thread, buffers.now, weight);
+    }
     let walker = Walker::get()?;
     buffers.cpu.tallies.reached += 1;
     if config!(records_waits) != 0 && buffers.is_nested && walker.is_taken() {
@@ -107,12 +121,11 @@ fn record(
     }
     let wants_copy = walker.worth_a_copy() && buffers.cpu.copies < buffers.cpu.copy_limit;
     let copy = if wants_copy { *slot(&mut buffers.cpu.copy_numbers, event) + 1 } else { 0 };
-    let fixed_period = *slot(&mut buffers.control.periods, event);
     let sample = Count {
         time: buffers.now,
         chain,
         leaf: walker.frames.leaf(),
-        weight: if fixed_period == 0 { period } else { fixed_period },
+        weight,
         pid: thread.pid,
         tid: thread.tid,
         samples: 1,

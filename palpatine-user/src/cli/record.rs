@@ -70,6 +70,9 @@ pub struct Args {
     /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches
     #[arg(long)]
     no_hardware_counters: bool,
+    /// Don't measure hot loops, which reads the registers at some samples
+    #[arg(long)]
+    no_loops: bool,
     /// Most memory for unwind tables
     #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_table_memory)]
     table_memory: u64,
@@ -187,6 +190,7 @@ impl Args {
             calls: self.calls.clone(),
             regions: Some(self.regions.clone()),
             off_cpu: self.off_cpu,
+            measures_loops: !self.no_loops,
             hardware_counters: !self.no_hardware_counters,
             estimates_counters: false,
             window: None,
@@ -242,6 +246,7 @@ fn record(
     quiet: bool,
 ) -> Result<PathBuf> {
     session.start(supervisor)?;
+    let is_command = supervisor.is_running();
     if let Err(error) = output.keep() {
         log::warn!("{error:#}");
     }
@@ -255,7 +260,9 @@ fn record(
         recorder.add(unnamed)
     });
     progress.clear();
-    recorder.finish().with_context(unwritable)?;
+    // Other ranks may still be running, and so may a target that palpatine didn't start.
+    let is_machine_free = is_command && !supervisor.is_running() && local_ranks().is_none_or(|ranks| ranks == 1);
+    recorder.finish(is_machine_free).with_context(unwritable)?;
     ran.map(|()| path)
 }
 

@@ -7,7 +7,7 @@ use palpatine_analysis::bloat::Bloat;
 use palpatine_analysis::table::{By, CostKind, Table};
 use palpatine_objects::symbols;
 use palpatine_profile::query::Grouping;
-use palpatine_profile::{Binary, BinaryContents, BinaryKind};
+use palpatine_profile::{Binary, BinaryContents, BinaryKind, DATA};
 
 use super::source::{Need, SourceArgs, function_named, grouping_for};
 use crate::view::grid::RowLimit;
@@ -18,7 +18,7 @@ use crate::view::{self, Format, json};
 // Doc comments in this struct are the help text.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by function, class, template, library, file, line, thread, process or any label
+    /// Group by function, class, template, library, file, line, thread, process, data or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
     /// Also show this function's callers and callees
@@ -55,6 +55,14 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut profile, phases) = args.source.open(Need::IfTimed, grouping)?;
     if args.no_inline {
         profile.code.drop_inlined();
+    }
+    if args.by.is_label(DATA) {
+        profile.label_data();
+        ensure!(
+            profile.require_label(DATA).is_ok(),
+            "this source doesn't say which data was waited for; `palpatine record` measures that in \
+             hot native code, unless it has --no-loops"
+        );
     }
     let mut table = Table::new(&profile, &args.by)?;
     if args.inclusive {

@@ -10,9 +10,9 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use palpatine_capture::{DebugInfo, NamedBatches, Pace, Pipeline, Unnamed};
+use palpatine_capture::{DebugInfo, NamedBatches, Pace, Pipeline, Unnamed, machine};
 use palpatine_profile::store::Writer;
-use palpatine_profile::{Batch, Meta, Symbols};
+use palpatine_profile::{Batch, Machine, Meta, Symbols};
 
 use self::follower::Follower;
 use crate::output::Output;
@@ -23,12 +23,13 @@ const BACKLOG: usize = 300;
 /// Something to append to the file.
 enum Entry {
     Batch(Box<Batch>),
-    Symbols(Symbols),
+    Symbols(Box<Symbols>),
 }
 
 pub struct Recorder {
     entries: mpsc::SyncSender<Entry>,
-    pipeline: Pipeline<()>,
+    /// Its result is the machine that it has measured loops on.
+    pipeline: Pipeline<Option<Machine>>,
     writer: JoinHandle<io::Result<()>>,
 }
 
@@ -62,23 +63,33 @@ impl Recorder {
         Ok(())
     }
 
-    /// Waits until all samples and names are in the file.
-    pub fn finish(self) -> Result<()> {
-        drop(self.entries);
+    /// Waits until all samples and names are in the file. If it has loops, and the core's ceilings
+    /// aren't known yet, they are measured now, provided that the machine `is_free`.
+    pub fn finish(self, is_free: bool) -> Result<()> {
         // A recording without its last names is still whole.
-        self.pipeline.finish().ok();
+        let machine = self.pipeline.finish().ok().flatten();
+        if is_free && machine.is_some_and(|machine| machine.ceilings.is_none()) {
+            let symbols = Symbols { machine: Some(machine::calibrate()), ..Symbols::default() };
+            self.entries.send(Entry::Symbols(Box::new(symbols))).ok();
+        }
+        drop(self.entries);
         Ok(self.writer.join().map_err(|_| anyhow!("the writer failed"))??)
     }
 }
 
-/// If the writer has stopped, this stops too, and [`Recorder::finish`] reports why.
-fn pass_on_symbols(mut batches: NamedBatches, writer: &mpsc::SyncSender<Entry>) {
+/// Returns the machine that loops were measured on, if any were. If the writer has stopped, this
+/// stops too, and [`Recorder::finish`] reports why.
+fn pass_on_symbols(mut batches: NamedBatches, writer: &mpsc::SyncSender<Entry>) -> Option<Machine> {
+    let mut machine = None;
+    let mut pass_on = |symbols: Symbols| {
+        machine = symbols.machine.clone().or(machine.take());
+        writer.send(Entry::Symbols(Box::new(symbols))).ok()
+    };
     for named in &mut batches {
-        if writer.send(Entry::Symbols(named.symbols)).is_err() {
-            return;
-        }
+        pass_on(named.symbols)?;
     }
-    writer.send(Entry::Symbols(batches.last_symbols())).ok();
+    pass_on(batches.last_symbols())?;
+    machine
 }
 
 /// The writer's thread.
@@ -101,7 +112,7 @@ fn write(
                     writer.symbols(&symbols)?;
                 }
                 let Some(follower) = &mut follower else { continue };
-                follower.symbols(symbols)?;
+                follower.symbols(*symbols)?;
                 if let Some(pace) = &pace {
                     pace.set(follower.slowdown());
                 }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | Which phases did it go through? | [`phases`] |
 //! | Where did the time go? | [`summary`], [`table`], [`neighbours`], [`regions`], [`instructions`] |
-//! | Why, and what is worth trying? | [`metrics`], [`balance`], [`peers`], [`bloat`], [`advice`] |
+//! | Why, and what is worth trying? | [`metrics`], [`loops`], [`balance`], [`peers`], [`bloat`], [`advice`] |
 //! | What changed? | [`diff`] |
 //!
 //! A source can sample several events. Where an analysis needs just one, as a ranking does, it
@@ -17,6 +17,7 @@ pub mod bloat;
 pub mod diff;
 mod formula;
 pub mod instructions;
+pub mod loops;
 pub mod metrics;
 pub mod names;
 pub mod neighbours;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::events::names::usable_events;
 use crate::events::perf;
 use crate::host::ceilings::Ceilings;
-use crate::host::{cgroup, cpus, facts, permissions, procfs};
+use crate::host::{cgroup, cpus, facts, machine, permissions, procfs};
 use crate::{bpf, session};
 
 /// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
@@ -68,7 +68,9 @@ pub fn checks() -> Vec<Check> {
 }
 
 /// Measures the roofline's ceilings, which takes about a second of every CPU, and 1 GiB.
+/// It also renews those of one core, which loops are compared with.
 pub fn roofline() -> Check {
+    machine::calibrate();
     let Ceilings { gflops, bandwidth } = Ceilings::measure();
     let detail = format!(
         "all CPUs together do {gflops:.1} GFLOP/s in double precision, and read {bandwidth:.1} GB/s"

@@ -34,6 +34,7 @@ pub use self::events::spec::EventSpec;
 pub use self::host::cgroup::Cgroup;
 pub use self::host::command::{StartError, Supervisor, exit_like};
 pub use self::host::labels::{local_ranks, own_job};
+pub use self::host::machine;
 pub use self::host::procfs::{own_cpu_time, own_usage};
 pub use self::host::sys::{drop_capabilities, survive_truncation, trim_heap};
 pub use self::host::target::Target;

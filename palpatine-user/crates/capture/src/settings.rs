@@ -33,6 +33,8 @@ pub struct Settings {
     pub regions: Option<Vec<String>>,
     /// Whether to record the time in which threads wait.
     pub off_cpu: bool,
+    /// Whether to measure hot loops from the registers at samples.
+    pub measures_loops: bool,
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     /// Whether counters go to threads by their overflows, which needs no hook on context switches.
@@ -66,6 +68,7 @@ impl Settings {
             calls: Vec::new(),
             regions: None,
             off_cpu: false,
+            measures_loops: false,
             hardware_counters: false,
             estimates_counters: false,
             window: None,

@@ -1,7 +1,7 @@
 //! The pieces in which a running session delivers a profile.
 
 use crate::{
-    Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Node,
+    Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Machine, Measurement, Node,
     Process, Thread,
 };
 
@@ -58,6 +58,10 @@ pub struct Symbols {
     pub lines: Vec<(FrameId, Vec<Line>)>,
     /// Functions with their machine code.
     pub bodies: Vec<(FunctionId, Body)>,
+    /// Functions with what was measured of their loops.
+    pub measurements: Vec<(FunctionId, Measurement)>,
+    /// Replaces the machine of earlier symbols.
+    pub machine: Option<Machine>,
 }
 
 impl Symbols {
@@ -67,10 +71,12 @@ impl Symbols {
         self.sources.extend(more.sources);
         self.lines.extend(more.lines);
         self.bodies.extend(more.bodies);
+        self.measurements.extend(more.measurements);
+        self.machine = more.machine.or(self.machine.take());
     }
 
-    /// Whether it names no frame and holds no code.
+    /// Whether it names no frame and holds nothing else.
     pub fn is_empty(&self) -> bool {
-        self.lines.is_empty() && self.bodies.is_empty()
+        self.lines.is_empty() && self.bodies.is_empty() && self.measurements.is_empty() && self.machine.is_none()
     }
 }

@@ -5,7 +5,7 @@ use std::iter;
 
 use prost::{Enumeration, Message};
 
-use crate::{BinaryId, EndingId, FrameId, FunctionId, IdVec, SourceId, StackId, demangle};
+use crate::{Machine, Measurement, BinaryId, EndingId, FrameId, FunctionId, IdVec, SourceId, StackId, demangle};
 
 /// The name that stands for the frames that an unfinished stack lacks.
 pub const TRUNCATED: &str = "[truncated]";
@@ -203,6 +203,10 @@ pub struct Code {
     pub lines: IdVec<FrameId, Vec<Line>>,
     /// The machine code of hot functions.
     pub bodies: BTreeMap<FunctionId, Body>,
+    /// What was measured of hot functions. Each one's list is sorted by process, and then by time.
+    pub measurements: BTreeMap<FunctionId, Vec<Measurement>>,
+    /// The core that the measurements were made on. `None` without any, and if they are of several kinds.
+    pub machine: Option<Machine>,
     /// For each function, its name for people.
     pub names: IdVec<FunctionId, String>,
 }
@@ -227,6 +231,13 @@ impl Code {
                 lines.push(Line { function, source: None, number: 0 });
             }
         }
+    }
+
+    /// Adds a measurement at its place in the function's list.
+    pub fn add_measurement(&mut self, function: FunctionId, new: Measurement) {
+        let all = self.measurements.entry(function).or_default();
+        let at = all.partition_point(|old| (old.pid, old.end_ns) <= (new.pid, new.end_ns));
+        all.insert(at, new);
     }
 
     /// Whether any frame of this library has source lines, and so could show inlined calls.

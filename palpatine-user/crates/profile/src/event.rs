@@ -87,6 +87,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether a share of it is a share of the time. A share of cache misses, say, promises no speedup.
+    pub fn stands_for_time(&self) -> bool {
+        self.is_time() || matches!(canonical_event(&self.name).as_str(), "cycles" | "ref-cycles")
+    }
+
     /// An event whose unit follows from its name: nanoseconds for clocks, and else a count.
     pub fn new(name: &str) -> Self {
         let is_time = matches!(

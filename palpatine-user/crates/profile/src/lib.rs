@@ -39,6 +39,7 @@
 //! | [`Data`] | [`Sample`]s and rows of counter [`Reading`]s, each in an [`Interval`] and with an [`Owner`] |
 //! | [`Code`] | Stacks as a tree of [`Node`]s, down to their [`Frame`]s, [`Line`]s and [`Function`]s |
 //! | [`Process`], [`Thread`] | Names, ids and labels, which [`Profile::label`] looks up |
+//! | [`Measurement`] | Trip counts, strides and rates of a hot function's loops, on a [`Machine`] |
 //! | [`Accounts`] | What the collector lost, by cause |
 //!
 //! - **Time** is in nanoseconds since the profile's time 0. Intervals differ in length once they
@@ -73,6 +74,7 @@ mod intern;
 mod interval;
 mod labels;
 mod live;
+mod measurement;
 mod merge;
 pub mod pmu;
 pub mod query;
@@ -81,6 +83,7 @@ pub mod statistics;
 pub mod store;
 pub mod text;
 pub mod units;
+mod waited;
 
 pub use batch::{Batch, Definitions, Symbols};
 pub use builder::ProfileBuilder;
@@ -103,9 +106,14 @@ pub use intern::{Interner, position_or_push};
 pub use interval::{Interval, Intervals};
 pub use labels::{MOST_VALUES, REGION};
 pub use live::LiveProfile;
+pub use measurement::{
+    Bandwidth, CoreCeilings, Machine, MeasuredAccess, MeasuredLoop, Measurement, SharedStore,
+    Sharing, Wait,
+};
 pub use merge::Merge;
 pub use query::{Query, open};
 pub use select::Window;
+pub use waited::{DATA, MeasuredPlace};
 
 /// Samples and counter readings over time, with the code and the threads that they refer to.
 #[derive(Default)]

@@ -41,6 +41,10 @@ impl LiveProfile {
         for (function, body) in symbols.bodies {
             code.bodies.insert(self.functions[function], body);
         }
+        for (function, measurement) in symbols.measurements {
+            code.add_measurement(self.functions[function], measurement);
+        }
+        code.machine = symbols.machine.or(code.machine.take());
         code.complete();
     }
 }

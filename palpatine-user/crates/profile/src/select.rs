@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::{
-    Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE, Sample,
+    DATA, Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE, Sample,
     StackId, Thread, WALL_CLOCK, canonical_event,
 };
 
@@ -74,6 +74,9 @@ impl Profile {
     pub fn keep_labels(&mut self, filters: &[(String, String)]) -> Result<()> {
         let Some((first_label, _)) = filters.first() else { return Ok(()) };
         for (label, _) in filters {
+            if label == DATA {
+                self.label_data();
+            }
             self.require_label(label)?;
         }
         let owners = self.owners();

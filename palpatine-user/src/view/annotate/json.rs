@@ -66,9 +66,25 @@ struct InstructionJson {
     self_cost: NameMap<u64>,
     /// One of the keys of `estimated_mix`.
     class: &'static str,
+    /// Only for a load or a store in a loop, other than of a local variable.
+    #[serde(flatten)]
+    access: Option<AccessJson>,
     /// Only the page has it, and only for an instruction that has a `file`.
     #[serde(flatten)]
     source: Option<SourceJson>,
+}
+
+/// The fields that a load or a store has in addition. What wasn't measured is left out.
+#[derive(Serialize)]
+struct AccessJson {
+    /// How its address moves: `fixed`, `constant`, `indexed` or `chased`.
+    access: &'static str,
+    /// The bytes that it moves by in an iteration of the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stride_bytes: Option<i64>,
+    /// The variable or the mapping that it goes to most often, as `report --by data` names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<String>,
 }
 
 /// The field that the page's instructions have in addition.
@@ -127,6 +143,11 @@ impl View<'_> {
             line: known_line(instruction),
             self_cost: weights(&self.profile.meta.events, &instruction.self_cost),
             class: instruction.class.name(),
+            access: instruction.access.as_ref().map(|note| AccessJson {
+                access: note.pattern.name(),
+                stride_bytes: note.stride,
+                object: note.object.clone(),
+            }),
             source: None,
         }
     }
@@ -136,6 +157,7 @@ impl View<'_> {
         let mut header =
             Vec::from(["function", "address", "text", "class", "file", "line"].map(String::from));
         header.extend(self.profile.meta.events.iter().map(|event| format!("self {}", event.name)));
+        header.extend(["access", "stride_bytes", "object"].map(String::from));
         let rows = self.functions.iter().flat_map(|function| {
             function.instructions.iter().map(|instruction| self.csv_row(function, instruction))
         });
@@ -152,6 +174,10 @@ impl View<'_> {
             known_line(instruction).into(),
         ];
         row.extend(instruction.self_cost.iter().map(|cost| Value::from(cost.weight)));
+        let note = instruction.access.as_ref();
+        row.push(note.map(|note| note.pattern.name()).into());
+        row.push(note.and_then(|note| note.stride).into());
+        row.push(note.and_then(|note| note.object.as_deref()).into());
         row
     }
 }

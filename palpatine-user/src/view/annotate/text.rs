@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use palpatine_analysis::instructions::{Annotated, Instruction, Loop, vectorization};
+use palpatine_analysis::instructions::{AccessNote, Annotated, Instruction, Loop, Pattern, vectorization};
 use palpatine_analysis::summary::Summary;
 use palpatine_analysis::table::Cost;
 use palpatine_profile::units::{grouped, percent};
@@ -29,6 +29,8 @@ const MIN_COLUMN: usize = 6;
 const MAX_COLUMN: usize = 16;
 const GAP: usize = 2;
 const ADDRESS_WIDTH: usize = 10;
+/// The note on an access starts this far after its instruction does, if there is room.
+const TEXT_WIDTH: usize = 32;
 
 const FOOTNOTE: &str = "Shares are of each function's own samples. A sample usually lands on the \
     instruction after the slow one (skid). The mix allows for that; it and the vectorization are \
@@ -204,6 +206,10 @@ impl<'v, 'a> Listing<'v, 'a> {
         }
         line +=
             &format!("{:>#ADDRESS_WIDTH$x}  {bracket}   {}", instruction.address, instruction.text);
+        if let Some(note) = instruction.access.as_ref().and_then(access_text) {
+            let padding = TEXT_WIDTH.saturating_sub(instruction.text.len());
+            line += &format!("{:padding$}  # {note}", "");
+        }
         let line = clip(&line, self.screen.width);
         if self.share(at, EventId::FIRST) >= HOT_SHARE { self.screen.bold(&line) } else { line }
     }
@@ -226,4 +232,15 @@ impl<'v, 'a> Listing<'v, 'a> {
     fn share(&self, at: usize, event: EventId) -> f64 {
         self.function.instructions[at].self_cost[event].share_of(self.function.self_cost[event])
     }
+}
+
+/// How an access moves and where it goes, as in `stride 8, in x`, as far as that is known.
+fn access_text(note: &AccessNote) -> Option<String> {
+    let movement = match (note.pattern, note.stride) {
+        (Pattern::Constant, Some(stride)) => Some(format!("stride {stride}")),
+        (Pattern::Constant, None) => None,
+        (other, _) => Some(other.name().to_owned()),
+    };
+    let parts: Vec<String> = movement.into_iter().chain(note.object.iter().map(|name| format!("in {name}"))).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
 }

@@ -6,14 +6,14 @@ use palpatine_analysis::diff::Diff;
 use palpatine_analysis::instructions::hot_functions;
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Table};
-use palpatine_profile::{Event, Interval, Profile, find_event};
+use palpatine_profile::{CoreCeilings, Machine, Event, Interval, Profile, find_event};
 use serde::Serialize;
 
 use super::detail::Detail;
 use crate::view::annotate::{self, AnnotationJson};
 use crate::view::diff::{self, DiffJson};
 use crate::view::phases::{self, CycleJson, PhaseJson};
-use crate::view::report::{FindingJson, Report, ReportSummaryJson};
+use crate::view::report::{FindingJson, LoopJson, Report, ReportSummaryJson};
 use crate::view::schema::NameMap;
 
 /// How many of the hottest functions have their instructions in a page that has no server.
@@ -61,6 +61,8 @@ struct Page<'a> {
     /// As in the JSON of `report`.
     summary: ReportSummaryJson<'a>,
     /// As in the JSON of `report`.
+    loops: Vec<LoopJson>,
+    /// As in the JSON of `report`.
     findings: Vec<FindingJson>,
     /// As in the JSON of `phases`.
     phases: Vec<PhaseJson<'a>>,
@@ -69,6 +71,9 @@ struct Page<'a> {
     /// The sampled events, in the order of the cube's ids.
     events: Vec<EventJson>,
     ceilings: Ceilings,
+    /// The ceilings that `loops` are drawn under, if they were measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    core: Option<CoreJson>,
     /// The code of the hottest functions by name, as in the JSON of `annotate`.
     annotated: NameMap<AnnotationJson>,
     /// Whether the page can ask a server for instructions and for a finer detail.
@@ -77,6 +82,23 @@ struct Page<'a> {
     detail: Detail<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     picker: Option<Picker<'a>>,
+}
+
+/// What one core can do.
+#[derive(Serialize)]
+struct CoreJson {
+    gflops: f64,
+    /// In GB/s, from its first cache.
+    cache: f64,
+    /// In GB/s, from memory.
+    memory: f64,
+}
+
+impl CoreJson {
+    fn new(machine: &Machine) -> Option<Self> {
+        let CoreCeilings { gflops, bandwidths, .. } = machine.ceilings.as_ref()?;
+        Some(Self { gflops: *gflops, cache: bandwidths.first()?.gb_per_s, memory: bandwidths.last()?.gb_per_s })
+    }
 }
 
 /// A sampled event.
@@ -133,6 +155,8 @@ impl<'a> Source<'a> {
         let view = self.phases.map(|phases| phases::View { profile, phases, other: None });
         Page {
             summary: report.summary_json(),
+            loops: report.loops_json(),
+            core: profile.code.machine.as_ref().and_then(CoreJson::new),
             findings: report.findings_json(),
             phases: view.as_ref().map(phases::View::phases_json).unwrap_or_default(),
             cycles: view.as_ref().map(phases::View::cycles_json).unwrap_or_default(),

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::balance::{BalanceJson, BalanceSection};
 use super::findings::FindingJson;
+use super::loops::LoopJson;
 use super::model::Report;
 use super::outliers::OutlierJson;
 use super::regions::RegionJson;
@@ -22,7 +23,9 @@ pub struct ReportJson<'a> {
     phases: Vec<PhaseJson<'a>>,
     /// One for each value of `--by`, the costliest first.
     rows: Vec<RowJson<'a>>,
-    /// The one that could save the most comes first.
+    /// The hottest first.
+    loops: Vec<LoopJson>,
+    /// The one to act on first comes first.
     findings: Vec<FindingJson>,
     /// Only if the program named any. Each comes before those inside it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -106,6 +109,7 @@ impl<'a> Report<'a> {
             summary: self.summary_json(),
             phases: self.phases().map(|view| view.phases_json()).unwrap_or_default(),
             rows: self.table.rows.iter().map(|row| self.row_json(row)).collect(),
+            loops: self.loops_json(),
             findings: self.findings_json(),
             regions: self.regions_json(),
             balance: self.balance.as_ref().map(BalanceSection::json),
@@ -123,6 +127,11 @@ impl<'a> Report<'a> {
             estimated_vectorization: self.vectorization,
             rows_for_share: concentration.map(|part| (part.share.to_string(), part.rows)).collect(),
         }
+    }
+
+    /// The `loops` by themselves, as the page has them.
+    pub fn loops_json(&self) -> Vec<LoopJson> {
+        self.loops.iter().map(LoopJson::new).collect()
     }
 
     /// The `findings` by themselves, as the page has them.

@@ -1,6 +1,6 @@
 //! Runs the analyses that a report shows.
 
-use palpatine_analysis::advice::{Finding, findings};
+use palpatine_analysis::advice::{Advice, Finding, HotLoop};
 use palpatine_analysis::instructions::{Annotated, hot_functions, vectorization};
 use palpatine_analysis::metrics::{Metrics, Values};
 use palpatine_analysis::neighbours::Neighbours;
@@ -26,6 +26,7 @@ pub struct Report<'a> {
     phases: Option<Phases>,
     /// The metrics that the sampled events allow. Those of the counters are in `summary`.
     sampled_metrics: Metrics,
+    pub(super) loops: Vec<HotLoop>,
     pub(super) findings: Vec<Finding>,
     /// The share of floating-point operations that are packed, estimated from the hot instructions.
     pub(super) vectorization: Option<f64>,
@@ -45,9 +46,11 @@ impl<'a> Report<'a> {
         let summary = Summary::new(profile);
         let hottest = hot_functions(profile).into_iter().take(EXAMINED_FUNCTIONS);
         let annotated: Vec<Annotated> = hottest.filter_map(|hot| hot.annotate(profile)).collect();
+        let Advice { loops, findings } = Advice::new(profile, &summary, &annotated);
         Self {
             profile,
-            findings: findings(profile, &summary, &annotated),
+            loops,
+            findings,
             summary,
             table,
             phases,

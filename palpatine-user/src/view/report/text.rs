@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use palpatine_profile::EventId;
 use palpatine_profile::units::{percent, plural};
 
-use super::findings;
+use super::{findings, loops};
 use super::model::Report;
 use crate::view::grid::{Grid, Kind, RowLimit};
 use crate::view::quantities::amount;
@@ -48,7 +48,8 @@ impl Report<'_> {
             balance.text(out, &self.profile.meta.events[0], &self.table.by, limit, screen)?;
         }
         self.outliers_text(out, screen)?;
-        findings::text(out, &self.findings, screen)
+        loops::text(out, &self.loops, limit, screen)?;
+        findings::text(out, &self.findings, limit, screen)
     }
 
     /// Says how flat the table is, and whether rows were left out.

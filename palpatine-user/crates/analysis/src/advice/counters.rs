@@ -3,7 +3,8 @@
 use palpatine_profile::units::{percent, significant};
 use palpatine_profile::{EventId, canonical_event};
 
-use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::finding::{Finding, Gain, Kind, UNBOUNDED};
+use crate::loops::Place;
 use super::run::Run;
 use crate::metrics::{Metrics, UsualShares, Values};
 use crate::table::{By, Table};
@@ -146,9 +147,9 @@ fn memory_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("miss"),
         remedy: "interchange or block loops, follow fewer pointers, make structs denser, use huge \
-                 pages",
+                 pages".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -160,9 +161,9 @@ fn core_bound(counters: &Counters) -> Option<Finding> {
         title: "The execution units are the limit",
         evidence,
         place: counters.function_with_most("cycles"),
-        remedy: "hoist divisions and other invariants, split long dependency chains, unroll",
+        remedy: "hoist divisions and other invariants, split long dependency chains, unroll".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -178,9 +179,9 @@ fn backend_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("stall"),
         remedy: "count Top-down's second level with `palpatine stat --topdown`, to tell memory \
-                 from the core",
+                 from the core".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -194,9 +195,9 @@ fn bad_speculation(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("branch"),
         remedy: "use branchless code, test the most selective condition first, make fewer virtual \
-                 calls in loops",
+                 calls in loops".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -211,9 +212,9 @@ fn frontend_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("itlb"),
         remedy: "inline less and duplicate fewer templates (see --bloat), move cold paths out of \
-                 line, use LTO and PGO",
+                 line, use LTO and PGO".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -244,9 +245,9 @@ fn scalar_floating_point(counters: &Counters) -> Option<Finding> {
             percent(packed)
         ),
         place: counters.function_with_most("fp_"),
-        remedy: "vectorize, use FMA, and then parallelize",
+        remedy: "vectorize, use FMA, and then parallelize".into(),
         share: 1.0 - packed,
-        max_factor: LANES,
+        gain: Gain::AtMost(LANES),
     })
 }
 
@@ -271,8 +272,8 @@ fn fp_inefficiency(counters: &Counters) -> Option<Finding> {
             significant(inefficiency)
         ),
         place: Some(Place::in_function(row.name.clone())),
-        remedy: "keep its data in the cache by blocking, and split its dependency chains",
+        remedy: "keep its data in the cache by blocking, and split its dependency chains".into(),
         share: row.self_cost[EventId::FIRST].share_of(whole[EventId::FIRST]),
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }

@@ -1,12 +1,18 @@
 //! A piece of advice, and how much it could gain.
 
-use palpatine_profile::{Code, Line};
 use serde::Serialize;
 
-/// The `max_factor` of a remedy that could remove its share of the time altogether.
+use crate::loops::Place;
+use crate::loops::gain::Factor;
+
+/// The bound of a remedy that could remove its share of the time altogether.
 pub(super) const UNBOUNDED: f64 = f64::INFINITY;
 /// No remedy is said to save more than this, which keeps the speedup finite.
 const MAX_SAVING: f64 = 0.99;
+/// The high end of an expected speedup is at most this many times its low end.
+const WIDEST_RANGE: f64 = 2.99;
+/// A remedy of which only a bound is known ranks as if it saved this part of that.
+const LIKELY_PART_OF_BOUND: f64 = 0.5;
 
 /// What a finding is about. JSON has the name in snake case, and scripts depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -14,6 +20,16 @@ const MAX_SAVING: f64 = 0.99;
 pub enum Kind {
     /// A hot loop jumps through memory, and so uses little of each cache line.
     StridedAccess,
+    /// A hot loop streams through more data than the caches hold, as fast as they can deliver it.
+    MemoryBandwidth,
+    /// A hot loop waits for single cache lines: of indexed or chased loads, or from another core.
+    MemoryLatency,
+    /// A hot loop computes each element of an array from an earlier one.
+    Recurrence,
+    /// Threads write different words of one cache line.
+    FalseSharing,
+    /// A hot loop's passes are so short that starting and ending them is much of its cost.
+    ShortTripCount,
     /// Floating-point arithmetic is done one value at a time.
     ScalarFloatingPoint,
     /// Each iteration of a hot loop waits for the result of the last.
@@ -52,33 +68,28 @@ pub enum Kind {
     FpInefficiency,
 }
 
-/// Where to make a change, as exactly as it is known.
-#[derive(Clone)]
-pub struct Place {
-    /// The function's name for people.
-    pub function: String,
-    /// The path of the source file.
-    pub file: Option<String>,
-    /// The line in `file`. It is never given without the file.
-    pub line: Option<u32>,
-    /// The instruction's address, as `annotate` shows it.
-    pub address: Option<u64>,
+/// By how many times a remedy would speed up the share of the time that it is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Gain {
+    /// There is no simple remedy.
+    None,
+    /// Only a bound is known.
+    AtMost(f64),
+    /// It follows from this run's measurements.
+    Predicted(Factor),
 }
 
-impl Place {
-    /// Somewhere in the function with this name.
-    pub(super) fn in_function(function: String) -> Self {
-        Self { function, file: None, line: None, address: None }
-    }
-
-    pub(super) fn at_line(code: &Code, line: Line) -> Self {
-        let file = code.source_path(line.source);
-        Self {
-            function: code.names[line.function].clone(),
-            file: file.map(str::to_owned),
-            line: (file.is_some() && line.number != 0).then_some(line.number),
-            address: None,
-        }
+impl Kind {
+    /// What the remedy of a finding that is no loop's usually brings to its share of the time.
+    fn usual_gain(self) -> Option<Factor> {
+        let (low, high) = match self {
+            Self::Unoptimized => (2.0, 6.0),
+            Self::X87 => (1.3, 4.0),
+            Self::SmallFunction | Self::Libm => (1.2, 3.5),
+            Self::PageFaults | Self::Allocation | Self::SystemCalls | Self::Imbalance => (2.0, 20.0),
+            _ => return None,
+        };
+        Some(Factor { low, high })
     }
 }
 
@@ -93,17 +104,51 @@ pub struct Finding {
     /// `None` if the source has no stacks, or none that holds code of the user's.
     pub place: Option<Place>,
     /// What to try, in the imperative.
-    pub remedy: &'static str,
+    pub remedy: String,
     /// The share of the time that it is about.
     pub share: f64,
-    /// By how many times the remedy could speed that share up, at best.
-    pub(super) max_factor: f64,
+    pub(super) gain: Gain,
 }
 
 impl Finding {
     /// The largest share of the whole time that the remedy could save.
     pub fn max_saving(&self) -> f64 {
-        (self.share * (1.0 - 1.0 / self.max_factor)).min(MAX_SAVING)
+        self.saving(match self.gain {
+            Gain::None => 1.0,
+            Gain::AtMost(bound) => bound,
+            Gain::Predicted(factor) => factor.high,
+        })
+    }
+
+    /// The share of the whole time that is saved if its own share gets this many times as fast.
+    fn saving(&self, factor: f64) -> f64 {
+        (self.share * (1.0 - 1.0 / factor)).min(MAX_SAVING)
+    }
+
+    fn factor(&self) -> Option<Factor> {
+        match self.gain {
+            Gain::None => None,
+            Gain::AtMost(_) => self.kind.usual_gain(),
+            Gain::Predicted(factor) => Some(factor),
+        }
+    }
+
+    /// How many times as fast the remedy should make the whole run, if that can be said.
+    pub fn expected_speedup(&self) -> Option<Factor> {
+        let factor = self.factor()?;
+        let [low, high] = [factor.low, factor.high].map(|factor| 1.0 / (1.0 - self.saving(factor)));
+        // A wider range is cut at both ends, since it would say nothing.
+        let excess = (high / low / WIDEST_RANGE).max(1.0).sqrt();
+        Some(Factor { low: low * excess, high: high / excess })
+    }
+
+    /// Whether it has a remedy that is expected to help.
+    pub fn promises_gain(&self) -> bool {
+        self.gain != Gain::None
+    }
+
+    pub(super) fn likely_saving(&self) -> f64 {
+        self.factor().map_or(LIKELY_PART_OF_BOUND * self.max_saving(), |factor| self.saving(factor.middle()))
     }
 
     /// Amdahl's bound on how many times as fast the whole run could become.
@@ -119,9 +164,9 @@ impl Finding {
             evidence,
             place,
             remedy: "shorten the locked section, balance the work between threads or ranks, or \
-                     block instead (OMP_WAIT_POLICY=passive)",
+                     block instead (OMP_WAIT_POLICY=passive)".into(),
             share,
-            max_factor: UNBOUNDED,
+            gain: Gain::AtMost(UNBOUNDED),
         }
     }
 }

@@ -3,7 +3,8 @@
 use palpatine_profile::Profile;
 use palpatine_profile::units::{percent, significant};
 
-use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::finding::{Finding, Gain, Kind, UNBOUNDED};
+use crate::loops::Place;
 use super::run::Run;
 use crate::balance::{Activity, Balance, MemberId, RANK};
 use crate::table::{By, CostKind};
@@ -52,9 +53,9 @@ fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding>
         } else {
             "split the domain by cost and not by size, or rebalance as it changes; if the work is \
              even, check that rank's node and binding"
-        },
+        }.into(),
         share: (computing.max - computing.mean) / longest,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 

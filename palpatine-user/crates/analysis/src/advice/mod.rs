@@ -5,72 +5,96 @@
 //!
 //! | It looks at | Table |
 //! |---|---|
-//! | One hot loop's instructions | `CHECKS` in `code/loops.rs` |
+//! | One hot loop | `Diagnosis::of` in `../loops/diagnosis.rs`, with its words in `loops/` |
 //! | One hot function's instructions | `CHECKS` in `code/functions.rs` |
 //! | The metrics of hardware counters | `CHECKS` in `counters.rs` |
 //! | Anything else in a profile of time | `TIME_CHECKS` here, with a file of its own |
 //!
-//! A check needn't ask whether its finding matters. [`findings`] drops those that could save little
-//! or that rest on few samples, and ranks the rest.
+//! A check needn't ask whether its finding matters. [`Advice::new`] drops those that could save
+//! little or that rest on few samples, and ranks the rest.
 
 mod code;
 mod counters;
 mod finding;
 mod imbalance;
+mod loops;
 mod overheads;
 mod run;
 mod runtime;
 #[cfg(test)]
 mod tests;
 
-use palpatine_profile::{EventId, Profile, canonical_event};
+use palpatine_profile::{Event, EventId, Profile};
 
-pub use self::finding::{Finding, Kind, Place};
+use self::finding::Gain;
+pub use self::finding::{Finding, Kind};
+pub use self::loops::HotLoop;
 use self::run::Run;
 pub(crate) use self::runtime::is_runtime;
 use crate::instructions::Annotated;
+pub use crate::loops::Place;
+pub use crate::loops::gain::Factor;
 use crate::summary::Summary;
 
 /// The checks that take shares of the first sampled event for shares of the time.
-const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =
-    &[code::findings, overheads::findings, imbalance::findings];
+const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] = &[overheads::findings, imbalance::findings];
 
-const MAX_FINDINGS: usize = 5;
-/// A finding must be able to save this share of the time.
+/// A finding that isn't a hot loop's must be able to save this share of the time.
 const MIN_SAVING: f64 = 0.05;
 /// A finding from samples must be about this many of them.
 const MIN_SAMPLES: f64 = 20.0;
+/// A finding that promises nothing ranks as if it saved this part of its share.
+const WEIGHT_WITHOUT_GAIN: f64 = 0.25;
 
-/// The best few findings, the one that could save the most first. `hot` are the hottest functions.
-pub fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<Finding> {
-    let run = Run { profile, summary, hot };
-    let mut findings = if samples_time(profile) { time_findings(&run) } else { Vec::new() };
-    findings.extend(counters::findings(&run));
-    findings.retain(is_worthwhile);
-    findings.sort_by(|a, b| b.max_saving().total_cmp(&a.max_saving()));
-    findings.truncate(MAX_FINDINGS);
-    findings
+/// Why a profile is slow.
+#[derive(Default)]
+pub struct Advice {
+    /// The hottest first.
+    pub loops: Vec<HotLoop>,
+    /// The one to act on first comes first.
+    pub findings: Vec<Finding>,
 }
 
-/// The findings of all [`TIME_CHECKS`] that rest on enough samples.
-fn time_findings(run: &Run) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = TIME_CHECKS.iter().flat_map(|check| check(run)).collect();
+impl Advice {
+    /// `hot` are the profile's hottest functions.
+    pub fn new(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Self {
+        let run = Run { profile, summary, hot };
+        let samples_time = profile.meta.events.first().is_some_and(Event::stands_for_time);
+        let Self { mut loops, mut findings } = if samples_time { of_time(&run) } else { Self::default() };
+        findings.extend(counters::findings(&run));
+        let is_of_loop = |finding: &Finding| loops.iter().any(|hot_loop| hot_loop.limit == Some(finding.kind) && hot_loop.share == finding.share);
+        findings.retain(|finding| is_worthwhile(finding) || is_of_loop(finding));
+        rank(&mut findings);
+        loops.sort_by(|a, b| b.share.total_cmp(&a.share));
+        Self { loops, findings }
+    }
+}
+
+/// The hot loops, and the findings of their code and of all [`TIME_CHECKS`] that rest on enough samples.
+fn of_time(run: &Run) -> Advice {
+    let Advice { loops, mut findings } = code::examine(run);
+    findings.extend(TIME_CHECKS.iter().flat_map(|check| check(run)));
     // Threads spin because they wait for the slowest, so only the cause is reported.
     if findings.iter().any(|finding| finding.kind == Kind::Imbalance && is_worthwhile(finding)) {
         findings.retain(|finding| finding.kind != Kind::Spinning);
     }
     let samples = run.summary.events[EventId::FIRST].samples as f64;
     findings.retain(|finding| finding.share * samples >= MIN_SAMPLES);
-    findings
+    Advice { loops, findings }
 }
 
 fn is_worthwhile(finding: &Finding) -> bool {
     finding.max_saving() >= MIN_SAVING
 }
 
-/// Whether the first sampled event stands for time. A share of cache misses, say, promises no speedup.
-fn samples_time(profile: &Profile) -> bool {
-    profile.meta.events.first().is_some_and(|event| {
-        event.is_time() || matches!(canonical_event(&event.name).as_str(), "cycles" | "ref-cycles")
-    })
+/// Sorts by the time that each remedy is likely to save. That a large loop can't be helped is worth
+/// knowing before small change, but not before any loop that can.
+fn rank(findings: &mut [Finding]) {
+    let predicted = findings.iter().filter(|finding| matches!(finding.gain, Gain::Predicted(_)));
+    let least_predicted = predicted.map(Finding::likely_saving).filter(|saving| *saving >= MIN_SAVING).fold(1.0, f64::min);
+    let worth = |finding: &Finding| match finding.gain {
+        Gain::None => (WEIGHT_WITHOUT_GAIN * finding.share).min(least_predicted.next_down()),
+        _ => finding.likely_saving(),
+    };
+    findings.sort_by(|a, b| worth(b).total_cmp(&worth(a)).then(b.share.total_cmp(&a.share)));
 }

@@ -4,7 +4,8 @@ use palpatine_profile::units::{count, percent};
 use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
 use rustc_hash::FxHashMap;
 
-use super::finding::{Finding, Kind, Place, UNBOUNDED};
+use super::finding::{Finding, Gain, Kind, UNBOUNDED};
+use crate::loops::Place;
 use super::run::Run;
 use super::runtime::{is_known_to_spin, is_runtime};
 use crate::names::starts_with_any;
@@ -163,18 +164,18 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
                 + &fault_count(run).unwrap_or_default(),
             place,
             remedy: "reuse buffers instead of mapping fresh memory, or use huge pages \
-                     (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)",
+                     (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)".into(),
             share,
-            max_factor: UNBOUNDED,
+            gain: Gain::AtMost(UNBOUNDED),
         },
         Overhead::SystemCalls => Finding {
             kind: Kind::SystemCalls,
             title: "System calls take much of the time",
             evidence: spent_through("system calls"),
             place,
-            remedy: "make fewer and larger calls: buffer the input and output, or batch the requests",
+            remedy: "make fewer and larger calls: buffer the input and output, or batch the requests".into(),
             share,
-            max_factor: UNBOUNDED,
+            gain: Gain::AtMost(UNBOUNDED),
         },
         Overhead::Allocation => Finding {
             kind: Kind::Allocation,
@@ -182,9 +183,9 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             evidence: spent_through("the allocator"),
             place,
             remedy: "allocate outside the loop and reuse the memory, reserve containers, or use an \
-                     arena",
+                     arena".into(),
             share,
-            max_factor: UNBOUNDED,
+            gain: Gain::AtMost(UNBOUNDED),
         },
         Overhead::Maths => Finding {
             kind: Kind::Libm,
@@ -192,9 +193,9 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             evidence: spent_through("libm"),
             place,
             remedy: "hoist invariant calls out of the loop, replace `pow` by products, or let the \
-                     compiler call vector versions (-O3 -ffast-math)",
+                     compiler call vector versions (-O3 -ffast-math)".into(),
             share,
-            max_factor: UNBOUNDED,
+            gain: Gain::AtMost(UNBOUNDED),
         },
     }
 }

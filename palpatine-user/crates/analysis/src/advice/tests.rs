@@ -4,6 +4,10 @@ use super::*;
 use crate::balance::RANK;
 use crate::testing::{counted, labelled, sampled};
 
+fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<Finding> {
+    Advice::new(profile, summary, hot).findings
+}
+
 fn kinds(profile: &Profile) -> Vec<Kind> {
     findings(profile, &Summary::new(profile), &[]).iter().map(|finding| finding.kind).collect()
 }

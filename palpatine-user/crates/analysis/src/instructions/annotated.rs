@@ -1,10 +1,12 @@
 //! What a function's samples say of its instructions: which are slow, and how much is vectorized.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use palpatine_profile::{EventId, FunctionId};
+use palpatine_loops::instruction::Class;
+use palpatine_loops::routine::Routine;
+use palpatine_profile::{EventId, FunctionId, SharedStore};
 
-use super::instruction::{Class, Instruction};
+use super::instruction::Instruction;
 use super::loops::Loop;
 use crate::table::Costs;
 
@@ -19,8 +21,14 @@ pub struct Annotated {
     pub self_cost: Costs,
     /// In the order of their addresses.
     pub instructions: Vec<Instruction>,
-    /// The innermost loops that have samples, the hottest first.
+    /// The loops that have samples in their own code, the hottest first.
     pub loops: Vec<Loop>,
+    /// The same instructions, with all that follows from the code.
+    pub(crate) routine: Routine,
+    /// The stores to cache lines that other threads wrote too.
+    pub(crate) shared_stores: Vec<SharedStore>,
+    /// The compiler and its flags.
+    pub(crate) producer: Option<String>,
 }
 
 /// The part of a function's time that one class of instructions is to blame for.
@@ -37,6 +45,12 @@ impl Annotated {
         self.self_cost[EventId::FIRST].weight as f64
     }
 
+    /// An instruction as a sentence quotes it: in backticks, and without the listing's padding.
+    pub(crate) fn quoted(&self, at: usize) -> String {
+        let words: Vec<&str> = self.instructions[at].text.split_whitespace().collect();
+        format!("`{}`", words.join(" "))
+    }
+
     /// A weight of the first event as a share of the function's.
     pub fn share(&self, weight: f64) -> f64 {
         weight / self.weight().max(1.0)
@@ -47,7 +61,7 @@ impl Annotated {
     /// An interrupt is taken once the slow instruction has retired, so a sample mostly points at
     /// the one that runs next. This is called skid.
     pub(crate) fn blame(&self, at: usize) -> f64 {
-        let closed_loops = self.loops.iter().filter(|hot_loop| hot_loop.body.end == at + 1);
+        let closed_loops = self.loops.iter().filter(|hot_loop| hot_loop.is_innermost && hot_loop.body.end == at + 1);
         let loop_heads = closed_loops.map(|hot_loop| hot_loop.body.start);
         let landing_places = [at + 1].into_iter().chain(loop_heads).chain([at]);
         landing_places
@@ -63,12 +77,12 @@ impl Annotated {
             return Some(sampled);
         }
         // The head of a hot loop is mostly reached by the jump at its end.
-        let is_head = |hot_loop: &&Loop| hot_loop.body.start == sampled && hot_loop.body.len() > 1;
+        let is_head = |hot_loop: &&Loop| hot_loop.is_innermost && hot_loop.body.start == sampled && hot_loop.body.len() > 1;
         if let Some(hot_loop) = self.loops.iter().find(is_head) {
             return Some(hot_loop.body.end - 1);
         }
         match sampled.checked_sub(1) {
-            Some(previous) if self.instructions[previous].falls_through => Some(previous),
+            Some(previous) if self.routine.instructions[previous].falls_through() => Some(previous),
             // Only a call or a jump leads here, and there is no telling which one.
             _ => Some(sampled),
         }
@@ -90,15 +104,12 @@ impl Annotated {
     /// Estimates the floating-point operations. Every instruction is taken to cost the same, so a
     /// basic block's weight over its length stands for how often it ran.
     fn operations(&self) -> Operations {
-        let jump_targets: BTreeSet<u64> =
-            self.instructions.iter().filter_map(|i| i.target).collect();
-        let in_one_block = |first: &Instruction, second: &Instruction| {
-            first.target.is_none() && first.falls_through && !jump_targets.contains(&second.address)
-        };
         let mut operations = Operations::default();
-        for block in self.instructions.chunk_by(in_one_block) {
-            let runs = block.iter().map(Instruction::weight).sum::<f64>() / block.len() as f64;
-            let lanes = block.iter().map(|instruction| instruction.lanes);
+        for block in &self.routine.graph.blocks {
+            let range = block.instructions.clone();
+            let runs = self.instructions[range.clone()].iter().map(Instruction::weight).sum::<f64>() / range.len() as f64;
+            let arithmetic = self.routine.instructions[range].iter().filter(|i| i.operation.is_float());
+            let lanes = arithmetic.map(|instruction| instruction.lanes);
             let packed_lanes: u32 = lanes.clone().filter(|lanes| *lanes > 1).sum();
             operations.packed += runs * f64::from(packed_lanes);
             operations.all += runs * f64::from(lanes.sum::<u32>());

@@ -1,13 +1,16 @@
 //! Finds the functions that have samples in their own code, and disassembles them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use palpatine_profile::{EventId, FunctionId, Profile, Segment};
+use palpatine_loops::decode::Architecture;
+use palpatine_loops::routine::{Pattern, Routine};
+use palpatine_profile::{Body, EventId, FrameId, FunctionId, Profile, Segment};
 use rustc_hash::FxHashMap;
 
 use super::annotated::Annotated;
-use super::instruction::Instruction;
-use super::{arm64, loops, x86_64};
+use super::instruction::{AccessNote, Instruction};
+use super::loops::{self, Loop, MeasuredWeight};
 use crate::table::{Cost, Costs, StackCost, by_stack};
 
 /// A function that has samples in its own machine code.
@@ -16,8 +19,10 @@ pub struct HotFunction {
     pub function: FunctionId,
     /// The samples in its code, which includes whatever is inlined into it.
     pub self_cost: Costs,
-    /// The same samples by their frames' offsets.
-    by_offset: FxHashMap<u64, Costs>,
+    /// The same samples by their frames.
+    by_frame: FxHashMap<FrameId, Costs>,
+    /// The first event's weight, by the index of a measurement and an offset in the function.
+    by_measurement: BTreeMap<(usize, u32), f64>,
 }
 
 /// All functions that have samples in their own code, by falling cost in the first event.
@@ -31,24 +36,24 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
         let hot = functions.entry(outermost.function).or_insert_with(|| HotFunction {
             function: outermost.function,
             self_cost: zeros(),
-            by_offset: FxHashMap::default(),
+            by_frame: FxHashMap::default(),
+            by_measurement: BTreeMap::new(),
         });
         hot.self_cost[event] += cost;
-        hot.by_offset.entry(code.frames[leaf].offset).or_insert_with(zeros)[event] += cost;
+        hot.by_frame.entry(leaf).or_insert_with(zeros)[event] += cost;
+    }
+    if !code.measurements.is_empty() {
+        for sample in profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST) {
+            if let Some(place) = profile.measured_place(sample)
+                && let Some(hot) = functions.get_mut(&place.function)
+            {
+                *hot.by_measurement.entry((place.measurement, place.offset)).or_default() += sample.weight as f64;
+            }
+        }
     }
     let mut functions: Vec<HotFunction> = functions.into_values().collect();
     functions.sort_by_key(|hot| (Reverse(hot.self_cost[EventId::FIRST].weight), hot.function));
     functions
-}
-
-/// Disassembles `bytes`, which start at `address`. `arch` is as Rust names it, and need not be this
-/// machine's. One that isn't supported gives no instructions.
-pub(super) fn decode(arch: &str, address: u64, bytes: &[u8]) -> Vec<Instruction> {
-    match arch {
-        "x86_64" => x86_64::decode(address, bytes),
-        "aarch64" => arm64::decode(address, bytes),
-        _ => Vec::new(),
-    }
 }
 
 impl HotFunction {
@@ -59,34 +64,74 @@ impl HotFunction {
         let body = code.bodies.get(&self.function)?;
         let start_offset = code.functions[self.function].offset;
         let start = Segment::address_of(&code.binary_of(self.function)?.segments, start_offset)?;
-        let mut instructions = decode(profile.meta.labels.get("arch")?, start, &body.bytes);
-        // Lines go by the offset in the body, and samples by that in the file. A damaged recording
-        // can hold any addresses, so the differences wrap.
-        let offset_in_body = |instruction: &Instruction| instruction.address.wrapping_sub(start);
+        // A damaged recording can hold any addresses.
+        start.checked_add(body.bytes.len() as u64)?;
+        let routine = Routine::new(Architecture::named(profile.meta.labels.get("arch")?)?, start, &body.bytes);
+        let at_offset = |offset: u64| routine.instruction_at(start.saturating_add(offset));
 
-        for instruction in &mut instructions {
-            let offset = offset_in_body(instruction);
-            let started = body.lines.partition_point(|line| u64::from(line.offset) <= offset);
-            if let Some(line) = body.lines[..started].last() {
-                instruction.source = line.source;
-                instruction.line = line.number;
-            }
-            instruction.self_cost = Cost::zeros(self.self_cost.len());
-        }
-        for (file_offset, costs) in &self.by_offset {
-            let offset = file_offset.wrapping_sub(start_offset);
-            let started = instructions.partition_point(|i| offset_in_body(i) <= offset);
-            let sampled = instructions[..started].last_mut()?;
+        let mut instructions = listing(&routine, body, self.self_cost.len());
+        for (frame, costs) in &self.by_frame {
+            let sampled = &mut instructions[at_offset(code.frames[*frame].offset.wrapping_sub(start_offset))?];
+            sampled.frame = Some(*frame);
             for (event, cost) in costs.enumerate() {
                 sampled.self_cost[event] += *cost;
             }
         }
 
+        let measurements = code.measurements.get(&self.function).map_or(&[][..], Vec::as_slice);
+        let weigh = |(&(index, offset), &weight): (&(usize, u32), &f64)| {
+            Some(MeasuredWeight { measurement: measurements.get(index)?, at: at_offset(offset.into())?, weight })
+        };
+        let weights: Vec<MeasuredWeight> = self.by_measurement.iter().filter_map(weigh).collect();
+        let loops = loops::with_samples(&routine, &instructions, &weights);
+        for sampled in &loops {
+            note_accesses(&routine, sampled, &mut instructions);
+        }
+        let mut producers = measurements.iter().map(|measurement| &measurement.producer);
         Some(Annotated {
             function: self.function,
             self_cost: self.self_cost.clone(),
-            loops: loops::innermost(&instructions),
+            shared_stores: loops::shared_stores(&weights),
+            producer: producers.find(|producer| !producer.is_empty()).cloned(),
             instructions,
+            loops,
+            routine,
         })
+    }
+}
+
+/// The instructions with their text and their lines, and no samples yet of any of `events`.
+fn listing(routine: &Routine, body: &Body, events: usize) -> Vec<Instruction> {
+    let start = routine.instructions.first().map_or(0, |first| first.address);
+    let texts = routine.architecture.disassemble(start, &body.bytes);
+    let describe = |(at, text): (usize, String)| {
+        let started = body.lines.partition_point(|line| line.offset <= routine.offset_of(at));
+        let line = body.lines[..started].last();
+        Instruction {
+            address: routine.instructions[at].address,
+            text,
+            class: routine.instructions[at].class(),
+            source: line.and_then(|line| line.source),
+            line: line.map_or(0, |line| line.number),
+            self_cost: Cost::zeros(events),
+            access: None,
+            frame: None,
+        }
+    };
+    texts.into_iter().enumerate().map(describe).collect()
+}
+
+fn note_accesses(routine: &Routine, sampled: &Loop, instructions: &mut [Instruction]) {
+    let measured = sampled.measured.as_ref().map_or(&[][..], |measured| &measured.accesses);
+    for at in routine.graph.own_instructions(sampled.id) {
+        let Some(pattern) = routine.pattern(at).filter(|pattern| *pattern != Pattern::Local) else { continue };
+        let own = measured.iter().find(|access| access.offset == routine.offset_of(at));
+        let stride = own.and_then(|access| access.stride);
+        instructions[at].access = Some(AccessNote {
+            // A masked index that jumps about looks linear in the code.
+            pattern: if pattern == Pattern::Constant && own.is_some() && stride.is_none() { Pattern::Indexed } else { pattern },
+            stride,
+            object: own.map(|access| access.object.clone()).filter(|name| !name.is_empty()),
+        });
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use palpatine_common::maps::{Buffers, Control, Cpu, Tallies};
-use palpatine_profile::EventId;
+use palpatine_profile::{EventId, Interval};
 
 use super::programs::Programs;
 use crate::host::sys::Shared;
@@ -44,6 +44,12 @@ impl SharedState {
 
     pub fn set_barrier(&mut self, time: u64) {
         self.control.write(0, offset_of!(Control, barrier), time);
+    }
+
+    /// Sets the time in which samples get a snapshot.
+    pub fn set_burst(&mut self, burst: Interval) {
+        self.control.write(0, offset_of!(Control, burst_start), burst.start);
+        self.control.write(0, offset_of!(Control, burst_length), burst.length());
     }
 
     pub fn set_period(&mut self, event: EventId, period: u64) {

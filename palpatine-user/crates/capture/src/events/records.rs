@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::Buf;
 use bytes::buf::Chain;
-use palpatine_common::unwind::Cursor;
+use palpatine_common::snapshot;
+use palpatine_common::unwind::{Cursor, register};
 use palpatine_objects::address_space::StackCopy;
 use palpatine_profile::EventId;
 
@@ -39,16 +40,21 @@ const ABI_64: u64 = 2;
 /// The registers in a sample: `ax` to `ip`, and `r8` to `r15`.
 #[cfg(not(target_arch = "aarch64"))]
 pub const REGISTERS: u64 = 0xff_01ff;
-/// The DWARF number of each of [`REGISTERS`], in perf's order. 16 stands for `ip`.
+/// The DWARF number of each of [`REGISTERS`], in perf's order.
 #[cfg(not(target_arch = "aarch64"))]
-const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, IP, 8, 9, 10, 11, 12, 13, 14, 15];
 
-/// The registers in a sample: `x29`, which takes the place of `rbp`, then `x30`, `sp` and `pc`.
+/// The registers in a sample: `x0` to `x30`, `sp` and `pc`.
 #[cfg(target_arch = "aarch64")]
-pub const REGISTERS: u64 = 0b1111 << 29;
-/// Where the unwinder's cursor keeps each of [`REGISTERS`]. 16 stands for `pc`.
+pub const REGISTERS: u64 = (1 << 33) - 1;
 #[cfg(target_arch = "aarch64")]
-const DWARF_NUMBERS: [usize; 4] = [6, 0, 7, 16];
+const DWARF_NUMBERS: std::ops::RangeInclusive<usize> = 0..=IP;
+
+/// Stands for the instruction pointer among the DWARF numbers.
+const IP: usize = snapshot::REGISTERS;
+
+/// The general registers by DWARF number.
+pub type Registers = [u64; snapshot::REGISTERS];
 
 /// A thread at a moment. The ids are those of the collector's PID namespace, and 0 outside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +126,8 @@ pub struct Sample<'a> {
     pub kernel: Vec<u64>,
     /// `None` if the task has no user side.
     pub user: Option<StackCopy<'a>>,
+    /// Those of the user side, or zeros.
+    pub registers: Registers,
 }
 
 pub enum Record<'a> {
@@ -255,20 +263,33 @@ fn parse_sample<'a>(
     }
     // Raw data of four bytes fills a word together with its size.
     let number = if has_number { Some((word(body)? >> 32) as u32) } else { None };
-    let user = match word(body)? {
+    let mut words = [0; IP + 1];
+    let abi = word(body)?;
+    if abi != ABI_NONE {
+        for number in DWARF_NUMBERS {
+            words[number] = word(body)?;
+        }
+    }
+    let [registers @ .., user_ip] = words;
+    let user = match abi {
         ABI_NONE => None,
-        abi => Some(parse_stack_copy(body, abi == ABI_64)?),
+        _ => Some(parse_stack_copy(body, cursor_at(user_ip, &registers), abi == ABI_64)?),
     };
-    Some(Record::Sample(at, Box::new(Sample { number, event, is_slow, weight, ip, kernel, user })))
+    Some(Record::Sample(at, Box::new(Sample { number, event, is_slow, weight, ip, kernel, user, registers })))
 }
 
-fn parse_stack_copy<'a>(body: &mut SampleBody<'a>, is_64_bit: bool) -> Option<StackCopy<'a>> {
-    let mut registers = [0; 17];
-    for number in DWARF_NUMBERS {
-        registers[number] = word(body)?;
+/// The unwinder keeps the first registers. On arm64 it has `x29` in the place of `rbp`.
+fn cursor_at(ip: u64, registers: &Registers) -> Cursor {
+    let mut kept = std::array::from_fn(|number| registers[number]);
+    if cfg!(target_arch = "aarch64") {
+        kept[register::BP as usize] = registers[29];
+        kept[register::LINK as usize] = registers[30];
+        kept[register::SP as usize] = registers[31];
     }
-    let [general @ .., ip] = registers;
+    Cursor::new(ip, kept)
+}
 
+fn parse_stack_copy<'a>(body: &mut SampleBody<'a>, cursor: Cursor, is_64_bit: bool) -> Option<StackCopy<'a>> {
     let room = word(body)? as usize;
     let first = *body.first_ref();
     let second = *body.last_ref();
@@ -281,7 +302,7 @@ fn parse_stack_copy<'a>(body: &mut SampleBody<'a>, is_64_bit: bool) -> Option<St
     };
     let in_first = copied.min(first.len());
     Some(StackCopy {
-        cursor: Cursor::new(ip, general),
+        cursor,
         is_64_bit,
         bytes: [&first[..in_first], &second[..copied - in_first]],
         is_cut: copied == room && room != 0,

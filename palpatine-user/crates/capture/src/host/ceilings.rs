@@ -1,6 +1,5 @@
 //! A quick measurement of the roofline's ceilings, on all CPUs at once.
 
-use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
@@ -27,16 +26,10 @@ impl Ceilings {
         let bandwidth = total_rate(threads, || {
             // Not zeros: untouched pages would all be the kernel's one page of zeros, and cached.
             let words = vec![1; WORKING_SET / size_of::<u64>() / threads];
-            move || read_all(&words)
+            move || sys::read_all(&words)
         });
         Self { gflops, bandwidth }
     }
-}
-
-/// Reads each word once, and returns the number of bytes.
-fn read_all(words: &[u64]) -> f64 {
-    black_box(black_box(words).iter().fold(0u64, |sum, word| sum.wrapping_add(*word)));
-    size_of_val(words) as f64
 }
 
 /// The units of work that `threads` threads together do in a nanosecond.

@@ -8,6 +8,7 @@ pub mod command;
 pub mod cpus;
 pub mod facts;
 pub mod labels;
+pub mod machine;
 pub mod permissions;
 pub mod procfs;
 pub mod sys;

@@ -174,7 +174,7 @@ impl BatchBuilder {
         let accounts = Accounts { reached, ..self.accounts.clone() };
         let mut definitions = self.owners.take_new();
         let request = self.code.take_new(&mut definitions);
-        Unnamed { batch: Batch { definitions, data, accounts }, request }
+        Unnamed { batch: Batch { definitions, data, accounts }, request, observed: Vec::new() }
     }
 
     /// Numbers processes and threads from the start again, and from time to time code too, so that

@@ -12,6 +12,7 @@ use palpatine_profile::units::SECOND;
 use super::batch::BatchBuilder;
 use super::delivery::{CopyId, Delivery, SideBand};
 use super::join::Join;
+use super::loops::Observations;
 use super::naming::Unnamed;
 use super::samples::SampleHead;
 use super::stacks::RawStack;
@@ -48,6 +49,8 @@ pub struct Collector {
     join: Join,
     /// Set by the first delivery of switches.
     switch_waits: Option<SwitchWaits>,
+    /// `None` unless loops are measured.
+    pub observations: Option<Observations>,
     /// Writes down all deliveries, to make a fixture for the replay tests.
     #[cfg(test)]
     pub recorder: Option<crate::replay::Recorder>,
@@ -68,6 +71,7 @@ impl Collector {
             copies: Copies::new(copies_use_tables),
             join: Join::default(),
             switch_waits: None,
+            observations: None,
             #[cfg(test)]
             recorder: None,
         }
@@ -94,8 +98,18 @@ impl Collector {
             }
             Delivery::Sample(at, sample) => {
                 batch.accounts.reached += 1;
-                let (head, copy) = SampleHead::split(sample, at, &mut batch.processes);
+                let (head, copy) = SampleHead::split(*sample, at, &mut batch.processes);
                 self.unwind(Purpose::Sample(head), at, copy.as_ref());
+            }
+            Delivery::Snapshot(snapshot) => {
+                if let Some(observations) = &mut self.observations {
+                    observations.add(snapshot);
+                }
+            }
+            Delivery::DataMappings(mappings) => {
+                for (at, region) in mappings {
+                    batch.processes.map_data(*at, region);
+                }
             }
             Delivery::Switches(switches) => {
                 let Some(events) = batch.registry.waits else { return };
@@ -115,6 +129,9 @@ impl Collector {
                 batch.add_readings(time, owner, readings.iter().copied());
             }
             Delivery::LostSamples(count) => {
+                if let Some(observations) = &mut self.observations {
+                    observations.note_gap();
+                }
                 batch.accounts.reached += count;
                 *batch.accounts.lost.entry("ring buffer full".into()).or_default() += count;
             }
@@ -245,6 +262,7 @@ impl Collector {
             self.join.release_held(u64::MAX, &mut self.batch);
         }
         self.warn_of_runtimes();
+        let observed = self.observations.as_mut().map(|all| all.take(&mut self.batch));
         let crowded_out = mem::take(&mut self.batch.processes.files.crowded_out);
         self.batch
             .add_missed("mapped files, for want of descriptors (raise `ulimit -n`)", crowded_out);
@@ -258,7 +276,7 @@ impl Collector {
         }
         self.unwinding.retry_refused(processes, now);
         self.batch.accounts.work.insert("table_evictions".into(), self.unwinding.tables.evictions);
-        self.batch.take(now)
+        Unnamed { observed: observed.unwrap_or_default(), ..self.batch.take(now) }
     }
 
     /// Says what the stacks lack of the language runtimes that were sampled.

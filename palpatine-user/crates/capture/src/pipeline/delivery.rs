@@ -1,10 +1,12 @@
 //! What sources hand to the collector.
 
 use palpatine_common::maps::{Count, Delta, Tallies, Thread};
+use palpatine_common::snapshot::Snapshot;
 use palpatine_objects::address_space::StackCopy;
 use palpatine_profile::{CounterId, EventId, Reading};
 
 use crate::events::records::{Change, Sample, Switch, TaskAt};
+use crate::host::procfs::Region;
 
 /// One piece of the kernel's data. Times are nanoseconds of `CLOCK_MONOTONIC`.
 pub enum Delivery<'a> {
@@ -28,7 +30,11 @@ pub enum Delivery<'a> {
     /// The user stack of a count that the kernel programs couldn't finish.
     StackCopy { id: CopyId, at: TaskAt, copy: Option<StackCopy<'a>> },
     /// A whole sample, as perf gives it without BPF.
-    Sample(TaskAt, Sample<'a>),
+    Sample(TaskAt, Box<Sample<'a>>),
+    /// The registers at a sample, from the kernel programs.
+    Snapshot(&'a Snapshot),
+    /// New mappings of any kind, in the order of their times.
+    DataMappings(&'a [(TaskAt, Region)]),
     /// Context switches without BPF, in the order of their times.
     Switches(&'a [(TaskAt, Switch)]),
     /// The stack of a thread that [`Collector::threads_to_peek`](super::Collector::threads_to_peek) named.

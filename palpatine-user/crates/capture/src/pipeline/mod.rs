@@ -11,6 +11,7 @@ mod catalog;
 mod collector;
 mod delivery;
 mod join;
+mod loops;
 mod naming;
 mod open_waits;
 mod regions;
@@ -21,6 +22,7 @@ mod unwinding;
 
 pub use self::collector::Collector;
 pub use self::delivery::{CopyId, Delivery, Drained, SideBand};
+pub use self::loops::Observations;
 pub use self::naming::{DebugInfo, Named, NamedBatches, Pipeline, Unnamed};
 pub use self::stacks::ending_name;
 pub use self::unwinding::{KernelUnwinder, Unwinding, Update};

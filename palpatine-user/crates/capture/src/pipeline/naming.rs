@@ -10,11 +10,15 @@ use anyhow::{Context, Result, anyhow};
 use palpatine_objects::symbols::{Request, Symbolizer};
 use palpatine_profile::{Batch, Symbols, dates};
 
+use super::loops::{Meter, Observed};
+
 /// A batch as the collector closes it: its new frames are binaries and offsets.
 pub struct Unnamed {
     pub batch: Batch,
     /// The open files that those frames' names are in.
     pub(super) request: Request,
+    /// The snapshots that its loops are to be measured with.
+    pub(super) observed: Vec<Observed>,
 }
 
 /// A batch with the names of its new frames.
@@ -82,7 +86,7 @@ impl<T: Send + 'static> Pipeline<T> {
             }
         };
         let run =
-            move || consume(NamedBatches { jobs, debug_info, symbolizer: debug_info.symbolizer() });
+            move || consume(NamedBatches { jobs, debug_info, symbolizer: debug_info.symbolizer(), meter: Meter::default() });
         Ok(Self { queue, thread: thread::Builder::new().name("symbols".into()).spawn(run)? })
     }
 
@@ -108,25 +112,30 @@ pub struct NamedBatches {
     jobs: mpsc::Receiver<Job>,
     debug_info: DebugInfo,
     symbolizer: Symbolizer,
+    meter: Meter,
 }
 
 impl Iterator for NamedBatches {
     type Item = Named;
 
     fn next(&mut self) -> Option<Named> {
-        let Job { unnamed: Unnamed { batch, request }, sent_at } = self.jobs.recv().ok()?;
+        let Job { unnamed: Unnamed { batch, request, observed }, sent_at } = self.jobs.recv().ok()?;
         let starts_anew = request.starts_anew;
         if starts_anew {
             self.symbolizer = self.debug_info.symbolizer();
         }
-        Some(Named { batch, symbols: self.symbolizer.resolve(request), starts_anew, sent_at })
+        let mut symbols = self.symbolizer.resolve(request);
+        self.meter.add(observed, &mut self.symbolizer, &mut symbols);
+        Some(Named { batch, symbols, starts_anew, sent_at })
     }
 }
 
 impl NamedBatches {
-    /// What is only known after the last batch: late names of generated code, and the machine code
-    /// of the functions that were hot in a short run.
-    pub fn last_symbols(self) -> Symbols {
-        self.symbolizer.finish()
+    /// What is only known after the last batch: late names of generated code, the machine code of
+    /// the functions that were hot in a short run, and the last measurements of loops.
+    pub fn last_symbols(mut self) -> Symbols {
+        let mut symbols = self.symbolizer.finish();
+        self.meter.flush(&mut self.symbolizer, &mut symbols);
+        symbols
     }
 }

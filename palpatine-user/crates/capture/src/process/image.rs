@@ -1,9 +1,12 @@
 //! One process between two `exec`s: its threads, its mappings and what it is known as.
 
+use std::sync::Arc;
+
 use palpatine_objects::address_space::{self, AddressSpace};
 use palpatine_profile::{FrameId, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
+use super::data::DataMappings;
 use super::exec::Exec;
 use super::files::MappedFile;
 use super::generated::GeneratedCode;
@@ -51,6 +54,10 @@ pub struct Image {
     pub name: String,
     pub identity: Identity,
     pub space: AddressSpace<MappedFile>,
+    /// They are followed only while loops are measured.
+    pub data: Arc<DataMappings>,
+    /// When `/proc` was last asked for those that no record told of.
+    pub data_read_at: Option<u64>,
     /// Set once it has executable anonymous memory.
     pub generated_code: Option<GeneratedCode>,
     /// The runtime that one of its files is named after.
@@ -74,6 +81,7 @@ impl Image {
     pub fn fork(&self, start: u64, name: String) -> Self {
         Self {
             space: self.space.fork(),
+            data: self.data.clone(),
             identity: self.identity.clone(),
             runtime: self.runtime,
             ..Self::new(start, name)

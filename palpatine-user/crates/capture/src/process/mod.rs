@@ -4,6 +4,7 @@
 //! is given, and asks a [`system::System`] for the rest.
 
 pub mod copies;
+pub mod data;
 pub mod exec;
 pub mod files;
 pub mod generated;

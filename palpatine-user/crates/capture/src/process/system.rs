@@ -30,6 +30,11 @@ pub trait System {
     /// A process's executable mappings, by address.
     fn regions(&self, pid: u32) -> Option<Vec<Region>>;
 
+    /// A process's mappings that can hold its data.
+    fn data_regions(&self, _pid: u32) -> Option<Vec<Region>> {
+        None
+    }
+
     /// Opens the very file that a process has mapped. `path` is the region's without ` (deleted)`.
     fn open(&mut self, pid: u32, region: &Region, path: &Path) -> Located;
 
@@ -53,6 +58,10 @@ impl System for LiveSystem {
 
     fn regions(&self, pid: u32) -> Option<Vec<Region>> {
         procfs::regions(&procfs::live_folder(pid)?).ok()
+    }
+
+    fn data_regions(&self, pid: u32) -> Option<Vec<Region>> {
+        procfs::data_regions(&procfs::live_folder(pid)?).ok()
     }
 
     fn open(&mut self, pid: u32, region: &Region, path: &Path) -> Located {

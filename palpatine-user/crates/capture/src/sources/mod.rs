@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod counters;
+mod loops;
 mod open;
 mod plan;
 mod probes;
@@ -33,11 +34,12 @@ const WITH_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     waits::plan_timed,
     probes::plan_calls,
     probes::plan_regions,
+    loops::plan_with_bpf,
 ];
 
 /// Plans each source that works without BPF.
 const WITHOUT_BPF: &[fn(&mut Plan) -> Result<()>] =
-    &[samples::plan_copied, waits::plan_switched, counters::plan_totals];
+    &[samples::plan_copied, waits::plan_switched, counters::plan_totals, loops::plan_without_bpf];
 
 /// Plans a recording with BPF. `perf_counters` are the events to count through perf.
 pub fn plan_with_bpf<'a>(

@@ -151,6 +151,9 @@ impl Sources {
     /// Reads everything, and closes a batch.
     pub fn batch(&mut self, is_last: bool) -> Unnamed {
         let now = self.round(Round::Full);
+        if let Some(observations) = &mut self.collector.observations {
+            observations.plan(now, self.collector.batch.origin);
+        }
         for source in &mut self.all {
             source.end_batch(now, is_last, &mut self.collector);
         }
@@ -160,6 +163,10 @@ impl Sources {
     pub fn slow_down(&mut self, times: u32) -> Result<()> {
         // What was sampled at the old rate is read under the old rules.
         self.round(Round::Urgent);
+        if let Some(observations) = &mut self.collector.observations {
+            observations.slowdown = times;
+            observations.note_gap();
+        }
         self.all.iter_mut().try_for_each(|source| source.slow_down(times))
     }
 

@@ -37,6 +37,7 @@ impl Elf {
 
         let mut segments = Vec::new();
         let mut code = Vec::new();
+        let mut memory_end = 0;
         let mut build_id = Vec::new();
         let mut eh_frame_hdr = None;
         for program in header.program_headers(LE, data).ok()? {
@@ -45,6 +46,7 @@ impl Elf {
             match program.p_type(LE) {
                 elf::PT_LOAD => {
                     segments.push(segment);
+                    memory_end = segment.address.saturating_add(program.p_memsz(LE)).max(memory_end);
                     if program.p_flags(LE) & elf::PF_X != 0 {
                         code.push(segment);
                     }
@@ -66,6 +68,7 @@ impl Elf {
             build_id,
             segments,
             code,
+            memory_end,
             sections: sections(header, data),
             eh_frame_hdr,
             file,

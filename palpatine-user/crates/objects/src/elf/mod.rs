@@ -6,6 +6,7 @@ mod headers;
 mod identity;
 mod sections;
 mod symbols;
+mod variables;
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use palpatine_profile::Segment;
 
+pub use self::variables::Variables;
 use crate::paths::{fd_path, open_regular};
 
 /// The most bytes of one read, and so of one section.
@@ -68,6 +70,8 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     /// The loaded segments that are executable.
     pub code: Vec<Segment>,
+    /// The address after its last segment, with the variables that take no room in the file.
+    pub memory_end: u64,
     pub(crate) sections: Vec<Section>,
     /// The segment `PT_GNU_EH_FRAME`, which points to `.eh_frame`.
     eh_frame_hdr: Option<Segment>,

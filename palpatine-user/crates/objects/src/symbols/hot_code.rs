@@ -1,6 +1,9 @@
 //! Chooses the functions whose machine code a recording keeps, so that it can be annotated without
 //! the binary, and reads that code.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use palpatine_profile::{BinaryId, Body, BodyLine, Function, FunctionId, Symbols};
 use rustc_hash::FxHashMap;
 
@@ -44,6 +47,8 @@ impl Candidate {
 pub struct HotFunctions {
     candidates: FxHashMap<FunctionId, Candidate>,
     total_samples: u64,
+    /// The functions whose code has been kept, by their binary and their first offset.
+    kept: BTreeMap<(BinaryId, u64), FunctionCode>,
 }
 
 impl HotFunctions {
@@ -70,6 +75,17 @@ impl HotFunctions {
             return None;
         }
         self.candidates.remove(&function).map(|candidate| candidate.code)
+    }
+
+    pub fn note_kept(&mut self, code: FunctionCode) {
+        self.kept.insert((code.binary, code.offset), code);
+    }
+
+    /// The function with kept code that holds a file offset, and its extent.
+    pub fn kept_at(&self, binary: BinaryId, offset: u64) -> Option<(FunctionId, Range<u64>)> {
+        let (_, code) = self.kept.range((binary, 0)..=(binary, offset)).next_back()?;
+        let extent = code.offset..code.offset.saturating_add(code.size);
+        extent.contains(&offset).then_some((code.function, extent))
     }
 
     /// The functions that are hot only by the lower bar for a finished run, in the order of their

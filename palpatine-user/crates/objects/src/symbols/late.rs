@@ -80,6 +80,9 @@ fn apply(code: &mut Code, new: Symbols) {
             && let Some(body) = code.bodies.remove(&before)
         {
             code.bodies.insert(after, body);
+            if let Some(measurements) = code.measurements.remove(&before) {
+                code.measurements.insert(after, measurements);
+            }
         }
         code.lines[frame] = lines;
     }

@@ -9,6 +9,7 @@ use super::budget::DwarfBudget;
 use super::debug_file;
 use super::names::{Names, NearestFunction};
 use super::plt::Plt;
+use super::producers::Producers;
 use super::request::OpenBinary;
 use super::symbol::{Call, Symbol};
 use crate::unwind_info::UnwindFunction;
@@ -30,6 +31,7 @@ pub struct Native {
     names: OnceCell<Option<Names>>,
     bounds: OnceCell<Bounds>,
     plt: Plt,
+    producers: OnceCell<Producers>,
 }
 
 impl Native {
@@ -41,6 +43,7 @@ impl Native {
             names: OnceCell::new(),
             bounds: OnceCell::new(),
             plt: Plt::default(),
+            producers: OnceCell::new(),
         }
     }
 
@@ -58,6 +61,12 @@ impl Native {
     /// The machine code at a file offset.
     pub fn code(&mut self, offset: u64, size: u64) -> Option<Vec<u8>> {
         if self.is_readable() { self.binary.elf.read(offset, size) } else { None }
+    }
+
+    /// The compiler that made the code at a file offset.
+    pub fn producer(&mut self, offset: u64) -> Option<&str> {
+        let address = self.binary.elf.address_of(offset).filter(|_| self.is_readable())?;
+        self.producers.get_or_init(|| Producers::of(&self.binary.elf)).find(address)
     }
 
     /// The function at a file offset. Its name is empty if only its bounds are known.

@@ -20,11 +20,13 @@ pub struct Call {
     /// The line of the next inlined call, or in the innermost call that of the instruction. It is 0
     /// if unknown.
     pub line: u32,
+    /// The column in that line, or 0.
+    pub column: u16,
 }
 
 impl Call {
     /// A call without a place in the source.
     pub(super) fn named(symbol: impl Into<String>) -> Self {
-        Self { symbol: symbol.into(), source: None, line: 0 }
+        Self { symbol: symbol.into(), ..Self::default() }
     }
 }

@@ -37,7 +37,7 @@ pub struct Symbolizer {
     tables: SymbolTables,
     /// For each frame, the function whose machine code it is in, if it was named at once.
     function_of_frame: IdVec<FrameId, Option<FunctionId>>,
-    hot_functions: HotFunctions,
+    pub(super) hot_functions: HotFunctions,
     /// What the resolvers of generated code have taken of [`MOST_JIT_BYTES`].
     jit_bytes: usize,
     dwarf_budget: DwarfBudget,
@@ -60,7 +60,7 @@ impl Symbolizer {
 
     /// The last answer: generated code that was listed only at the end, and the machine code of
     /// functions that are hot in a short run.
-    pub fn finish(mut self) -> Symbols {
+    pub fn finish(&mut self) -> Symbols {
         self.catching_panics(|symbolizer| {
             let mut new = Symbols::default();
             symbolizer.name_generated_code(&mut new);
@@ -183,6 +183,15 @@ impl Symbolizer {
     fn keep_code(&mut self, code: FunctionCode, new: &mut Symbols) {
         if let Some(Resolver::Native(binary)) = self.resolvers.get_mut(&code.binary) {
             code.keep(binary, &mut self.tables, new);
+            self.hot_functions.note_kept(code);
+        }
+    }
+
+    /// A binary's resolver, if it is an ELF file and still open.
+    pub(super) fn native(&mut self, binary: BinaryId) -> Option<&mut Native> {
+        match self.resolvers.get_mut(&binary)? {
+            Resolver::Native(native) => Some(native),
+            Resolver::Kernel(_) | Resolver::Jit(_) => None,
         }
     }
 }

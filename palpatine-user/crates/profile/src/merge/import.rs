@@ -2,7 +2,7 @@
 
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
-    FunctionId, Id, IdVec, Line, Node, Owner, Profile, ProfileBuilder, SourceId, StackId, ThreadId,
+    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, SourceId, StackId, ThreadId,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -96,6 +96,17 @@ impl<'a> Importer<'a> {
         }
         self.leaf_body(stack);
         copy
+    }
+
+    /// Copies the measurements of the functions that have been copied. The part's time 0 is at `zero`.
+    pub fn measurements(&mut self, zero: u64) {
+        for (function, all) in &self.part.code.measurements {
+            let Some(copy) = self.functions[*function] else { continue };
+            for measurement in all {
+                let end_ns = measurement.end_ns.saturating_add(zero);
+                self.whole.profile.code.add_measurement(copy, Measurement { end_ns, ..measurement.clone() });
+            }
+        }
     }
 
     fn root(&mut self, ending: EndingId) -> StackId {

@@ -21,6 +21,7 @@ pub struct Merge {
     /// Its times count from 1970 until the merge is finished.
     whole: ProfileBuilder,
     is_empty: bool,
+    has_mixed_machines: bool,
     /// The length of the grid that intervals are widened to, in nanoseconds.
     step: u64,
     most_entries: usize,
@@ -35,7 +36,7 @@ impl Default for Merge {
 impl Merge {
     /// A merge in which no interval will be shorter than `step` nanoseconds.
     pub fn with_step(step: u64) -> Self {
-        Self { whole: ProfileBuilder::default(), is_empty: true, step, most_entries: MOST_ENTRIES }
+        Self { whole: ProfileBuilder::default(), is_empty: true, has_mixed_machines: false, step, most_entries: MOST_ENTRIES }
     }
 
     /// A copy of a profile without the table entries that its data doesn't use.
@@ -78,7 +79,21 @@ impl Merge {
                 data.columns[*column].set(to, readings.get(from));
             }
         }
+        importer.measurements(zero);
+        self.add_machine(part);
         self.make_room();
+    }
+
+    /// Loops that ran on different kinds of core can't be compared with one.
+    fn add_machine(&mut self, part: &Profile) {
+        let Some(new) = &part.code.machine else { return };
+        let known = &mut self.whole.profile.code.machine;
+        self.has_mixed_machines |= known.as_ref().is_some_and(|known| known.cpu_id != new.cpu_id);
+        if self.has_mixed_machines {
+            *known = None;
+        } else if known.as_ref().is_none_or(|known| known.ceilings.is_none()) {
+            *known = Some(new.clone());
+        }
     }
 
     /// Keeps the facts that all parts share, and sums their accounts.
@@ -146,6 +161,9 @@ impl Merge {
         profile.data.move_entries(|interval, _| {
             from_zero(if is_timed { interval.intersect(whole) } else { whole })
         });
+        for measurement in profile.code.measurements.values_mut().flatten() {
+            measurement.end_ns = measurement.end_ns.saturating_sub(whole.start);
+        }
         profile.span = from_zero(whole);
         profile.meta.start_unix_ns = whole.start;
         profile.accounts.end_ns = whole.length();

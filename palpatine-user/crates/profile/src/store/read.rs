@@ -196,6 +196,15 @@ impl Loader {
                 code.bodies.insert(function, decode_body(body, code.sources.len()));
             }
         }
+        for (function, measurement) in chunk.measured_functions.into_iter().zip(chunk.measurements) {
+            if let Some(function) = FunctionId::below(function.into(), code.functions.len()) {
+                code.add_measurement(function, measurement);
+            }
+        }
+        if let Some(mut machine) = chunk.machine {
+            machine.ceilings.take_if(|ceilings| !ceilings.is_plausible());
+            code.machine = Some(machine);
+        }
         Some(())
     }
 }

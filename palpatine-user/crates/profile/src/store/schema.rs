@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Accounts, Binary, Id, Process};
+use crate::{Accounts, Binary, Id, Machine, Measurement, Process};
 
 /// New table entries. Each `first_` field is the index of the first one, so that the entries of
 /// later chunks keep their numbers when this one is lost.
@@ -184,6 +184,14 @@ pub struct Symbols {
     pub line_numbers: Vec<u32>,
     #[prost(message, repeated, tag = "9")]
     pub bodies: Vec<Body>,
+    /// The function of each of `measurements`.
+    #[prost(uint32, repeated, tag = "10")]
+    pub measured_functions: Vec<u32>,
+    #[prost(message, repeated, tag = "11")]
+    pub measurements: Vec<Measurement>,
+    /// Replaces the machine of earlier chunks.
+    #[prost(message, optional, tag = "12")]
+    pub machine: Option<Machine>,
 }
 
 /// A function's machine code.

@@ -124,6 +124,9 @@ impl<W: Write> Writer<W> {
                 .iter()
                 .map(|(function, body)| encode_body(*function, body))
                 .collect(),
+            measured_functions: new.measurements.iter().map(|(function, _)| stored(*function)).collect(),
+            measurements: new.measurements.iter().map(|(_, measured)| measured.clone()).collect(),
+            machine: new.machine.clone(),
         };
         let mut bytes = Vec::new();
         self.encoder.put(&mut bytes, kind::SYMBOLS, Interval::default(), &symbols)?;
@@ -193,5 +196,8 @@ fn write_symbols(writer: &mut Writer<impl Write>, profile: &Profile) -> io::Resu
         writer.symbols(&Symbols { lines: lines.to_vec(), ..Symbols::default() })?;
     }
     let bodies = code.bodies.clone().into_iter().collect();
-    writer.symbols(&Symbols { bodies, ..Symbols::default() })
+    let measurements = (code.measurements.iter())
+        .flat_map(|(function, all)| all.iter().map(|measured| (*function, measured.clone())))
+        .collect();
+    writer.symbols(&Symbols { bodies, measurements, machine: code.machine.clone(), ..Symbols::default() })
 }

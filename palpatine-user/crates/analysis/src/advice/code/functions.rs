@@ -3,13 +3,14 @@
 use palpatine_profile::units::percent;
 
 use super::listing::{Blame, Listing};
-use crate::advice::finding::{Finding, Kind, UNBOUNDED};
+use crate::advice::finding::{Finding, Gain, Kind, UNBOUNDED};
 use crate::advice::runtime::is_known_to_spin;
 use crate::instructions::{Class, Instruction};
+use crate::loops::Study;
 use crate::names::starts_with_any;
 
 /// Every check that finds something counts, so a function can have several findings.
-const CHECKS: &[fn(&Listing) -> Option<Finding>] = &[unoptimized, x87, divisions, spinning, small];
+const CHECKS: &[fn(&Listing) -> Option<Finding>] = &[unoptimized, x87, spinning, small];
 
 /// A class of instructions is a finding if it is to blame for this share of its function's time.
 const DOMINANT_SHARE: f64 = 0.25;
@@ -49,9 +50,9 @@ fn unoptimized(listing: &Listing) -> Option<Finding> {
             instructions.len()
         ),
         place: Some(listing.place(hottest)),
-        remedy: "build it with -O2 or -O3, keep -g, and record again",
+        remedy: "build it with -O2 or -O3, keep -g, and record again".into(),
         share: listing.share(),
-        max_factor: 20.0,
+        gain: Gain::AtMost(20.0),
     })
 }
 
@@ -70,35 +71,38 @@ fn x87(listing: &Listing) -> Option<Finding> {
         evidence: format!(
             "{} of all samples are on x87 instructions such as {}",
             percent(listing.run.share(weight)),
-            listing.quoted(worst)
+            listing.function.quoted(worst)
         ),
         place: Some(listing.place(worst)),
-        remedy: "drop `long double`; for an exact sum, use Kahan's or a pairwise one in `double`",
+        remedy: "drop `long double`; for an exact sum, use Kahan's or a pairwise one in `double`".into(),
         share: listing.share(),
-        max_factor: 16.0,
+        gain: Gain::AtMost(16.0),
     })
 }
 
-/// A division or a square root takes several times as long as any other arithmetic.
-fn divisions(listing: &Listing) -> Option<Finding> {
-    let Blame { weight, worst } = listing.dominant(Class::Division, DOMINANT_SHARE)?;
+/// A division or a square root takes several times as long as any other arithmetic. Those in the
+/// loops of `studies` have been looked at with their loops.
+pub(super) fn divisions(listing: &Listing, studies: &[Study]) -> Option<Finding> {
+    let function = listing.function;
+    let is_unstudied = |at: &usize| studies.iter().all(|study| function.routine.graph.loop_of(*at) != Some(study.sampled.id));
+    let Blame { weight, worst } = listing.blame(Class::Division, (0..function.instructions.len()).filter(is_unstudied))?;
+    if weight < DOMINANT_SHARE * function.weight() {
+        return None;
+    }
     let waiting = listing.run.share(weight);
-    // Whatever needs a division's result waits too, so its latency shows all round its loop.
-    let around = listing.function.loops.iter().find(|hot_loop| hot_loop.body.contains(&worst));
-    let loop_share = around.map_or(0.0, |hot_loop| listing.run.share(hot_loop.weight));
     Some(Finding {
         kind: Kind::Division,
         title: "Divisions or square roots hold the core up",
         evidence: format!(
             "{} of all samples wait for them, most for {}",
             percent(waiting),
-            listing.quoted(worst)
+            listing.function.quoted(worst)
         ),
         place: Some(listing.place(worst)),
         remedy: "hoist invariant ones out of the loop and multiply by the reciprocal; split long \
-                 dependency chains, or unroll",
-        share: loop_share.max(waiting),
-        max_factor: UNBOUNDED,
+                 dependency chains, or unroll".into(),
+        share: waiting,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }
 
@@ -113,7 +117,7 @@ pub(super) fn spinning(listing: &Listing) -> Option<Finding> {
     let Blame { worst, .. } = listing.dominant(Class::Spin, MIN_PAUSE_SHARE)?;
     let share = listing.share();
     let evidence =
-        format!("{} of all samples are in a loop around {}", percent(share), listing.quoted(worst));
+        format!("{} of all samples are in a loop around {}", percent(share), listing.function.quoted(worst));
     Some(Finding::spinning(evidence, Some(listing.place(worst)), share))
 }
 
@@ -138,8 +142,8 @@ fn small(listing: &Listing) -> Option<Finding> {
         ),
         place: Some(listing.place(0)),
         remedy: "let it be inlined (define it in the header, or use LTO), or batch the work of \
-                 many calls into one",
+                 many calls into one".into(),
         share,
-        max_factor: UNBOUNDED,
+        gain: Gain::AtMost(UNBOUNDED),
     })
 }

@@ -1,14 +1,13 @@
 //! What the checks of instructions look at.
 
-use std::ops::Range;
-
 use palpatine_profile::Line;
 
-use crate::advice::finding::Place;
 use crate::advice::run::Run;
 use crate::instructions::{Annotated, Class};
+use crate::loops::Place;
 
 /// One hot function of a run. Its instructions are referred to by their indexes.
+#[derive(Clone, Copy)]
 pub(super) struct Listing<'a> {
     pub run: &'a Run<'a>,
     pub function: &'a Annotated,
@@ -28,8 +27,8 @@ impl Listing<'_> {
         self.run.share(self.function.weight())
     }
 
-    /// The blame of the instructions of one class in a range, unless it has none of that class.
-    pub fn blame(&self, class: Class, range: Range<usize>) -> Option<Blame> {
+    /// The blame of the instructions of one class among some, unless none is of that class.
+    pub fn blame(&self, class: Class, range: impl Iterator<Item = usize> + Clone) -> Option<Blame> {
         let function = self.function;
         let members = range.filter(|at| function.instructions[*at].class == class);
         let worst =
@@ -52,11 +51,5 @@ impl Listing<'_> {
             number: instruction.line,
         };
         Place { address: Some(instruction.address), ..Place::at_line(&self.run.profile.code, line) }
-    }
-
-    /// An instruction as a sentence quotes it: in backticks, and without the listing's padding.
-    pub fn quoted(&self, at: usize) -> String {
-        let words: Vec<&str> = self.function.instructions[at].text.split_whitespace().collect();
-        format!("`{}`", words.join(" "))
     }
 }

@@ -1,38 +1,63 @@
-//! Findings in the instructions of hot functions. They need no PMU.
+//! Findings in the code of hot functions. They need no PMU.
 
 mod functions;
 mod listing;
-mod loops;
+mod sharing;
 
 use self::listing::Listing;
-use super::finding::Finding;
+use super::Advice;
+use super::finding::{Finding, Gain, Kind};
+use super::loops::{self, HotLoop};
 use super::run::Run;
 use super::runtime::is_runtime;
+use crate::loops::studies;
 
-/// The findings of each hot function in turn.
-pub(super) fn findings(run: &Run) -> Vec<Finding> {
-    run.hot.iter().flat_map(|function| findings_in(&Listing { run, function })).collect()
+/// The hot loops and the findings of each hot function in turn.
+pub(super) fn examine(run: &Run) -> Advice {
+    let mut advice = Advice::default();
+    for function in run.hot {
+        let Advice { loops, findings } = examine_function(&Listing { run, function });
+        advice.loops.extend(loops);
+        advice.findings.extend(findings);
+    }
+    advice
 }
 
-/// The findings of one function: those about all of it, or else those about its loops.
-fn findings_in(listing: &Listing) -> Vec<Finding> {
-    let code = &listing.run.profile.code;
-    let function = listing.function.function;
+fn examine_function(listing: &Listing) -> Advice {
+    let Listing { run, function } = *listing;
+    let code = &run.profile.code;
     // Users can't change the system's code. They can make it wait less, though.
-    if is_runtime(code, function) {
-        return Vec::from_iter(functions::spinning(listing));
+    if is_runtime(code, function.function) {
+        return Advice { loops: Vec::new(), findings: Vec::from_iter(functions::spinning(listing)) };
     }
     // What is wrong with a whole function, such as a build without optimization, has to be put
     // right before its loops are worth a look.
     let mut findings = functions::findings(listing);
-    if findings.is_empty() {
-        findings = loops::findings(listing);
+    let whole = findings.first().map(|finding| finding.kind);
+    let mut hot_loops: Vec<HotLoop> = Vec::new();
+    let studies = studies(run.profile, run.summary, function);
+    for study in &studies {
+        let (hot_loop, finding) = loops::examine(run, study);
+        let finding = sharing::finding(listing, Some(study)).or(finding.filter(|_| whole.is_none()));
+        hot_loops.push(HotLoop { limit: finding.as_ref().map(|finding| finding.kind).or(whole), ..hot_loop });
+        findings.extend(finding);
     }
-    if code.library_of(function).starts_with("libblas") {
+    if let Some(shared) = sharing::finding(listing, None) {
+        // A function that waits for a line is slow for that, and not for being small.
+        findings.retain(|finding| finding.kind != Kind::SmallFunction);
+        findings.push(shared);
+    }
+    findings.extend(functions::divisions(listing, &studies).filter(|_| whole.is_none()));
+    if code.library_of(function.function).starts_with("libblas") {
         for finding in &mut findings {
-            finding.remedy =
-                "this is the reference BLAS; link a tuned one, such as OpenBLAS, BLIS or MKL";
+            recommend_tuned_blas(finding);
         }
     }
-    findings
+    Advice { loops: hot_loops, findings }
+}
+
+fn recommend_tuned_blas(finding: &mut Finding) {
+    if finding.gain != Gain::None {
+        finding.remedy = "this is the reference BLAS; link a tuned one, such as OpenBLAS, BLIS or MKL".into();
+    }
 }

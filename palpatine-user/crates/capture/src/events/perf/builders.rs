@@ -82,6 +82,13 @@ pub fn side_band() -> Builder<'static> {
     builder
 }
 
+/// An event that reports all mappings, those of data too.
+pub fn data_mappings() -> Builder<'static> {
+    let mut builder = dummy();
+    builder.mmap2(true).mmap_data(true);
+    builder
+}
+
 /// Makes every record say which event, thread and time it is from. Events that share a ring need
 /// the identifier to be told apart, and must have the same clock.
 fn request_origin(builder: &mut Builder) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
-pub use builders::{Modes, STACK_COPY, copier, dummy, side_band};
+pub use builders::{Modes, STACK_COPY, copier, data_mappings, dummy, side_band};
 pub use error::{errno, explain, explain_member};
 pub use rate::{Rate, check_frequency};
 pub use support::{can_count, has_pmu, may_observe_kernel, permitted_modes};

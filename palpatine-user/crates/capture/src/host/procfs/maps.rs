@@ -1,4 +1,4 @@
-//! A task's executable mappings.
+//! A task's mappings.
 //!
 //! The `procfs` crate isn't used here. It fails on a path that isn't UTF-8, and parses every line,
 //! where most are of data and can be dropped at their second field.
@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// An executable mapping, from `/proc` or from a perf record.
+/// A mapping, from `/proc` or from a perf record.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub struct Region {
@@ -31,15 +31,26 @@ pub fn regions(folder: &Path) -> io::Result<Vec<Region>> {
     Ok(maps.split(|byte| *byte == b'\n').filter_map(region).collect())
 }
 
-/// Parses `START-END ACCESS OFFSET MAJOR:MINOR INODE PATH`, if the mapping is executable.
+/// The mappings of the task with this folder that can hold its data.
+pub fn data_regions(folder: &Path) -> io::Result<Vec<Region>> {
+    let maps = fs::read(folder.join("maps"))?;
+    Ok(maps.split(|byte| *byte == b'\n').filter_map(|line| region_with('r', line)).collect())
+}
+
+/// Parses a line, if its mapping is executable.
 pub fn region(line: &[u8]) -> Option<Region> {
+    region_with('x', line)
+}
+
+/// Parses `START-END ACCESS OFFSET MAJOR:MINOR INODE PATH`, if `ACCESS` has this letter.
+fn region_with(right: char, line: &[u8]) -> Option<Region> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     // The path comes last, after padding, and may have spaces of its own.
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next_field = || str::from_utf8(fields.next()?).ok();
     let (start, end) = next_field()?.split_once('-')?;
     let access = next_field()?;
-    if !access.contains('x') {
+    if !access.contains(right) {
         return None;
     }
     let offset = hex(next_field()?)?;

@@ -16,6 +16,6 @@ pub use files::{OWN_FOLDER, age, cgroups, context_switches, environment, is_main
 pub use machine::{first_cpu, mount_point, setting, thread_count};
 #[cfg(feature = "fuzz")]
 pub use maps::region;
-pub use maps::{Region, regions};
+pub use maps::{Region, data_regions, regions};
 pub use own::{own_capabilities, own_cpu_time, own_usage};
 pub use tasks::{Task, each_thread, folder, live_folder, processes, thread_folder, threads};

@@ -17,4 +17,4 @@ pub use descriptors::{memfd, pidfd_open, watch};
 pub use memory::{Shared, trim_heap, vdso};
 pub use perf::{set_rate, share_ring};
 pub use process::{drop_capabilities, is_ignored, reset_action, survive_truncation};
-pub use vectors::widest_multiply_adds;
+pub use vectors::{evict, read_all, usual_vector_bytes, widest_multiply_adds};

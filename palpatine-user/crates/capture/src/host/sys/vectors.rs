@@ -1,4 +1,4 @@
-//! Floating-point work with the widest vector instructions that this CPU has.
+//! Arithmetic and reads with the vector instructions that this CPU has, to measure its ceilings with.
 
 use std::hint::black_box;
 
@@ -58,4 +58,51 @@ fn multiply_adds<const LANES: usize>(form: MultiplyAdd) -> f64 {
     }
     black_box(values);
     (2 * LANES * ROUNDS) as f64
+}
+
+/// The bytes of the vectors that compilers use with `-march=native`. They avoid AVX-512's full width.
+pub fn usual_vector_bytes() -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        return 32;
+    }
+    16
+}
+
+/// Reads each word once, with those vectors, and returns the number of bytes.
+pub fn read_all(words: &[u64]) -> f64 {
+    #[inline(always)]
+    fn sum(words: &[u64]) -> f64 {
+        black_box(black_box(words).iter().fold(0u64, |sum, word| sum.wrapping_add(*word)));
+        size_of_val(words) as f64
+    }
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn avx2(words: &[u64]) -> f64 {
+            sum(words)
+        }
+        // SAFETY: the CPU has that feature.
+        return unsafe { avx2(words) };
+    }
+    sum(words)
+}
+
+/// Takes an array out of all caches.
+pub fn evict(words: &[u64]) {
+    const WORDS_PER_LINE: usize = 8;
+
+    for word in words.iter().step_by(WORDS_PER_LINE) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a reference is a valid address, and every x86-64 CPU has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_clflush(std::ptr::from_ref(word).cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a reference is a valid address, and Linux lets programs clean their own lines.
+        unsafe {
+            std::arch::asm!("dc civac, {}", in(reg) std::ptr::from_ref(word), options(nostack));
+        }
+    }
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }

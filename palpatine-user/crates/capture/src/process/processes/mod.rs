@@ -23,6 +23,9 @@ use crate::runtimes;
 /// The name of a process that had gone before anything was known of it.
 pub const UNKNOWN: &str = "[unknown]";
 
+/// The nanoseconds after which a process's mappings of data are looked up in `/proc` again.
+const DATA_MAPPINGS_LIFE: u64 = 10_000_000_000;
+
 /// Which processes to follow, beyond the children of those already followed.
 pub enum Scope {
     /// No others.
@@ -179,6 +182,26 @@ impl Processes {
             Change::Named { name, by_exec: true } => self.exec(at, name),
             Change::Named { name, by_exec: false } => self.rename(at, name),
             Change::Exited => self.exit(at),
+        }
+    }
+
+    /// Takes in the record of a mapping of data, if its process is followed.
+    pub fn map_data(&mut self, at: TaskAt, region: &Region) {
+        let mut newest_first = self.images.get_mut(&at.pid).into_iter().flatten().rev();
+        if let Some(image) = newest_first.find(|image| image.start <= at.time) {
+            Arc::make_mut(&mut image.data).add_record(region);
+        }
+    }
+
+    /// Adds the mappings of data that no record has told of.
+    pub fn complete_data_mappings(&mut self, at: TaskAt) {
+        let Some(image) = live_in(&mut self.images, at.pid) else { return };
+        let is_due = |last: u64| at.time.saturating_sub(last) >= DATA_MAPPINGS_LIFE;
+        if image.start <= at.time && image.data_read_at.is_none_or(is_due) {
+            image.data_read_at = Some(at.time);
+            for region in self.system.data_regions(at.pid).unwrap_or_default() {
+                Arc::make_mut(&mut image.data).fill_gaps(&region);
+            }
         }
     }
 

@@ -61,6 +61,7 @@ impl CodeObject {
 impl Code for CodeObject {
     fn call_at(&self, position: u64) -> Option<Call> {
         (self.file != INIT_SHIM).then(|| Call {
+            column: 0,
             symbol: self.name.clone(),
             source: Some(self.file.clone()),
             line: self.line(position),

@@ -7,14 +7,17 @@ use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
 use anyhow::Result;
+use bytes::Buf;
+use palpatine_common::in_kernel;
+use palpatine_common::snapshot::{STACK_BYTES, Snapshot};
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Interval, Reading};
+use palpatine_profile::{EventId, Interval, Reading};
 use perf_event::SampleFlag;
 use rustc_hash::FxHashMap;
 
 use super::events::{self, Sampled};
 use crate::events::perf::{self, Modes};
-use crate::events::records::{Layout, Record, Switch, TaskAt};
+use crate::events::records::{Layout, Record, Sample, Switch, TaskAt};
 use crate::events::rings::Rings;
 use crate::events::totals::TreeRoot;
 use crate::pipeline::{Collector, Delivery};
@@ -130,6 +133,28 @@ fn count_switches(switches: &[(TaskAt, Switch)], collector: &mut Collector) {
     }
 }
 
+/// The snapshot of a sample, if that is of the first event, in user mode and in a burst.
+fn snapshot_if_due(at: TaskAt, cpu: usize, sample: &Sample, collector: &Collector) -> Option<Snapshot> {
+    let burst = collector.observations.as_ref()?.burst();
+    let is_due = sample.event == EventId::FIRST && (burst.start..burst.end).contains(&at.time);
+    let copy = sample.user.as_ref().filter(|copy| is_due && copy.is_64_bit && !in_kernel(sample.ip))?;
+    let mut stack = [0; STACK_BYTES];
+    let stack_length = copy.size().min(STACK_BYTES);
+    copy.bytes[0].chain(copy.bytes[1]).copy_to_slice(&mut stack[..stack_length]);
+    Some(Snapshot {
+        time: at.time,
+        weight: sample.weight,
+        address: copy.cursor.address,
+        pid: at.pid,
+        tid: at.tid,
+        cpu: cpu as u32,
+        stack_length: stack_length as u32,
+        stack_start: copy.cursor.stack_pointer(),
+        registers: sample.registers,
+        stack,
+    })
+}
+
 impl Source for CopiedSamples {
     fn descriptors(&self) -> Vec<RawFd> {
         self.rings.descriptors().collect()
@@ -155,11 +180,14 @@ impl Source for CopiedSamples {
         let is_slow_at = |at: TaskAt| self.slow_since.is_some_and(|since| at.time > since);
 
         let mut switches = Vec::new();
-        self.rings.read(until, |_, record| match record {
+        self.rings.read(until, |cpu, record| match record {
             // An `exec` enables the fast events again, even while the slow ones are in charge.
             Record::Sample(at, sample) if !sample.is_slow && is_slow_at(at) => {}
             Record::Sample(at, sample) if is_wanted(at) => {
-                collector.deliver(Delivery::Sample(at, *sample))
+                if let Some(snapshot) = snapshot_if_due(at, cpu, &sample, collector) {
+                    collector.deliver(Delivery::Snapshot(&snapshot));
+                }
+                collector.deliver(Delivery::Sample(at, sample))
             }
             Record::Switched(at, switch) if is_wanted(at) => switches.push((at, switch)),
             Record::Lost(count) => collector.deliver(Delivery::LostSamples(count)),

@@ -1,0 +1,154 @@
+//! How long the passes of a loop are, and how far a snapshot has got in one. All in turns of the
+//! machine code.
+
+use palpatine_profile::statistics::median;
+
+use super::MIN_SNAPSHOTS;
+use super::frame::Frame;
+use crate::flow::LoopId;
+use crate::instruction::Condition;
+use crate::routine::{Counter, Exit, MOST_NESTED_OPERATIONS};
+use crate::values::{Origin, Value};
+
+/// No pass is this long. A larger count comes from a wrong equation, or from a loop without an end.
+const MOST_TURNS: i64 = 1 << 40;
+
+/// Where one snapshot is in a pass.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The turns before the present one.
+    pub done: Option<i64>,
+    /// The turns still to come, with the present one.
+    pub left: Option<i64>,
+    /// The turns of the whole pass.
+    pub turns: Option<i64>,
+}
+
+impl Progress {
+    pub fn of(frame: &Frame, id: LoopId) -> Self {
+        let facts = &frame.routine().facts[id];
+        // With several exits, such as checks of an array's bounds, the nearest ends the pass.
+        let nearest = |difference: fn(&Exit) -> Value| {
+            facts.exits.iter().filter_map(|exit| turns_until(frame, exit, difference(exit))).min()
+        };
+        let left = nearest(|exit| exit.difference.value);
+        let turns = nearest(|exit| exit.difference.first);
+        let done = match (turns, left) {
+            (Some(turns), Some(left)) => Some(turns - left),
+            _ => facts.counters.values().find_map(|counter| turns_since_first(frame, counter)),
+        };
+        let done = done.filter(|done| (0..MOST_TURNS).contains(done));
+        Self { done, left, turns: turns.or(done.zip(left).map(|(done, left)| done + left)) }
+    }
+}
+
+/// The turns from the one in which an exit tests `difference`, up to the last.
+fn turns_until(frame: &Frame, exit: &Exit, difference: Value) -> Option<i64> {
+    let step = frame.value(exit.difference.step)?;
+    let distance = frame.value(difference)?.checked_mul(-step.signum())?;
+    let step = step.checked_abs().filter(|step| *step != 0)?;
+    let further = match exit.goes_on {
+        Condition::NotEqual if distance % step == 0 && distance >= 0 => distance / step,
+        Condition::Strict => (distance.max(0).cast_unsigned()).div_ceil(step.cast_unsigned()) as i64,
+        Condition::Inclusive if distance < 0 => 0,
+        Condition::Inclusive => (distance / step).saturating_add(1),
+        _ => return None,
+    };
+    (further < MOST_TURNS).then_some(further + i64::from(!exit.is_at_top))
+}
+
+fn turns_since_first(frame: &Frame, counter: &Counter) -> Option<i64> {
+    let moved = frame.value(counter.value)?.wrapping_sub(frame.value(counter.first)?);
+    let step = frame.value(counter.step)?;
+    (moved.checked_rem(step)? == 0).then(|| moved / step)
+}
+
+/// The length of a loop's passes.
+#[derive(Clone, Copy)]
+pub enum PassLength {
+    /// Each snapshot says how long its own pass is. This is their median.
+    Stated(f64),
+    /// Snapshots know only one end of their passes, but those are all about this long.
+    Constant(f64),
+    /// They know only one end, and the passes differ. This is the mean of the passes that samples are in.
+    Varying(f64),
+}
+
+impl PassLength {
+    /// `may_break` says that a pass can end before its bound.
+    pub fn of(progress: &[Progress], may_break: bool) -> Option<Self> {
+        /// Samples are spread evenly over a pass that runs to its bound, so their mean is in its middle.
+        const LEAST_MEAN_POSITION: f64 = 0.35;
+
+        let stated = || progress.iter().filter_map(|p| Some((p.done? as f64 + 0.5, p.turns? as f64)));
+        let count = stated().count();
+        let mean_position = stated().map(|(done, turns)| done / turns.max(1.0)).sum::<f64>() / count as f64;
+        let reaches_bound = !may_break || mean_position >= LEAST_MEAN_POSITION;
+        if reaches_bound {
+            let mut turns: Vec<f64> = progress.iter().filter_map(|p| Some(p.turns? as f64)).collect();
+            if turns.len() >= MIN_SNAPSHOTS / 2 {
+                return median(&mut turns).map(Self::Stated);
+            }
+        }
+        let begun: Vec<f64> = progress.iter().filter_map(|p| Some(p.done? as f64 + 1.0)).collect();
+        let left: Vec<f64> = progress.iter().filter_map(|p| Some(p.left? as f64)).collect();
+        Self::of_positions(if may_break || begun.len() > left.len() { begun } else { left })
+    }
+
+    /// From the distances of snapshots to one end of their passes, which count from 1.
+    fn of_positions(mut positions: Vec<f64>) -> Option<Self> {
+        /// The largest of this many positions is within 1% of the end, on average.
+        const MIN_POSITIONS: f64 = 100.0;
+        /// A short pass needs only this many snapshots for each of its turns.
+        const PER_TURN: f64 = 3.0;
+
+        positions.sort_by(f64::total_cmp);
+        let count = positions.len() as f64;
+        let largest = *positions.last()?;
+        if count < MIN_POSITIONS.min(PER_TURN * largest).max(2.0 * MIN_SNAPSHOTS as f64) {
+            return None;
+        }
+        let near_end = positions.iter().filter(|position| **position >= 0.85 * largest).count() as f64;
+        if near_end < 0.06 * count {
+            return Some(Self::Varying(2.0 * positions.iter().sum::<f64>() / count - 1.0));
+        }
+        // In a long pass, the last sample misses the end by the mean gap between samples.
+        Some(Self::Constant((largest + largest / count).floor()))
+    }
+
+    pub fn turns(self) -> f64 {
+        match self {
+            Self::Stated(turns) | Self::Constant(turns) | Self::Varying(turns) => turns,
+        }
+    }
+
+    /// The turns of one snapshot's own pass.
+    pub fn turns_of(self, progress: Progress) -> Option<f64> {
+        match self {
+            Self::Stated(_) => progress.turns.map(|turns| turns as f64),
+            Self::Constant(turns) => Some(turns),
+            Self::Varying(_) => None,
+        }
+    }
+}
+
+/// The source's own count, where the machine loop does `turns` of `per_turn` iterations each and
+/// leaves the rest to another. Its bound was then rounded down from that count.
+pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> Option<i64> {
+    let routine = frame.routine();
+    let arena = &routine.values.arena;
+    let mut values: Vec<Value> = routine.facts[id].exits.iter().map(|exit| exit.difference.first).collect();
+    for _ in 0..MOST_NESTED_OPERATIONS {
+        let atoms = values.iter().flat_map(|value| arena.atoms_of(*value));
+        let rounded = atoms.filter_map(|atom| match arena.atoms[atom].origin {
+            Origin::And(input, _) | Origin::Shift(input, _) => Some(input),
+            _ => None,
+        });
+        values = rounded.collect();
+        let mut counts = values.iter().filter_map(|value| frame.value(*value));
+        if let Some(count) = counts.find(|count| count / per_turn == turns) {
+            return Some(count);
+        }
+    }
+    None
+}
