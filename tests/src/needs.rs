@@ -37,6 +37,8 @@ pub enum Need {
     ManyMappings,
     /// Instructions that take their real time, which they don't in an emulator.
     RealCpu,
+    /// Two CPUs that this process may run on.
+    TwoCpus,
     /// A program on the path or in [`paths::tools`].
     Program(&'static str),
     /// A path that is absolute, or relative to the workspace.
@@ -55,6 +57,9 @@ impl Need {
         match self {
             Self::Root => require(nix::unistd::geteuid().is_root(), "this is another user"),
             Self::Namespaces => Self::Root.probe().and_then(|()| probes::namespaces()),
+            Self::TwoCpus => {
+                require(std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1), "there is only one")
+            }
             Self::PerfEvents => probes::perf_events(),
             Self::UnprivilegedPerfEvents => probes::unprivileged_perf_events(),
             Self::KernelSamples => probes::kernel_samples(),
@@ -114,6 +119,7 @@ impl fmt::Display for Need {
             Self::Cgroups => write!(out, "cgroups"),
             Self::EventSource(name) => write!(out, "{name} events"),
             Self::ManyMappings => write!(out, "100,000 mappings"),
+            Self::TwoCpus => write!(out, "two CPUs"),
             Self::RealCpu => write!(out, "a real CPU"),
             Self::Program(name) | Self::File(name) => write!(out, "`{name}`"),
             Self::PythonPackages => write!(out, "Python packages"),

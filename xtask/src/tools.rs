@@ -18,7 +18,7 @@ use crate::shell::{Run, cache, conda_install, on_path, root, write_executable};
 pub const WORKLOADS: &str =
     "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
 /// Debian's packages for the programs that the tests compile, compare and look with.
-const TEST_TOOLS: &str = "gfortran lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
+const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
     man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy";
 /// Each CPython whose frames are read, and an older one.

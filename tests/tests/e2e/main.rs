@@ -9,6 +9,7 @@ mod formats;
 mod hostile;
 mod languages;
 mod lifecycle;
+mod loops;
 mod page;
 mod parallel;
 mod phases;

@@ -25,7 +25,7 @@ fn the_tutorial_holds() {
         let report = dir.report(&format!("{step}.plp"));
         let mut kinds = Vec::new();
         for finding in report.findings().list() {
-            if finding["function"] == "dgemm" {
+            if finding["function"] == "dgemm" && finding.get("expected_speedup").is_some() {
                 assert_eq!(finding["line"], 10, "{finding}");
                 assert!(finding["max_speedup"].number() > 4.0, "{finding}");
                 kinds.push(finding["kind"].text());

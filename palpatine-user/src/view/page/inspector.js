@@ -91,7 +91,7 @@ function listing({ self, loops, instructions }) {
       "tr",
       element("td", share ? percent(share) : ""),
       element("td.soft", instruction.address),
-      element(`td.text${loopClass}`, `  ${instruction.text}`),
+      element(`td.text${loopClass}`, `  ${instruction.text}`, accessNote(instruction)),
     );
     // The square root lets a small share show too.
     row.style.background = `rgb(230 159 0 / ${Math.min(0.7, 0.9 * Math.sqrt(share))})`;
@@ -102,6 +102,17 @@ function listing({ self, loops, instructions }) {
     }
   }
   return { box: element("div.scroll.code", element("table", body)), hottest };
+}
+
+/**
+ * How a load or a store moves, and where it goes, as far as that is known.
+ * @param {Instruction} instruction
+ */
+function accessNote({ access, stride_bytes: stride, object }) {
+  const measured = stride === undefined ? "" : `stride ${stride}`;
+  const parts = [access === "constant" ? measured : access, object && `in ${object}`];
+  const note = parts.filter(Boolean).join(", ");
+  return element("span.soft", note && `    # ${note}`);
 }
 
 /**

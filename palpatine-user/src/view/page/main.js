@@ -118,6 +118,7 @@ function start() {
   window.onhashchange = render;
   window.onresize = render;
   drawSummary();
+  drawLoops();
   void render();
 }
 

@@ -22,7 +22,7 @@ const TEMPLATE: &str = include_str!("page.html");
 const PLACEHOLDER: &str = "/*@*/";
 const STYLE: &str = include_str!("page.css");
 /// The scripts share one scope, and run in this order.
-const SCRIPTS: [&str; 15] = [
+const SCRIPTS: [&str; 17] = [
     include_str!("format.js"),
     include_str!("dom.js"),
     include_str!("canvas.js"),
@@ -37,6 +37,8 @@ const SCRIPTS: [&str; 15] = [
     include_str!("inspector.js"),
     include_str!("scatter.js"),
     include_str!("hardware.js"),
+    include_str!("loops.js"),
+    include_str!("roofline.js"),
     include_str!("main.js"),
 ];
 

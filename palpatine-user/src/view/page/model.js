@@ -63,6 +63,7 @@
  * @property {number | null} line
  * @property {string} evidence
  * @property {string} remedy
+ * @property {{low: number, high: number}} [expected_speedup]
  * @property {number} max_saving
  */
 
@@ -73,6 +74,9 @@
  * @property {string | null} file
  * @property {number | null} line
  * @property {string} [source] The text of that line.
+ * @property {string} [access] How the address of a load or a store moves.
+ * @property {number} [stride_bytes]
+ * @property {string} [object]
  * @property {Record<string, number>} self By event.
  */
 
@@ -81,6 +85,21 @@
  * @property {Record<string, number>} self By event.
  * @property {{first: string, last: string}[]} loops The addresses of their instructions.
  * @property {Instruction[]} instructions
+ */
+
+/**
+ * A hot loop. What wasn't measured is left out.
+ * @typedef {object} Loop
+ * @property {string} function
+ * @property {string} [file]
+ * @property {number} [line]
+ * @property {number} share
+ * @property {string} [limit]
+ * @property {number} [trip_count]
+ * @property {number} [stride_bytes]
+ * @property {number} [footprint_bytes]
+ * @property {number} [gflops]
+ * @property {number} [gb_per_s]
  */
 
 /**
@@ -107,6 +126,8 @@
 /**
  * @typedef {object} Data
  * @property {Summary} summary
+ * @property {Loop[]} [loops] Not on the page of a comparison.
+ * @property {{gflops: number, cache: number, memory: number}} [core] One core's ceilings.
  * @property {Finding[]} findings
  * @property {Phase[]} phases
  * @property {{phases: number[], period_s: number, repeats: number}[]} cycles

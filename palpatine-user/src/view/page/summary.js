@@ -12,6 +12,7 @@ const MOST_COUNTERS = 6;
 /** The table has the longest phases. A published method can find thousands. */
 const MOST_PHASES = 200;
 const MOST_CYCLES = 3;
+const MOST_FINDINGS = 5;
 
 /** Draws what no selection changes. */
 function drawSummary() {
@@ -21,7 +22,7 @@ function drawSummary() {
   part("#facts").textContent = runFacts().join(" · ");
 
   const figures = runFigures();
-  const findings = data.findings.map(findingBox);
+  const findings = data.findings.slice(0, MOST_FINDINGS).map(findingBox);
   const hints = notes.map((note) => element("p.hint", `Note: ${note}.`));
   part("#summary").replaceChildren(element("div.figures", ...figures), ...findings, ...hints);
   part("#summary").hidden = !figures.length && !findings.length && !notes.length;
@@ -84,12 +85,22 @@ function findingBox(finding) {
     box.append(" in ", button(name, () => selectFunction(name), `finding ${name}`));
     if (finding.line) box.append(`, ${fileName(finding.file)}:${finding.line}`);
   }
-  const saving = `. It saves at most ${percent(finding.max_saving)} of the time.`;
   box.append(
     element("p.soft", ...prose(finding.evidence), "."),
-    element("p", "Try: ", ...prose(finding.remedy), saving),
+    element("p", finding.max_saving ? "Try: " : "Note: ", ...prose(finding.remedy), gainText(finding)),
   );
   return box;
+}
+
+/**
+ * Ends the sentence of a finding's remedy, and says what that would bring.
+ * @param {Finding} finding
+ */
+function gainText({ expected_speedup: expected, max_saving: saving }) {
+  if (!expected) return saving ? `. It saves at most ${percent(saving)} of the time.` : ".";
+  const digits = expected.high < 1.5 ? 2 : 1;
+  const range = `${expected.low.toFixed(digits)} to ${expected.high.toFixed(digits)}`;
+  return `. The whole run should get ${range} times as fast.`;
 }
 
 /** Shows each part of the selection as a button that clears it. */

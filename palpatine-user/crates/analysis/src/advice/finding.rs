@@ -80,6 +80,17 @@ pub(super) enum Gain {
 }
 
 impl Kind {
+    /// The most that the remedy of a loop could bring on any machine.
+    pub(super) fn bound(self) -> f64 {
+        match self {
+            // A cache line of 64 bytes holds 16 floats, and a 512-bit vector 8 doubles.
+            Self::StridedAccess => 16.0,
+            Self::ScalarFloatingPoint | Self::DependencyChain => 8.0,
+            Self::Division => UNBOUNDED,
+            _ => 1.0,
+        }
+    }
+
     /// What the remedy of a finding that is no loop's usually brings to its share of the time.
     fn usual_gain(self) -> Option<Factor> {
         let (low, high) = match self {
@@ -116,7 +127,7 @@ impl Finding {
         self.saving(match self.gain {
             Gain::None => 1.0,
             Gain::AtMost(bound) => bound,
-            Gain::Predicted(factor) => factor.high,
+            Gain::Predicted(factor) => factor.high.max(self.kind.bound()),
         })
     }
 

@@ -12,7 +12,7 @@ use palpatine_loops::routine::Pattern;
 use super::gain;
 use super::study::{Access, Study};
 
-/// A floor explains a loop's time if it is this share of it. Hardware threads that share a core, and
+/// The floors explain a loop's time if they are this share of it. Hardware threads that share a core, and
 /// all that the model leaves out, make up the rest.
 const EXPLAINING_SHARE: f64 = 0.45;
 /// Some accesses are waited for if they have this share of the loop's samples.
@@ -38,6 +38,7 @@ pub(crate) enum Obstacle {
     /// Its values are picked by index, or lie apart.
     Scattered,
     Branches,
+    Calls,
     /// It has loops inside it, or goes through no array.
     Shape,
 }
@@ -70,8 +71,9 @@ impl<'s, 'a> Diagnosis<'s, 'a> {
         if study.measured().is_none() {
             return strided(study).or_else(|| division(study)).or_else(|| recurrence(study));
         }
+        // A callee can hold any chain, and can change what the caches hold.
         if study.has_calls() {
-            return latency(study).or_else(|| division(study));
+            return latency(study).or_else(|| division(study)).or_else(|| narrow(study));
         }
         let checks = [strided, latency, division, recurrence, short_passes, bandwidth, chain, narrow, busy];
         checks.into_iter().find_map(|check| check(study))
@@ -89,8 +91,10 @@ impl<'s, 'a> Diagnosis<'s, 'a> {
 /// Whether a floor is the loop's limit.
 fn explains(study: &Study, floor: f64) -> bool {
     let highest = study.core_floor().max(study.memory_floor());
+    // The core's work and the waits for memory overlap only in part.
+    let both = study.core_floor() + study.memory_floor();
     match study.cycles() {
-        Some(cycles) => floor >= EXPLAINING_SHARE * cycles && floor >= 0.6 * highest,
+        Some(cycles) => both >= EXPLAINING_SHARE * cycles && floor >= 0.6 * highest,
         None => floor >= 0.9 * highest,
     }
 }
@@ -121,6 +125,7 @@ fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     let waiting: f64 = all.clone().map(|access| access.waiting).sum();
     let access = most_waited(all.clone())?;
     let reordering = match depth_along_memory(access) {
+        None if access.outer_strides.len() + 1 < study.routine().graph.nest(Some(study.sampled.id)).count() => Reordering::Blocking,
         None => Reordering::Layout,
         Some(depth) => {
             let suffers = |other: &&Access| other.outer_strides.get(depth - 1).is_some_and(|s| s.unsigned_abs() >= CACHE_LINE);
@@ -235,7 +240,7 @@ fn bandwidth<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 
 fn chain<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     // A compiler won't vectorize a sum by itself, even where its additions aren't the slowest part.
-    let blocks_vectors = study.chain.is_reduction && study.lanes() == 1 && obstacle(study).is_none() && explains(study, study.core_floor());
+    let blocks_vectors = study.chain.is_reduction && study.lanes() == 1 && obstacle(study).is_none() && is_busy(study);
     (is_chain_limit(study) || blocks_vectors).then_some(Diagnosis::Chain)
 }
 
@@ -243,7 +248,9 @@ fn chain<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
     let moving = || study.accesses.iter().filter(|access| access.pattern != Pattern::Fixed);
     let is_dense = |access: &&Access| access.stride.is_some_and(|stride| stride.unsigned_abs() as f64 <= access.bytes.max(study.element_bytes()));
-    if !study.sampled.is_innermost || moving().count() == 0 {
+    if study.has_calls() {
+        Some(Obstacle::Calls)
+    } else if !study.sampled.is_innermost || moving().count() == 0 {
         Some(Obstacle::Shape)
     } else if study.has_branches {
         Some(Obstacle::Branches)
@@ -267,9 +274,12 @@ fn narrow<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     const INSTRUCTIONS_PER_FLOAT: usize = 8;
 
     let is_float = INSTRUCTIONS_PER_FLOAT * study.count(|i| i.operation.is_float()) >= study.body.len();
+    let is_independent = !study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
+    // Vectors lack the wide multiplications that compilers divide integers with.
+    let is_simple = study.chain.cycles <= 1.0 && study.count(|i| matches!(i.operation, Operation::IntegerMultiply | Operation::IntegerDivide)) == 0;
     let obstacle = obstacle(study);
     let is_limit = match obstacle {
-        None => gain::of_vectors(study).is_some() && (is_float || study.chain.cycles <= 1.0),
+        None => gain::of_vectors(study).is_some() && is_independent && (is_float || is_simple),
         Some(_) => is_float && study.lanes() == 1,
     };
     (is_limit && is_busy(study)).then_some(Diagnosis::Narrow { obstacle })

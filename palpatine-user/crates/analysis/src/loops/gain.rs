@@ -3,19 +3,20 @@
 //! Each function predicts the floors of the loop as the remedy would leave it. Real loops run
 //! somewhat above their floors, so the result is a range.
 
-use palpatine_loops::CACHE_LINE;
 use palpatine_loops::instruction::Operation;
 use palpatine_loops::routine::Pattern;
 
 use super::diagnosis::{Reordering, has_invariant_divisor, is_strided, obstacle};
-use super::study::{Access, Study};
+use super::study::{Access, Demand, Study};
 
 /// A remedy that isn't expected to bring this much to its loop isn't worth the work.
 const LEAST_GAIN: f64 = 1.25;
 /// A changed loop takes from this many times its floor for the core's work to that many.
-const CORE_SLACK: Factor = Factor { low: 1.0, high: 2.6 };
-/// The same for the floor that its memory sets. Several streams can be faster than the one that was measured.
-const MEMORY_SLACK: Factor = Factor { low: 0.65, high: 1.35 };
+const CORE_SLACK: Factor = Factor { low: 0.9, high: 2.8 };
+/// The same for the floor that its memory sets, which varies with whatever else the machine does.
+const MEMORY_SLACK: Factor = Factor { low: 0.7, high: 1.7 };
+/// Other cores may leave this one no more than a part of the last cache.
+const CROWDING: f64 = 4.0;
 /// A loop whose rate wasn't measured is taken to need this many times its highest floor.
 const USUAL_SLACK: f64 = 1.4;
 
@@ -33,12 +34,21 @@ impl Factor {
     }
 }
 
-/// The gain if a turn's floors became these, unless it is too small to matter.
-fn with_floors(study: &Study, core: f64, memory: f64) -> Option<Factor> {
+/// The gain if a turn's work took `core` cycles, and its streams made this `demand`, unless it is
+/// too small to matter.
+fn with_floors(study: &Study, core: f64, demand: impl Fn(&Access) -> Option<Demand>) -> Option<Factor> {
     let modelled = || USUAL_SLACK * study.core_floor().max(study.memory_floor());
     let now = study.cycles().unwrap_or_else(modelled);
-    let after = |slack: fn(Factor) -> f64| (core * slack(CORE_SLACK)).max(memory * slack(MEMORY_SLACK));
-    let factor = Factor { low: now / after(|slack| slack.high), high: now / after(|slack| slack.low) };
+    let crowded = |demand: Demand| match study.caches.is_far(demand.distance) {
+        true => Demand { distance: CROWDING * demand.distance, ..demand },
+        false => demand,
+    };
+    let least_memory = MEMORY_SLACK.low * study.memory_floor_with(&demand);
+    let most_memory = MEMORY_SLACK.high * study.memory_floor_with(|access| demand(access).map(crowded));
+    let factor = Factor {
+        low: now / most_memory.max(CORE_SLACK.high * core),
+        high: now / least_memory.max(CORE_SLACK.low * core),
+    };
     (factor.middle() >= LEAST_GAIN && factor.high.is_finite()).then_some(Factor { low: factor.low.max(1.0), ..factor })
 }
 
@@ -60,28 +70,28 @@ fn vector_cycles(study: &Study, widening: f64) -> f64 {
 pub(crate) fn of_vectors(study: &Study) -> Option<Factor> {
     let widening = widening(study);
     if !study.chain.is_reduction {
-        return with_floors(study, vector_cycles(study, widening), study.memory_floor()).filter(|_| widening > 1.0);
+        return with_floors(study, vector_cycles(study, widening), |access| access.demand()).filter(|_| widening > 1.0);
     }
     // With vectors as wide as they get, a reduction is split among several of them.
     let parts = if widening > 1.0 { widening } else { 4.0 };
     let additions = study.chain.instructions(study.routine()).filter(|i| i.operation.is_float()).count().max(1);
     let chain = (study.core.multiply_add * additions as f64).min(study.chain.cycles.max(study.core.multiply_add)) / parts;
     let lanes = if obstacle(study).is_none() { widening } else { 1.0 };
-    with_floors(study, vector_cycles(study, lanes).max(0.75 * chain), study.memory_floor())
+    with_floors(study, vector_cycles(study, lanes).max(0.75 * chain), |access| access.demand())
 }
 
 /// For making a strided loop run along memory. Whether the compiler then vectorizes it is left open.
 pub(crate) fn of_reordering(study: &Study, reordering: Reordering) -> Option<Factor> {
-    let line_use = |access: &Access| if is_strided(study, access) { access.bytes } else { access.line_use() };
     // An array that was walked by columns is then streamed, from wherever all of it lies.
-    let whole = study.measured()?.footprint.unwrap_or(0.0);
-    let strided = study.accesses.iter().filter(|access| is_strided(study, access) && !access.stores);
-    let stream = |access: &Access| match access.outer_strides.iter().skip(1).any(|stride| *stride == 0) {
-        true => access.reuse_distance.map_or(whole, |column| whole.min(column * column / CACHE_LINE as f64 / 8.0)),
-        false => whole,
+    let mut objects: Vec<_> = study.accesses.iter().map(|access| access.object).collect();
+    objects.sort_unstable();
+    objects.dedup();
+    let array_bytes = study.measured()?.footprint.unwrap_or(0.0) / objects.len() as f64;
+    let memory = |access: &Access| match reordering {
+        Reordering::Interchange { depth } if access.outer_strides.get(depth - 1) == Some(&0) => None,
+        _ if is_strided(study, access) => Some(Demand { bytes: access.bytes, distance: array_bytes }),
+        _ => access.demand(),
     };
-    let streaming: f64 = strided.map(|access| study.per_turn * access.bytes / study.caches.bytes_per_cycle(stream(access))).sum();
-    let memory = streaming.max(study.memory_floor_with(line_use));
 
     // After an interchange, a sum that was kept in a register is loaded and stored in each iteration.
     let fixed_stores = study.accesses.iter().filter(|access| access.stores && access.pattern == Pattern::Fixed).count();
@@ -109,5 +119,5 @@ pub(crate) fn of_reciprocals(study: &Study) -> Option<Factor> {
     let added = study.body.iter().filter(is_replaced).count() as f64 * if is_integer { 5.0 } else { 1.0 };
     let work = study.core.throughput(kept).cycles + added / study.core.width;
     // A chain runs at its floor, whatever else the core does.
-    with_floors(study, work.max(0.75 * chain), study.memory_floor())
+    with_floors(study, work.max(0.75 * chain), |access| access.demand())
 }

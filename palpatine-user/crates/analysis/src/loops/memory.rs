@@ -5,6 +5,8 @@ use palpatine_profile::{Bandwidth, Machine};
 /// Stand in for what a recording doesn't say. They steer decisions, and are never shown.
 const USUAL_CACHES: [u64; 3] = [32 << 10, 1 << 20, 32 << 20];
 const USUAL_BYTES_PER_CYCLE: [f64; 4] = [48.0, 20.0, 8.0, 4.0];
+/// The share of memory's ceiling that one stream reaches, and two, and more.
+const SHARE_BY_STREAMS: [f64; 3] = [0.65, 0.8, 0.9];
 
 /// The memory of a recording's machine, as one core sees it.
 pub(crate) struct Caches {
@@ -52,13 +54,15 @@ impl Caches {
         Some((level, self.sizes[level.checked_sub(1)?])).filter(|_| self.are_known)
     }
 
-    /// The bytes a cycle for data that is used again after `distance` bytes. Between two measured
-    /// sizes, the time of a byte is interpolated on a logarithmic scale.
-    pub fn bytes_per_cycle(&self, distance: f64) -> f64 {
+    /// The bytes a cycle for data that is used again after `distance` bytes, in a loop with this many
+    /// `streams`. Between two measured sizes, the time of a byte is interpolated on a logarithmic scale.
+    pub fn bytes_per_cycle(&self, distance: f64, streams: usize) -> f64 {
         let next = self.ladder.partition_point(|(size, _)| *size < distance);
         let (small, fast) = self.ladder[next.saturating_sub(1)];
         let (large, slow) = self.ladder[next.min(self.ladder.len() - 1)];
         let position = if large > small { (distance / small).ln() / (large / small).ln() } else { 0.0 };
-        1.0 / ((1.0 - position) / fast + position / slow)
+        let is_memory = self.ladder.last().is_some_and(|(largest, _)| distance > largest / 2.0);
+        let reached = if is_memory { SHARE_BY_STREAMS[streams.clamp(1, SHARE_BY_STREAMS.len()) - 1] } else { 1.0 };
+        reached / ((1.0 - position) / fast + position / slow)
     }
 }

@@ -19,8 +19,8 @@ const WARM_DENSITY: f64 = 0.25;
 const SHORT_PASS: f64 = 6.0;
 /// The wait for a load shows on up to this many instructions, until the next access.
 const WAIT_WINDOW: usize = 3;
-/// What a store costs in traffic, against a load: its line is read and then written back.
-const STORE_TRAFFIC: f64 = 1.5;
+/// What a store costs against a load. Its line is read, and then written back while others are read.
+const STORE_TRAFFIC: f64 = 1.25;
 
 /// One load or store, other than of a local variable.
 pub(crate) struct Access<'a> {
@@ -39,6 +39,15 @@ pub(crate) struct Access<'a> {
     pub stores: bool,
     /// The share of the loop's samples that come just after it.
     pub waiting: f64,
+}
+
+/// What a stream asks of the caches.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    /// The bytes of new cache lines in an iteration.
+    pub bytes: f64,
+    /// Their reuse distance.
+    pub distance: f64,
 }
 
 pub(crate) struct Study<'a> {
@@ -173,24 +182,32 @@ impl<'a> Study<'a> {
         self.throughput.cycles.max(self.chain.cycles)
     }
 
-    /// The least time of a turn for the cache lines that it streams. `line_use` gives the bytes of
-    /// new lines that an access takes in an iteration.
-    pub fn memory_floor_with(&self, line_use: impl Fn(&Access) -> f64) -> f64 {
+    /// The least time of a turn for the cache lines that it streams. `demand` gives each stream's.
+    pub fn memory_floor_with(&self, demand: impl Fn(&Access) -> Option<Demand>) -> f64 {
+        let streams = self.far_streams();
         let cycles_of = |access: &Access| {
-            let distance = access.reuse_distance.filter(|distance| self.caches.level_of(*distance) != 0)?;
-            Some(self.per_turn * self.traffic_of(access, &line_use) / self.caches.bytes_per_cycle(distance))
+            let Demand { bytes, distance } = demand(access).filter(|own| self.caches.level_of(own.distance) != 0)?;
+            Some(self.per_turn * bytes * self.traffic_factor(access) / self.caches.bytes_per_cycle(distance, streams))
         };
-        self.streams().filter_map(cycles_of).sum()
+        self.streams().filter_map(cycles_of).fold(0.0, |sum, cycles| sum + cycles)
     }
 
     pub fn memory_floor(&self) -> f64 {
-        self.memory_floor_with(|access| access.line_use())
+        self.memory_floor_with(|access| access.demand())
     }
 
-    /// The bytes in an iteration that come from beyond the core's own caches, or go there.
+    /// The bytes that an iteration takes from beyond the core's own caches.
     pub fn far_traffic(&self) -> f64 {
-        let is_far = |access: &&Access| access.reuse_distance.is_some_and(|distance| self.caches.is_far(distance));
-        self.streams().filter(is_far).map(|access| self.traffic_of(access, &|access| access.line_use())).sum()
+        self.far_demands().map(|demand| demand.bytes).sum()
+    }
+
+    /// How many arrays those bytes are in.
+    pub fn far_streams(&self) -> usize {
+        self.far_demands().count()
+    }
+
+    fn far_demands(&self) -> impl Iterator<Item = Demand> {
+        self.streams().filter_map(Access::demand).filter(|demand| self.caches.is_far(demand.distance))
     }
 
     /// One access for each array that it goes through with a constant stride.
@@ -199,9 +216,9 @@ impl<'a> Study<'a> {
         moving.clone().filter(move |access| moving.clone().find(|first| first.stream == access.stream).is_some_and(|first| first.at == access.at))
     }
 
-    fn traffic_of(&self, access: &Access, line_use: &impl Fn(&Access) -> f64) -> f64 {
+    fn traffic_factor(&self, access: &Access) -> f64 {
         let is_written = self.accesses.iter().any(|other| other.stores && other.stream == access.stream);
-        line_use(access) * if is_written { STORE_TRAFFIC } else { 1.0 }
+        if is_written { STORE_TRAFFIC } else { 1.0 }
     }
 
     /// The loop around it, if this one's passes are so short that much of their cost is there.
@@ -263,9 +280,9 @@ impl<'a> Study<'a> {
 }
 
 impl Access<'_> {
-    /// The bytes of new cache lines that it takes in an iteration, if it has a constant stride.
-    pub fn line_use(&self) -> f64 {
-        self.stride.map_or(0.0, |stride| stride.unsigned_abs().min(CACHE_LINE) as f64)
+    /// `None` unless it has a constant stride, and was measured.
+    pub fn demand(&self) -> Option<Demand> {
+        Some(Demand { bytes: self.stride?.unsigned_abs().min(CACHE_LINE) as f64, distance: self.reuse_distance? })
     }
 }
 

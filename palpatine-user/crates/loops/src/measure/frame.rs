@@ -22,6 +22,8 @@ const LOWEST_ADDRESS: u64 = 1 << 16;
 pub struct Prepared {
     pub routine: Routine,
     points: RefCell<FxHashMap<usize, Point>>,
+    /// The most turns that each loop was ever seen to have left.
+    most_left: RefCell<FxHashMap<LoopId, i64>>,
 }
 
 /// What is known just before one instruction.
@@ -32,7 +34,13 @@ struct Point {
 
 impl Prepared {
     pub fn new(routine: Routine) -> Self {
-        Self { routine, points: RefCell::default() }
+        Self { routine, points: RefCell::default(), most_left: RefCell::default() }
+    }
+
+    /// Notes that a loop had this many turns left, and returns the most that it ever had. A pass
+    /// that outlasts a window of snapshots was seen to begin in an earlier one.
+    pub(super) fn most_left(&self, id: LoopId, left: i64) -> i64 {
+        *self.most_left.borrow_mut().entry(id).and_modify(|most| *most = left.max(*most)).or_insert(left)
     }
 
     fn recipe(&self, at: usize, wanted: Value) -> Option<Rc<Recipe>> {

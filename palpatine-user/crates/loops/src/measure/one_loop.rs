@@ -18,6 +18,8 @@ use crate::routine::Pattern;
 /// Strides and footprints are worked out in this many snapshots, and ranges of addresses in this many.
 const PROBES: usize = 12;
 const RANGE_PROBES: usize = 96;
+/// The length of passes is taken from this many.
+const PASS_PROBES: usize = 512;
 /// Further accesses of a loop aren't measured.
 const MOST_ACCESSES: usize = 128;
 
@@ -33,15 +35,14 @@ pub(super) fn measure(
     if routine.graph.own_instructions(id).any(|at| routine.instructions[at].operation == Operation::Unknown) {
         return None;
     }
-    let progress: Vec<Progress> = own.iter().map(|sample| Progress::of(&sample.frame, id)).collect();
-    let pass = PassLength::of(&progress, routine.facts[id].may_break);
     let nest = Nest::new(id, own, process);
+    let pass = nest.passes[0];
     let per_turn = nest.iterations_per_turn(process);
     let in_iterations = |turns: f64| Some(turns * f64::from(per_turn?));
 
-    let exact_counts = own.iter().zip(&progress).take(RANGE_PROBES).filter_map(|(sample, progress)| {
-        let turns = progress.turns.filter(|turns| Some(*turns as f64) == pass.map(PassLength::turns))?;
-        trips::before_rounding(&sample.frame, id, turns, per_turn.filter(|n| *n > 1)?.into())
+    let exact_counts = nest.probes.iter().filter_map(|frame| {
+        let turns = Progress::of(frame, id).turns.filter(|turns| Some(*turns as f64) == pass.map(PassLength::turns))?;
+        trips::before_rounding(frame, id, turns, per_turn.filter(|n| *n > 1)?.into())
     });
     let exact_count = exact_counts.map(|count| count as f64).next();
     let (footprint, accesses) = nest.describe(per_turn.unwrap_or(1));
@@ -83,6 +84,8 @@ struct Sweep {
 struct Nest<'s, 'a> {
     /// From the inside out.
     loops: Vec<LoopId>,
+    /// The length of each one's passes.
+    passes: Vec<Option<PassLength>>,
     probes: Vec<&'s Frame<'a>>,
     tracks: Vec<Track>,
 }
@@ -102,7 +105,15 @@ impl<'s, 'a> Nest<'s, 'a> {
                 }
             }
         }
-        Self { loops, probes: spread(own, PROBES).collect(), tracks }
+        let pass_of = |id: &LoopId| {
+            let progress: Vec<Progress> = spread(own, PASS_PROBES).map(|frame| Progress::of(frame, *id)).collect();
+            let may_break = routine.facts[*id].may_break;
+            let left = progress.iter().filter_map(|progress| progress.left).max();
+            let most_left = left.map(|left| own[0].frame.function.code.most_left(*id, left));
+            let outlasting = most_left.filter(|_| *id != loops[0] && !may_break);
+            PassLength::of(&progress, may_break).or(outlasting.map(|turns| PassLength::Constant(turns as f64)))
+        };
+        Self { passes: loops.iter().map(pass_of).collect(), loops, probes: spread(own, PROBES).collect(), tracks }
     }
 
     fn own_tracks(&self) -> impl Iterator<Item = &Track> {
@@ -141,14 +152,16 @@ impl<'s, 'a> Nest<'s, 'a> {
                 if stride == 0 {
                     return Some(Dimension { stride: 0.0, done: 0.0, iterations: 1.0 });
                 }
-                let Progress { done, turns, .. } = progress[depth];
+                let turns = self.passes[depth]?.turns_of(progress[depth])?;
+                let Progress { done, left, .. } = progress[depth];
+                let done = done.map(|done| done as f64).or(left.map(|left| turns - left as f64))?;
                 let is_bounded = !frame.wraps(track.at, id);
                 // The copies of an unrolled access fill the gaps between each other.
                 let copies = if depth == 0 { f64::from(per_turn) } else { 1.0 };
-                Some(Dimension {
+                is_bounded.then_some(Dimension {
                     stride: stride as f64 / copies,
-                    done: done? as f64 * copies,
-                    iterations: turns.filter(|_| is_bounded)? as f64 * copies,
+                    done: done * copies,
+                    iterations: turns * copies,
                 })
             };
             Some(Sweep {

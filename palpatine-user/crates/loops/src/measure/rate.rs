@@ -12,9 +12,12 @@ use rustc_hash::FxHashMap;
 
 use super::frame::Frame;
 use super::trips::{PassLength, Progress};
-use super::{MIN_SNAPSHOTS, Process, Sample};
+use super::{Process, Sample};
+use crate::chains::Chain;
 use crate::flow::LoopId;
 use crate::instruction::Flow;
+use crate::model::Core;
+use crate::routine::Routine;
 
 /// Further samples would add little but time.
 const MOST_SAMPLES: usize = 400;
@@ -22,15 +25,18 @@ const MOST_SAMPLES: usize = 400;
 const MOST_CALLERS: usize = 3;
 /// How many counters of a loop are read. Each snapshot may have lost some of them.
 const COUNTERS: usize = 4;
-/// No core does a turn of any loop in less time, in nanoseconds.
-const FASTEST_TURN: f64 = 0.17;
+/// No core has a faster clock.
+const FASTEST_GHZ: f64 = 6.0;
 /// With a larger share of steps backwards, passes may be about as long as the sampling period.
 const MOST_BACKWARDS: f64 = 0.03;
-/// The fewest turns of the counted loop that give a rate to within about a tenth.
+/// The fewest pairs of samples, and turns of the counted loop, that give a rate to within about a tenth.
+const MIN_PAIRS: usize = 16;
 const MIN_TURNS: f64 = 10.0;
 
 /// One loop around a sample.
 struct Level {
+    /// The address of the loop's first instruction.
+    head: u64,
     /// Identifies the loop, and the calls that lead from it to the sample.
     path: u64,
     /// The value and the step of each counter.
@@ -68,8 +74,10 @@ impl<'s, 'a> Position<'s, 'a> {
             for (read, counter) in counters.iter_mut().zip(all) {
                 *read = frame.value(counter.value).zip(frame.value(counter.step));
             }
-            self.path = mix(self.path, frame.address_of(routine.graph.head_of(id)));
+            let head = frame.address_of(routine.graph.head_of(id));
+            self.path = mix(self.path, head);
             self.levels.push(Level {
+                head,
                 path: self.path,
                 counters,
                 progress: Progress::of(&frame, id),
@@ -109,6 +117,8 @@ struct Pair {
     turns: f64,
     /// The sampled time between them, over the measured loop's turns in one of the counted loop.
     nanoseconds: f64,
+    /// The share of a whole pass of the counted loop that those turns are, if that is known.
+    share_of_pass: Option<f64>,
     /// Whether every sample between them was in the counted loop too.
     is_unbroken: bool,
     /// Whether a whole pass of the counted loop must take longer than their distance.
@@ -134,12 +144,15 @@ pub(super) fn turns_per_second(
     let neighbours: FxHashMap<(u32, usize), &Sample> =
         function.iter().map(|sample| ((sample.observation.snapshot.tid, sample.sequence), sample)).collect();
 
+    let fastest_turn = fewest_cycles(own[0].frame.routine(), id) / FASTEST_GHZ;
+
     let mut best: Option<Estimate> = None;
-    for callers in 0..=MOST_CALLERS {
-        if callers != 0 {
-            positions.iter_mut().for_each(|position| position.add_caller(process));
+    // The first caller is always needed, since two calls of the function can come close together.
+    for _ in 0..MOST_CALLERS {
+        for position in &mut positions {
+            position.add_caller(process);
         }
-        let counting = Counting { positions: &positions, nest: &nest, neighbours: &neighbours, passes: pass_lengths(&positions) };
+        let counting = Counting { positions: &positions, nest: &nest, neighbours: &neighbours, passes: pass_lengths(&positions), fastest_turn };
         let depth = positions.iter().map(|position| position.levels.len()).max()?;
         for estimate in (0..depth).filter_map(|level| counting.estimate(level)) {
             // Where few pairs are in one pass, those that are were slower than the rest.
@@ -154,14 +167,26 @@ pub(super) fn turns_per_second(
     best.map(|best| best.turns_per_second)
 }
 
-/// The length of each level's passes, by its path.
+/// The floor of a turn on a wide core. Of its chain only the floating point counts, since some cores
+/// pass integers through memory in no time.
+fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
+    let core = Core::named("");
+    let always_runs = |at: &usize| routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block));
+    let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
+    let chain = Chain::longest(routine, &body, &core);
+    let arithmetic = chain.instructions(routine).filter(|i| i.operation.is_float()).map(|i| core.latency(i));
+    let throughput = core.throughput(body.iter().map(|at| &routine.instructions[*at]));
+    arithmetic.sum::<f64>().min(chain.cycles).max(throughput.cycles)
+}
+
+/// The length of each level's passes, by its head.
 fn pass_lengths(positions: &[Position]) -> FxHashMap<u64, PassLength> {
     let mut progress: FxHashMap<u64, (bool, Vec<Progress>)> = FxHashMap::default();
     for level in positions.iter().flat_map(|position| &position.levels) {
-        progress.entry(level.path).or_insert((level.may_break, Vec::new())).1.push(level.progress);
+        progress.entry(level.head).or_insert((level.may_break, Vec::new())).1.push(level.progress);
     }
-    let lengths = progress.into_iter().map(|(path, (may_break, all))| (path, PassLength::of(&all, may_break)));
-    lengths.filter_map(|(path, length)| Some((path, length?))).collect()
+    let lengths = progress.into_iter().map(|(head, (may_break, all))| (head, PassLength::of(&all, may_break)));
+    lengths.filter_map(|(head, length)| Some((head, length?))).collect()
 }
 
 /// Tries each level of the nest as the one to count.
@@ -172,6 +197,8 @@ struct Counting<'c, 's, 'a> {
     /// The function's samples, by thread and sequence.
     neighbours: &'c FxHashMap<(u32, usize), &'c Sample<'a>>,
     passes: FxHashMap<u64, PassLength>,
+    /// No core does a turn of the measured loop in fewer nanoseconds.
+    fastest_turn: f64,
 }
 
 impl Counting<'_, '_, '_> {
@@ -198,10 +225,12 @@ impl Counting<'_, '_, '_> {
         pairs.retain(|pair| pair.turns >= 0.0);
         let turns: f64 = pairs.iter().map(|pair| pair.turns).sum();
         let nanoseconds: f64 = pairs.iter().map(|pair| pair.nanoseconds).sum();
-        (pairs.len() >= 2 * MIN_SNAPSHOTS && turns >= MIN_TURNS).then(|| Estimate {
-            turns_per_second: 1e9 * turns / nanoseconds,
-            coverage: pairs.len() as f64 / self.positions.len() as f64,
-        })
+        let coverage = pairs.len() as f64 / self.positions.len() as f64;
+        // If passes really took as long as these pairs say, most samples would have a successor in theirs.
+        let expected: f64 = pairs.iter().map(|pair| 1.0 - pair.share_of_pass.unwrap_or(0.0)).sum();
+        let is_consistent = coverage >= 0.5 * expected / pairs.len() as f64;
+        (pairs.len() >= MIN_PAIRS && turns >= MIN_TURNS && is_consistent)
+            .then(|| Estimate { turns_per_second: 1e9 * turns / nanoseconds, coverage })
     }
 
     /// `None` unless both are of one thread and one burst, and no outer counter has moved.
@@ -220,9 +249,12 @@ impl Counting<'_, '_, '_> {
         let period = second.period? as f64;
         let inside = [self.turns_inside(before, level)?, self.turns_inside(after, level)?];
         let distance = second.snapshot.time.saturating_sub(first.snapshot.time) as f64;
-        let shortest_pass = to.progress.turns.map_or(0.0, |turns| turns as f64 * inside[1] * FASTEST_TURN);
+        let pass = self.passes.get(&to.head).and_then(|pass| pass.turns_of(to.progress));
+        let shortest_pass = pass.map_or(0.0, |pass| pass * inside[1] * self.fastest_turn);
+        let turns = turns_between(from, to)? as f64;
         Some(Pair {
-            turns: turns_between(from, to)? as f64,
+            turns,
+            share_of_pass: pass.map(|pass| turns / pass),
             nanoseconds: period * (1.0 / inside[0]).midpoint(1.0 / inside[1]),
             is_unbroken: self.is_unbroken(before.sample, after.sample, level),
             is_pass_longer: shortest_pass > distance,
@@ -233,7 +265,7 @@ impl Counting<'_, '_, '_> {
     fn turns_inside(&self, position: &Position, level: usize) -> Option<f64> {
         let inner = position.levels[..level].iter().zip(&position.levels[1..]);
         let turns = inner.map(|(inner, outer)| {
-            self.passes.get(&inner.path).filter(|_| outer.is_regular)?.turns_of(inner.progress)
+            self.passes.get(&inner.head).filter(|_| outer.is_regular)?.turns_of(inner.progress)
         });
         turns.product::<Option<f64>>().filter(|turns| *turns > 0.0)
     }

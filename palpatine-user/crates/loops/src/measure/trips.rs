@@ -95,17 +95,28 @@ impl PassLength {
         Self::of_positions(if may_break || begun.len() > left.len() { begun } else { left })
     }
 
-    /// From the distances of snapshots to one end of their passes, which count from 1.
+    /// From the distances of snapshots to one end of their passes, which count from 1. They
+    /// are in the order of their times.
     fn of_positions(mut positions: Vec<f64>) -> Option<Self> {
         /// The largest of this many positions is within 1% of the end, on average.
         const MIN_POSITIONS: f64 = 100.0;
         /// A short pass needs only this many snapshots for each of its turns.
         const PER_TURN: f64 = 3.0;
 
+        // Snapshots that all lie in one long pass haven't seen its other end.
+        let rises = positions.windows(2).filter(|pair| pair[0] < pair[1]).count();
+        let falls = positions.windows(2).filter(|pair| pair[0] > pair[1]).count();
+        if rises.min(falls) < 2 && rises + falls != 0 {
+            return None;
+        }
         positions.sort_by(f64::total_cmp);
         let count = positions.len() as f64;
         let largest = *positions.last()?;
         if count < MIN_POSITIONS.min(PER_TURN * largest).max(2.0 * MIN_SNAPSHOTS as f64) {
+            return None;
+        }
+        // Nor have those that all lie in one long turn.
+        if positions[0] == largest && largest > 1.0 {
             return None;
         }
         let near_end = positions.iter().filter(|position| **position >= 0.85 * largest).count() as f64;

@@ -40,7 +40,15 @@ pub fn iterations_per_turn(
         a.stride == b.stride && b.address - a.address < a.stride.unsigned_abs()
     };
     let factors = accesses.chunk_by(is_same_array).map(|array| factor_of(routine, &body, array, position));
-    let factor = factors.flatten().reduce(gcd)?;
+    let mut factor = factors.flatten().reduce(gcd)?;
+    // A short inner loop that was unrolled whole leaves copies too. But then some other array moves
+    // by fewer values, as no array can in a loop that was itself unrolled.
+    for access in moving {
+        let bytes = routine.instructions[access.at].access.as_ref()?.bytes;
+        let element = element_bytes(routine, &body, access.at).unwrap_or(if bytes <= 8 { bytes } else { 1 }).min(bytes);
+        let values = access.stride.unsigned_abs() / u64::from(element.max(1));
+        factor = gcd(factor, (values % u64::from(factor)) as u32);
+    }
     // Each copy has all of the arithmetic, unless the compiler has shared some between them.
     let flops: u32 = body.iter().map(|at| routine.instructions[*at].flops()).sum();
     Some(if flops != 0 && flops < factor { gcd(flops, factor) } else { factor })

@@ -1,17 +1,24 @@
 //! Works out the values by going through a function's blocks once, in order.
 
 use palpatine_profile::IdVec;
+use rustc_hash::FxHashSet;
 
-use super::arena::{Arena, Form, Origin, Value};
+use super::arena::{Arena, AtomId, Form, Origin, Value};
 use super::{Held, Location, State, Values};
 use crate::decode::Architecture;
 use crate::flow::{BlockId, Graph};
-use crate::instruction::{Expression, Flow, Instruction, Register, Sum};
+use crate::instruction::{Condition, Expression, Flow, Instruction, Register, Sum};
 
 /// Further stack slots count as ordinary memory. Each costs time in every block.
 const MOST_SLOTS: usize = 192;
 /// A sum of more atoms becomes an atom itself, which keeps a long chain of additions linear.
 const MOST_TERMS: usize = 12;
+
+/// Each further walk sees through one more level of loops that save and restore a register.
+const MOST_WALKS: usize = 3;
+
+/// The locations that a loop writes but puts back, with the loop's header. They need no merge there.
+type Restored = FxHashSet<(BlockId, Location)>;
 
 /// The stack slots that an instruction's words of memory are: one, or two for a pair.
 type Slots = [Option<Location>; 2];
@@ -20,9 +27,31 @@ impl Values {
     pub fn new(architecture: Architecture, instructions: &[Instruction], graph: &Graph) -> Self {
         // Which accesses are to the stack is only known once the registers have been followed.
         let no_slots = vec![Slots::default(); instructions.len()];
-        let mut first = Walk::new(architecture, instructions, graph, &no_slots, 0).run();
+        let mut restored = Restored::default();
+        let mut first = Walk::new(architecture, instructions, graph, &no_slots, 0).run(&restored);
         let (slots_of, slot_count) = find_slots(architecture, instructions, &mut first);
-        Walk::new(architecture, instructions, graph, &slots_of, slot_count).run()
+        let mut walks = 0;
+        loop {
+            let values = Walk::new(architecture, instructions, graph, &slots_of, slot_count).run(&restored);
+            walks += 1;
+            if walks == MOST_WALKS || !values.find_restored(graph, &mut restored) {
+                return values;
+            }
+        }
+    }
+
+    /// Adds the merges at loops' headers that come back round unchanged, and says if there are any.
+    fn find_restored(&self, graph: &Graph, restored: &mut Restored) -> bool {
+        let known = restored.len();
+        for this in &graph.loops {
+            for (location, held) in self.block_starts[this.header].enumerate() {
+                let is_merge = self.arena.atoms_of(held.value).any(|a| self.arena.atoms[a].block == Some(this.header));
+                if is_merge && this.latches.iter().all(|latch| self.block_ends[*latch][location].value == held.value) {
+                    restored.insert((this.header, location));
+                }
+            }
+        }
+        restored.len() != known
     }
 }
 
@@ -104,9 +133,9 @@ impl<'a> Walk<'a> {
         Self { instructions, graph, slots_of, stack_pointer, values }
     }
 
-    fn run(mut self) -> Values {
+    fn run(mut self, restored: &Restored) -> Values {
         for (id, block) in self.graph.blocks.enumerate() {
-            let mut state = self.state_at_start(id);
+            let mut state = self.state_at_start(id, restored);
             self.values.block_starts.push(state.clone());
             for at in block.instructions.clone() {
                 let changes = self.execute(at, id, &state);
@@ -122,10 +151,12 @@ impl<'a> Walk<'a> {
 
     /// Merges what the predecessors leave. Those that jump back haven't been walked yet, so all
     /// that they may change is merged too.
-    fn state_at_start(&mut self, id: BlockId) -> State {
+    fn state_at_start(&mut self, id: BlockId, restored: &Restored) -> State {
         let predecessors = &self.graph.blocks[id].predecessors;
-        let mut earlier = predecessors.iter().filter_map(|before| self.values.block_ends.get(*before));
-        let mut state = earlier.next().unwrap_or(&self.values.on_entry).clone();
+        let earlier: Vec<State> =
+            predecessors.iter().filter(|before| **before < id).map(|before| self.state_on_edge(*before, id)).collect();
+        let mut earlier = earlier.into_iter();
+        let mut state = earlier.next().unwrap_or_else(|| self.values.on_entry.clone());
         // For each location that is merged, whether it is narrow.
         let mut merged: IdVec<Location, Option<bool>> = state.map(|_| None);
         for other in earlier {
@@ -137,7 +168,7 @@ impl<'a> Walk<'a> {
         }
         for block in self.blocks_leading_back_to(id) {
             for at in self.graph.blocks[block].instructions.clone() {
-                for location in self.written_by(at) {
+                for location in self.written_by(at).filter(|own| !restored.contains(&(id, *own))) {
                     merged[location] = Some(self.instructions[at].is_narrow);
                 }
             }
@@ -153,6 +184,40 @@ impl<'a> Walk<'a> {
             }
         }
         state
+    }
+
+    /// What a block leaves to one of its successors. A loop that ends when its counter equals its
+    /// bound leaves the counter at that bound, and compilers go on from there in the loop around it.
+    fn state_on_edge(&mut self, from: BlockId, to: BlockId) -> State {
+        let mut state = self.values.block_ends[from].clone();
+        if let Some((counter, last)) = self.last_value(from, to) {
+            let arena = &mut self.values.arena;
+            for held in &mut state {
+                if arena.atoms_of(held.value).any(|atom| atom == counter) {
+                    held.value = arena.substitute(held.value, |atom| (atom == counter).then_some(last));
+                }
+            }
+        }
+        state
+    }
+
+    /// The merge at a loop's header that an edge out of the loop fixes, and its value there.
+    fn last_value(&mut self, from: BlockId, to: BlockId) -> Option<(AtomId, Value)> {
+        let graph = self.graph;
+        let left = graph.blocks[from].in_loop.filter(|id| !graph.holds(*id, to))?;
+        let last = &self.instructions[graph.blocks[from].instructions.end - 1];
+        let Flow::Branch { target, condition, tested } = last.flow else { return None };
+        let is_taken = self.instructions[graph.blocks[to].instructions.start].address == target;
+        if (if is_taken { condition } else { condition.negated() }) != Condition::Equal {
+            return None;
+        }
+        let arena = &mut self.values.arena;
+        let difference = self.values.block_ends[from][Location::of(tested)?].value;
+        let &(counter, factor) = arena.forms[difference].terms.last()?;
+        let own = &arena.atoms[counter];
+        let is_counter = matches!(own.origin, Origin::Merge(_)) && own.block == Some(graph.loops[left].header);
+        let value = own.value;
+        (is_counter && factor.unsigned_abs() == 1).then(|| (counter, arena.sum(value, difference, -factor)))
     }
 
     /// The blocks that can run between two visits of this one, as far as they come after it.

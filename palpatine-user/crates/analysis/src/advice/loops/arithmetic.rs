@@ -5,7 +5,7 @@ use palpatine_loops::model::Unit;
 use palpatine_profile::units::{percent, plural};
 
 use super::words::Words;
-use crate::advice::finding::{Finding, Gain, Kind, UNBOUNDED};
+use crate::advice::finding::{Finding, Gain, Kind};
 use crate::loops::gain::{self, Factor};
 use crate::loops::Obstacle;
 
@@ -80,7 +80,7 @@ pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: u
     };
     let finding = words.finding(Kind::Division, "Divisions or square roots hold a loop up", clauses, remedy);
     match reciprocal.or(vectors) {
-        Some(_) if study.measured().is_none() => Finding { gain: Gain::AtMost(UNBOUNDED), ..finding },
+        Some(_) if study.measured().is_none() => Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding },
         factor => finding.gaining(factor),
     }
 }
@@ -117,6 +117,7 @@ pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
         None => format!("vectorize it: {}{fused}", build.vectorize()),
         Some(Obstacle::Scattered) => "there is no simple remedy: its values lie apart, so compiler flags and pragmas will bring little. Vectors need each field or component in an array of its own".into(),
         Some(Obstacle::Branches) => "there is no simple remedy: its iterations take different branches, so compiler flags will bring little. Vectors need both sides computed, or the cases in loops of their own".into(),
+        Some(Obstacle::Calls) => "there is no simple remedy: it calls functions, so compiler flags will bring little. Vectors need those inlined, or moved to a loop of their own".into(),
         Some(Obstacle::Shape) => "there is no simple remedy: compilers vectorize only innermost loops over arrays, so flags will bring little. Vectors need several items worked on side by side".into(),
     };
     words.finding(kind, title, clauses, remedy).gaining(gain::of_vectors(study).filter(|_| obstacle.is_none()))

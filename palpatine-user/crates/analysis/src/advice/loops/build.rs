@@ -98,10 +98,10 @@ impl<'a> Build<'a> {
         let flags = self.missing_flags().map(|flags| format!("{flags} ")).unwrap_or_default();
         match self.language {
             Language::C | Language::Cpp => format!(
-                "keep the result in a local variable `s`, put `#pragma omp simd reduction({operator}:s)` before the loop, and build with `{flags}-fopenmp-simd`"
+                "keep the result in a local variable `s`, put `#pragma omp simd reduction({operator}:s)` before the loop, and build with `{flags}-fopenmp-simd`; if the loop stays scalar, keep 4 partial results by hand"
             ),
             Language::Fortran => format!(
-                "keep the result in a scalar `s`, put `!$omp simd reduction({operator}:s)` before the loop, and build with `{flags}-fopenmp-simd`"
+                "keep the result in a scalar `s`, put `!$omp simd reduction({operator}:s)` before the loop, and build with `{flags}-fopenmp-simd`; if the loop stays scalar, keep 4 partial results by hand"
             ),
             Language::Rust => "go through `chunks_exact(8)` with an array of 8 partial results, and combine them at the end".into(),
             Language::Other => "keep 4 or 8 partial results, and combine them at the end".into(),

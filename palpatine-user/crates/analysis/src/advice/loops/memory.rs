@@ -1,6 +1,5 @@
 //! The findings of loops that wait for memory.
 
-use palpatine_loops::CACHE_LINE;
 use palpatine_loops::routine::Pattern;
 use palpatine_profile::units::{grouped, percent, significant, size};
 
@@ -27,21 +26,21 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
     let remedy = match reordering {
         _ if study.measured().is_none() => format!("interchange or block the loops, so that the innermost one runs over {}", build.fastest_index()),
         Reordering::Interchange { depth } => {
+            let updates_in_place = study.accesses.iter().any(|other| other.stores && other.object == access.object);
             let flags = build.missing_flags().map(|flags| format!(", and build with `{flags}` so that it is vectorized"));
             format!(
-                "interchange it with {}, so that the innermost loop runs over {}{}; vectorizing it as it is won't help",
+                "interchange it with {}, so that the innermost loop runs over {}{}; vectorizing it as it is won't help{}",
                 loop_around(depth),
                 build.fastest_index(),
-                flags.unwrap_or_default()
+                flags.unwrap_or_default(),
+                if updates_in_place { ". If its dependences forbid that, read a transposed copy" } else { "" }
             )
         }
         Reordering::Blocking => "block the two inner loops in tiles of about 32 by 32, or work on a transposed copy; an interchange alone would only make another array the strided one".into(),
         Reordering::Layout => "keep the values that this loop uses next to each other, in an array of their own; vectorizing won't help while each takes a cache line".into(),
     };
     let finding = words.finding(Kind::StridedAccess, "A hot loop walks through memory with a large stride", clauses, remedy);
-    // The loop may use just one value of each cache line.
-    let bound = Gain::AtMost(CACHE_LINE as f64 / access.bytes.clamp(4.0, 32.0));
-    Finding { gain: bound, ..finding }.gaining(gain::of_reordering(study, reordering))
+    Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding }.gaining(gain::of_reordering(study, reordering))
 }
 
 fn loop_around(depth: usize) -> String {
@@ -54,8 +53,8 @@ pub(super) fn bandwidth(words: &Words) -> Finding {
     let distance = distances.filter_map(|access| access.reuse_distance).fold(0.0, f64::max);
     let traffic = Some(study.far_traffic()).filter(|bytes| *bytes != 0.0).or(figures.bytes);
     let speed = traffic.zip(figures.iterations_per_second).map(|(bytes, rate)| {
-        let ceiling = study.ghz().map(|ghz| format!(", and one core reads {} GB/s from there", significant(ghz * study.caches.bytes_per_cycle(distance))));
-        format!("it moves {} GB/s{}", significant(bytes * rate / 1e9), ceiling.unwrap_or_default())
+        let ceiling = study.ghz().map(|ghz| format!(", where one core's ceiling is about {} GB/s", significant(ghz * study.caches.bytes_per_cycle(distance, study.far_streams()))));
+        format!("it reads {} GB/s{}", significant(bytes * rate / 1e9), ceiling.unwrap_or_default())
     });
     let unmeasured = || traffic.map(|bytes| format!("an iteration moves {bytes:.0} bytes, for work that needs {}", words.cycles(study.core_floor())));
     let clauses = [

@@ -16,10 +16,10 @@ const CHAIN_LENGTH: u32 = 20_000;
 /// same on all cores of Intel and AMD. Arm's take one less.
 const CLOCK_CHAIN_CYCLES: f64 = if cfg!(target_arch = "aarch64") { 3.0 } else { 4.0 };
 /// The arrays that are read. The largest is also read with the caches emptied of it, which stands
-/// for an array larger than any cache and needs no such array.
+/// for one of twice its size or more. A last cache may be larger, but one core seldom has it alone.
 const ARRAY_BYTES: [usize; 5] = [16 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
 
-pub fn measure(caches: &[u64]) -> CoreCeilings {
+pub fn measure() -> CoreCeilings {
     let factor = black_box(0x9e37_79b9u32);
     let ghz = CLOCK_CHAIN_CYCLES * chain_rate(1u32, |value| value.wrapping_mul(factor) ^ factor);
     let term = black_box(1.000_000_1f64);
@@ -28,14 +28,18 @@ pub fn measure(caches: &[u64]) -> CoreCeilings {
         add_cycles: ghz / chain_rate(1.0, |value| value + term),
         divide_cycles: ghz / chain_rate(1.234_567, |value| value / term),
         gflops: best_rate(|| (), sys::widest_multiply_adds),
-        bandwidths: bandwidths(caches),
+        bandwidths: bandwidths(),
     }
 }
 
-fn bandwidths(caches: &[u64]) -> Vec<Bandwidth> {
+fn bandwidths() -> Vec<Bandwidth> {
+    const WORDS_PER_LINE: usize = 8;
+
     let largest = ARRAY_BYTES[ARRAY_BYTES.len() - 1];
     // Not zeros: untouched pages would all be the kernel's one page of zeros.
-    let words = vec![1u64; largest / size_of::<u64>()];
+    let room = vec![1u64; largest / size_of::<u64>() + WORDS_PER_LINE];
+    // A vector that straddles two cache lines takes twice as long.
+    let words = &room[room.as_ptr().align_offset(WORDS_PER_LINE * size_of::<u64>())..];
     let cached = ARRAY_BYTES.into_iter().map(|bytes| {
         let array = &words[..bytes / size_of::<u64>()];
         // A trial that is too short would time the clock.
@@ -45,8 +49,8 @@ fn bandwidths(caches: &[u64]) -> Vec<Bandwidth> {
     });
     let mut bandwidths: Vec<Bandwidth> = cached.collect();
     bandwidths.push(Bandwidth {
-        bytes: caches.last().copied().unwrap_or(0).max(2 * largest as u64),
-        gb_per_s: best_rate(|| sys::evict(&words), || sys::read_all(&words)),
+        bytes: 2 * largest as u64,
+        gb_per_s: best_rate(|| sys::evict(words), || sys::read_all(words)),
     });
     bandwidths
 }

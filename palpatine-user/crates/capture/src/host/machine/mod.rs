@@ -27,7 +27,7 @@ pub fn describe() -> Machine {
 /// Nothing of the user's should be running meanwhile.
 pub fn calibrate() -> Machine {
     let mut machine = describe();
-    machine.ceilings = Some(calibration::measure(&machine.caches));
+    machine.ceilings = Some(calibration::measure());
     if let Err(error) = cache::save(&machine) {
         log::debug!("the core's ceilings will be measured again next time: {error:#}");
     }

@@ -69,11 +69,16 @@ pub fn usual_vector_bytes() -> u32 {
     16
 }
 
-/// Reads each word once, with those vectors, and returns the number of bytes.
+/// Reads each word once, in four streams and with those vectors, and returns the number of bytes.
 pub fn read_all(words: &[u64]) -> f64 {
     #[inline(always)]
     fn sum(words: &[u64]) -> f64 {
-        black_box(black_box(words).iter().fold(0u64, |sum, word| sum.wrapping_add(*word)));
+        // One stream doesn't keep enough lines on their way to show what a core can take in.
+        let (front, back) = black_box(words).split_at(words.len() / 2);
+        let (first, second) = front.split_at(front.len() / 2);
+        let (third, fourth) = back.split_at(back.len() / 2);
+        let quadruples = first.iter().zip(second).zip(third).zip(fourth);
+        black_box(quadruples.fold(0u64, |sum, (((a, b), c), d)| sum.wrapping_add(a ^ b ^ c ^ d)));
         size_of_val(words) as f64
     }
     #[cfg(target_arch = "x86_64")]

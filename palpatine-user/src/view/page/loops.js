@@ -1,0 +1,47 @@
+// The table of hot loops.
+
+/** @type {[title: string, figure: keyof Loop, text: (value: number) => string][]} */
+const LOOP_COLUMNS = [
+  ["trips", "trip_count", (trips) => trips.toLocaleString("en")],
+  ["stride", "stride_bytes", (bytes) => `${bytes.toLocaleString("en")} B`],
+  ["footprint", "footprint_bytes", (bytes) => `${amount(bytes)}B`],
+  ["GFLOP/s", "gflops", (rate) => amount(rate)],
+  ["GB/s", "gb_per_s", (rate) => amount(rate)],
+];
+
+/**
+ * Where a loop is, as in `dgemm.c:31`, or else its function.
+ * @param {Loop} loop
+ */
+function loopPlace(loop) {
+  return loop.file && loop.line ? `${fileName(loop.file)}:${loop.line}` : loop.function;
+}
+
+/** Draws the loops of the whole run, with the columns that any of them has. */
+function drawLoops() {
+  const loops = data.loops ?? [];
+  const columns = LOOP_COLUMNS.filter(([, figure]) => loops.some((loop) => figure in loop));
+  const section = part("#loops");
+  section.hidden = !columns.length;
+  const header = [
+    element("th", "share"),
+    ...columns.map(([title]) => element("th", title)),
+    element("th.name", "limit"),
+    element("th.name", "loop"),
+  ];
+  const rows = loops.map((loop, index) => {
+    const figures = columns.map(([, figure, text]) => {
+      return element("td", figure in loop ? text(Number(loop[figure])) : "–");
+    });
+    const name = button(loop.function, () => selectFunction(loop.function), `loop ${index}`);
+    return element(
+      "tr",
+      element("td", percent(loop.share)),
+      ...figures,
+      element("td.name", loop.limit?.replaceAll("_", " ") ?? "–"),
+      element("td.name", loop.line ? `${loopPlace(loop)} in ` : "", name),
+    );
+  });
+  const hint = element("small", " Of the whole run. Rates are those of one thread.");
+  section.replaceChildren(element("h2", "Hot loops", hint), element("div.scroll", table(header, rows)));
+}

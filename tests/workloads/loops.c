@@ -1,0 +1,134 @@
+/* loops KERNEL SIZE: runs one loop for 400 ms, and prints what is true of it as JSON.
+ * Each kernel is in a function of its own name, and gets its sizes only when it runs. */
+#include "burn.h"
+#include <pthread.h>
+
+#ifdef __clang__
+#undef KEEP
+#define KEEP __attribute__((noinline))
+#endif
+
+double table[1 << 22];
+volatile double sink;
+struct { volatile long first, second; } __attribute__((aligned(64))) counters;
+
+KEEP void triad(long n, double *restrict a, const double *restrict b, const double *restrict c) {
+    for (long i = 0; i < n; i++) a[i] = b[i] + 0.5 * c[i];
+}
+
+KEEP double columns(long n, const double *matrix) {
+    double sum = 0;
+    for (long column = 0; column < n; column++)
+        for (long row = 0; row < n; row++) sum += matrix[row * n + column];
+    return sum;
+}
+
+KEEP double reduction(long n, const double *a) {
+    double sum = 0;
+    for (long i = 0; i < n; i++) sum += a[i];
+    return sum;
+}
+
+KEEP void recurrence(long n, double *a, const double *b) {
+    for (long i = 1; i <= n; i++) a[i] = 0.5 * a[i - 1] + b[i];
+}
+
+KEEP void division(long n, double *restrict a, const double *restrict b, double by) {
+    for (long i = 0; i < n; i++) a[i] = b[i] / by;
+}
+
+KEEP void short_rows(long rows, long width, double *restrict sums, const double *restrict a) {
+    for (long row = 0; row < rows; row++)
+        for (long i = 0; i < width; i++) sums[row] += a[row * width + i] * a[i];
+}
+
+KEEP long chase(long n, const long *next, long at) {
+    for (long i = 0; i < n; i++) at = next[at];
+    return at;
+}
+
+KEEP double gather(long n, const int *index) {
+    double sum = 0;
+    for (long i = 0; i < n; i++) sum += table[index[i]];
+    return sum;
+}
+
+KEEP void *count(void *word) {
+    while (cpu_ms() < 400)
+        for (int i = 0; i < 100000; i++) __sync_fetch_and_add((volatile long *)word, 1);
+    return NULL;
+}
+
+static double *ones(long n) {
+    double *values = malloc(n * sizeof(double));
+    for (long i = 0; i < n; i++) values[i] = 1;
+    return values;
+}
+
+/* One cycle through all of 0 to n - 1, in a random order. */
+static long *cycle(long n) {
+    long *next = malloc(n * sizeof(long));
+    for (long i = 0; i < n; i++) next[i] = i;
+    for (long i = n - 1; i > 0; i--) {
+        long other = random() % i;
+        long kept = next[i];
+        next[i] = next[other];
+        next[other] = kept;
+    }
+    return next;
+}
+
+/* Repeats `call`, which does `iterations`, and reads the clock only now and then. */
+#define RUN(call, iterations, trips, stride, footprint, flops) do { \
+    long calls = 0; \
+    long batch = 1 + 2000000 / (iterations); \
+    double start = cpu_ms(); \
+    for (; cpu_ms() < start + 400; calls += batch) \
+        for (long repeat = 0; repeat < batch; repeat++) { call; RETURN_HERE(); } \
+    double rate = calls * (iterations) / (cpu_ms() - start) * 1e3; \
+    printf("{\"trip_count\": %ld, \"stride_bytes\": %ld, \"footprint_bytes\": %ld, " \
+           "\"iterations_per_s\": %g, \"gflops\": %g}\n", \
+           (long)(trips), (long)(stride), (long)(footprint), rate, rate * (flops) / 1e9); \
+} while (0)
+#define IS(name) !strcmp(argv[1], name)
+
+int main(int argc, char **argv) {
+    long n = atol(argv[argc - 1]);
+    if (IS("triad")) {
+        double *a = ones(n), *b = ones(n), *c = ones(n);
+        RUN(triad(n, a, b, c), n, n, 8, 24 * n, 2);
+    } else if (IS("columns")) {
+        double *matrix = ones(n * n);
+        RUN(sink = columns(n, matrix), n * n, n, 8 * n, 8 * n * n, 1);
+    } else if (IS("reduction")) {
+        double *a = ones(n);
+        RUN(sink = reduction(n, a), n, n, 8, 8 * n, 1);
+    } else if (IS("recurrence")) {
+        double *a = ones(n + 1), *b = ones(n + 1);
+        RUN(recurrence(n, a, b), n, n, 8, 16 * n, 2);
+    } else if (IS("division")) {
+        double *a = ones(n), *b = ones(n);
+        RUN(division(n, a, b, n), n, n, 8, 16 * n, 1);
+    } else if (IS("short_rows")) {
+        double *sums = ones(500), *a = ones(500 * n);
+        RUN(short_rows(500, n, sums, a), 500 * n, n, 8, 4000 * (n + 1), 2);
+    } else if (IS("chase")) {
+        long *next = cycle(n), at = 0;
+        RUN(at = chase(100000, next, at), 100000, 100000, 0, 8 * n, 0);
+        sink = at;
+    } else if (IS("gather")) {
+        int *index = malloc(n * sizeof(int));
+        for (long i = 0; i < n; i++) index[i] = random() % (1 << 22);
+        for (long i = 0; i < 1 << 22; i++) table[i] = 1;
+        RUN(sink = gather(n, index), n, n, 0, 4 * n + sizeof table, 1);
+    } else {
+        /* `share 8` writes neighbouring words, `share 0` the same one, and `share 64` other lines. */
+        static volatile long apart[16] __attribute__((aligned(64)));
+        volatile long *mine = n == 64 ? apart : &counters.first;
+        pthread_t thread;
+        pthread_create(&thread, NULL, count, (void *)(mine + n / 8));
+        count((void *)mine);
+        pthread_join(thread, NULL);
+    }
+    return 0;
+}
