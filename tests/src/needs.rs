@@ -57,9 +57,10 @@ impl Need {
         match self {
             Self::Root => require(nix::unistd::geteuid().is_root(), "this is another user"),
             Self::Namespaces => Self::Root.probe().and_then(|()| probes::namespaces()),
-            Self::TwoCpus => {
-                require(std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1), "there is only one")
-            }
+            Self::TwoCpus => require(
+                std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1),
+                "there is only one",
+            ),
             Self::PerfEvents => probes::perf_events(),
             Self::UnprivilegedPerfEvents => probes::unprivileged_perf_events(),
             Self::KernelSamples => probes::kernel_samples(),

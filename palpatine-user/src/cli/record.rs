@@ -261,7 +261,8 @@ fn record(
     });
     progress.clear();
     // Other ranks may still be running, and so may a target that palpatine didn't start.
-    let is_machine_free = is_command && !supervisor.is_running() && local_ranks().is_none_or(|ranks| ranks == 1);
+    let is_machine_free =
+        is_command && !supervisor.is_running() && local_ranks().is_none_or(|ranks| ranks == 1);
     recorder.finish(is_machine_free).with_context(unwritable)?;
     ran.map(|()| path)
 }

@@ -1,36 +1,19 @@
 //! What is measured of loops, against what the planted programs say of themselves.
 
-use palpatine_tests::{Json, Report, Workdir, needs};
+use palpatine_tests::{Json, Report, Workdir, check_planted_loop, needs};
 use serde_json::Value;
 
 use crate::{Mode, in_both_modes};
 
 in_both_modes!(loops_are_measured_in_each_cache, shared_lines_are_told_from_shared_words);
 
-/// Each figure that the programs print, and the relative error that it may have.
-const TOLERANCES: [(&str, f64); 5] = [
-    ("trip_count", 0.01),
-    ("stride_bytes", 0.01),
-    ("footprint_bytes", 0.2),
-    ("iterations_per_s", 0.15),
-    ("gflops", 0.15),
-];
-
 /// Records a planted program, and checks the loop in `function` against what the program printed.
-/// A figure that the program gives as 0 must be left out.
 #[track_caller]
 fn check(dir: &Workdir, flags: &str, command: &str, function: &str) -> Report {
     let truth = dir.run_unstalled(&format!("palpatine record -q {flags} -- {command}")).json();
     let report = dir.report("");
     let found = report.json["loops"].entry("function", function);
-    for (figure, tolerance) in TOLERANCES {
-        let Some(expected) = truth[figure].as_f64() else { continue };
-        let is_right = match found[figure].as_f64() {
-            Some(measured) => (measured / expected - 1.0).abs() <= tolerance,
-            None => expected == 0.0,
-        };
-        assert!(is_right, "{figure} of `{command}`: found {found}, planted {truth}");
-    }
+    assert_eq!(check_planted_loop(found, &truth), Ok(()), "in `{command}`");
     report
 }
 
@@ -134,7 +117,8 @@ fn data_is_named_by_its_symbol_or_its_mapping() {
     finding(&report, "gather", "memory_latency");
     let by_data = dir.report("--by data --focus '^gather$'");
     assert!(by_data.share("table") > 0.6, "{}", by_data.json["rows"]);
-    let total: f64 = dir.report("--by data").rows().iter().map(|row| row["self"]["cpu-clock"].number()).sum();
+    let total: f64 =
+        dir.report("--by data").rows().iter().map(|row| row["self"]["cpu-clock"].number()).sum();
     assert_eq!(total, report.figure("events>cpu-clock"));
     assert_eq!(dir.report("--where data=table").names()[0], "gather");
 
@@ -154,9 +138,14 @@ fn shared_lines_are_told_from_shared_words(mode: Mode) {
     needs!(RealCpu, TwoCpus);
     let dir = Workdir::new();
     dir.compile_with("loops", "-g");
-    let findings = |distance: u32| dir.record(&format!("{mode} -- ./loops share {distance}")).findings().clone();
+    let findings = |distance: u32| {
+        dir.record(&format!("{mode} -- ./loops share {distance}")).findings().clone()
+    };
     let beside = findings(8);
-    assert!(beside.entry("kind", "false_sharing")["evidence"].text().contains("`counters`"), "{beside}");
+    assert!(
+        beside.entry("kind", "false_sharing")["evidence"].text().contains("`counters`"),
+        "{beside}"
+    );
     let on_top = findings(0);
     assert!(on_top[0]["title"].text().contains("contend"), "{on_top}");
     assert!(!on_top.to_string().contains("false_sharing"), "{on_top}");
@@ -171,7 +160,10 @@ fn without_measurements_only_what_the_samples_show_is_said() {
     dir.compile_with("loops", "-g");
     let report = dir.record("--no-loops -- ./loops triad 1000");
     let triad = report.json["loops"].entry("function", "triad");
-    assert!(TOLERANCES.iter().all(|(figure, _)| triad.get(figure).is_none()), "{triad}");
+    assert!(
+        ["trip_count", "stride_bytes", "gflops"].iter().all(|figure| triad.get(figure).is_none()),
+        "{triad}"
+    );
     assert!(triad.get("limit").is_none() && report.findings().list().is_empty(), "{triad}");
     dir.assert_fails("palpatine report --by data", 1, "--no-loops");
     finding(&dir.record("--no-loops -- ./loops recurrence 2000"), "recurrence", "recurrence");
@@ -182,7 +174,8 @@ fn the_ceilings_are_measured_once_and_only_after_a_command() {
     needs!(PerfEvents, RealCpu);
     let dir = Workdir::new();
     dir.compile_with("loops", "-g");
-    let record = |target: &str| dir.run(&format!("XDG_CACHE_HOME=$PWD/cache palpatine record -q {target}"));
+    let record =
+        |target: &str| dir.run(&format!("XDG_CACHE_HOME=$PWD/cache palpatine record -q {target}"));
     record("-d 200ms -- ./loops reduction 3000");
     assert!(!dir.path("cache").exists());
     assert!(dir.report("").findings()[0]["evidence"].text().contains(" ns"));

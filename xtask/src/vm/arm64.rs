@@ -1,10 +1,10 @@
-//! arm64: unwinding, and the hardware path on QEMU's emulated PMU. That PMU counts exactly, at one
+//! arm64: unwinding, loops, and the hardware path on QEMU's emulated PMU. That PMU counts exactly, at one
 //! instruction in 8 cycles.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use palpatine_tests::{Report, Workdir};
+use palpatine_tests::{Json, Report, Workdir, check_planted_loop};
 
 use super::check_planted_split;
 use super::guest::{Case, Guest, check_unwound_in, fetch_qemu};
@@ -103,6 +103,31 @@ const UNWINDING_CASES: [Case<Hot>; 9] = [
     },
 ];
 
+/// Each report gets the field `truth`, with what the planted program printed of its loop.
+const LOOP_PRELUDE: &str = r#"
+planted() {
+    mode=$1; shift
+    /palpatine record -q --unwind $mode -- "$@" > truth
+    /palpatine report --format json | tr -d '\n' | sed "s/^{/RESULT {\"truth\": $(cat truth),/"
+    echo
+}
+"#;
+/// What is expected is the function that holds the loop.
+const LOOP_CASES: [Case<&str>; 4] = [
+    Case { name: "triad", script: "planted kernel /loops-O2 triad 1000", expected: "triad" },
+    Case {
+        name: "vectorized triad",
+        script: "planted user /loops-O3 triad 1000",
+        expected: "triad",
+    },
+    Case { name: "columns", script: "planted user /loops-O2 columns 300", expected: "columns" },
+    Case {
+        name: "columns at -O3",
+        script: "planted kernel /loops-O3 columns 300",
+        expected: "columns",
+    },
+];
+
 const fn nearly_all_in(function: &'static str, script: &'static str) -> Case<Hot> {
     Case { name: function, script, expected: Hot { function, least_share: 0.95 } }
 }
@@ -132,6 +157,17 @@ pub fn run() -> Result<()> {
         UNWINDING_PRELUDE,
         &UNWINDING_CASES,
         check_unwinding,
+    )?;
+    guest(WITH_POINTER_AUTHENTICATION).run_cases(
+        &dir,
+        "arm64",
+        LOOP_PRELUDE,
+        &LOOP_CASES,
+        |function, report| {
+            let found = report.json["loops"].entry("function", function);
+            check_planted_loop(found, &report.json["truth"]).map_err(anyhow::Error::msg)?;
+            Ok(found.to_string())
+        },
     )?;
     let mut recorded_cpu_ns = 0.0;
     guest(WITH_PMU).run_cases(&dir, "arm64", COUNTING_PRELUDE, &COUNTING_CASES, |how, report| {
@@ -167,7 +203,10 @@ fn fill_guest_folder(dir: &Workdir, system: &Path, binary: &Path) -> Result<()> 
             guest/lib
         aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -mbranch-protection=standard -w \
             $W/frames.c -o guest/frames
-        aarch64-linux-gnu-gcc -O2 -g $W/counted.c -o guest/counted"#,
+        aarch64-linux-gnu-gcc -O2 -g $W/counted.c -o guest/counted
+        for level in O2 O3; do
+            aarch64-linux-gnu-gcc -$level -g -mbranch-protection=standard $W/loops.c -o guest/loops-$level
+        done"#,
     )
     .env("SYSTEM", system)
     .env("BINARY", binary)

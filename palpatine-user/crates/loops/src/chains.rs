@@ -57,7 +57,8 @@ impl Chain {
 
         // The last turns may hold instructions that only use the chain's results.
         let middle = in_turn(TURNS / 2, 0)..in_turn(TURNS - 8, 0);
-        let path = std::iter::successors(Some(in_turn(TURNS - 1, slowest)), |step| steps[*step].cause);
+        let path =
+            std::iter::successors(Some(in_turn(TURNS - 1, slowest)), |step| steps[*step].cause);
         let mut links: Vec<(usize, Option<Register>)> = path
             .filter(|step| middle.contains(step))
             .map(|step| (body[step % body.len()], steps[step].input))
@@ -70,7 +71,13 @@ impl Chain {
             let at = body[position];
             routine.instructions[at].stores()
                 && routine.pattern(at) == Some(Pattern::Constant)
-                && comes_straight_from(&members, in_turn(TURNS - 1, position), &steps, routine, body)
+                && comes_straight_from(
+                    &members,
+                    in_turn(TURNS - 1, position),
+                    &steps,
+                    routine,
+                    body,
+                )
         });
         Self {
             cycles: growth(&slowest) / (TURNS / 2) as f64,
@@ -80,13 +87,22 @@ impl Chain {
         }
     }
 
-    pub fn instructions<'a>(&'a self, routine: &'a Routine) -> impl Iterator<Item = &'a Instruction> {
+    pub fn instructions<'a>(
+        &'a self,
+        routine: &'a Routine,
+    ) -> impl Iterator<Item = &'a Instruction> {
         self.members.iter().map(|at| &routine.instructions[*at])
     }
 }
 
 /// Whether a store is one of `members`, or stores a member's result with at most copies between.
-fn comes_straight_from(members: &[usize], store: usize, steps: &[Step], routine: &Routine, body: &[usize]) -> bool {
+fn comes_straight_from(
+    members: &[usize],
+    store: usize,
+    steps: &[Step],
+    routine: &Routine,
+    body: &[usize],
+) -> bool {
     let mut step = store;
     loop {
         let at = body[step % body.len()];
@@ -96,7 +112,9 @@ fn comes_straight_from(members: &[usize], store: usize, steps: &[Step], routine:
         }
         let is_copy = matches!(instruction.operation, Operation::Move | Operation::Shuffle);
         match (steps[step].cause, steps[step].input) {
-            (Some(cause), Some(input)) if is_copy && instruction.reads.contains(input) => step = cause,
+            (Some(cause), Some(input)) if is_copy && instruction.reads.contains(input) => {
+                step = cause
+            }
             _ => return false,
         }
     }
@@ -115,7 +133,9 @@ fn is_reduction(routine: &Routine, links: &[(usize, Option<Register>)]) -> bool 
         }
     });
     let associative = [Operation::FloatAdd, Operation::FloatMultiply, Operation::FloatExtreme];
-    kinds.next().is_some_and(|first| associative.contains(&first) && kinds.all(|kind| kind == first))
+    kinds
+        .next()
+        .is_some_and(|first| associative.contains(&first) && kinds.all(|kind| kind == first))
 }
 
 /// For each load of the body, the store that it gets its value from.
@@ -161,7 +181,8 @@ fn run(routine: &Routine, body: &[usize], core: &Core) -> Vec<Step> {
                     step = Step { end, cause: Some(cause), input };
                 }
             };
-            let address = instruction.access.as_ref().map_or(&[][..], |access| &access.address.terms);
+            let address =
+                instruction.access.as_ref().map_or(&[][..], |access| &access.address.terms);
             if instruction.loads() {
                 for (register, _) in address {
                     wait_for(last_writer[usize::from(register.0)], Some(*register), LOAD_LATENCY);
@@ -171,7 +192,11 @@ fn run(routine: &Routine, body: &[usize], core: &Core) -> Vec<Step> {
                 wait_for(last_writer[usize::from(register.0)], Some(register), 0.0);
             }
             if let Some(Feed { store, turns }) = feeds[position] {
-                wait_for(turn.checked_sub(turns).map(|turn| turn * body.len() + store), None, LOAD_LATENCY);
+                wait_for(
+                    turn.checked_sub(turns).map(|turn| turn * body.len() + store),
+                    None,
+                    LOAD_LATENCY,
+                );
             }
             step.end += core.latency(instruction);
 

@@ -218,7 +218,8 @@ fn successors(instructions: &[Instruction], ranges: &[Range<usize>]) -> Vec<Vec<
     for next in successors.iter().flatten() {
         is_reached[*next] = true;
     }
-    let is_padding = |i: &Instruction| i.operation == Operation::Move && i.writes.iter().count() == 0;
+    let is_padding =
+        |i: &Instruction| i.operation == Operation::Move && i.writes.iter().count() == 0;
     let cases: Vec<usize> = (1..ranges.len())
         .filter(|range| !is_reached[*range])
         .filter(|range| !instructions[ranges[*range].clone()].iter().all(is_padding))

@@ -14,7 +14,8 @@ impl Routine {
     pub(crate) fn is_loop_unconditional(&self, id: LoopId) -> bool {
         let arena = &self.values.arena;
         let exits = self.facts[id].exits.iter();
-        let bounds: Vec<AtomId> = exits.flat_map(|exit| arena.atoms_of(exit.difference.first)).collect();
+        let bounds: Vec<AtomId> =
+            exits.flat_map(|exit| arena.atoms_of(exit.difference.first)).collect();
         let this = &self.graph.loops[id];
         self.is_unconditional(this.header, this.parent, &bounds)
     }
@@ -26,18 +27,26 @@ impl Routine {
     }
 
     /// Goes through the branches that can lead past `block`. They may test the atoms of `bounds`.
-    fn is_unconditional(&self, mut block: BlockId, around: Option<LoopId>, bounds: &[AtomId]) -> bool {
+    fn is_unconditional(
+        &self,
+        mut block: BlockId,
+        around: Option<LoopId>,
+        bounds: &[AtomId],
+    ) -> bool {
         let graph = &self.graph;
         let top = around.map_or(BlockId::FIRST, |id| graph.loops[id].header);
         while block > top && !around.is_some_and(|id| graph.always_runs(id, block)) {
             let above = graph.blocks[block].dominator;
             let entries = graph.blocks[block].predecessors.iter().filter(|before| **before < block);
             let is_guard = entries.count() == 1 && graph.blocks[above].in_loop == around;
-            let is_regular = match self.instructions[graph.blocks[above].instructions.end - 1].flow {
-                Flow::Branch { tested, .. } if is_guard => Location::of(tested).is_some_and(|tested| {
-                    let value = self.values.block_ends[above][tested].value;
-                    self.is_regular(value, around, bounds, MOST_NESTED_OPERATIONS)
-                }),
+            let is_regular = match self.instructions[graph.blocks[above].instructions.end - 1].flow
+            {
+                Flow::Branch { tested, .. } if is_guard => {
+                    Location::of(tested).is_some_and(|tested| {
+                        let value = self.values.block_ends[above][tested].value;
+                        self.is_regular(value, around, bounds, MOST_NESTED_OPERATIONS)
+                    })
+                }
                 Flow::Indirect => false,
                 _ => true,
             };
@@ -50,15 +59,26 @@ impl Routine {
     }
 
     /// Whether a tested value is made only of invariants, counters and bounds, by adding and comparing.
-    fn is_regular(&self, value: Value, around: Option<LoopId>, bounds: &[AtomId], depth: u32) -> bool {
+    fn is_regular(
+        &self,
+        value: Value,
+        around: Option<LoopId>,
+        bounds: &[AtomId],
+        depth: u32,
+    ) -> bool {
         let atoms = &self.values.arena.atoms;
         let is_choice = |input: &Value| {
-            self.values.arena.atoms_of(*input).all(|atom| matches!(atoms[atom].origin, Origin::Choice(_)))
+            self.values
+                .arena
+                .atoms_of(*input)
+                .all(|atom| matches!(atoms[atom].origin, Origin::Choice(_)))
         };
         self.values.arena.atoms_of(value).all(|atom| {
             let origin = &atoms[atom].origin;
             let is_steady = match around {
-                Some(id) => !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom),
+                Some(id) => {
+                    !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom)
+                }
                 // Nothing is known of a function's arguments and data, but a call's result may well vary.
                 None => *origin != Origin::Unknown,
             };

@@ -194,7 +194,11 @@ impl Sum {
 pub enum Expression {
     Sum(Sum),
     /// `first * second + addend`, as with an index and a row's length.
-    Product { first: Sum, second: Sum, addend: Sum },
+    Product {
+        first: Sum,
+        second: Sum,
+        addend: Sum,
+    },
     /// The bits that both have.
     And(Sum, Sum),
     /// A shift to the right, of a value that is taken not to be negative.
@@ -226,6 +230,8 @@ pub struct Access {
     pub is_atomic: bool,
     /// Whether each lane has an index of its own.
     pub is_gather: bool,
+    /// The size of those indexes.
+    pub index_bytes: u32,
 }
 
 /// When a branch is taken, by the difference that it tests.
@@ -259,8 +265,14 @@ pub enum Flow {
     Next,
     /// The next one, once the callee has returned.
     Call,
-    Jump { target: u64 },
-    Branch { target: u64, condition: Condition, tested: Register },
+    Jump {
+        target: u64,
+    },
+    Branch {
+        target: u64,
+        condition: Condition,
+        tested: Register,
+    },
     /// One whose address is computed, as in a `switch`.
     Indirect,
     /// None in this function.

@@ -65,7 +65,8 @@ const NEOVERSE_N: Core = Core {
     integer_divide: 12.0,
     ..SKYLAKE
 };
-const NEOVERSE_V: Core = Core { width: 8.0, loads: 3.0, stores: 2.0, float_units: 4.0, ..NEOVERSE_N };
+const NEOVERSE_V: Core =
+    Core { width: 8.0, loads: 3.0, stores: 2.0, float_units: 4.0, ..NEOVERSE_N };
 
 /// The cycles of a load from the first cache, and of one that takes its value from a recent store.
 pub const LOAD_LATENCY: f64 = 5.0;
@@ -107,7 +108,9 @@ impl Core {
             ("GenuineIntel", Some(6), Some(..=142 | 158 | 165 | 166)) => SKYLAKE,
             ("AuthenticAMD" | "HygonGenuine", Some(..=24), _) => ZEN_2,
             ("AuthenticAMD", ..) => ZEN_3,
-            ("0x41", ..) if matches!(fields.get(1), Some(&("0xd40" | "0xd4f" | "0xd84"))) => NEOVERSE_V,
+            ("0x41", ..) if matches!(fields.get(1), Some(&("0xd40" | "0xd4f" | "0xd84"))) => {
+                NEOVERSE_V
+            }
             (implementer, ..) if implementer.starts_with("0x") => NEOVERSE_N,
             _ => GOLDEN_COVE,
         }
@@ -121,9 +124,13 @@ impl Core {
             Operation::IntegerMultiply | Operation::X87 => 3.0,
             Operation::IntegerDivide => self.integer_divide,
             Operation::FloatAdd => self.add,
-            Operation::FloatMultiply | Operation::FloatExtreme | Operation::FloatOther => self.multiply,
+            Operation::FloatMultiply | Operation::FloatExtreme | Operation::FloatOther => {
+                self.multiply
+            }
             Operation::MultiplyAdd => self.multiply_add,
-            Operation::FloatDivide | Operation::SquareRoot => self.divide * division_scale(instruction),
+            Operation::FloatDivide | Operation::SquareRoot => {
+                self.divide * division_scale(instruction)
+            }
             Operation::Pause | Operation::Unknown => 1.0,
         }
     }
@@ -133,7 +140,8 @@ impl Core {
         match instruction.operation {
             Operation::IntegerDivide => self.integer_divide / 2.0,
             Operation::FloatDivide | Operation::SquareRoot => {
-                let parts = (instruction.lanes * instruction.element_bytes).div_ceil(self.divider_bytes);
+                let parts =
+                    (instruction.lanes * instruction.element_bytes).div_ceil(self.divider_bytes);
                 self.divide_interval * division_scale(instruction) * f64::from(parts.max(1))
             }
             _ => 0.0,
@@ -141,13 +149,17 @@ impl Core {
     }
 
     /// The busiest unit decides. No loop turns more than once a cycle.
-    pub fn throughput<'a>(&self, instructions: impl Iterator<Item = &'a Instruction> + Clone) -> Throughput {
+    pub fn throughput<'a>(
+        &self,
+        instructions: impl Iterator<Item = &'a Instruction> + Clone,
+    ) -> Throughput {
         let count = |is_counted: fn(&Instruction) -> bool| {
             instructions.clone().filter(|instruction| is_counted(instruction)).count() as f64
         };
         // A conditional branch is issued together with its comparison.
         let issued = count(|i| !matches!(i.flow, Flow::Branch { .. }));
-        let gathered = instructions.clone().filter_map(|i| i.access.as_ref()).filter(|a| a.is_gather);
+        let gathered =
+            instructions.clone().filter_map(|i| i.access.as_ref()).filter(|a| a.is_gather);
         let float = count(|i| i.operation.is_float() || i.operation == Operation::FloatOther);
         let demands = [
             (Unit::Divider, instructions.clone().map(|i| self.divider_cycles(i)).sum()),

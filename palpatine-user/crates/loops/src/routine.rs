@@ -126,7 +126,8 @@ impl Routine {
 
     fn find_counters(&mut self, id: LoopId, atoms_of: &IdVec<BlockId, Vec<AtomId>>) {
         let this = &self.graph.loops[id];
-        let stores = this.blocks.iter().flat_map(|block| self.graph.blocks[*block].instructions.clone());
+        let stores =
+            this.blocks.iter().flat_map(|block| self.graph.blocks[*block].instructions.clone());
         let stored: FxHashSet<Value> = stores
             .filter(|at| self.instructions[*at].stores())
             .filter_map(|at| self.values.addresses[at])
@@ -190,13 +191,16 @@ impl Routine {
             return None;
         }
         let value = self.values.block_ends[block][Location::of(tested)?].value;
-        let step = self.step_of(id, value).filter(|step| self.values.arena.constant(*step) != Some(0))?;
+        let step =
+            self.step_of(id, value).filter(|step| self.values.arena.constant(*step) != Some(0))?;
         let counters = &self.facts[id].counters;
         let first = self.values.arena.substitute(value, |atom| Some(counters.get(&atom)?.first));
 
         let graph = &self.graph;
-        let taken = self.instruction_at(target).filter(|at| self.instructions[*at].address == target);
-        let stays_if_taken = taken.and_then(|at| graph.block_of(at)).is_some_and(|to| graph.holds(id, to));
+        let taken =
+            self.instruction_at(target).filter(|at| self.instructions[*at].address == target);
+        let stays_if_taken =
+            taken.and_then(|at| graph.block_of(at)).is_some_and(|to| graph.holds(id, to));
         let this = &graph.loops[id];
         let mut before = graph.blocks[block].instructions.clone().map(|at| &self.instructions[at]);
         let has_body = before.any(|i| i.operation.is_float() || i.stores());
@@ -211,7 +215,10 @@ impl Routine {
     fn step_of(&mut self, id: LoopId, value: Value) -> Option<Value> {
         let facts = &self.facts[id];
         let arena = &mut self.values.arena;
-        if arena.atoms_of(value).any(|a| facts.varying.contains(&a) && !facts.counters.contains_key(&a)) {
+        if arena
+            .atoms_of(value)
+            .any(|a| facts.varying.contains(&a) && !facts.counters.contains_key(&a))
+        {
             return None;
         }
         let next = arena.substitute(value, |atom| facts.next.get(&atom).copied());
@@ -222,7 +229,8 @@ impl Routine {
         let next = &self.facts[id].next;
         for at in self.graph.own_instructions(id) {
             if let Some(address) = self.values.addresses[at] {
-                let address = self.values.arena.substitute(address, |atom| next.get(&atom).copied());
+                let address =
+                    self.values.arena.substitute(address, |atom| next.get(&atom).copied());
                 self.next_addresses.insert(at, address);
             }
         }
@@ -274,13 +282,16 @@ impl Routine {
         let arena = &self.values.arena;
         let header = self.graph.loops[id].header;
         let mut seen = FxHashSet::default();
-        let mut unvisited: Vec<(AtomId, bool)> = arena.atoms_of(address).map(|a| (a, false)).collect();
+        let mut unvisited: Vec<(AtomId, bool)> =
+            arena.atoms_of(address).map(|a| (a, false)).collect();
         while let Some((atom, mut is_earlier)) = unvisited.pop() {
             if !self.is_varying(id, atom) || !seen.insert((atom, is_earlier)) {
                 continue;
             }
             let inputs = match (&arena.atoms[atom].origin, arena.atoms[atom].block) {
-                (Origin::Load(from), _) if is_earlier && !self.is_linear(id, *from, 1) => return true,
+                (Origin::Load(from), _) if is_earlier && !self.is_linear(id, *from, 1) => {
+                    return true;
+                }
                 (Origin::Merge(location), Some(block)) => {
                     is_earlier |= block == header;
                     let before = self.graph.blocks[block].predecessors.iter();
@@ -288,7 +299,8 @@ impl Routine {
                 }
                 (origin, _) => origin.inputs(),
             };
-            unvisited.extend(inputs.iter().flat_map(|v| arena.atoms_of(*v)).map(|a| (a, is_earlier)));
+            unvisited
+                .extend(inputs.iter().flat_map(|v| arena.atoms_of(*v)).map(|a| (a, is_earlier)));
         }
         false
     }
@@ -297,9 +309,11 @@ impl Routine {
     pub fn written_stride(&self, at: usize) -> Option<i64> {
         let (forms, id) = (&self.values.arena.forms, self.graph.loop_of(at)?);
         let address = self.values.addresses[at]?;
-        let is_plain = |atom| !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom);
+        let is_plain =
+            |atom| !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom);
         let (now, next) = (&forms[address], &forms[*self.next_addresses.get(&at)?]);
-        let is_constant = now.terms == next.terms && self.values.arena.atoms_of(address).all(is_plain);
+        let is_constant =
+            now.terms == next.terms && self.values.arena.atoms_of(address).all(is_plain);
         is_constant.then(|| next.constant.wrapping_sub(now.constant))
     }
 
@@ -314,11 +328,14 @@ impl Routine {
         if stored == loaded {
             return Some(0);
         }
-        if self.pattern(load) == Some(Pattern::Constant) && self.next_addresses.get(&load) == Some(&stored) {
+        if self.pattern(load) == Some(Pattern::Constant)
+            && self.next_addresses.get(&load) == Some(&stored)
+        {
             return Some(1);
         }
         let ahead = forms[stored].constant.wrapping_sub(forms[loaded].constant);
-        let stride = self.written_stride(load).filter(|_| forms[stored].terms == forms[loaded].terms)?;
+        let stride =
+            self.written_stride(load).filter(|_| forms[stored].terms == forms[loaded].terms)?;
         let turns = ahead.checked_div(stride)?;
         (ahead % stride == 0 && (1..=MOST_TURNS).contains(&turns)).then_some(turns as u32)
     }

@@ -1,8 +1,8 @@
 //! The pieces in which a running session delivers a profile.
 
 use crate::{
-    Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Machine, Measurement, Node,
-    Process, Thread,
+    Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Machine,
+    Measurement, Node, Process, Thread,
 };
 
 /// New entries for a profile's tables. Each list continues its table, so ids count on from the
@@ -77,6 +77,9 @@ impl Symbols {
 
     /// Whether it names no frame and holds nothing else.
     pub fn is_empty(&self) -> bool {
-        self.lines.is_empty() && self.bodies.is_empty() && self.measurements.is_empty() && self.machine.is_none()
+        self.lines.is_empty()
+            && self.bodies.is_empty()
+            && self.measurements.is_empty()
+            && self.machine.is_none()
     }
 }

@@ -5,7 +5,10 @@ use std::iter;
 
 use prost::{Enumeration, Message};
 
-use crate::{Machine, Measurement, BinaryId, EndingId, FrameId, FunctionId, IdVec, SourceId, StackId, demangle};
+use crate::{
+    BinaryId, EndingId, FrameId, FunctionId, IdVec, Machine, Measurement, SourceId, StackId,
+    demangle,
+};
 
 /// The name that stands for the frames that an unfinished stack lacks.
 pub const TRUNCATED: &str = "[truncated]";

@@ -166,7 +166,8 @@ impl CoreCeilings {
     /// Whether all of them are positive numbers, as those of a damaged file may not be.
     pub fn is_plausible(&self) -> bool {
         let bandwidths = self.bandwidths.iter().map(|level| level.gb_per_s);
-        let mut figures = bandwidths.chain([self.ghz, self.add_cycles, self.divide_cycles, self.gflops]);
+        let mut figures =
+            bandwidths.chain([self.ghz, self.add_cycles, self.divide_cycles, self.gflops]);
         !self.bandwidths.is_empty() && figures.all(|figure| figure.is_finite() && figure > 0.0)
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::{
-    DATA, Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE, Sample,
-    StackId, Thread, WALL_CLOCK, canonical_event,
+    DATA, Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE,
+    Sample, StackId, Thread, WALL_CLOCK, canonical_event,
 };
 
 /// A choice of time, in nanoseconds since time 0.

@@ -3,7 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{AttributesId, EventId, FunctionId, Interner, Labels, Measurement, Profile, Sample, Wait};
+use crate::{
+    AttributesId, EventId, FunctionId, Interner, Labels, Measurement, Profile, Sample, Wait,
+};
 
 /// The sample attribute that names the object which a sample waited for. Samples have it only after
 /// [`Profile::label_data`].
@@ -61,7 +63,8 @@ impl Profile {
             let measurement = &self.code.measurements[&place.function][place.measurement];
             let before = given.entry((place, sample.event)).or_default();
             for (object, mut part) in split(sample, waits_at(measurement, place.offset), before) {
-                if let Some(name) = object.and_then(|index| measurement.objects.get(index as usize)) {
+                if let Some(name) = object.and_then(|index| measurement.objects.get(index as usize))
+                {
                     let set = labelled.entry((sample.attributes, name)).or_insert_with(|| {
                         let own = sample.attributes.and_then(|id| self.attributes.get(id));
                         let mut labels = own.cloned().unwrap_or_default();
@@ -97,11 +100,13 @@ fn split(sample: Sample, waits: &[Wait], before: &mut u64) -> Vec<(Option<u32>, 
     let mut parts = Vec::new();
     for wait in waits {
         let own = u64::from(wait.snapshots);
-        let among = |count: u64| count / round * own + (count % round).saturating_sub(first).min(own);
+        let among =
+            |count: u64| count / round * own + (count % round).saturating_sub(first).min(own);
         let count = among(dealt.end) - among(dealt.start);
         first += own;
         if count != 0 {
-            let weight = (u128::from(rest.weight) * u128::from(count) / u128::from(rest.count)) as u64;
+            let weight =
+                (u128::from(rest.weight) * u128::from(count) / u128::from(rest.count)) as u64;
             rest.count -= count;
             rest.weight -= weight;
             parts.push((wait.object, Sample { count, weight, ..sample }));
@@ -117,7 +122,11 @@ mod tests {
 
     #[test]
     fn samples_are_dealt_out_as_the_snapshots_were_and_none_is_lost() {
-        let waits = [(Some(0), 3), (None, 1)].map(|(object, snapshots)| Wait { offset: 0, object, snapshots });
+        let waits = [(Some(0), 3), (None, 1)].map(|(object, snapshots)| Wait {
+            offset: 0,
+            object,
+            snapshots,
+        });
         let mut before = 0;
         let mut counts = [0, 0];
         for count in [1, 1, 7, 2, 29] {

@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use palpatine_analysis::instructions::{AccessNote, Annotated, Instruction, Loop, Pattern, vectorization};
+use palpatine_analysis::instructions::{
+    AccessNote, Annotated, Instruction, Loop, Pattern, vectorization,
+};
 use palpatine_analysis::summary::Summary;
 use palpatine_analysis::table::Cost;
 use palpatine_profile::units::{grouped, percent};
@@ -241,6 +243,7 @@ fn access_text(note: &AccessNote) -> Option<String> {
         (Pattern::Constant, None) => None,
         (other, _) => Some(other.name().to_owned()),
     };
-    let parts: Vec<String> = movement.into_iter().chain(note.object.iter().map(|name| format!("in {name}"))).collect();
+    let parts: Vec<String> =
+        movement.into_iter().chain(note.object.iter().map(|name| format!("in {name}"))).collect();
     (!parts.is_empty()).then(|| parts.join(", "))
 }

@@ -26,5 +26,7 @@ impl<'a> View<'a> {
 
 /// The innermost loops that are worth pointing out, the hottest first.
 pub(super) fn hot_loops(function: &Annotated) -> impl Iterator<Item = &Loop> {
-    function.loops.iter().filter(|hot_loop| hot_loop.is_innermost && function.share(hot_loop.weight) >= HOT_LOOP_SHARE)
+    function.loops.iter().filter(|hot_loop| {
+        hot_loop.is_innermost && function.share(hot_loop.weight) >= HOT_LOOP_SHARE
+    })
 }

@@ -6,7 +6,7 @@ use palpatine_analysis::diff::Diff;
 use palpatine_analysis::instructions::hot_functions;
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Table};
-use palpatine_profile::{CoreCeilings, Machine, Event, Interval, Profile, find_event};
+use palpatine_profile::{CoreCeilings, Event, Interval, Machine, Profile, find_event};
 use serde::Serialize;
 
 use super::detail::Detail;
@@ -97,7 +97,11 @@ struct CoreJson {
 impl CoreJson {
     fn new(machine: &Machine) -> Option<Self> {
         let CoreCeilings { gflops, bandwidths, .. } = machine.ceilings.as_ref()?;
-        Some(Self { gflops: *gflops, cache: bandwidths.first()?.gb_per_s, memory: bandwidths.last()?.gb_per_s })
+        Some(Self {
+            gflops: *gflops,
+            cache: bandwidths.first()?.gb_per_s,
+            memory: bandwidths.last()?.gb_per_s,
+        })
     }
 }
 

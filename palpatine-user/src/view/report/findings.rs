@@ -69,13 +69,20 @@ impl FindingJson {
             share: finding.share,
             max_saving: finding.max_saving(),
             max_speedup: finding.max_speedup(),
-            expected_speedup: finding.expected_speedup().map(|Factor { low, high }| RangeJson { low, high }),
+            expected_speedup: finding
+                .expected_speedup()
+                .map(|Factor { low, high }| RangeJson { low, high }),
         }
     }
 }
 
 /// Writes the findings as a numbered list, or nothing if there are none.
-pub(super) fn text(out: &mut dyn Write, findings: &[Finding], limit: RowLimit, screen: Screen) -> io::Result<()> {
+pub(super) fn text(
+    out: &mut dyn Write,
+    findings: &[Finding],
+    limit: RowLimit,
+    screen: Screen,
+) -> io::Result<()> {
     if !findings.is_empty() {
         writeln!(out, "\n{}", screen.bold("What to try"))?;
     }

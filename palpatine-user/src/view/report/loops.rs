@@ -79,7 +79,11 @@ impl LoopJson {
 type Column = (&'static str, fn(&HotLoop) -> Option<String>);
 
 const COLUMNS: [Column; 5] = [
-    ("trips", |hot| hot.figures.trip_count.map(|trips| if trips < 1e5 { grouped(trips.round() as u64) } else { count(trips) })),
+    ("trips", |hot| {
+        hot.figures
+            .trip_count
+            .map(|trips| if trips < 1e5 { grouped(trips.round() as u64) } else { count(trips) })
+    }),
     ("stride", |hot| hot.figures.stride.map(|stride| format!("{stride} B"))),
     ("footprint", |hot| hot.figures.footprint.map(|bytes| size(bytes as u64))),
     ("GFLOP/s", |hot| hot.figures.gflops().map(significant)),
@@ -88,9 +92,17 @@ const COLUMNS: [Column; 5] = [
 
 /// Writes the table of loops, without the columns that none has. It is left out if it would only
 /// repeat the shares.
-pub(super) fn text(out: &mut dyn Write, loops: &[HotLoop], limit: RowLimit, screen: Screen) -> io::Result<()> {
+pub(super) fn text(
+    out: &mut dyn Write,
+    loops: &[HotLoop],
+    limit: RowLimit,
+    screen: Screen,
+) -> io::Result<()> {
     let loops = &loops[..loops.len().min(limit.rows())];
-    let columns: Vec<Column> = COLUMNS.into_iter().filter(|(_, cell)| loops.iter().any(|hot| cell(hot).is_some())).collect();
+    let columns: Vec<Column> = COLUMNS
+        .into_iter()
+        .filter(|(_, cell)| loops.iter().any(|hot| cell(hot).is_some()))
+        .collect();
     if columns.is_empty() && loops.iter().all(|hot| hot.limit.is_none()) {
         return Ok(());
     }
@@ -102,7 +114,9 @@ pub(super) fn text(out: &mut dyn Write, loops: &[HotLoop], limit: RowLimit, scre
     grid.column(Kind::Name, "limit").column(Kind::Name, "loop");
     for hot in loops {
         let place = match (&hot.place.file, hot.place.line) {
-            (Some(file), Some(line)) => format!("{}:{line} in {}", file_name(file), hot.place.function),
+            (Some(file), Some(line)) => {
+                format!("{}:{line} in {}", file_name(file), hot.place.function)
+            }
             _ => hot.place.function.clone(),
         };
         let figures = columns.iter().map(|(_, cell)| cell(hot).unwrap_or(MISSING.into()));

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use palpatine_profile::EventId;
 use palpatine_profile::units::{percent, plural};
 
-use super::{findings, loops};
 use super::model::Report;
+use super::{findings, loops};
 use crate::view::grid::{Grid, Kind, RowLimit};
 use crate::view::quantities::amount;
 use crate::view::text::{Screen, wrap};

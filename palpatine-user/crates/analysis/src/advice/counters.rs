@@ -4,8 +4,8 @@ use palpatine_profile::units::{percent, significant};
 use palpatine_profile::{EventId, canonical_event};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
-use crate::loops::Place;
 use super::run::Run;
+use crate::loops::Place;
 use crate::metrics::{Metrics, UsualShares, Values};
 use crate::table::{By, Table};
 
@@ -147,7 +147,8 @@ fn memory_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("miss"),
         remedy: "interchange or block loops, follow fewer pointers, make structs denser, use huge \
-                 pages".into(),
+                 pages"
+            .into(),
         share,
         gain: Gain::AtMost(UNBOUNDED),
     })
@@ -179,7 +180,8 @@ fn backend_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("stall"),
         remedy: "count Top-down's second level with `palpatine stat --topdown`, to tell memory \
-                 from the core".into(),
+                 from the core"
+            .into(),
         share,
         gain: Gain::AtMost(UNBOUNDED),
     })
@@ -195,7 +197,8 @@ fn bad_speculation(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("branch"),
         remedy: "use branchless code, test the most selective condition first, make fewer virtual \
-                 calls in loops".into(),
+                 calls in loops"
+            .into(),
         share,
         gain: Gain::AtMost(UNBOUNDED),
     })
@@ -212,7 +215,8 @@ fn frontend_bound(counters: &Counters) -> Option<Finding> {
         evidence,
         place: counters.function_with_most("itlb"),
         remedy: "inline less and duplicate fewer templates (see --bloat), move cold paths out of \
-                 line, use LTO and PGO".into(),
+                 line, use LTO and PGO"
+            .into(),
         share,
         gain: Gain::AtMost(UNBOUNDED),
     })

@@ -97,7 +97,9 @@ impl Kind {
             Self::Unoptimized => (2.0, 6.0),
             Self::X87 => (1.3, 4.0),
             Self::SmallFunction | Self::Libm => (1.2, 3.5),
-            Self::PageFaults | Self::Allocation | Self::SystemCalls | Self::Imbalance => (2.0, 20.0),
+            Self::PageFaults | Self::Allocation | Self::SystemCalls | Self::Imbalance => {
+                (2.0, 20.0)
+            }
             _ => return None,
         };
         Some(Factor { low, high })
@@ -159,7 +161,8 @@ impl Finding {
     }
 
     pub(super) fn likely_saving(&self) -> f64 {
-        self.factor().map_or(LIKELY_PART_OF_BOUND * self.max_saving(), |factor| self.saving(factor.middle()))
+        self.factor()
+            .map_or(LIKELY_PART_OF_BOUND * self.max_saving(), |factor| self.saving(factor.middle()))
     }
 
     /// Amdahl's bound on how many times as fast the whole run could become.
@@ -175,7 +178,8 @@ impl Finding {
             evidence,
             place,
             remedy: "shorten the locked section, balance the work between threads or ranks, or \
-                     block instead (OMP_WAIT_POLICY=passive)".into(),
+                     block instead (OMP_WAIT_POLICY=passive)"
+                .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         }

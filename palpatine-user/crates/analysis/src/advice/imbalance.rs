@@ -4,9 +4,9 @@ use palpatine_profile::Profile;
 use palpatine_profile::units::{percent, significant};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
-use crate::loops::Place;
 use super::run::Run;
 use crate::balance::{Activity, Balance, MemberId, RANK};
+use crate::loops::Place;
 use crate::table::{By, CostKind};
 
 /// At most one finding: of the ranks if there are several, or else of OpenMP's threads.
@@ -53,7 +53,8 @@ fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding>
         } else {
             "split the domain by cost and not by size, or rebalance as it changes; if the work is \
              even, check that rank's node and binding"
-        }.into(),
+        }
+        .into(),
         share: (computing.max - computing.mean) / longest,
         gain: Gain::AtMost(UNBOUNDED),
     })

@@ -60,9 +60,14 @@ impl Advice {
     pub fn new(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Self {
         let run = Run { profile, summary, hot };
         let samples_time = profile.meta.events.first().is_some_and(Event::stands_for_time);
-        let Self { mut loops, mut findings } = if samples_time { of_time(&run) } else { Self::default() };
+        let Self { mut loops, mut findings } =
+            if samples_time { of_time(&run) } else { Self::default() };
         findings.extend(counters::findings(&run));
-        let is_of_loop = |finding: &Finding| loops.iter().any(|hot_loop| hot_loop.limit == Some(finding.kind) && hot_loop.share == finding.share);
+        let is_of_loop = |finding: &Finding| {
+            loops.iter().any(|hot_loop| {
+                hot_loop.limit == Some(finding.kind) && hot_loop.share == finding.share
+            })
+        };
         findings.retain(|finding| is_worthwhile(finding) || is_of_loop(finding));
         rank(&mut findings);
         loops.sort_by(|a, b| b.share.total_cmp(&a.share));
@@ -91,7 +96,10 @@ fn is_worthwhile(finding: &Finding) -> bool {
 /// knowing before small change, but not before any loop that can.
 fn rank(findings: &mut [Finding]) {
     let predicted = findings.iter().filter(|finding| matches!(finding.gain, Gain::Predicted(_)));
-    let least_predicted = predicted.map(Finding::likely_saving).filter(|saving| *saving >= MIN_SAVING).fold(1.0, f64::min);
+    let least_predicted = predicted
+        .map(Finding::likely_saving)
+        .filter(|saving| *saving >= MIN_SAVING)
+        .fold(1.0, f64::min);
     let worth = |finding: &Finding| match finding.gain {
         Gain::None => (WEIGHT_WITHOUT_GAIN * finding.share).min(least_predicted.next_down()),
         _ => finding.likely_saving(),

@@ -5,9 +5,9 @@ use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
 use rustc_hash::FxHashMap;
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
-use crate::loops::Place;
 use super::run::Run;
 use super::runtime::{is_known_to_spin, is_runtime};
+use crate::loops::Place;
 use crate::names::starts_with_any;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
@@ -164,7 +164,8 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
                 + &fault_count(run).unwrap_or_default(),
             place,
             remedy: "reuse buffers instead of mapping fresh memory, or use huge pages \
-                     (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)".into(),
+                     (GLIBC_TUNABLES=glibc.malloc.hugetlb=1)"
+                .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
@@ -173,7 +174,9 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             title: "System calls take much of the time",
             evidence: spent_through("system calls"),
             place,
-            remedy: "make fewer and larger calls: buffer the input and output, or batch the requests".into(),
+            remedy:
+                "make fewer and larger calls: buffer the input and output, or batch the requests"
+                    .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
@@ -182,8 +185,10 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             title: "Memory allocation takes much of the time",
             evidence: spent_through("the allocator"),
             place,
-            remedy: "allocate outside the loop and reuse the memory, reserve containers, or use an \
-                     arena".into(),
+            remedy:
+                "allocate outside the loop and reuse the memory, reserve containers, or use an \
+                     arena"
+                    .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
@@ -193,7 +198,8 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             evidence: spent_through("libm"),
             place,
             remedy: "hoist invariant calls out of the loop, replace `pow` by products, or let the \
-                     compiler call vector versions (-O3 -ffast-math)".into(),
+                     compiler call vector versions (-O3 -ffast-math)"
+                .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },

@@ -61,7 +61,10 @@ impl Annotated {
     /// An interrupt is taken once the slow instruction has retired, so a sample mostly points at
     /// the one that runs next. This is called skid.
     pub(crate) fn blame(&self, at: usize) -> f64 {
-        let closed_loops = self.loops.iter().filter(|hot_loop| hot_loop.is_innermost && hot_loop.body.end == at + 1);
+        let closed_loops = self
+            .loops
+            .iter()
+            .filter(|hot_loop| hot_loop.is_innermost && hot_loop.body.end == at + 1);
         let loop_heads = closed_loops.map(|hot_loop| hot_loop.body.start);
         let landing_places = [at + 1].into_iter().chain(loop_heads).chain([at]);
         landing_places
@@ -77,7 +80,9 @@ impl Annotated {
             return Some(sampled);
         }
         // The head of a hot loop is mostly reached by the jump at its end.
-        let is_head = |hot_loop: &&Loop| hot_loop.is_innermost && hot_loop.body.start == sampled && hot_loop.body.len() > 1;
+        let is_head = |hot_loop: &&Loop| {
+            hot_loop.is_innermost && hot_loop.body.start == sampled && hot_loop.body.len() > 1
+        };
         if let Some(hot_loop) = self.loops.iter().find(is_head) {
             return Some(hot_loop.body.end - 1);
         }
@@ -107,8 +112,11 @@ impl Annotated {
         let mut operations = Operations::default();
         for block in &self.routine.graph.blocks {
             let range = block.instructions.clone();
-            let runs = self.instructions[range.clone()].iter().map(Instruction::weight).sum::<f64>() / range.len() as f64;
-            let arithmetic = self.routine.instructions[range].iter().filter(|i| i.operation.is_float());
+            let runs =
+                self.instructions[range.clone()].iter().map(Instruction::weight).sum::<f64>()
+                    / range.len() as f64;
+            let arithmetic =
+                self.routine.instructions[range].iter().filter(|i| i.operation.is_float());
             let lanes = arithmetic.map(|instruction| instruction.lanes);
             let packed_lanes: u32 = lanes.clone().filter(|lanes| *lanes > 1).sum();
             operations.packed += runs * f64::from(packed_lanes);

@@ -47,7 +47,8 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
             if let Some(place) = profile.measured_place(sample)
                 && let Some(hot) = functions.get_mut(&place.function)
             {
-                *hot.by_measurement.entry((place.measurement, place.offset)).or_default() += sample.weight as f64;
+                *hot.by_measurement.entry((place.measurement, place.offset)).or_default() +=
+                    sample.weight as f64;
             }
         }
     }
@@ -66,12 +67,17 @@ impl HotFunction {
         let start = Segment::address_of(&code.binary_of(self.function)?.segments, start_offset)?;
         // A damaged recording can hold any addresses.
         start.checked_add(body.bytes.len() as u64)?;
-        let routine = Routine::new(Architecture::named(profile.meta.labels.get("arch")?)?, start, &body.bytes);
+        let routine = Routine::new(
+            Architecture::named(profile.meta.labels.get("arch")?)?,
+            start,
+            &body.bytes,
+        );
         let at_offset = |offset: u64| routine.instruction_at(start.saturating_add(offset));
 
         let mut instructions = listing(&routine, body, self.self_cost.len());
         for (frame, costs) in &self.by_frame {
-            let sampled = &mut instructions[at_offset(code.frames[*frame].offset.wrapping_sub(start_offset))?];
+            let sampled = &mut instructions
+                [at_offset(code.frames[*frame].offset.wrapping_sub(start_offset))?];
             sampled.frame = Some(*frame);
             for (event, cost) in costs.enumerate() {
                 sampled.self_cost[event] += *cost;
@@ -80,7 +86,11 @@ impl HotFunction {
 
         let measurements = code.measurements.get(&self.function).map_or(&[][..], Vec::as_slice);
         let weigh = |(&(index, offset), &weight): (&(usize, u32), &f64)| {
-            Some(MeasuredWeight { measurement: measurements.get(index)?, at: at_offset(offset.into())?, weight })
+            Some(MeasuredWeight {
+                measurement: measurements.get(index)?,
+                at: at_offset(offset.into())?,
+                weight,
+            })
         };
         let weights: Vec<MeasuredWeight> = self.by_measurement.iter().filter_map(weigh).collect();
         let loops = loops::with_samples(&routine, &instructions, &weights);
@@ -124,12 +134,18 @@ fn listing(routine: &Routine, body: &Body, events: usize) -> Vec<Instruction> {
 fn note_accesses(routine: &Routine, sampled: &Loop, instructions: &mut [Instruction]) {
     let measured = sampled.measured.as_ref().map_or(&[][..], |measured| &measured.accesses);
     for at in routine.graph.own_instructions(sampled.id) {
-        let Some(pattern) = routine.pattern(at).filter(|pattern| *pattern != Pattern::Local) else { continue };
+        let Some(pattern) = routine.pattern(at).filter(|pattern| *pattern != Pattern::Local) else {
+            continue;
+        };
         let own = measured.iter().find(|access| access.offset == routine.offset_of(at));
         let stride = own.and_then(|access| access.stride);
         instructions[at].access = Some(AccessNote {
             // A masked index that jumps about looks linear in the code.
-            pattern: if pattern == Pattern::Constant && own.is_some() && stride.is_none() { Pattern::Indexed } else { pattern },
+            pattern: if pattern == Pattern::Constant && own.is_some() && stride.is_none() {
+                Pattern::Indexed
+            } else {
+                pattern
+            },
             stride,
             object: own.map(|access| access.object.clone()).filter(|name| !name.is_empty()),
         });

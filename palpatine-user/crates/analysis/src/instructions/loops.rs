@@ -30,17 +30,24 @@ pub(super) struct MeasuredWeight<'a> {
 }
 
 /// The loops that have samples, the hottest first.
-pub(super) fn with_samples(routine: &Routine, instructions: &[Instruction], weights: &[MeasuredWeight]) -> Vec<Loop> {
+pub(super) fn with_samples(
+    routine: &Routine,
+    instructions: &[Instruction],
+    weights: &[MeasuredWeight],
+) -> Vec<Loop> {
     let graph = &routine.graph;
     let describe = |id: LoopId| {
         let weight: f64 = graph.own_instructions(id).map(|at| instructions[at].weight()).sum();
         let is_warm = |at: &usize| {
-            instructions[*at].weight() != 0.0 || graph.block_of(*at).is_some_and(|b| graph.always_runs(id, b))
+            instructions[*at].weight() != 0.0
+                || graph.block_of(*at).is_some_and(|b| graph.always_runs(id, b))
         };
         let blocks = graph.own_instructions(id).filter(is_warm).filter_map(|at| graph.block_of(at));
         let ranges = blocks.map(|block| graph.blocks[block].instructions.clone());
         Some(Loop {
-            body: ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|_| weight != 0.0)?,
+            body: ranges
+                .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+                .filter(|_| weight != 0.0)?,
             weight,
             is_innermost: graph.loops[id].is_innermost,
             id,
@@ -57,16 +64,21 @@ fn summarize(routine: &Routine, id: LoopId, weights: &[MeasuredWeight]) -> Optio
     let head = routine.offset_of(routine.graph.head_of(id));
     let own = weights.iter().filter(|part| routine.graph.loop_of(part.at) == Some(id));
     let parts: Vec<(&MeasuredLoop, f64)> = own
-        .filter_map(|part| Some((part.measurement.loops.iter().find(|l| l.head == head)?, part.weight)))
+        .filter_map(|part| {
+            Some((part.measurement.loops.iter().find(|l| l.head == head)?, part.weight))
+        })
         .collect();
     let median_by = |figure: fn(&MeasuredLoop) -> Option<f64>| {
         let is_sound = |value: &f64| value.is_finite() && *value > 0.0;
-        let known = parts.iter().filter_map(|&(part, weight)| Some((figure(part).filter(is_sound)?, weight, part)));
+        let known = parts
+            .iter()
+            .filter_map(|&(part, weight)| Some((figure(part).filter(is_sound)?, weight, part)));
         weighted_median(known.collect())
     };
     // The rate is a mean, since iterations add up.
     let rates = parts.iter().filter_map(|(part, weight)| Some((part.rate? * weight, *weight)));
-    let (iterations, time) = rates.fold((0.0, 0.0), |sums, part| (sums.0 + part.0, sums.1 + part.1));
+    let (iterations, time) =
+        rates.fold((0.0, 0.0), |sums, part| (sums.0 + part.0, sums.1 + part.1));
     let typical = median_by(|part| part.footprint).or(median_by(|_| Some(1.0)))?;
     Some(MeasuredLoop {
         trip_count: median_by(|part| part.trip_count).and_then(|part| part.trip_count),
@@ -100,5 +112,9 @@ pub(super) fn shared_stores(weights: &[MeasuredWeight]) -> Vec<SharedStore> {
         }
     }
     let whole: f64 = weights.iter().map(|part| part.weight).sum();
-    stores.into_iter().filter(|(_, weight)| *weight >= MIN_SHARE * whole).map(|(store, _)| store.clone()).collect()
+    stores
+        .into_iter()
+        .filter(|(_, weight)| *weight >= MIN_SHARE * whole)
+        .map(|(store, _)| store.clone())
+        .collect()
 }

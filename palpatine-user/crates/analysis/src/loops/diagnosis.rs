@@ -44,26 +44,40 @@ pub(crate) enum Obstacle {
 }
 
 pub(crate) enum Diagnosis<'s, 'a> {
-    Strided { access: &'s Access<'a>, reordering: Reordering },
+    Strided {
+        access: &'s Access<'a>,
+        reordering: Reordering,
+    },
     Bandwidth,
     /// `waiting` is the share of the samples that wait for this access and others like it.
-    Latency { access: &'s Access<'a>, waiting: f64 },
+    Latency {
+        access: &'s Access<'a>,
+        waiting: f64,
+    },
     /// The chain's value goes through an array.
     Recurrence,
     /// A chain that is a reduction, or else one that can't be split.
     Chain,
     /// `at` is the division that is waited for most. `invariant` counts those by a constant.
-    Division { at: usize, is_on_chain: bool, invariant: usize },
+    Division {
+        at: usize,
+        is_on_chain: bool,
+        invariant: usize,
+    },
     ShortPasses,
     /// The core is busy with instructions that each do little.
-    Narrow { obstacle: Option<Obstacle> },
+    Narrow {
+        obstacle: Option<Obstacle>,
+    },
     /// The core is busy, with the widest vectors or with work that has none.
     Busy,
 }
 
 impl<'s, 'a> Diagnosis<'s, 'a> {
     pub fn of(study: &'s Study<'a>) -> Option<Self> {
-        let is_modelled = study.count(|i| matches!(i.operation, Operation::Unknown | Operation::X87 | Operation::Pause)) == 0;
+        let is_modelled = study.count(|i| {
+            matches!(i.operation, Operation::Unknown | Operation::X87 | Operation::Pause)
+        }) == 0;
         if !is_modelled {
             return None;
         }
@@ -75,7 +89,8 @@ impl<'s, 'a> Diagnosis<'s, 'a> {
         if study.has_calls() {
             return latency(study).or_else(|| division(study)).or_else(|| narrow(study));
         }
-        let checks = [strided, latency, division, recurrence, short_passes, bandwidth, chain, narrow, busy];
+        let checks =
+            [strided, latency, division, recurrence, short_passes, bandwidth, chain, narrow, busy];
         checks.into_iter().find_map(|check| check(study))
     }
 
@@ -113,11 +128,21 @@ fn depth_along_memory(access: &Access) -> Option<usize> {
 pub(crate) fn is_strided(study: &Study, access: &Access) -> bool {
     let Some(stride) = access.stride else {
         // A matrix of pointers to rows, walked down a column.
-        return access.pattern == Pattern::Indexed && access.outer_strides.first().is_some_and(|s| s.unsigned_abs() as f64 == access.bytes);
+        return access.pattern == Pattern::Indexed
+            && access
+                .outer_strides
+                .first()
+                .is_some_and(|s| s.unsigned_abs() as f64 == access.bytes);
     };
-    let alike = study.accesses.iter().filter(|other| other.stride == access.stride && other.object == access.object);
-    let used = alike.filter(|other| other.stores == access.stores).map(|other| other.bytes).sum::<f64>() / study.per_turn;
-    stride.unsigned_abs() >= CACHE_LINE && (2.0 * used <= CACHE_LINE as f64 || depth_along_memory(access).is_some())
+    let alike = study
+        .accesses
+        .iter()
+        .filter(|other| other.stride == access.stride && other.object == access.object);
+    let used =
+        alike.filter(|other| other.stores == access.stores).map(|other| other.bytes).sum::<f64>()
+            / study.per_turn;
+    stride.unsigned_abs() >= CACHE_LINE
+        && (2.0 * used <= CACHE_LINE as f64 || depth_along_memory(access).is_some())
 }
 
 fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
@@ -125,10 +150,16 @@ fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     let waiting: f64 = all.clone().map(|access| access.waiting).sum();
     let access = most_waited(all.clone())?;
     let reordering = match depth_along_memory(access) {
-        None if access.outer_strides.len() + 1 < study.routine().graph.nest(Some(study.sampled.id)).count() => Reordering::Blocking,
+        None if access.outer_strides.len() + 1
+            < study.routine().graph.nest(Some(study.sampled.id)).count() =>
+        {
+            Reordering::Blocking
+        }
         None => Reordering::Layout,
         Some(depth) => {
-            let suffers = |other: &&Access| other.outer_strides.get(depth - 1).is_some_and(|s| s.unsigned_abs() >= CACHE_LINE);
+            let suffers = |other: &&Access| {
+                other.outer_strides.get(depth - 1).is_some_and(|s| s.unsigned_abs() >= CACHE_LINE)
+            };
             match study.accesses.iter().filter(suffers).count() {
                 0 => Reordering::Interchange { depth },
                 _ => Reordering::Blocking,
@@ -136,13 +167,19 @@ fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
         }
     };
     let is_limit = match reordering {
-        _ if study.measured().is_none() => waiting >= MIN_WAITING && access.stride?.unsigned_abs() >= 2 * CACHE_LINE,
+        _ if study.measured().is_none() => {
+            waiting >= MIN_WAITING && access.stride?.unsigned_abs() >= 2 * CACHE_LINE
+        }
         // It also stands in the way of vectors, even where the caches cope with it.
         Reordering::Interchange { .. } => !study.is_short(),
         Reordering::Blocking | Reordering::Layout => {
-            let misses = access.reuse_distance.is_some_and(|distance| study.caches.level_of(distance) != 0);
+            let misses =
+                access.reuse_distance.is_some_and(|distance| study.caches.level_of(distance) != 0);
             match study.cycles() {
-                Some(cycles) => cycles >= 2.0 * study.core_floor() && (misses || waiting >= MIN_WAITING) || misses && explains(study, study.memory_floor()),
+                Some(cycles) => {
+                    cycles >= 2.0 * study.core_floor() && (misses || waiting >= MIN_WAITING)
+                        || misses && explains(study, study.memory_floor())
+                }
                 None => misses && waiting >= MIN_WAITING,
             }
         }
@@ -153,7 +190,9 @@ fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 fn latency<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     let is_irregular = |access: &&Access| match access.pattern {
         Pattern::Chased => true,
-        Pattern::Indexed => access.reuse_distance.is_none_or(|distance| study.caches.level_of(distance) != 0),
+        Pattern::Indexed => {
+            access.reuse_distance.is_none_or(|distance| study.caches.level_of(distance) != 0)
+        }
         _ => false,
     };
     let all = study.accesses.iter().filter(is_irregular);
@@ -175,11 +214,16 @@ fn division<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     const MIN_BLAME: f64 = 0.25;
 
     let routine = study.routine();
-    let divisions = study.body.iter().copied().filter(|at| routine.instructions[*at].operation.is_division());
-    let at = divisions.clone().max_by(|a, b| study.function.blame(*a).total_cmp(&study.function.blame(*b)))?;
-    let blame = divisions.clone().map(|at| study.function.blame(at)).sum::<f64>() / study.sampled.weight;
+    let divisions =
+        study.body.iter().copied().filter(|at| routine.instructions[*at].operation.is_division());
+    let at = divisions
+        .clone()
+        .max_by(|a, b| study.function.blame(*a).total_cmp(&study.function.blame(*b)))?;
+    let blame =
+        divisions.clone().map(|at| study.function.blame(at)).sum::<f64>() / study.sampled.weight;
     let on_chain = study.chain.instructions(routine).filter(|i| i.operation.is_division());
-    let is_on_chain = on_chain.map(|i| study.core.latency(i)).sum::<f64>() >= 0.35 * study.core_floor();
+    let is_on_chain =
+        on_chain.map(|i| study.core.latency(i)).sum::<f64>() >= 0.35 * study.core_floor();
     let invariant = divisions.filter(|at| has_invariant_divisor(study, *at)).count();
     // A recurrence that divides by its own value can't do without.
     if is_on_chain && study.chain.is_stored && invariant == 0 {
@@ -187,7 +231,10 @@ fn division<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     }
     let is_limit = match study.measured().filter(|_| !study.has_calls()) {
         Some(_) if is_on_chain => explains(study, study.chain.cycles),
-        Some(_) => study.throughput.unit == Unit::Divider && explains(study, study.throughput.cycles) || blame >= 2.0 * MIN_BLAME && study.memory_floor() < study.core_floor(),
+        Some(_) => {
+            study.throughput.unit == Unit::Divider && explains(study, study.throughput.cycles)
+                || blame >= 2.0 * MIN_BLAME && study.memory_floor() < study.core_floor()
+        }
         None => blame >= MIN_BLAME,
     };
     is_limit.then_some(Diagnosis::Division { at, is_on_chain, invariant })
@@ -197,14 +244,19 @@ fn division<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 pub(crate) fn has_invariant_divisor(study: &Study, at: usize) -> bool {
     let routine = study.routine();
     let is_fixed = |at: usize| {
-        let is_unchanged = !study.body.iter().any(|store| routine.instructions[*store].stores() && routine.turns_between(*store, at) == Some(0));
+        let is_unchanged = !study.body.iter().any(|store| {
+            routine.instructions[*store].stores() && routine.turns_between(*store, at) == Some(0)
+        });
         matches!(routine.pattern(at), Some(Pattern::Fixed | Pattern::Local)) && is_unchanged
     };
     let Some(divisor) = routine.instructions[at].divisor else { return false };
-    let mut writers = study.body.iter().filter(|other| routine.instructions[**other].writes.contains(divisor));
+    let mut writers =
+        study.body.iter().filter(|other| routine.instructions[**other].writes.contains(divisor));
     match divisor {
         Register::MEMORY => is_fixed(at),
-        _ => writers.all(|writer| routine.instructions[*writer].operation == Operation::Move && is_fixed(*writer)),
+        _ => writers.all(|writer| {
+            routine.instructions[*writer].operation == Operation::Move && is_fixed(*writer)
+        }),
     }
 }
 
@@ -212,11 +264,14 @@ pub(crate) fn has_invariant_divisor(study: &Study, at: usize) -> bool {
 fn is_chain_limit(study: &Study) -> bool {
     let is_float = study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
     let has_arrays = study.accesses.iter().any(|access| access.pattern != Pattern::Fixed);
-    (is_float || has_arrays) && study.chain.cycles >= CHAIN_MARGIN * study.throughput.cycles && explains(study, study.chain.cycles)
+    (is_float || has_arrays)
+        && study.chain.cycles >= CHAIN_MARGIN * study.throughput.cycles
+        && explains(study, study.chain.cycles)
 }
 
 fn recurrence<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
-    let is_long = study.chain.cycles >= 2.0 || study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
+    let is_long = study.chain.cycles >= 2.0
+        || study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
     // However short it is, it rules out vectors, and so holds a loop to the speed of scalar code.
     let is_limit = is_long && study.chain.is_stored && explains(study, study.core_floor());
     is_limit.then_some(Diagnosis::Recurrence)
@@ -227,7 +282,10 @@ fn short_passes<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     const LONGEST_TURN: usize = 24;
 
     let waits_for_memory = study.far_traffic() != 0.0 && explains(study, study.memory_floor());
-    let is_limit = study.is_short() && study.sampled.is_innermost && study.body.len() <= LONGEST_TURN && !waits_for_memory;
+    let is_limit = study.is_short()
+        && study.sampled.is_innermost
+        && study.body.len() <= LONGEST_TURN
+        && !waits_for_memory;
     is_limit.then_some(Diagnosis::ShortPasses)
 }
 
@@ -240,14 +298,21 @@ fn bandwidth<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 
 fn chain<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     // A compiler won't vectorize a sum by itself, even where its additions aren't the slowest part.
-    let blocks_vectors = study.chain.is_reduction && study.lanes() == 1 && obstacle(study).is_none() && is_busy(study);
+    let blocks_vectors = study.chain.is_reduction
+        && study.lanes() == 1
+        && obstacle(study).is_none()
+        && is_busy(study);
     (is_chain_limit(study) || blocks_vectors).then_some(Diagnosis::Chain)
 }
 
 /// What stands in the way of vectorizing a loop as it is.
 pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
     let moving = || study.accesses.iter().filter(|access| access.pattern != Pattern::Fixed);
-    let is_dense = |access: &&Access| access.stride.is_some_and(|stride| stride.unsigned_abs() as f64 <= access.bytes.max(study.element_bytes()));
+    let is_dense = |access: &&Access| {
+        access.stride.is_some_and(|stride| {
+            stride.unsigned_abs() as f64 <= access.bytes.max(study.element_bytes())
+        })
+    };
     if study.has_calls() {
         Some(Obstacle::Calls)
     } else if !study.sampled.is_innermost || moving().count() == 0 {
@@ -266,17 +331,23 @@ fn is_busy(study: &Study) -> bool {
     const LEAST_SHARE: f64 = 0.28;
 
     let floor = study.core_floor();
-    study.cycles().map_or(study.memory_floor() <= floor, |cycles| floor.max(study.memory_floor()) >= LEAST_SHARE * cycles)
+    study.cycles().map_or(study.memory_floor() <= floor, |cycles| {
+        floor.max(study.memory_floor()) >= LEAST_SHARE * cycles
+    })
 }
 
 fn narrow<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     /// A loop is about floating point if one instruction in this many is arithmetic.
     const INSTRUCTIONS_PER_FLOAT: usize = 8;
 
-    let is_float = INSTRUCTIONS_PER_FLOAT * study.count(|i| i.operation.is_float()) >= study.body.len();
+    let is_float =
+        INSTRUCTIONS_PER_FLOAT * study.count(|i| i.operation.is_float()) >= study.body.len();
     let is_independent = !study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
     // Vectors lack the wide multiplications that compilers divide integers with.
-    let is_simple = study.chain.cycles <= 1.0 && study.count(|i| matches!(i.operation, Operation::IntegerMultiply | Operation::IntegerDivide)) == 0;
+    let is_simple = study.chain.cycles <= 1.0
+        && study.count(|i| {
+            matches!(i.operation, Operation::IntegerMultiply | Operation::IntegerDivide)
+        }) == 0;
     let obstacle = obstacle(study);
     let is_limit = match obstacle {
         None => gain::of_vectors(study).is_some() && is_independent && (is_float || is_simple),
@@ -286,7 +357,13 @@ fn narrow<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 }
 
 fn busy<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
-    let does_work = study.count(|i| i.operation.is_float()) != 0 || study.accesses.iter().any(|access| access.pattern != Pattern::Fixed);
-    let is_limit = does_work && is_busy(study) && (study.cycles().is_some() || !study.has_branches);
+    let does_work = study.count(|i| i.operation.is_float()) != 0
+        || study.accesses.iter().any(|access| access.pattern != Pattern::Fixed);
+    // What a gather's indexes are isn't known, so it may be a strided access.
+    let has_gather = study.count(|i| i.access.as_ref().is_some_and(|access| access.is_gather)) != 0;
+    let is_limit = does_work
+        && !has_gather
+        && is_busy(study)
+        && (study.cycles().is_some() || !study.has_branches);
     is_limit.then_some(Diagnosis::Busy)
 }

@@ -60,9 +60,14 @@ impl Caches {
         let next = self.ladder.partition_point(|(size, _)| *size < distance);
         let (small, fast) = self.ladder[next.saturating_sub(1)];
         let (large, slow) = self.ladder[next.min(self.ladder.len() - 1)];
-        let position = if large > small { (distance / small).ln() / (large / small).ln() } else { 0.0 };
+        let position =
+            if large > small { (distance / small).ln() / (large / small).ln() } else { 0.0 };
         let is_memory = self.ladder.last().is_some_and(|(largest, _)| distance > largest / 2.0);
-        let reached = if is_memory { SHARE_BY_STREAMS[streams.clamp(1, SHARE_BY_STREAMS.len()) - 1] } else { 1.0 };
+        let reached = if is_memory {
+            SHARE_BY_STREAMS[streams.clamp(1, SHARE_BY_STREAMS.len()) - 1]
+        } else {
+            1.0
+        };
         reached / ((1.0 - position) / fast + position / slow)
     }
 }

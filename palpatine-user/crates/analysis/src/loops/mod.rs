@@ -53,19 +53,30 @@ impl Figures {
 }
 
 /// The hot loops of a function. An outer loop counts only if most of its time is its own.
-pub(crate) fn studies<'a>(profile: &'a Profile, summary: &Summary, function: &'a Annotated) -> Vec<Study<'a>> {
+pub(crate) fn studies<'a>(
+    profile: &'a Profile,
+    summary: &Summary,
+    function: &'a Annotated,
+) -> Vec<Study<'a>> {
     let whole = summary.events[EventId::FIRST];
     let graph = &function.routine.graph;
     let is_mostly_own = |outer: &Loop| {
-        let inside = function.loops.iter().filter(|other| graph.nest(Some(other.id)).skip(1).any(|id| id == outer.id));
+        let inside = function
+            .loops
+            .iter()
+            .filter(|other| graph.nest(Some(other.id)).skip(1).any(|id| id == outer.id));
         inside.map(|other| other.weight).sum::<f64>() < outer.weight
     };
     let is_hot = |sampled: &&Loop| {
         let share = sampled.weight / whole.weight as f64;
         share >= MIN_SHARE && share * whole.samples as f64 >= MIN_SAMPLES && is_mostly_own(sampled)
     };
-    let mut studies: Vec<Study> =
-        function.loops.iter().filter(is_hot).map(|sampled| Study::new(profile, function, sampled)).collect();
+    let mut studies: Vec<Study> = function
+        .loops
+        .iter()
+        .filter(is_hot)
+        .map(|sampled| Study::new(profile, function, sampled))
+        .collect();
     // What surrounds a short loop is part of its cost, and no loop of its own.
     let absorbed: Vec<_> = studies.iter().filter_map(|study| Some(study.overhead()?.id)).collect();
     studies.retain(|study| !absorbed.contains(&study.sampled.id));

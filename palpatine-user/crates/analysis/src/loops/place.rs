@@ -8,7 +8,8 @@ use crate::instructions::Annotated;
 /// instructions that the compiler has moved there.
 const HOLDING_SHARE: f64 = 0.97;
 /// Folders of code that the user didn't write: the standard libraries of C++ and Rust.
-const SYSTEM_FOLDERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/rustc/", "/include/c++/", "/rustlib/src/"];
+const SYSTEM_FOLDERS: [&str; 5] =
+    ["/usr/include/", "/usr/lib/", "/rustc/", "/include/c++/", "/rustlib/src/"];
 
 /// Where to make a change, as exactly as it is known.
 #[derive(Clone)]
@@ -50,17 +51,23 @@ impl Place {
         };
         let samples: Vec<(Vec<Line>, f64)> = body.iter().filter_map(calls_of).collect();
         let whole: f64 = samples.iter().map(|(_, weight)| weight).sum();
-        let at_depth = |depth: usize| samples.iter().filter_map(move |(calls, weight)| Some((*calls.get(depth)?, *weight)));
+        let at_depth = |depth: usize| {
+            samples.iter().filter_map(move |(calls, weight)| Some((*calls.get(depth)?, *weight)))
+        };
         let holder_at = |depth: usize| {
-            let (holder, weight) = heaviest(at_depth(depth).map(|(line, weight)| (line.function, weight)))?;
+            let (holder, weight) =
+                heaviest(at_depth(depth).map(|(line, weight)| (line.function, weight)))?;
             let lines = at_depth(depth).filter(|(line, _)| line.function == holder);
             (weight >= HOLDING_SHARE * whole).then(|| (depth, lines.collect::<Vec<_>>()))
         };
         let is_users = |line: &Line| {
-            !code.source_path(line.source).is_some_and(|path| SYSTEM_FOLDERS.iter().any(|f| path.contains(f)))
+            !code
+                .source_path(line.source)
+                .is_some_and(|path| SYSTEM_FOLDERS.iter().any(|f| path.contains(f)))
         };
         let holders: Vec<_> = (0..).map_while(holder_at).collect();
-        let chosen = holders.iter().rfind(|(_, lines)| lines.iter().all(|(line, _)| is_users(line)));
+        let chosen =
+            holders.iter().rfind(|(_, lines)| lines.iter().all(|(line, _)| is_users(line)));
         let lines = chosen.or(holders.first()).map_or(&[][..], |(_, lines)| lines);
 
         // Samples land on the counter's line too, though it does no work.
@@ -68,15 +75,21 @@ impl Place {
             body.iter().any(|at| {
                 let own = &function.instructions[*at];
                 let decoded = &function.routine.instructions[*at];
-                (own.source, own.line) == (line.source, line.number) && (decoded.operation.is_float() || own.access.is_some())
+                (own.source, own.line) == (line.source, line.number)
+                    && (decoded.operation.is_float() || own.access.is_some())
             })
         };
         let known = lines.iter().copied().filter(|(line, _)| line.number != 0);
         let line = heaviest(known.clone().filter(|(line, _)| does_work(line)))
             .or_else(|| heaviest(known))
             .or_else(|| lines.first().copied())
-            .map_or(Line { function: function.function, source: None, number: 0 }, |(line, _)| line);
-        Self { address: body.first().map(|at| function.instructions[*at].address), ..Self::at_line(code, line) }
+            .map_or(Line { function: function.function, source: None, number: 0 }, |(line, _)| {
+                line
+            });
+        Self {
+            address: body.first().map(|at| function.instructions[*at].address),
+            ..Self::at_line(code, line)
+        }
     }
 }
 

@@ -75,9 +75,12 @@ impl<'a> Study<'a> {
         let cpu_id = profile.meta.labels.get("cpu_id").map_or("", String::as_str);
         let core = machine.map_or_else(|| Core::named(cpu_id), Core::of);
         let body = usual_path(function, sampled);
-        let is_certain = |at: &usize| routine.graph.block_of(*at).is_some_and(|b| routine.graph.always_runs(sampled.id, b));
+        let is_certain = |at: &usize| {
+            routine.graph.block_of(*at).is_some_and(|b| routine.graph.always_runs(sampled.id, b))
+        };
         let lanes = body.iter().map(|at| routine.instructions[*at].lanes).max().unwrap_or(1);
-        let measured_per_turn = sampled.measured.as_ref().map(|m| m.iterations_per_turn).filter(|n| *n != 0);
+        let measured_per_turn =
+            sampled.measured.as_ref().map(|m| m.iterations_per_turn).filter(|n| *n != 0);
         let mut study = Self {
             profile,
             function,
@@ -92,7 +95,8 @@ impl<'a> Study<'a> {
             chain: Chain::longest(routine, &body, &core),
             body,
         };
-        study.accesses = (0..study.body.len()).filter_map(|position| study.access(position)).collect();
+        study.accesses =
+            (0..study.body.len()).filter_map(|position| study.access(position)).collect();
         study
     }
 
@@ -101,13 +105,17 @@ impl<'a> Study<'a> {
         let routine = self.routine();
         let note = self.function.instructions[at].access.as_ref()?;
         let decoded = routine.instructions[at].access.as_ref()?;
-        let measured = self.measured().and_then(|m| m.accesses.iter().find(|a| a.offset == routine.offset_of(at)));
+        let measured = self
+            .measured()
+            .and_then(|m| m.accesses.iter().find(|a| a.offset == routine.offset_of(at)));
         // An unrolled loop takes long steps, but uses all that lies between.
         let written = routine.written_stride(at).map(|stride| {
-            let copies = self.body.iter().filter(|other| routine.written_stride(**other) == Some(stride));
+            let copies =
+                self.body.iter().filter(|other| routine.written_stride(**other) == Some(stride));
             stride / copies.count().max(self.per_turn as usize) as i64
         });
-        let following = self.body.iter().cycle().skip(position + 1).take(WAIT_WINDOW.min(self.body.len()));
+        let following =
+            self.body.iter().cycle().skip(position + 1).take(WAIT_WINDOW.min(self.body.len()));
         let mut waiting = 0.0;
         for next in following {
             waiting += self.function.instructions[*next].weight();
@@ -154,7 +162,9 @@ impl<'a> Study<'a> {
 
     /// The lanes of most of its arithmetic.
     pub fn lanes(&self) -> u32 {
-        let computes = |i: &&Instruction| i.operation.is_float() || i.operation == Operation::VectorInteger && i.lanes > 1;
+        let computes = |i: &&Instruction| {
+            i.operation.is_float() || i.operation == Operation::VectorInteger && i.lanes > 1
+        };
         let mut lanes: Vec<u32> = self.instructions().filter(computes).map(|i| i.lanes).collect();
         lanes.sort_unstable();
         lanes.get(lanes.len() / 2).copied().unwrap_or(1)
@@ -162,8 +172,15 @@ impl<'a> Study<'a> {
 
     /// The size of the values that it works on.
     pub fn element_bytes(&self) -> f64 {
-        let stated = self.instructions().map(|instruction| instruction.element_bytes).max().filter(|bytes| *bytes != 0);
-        stated.map_or_else(|| self.accesses.iter().map(|access| access.bytes).fold(1.0, f64::max), f64::from)
+        let stated = self
+            .instructions()
+            .map(|instruction| instruction.element_bytes)
+            .max()
+            .filter(|bytes| *bytes != 0);
+        stated.map_or_else(
+            || self.accesses.iter().map(|access| access.bytes).fold(1.0, f64::max),
+            f64::from,
+        )
     }
 
     /// The core's clock, if it was measured.
@@ -186,8 +203,12 @@ impl<'a> Study<'a> {
     pub fn memory_floor_with(&self, demand: impl Fn(&Access) -> Option<Demand>) -> f64 {
         let streams = self.far_streams();
         let cycles_of = |access: &Access| {
-            let Demand { bytes, distance } = demand(access).filter(|own| self.caches.level_of(own.distance) != 0)?;
-            Some(self.per_turn * bytes * self.traffic_factor(access) / self.caches.bytes_per_cycle(distance, streams))
+            let Demand { bytes, distance } =
+                demand(access).filter(|own| self.caches.level_of(own.distance) != 0)?;
+            Some(
+                self.per_turn * bytes * self.traffic_factor(access)
+                    / self.caches.bytes_per_cycle(distance, streams),
+            )
         };
         self.streams().filter_map(cycles_of).fold(0.0, |sum, cycles| sum + cycles)
     }
@@ -207,17 +228,26 @@ impl<'a> Study<'a> {
     }
 
     fn far_demands(&self) -> impl Iterator<Item = Demand> {
-        self.streams().filter_map(Access::demand).filter(|demand| self.caches.is_far(demand.distance))
+        self.streams()
+            .filter_map(Access::demand)
+            .filter(|demand| self.caches.is_far(demand.distance))
     }
 
     /// One access for each array that it goes through with a constant stride.
     fn streams(&self) -> impl Iterator<Item = &Access<'a>> {
-        let moving = self.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
-        moving.clone().filter(move |access| moving.clone().find(|first| first.stream == access.stream).is_some_and(|first| first.at == access.at))
+        let moving =
+            self.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
+        moving.clone().filter(move |access| {
+            moving
+                .clone()
+                .find(|first| first.stream == access.stream)
+                .is_some_and(|first| first.at == access.at)
+        })
     }
 
     fn traffic_factor(&self, access: &Access) -> f64 {
-        let is_written = self.accesses.iter().any(|other| other.stores && other.stream == access.stream);
+        let is_written =
+            self.accesses.iter().any(|other| other.stores && other.stream == access.stream);
         if is_written { STORE_TRAFFIC } else { 1.0 }
     }
 
@@ -229,14 +259,21 @@ impl<'a> Study<'a> {
         let graph = &self.routine().graph;
         let parent = graph.loops[self.sampled.id].parent.filter(|_| self.is_short())?;
         let is_only_setup = graph.own_instructions(parent).count() <= self.body.len() + MOST_SETUP;
-        let mut children = self.function.loops.iter().filter(|other| graph.loops[other.id].parent == Some(parent));
+        let mut children =
+            self.function.loops.iter().filter(|other| graph.loops[other.id].parent == Some(parent));
         let is_hottest = children.next().is_some_and(|hottest| hottest.id == self.sampled.id);
-        self.function.loops.iter().find(|other| other.id == parent).filter(|_| is_only_setup && is_hottest)
+        self.function
+            .loops
+            .iter()
+            .find(|other| other.id == parent)
+            .filter(|_| is_only_setup && is_hottest)
     }
 
     /// Whether a pass ends after a few turns.
     pub fn is_short(&self) -> bool {
-        self.measured().and_then(|m| m.trip_count).is_some_and(|trips| trips / self.per_turn <= SHORT_PASS)
+        self.measured()
+            .and_then(|m| m.trip_count)
+            .is_some_and(|trips| trips / self.per_turn <= SHORT_PASS)
     }
 
     /// Its weight, with that of any [`overhead`](Self::overhead).
@@ -253,15 +290,22 @@ impl<'a> Study<'a> {
     pub fn figures(&self, blamed: Option<&Access>) -> Figures {
         let Some(measured) = self.measured() else { return Figures::default() };
         let graph = &self.routine().graph;
-        let is_certain = |at: &usize| graph.block_of(*at).is_some_and(|block| graph.always_runs(self.sampled.id, block));
+        let is_certain = |at: &usize| {
+            graph.block_of(*at).is_some_and(|block| graph.always_runs(self.sampled.id, block))
+        };
         let in_iteration = |amount: &dyn Fn(usize) -> u32| {
             let is_steady = self.body.iter().all(|at| amount(*at) == 0 || is_certain(at));
             let sum: u32 = self.body.iter().map(|at| amount(*at)).sum();
             (is_steady && measured.iterations_per_turn != 0).then(|| f64::from(sum) / self.per_turn)
         };
         let bytes_of = |at: usize| {
-            let access = self.routine().instructions[at].access.as_ref().filter(|_| self.function.instructions[at].access.is_some());
-            access.map_or(0, |access| access.bytes * (u32::from(access.loads) + u32::from(access.stores)))
+            let access = self.routine().instructions[at]
+                .access
+                .as_ref()
+                .filter(|_| self.function.instructions[at].access.is_some());
+            access.map_or(0, |access| {
+                access.bytes * (u32::from(access.loads) + u32::from(access.stores))
+            })
         };
         let moving = self.accesses.iter().filter(|access| access.pattern != Pattern::Fixed);
         let waited = blamed.or_else(|| moving.max_by(|a, b| a.waiting.total_cmp(&b.waiting)));
@@ -270,7 +314,9 @@ impl<'a> Study<'a> {
         let own_share = self.sampled.weight / self.weight();
         Figures {
             trip_count: measured.trip_count,
-            stride: waited.and_then(|access| access.stride).filter(|_| measured.iterations_per_turn != 0),
+            stride: waited
+                .and_then(|access| access.stride)
+                .filter(|_| measured.iterations_per_turn != 0),
             footprint: measured.footprint,
             iterations_per_second: rate.map(|rate| rate * own_share),
             flops: in_iteration(&|at| self.routine().instructions[at].flops()),
@@ -282,19 +328,27 @@ impl<'a> Study<'a> {
 impl Access<'_> {
     /// `None` unless it has a constant stride, and was measured.
     pub fn demand(&self) -> Option<Demand> {
-        Some(Demand { bytes: self.stride?.unsigned_abs().min(CACHE_LINE) as f64, distance: self.reuse_distance? })
+        Some(Demand {
+            bytes: self.stride?.unsigned_abs().min(CACHE_LINE) as f64,
+            distance: self.reuse_distance?,
+        })
     }
 }
 
 /// The instructions of the blocks that always run, and of those that the samples show to run often.
 fn usual_path(function: &Annotated, sampled: &Loop) -> Vec<usize> {
     let graph = &function.routine.graph;
-    let least_density = WARM_DENSITY * sampled.weight / graph.own_instructions(sampled.id).count() as f64;
-    let own = graph.loops[sampled.id].blocks.iter().filter(|block| graph.blocks[**block].in_loop == Some(sampled.id));
+    let least_density =
+        WARM_DENSITY * sampled.weight / graph.own_instructions(sampled.id).count() as f64;
+    let own = graph.loops[sampled.id]
+        .blocks
+        .iter()
+        .filter(|block| graph.blocks[**block].in_loop == Some(sampled.id));
     let usual = own.filter(|block| {
         let instructions = &function.instructions[graph.blocks[**block].instructions.clone()];
         let weight: f64 = instructions.iter().map(|instruction| instruction.weight()).sum();
-        graph.always_runs(sampled.id, **block) || weight >= least_density * instructions.len() as f64
+        graph.always_runs(sampled.id, **block)
+            || weight >= least_density * instructions.len() as f64
     });
     usual.flat_map(|block| graph.blocks[*block].instructions.clone()).collect()
 }

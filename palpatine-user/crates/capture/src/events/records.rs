@@ -275,7 +275,10 @@ fn parse_sample<'a>(
         ABI_NONE => None,
         _ => Some(parse_stack_copy(body, cursor_at(user_ip, &registers), abi == ABI_64)?),
     };
-    Some(Record::Sample(at, Box::new(Sample { number, event, is_slow, weight, ip, kernel, user, registers })))
+    Some(Record::Sample(
+        at,
+        Box::new(Sample { number, event, is_slow, weight, ip, kernel, user, registers }),
+    ))
 }
 
 /// The unwinder keeps the first registers. On arm64 it has `x29` in the place of `rbp`.
@@ -289,7 +292,11 @@ fn cursor_at(ip: u64, registers: &Registers) -> Cursor {
     Cursor::new(ip, kept)
 }
 
-fn parse_stack_copy<'a>(body: &mut SampleBody<'a>, cursor: Cursor, is_64_bit: bool) -> Option<StackCopy<'a>> {
+fn parse_stack_copy<'a>(
+    body: &mut SampleBody<'a>,
+    cursor: Cursor,
+    is_64_bit: bool,
+) -> Option<StackCopy<'a>> {
     let room = word(body)? as usize;
     let first = *body.first_ref();
     let second = *body.last_ref();

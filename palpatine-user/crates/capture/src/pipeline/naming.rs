@@ -85,8 +85,14 @@ impl<T: Send + 'static> Pipeline<T> {
                 (Queue::Unbounded(sender), jobs)
             }
         };
-        let run =
-            move || consume(NamedBatches { jobs, debug_info, symbolizer: debug_info.symbolizer(), meter: Meter::default() });
+        let run = move || {
+            consume(NamedBatches {
+                jobs,
+                debug_info,
+                symbolizer: debug_info.symbolizer(),
+                meter: Meter::default(),
+            })
+        };
         Ok(Self { queue, thread: thread::Builder::new().name("symbols".into()).spawn(run)? })
     }
 
@@ -119,7 +125,8 @@ impl Iterator for NamedBatches {
     type Item = Named;
 
     fn next(&mut self) -> Option<Named> {
-        let Job { unnamed: Unnamed { batch, request, observed }, sent_at } = self.jobs.recv().ok()?;
+        let Job { unnamed: Unnamed { batch, request, observed }, sent_at } =
+            self.jobs.recv().ok()?;
         let starts_anew = request.starts_anew;
         if starts_anew {
             self.symbolizer = self.debug_info.symbolizer();

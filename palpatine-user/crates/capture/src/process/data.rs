@@ -50,7 +50,8 @@ impl DataMapping {
 
     /// Whether it is likely to hold one array.
     pub fn is_single(&self) -> bool {
-        !matches!(self.kind, Kind::Heap | Kind::Stack)
+        // A smaller one may be the heap, whose records the kernel doesn't always name.
+        !matches!(self.kind, Kind::Heap | Kind::Stack) && self.size() >= 1 << 20
     }
 
     fn size(&self) -> u64 {
@@ -73,7 +74,8 @@ impl DataMappings {
 
     /// Takes in the record of a new mapping, which may have been joined with old ones.
     pub fn add_record(&mut self, region: &Region) {
-        let kind = kind_of(region);
+        let is_heap = self.find(region.addresses.start).is_some_and(|old| old.kind == Kind::Heap);
+        let kind = if is_heap { Kind::Heap } else { kind_of(region) };
         let mut new = region.addresses.clone();
         if kind == Kind::Anonymous {
             let is_inside = |old: &&DataMapping| {
@@ -88,6 +90,10 @@ impl DataMappings {
 
     /// Takes in what `/proc` shows, as far as no record has told of it.
     pub fn fill_gaps(&mut self, region: &Region) {
+        // The steps in which the heap grew have nothing to do with what is in it.
+        if kind_of(region) == Kind::Heap {
+            return self.insert(region.addresses.clone(), Kind::Heap);
+        }
         for gap in gaps(&region.addresses, self.overlapping(&region.addresses)) {
             self.insert(gap, kind_of(region));
         }
@@ -106,7 +112,8 @@ impl DataMappings {
         {
             return;
         }
-        let replaced: Vec<u64> = self.overlapping(&addresses).map(|old| old.addresses.start).collect();
+        let replaced: Vec<u64> =
+            self.overlapping(&addresses).map(|old| old.addresses.start).collect();
         for old in replaced.iter().filter_map(|start| self.by_start.remove(start)) {
             // Its number can be used again if it was the last of its size.
             if self.count_by_size.get(&old.size()) == Some(&old.number) {
@@ -123,7 +130,10 @@ impl DataMappings {
 }
 
 /// The parts of `range` that none of `mappings` covers. Those are in order.
-fn gaps<'a>(range: &Range<u64>, mappings: impl Iterator<Item = &'a DataMapping>) -> Vec<Range<u64>> {
+fn gaps<'a>(
+    range: &Range<u64>,
+    mappings: impl Iterator<Item = &'a DataMapping>,
+) -> Vec<Range<u64>> {
     let mut gaps = Vec::new();
     let mut start = range.start;
     for mapping in mappings {
@@ -139,7 +149,10 @@ fn kind_of(region: &Region) -> Kind {
     match &*region.path.to_string_lossy() {
         "[heap]" => Kind::Heap,
         "[stack]" => Kind::Stack,
-        path if region.inode == 0 || path.starts_with("/dev/zero") || path.starts_with("/anon_huge") => {
+        path if region.inode == 0
+            || path.starts_with("/dev/zero")
+            || path.starts_with("/anon_huge") =>
+        {
             Kind::Anonymous
         }
         path => Kind::File(path.rsplit('/').next().unwrap_or_default().to_owned()),
@@ -164,7 +177,8 @@ mod tests {
             mappings.add_record(&anonymous(joined));
         }
         mappings.fill_gaps(&anonymous(70..100));
-        let name_at = |mappings: &DataMappings, megabyte: u64| mappings.find(megabyte * MB).unwrap().name();
+        let name_at =
+            |mappings: &DataMappings, megabyte: u64| mappings.find(megabyte * MB).unwrap().name();
         let size_of = |megabytes: u64| format!("anonymous, {}", size(megabytes * MB));
         let expected = [size_of(8), size_of(8) + " #2", size_of(4), size_of(10)];
         assert_eq!([95, 85, 81, 70].map(|at| name_at(&mappings, at)), expected);

@@ -58,8 +58,17 @@ fn deliver(at: TaskAt, entry: Event, now: u64, collector: &mut Collector) {
         Event::Sample { ip, weight, kernel, user } => {
             let copy = user.map(owned);
             let user = copy.as_ref().map(OwnedCopy::borrow);
-            let sample = Sample { number: None, event, is_slow: false, weight, ip, kernel, user };
-            collector.deliver(Delivery::Sample(at, sample));
+            let sample = Sample {
+                number: None,
+                event,
+                is_slow: false,
+                weight,
+                ip,
+                kernel,
+                user,
+                registers: Default::default(),
+            };
+            collector.deliver(Delivery::Sample(at, Box::new(sample)));
         }
         Event::Copy { cpu, number, user } => {
             let copy = user.map(owned);

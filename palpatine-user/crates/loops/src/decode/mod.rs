@@ -67,7 +67,10 @@ impl Architecture {
         let is_kept = move |register: &Register| {
             *register == self.stack_pointer() || self.callee_saved().contains(&register.0)
         };
-        (0..self.general_registers()).map(Register).filter(move |r| !is_kept(r)).chain([Register::FLAGS])
+        (0..self.general_registers())
+            .map(Register)
+            .filter(move |r| !is_kept(r))
+            .chain([Register::FLAGS])
     }
 
     pub(crate) fn general_registers(self) -> u8 {

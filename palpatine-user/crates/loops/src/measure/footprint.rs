@@ -60,11 +60,13 @@ impl Region {
 
 /// The bytes that are touched in any of `regions`.
 pub fn union_bytes(regions: &[Region]) -> f64 {
-    let mut edges: Vec<f64> = regions.iter().flat_map(|region| [region.start, region.end]).collect();
+    let mut edges: Vec<f64> =
+        regions.iter().flat_map(|region| [region.start, region.end]).collect();
     edges.sort_by(f64::total_cmp);
     edges.dedup();
     let piece_bytes = |edges: &[f64]| {
-        let covering = regions.iter().filter(|region| region.start <= edges[0] && edges[1] <= region.end);
+        let covering =
+            regions.iter().filter(|region| region.start <= edges[0] && edges[1] <= region.end);
         (edges[1] - edges[0]) * covering.map(|region| region.density).fold(0.0, f64::max)
     };
     edges.windows(2).map(piece_bytes).sum()

@@ -40,7 +40,12 @@ impl Prepared {
     /// Notes that a loop had this many turns left, and returns the most that it ever had. A pass
     /// that outlasts a window of snapshots was seen to begin in an earlier one.
     pub(super) fn most_left(&self, id: LoopId, left: i64) -> i64 {
-        *self.most_left.borrow_mut().entry(id).and_modify(|most| *most = left.max(*most)).or_insert(left)
+        *self
+            .most_left
+            .borrow_mut()
+            .entry(id)
+            .and_modify(|most| *most = left.max(*most))
+            .or_insert(left)
     }
 
     fn recipe(&self, at: usize, wanted: Value) -> Option<Rc<Recipe>> {
@@ -68,7 +73,9 @@ impl Prepared {
         let mut readable: Vec<Location> = state
             .ids()
             .filter(|location| is_slot(*location) || is_register(*location))
-            .filter(|location| terms(*location).iter().all(|(_, f)| f.unsigned_abs() <= LARGEST_FACTOR))
+            .filter(|location| {
+                terms(*location).iter().all(|(_, f)| f.unsigned_abs() <= LARGEST_FACTOR)
+            })
             .collect();
         readable.sort_by_key(|location| (is_slot(*location), terms(*location).len()));
         Solver::new(&values.arena, &state, readable.into_iter())
@@ -110,7 +117,9 @@ impl Reader for Evaluation<'_, '_> {
             return Some(function.bias);
         }
         match (function.code.routine.values.slot_address(location), restored) {
-            (Some(slot), _) => snapshot.stack_bytes(self.value(slot)? as u64).map(u64::from_le_bytes),
+            (Some(slot), _) => {
+                snapshot.stack_bytes(self.value(slot)? as u64).map(u64::from_le_bytes)
+            }
             (None, Some(restored)) => *restored.get(location.index())?,
             (None, None) => snapshot.registers.get(location.index()).copied(),
         }
@@ -173,7 +182,9 @@ impl<'a> Frame<'a> {
         let form = &arena.forms[self.routine().values.addresses[at]?];
         let mut base = form.constant;
         for &(atom, factor) in &form.terms {
-            base = base.wrapping_add(self.value(arena.atoms[atom].value).unwrap_or(0).wrapping_mul(factor));
+            base = base.wrapping_add(
+                self.value(arena.atoms[atom].value).unwrap_or(0).wrapping_mul(factor),
+            );
         }
         Some(base as u64).filter(|base| *base >= LOWEST_ADDRESS)
     }
@@ -185,7 +196,9 @@ impl<'a> Frame<'a> {
         let function = process.function_at(returns_to, self.snapshot.time)?;
         let at = reachable_instruction(&function, returns_to)?;
 
-        let on_entry = |number: u8| Some(self.value(values.on_entry[Location::new(number.into())].value)? as u64);
+        let on_entry = |number: u8| {
+            Some(self.value(values.on_entry[Location::new(number.into())].value)? as u64)
+        };
         let mut restored = Box::new([None; REGISTERS]);
         for number in architecture.callee_saved() {
             restored[usize::from(*number)] = on_entry(*number);
@@ -201,5 +214,6 @@ fn reachable_instruction(function: &Loaded, address: u64) -> Option<usize> {
     let routine = &function.code.routine;
     let own_address = address.wrapping_sub(function.bias);
     let at = routine.instruction_at(own_address)?;
-    (routine.instructions[at].address == own_address && routine.graph.block_of(at).is_some()).then_some(at)
+    (routine.instructions[at].address == own_address && routine.graph.block_of(at).is_some())
+        .then_some(at)
 }

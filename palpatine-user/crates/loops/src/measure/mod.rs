@@ -26,8 +26,8 @@ use std::rc::Rc;
 use palpatine_common::snapshot::Snapshot;
 use palpatine_profile::{Measurement, Wait, position_or_push};
 
-pub use self::frame::Prepared;
 use self::frame::Frame;
+pub use self::frame::Prepared;
 use crate::flow::LoopId;
 use crate::routine::Pattern;
 
@@ -87,7 +87,10 @@ struct Sample<'a> {
 /// Measures each hot function that `observations` are in. They must be in the order of their times.
 ///
 /// A measurement's end is in the snapshots' clock.
-pub fn measure(observations: &[&Observation], process: &mut dyn Process) -> Vec<(Loaded, Measurement)> {
+pub fn measure(
+    observations: &[&Observation],
+    process: &mut dyn Process,
+) -> Vec<(Loaded, Measurement)> {
     // By the address of the function's first instruction.
     let mut functions: BTreeMap<u64, Vec<Sample>> = BTreeMap::new();
     let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
@@ -142,10 +145,12 @@ fn add_waits(measurement: &mut Measurement, samples: &[Sample], process: &mut dy
             _ => Some(frame.object_of(at, process)?.name),
         });
         let object = name.map(|name| {
-            position_or_push(&mut measurement.objects, |known| *known == *name, || name.to_string()) as u32
+            position_or_push(&mut measurement.objects, |known| *known == *name, || name.to_string())
+                as u32
         });
         *counts.entry((routine.offset_of(frame.at), object)).or_default() += 1;
     }
-    let waits = counts.into_iter().map(|((offset, object), snapshots)| Wait { offset, object, snapshots });
+    let waits =
+        counts.into_iter().map(|((offset, object), snapshots)| Wait { offset, object, snapshots });
     measurement.waits = waits.collect();
 }

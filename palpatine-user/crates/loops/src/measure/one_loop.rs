@@ -32,7 +32,11 @@ pub(super) fn measure(
 ) -> Option<MeasuredLoop> {
     let routine = own[0].frame.routine();
     // An instruction that isn't understood may change any register.
-    if routine.graph.own_instructions(id).any(|at| routine.instructions[at].operation == Operation::Unknown) {
+    if routine
+        .graph
+        .own_instructions(id)
+        .any(|at| routine.instructions[at].operation == Operation::Unknown)
+    {
         return None;
     }
     let nest = Nest::new(id, own, process);
@@ -41,8 +45,10 @@ pub(super) fn measure(
     let in_iterations = |turns: f64| Some(turns * f64::from(per_turn?));
 
     let exact_counts = nest.probes.iter().filter_map(|frame| {
-        let turns = Progress::of(frame, id).turns.filter(|turns| Some(*turns as f64) == pass.map(PassLength::turns))?;
-        trips::before_rounding(frame, id, turns, per_turn.filter(|n| *n > 1)?.into())
+        let turns = pass?
+            .turns_of(Progress::of(frame, id))
+            .filter(|turns| Some(*turns) == pass.map(PassLength::turns))?;
+        trips::before_rounding(frame, id, turns as i64, per_turn.filter(|n| *n > 1)?.into())
     });
     let exact_count = exact_counts.map(|count| count as f64).next();
     let (footprint, accesses) = nest.describe(per_turn.unwrap_or(1));
@@ -97,7 +103,9 @@ impl<'s, 'a> Nest<'s, 'a> {
         let mut tracks = Vec::new();
         for (depth, id) in loops.iter().enumerate() {
             let accesses = routine.graph.own_instructions(*id);
-            for at in accesses.filter(|at| routine.pattern(*at).is_some_and(|p| p != Pattern::Local)) {
+            for at in
+                accesses.filter(|at| routine.pattern(*at).is_some_and(|p| p != Pattern::Local))
+            {
                 if tracks.len() < MOST_ACCESSES {
                     let is_fixed = depth == 0 && routine.pattern(at) == Some(Pattern::Fixed);
                     let probes = if is_fixed { PROBES } else { RANGE_PROBES };
@@ -106,14 +114,21 @@ impl<'s, 'a> Nest<'s, 'a> {
             }
         }
         let pass_of = |id: &LoopId| {
-            let progress: Vec<Progress> = spread(own, PASS_PROBES).map(|frame| Progress::of(frame, *id)).collect();
+            let progress: Vec<Progress> =
+                spread(own, PASS_PROBES).map(|frame| Progress::of(frame, *id)).collect();
             let may_break = routine.facts[*id].may_break;
             let left = progress.iter().filter_map(|progress| progress.left).max();
             let most_left = left.map(|left| own[0].frame.function.code.most_left(*id, left));
             let outlasting = most_left.filter(|_| *id != loops[0] && !may_break);
-            PassLength::of(&progress, may_break).or(outlasting.map(|turns| PassLength::Constant(turns as f64)))
+            PassLength::of(&progress, may_break)
+                .or(outlasting.map(|turns| PassLength::Constant(turns as f64)))
         };
-        Self { passes: loops.iter().map(pass_of).collect(), loops, probes: spread(own, PROBES).collect(), tracks }
+        Self {
+            passes: loops.iter().map(pass_of).collect(),
+            loops,
+            probes: spread(own, PROBES).collect(),
+            tracks,
+        }
     }
 
     fn own_tracks(&self) -> impl Iterator<Item = &Track> {
@@ -126,25 +141,33 @@ impl<'s, 'a> Nest<'s, 'a> {
         let moving_in = |frame: &Frame| -> Vec<Moving> {
             let moving = |&Track { at, .. }: &Track| {
                 let stride = frame.stride(at, id).filter(|stride| *stride != 0)?;
-                Some(Moving { at, stride, address: frame.value(frame.routine().values.addresses[at]?)? as u64 })
+                Some(Moving {
+                    at,
+                    stride,
+                    address: frame.value(frame.routine().values.addresses[at]?)? as u64,
+                })
             };
             self.own_tracks().filter_map(moving).collect()
         };
         let moving = self.probes.iter().map(|frame| moving_in(frame)).max_by_key(Vec::len)?;
         let frame = self.probes[0];
-        let mut position = |at: usize| process.source_position(frame.address_of(at), frame.snapshot.time);
+        let mut position =
+            |at: usize| process.source_position(frame.address_of(at), frame.snapshot.time);
         unrolling::iterations_per_turn(frame.routine(), id, &moving, &mut position)
     }
 
     /// The stride that most snapshots have, in a turn of one loop of the nest.
     fn usual_stride(&self, track: &Track, depth: usize) -> Option<i64> {
-        let strides = self.probes.iter().filter_map(|frame| frame.stride(track.at, self.loops[depth]));
-        median(&mut strides.map(|stride| stride as f64).collect::<Vec<_>>()).map(|stride| stride as i64)
+        let strides =
+            self.probes.iter().filter_map(|frame| frame.stride(track.at, self.loops[depth]));
+        median(&mut strides.map(|stride| stride as f64).collect::<Vec<_>>())
+            .map(|stride| stride as i64)
     }
 
     /// Each track's sweep in one snapshot.
     fn sweeps(&self, frame: &Frame, per_turn: u32) -> Vec<Option<Sweep>> {
-        let progress: Vec<Progress> = self.loops.iter().map(|id| Progress::of(frame, *id)).collect();
+        let progress: Vec<Progress> =
+            self.loops.iter().map(|id| Progress::of(frame, *id)).collect();
         let sweep = |track: &Track| {
             let dimension = |depth: usize| {
                 let id = self.loops[depth];
@@ -190,9 +213,13 @@ impl<'s, 'a> Nest<'s, 'a> {
     fn describe(&self, per_turn: u32) -> (Option<f64>, Vec<MeasuredAccess>) {
         let routine = self.probes[0].routine();
         let sweeps: Vec<_> = self.probes.iter().map(|frame| self.sweeps(frame, per_turn)).collect();
-        let bytes_of = |regions: &[Option<Region>]| union_bytes(&Vec::from_iter(regions.iter().flatten().copied()));
+        let bytes_of = |regions: &[Option<Region>]| {
+            union_bytes(&Vec::from_iter(regions.iter().flatten().copied()))
+        };
         let touched_within = |depth: usize| {
-            median(&mut Vec::from_iter(sweeps.iter().map(|one| bytes_of(&self.regions(one, depth)))))
+            median(&mut Vec::from_iter(
+                sweeps.iter().map(|one| bytes_of(&self.regions(one, depth))),
+            ))
         };
         let touched: Vec<Option<f64>> = (1..=self.loops.len()).map(touched_within).collect();
         let best = sweeps.iter().max_by_key(|one| one.iter().flatten().count());
@@ -205,11 +232,13 @@ impl<'s, 'a> Nest<'s, 'a> {
         let seen = bytes_of(&Vec::from_iter(self.tracks.iter().map(|track| track.range)));
         let beyond_nest = touched[self.loops.len() - 1].unwrap_or(0.0).max(seen);
 
-        let strides: Vec<Option<i64>> = self.own_tracks().map(|track| self.usual_stride(track, 0)).collect();
+        let strides: Vec<Option<i64>> =
+            self.own_tracks().map(|track| self.usual_stride(track, 0)).collect();
         let describe = |(index, track): (usize, &Track)| {
             let outer_strides: Vec<i64> =
                 (1..self.loops.len()).map_while(|depth| self.usual_stride(track, depth)).collect();
-            let returns = outer_strides.iter().position(|stride| stride.unsigned_abs() < CACHE_LINE);
+            let returns =
+                outer_strides.iter().position(|stride| stride.unsigned_abs() < CACHE_LINE);
             let shares_lines = |other: &usize| {
                 strides[*other] == strides[index]
                     && whole[*other].zip(whole[index]).is_some_and(|(a, b)| a.coincides_with(b))
@@ -221,9 +250,14 @@ impl<'s, 'a> Nest<'s, 'a> {
                     _ => stride,
                 }),
                 outer_strides,
-                reuse_distance: whole[index].and(returns.map_or(Some(beyond_nest), |depth| touched[depth])),
+                reuse_distance: whole[index]
+                    .and(returns.map_or(Some(beyond_nest), |depth| touched[depth])),
                 stream: (0..index).find(shares_lines).unwrap_or(index) as u32,
-                object: track.object.as_ref().map(|object| object.name.to_string()).unwrap_or_default(),
+                object: track
+                    .object
+                    .as_ref()
+                    .map(|object| object.name.to_string())
+                    .unwrap_or_default(),
             }
         };
         (footprint, self.own_tracks().enumerate().map(describe).collect())
@@ -232,7 +266,8 @@ impl<'s, 'a> Nest<'s, 'a> {
 
 impl Track {
     fn new(at: usize, depth: usize, frames: Vec<&Frame>, process: &mut dyn Process) -> Self {
-        let is_gather = frames[0].routine().instructions[at].access.as_ref().is_some_and(|a| a.is_gather);
+        let is_gather =
+            frames[0].routine().instructions[at].access.as_ref().is_some_and(|a| a.is_gather);
         // By the object's start, which is `None` for memory that nothing is known of.
         let mut seen: BTreeMap<Option<u64>, (Option<Object>, Vec<u64>)> = BTreeMap::new();
         let mut last: Option<Object> = None;
@@ -245,16 +280,19 @@ impl Track {
             seen.entry(start).or_insert_with(|| (last.clone(), Vec::new())).1.push(address);
         }
         let most = seen.into_values().max_by_key(|(_, addresses)| addresses.len());
-        if let Some((object, addresses)) = most.filter(|(_, addresses)| addresses.len() >= MIN_SNAPSHOTS / 2) {
+        if let Some((object, addresses)) =
+            most.filter(|(_, addresses)| addresses.len() >= MIN_SNAPSHOTS / 2)
+        {
             return Self { at, depth, object, range: Region::around(&addresses) };
         }
         // An access that overwrites its own index can go anywhere in its array.
         let object = frames.iter().take(PROBES).find_map(|frame| frame.object_of(at, process));
-        let range = object.as_ref().filter(|object| object.is_single && depth == 0).map(|object| Region {
-            start: object.addresses.start as f64,
-            end: object.addresses.end as f64,
-            density: 1.0,
-        });
+        let range =
+            object.as_ref().filter(|object| object.is_single && depth == 0).map(|object| Region {
+                start: object.addresses.start as f64,
+                end: object.addresses.end as f64,
+                density: 1.0,
+            });
         Self { at, depth, object, range }
     }
 }

@@ -60,7 +60,8 @@ struct Position<'s, 'a> {
 
 impl<'s, 'a> Position<'s, 'a> {
     fn new(sample: &'s Sample<'a>) -> Self {
-        let mut position = Self { sample, levels: Vec::new(), frame: None, path: 0, is_regular: true };
+        let mut position =
+            Self { sample, levels: Vec::new(), frame: None, path: 0, is_regular: true };
         position.add_loops_of(sample.frame.clone());
         position
     }
@@ -70,7 +71,12 @@ impl<'s, 'a> Position<'s, 'a> {
         for id in routine.graph.nest(frame.innermost_loop()) {
             let facts = &routine.facts[id];
             let mut counters = [None; COUNTERS];
-            let all = facts.exits.iter().map(|exit| &exit.difference).take(1).chain(facts.counters.values());
+            let all = facts
+                .exits
+                .iter()
+                .map(|exit| &exit.difference)
+                .take(1)
+                .chain(facts.counters.values());
             for (read, counter) in counters.iter_mut().zip(all) {
                 *read = frame.value(counter.value).zip(frame.value(counter.step));
             }
@@ -90,9 +96,13 @@ impl<'s, 'a> Position<'s, 'a> {
     }
 
     fn add_caller(&mut self, process: &mut dyn Process) {
-        let Some(caller) = self.frame.take().and_then(|frame| frame.caller(process)) else { return };
+        let Some(caller) = self.frame.take().and_then(|frame| frame.caller(process)) else {
+            return;
+        };
         let routine = caller.routine();
-        let Some(call) = caller.at.checked_sub(1).filter(|at| routine.instructions[*at].flow == Flow::Call) else {
+        let Some(call) =
+            caller.at.checked_sub(1).filter(|at| routine.instructions[*at].flow == Flow::Call)
+        else {
             return;
         };
         self.path = mix(self.path, caller.address_of(call));
@@ -138,11 +148,16 @@ pub(super) fn turns_per_second(
     function: &[Sample],
     process: &mut dyn Process,
 ) -> Option<f64> {
-    let mut positions: Vec<Position> = own.iter().take(MOST_SAMPLES).map(|sample| Position::new(sample)).collect();
-    positions.sort_by_key(|position| (position.sample.observation.snapshot.tid, position.sample.sequence));
+    let mut positions: Vec<Position> =
+        own.iter().take(MOST_SAMPLES).map(|sample| Position::new(sample)).collect();
+    positions.sort_by_key(|position| {
+        (position.sample.observation.snapshot.tid, position.sample.sequence)
+    });
     let nest: Vec<LoopId> = own[0].frame.routine().graph.nest(Some(id)).collect();
-    let neighbours: FxHashMap<(u32, usize), &Sample> =
-        function.iter().map(|sample| ((sample.observation.snapshot.tid, sample.sequence), sample)).collect();
+    let neighbours: FxHashMap<(u32, usize), &Sample> = function
+        .iter()
+        .map(|sample| ((sample.observation.snapshot.tid, sample.sequence), sample))
+        .collect();
 
     let fastest_turn = fewest_cycles(own[0].frame.routine(), id) / FASTEST_GHZ;
 
@@ -152,7 +167,13 @@ pub(super) fn turns_per_second(
         for position in &mut positions {
             position.add_caller(process);
         }
-        let counting = Counting { positions: &positions, nest: &nest, neighbours: &neighbours, passes: pass_lengths(&positions), fastest_turn };
+        let counting = Counting {
+            positions: &positions,
+            nest: &nest,
+            neighbours: &neighbours,
+            passes: pass_lengths(&positions),
+            fastest_turn,
+        };
         let depth = positions.iter().map(|position| position.levels.len()).max()?;
         for estimate in (0..depth).filter_map(|level| counting.estimate(level)) {
             // Where few pairs are in one pass, those that are were slower than the rest.
@@ -171,10 +192,13 @@ pub(super) fn turns_per_second(
 /// pass integers through memory in no time.
 fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
     let core = Core::named("");
-    let always_runs = |at: &usize| routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block));
+    let always_runs = |at: &usize| {
+        routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block))
+    };
     let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
     let chain = Chain::longest(routine, &body, &core);
-    let arithmetic = chain.instructions(routine).filter(|i| i.operation.is_float()).map(|i| core.latency(i));
+    let arithmetic =
+        chain.instructions(routine).filter(|i| i.operation.is_float()).map(|i| core.latency(i));
     let throughput = core.throughput(body.iter().map(|at| &routine.instructions[*at]));
     arithmetic.sum::<f64>().min(chain.cycles).max(throughput.cycles)
 }
@@ -185,7 +209,9 @@ fn pass_lengths(positions: &[Position]) -> FxHashMap<u64, PassLength> {
     for level in positions.iter().flat_map(|position| &position.levels) {
         progress.entry(level.head).or_insert((level.may_break, Vec::new())).1.push(level.progress);
     }
-    let lengths = progress.into_iter().map(|(head, (may_break, all))| (head, PassLength::of(&all, may_break)));
+    let lengths = progress
+        .into_iter()
+        .map(|(head, (may_break, all))| (head, PassLength::of(&all, may_break)));
     lengths.filter_map(|(head, length)| Some((head, length?))).collect()
 }
 
@@ -241,7 +267,9 @@ impl Counting<'_, '_, '_> {
         }
         let (from, to) = (&before.levels[level], &after.levels[level]);
         let mut outer = before.levels.iter().zip(&after.levels).skip(level + 1);
-        let has_moved = |(a, b): (&Level, &Level)| a.path != b.path || turns_between(a, b).is_some_and(|n| n != 0);
+        let has_moved = |(a, b): (&Level, &Level)| {
+            a.path != b.path || turns_between(a, b).is_some_and(|n| n != 0)
+        };
         let differs = from.progress.turns.zip(to.progress.turns).is_some_and(|(a, b)| a != b);
         if differs || outer.any(has_moved) {
             return None;
@@ -275,12 +303,15 @@ impl Counting<'_, '_, '_> {
     fn is_unbroken(&self, before: &Sample, after: &Sample, level: usize) -> bool {
         let Some(id) = self.nest.get(level) else { return false };
         let routine = before.frame.routine();
-        let blocks = routine.graph.loops[*id].blocks.iter().map(|block| &routine.graph.blocks[*block]);
+        let blocks =
+            routine.graph.loops[*id].blocks.iter().map(|block| &routine.graph.blocks[*block]);
         let mut instructions = blocks.flat_map(|block| block.instructions.clone());
         let tid = before.observation.snapshot.tid;
         let is_inside = |sequence: usize| {
             let sample = self.neighbours.get(&(tid, sequence));
-            sample.is_some_and(|sample| routine.graph.nest(sample.frame.innermost_loop()).any(|l| l == *id))
+            sample.is_some_and(|sample| {
+                routine.graph.nest(sample.frame.innermost_loop()).any(|l| l == *id)
+            })
         };
         (before.sequence + 1..after.sequence).all(is_inside)
             && (level == 0 || !instructions.any(|at| routine.instructions[at].flow == Flow::Call))

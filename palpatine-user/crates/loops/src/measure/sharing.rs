@@ -46,14 +46,20 @@ fn writes_of<'s, 'a>(sample: &'s Sample<'a>) -> impl Iterator<Item = Write<'s, '
     let graph = &routine.graph;
     let own_block = graph.block_of(frame.at);
     let candidates: Vec<usize> = match frame.innermost_loop() {
-        Some(id) => graph.own_instructions(id).filter(|at| routine.instructions[*at].stores()).collect(),
-        None => own_block.into_iter().flat_map(|block| graph.blocks[block].instructions.clone()).collect(),
+        Some(id) => {
+            graph.own_instructions(id).filter(|at| routine.instructions[*at].stores()).collect()
+        }
+        None => own_block
+            .into_iter()
+            .flat_map(|block| graph.blocks[block].instructions.clone())
+            .collect(),
     };
     let waited = routine.waited_access(frame.at);
     candidates.into_iter().filter_map(move |at| {
         let access = routine.instructions[at].access.as_ref().filter(|access| access.stores)?;
         let block = graph.block_of(at)?;
-        let runs = Some(block) == own_block || frame.innermost_loop().is_some_and(|id| graph.always_runs(id, block));
+        let runs = Some(block) == own_block
+            || frame.innermost_loop().is_some_and(|id| graph.always_runs(id, block));
         let is_wanted = match routine.pattern(at)? {
             Pattern::Local => false,
             Pattern::Constant => waited == Some(at),
@@ -75,15 +81,19 @@ pub(super) fn find<'s, 'a: 's>(
         return BTreeMap::new();
     }
     let mut writes: Vec<Write> = samples.flat_map(writes_of).collect();
-    writes.sort_by_key(|write| (write.address / CACHE_LINE, write.sample.observation.snapshot.time));
+    writes
+        .sort_by_key(|write| (write.address / CACHE_LINE, write.sample.observation.snapshot.time));
 
     // By function and offset.
     let mut tallies: BTreeMap<(u64, u32), Tally> = BTreeMap::new();
     for line in writes.chunk_by(|a, b| a.address / CACHE_LINE == b.address / CACHE_LINE) {
-        let threads: BTreeSet<u32> = line.iter().map(|write| write.sample.observation.snapshot.tid).collect();
+        let threads: BTreeSet<u32> =
+            line.iter().map(|write| write.sample.observation.snapshot.tid).collect();
         for (index, write) in line.iter().enumerate() {
             let frame = &write.sample.frame;
-            let tally = tallies.entry((frame.address_of(0), frame.routine().offset_of(write.at))).or_default();
+            let tally = tallies
+                .entry((frame.address_of(0), frame.routine().offset_of(write.at)))
+                .or_default();
             let near = &line[index.saturating_sub(NEIGHBOURS)..line.len().min(index + NEIGHBOURS)];
             tally.add(write, near, threads.len());
         }
@@ -97,14 +107,18 @@ pub(super) fn find<'s, 'a: 's>(
         }
         // Threads that pick words of a small table at random meet on the same word now and then,
         // and padding wouldn't help them.
-        let sharing = if 20 * tally.on_top < conflicts { Sharing::False } else { Sharing::Contention };
+        let sharing =
+            if 20 * tally.on_top < conflicts { Sharing::False } else { Sharing::Contention };
         let (address, time) = tally.example;
         shared.entry(function).or_default().push(SharedStore {
             offset,
             sharing: sharing.into(),
             threads: tally.threads as u32,
             distance: tally.distance.unwrap_or(0) as u32,
-            object: process.object_at(address, time).map(|object| object.name.to_string()).unwrap_or_default(),
+            object: process
+                .object_at(address, time)
+                .map(|object| object.name.to_string())
+                .unwrap_or_default(),
         });
     }
     shared
@@ -116,7 +130,8 @@ impl Tally {
         self.snapshots += 1;
         let own = &write.sample.observation.snapshot;
         let window = PERIODS_APART * write.sample.observation.period.unwrap_or(USUAL_PERIOD);
-        let of_others = near.iter().filter(|other| other.sample.observation.snapshot.tid != own.tid);
+        let of_others =
+            near.iter().filter(|other| other.sample.observation.snapshot.tid != own.tid);
         let is_simultaneous = |other: &Write| {
             let other = &other.sample.observation.snapshot;
             other.cpu != own.cpu && other.time.abs_diff(own.time) <= window
@@ -133,7 +148,8 @@ impl Tally {
         } else {
             self.beside += 1;
         }
-        self.distance = of_others.map(|other| other.address.abs_diff(write.address)).chain(self.distance).min();
+        self.distance =
+            of_others.map(|other| other.address.abs_diff(write.address)).chain(self.distance).min();
         self.threads = self.threads.max(threads);
         self.example = (write.address, own.time);
     }

@@ -23,14 +23,19 @@ impl Frame<'_> {
     pub fn wraps(&self, at: usize, id: LoopId) -> bool {
         let routine = self.routine();
         let arena = &routine.values.arena;
-        let mut atoms = routine.values.addresses[at].into_iter().flat_map(|value| arena.atoms_of(value));
-        atoms.any(|atom| routine.is_varying(id, atom) && matches!(arena.atoms[atom].origin, Origin::And(..)))
+        let mut atoms =
+            routine.values.addresses[at].into_iter().flat_map(|value| arena.atoms_of(value));
+        atoms.any(|atom| {
+            routine.is_varying(id, atom) && matches!(arena.atoms[atom].origin, Origin::And(..))
+        })
     }
 
     fn stride_of_value(&self, value: Value, id: LoopId, depth: u32) -> Option<i64> {
         let terms = &self.routine().values.arena.forms[value].terms;
         terms.iter().try_fold(0i64, |sum, &(atom, factor)| {
-            sum.checked_add(self.stride_of_atom(atom, id, depth.checked_sub(1)?)?.checked_mul(factor)?)
+            sum.checked_add(
+                self.stride_of_atom(atom, id, depth.checked_sub(1)?)?.checked_mul(factor)?,
+            )
         })
     }
 
@@ -63,7 +68,9 @@ impl Frame<'_> {
                 _ => None,
             },
             // An inner loop that loads the same indexes in each pass goes to the same places.
-            Origin::Load(address) if !routine.is_invariant(id, address) => stride(address).filter(|s| *s == 0),
+            Origin::Load(address) if !routine.is_invariant(id, address) => {
+                stride(address).filter(|s| *s == 0)
+            }
             _ => None,
         }
     }
@@ -72,5 +79,6 @@ impl Frame<'_> {
 /// The stride of an index into a ring whose size is a power of two.
 fn masked_stride(stride: i64, mask: i64) -> Option<i64> {
     let size = u64::try_from(mask).ok()? + 1;
-    (size.is_power_of_two() && stride.unsigned_abs() <= size / LEAST_STEPS_PER_WRAP).then_some(stride)
+    (size.is_power_of_two() && stride.unsigned_abs() <= size / LEAST_STEPS_PER_WRAP)
+        .then_some(stride)
 }

@@ -49,12 +49,14 @@ fn turns_until(frame: &Frame, exit: &Exit, difference: Value) -> Option<i64> {
     let step = step.checked_abs().filter(|step| *step != 0)?;
     let further = match exit.goes_on {
         Condition::NotEqual if distance % step == 0 && distance >= 0 => distance / step,
-        Condition::Strict => (distance.max(0).cast_unsigned()).div_ceil(step.cast_unsigned()) as i64,
+        Condition::Strict => {
+            (distance.max(0).cast_unsigned()).div_ceil(step.cast_unsigned()) as i64
+        }
         Condition::Inclusive if distance < 0 => 0,
         Condition::Inclusive => (distance / step).saturating_add(1),
         _ => return None,
     };
-    (further < MOST_TURNS).then_some(further + i64::from(!exit.is_at_top))
+    (0..MOST_TURNS).contains(&further).then(|| further + i64::from(!exit.is_at_top))
 }
 
 fn turns_since_first(frame: &Frame, counter: &Counter) -> Option<i64> {
@@ -80,12 +82,15 @@ impl PassLength {
         /// Samples are spread evenly over a pass that runs to its bound, so their mean is in its middle.
         const LEAST_MEAN_POSITION: f64 = 0.35;
 
-        let stated = || progress.iter().filter_map(|p| Some((p.done? as f64 + 0.5, p.turns? as f64)));
+        let stated =
+            || progress.iter().filter_map(|p| Some((p.done? as f64 + 0.5, p.turns? as f64)));
         let count = stated().count();
-        let mean_position = stated().map(|(done, turns)| done / turns.max(1.0)).sum::<f64>() / count as f64;
+        let mean_position =
+            stated().map(|(done, turns)| done / turns.max(1.0)).sum::<f64>() / count as f64;
         let reaches_bound = !may_break || mean_position >= LEAST_MEAN_POSITION;
         if reaches_bound {
-            let mut turns: Vec<f64> = progress.iter().filter_map(|p| Some(p.turns? as f64)).collect();
+            let mut turns: Vec<f64> =
+                progress.iter().filter_map(|p| Some(p.turns? as f64)).collect();
             if turns.len() >= MIN_SNAPSHOTS / 2 {
                 return median(&mut turns).map(Self::Stated);
             }
@@ -102,6 +107,7 @@ impl PassLength {
         const MIN_POSITIONS: f64 = 100.0;
         /// A short pass needs only this many snapshots for each of its turns.
         const PER_TURN: f64 = 3.0;
+        const SHORT_PASS: f64 = 8.0;
 
         // Snapshots that all lie in one long pass haven't seen its other end.
         let rises = positions.windows(2).filter(|pair| pair[0] < pair[1]).count();
@@ -119,8 +125,10 @@ impl PassLength {
         if positions[0] == largest && largest > 1.0 {
             return None;
         }
-        let near_end = positions.iter().filter(|position| **position >= 0.85 * largest).count() as f64;
-        if near_end < 0.06 * count {
+        let near_end =
+            positions.iter().filter(|position| **position >= 0.85 * largest).count() as f64;
+        // Samples favour some turns of a short pass, such as the one with the mispredicted branch.
+        if near_end < count * if largest <= SHORT_PASS { 0.01 } else { 0.06 } {
             return Some(Self::Varying(2.0 * positions.iter().sum::<f64>() / count - 1.0));
         }
         // In a long pass, the last sample misses the end by the mean gap between samples.
@@ -144,11 +152,15 @@ impl PassLength {
 }
 
 /// The source's own count, where the machine loop does `turns` of `per_turn` iterations each and
-/// leaves the rest to another. Its bound was then rounded down from that count.
+/// leaves a few to other code, before it and after it. Its bound was then rounded down from that count.
 pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> Option<i64> {
     let routine = frame.routine();
     let arena = &routine.values.arena;
-    let mut values: Vec<Value> = routine.facts[id].exits.iter().map(|exit| exit.difference.first).collect();
+    let mut values: Vec<Value> = routine.facts[id]
+        .exits
+        .iter()
+        .flat_map(|exit| [exit.difference.first, exit.difference.value])
+        .collect();
     for _ in 0..MOST_NESTED_OPERATIONS {
         let atoms = values.iter().flat_map(|value| arena.atoms_of(*value));
         let rounded = atoms.filter_map(|atom| match arena.atoms[atom].origin {
@@ -157,7 +169,8 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         });
         values = rounded.collect();
         let mut counts = values.iter().filter_map(|value| frame.value(*value));
-        if let Some(count) = counts.find(|count| count / per_turn == turns) {
+        if let Some(count) = counts.find(|count| (turns..=turns + 1).contains(&(count / per_turn)))
+        {
             return Some(count);
         }
     }

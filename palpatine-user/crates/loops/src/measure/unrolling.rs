@@ -17,7 +17,7 @@ pub struct Moving {
     pub stride: i64,
 }
 
-/// `None` for vectors that are only copied, since nothing then tells the size of their values.
+/// `None` if nothing tells, as with vectors that are only copied, or only gathered.
 ///
 /// `position` gives an instruction's place in the source.
 pub fn iterations_per_turn(
@@ -28,7 +28,8 @@ pub fn iterations_per_turn(
 ) -> Option<u32> {
     let body: Vec<usize> = routine.graph.own_instructions(id).collect();
     if moving.is_empty() {
-        return Some(without_arrays(routine, id, &body));
+        let is_scalar = body.iter().all(|at| routine.instructions[*at].lanes == 1);
+        return is_scalar.then(|| without_arrays(routine, id, &body));
     }
     // Copies can share a load, but each has its own store.
     let has_stores = moving.iter().any(|access| routine.instructions[access.at].stores());
@@ -39,13 +40,16 @@ pub fn iterations_per_turn(
     let is_same_array = |a: &Moving, b: &Moving| {
         a.stride == b.stride && b.address - a.address < a.stride.unsigned_abs()
     };
-    let factors = accesses.chunk_by(is_same_array).map(|array| factor_of(routine, &body, array, position));
+    let factors =
+        accesses.chunk_by(is_same_array).map(|array| factor_of(routine, &body, array, position));
     let mut factor = factors.flatten().reduce(gcd)?;
     // A short inner loop that was unrolled whole leaves copies too. But then some other array moves
     // by fewer values, as no array can in a loop that was itself unrolled.
     for access in moving {
         let bytes = routine.instructions[access.at].access.as_ref()?.bytes;
-        let element = element_bytes(routine, &body, access.at).unwrap_or(if bytes <= 8 { bytes } else { 1 }).min(bytes);
+        let element = element_bytes(routine, &body, access.at)
+            .unwrap_or(if bytes <= 8 { bytes } else { 1 })
+            .min(bytes);
         let values = access.stride.unsigned_abs() / u64::from(element.max(1));
         factor = gcd(factor, (values % u64::from(factor)) as u32);
     }
@@ -63,7 +67,8 @@ fn factor_of(
 ) -> Option<u32> {
     let first = array[0];
     let stride = first.stride.unsigned_abs();
-    let mut offsets: Vec<u64> = array.iter().map(|access| (access.address - first.address) % stride).collect();
+    let mut offsets: Vec<u64> =
+        array.iter().map(|access| (access.address - first.address) % stride).collect();
     offsets.sort_unstable();
     offsets.dedup();
     let repeats = |copies: &u64| {
@@ -76,7 +81,8 @@ fn factor_of(
     let element = element_bytes(routine, body, first.at);
     if bytes <= 8 && element.is_none_or(|element| element >= bytes) {
         if copies > 1 {
-            let positions: Option<Vec<u64>> = array.iter().map(|access| position(access.at)).collect();
+            let positions: Option<Vec<u64>> =
+                array.iter().map(|access| position(access.at)).collect();
             let most_alike = positions.and_then(|all| {
                 all.iter().map(|one| all.iter().filter(|other| *other == one).count() as u32).max()
             });
@@ -96,8 +102,10 @@ fn factor_of(
 /// The size of the values in an access, from the nearest instruction that computes with them.
 fn element_bytes(routine: &Routine, body: &[usize], at: usize) -> Option<u32> {
     let own = &routine.instructions[at];
-    let stated = |instruction: &Instruction| Some(instruction.element_bytes).filter(|bytes| *bytes != 0);
-    let mut vector = own.reads.iter().chain(own.writes.iter()).find(|register| register.is_vector())?;
+    let stated =
+        |instruction: &Instruction| Some(instruction.element_bytes).filter(|bytes| *bytes != 0);
+    let mut vector =
+        own.reads.iter().chain(own.writes.iter()).find(|register| register.is_vector())?;
     if let Some(bytes) = stated(own) {
         return Some(bytes);
     }
@@ -119,22 +127,30 @@ fn element_bytes(routine: &Routine, body: &[usize], at: usize) -> Option<u32> {
     } else {
         for later in instructions(&body[position + 1..]) {
             if later.reads.contains(vector) {
-                match stated(later) {
+                let gather = later.access.as_ref().filter(|access| access.is_gather);
+                match gather.map(|access| access.index_bytes).or(stated(later)) {
                     Some(bytes) => return Some(bytes),
                     None => vector = later.writes.iter().find(is_vector).unwrap_or(vector),
                 }
             }
         }
     }
-    instructions(body).into_iter().find_map(stated)
+    // A copy goes with the rest of its loop, if that has one size only.
+    let mut sizes = instructions(body).into_iter().filter_map(stated);
+    sizes.next().filter(|first| sizes.all(|other| other == *first))
 }
 
 /// Without an array, a loop is unrolled if its counter takes steps of as many as its work has copies.
 fn without_arrays(routine: &Routine, id: LoopId, body: &[usize]) -> u32 {
-    let steps = routine.facts[id].exits.iter().filter_map(|exit| routine.values.arena.constant(exit.difference.step));
-    let step = steps.filter_map(|step| u32::try_from(step.unsigned_abs()).ok()).reduce(gcd).unwrap_or(1);
+    let steps = routine.facts[id]
+        .exits
+        .iter()
+        .filter_map(|exit| routine.values.arena.constant(exit.difference.step));
+    let step =
+        steps.filter_map(|step| u32::try_from(step.unsigned_abs()).ok()).reduce(gcd).unwrap_or(1);
     let flops: u32 = body.iter().map(|at| routine.instructions[*at].flops()).sum();
-    let is_irregular = |at: &&usize| matches!(routine.pattern(**at), Some(Pattern::Indexed | Pattern::Chased));
+    let is_irregular =
+        |at: &&usize| matches!(routine.pattern(**at), Some(Pattern::Indexed | Pattern::Chased));
     match gcd(flops, body.iter().filter(is_irregular).count() as u32) {
         0 => 1,
         copies => gcd(step, copies),

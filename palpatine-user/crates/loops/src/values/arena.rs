@@ -131,7 +131,11 @@ impl Arena {
     }
 
     /// A value with each atom replaced by what `replacement` gives for it, if anything.
-    pub fn substitute(&mut self, value: Value, replacement: impl Fn(AtomId) -> Option<Value>) -> Value {
+    pub fn substitute(
+        &mut self,
+        value: Value,
+        replacement: impl Fn(AtomId) -> Option<Value>,
+    ) -> Value {
         let old = &self.forms[value];
         let mut new = Form { terms: Vec::new(), constant: old.constant };
         for &(atom, factor) in &old.terms {

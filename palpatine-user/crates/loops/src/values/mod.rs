@@ -65,7 +65,9 @@ impl Values {
     pub fn state_before(&self, graph: &Graph, at: usize) -> Option<State> {
         let block = graph.block_of(at)?;
         let mut state = self.block_starts[block].clone();
-        for (location, held) in self.changes[graph.blocks[block].instructions.start..at].iter().flatten() {
+        for (location, held) in
+            self.changes[graph.blocks[block].instructions.start..at].iter().flatten()
+        {
             state[*location] = *held;
         }
         Some(state)

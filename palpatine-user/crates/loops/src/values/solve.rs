@@ -12,7 +12,10 @@ use super::{Location, State};
 /// Where a term of a [`Recipe`] is taken from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ingredient {
-    Location { location: Location, is_narrow: bool },
+    Location {
+        location: Location,
+        is_narrow: bool,
+    },
     /// An atom that no location holds, but that can be computed again from its inputs.
     Atom(AtomId),
 }
@@ -38,7 +41,9 @@ impl Recipe {
         let mut sum = self.constant;
         for &(ingredient, factor) in &self.terms {
             let amount = match ingredient {
-                Ingredient::Location { location, is_narrow: true } => (reader.location(location)? as i32).into(),
+                Ingredient::Location { location, is_narrow: true } => {
+                    (reader.location(location)? as i32).into()
+                }
                 Ingredient::Location { location, .. } => reader.location(location)? as i64,
                 Ingredient::Atom(atom) => reader.atom(atom)?,
             };
@@ -114,7 +119,8 @@ impl Solver {
 
     /// `None` if the locations don't determine the value.
     pub fn recipe(&self, arena: &Arena, wanted: Value) -> Option<Recipe> {
-        let mut equation = Equation { scale: 1, form: arena.forms[wanted].clone(), terms: Vec::new() };
+        let mut equation =
+            Equation { scale: 1, form: arena.forms[wanted].clone(), terms: Vec::new() };
         while let Some(&(newest, factor)) = equation.form.terms.last() {
             match (self.equations.get(&newest), &arena.atoms[newest].origin) {
                 (Some(known), _) => equation.eliminate(known)?,
@@ -125,6 +131,10 @@ impl Solver {
                 (None, _) => return None,
             }
         }
-        Some(Recipe { terms: equation.terms, constant: equation.form.constant, divisor: equation.scale })
+        Some(Recipe {
+            terms: equation.terms,
+            constant: equation.form.constant,
+            divisor: equation.scale,
+        })
     }
 }

@@ -32,7 +32,8 @@ impl Values {
         let (slots_of, slot_count) = find_slots(architecture, instructions, &mut first);
         let mut walks = 0;
         loop {
-            let values = Walk::new(architecture, instructions, graph, &slots_of, slot_count).run(&restored);
+            let values =
+                Walk::new(architecture, instructions, graph, &slots_of, slot_count).run(&restored);
             walks += 1;
             if walks == MOST_WALKS || !values.find_restored(graph, &mut restored) {
                 return values;
@@ -45,8 +46,16 @@ impl Values {
         let known = restored.len();
         for this in &graph.loops {
             for (location, held) in self.block_starts[this.header].enumerate() {
-                let is_merge = self.arena.atoms_of(held.value).any(|a| self.arena.atoms[a].block == Some(this.header));
-                if is_merge && this.latches.iter().all(|latch| self.block_ends[*latch][location].value == held.value) {
+                let is_merge = self
+                    .arena
+                    .atoms_of(held.value)
+                    .any(|a| self.arena.atoms[a].block == Some(this.header));
+                if is_merge
+                    && this
+                        .latches
+                        .iter()
+                        .all(|latch| self.block_ends[*latch][location].value == held.value)
+                {
                     restored.insert((this.header, location));
                 }
             }
@@ -123,7 +132,9 @@ impl<'a> Walk<'a> {
         let values = Values {
             arena,
             slots: vec![top_of_stack; slot_count],
-            return_address: on_entry.get(Location::new(holder)).map_or(top_of_stack, |held| held.value),
+            return_address: on_entry
+                .get(Location::new(holder))
+                .map_or(top_of_stack, |held| held.value),
             on_entry,
             block_starts: IdVec::default(),
             block_ends: IdVec::default(),
@@ -153,8 +164,11 @@ impl<'a> Walk<'a> {
     /// that they may change is merged too.
     fn state_at_start(&mut self, id: BlockId, restored: &Restored) -> State {
         let predecessors = &self.graph.blocks[id].predecessors;
-        let earlier: Vec<State> =
-            predecessors.iter().filter(|before| **before < id).map(|before| self.state_on_edge(*before, id)).collect();
+        let earlier: Vec<State> = predecessors
+            .iter()
+            .filter(|before| **before < id)
+            .map(|before| self.state_on_edge(*before, id))
+            .collect();
         let mut earlier = earlier.into_iter();
         let mut state = earlier.next().unwrap_or_else(|| self.values.on_entry.clone());
         // For each location that is merged, whether it is narrow.
@@ -194,7 +208,8 @@ impl<'a> Walk<'a> {
             let arena = &mut self.values.arena;
             for held in &mut state {
                 if arena.atoms_of(held.value).any(|atom| atom == counter) {
-                    held.value = arena.substitute(held.value, |atom| (atom == counter).then_some(last));
+                    held.value =
+                        arena.substitute(held.value, |atom| (atom == counter).then_some(last));
                 }
             }
         }
@@ -215,20 +230,25 @@ impl<'a> Walk<'a> {
         let difference = self.values.block_ends[from][Location::of(tested)?].value;
         let &(counter, factor) = arena.forms[difference].terms.last()?;
         let own = &arena.atoms[counter];
-        let is_counter = matches!(own.origin, Origin::Merge(_)) && own.block == Some(graph.loops[left].header);
+        let is_counter =
+            matches!(own.origin, Origin::Merge(_)) && own.block == Some(graph.loops[left].header);
         let value = own.value;
-        (is_counter && factor.unsigned_abs() == 1).then(|| (counter, arena.sum(value, difference, -factor)))
+        (is_counter && factor.unsigned_abs() == 1)
+            .then(|| (counter, arena.sum(value, difference, -factor)))
     }
 
     /// The blocks that can run between two visits of this one, as far as they come after it.
     fn blocks_leading_back_to(&self, id: BlockId) -> Vec<BlockId> {
         let graph = self.graph;
-        let mut later = graph.blocks[id].predecessors.iter().filter(|before| **before >= id).peekable();
+        let mut later =
+            graph.blocks[id].predecessors.iter().filter(|before| **before >= id).peekable();
         if later.peek().is_none() {
             return Vec::new();
         }
         match graph.blocks[id].in_loop {
-            Some(own) if later.all(|latch| graph.dominates(id, *latch)) => graph.loops[own].blocks.clone(),
+            Some(own) if later.all(|latch| graph.dominates(id, *latch)) => {
+                graph.loops[own].blocks.clone()
+            }
             // A cycle with several entries is no loop, and anything may happen in it.
             _ => graph.blocks.ids().skip(id.index()).collect(),
         }
@@ -276,8 +296,13 @@ impl<'a> Walk<'a> {
                 None => arena.atom(operands.origin_of_result(instruction), Some(block)),
             };
             // The base of a narrow load moves as a whole address.
-            let is_base = instruction.access.is_some() && instruction.assignments.len() > 1
-                && instruction.access.iter().flat_map(|a| a.address.terms.first()).any(|(r, _)| is_its(*r))
+            let is_base = instruction.access.is_some()
+                && instruction.assignments.len() > 1
+                && instruction
+                    .access
+                    .iter()
+                    .flat_map(|a| a.address.terms.first())
+                    .any(|(r, _)| is_its(*r))
                 && !instruction.writes.contains(Register::FLAGS);
             changes.push((location, Held { value, is_narrow: instruction.is_narrow && !is_base }));
         }
@@ -317,10 +342,13 @@ impl Operands<'_> {
     fn evaluate(&self, expression: &Expression, arena: &mut Arena) -> Value {
         let origin = match expression {
             Expression::Sum(sum) => return self.sum(sum, arena),
-            Expression::And(bits, mask) => Origin::And(self.sum(bits, arena), self.sum(mask, arena)),
+            Expression::And(bits, mask) => {
+                Origin::And(self.sum(bits, arena), self.sum(mask, arena))
+            }
             Expression::Shift(bits, count) => Origin::Shift(self.sum(bits, arena), *count),
             Expression::Product { first, second, addend } => {
-                let [first, second, addend] = [first, second, addend].map(|sum| self.sum(sum, arena));
+                let [first, second, addend] =
+                    [first, second, addend].map(|sum| self.sum(sum, arena));
                 let (varying, factor) = match (arena.constant(first), arena.constant(second)) {
                     (Some(factor), _) => (second, factor),
                     (_, Some(factor)) => (first, factor),

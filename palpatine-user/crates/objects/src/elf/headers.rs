@@ -46,7 +46,8 @@ impl Elf {
             match program.p_type(LE) {
                 elf::PT_LOAD => {
                     segments.push(segment);
-                    memory_end = segment.address.saturating_add(program.p_memsz(LE)).max(memory_end);
+                    memory_end =
+                        segment.address.saturating_add(program.p_memsz(LE)).max(memory_end);
                     if program.p_flags(LE) & elf::PF_X != 0 {
                         code.push(segment);
                     }

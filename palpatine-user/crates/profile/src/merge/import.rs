@@ -2,7 +2,8 @@
 
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
-    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, SourceId, StackId, ThreadId,
+    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, SourceId,
+    StackId, ThreadId,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -104,7 +105,10 @@ impl<'a> Importer<'a> {
             let Some(copy) = self.functions[*function] else { continue };
             for measurement in all {
                 let end_ns = measurement.end_ns.saturating_add(zero);
-                self.whole.profile.code.add_measurement(copy, Measurement { end_ns, ..measurement.clone() });
+                self.whole
+                    .profile
+                    .code
+                    .add_measurement(copy, Measurement { end_ns, ..measurement.clone() });
             }
         }
     }

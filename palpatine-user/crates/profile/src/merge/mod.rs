@@ -36,7 +36,13 @@ impl Default for Merge {
 impl Merge {
     /// A merge in which no interval will be shorter than `step` nanoseconds.
     pub fn with_step(step: u64) -> Self {
-        Self { whole: ProfileBuilder::default(), is_empty: true, has_mixed_machines: false, step, most_entries: MOST_ENTRIES }
+        Self {
+            whole: ProfileBuilder::default(),
+            is_empty: true,
+            has_mixed_machines: false,
+            step,
+            most_entries: MOST_ENTRIES,
+        }
     }
 
     /// A copy of a profile without the table entries that its data doesn't use.

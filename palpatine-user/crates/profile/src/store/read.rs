@@ -196,7 +196,8 @@ impl Loader {
                 code.bodies.insert(function, decode_body(body, code.sources.len()));
             }
         }
-        for (function, measurement) in chunk.measured_functions.into_iter().zip(chunk.measurements) {
+        for (function, measurement) in chunk.measured_functions.into_iter().zip(chunk.measurements)
+        {
             if let Some(function) = FunctionId::below(function.into(), code.functions.len()) {
                 code.add_measurement(function, measurement);
             }

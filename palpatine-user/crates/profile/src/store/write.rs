@@ -124,7 +124,11 @@ impl<W: Write> Writer<W> {
                 .iter()
                 .map(|(function, body)| encode_body(*function, body))
                 .collect(),
-            measured_functions: new.measurements.iter().map(|(function, _)| stored(*function)).collect(),
+            measured_functions: new
+                .measurements
+                .iter()
+                .map(|(function, _)| stored(*function))
+                .collect(),
             measurements: new.measurements.iter().map(|(_, measured)| measured.clone()).collect(),
             machine: new.machine.clone(),
         };
@@ -199,5 +203,10 @@ fn write_symbols(writer: &mut Writer<impl Write>, profile: &Profile) -> io::Resu
     let measurements = (code.measurements.iter())
         .flat_map(|(function, all)| all.iter().map(|measured| (*function, measured.clone())))
         .collect();
-    writer.symbols(&Symbols { bodies, measurements, machine: code.machine.clone(), ..Symbols::default() })
+    writer.symbols(&Symbols {
+        bodies,
+        measurements,
+        machine: code.machine.clone(),
+        ..Symbols::default()
+    })
 }

@@ -74,7 +74,8 @@ fn x87(listing: &Listing) -> Option<Finding> {
             listing.function.quoted(worst)
         ),
         place: Some(listing.place(worst)),
-        remedy: "drop `long double`; for an exact sum, use Kahan's or a pairwise one in `double`".into(),
+        remedy: "drop `long double`; for an exact sum, use Kahan's or a pairwise one in `double`"
+            .into(),
         share: listing.share(),
         gain: Gain::AtMost(16.0),
     })
@@ -84,8 +85,11 @@ fn x87(listing: &Listing) -> Option<Finding> {
 /// loops of `studies` have been looked at with their loops.
 pub(super) fn divisions(listing: &Listing, studies: &[Study]) -> Option<Finding> {
     let function = listing.function;
-    let is_unstudied = |at: &usize| studies.iter().all(|study| function.routine.graph.loop_of(*at) != Some(study.sampled.id));
-    let Blame { weight, worst } = listing.blame(Class::Division, (0..function.instructions.len()).filter(is_unstudied))?;
+    let is_unstudied = |at: &usize| {
+        studies.iter().all(|study| function.routine.graph.loop_of(*at) != Some(study.sampled.id))
+    };
+    let Blame { weight, worst } =
+        listing.blame(Class::Division, (0..function.instructions.len()).filter(is_unstudied))?;
     if weight < DOMINANT_SHARE * function.weight() {
         return None;
     }
@@ -100,7 +104,8 @@ pub(super) fn divisions(listing: &Listing, studies: &[Study]) -> Option<Finding>
         ),
         place: Some(listing.place(worst)),
         remedy: "hoist invariant ones out of the loop and multiply by the reciprocal; split long \
-                 dependency chains, or unroll".into(),
+                 dependency chains, or unroll"
+            .into(),
         share: waiting,
         gain: Gain::AtMost(UNBOUNDED),
     })
@@ -116,8 +121,11 @@ pub(super) fn spinning(listing: &Listing) -> Option<Finding> {
     }
     let Blame { worst, .. } = listing.dominant(Class::Spin, MIN_PAUSE_SHARE)?;
     let share = listing.share();
-    let evidence =
-        format!("{} of all samples are in a loop around {}", percent(share), listing.function.quoted(worst));
+    let evidence = format!(
+        "{} of all samples are in a loop around {}",
+        percent(share),
+        listing.function.quoted(worst)
+    );
     Some(Finding::spinning(evidence, Some(listing.place(worst)), share))
 }
 
@@ -142,7 +150,8 @@ fn small(listing: &Listing) -> Option<Finding> {
         ),
         place: Some(listing.place(0)),
         remedy: "let it be inlined (define it in the header, or use LTO), or batch the work of \
-                 many calls into one".into(),
+                 many calls into one"
+            .into(),
         share,
         gain: Gain::AtMost(UNBOUNDED),
     })

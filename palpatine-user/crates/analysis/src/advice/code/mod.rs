@@ -28,7 +28,10 @@ fn examine_function(listing: &Listing) -> Advice {
     let code = &run.profile.code;
     // Users can't change the system's code. They can make it wait less, though.
     if is_runtime(code, function.function) {
-        return Advice { loops: Vec::new(), findings: Vec::from_iter(functions::spinning(listing)) };
+        return Advice {
+            loops: Vec::new(),
+            findings: Vec::from_iter(functions::spinning(listing)),
+        };
     }
     // What is wrong with a whole function, such as a build without optimization, has to be put
     // right before its loops are worth a look.
@@ -38,8 +41,12 @@ fn examine_function(listing: &Listing) -> Advice {
     let studies = studies(run.profile, run.summary, function);
     for study in &studies {
         let (hot_loop, finding) = loops::examine(run, study);
-        let finding = sharing::finding(listing, Some(study)).or(finding.filter(|_| whole.is_none()));
-        hot_loops.push(HotLoop { limit: finding.as_ref().map(|finding| finding.kind).or(whole), ..hot_loop });
+        let finding =
+            sharing::finding(listing, Some(study)).or(finding.filter(|_| whole.is_none()));
+        hot_loops.push(HotLoop {
+            limit: finding.as_ref().map(|finding| finding.kind).or(whole),
+            ..hot_loop
+        });
         findings.extend(finding);
     }
     if let Some(shared) = sharing::finding(listing, None) {
@@ -58,6 +65,7 @@ fn examine_function(listing: &Listing) -> Advice {
 
 fn recommend_tuned_blas(finding: &mut Finding) {
     if finding.gain != Gain::None {
-        finding.remedy = "this is the reference BLAS; link a tuned one, such as OpenBLAS, BLIS or MKL".into();
+        finding.remedy =
+            "this is the reference BLAS; link a tuned one, such as OpenBLAS, BLIS or MKL".into();
     }
 }

@@ -20,12 +20,15 @@ pub(super) fn finding(listing: &Listing, study: Option<&Study>) -> Option<Findin
     let function = listing.function;
     let routine = &function.routine;
     let start = routine.instructions.first()?.address;
-    let locate = |store: &'_ SharedStore| routine.instruction_at(start.checked_add(store.offset.into())?);
+    let locate =
+        |store: &'_ SharedStore| routine.instruction_at(start.checked_add(store.offset.into())?);
     let all = function.shared_stores.iter().filter_map(|store| Some((store, locate(store)?)));
-    let own = all.filter(|(_, at)| routine.graph.loop_of(*at) == study.map(|study| study.sampled.id));
+    let own =
+        all.filter(|(_, at)| routine.graph.loop_of(*at) == study.map(|study| study.sampled.id));
     let (store, at) = own.max_by(|a, b| function.blame(a.1).total_cmp(&function.blame(b.1)))?;
 
-    let outside_loops = function.weight() - function.loops.iter().map(|inside| inside.weight).sum::<f64>();
+    let outside_loops =
+        function.weight() - function.loops.iter().map(|inside| inside.weight).sum::<f64>();
     let weight = study.map_or(outside_loops, Study::weight);
     let slowdown = study.and_then(|study| {
         let atomics = study.count(|i| i.access.as_ref().is_some_and(|access| access.is_atomic));
@@ -42,18 +45,29 @@ pub(super) fn finding(listing: &Listing, study: Option<&Study>) -> Option<Findin
         name => format!(" of `{name}`"),
     };
     let cost = match slowdown {
-        Some(slowdown) => format!("the loop takes {slowdown:.1} times as long as its instructions need"),
-        None => format!("{} of the samples here wait for it", percent(function.blame(at) / weight.max(1.0))),
+        Some(slowdown) => {
+            format!("the loop takes {slowdown:.1} times as long as its instructions need")
+        }
+        None => format!(
+            "{} of the samples here wait for it",
+            percent(function.blame(at) / weight.max(1.0))
+        ),
     };
     let SharedStore { threads, distance, .. } = store;
     let quoted = function.quoted(at);
     let place = study.map_or_else(|| listing.place(at), Study::place);
-    let predicted = slowdown.map(|slowdown| Factor { low: (slowdown / 2.5).max(1.0), high: 1.2 * slowdown });
+    let predicted =
+        slowdown.map(|slowdown| Factor { low: (slowdown / 2.5).max(1.0), high: 1.2 * slowdown });
     let padded = Finding {
         kind: Kind::FalseSharing,
         title: "Threads write different words of one cache line",
-        evidence: format!("{threads} threads write one line{object} at the same time with {quoted}, {distance} bytes apart; {cost}"),
-        remedy: format!("give each thread's data a cache line of its own{}, or work in a local variable and store it once", alignment(place.file.as_deref())),
+        evidence: format!(
+            "{threads} threads write one line{object} at the same time with {quoted}, {distance} bytes apart; {cost}"
+        ),
+        remedy: format!(
+            "give each thread's data a cache line of its own{}, or work in a local variable and store it once",
+            alignment(place.file.as_deref())
+        ),
         place: Some(place),
         share: listing.run.share(weight),
         gain: Gain::Predicted(predicted.unwrap_or(USUAL_GAIN)),

@@ -6,8 +6,8 @@ use palpatine_profile::units::{percent, plural};
 
 use super::words::Words;
 use crate::advice::finding::{Finding, Gain, Kind};
-use crate::loops::gain::{self, Factor};
 use crate::loops::Obstacle;
+use crate::loops::gain::{self, Factor};
 
 /// What unrolling a short loop completely has brought in the cases that were tried.
 const UNROLLING: Factor = Factor { low: 1.2, high: 3.5 };
@@ -25,7 +25,11 @@ fn chain_clause(words: &Words) -> Option<String> {
 }
 
 pub(super) fn recurrence(words: &Words) -> Finding {
-    let stored = words.study.accesses.iter().find(|access| access.stores && access.stride.is_some_and(|stride| stride != 0));
+    let stored = words
+        .study
+        .accesses
+        .iter()
+        .find(|access| access.stores && access.stride.is_some_and(|stride| stride != 0));
     let into = stored.map(|access| format!("that value is stored by {}", words.access(access)));
     let remedy = "there is no simple remedy: vectorizing, unrolling and compiler flags won't help. Only another order of the work would, such as running several independent rows or signals side by side";
     let title = "Each element of an array is computed from the one before";
@@ -37,7 +41,8 @@ pub(super) fn chain(words: &Words) -> Finding {
     let clauses = [chain_clause(words), words.pace(), build.description()];
     let title = "Each iteration of a hot loop waits for the last one's result";
     let factor = gain::of_vectors(study).filter(|_| study.chain.is_reduction);
-    let operations: Vec<_> = study.chain.instructions(study.routine()).filter(|i| i.operation.is_float()).collect();
+    let operations: Vec<_> =
+        study.chain.instructions(study.routine()).filter(|i| i.operation.is_float()).collect();
     let remedy = match operations.first().map(|first| first.operation) {
         _ if !study.chain.is_reduction => "there is no simple remedy, since the steps can't be regrouped: vectorizing and unrolling won't help. Run several independent problems side by side".into(),
         _ if factor.is_none() => "there is no simple remedy: with several partial results, the loop's other work would take nearly as long".into(),
@@ -53,34 +58,48 @@ pub(super) fn chain(words: &Words) -> Finding {
 pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: usize) -> Finding {
     let Words { study, build, .. } = words;
     let count = study.count(|instruction| instruction.operation.is_division());
-    let divider: f64 = study.instructions().map(|instruction| study.core.divider_cycles(instruction)).sum();
+    let divider: f64 =
+        study.instructions().map(|instruction| study.core.divider_cycles(instruction)).sum();
     let cost = if is_on_chain {
         chain_clause(words)
     } else {
         let others = if count > 1 { format!(" and {} like it", count - 1) } else { String::new() };
-        Some(format!("the divider is busy for {} of each iteration, with {}{others}", words.cycles(divider), study.function.quoted(at)))
+        Some(format!(
+            "the divider is busy for {} of each iteration, with {}{others}",
+            words.cycles(divider),
+            study.function.quoted(at)
+        ))
     };
-    let blame = format!("{} of the loop's samples wait for it", percent(study.function.blame(at) / study.sampled.weight));
+    let blame = format!(
+        "{} of the loop's samples wait for it",
+        percent(study.function.blame(at) / study.sampled.weight)
+    );
     let constant = match (invariant, count) {
         (0, _) => None,
         (_, 1) => Some("the divisor stays the same in the loop".into()),
-        _ => Some(format!("{invariant} of those divide by a value that stays the same in the loop")),
+        _ => {
+            Some(format!("{invariant} of those divide by a value that stays the same in the loop"))
+        }
     };
     let clauses = [cost, constant, words.pace().or(Some(blame))];
 
     let is_integer = study.routine().instructions[at].operation == Operation::IntegerDivide;
     let reciprocal = gain::of_reciprocals(study).filter(|_| invariant != 0);
     let can_widen = !is_on_chain && !is_integer && !study.has_branches && !study.has_calls();
-    let vectors = gain::of_vectors(study).filter(|_| can_widen && study.accesses.iter().all(|access| access.stride.is_some()));
+    let vectors = gain::of_vectors(study)
+        .filter(|_| can_widen && study.accesses.iter().all(|access| access.stride.is_some()));
     let remedy = match (reciprocal, vectors) {
         (Some(_), _) if is_integer => format!("make the divisor {}, or a power of two, so that the compiler can multiply or shift", build.constant()),
         (Some(_), _) => "compute the reciprocal once, before the loop, and multiply by it. This changes the rounding in the last bit".into(),
         (None, Some(_)) => format!("divide several values at once: {}. A square root also needs `-fno-math-errno`", build.vectorize()),
         (None, None) => "there is no simple remedy, and unrolling won't help. Look for divisions by the same value that one reciprocal could serve, or for a formula with fewer".into(),
     };
-    let finding = words.finding(Kind::Division, "Divisions or square roots hold a loop up", clauses, remedy);
+    let finding =
+        words.finding(Kind::Division, "Divisions or square roots hold a loop up", clauses, remedy);
     match reciprocal.or(vectors) {
-        Some(_) if study.measured().is_none() => Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding },
+        Some(_) if study.measured().is_none() => {
+            Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding }
+        }
         factor => finding.gaining(factor),
     }
 }
@@ -88,13 +107,20 @@ pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: u
 pub(super) fn short_passes(words: &Words) -> Finding {
     let Words { study, build, figures, .. } = words;
     let trips = figures.trip_count.map(|trips| format!("a pass has {trips:.0} iterations"));
-    let around = study.overhead().map(|around| format!("{} of its time goes to starting and ending them", percent(around.weight / study.weight())));
+    let around = study.overhead().map(|around| {
+        format!(
+            "{} of its time goes to starting and ending them",
+            percent(around.weight / study.weight())
+        )
+    });
     let remedy = format!(
         "make the count {}, so that the compiler unrolls the loop, or interchange it with a longer loop; vectorizing it won't help",
         build.constant()
     );
     let title = "A hot loop ends after a few iterations";
-    words.finding(Kind::ShortTripCount, title, [trips, around, words.pace()], remedy).gaining(Some(UNROLLING))
+    words
+        .finding(Kind::ShortTripCount, title, [trips, around, words.pace()], remedy)
+        .gaining(Some(UNROLLING))
 }
 
 pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
@@ -102,17 +128,29 @@ pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
     let arithmetic = study.count(|instruction| instruction.operation.is_float());
     let lanes = study.lanes();
     let (kind, title) = match (arithmetic, lanes) {
-        (1.., 1) => (Kind::ScalarFloatingPoint, "A hot loop computes one floating-point value at a time"),
+        (1.., 1) => {
+            (Kind::ScalarFloatingPoint, "A hot loop computes one floating-point value at a time")
+        }
         (0, 1) => (Kind::CoreBound, "A hot loop handles one value at a time"),
         _ => (Kind::CoreBound, "A hot loop uses narrower vectors than this CPU has"),
     };
     let possible = f64::from(lanes) * gain::widening(study);
-    let mut width = format!("its instructions work on {} each, where this CPU's vectors hold {possible}", plural(lanes as usize, "value"));
+    let mut width = format!(
+        "its instructions work on {} each, where this CPU's vectors hold {possible}",
+        plural(lanes as usize, "value")
+    );
     if arithmetic != 0 && lanes == 1 {
-        width = format!("{arithmetic} of its {} instructions are scalar arithmetic, where this CPU's vectors hold {possible} values", study.body.len());
+        width = format!(
+            "{arithmetic} of its {} instructions are scalar arithmetic, where this CPU's vectors hold {possible} values",
+            study.body.len()
+        );
     }
     let clauses = [Some(width), words.pace_against_floor(), build.description()];
-    let fused = if build.is_for_older_cpu && arithmetic != 0 { ". Fused multiply-adds change the rounding" } else { "" };
+    let fused = if build.is_for_older_cpu && arithmetic != 0 {
+        ". Fused multiply-adds change the rounding"
+    } else {
+        ""
+    };
     let remedy = match obstacle {
         None => format!("vectorize it: {}{fused}", build.vectorize()),
         Some(Obstacle::Scattered) => "there is no simple remedy: its values lie apart, so compiler flags and pragmas will bring little. Vectors need each field or component in an array of its own".into(),
@@ -120,7 +158,9 @@ pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
         Some(Obstacle::Calls) => "there is no simple remedy: it calls functions, so compiler flags will bring little. Vectors need those inlined, or moved to a loop of their own".into(),
         Some(Obstacle::Shape) => "there is no simple remedy: compilers vectorize only innermost loops over arrays, so flags will bring little. Vectors need several items worked on side by side".into(),
     };
-    words.finding(kind, title, clauses, remedy).gaining(gain::of_vectors(study).filter(|_| obstacle.is_none()))
+    words
+        .finding(kind, title, clauses, remedy)
+        .gaining(gain::of_vectors(study).filter(|_| obstacle.is_none()))
 }
 
 pub(super) fn busy(words: &Words) -> Finding {
@@ -132,7 +172,16 @@ pub(super) fn busy(words: &Words) -> Finding {
         Unit::FloatingPoint => "their arithmetic",
         Unit::Divider => "their divisions",
     };
-    let work = format!("it has {} instructions, and the core needs {} an iteration for {unit}", study.body.len(), words.cycles(study.throughput.cycles));
+    let work = format!(
+        "it has {} instructions, and the core needs {} an iteration for {unit}",
+        study.body.len(),
+        words.cycles(study.throughput.cycles)
+    );
     let remedy = "there is no simple remedy, and compiler flags won't help. Do less work, or share it among more threads";
-    words.finding(Kind::CoreBound, "A hot loop keeps the core busy", [Some(work), words.pace()], remedy)
+    words.finding(
+        Kind::CoreBound,
+        "A hot loop keeps the core busy",
+        [Some(work), words.pace()],
+        remedy,
+    )
 }

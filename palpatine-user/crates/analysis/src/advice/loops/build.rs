@@ -28,13 +28,17 @@ impl<'a> Build<'a> {
     /// `file` is the loop's source file.
     pub fn of(study: &Study<'a>, file: Option<&str>) -> Self {
         let producer = study.function.producer.as_deref().unwrap_or_default();
-        let extension = file.and_then(|file| file.rsplit_once('.')).map(|(_, extension)| extension.to_lowercase());
+        let extension = file
+            .and_then(|file| file.rsplit_once('.'))
+            .map(|(_, extension)| extension.to_lowercase());
         let symbol = &study.profile.code.functions[study.function.function].symbol;
         let language = match extension.as_deref() {
             Some("f" | "for" | "f77" | "f90" | "f95" | "f03" | "f08") => Language::Fortran,
             Some("rs") => Language::Rust,
             Some("cc" | "cpp" | "cxx" | "hpp" | "hh" | "tcc") => Language::Cpp,
-            _ if producer.contains("Fortran") || symbol.contains("_MOD_") || symbol == "MAIN__" => Language::Fortran,
+            _ if producer.contains("Fortran") || symbol.contains("_MOD_") || symbol == "MAIN__" => {
+                Language::Fortran
+            }
             _ if producer.contains("rustc") => Language::Rust,
             _ if producer.contains("C++") => Language::Cpp,
             Some("c" | "h") => Language::C,
@@ -45,7 +49,8 @@ impl<'a> Build<'a> {
             language,
             flags: producer.split(' ').filter(|word| word.starts_with('-')).collect(),
             architecture: study.routine().architecture,
-            is_for_older_cpu: has_avx2 && study.count(|instruction| instruction.is_legacy_vector) != 0,
+            is_for_older_cpu: has_avx2
+                && study.count(|instruction| instruction.is_legacy_vector) != 0,
         }
     }
 
@@ -55,10 +60,14 @@ impl<'a> Build<'a> {
 
     /// The flags that matter for speed, as in ``it was built with `-O2 -march=x86-64` ``.
     pub fn description(&self) -> Option<String> {
-        let known: Vec<&str> = ["-O", "-march=", "-mcpu="].iter().filter_map(|p| self.last_flag(p)).collect();
+        let known: Vec<&str> =
+            ["-O", "-march=", "-mcpu="].iter().filter_map(|p| self.last_flag(p)).collect();
         let with = (!known.is_empty()).then(|| format!(" with `{}`", known.join(" ")));
         match (with, self.is_for_older_cpu) {
-            (with, true) => Some(format!("it was built{} for an older CPU than this one, which has AVX2", with.unwrap_or_default())),
+            (with, true) => Some(format!(
+                "it was built{} for an older CPU than this one, which has AVX2",
+                with.unwrap_or_default()
+            )),
             (with, false) => Some(format!("it was built{}", with?)),
         }
     }
@@ -69,7 +78,11 @@ impl<'a> Build<'a> {
         let has_level = is_rust || matches!(self.last_flag("-O"), Some("-O3" | "-Ofast"));
         let has_target = self.last_flag("-march=").is_some_and(|flag| !flag.contains("x86-64"));
         let target = match self.architecture {
-            Architecture::X86_64 if !self.is_for_older_cpu && (has_target || self.flags.is_empty()) => None,
+            Architecture::X86_64
+                if !self.is_for_older_cpu && (has_target || self.flags.is_empty()) =>
+            {
+                None
+            }
             _ if is_rust => Some("-C target-cpu=native"),
             Architecture::X86_64 => Some("-march=native"),
             Architecture::Arm64 => self.last_flag("-mcpu=").is_none().then_some("-mcpu=native"),
@@ -81,10 +94,18 @@ impl<'a> Build<'a> {
     /// How to have the compiler vectorize a loop whose iterations are independent.
     pub fn vectorize(&self) -> String {
         let promise = match self.language {
-            Language::C => "mark the arrays `restrict`, or put `#pragma omp simd` before the loop (with `-fopenmp-simd`)",
-            Language::Cpp => "mark the arrays `__restrict`, or put `#pragma omp simd` before the loop (with `-fopenmp-simd`)",
-            Language::Fortran => "declare the arrays `contiguous`, or put `!$omp simd` before the loop (with `-fopenmp-simd`)",
-            Language::Rust => "iterate over slices with `zip`, so that the loop has no bounds checks",
+            Language::C => {
+                "mark the arrays `restrict`, or put `#pragma omp simd` before the loop (with `-fopenmp-simd`)"
+            }
+            Language::Cpp => {
+                "mark the arrays `__restrict`, or put `#pragma omp simd` before the loop (with `-fopenmp-simd`)"
+            }
+            Language::Fortran => {
+                "declare the arrays `contiguous`, or put `!$omp simd` before the loop (with `-fopenmp-simd`)"
+            }
+            Language::Rust => {
+                "iterate over slices with `zip`, so that the loop has no bounds checks"
+            }
             Language::Other => "tell the compiler that the arrays don't overlap",
         };
         match self.missing_flags() {

@@ -14,7 +14,11 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
         None => "follows a new row's pointer".into(),
     };
     let outer = match reordering {
-        Reordering::Interchange { depth } => format!(", and by {} in {}", access.outer_strides[depth - 1].unsigned_abs(), loop_around(depth)),
+        Reordering::Interchange { depth } => format!(
+            ", and by {} in {}",
+            access.outer_strides[depth - 1].unsigned_abs(),
+            loop_around(depth)
+        ),
         _ => String::new(),
     };
     let waiting = format!("{} of the loop's samples come just after it", percent(access.waiting));
@@ -39,8 +43,14 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
         Reordering::Blocking => "block the two inner loops in tiles of about 32 by 32, or work on a transposed copy; an interchange alone would only make another array the strided one".into(),
         Reordering::Layout => "keep the values that this loop uses next to each other, in an array of their own; vectorizing won't help while each takes a cache line".into(),
     };
-    let finding = words.finding(Kind::StridedAccess, "A hot loop walks through memory with a large stride", clauses, remedy);
-    Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding }.gaining(gain::of_reordering(study, reordering))
+    let finding = words.finding(
+        Kind::StridedAccess,
+        "A hot loop walks through memory with a large stride",
+        clauses,
+        remedy,
+    );
+    Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding }
+        .gaining(gain::of_reordering(study, reordering))
 }
 
 fn loop_around(depth: usize) -> String {
@@ -49,27 +59,52 @@ fn loop_around(depth: usize) -> String {
 
 pub(super) fn bandwidth(words: &Words) -> Finding {
     let Words { study, figures, .. } = words;
-    let distances = study.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
+    let distances =
+        study.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
     let distance = distances.filter_map(|access| access.reuse_distance).fold(0.0, f64::max);
     let traffic = Some(study.far_traffic()).filter(|bytes| *bytes != 0.0).or(figures.bytes);
     let speed = traffic.zip(figures.iterations_per_second).map(|(bytes, rate)| {
-        let ceiling = study.ghz().map(|ghz| format!(", where one core's ceiling is about {} GB/s", significant(ghz * study.caches.bytes_per_cycle(distance, study.far_streams()))));
+        let ceiling = study.ghz().map(|ghz| {
+            format!(
+                ", where one core's ceiling is about {} GB/s",
+                significant(ghz * study.caches.bytes_per_cycle(distance, study.far_streams()))
+            )
+        });
         format!("it reads {} GB/s{}", significant(bytes * rate / 1e9), ceiling.unwrap_or_default())
     });
-    let unmeasured = || traffic.map(|bytes| format!("an iteration moves {bytes:.0} bytes, for work that needs {}", words.cycles(study.core_floor())));
+    let unmeasured = || {
+        traffic.map(|bytes| {
+            format!(
+                "an iteration moves {bytes:.0} bytes, for work that needs {}",
+                words.cycles(study.core_floor())
+            )
+        })
+    };
     let clauses = [
         Some(format!("before it comes back to a value it goes through {}", words.extent(distance))),
         speed.or_else(unmeasured),
     ];
     let remedy = "there is no simple remedy, and vectorizing or unrolling won't help. Only moving fewer bytes would: use smaller types, or fuse it with other loops over the same data";
-    words.finding(Kind::MemoryBandwidth, "A hot loop runs as fast as memory can feed it", clauses, remedy)
+    words.finding(
+        Kind::MemoryBandwidth,
+        "A hot loop runs as fast as memory can feed it",
+        clauses,
+        remedy,
+    )
 }
 
 /// `waiting` is the share of the samples that wait for `access` and others like it.
 pub(super) fn latency(words: &Words, access: &Access, waiting: f64) -> Finding {
     let is_chased = access.pattern == Pattern::Chased;
-    let way = if is_chased { "needs the last iteration's load for its address" } else { "goes wherever its index says" };
-    let range = access.reuse_distance.map(|bytes| format!(", within {}", size(bytes as u64))).unwrap_or_default();
+    let way = if is_chased {
+        "needs the last iteration's load for its address"
+    } else {
+        "goes wherever its index says"
+    };
+    let range = access
+        .reuse_distance
+        .map(|bytes| format!(", within {}", size(bytes as u64)))
+        .unwrap_or_default();
     let clauses = [
         Some(format!("{} {way}{range}", words.access(access))),
         Some(format!("{} of the loop's samples wait for such loads", percent(waiting.min(1.0)))),
@@ -83,5 +118,10 @@ pub(super) fn latency(words: &Words, access: &Access, waiting: f64) -> Finding {
             words.build.prefetch()
         )
     };
-    words.finding(Kind::MemoryLatency, "A hot loop waits for loads that the core can't foresee", clauses, remedy)
+    words.finding(
+        Kind::MemoryLatency,
+        "A hot loop waits for loads that the core can't foresee",
+        clauses,
+        remedy,
+    )
 }

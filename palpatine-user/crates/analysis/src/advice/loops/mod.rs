@@ -31,9 +31,13 @@ pub struct HotLoop {
 pub(super) fn examine(run: &Run, study: &Study) -> (HotLoop, Option<Finding>) {
     let diagnosis = Diagnosis::of(study);
     let words = Words::new(run, study, diagnosis.as_ref().and_then(Diagnosis::access));
-    let finding = diagnosis.and_then(|diagnosis| check_with_counters(run, describe(&words, diagnosis)));
+    let finding =
+        diagnosis.and_then(|diagnosis| check_with_counters(run, describe(&words, diagnosis)));
     let Words { place, share, figures, .. } = words;
-    (HotLoop { place, share, limit: finding.as_ref().map(|finding| finding.kind), figures }, finding)
+    (
+        HotLoop { place, share, limit: finding.as_ref().map(|finding| finding.kind), figures },
+        finding,
+    )
 }
 
 fn describe(words: &Words, diagnosis: Diagnosis) -> Finding {
@@ -43,7 +47,9 @@ fn describe(words: &Words, diagnosis: Diagnosis) -> Finding {
         Diagnosis::Latency { access, waiting } => memory::latency(words, access, waiting),
         Diagnosis::Recurrence => arithmetic::recurrence(words),
         Diagnosis::Chain => arithmetic::chain(words),
-        Diagnosis::Division { at, is_on_chain, invariant } => arithmetic::division(words, at, is_on_chain, invariant),
+        Diagnosis::Division { at, is_on_chain, invariant } => {
+            arithmetic::division(words, at, is_on_chain, invariant)
+        }
         Diagnosis::ShortPasses => arithmetic::short_passes(words),
         Diagnosis::Narrow { obstacle } => arithmetic::narrow(words, obstacle),
         Diagnosis::Busy => arithmetic::busy(words),
@@ -54,7 +60,8 @@ fn describe(words: &Words, diagnosis: Diagnosis) -> Finding {
 /// own finding then stands alone.
 fn check_with_counters(run: &Run, mut finding: Finding) -> Option<Finding> {
     let metrics = run.summary.metrics.of_totals(&run.summary.counters, run.profile.duration());
-    let Some(memory) = metrics.get("memory_bound").filter(|_| finding.share >= DOMINANT_SHARE) else {
+    let Some(memory) = metrics.get("memory_bound").filter(|_| finding.share >= DOMINANT_SHARE)
+    else {
         return Some(finding);
     };
     let is_overruled = match finding.kind {
@@ -63,6 +70,7 @@ fn check_with_counters(run: &Run, mut finding: Finding) -> Option<Finding> {
         Kind::StridedAccess => false,
         _ => memory > MUCH_MEMORY,
     };
-    finding.evidence += &format!("; the counters show {:.0}% of the slots waiting for memory", 100.0 * memory);
+    finding.evidence +=
+        &format!("; the counters show {:.0}% of the slots waiting for memory", 100.0 * memory);
     (!is_overruled).then_some(finding)
 }

@@ -31,7 +31,13 @@ impl<'s, 'a> Words<'s, 'a> {
     }
 
     /// A finding that promises no gain. Its evidence is the `clauses` that are known.
-    pub fn finding<const N: usize>(&self, kind: Kind, title: &'static str, clauses: [Option<String>; N], remedy: impl Into<String>) -> Finding {
+    pub fn finding<const N: usize>(
+        &self,
+        kind: Kind,
+        title: &'static str,
+        clauses: [Option<String>; N],
+        remedy: impl Into<String>,
+    ) -> Finding {
         Finding {
             kind,
             title,
@@ -71,13 +77,19 @@ impl<'s, 'a> Words<'s, 'a> {
 
     /// What an iteration takes, beside what it would with all its data at hand.
     pub fn pace_against_floor(&self) -> Option<String> {
-        Some(format!("{}, where the core needs {}", self.pace()?, self.cycles(self.study.core_floor())))
+        Some(format!(
+            "{}, where the core needs {}",
+            self.pace()?,
+            self.cycles(self.study.core_floor())
+        ))
     }
 
     /// Some bytes, with the cache that they don't fit in.
     pub fn extent(&self, bytes: f64) -> String {
         match self.study.caches.outgrown_by(bytes) {
-            Some((level, held)) => format!("{}, more than the {} of L{level}", size(bytes as u64), size(held)),
+            Some((level, held)) => {
+                format!("{}, more than the {} of L{level}", size(bytes as u64), size(held))
+            }
             None => size(bytes as u64),
         }
     }

@@ -19,11 +19,13 @@ use crate::host::procfs;
 const LARGEST_FILE: u64 = 4096;
 
 fn path_for(machine: &Machine) -> Option<PathBuf> {
-    let from_variable = |name| Some(PathBuf::from(env::var_os(name)?)).filter(|path| path.is_absolute());
+    let from_variable =
+        |name| Some(PathBuf::from(env::var_os(name)?)).filter(|path| path.is_absolute());
     // Under `sudo`, the variables may name a folder that the user controls.
     let folder = match *INVOKER {
         Some(_) => PathBuf::from("/var/cache"),
-        None => from_variable("XDG_CACHE_HOME").or_else(|| Some(from_variable("HOME")?.join(".cache")))?,
+        None => from_variable("XDG_CACHE_HOME")
+            .or_else(|| Some(from_variable("HOME")?.join(".cache")))?,
     };
     let design = Machine { ceilings: None, ..machine.clone() };
     let model = procfs::first_cpu().remove("model name").unwrap_or_default();

@@ -37,7 +37,9 @@ pub fn calibrate() -> Machine {
 /// The sizes of the first CPU's data caches, from the first level on.
 fn data_caches() -> Vec<u64> {
     let folder = Path::new("/sys/devices/system/cpu/cpu0/cache");
-    let read = |index: u32, name: &str| fs::read_to_string(folder.join(format!("index{index}/{name}"))).ok();
+    let read = |index: u32, name: &str| {
+        fs::read_to_string(folder.join(format!("index{index}/{name}"))).ok()
+    };
     let kinds = (0..).map_while(|index| Some((index, read(index, "type")?)));
     let of_data = kinds.filter(|(_, kind)| kind.trim() != "Instruction");
     of_data.filter_map(|(index, _)| parse_size(read(index, "size")?.trim()).ok()).collect()

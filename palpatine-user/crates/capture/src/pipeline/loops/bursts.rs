@@ -31,7 +31,14 @@ pub struct Bursts {
 impl Default for Bursts {
     fn default() -> Self {
         let always = Interval { start: 0, end: u64::MAX };
-        Self { present: always, number: 0, allowance: ALLOWANCE, taken: 0, planned_at: None, rate: USUAL_RATE }
+        Self {
+            present: always,
+            number: 0,
+            allowance: ALLOWANCE,
+            taken: 0,
+            planned_at: None,
+            rate: USUAL_RATE,
+        }
     }
 }
 
@@ -44,7 +51,8 @@ impl Bursts {
     /// began at `origin`.
     pub fn plan(&mut self, now: u64, origin: u64) {
         let seconds = |nanoseconds: u64| nanoseconds as f64 / SECOND as f64;
-        let last = Interval { start: self.planned_at.replace(now).unwrap_or(origin).min(now), end: now };
+        let last =
+            Interval { start: self.planned_at.replace(now).unwrap_or(origin).min(now), end: now };
         let taken = std::mem::take(&mut self.taken) as f64;
         let open = seconds(self.present.intersect(last).length());
         if taken != 0.0 && open != 0.0 {
@@ -58,7 +66,8 @@ impl Bursts {
         let goes_on = self.present.end == u64::MAX;
         if length >= last.length() {
             self.number += u32::from(!goes_on);
-            self.present = Interval { start: if goes_on { self.present.start } else { now }, end: u64::MAX };
+            self.present =
+                Interval { start: if goes_on { self.present.start } else { now }, end: u64::MAX };
         } else if self.allowance >= SHORTEST_BURST {
             // A random start keeps bursts from meeting the same part of each time step.
             let start = now + mix(1, now) % (last.length() - length);

@@ -37,7 +37,12 @@ pub struct Knowledge {
 
 impl Knowledge {
     pub fn new(architecture: Architecture) -> Self {
-        Self { architecture, functions: BTreeMap::new(), analysed_bytes: 0, variables: FxHashMap::default() }
+        Self {
+            architecture,
+            functions: BTreeMap::new(),
+            analysed_bytes: 0,
+            variables: FxHashMap::default(),
+        }
     }
 
     /// Forgets all if it has grown large. What is still hot will be analysed again.
@@ -54,7 +59,8 @@ impl Knowledge {
 
     fn analyse(&mut self, mapping: &CodeMapping, extent: Range<u64>, symbolizer: &mut Symbolizer) {
         let size = extent.end - extent.start;
-        let bytes = (size <= LARGEST_FUNCTION).then(|| symbolizer.code(mapping.binary, &extent)).flatten();
+        let bytes =
+            (size <= LARGEST_FUNCTION).then(|| symbolizer.code(mapping.binary, &extent)).flatten();
         let code = bytes.zip(mapping.elf.address_of(extent.start)).map(|(bytes, address)| {
             Rc::new(Prepared::new(Routine::new(self.architecture, address, &bytes)))
         });
@@ -96,7 +102,12 @@ impl<'a> Inspector<'a> {
     }
 
     /// The recording's id for a hot function, and the compiler that made it if `wants_producer`.
-    pub fn identify(&mut self, function: &Loaded, time: u64, wants_producer: bool) -> Option<(FunctionId, String)> {
+    pub fn identify(
+        &mut self,
+        function: &Loaded,
+        time: u64,
+        wants_producer: bool,
+    ) -> Option<(FunctionId, String)> {
         let start = function.code.routine.instructions.first()?.address.wrapping_add(function.bias);
         let (mapping, offset) = self.locate(start, time)?;
         let (id, _) = self.symbolizer.kept_function(mapping.binary, offset)?;
@@ -108,7 +119,8 @@ impl<'a> Inspector<'a> {
     fn variable_at(&mut self, address: u64, time: u64) -> Option<Object> {
         let CodeMapping { bias, binary, elf, .. } = self.code_below(address, time)?;
         let own_address = Some(address.wrapping_sub(*bias)).filter(|own| *own < elf.memory_end)?;
-        let variables = self.knowledge.variables.entry(*binary).or_insert_with(|| Variables::of(elf));
+        let variables =
+            self.knowledge.variables.entry(*binary).or_insert_with(|| Variables::of(elf));
         let (addresses, symbol) = variables.find(own_address)?;
         Some(Object {
             name: demangle(&symbol).into(),
@@ -134,7 +146,8 @@ impl Process for Inspector<'_> {
         if self.knowledge.known(mapping.binary, offset).is_none() {
             let extent = self.symbolizer.function_extent(mapping.binary, offset);
             // An address without a function is remembered as one of a byte, which has no loops.
-            let extent = extent.filter(|extent| extent.contains(&offset)).unwrap_or(offset..offset + 1);
+            let extent =
+                extent.filter(|extent| extent.contains(&offset)).unwrap_or(offset..offset + 1);
             self.knowledge.analyse(mapping, extent, self.symbolizer);
         }
         let code = self.knowledge.known(mapping.binary, offset)?.code.clone()?;

@@ -39,10 +39,14 @@ impl Meter {
     pub fn add(&mut self, batch: Vec<Observed>, symbolizer: &mut Symbolizer, new: &mut Symbols) {
         self.window.extend(batch);
         let (Some(first), Some(last)) = (self.window.first(), self.window.last()) else { return };
-        let time_of = |observed: &Observed| observed.observations[0].snapshot.time.saturating_sub(observed.origin);
+        let time_of = |observed: &Observed| {
+            observed.observations[0].snapshot.time.saturating_sub(observed.origin)
+        };
         let length = time_of(last).saturating_sub(time_of(first));
         let snapshots: usize = self.window.iter().map(|observed| observed.observations.len()).sum();
-        if snapshots >= FULL_WINDOW || length >= (time_of(last) / 8).clamp(SHORTEST_WINDOW, LONGEST_WINDOW) {
+        if snapshots >= FULL_WINDOW
+            || length >= (time_of(last) / 8).clamp(SHORTEST_WINDOW, LONGEST_WINDOW)
+        {
             self.flush(symbolizer, new);
         }
     }
@@ -62,7 +66,9 @@ impl Meter {
             }
             knowledge.trim();
         }
-        if !self.has_loops && new.measurements.iter().any(|(_, measured)| !measured.loops.is_empty()) {
+        if !self.has_loops
+            && new.measurements.iter().any(|(_, measured)| !measured.loops.is_empty())
+        {
             self.has_loops = true;
             new.machine = Some(machine::describe());
         }

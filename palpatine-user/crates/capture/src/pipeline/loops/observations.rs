@@ -56,10 +56,16 @@ impl CodeMapping {
         let elf = file.elf()?.clone();
         let offset = mapping.offset.0;
         // A mapping starts at a page, which may be before its segment does.
-        let overlaps = |start: u64, size: u64| start < offset + mapping.size() && offset < start.saturating_add(size);
+        let overlaps = |start: u64, size: u64| {
+            start < offset + mapping.size() && offset < start.saturating_add(size)
+        };
         let segment = elf.code.iter().find(|segment| overlaps(segment.offset, segment.size))?;
         let addresses = mapping.addresses.start.0..mapping.addresses.end.0;
-        let bias = addresses.start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.address);
+        let bias = addresses
+            .start
+            .wrapping_sub(offset)
+            .wrapping_add(segment.offset)
+            .wrapping_sub(segment.address);
         Some(Self { addresses, offset, bias, binary, elf })
     }
 }
@@ -77,7 +83,13 @@ pub struct Observations {
 
 impl Observations {
     pub fn new(is_weight_time: bool, full_period: Option<u64>) -> Self {
-        Self { bursts: Bursts::default(), is_weight_time, full_period, slowdown: 1, taken: Vec::new() }
+        Self {
+            bursts: Bursts::default(),
+            is_weight_time,
+            full_period,
+            slowdown: 1,
+            taken: Vec::new(),
+        }
     }
 
     /// The time in which samples are to get a snapshot.
@@ -127,7 +139,12 @@ impl Observations {
             }
             let at = task_of(&observations[0].snapshot);
             batch.processes.complete_data_mappings(at);
-            Observed { process, observations, layout: layout_of(batch.processes.image_at(at)), origin: batch.origin }
+            Observed {
+                process,
+                observations,
+                layout: layout_of(batch.processes.image_at(at)),
+                origin: batch.origin,
+            }
         };
         by_process.into_iter().map(observed).collect()
     }
@@ -138,5 +155,8 @@ fn task_of(snapshot: &Snapshot) -> TaskAt {
 }
 
 fn layout_of(image: &Image) -> Layout {
-    Layout { code: image.space.mappings().filter_map(CodeMapping::of).collect(), data: image.data.clone() }
+    Layout {
+        code: image.space.mappings().filter_map(CodeMapping::of).collect(),
+        data: image.data.clone(),
+    }
 }

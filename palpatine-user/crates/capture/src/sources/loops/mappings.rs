@@ -38,11 +38,13 @@ impl DataMappings {
     }
 
     fn open(cpus: &[usize], owner: Builder, writer: &mut Builder) -> Self {
-        let opened = Rings::open(cpus, RING, owner, |size| size).and_then(|mut rings| -> Result<_> {
-            rings.add_writer(writer, None)?;
-            Ok(rings)
-        });
-        let opened = opened.inspect_err(|error| log::debug!("no records of data mappings: {error:#}"));
+        let opened =
+            Rings::open(cpus, RING, owner, |size| size).and_then(|mut rings| -> Result<_> {
+                rings.add_writer(writer, None)?;
+                Ok(rings)
+            });
+        let opened =
+            opened.inspect_err(|error| log::debug!("no records of data mappings: {error:#}"));
         Self { rings: opened.unwrap_or_default() }
     }
 }

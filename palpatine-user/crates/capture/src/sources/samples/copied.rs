@@ -134,10 +134,16 @@ fn count_switches(switches: &[(TaskAt, Switch)], collector: &mut Collector) {
 }
 
 /// The snapshot of a sample, if that is of the first event, in user mode and in a burst.
-fn snapshot_if_due(at: TaskAt, cpu: usize, sample: &Sample, collector: &Collector) -> Option<Snapshot> {
+fn snapshot_if_due(
+    at: TaskAt,
+    cpu: usize,
+    sample: &Sample,
+    collector: &Collector,
+) -> Option<Snapshot> {
     let burst = collector.observations.as_ref()?.burst();
     let is_due = sample.event == EventId::FIRST && (burst.start..burst.end).contains(&at.time);
-    let copy = sample.user.as_ref().filter(|copy| is_due && copy.is_64_bit && !in_kernel(sample.ip))?;
+    let copy =
+        sample.user.as_ref().filter(|copy| is_due && copy.is_64_bit && !in_kernel(sample.ip))?;
     let mut stack = [0; STACK_BYTES];
     let stack_length = copy.size().min(STACK_BYTES);
     copy.bytes[0].chain(copy.bytes[1]).copy_to_slice(&mut stack[..stack_length]);

@@ -102,7 +102,9 @@ fn result(syntax: &Syntax) -> Option<Expression> {
         ("adr" | "adrp", _) => {
             Sum::of(Register::LOAD_BIAS).plus(Sum::constant(syntax.referenced_address()? as i64), 1)
         }
-        ("lsr" | "asr", [source, by]) => return Some(Expression::Shift(value(source)?, count(by)?)),
+        ("lsr" | "asr", [source, by]) => {
+            return Some(Expression::Shift(value(source)?, count(by)?));
+        }
         ("and", [source, mask]) => return Some(Expression::And(value(source)?, value(mask)?)),
         ("mul" | "smull" | "umull", [a, b]) => return product(a, b, Sum::default()),
         ("madd" | "smaddl" | "umaddl", [a, b, addend]) => return product(a, b, value(addend)?),

@@ -32,11 +32,15 @@ const OPERATIONS: &[(&[&str], Operation)] = &[
     (&[".inst", "svc", "dmb", "dsb"], Operation::Unknown),
 ];
 /// Instructions that read their first operand as well as writing it.
-const ACCUMULATING: &[&str] = &["fmla", "fmls", "mla", "mls", "movk", "bfi", "bfx", "bsl", "bit", "bif", "ins"];
-const COMPARISONS: &[&str] = &["cmp", "cmn", "tst", "ccmp", "ccmn", "fcmp", "fcmpe", "fccmp", "fccmpe"];
-const FLAG_READERS: &[&str] = &["b.", "cs", "cinc", "cneg", "cinv", "ccm", "fcsel", "fccmp", "adc", "sbc"];
+const ACCUMULATING: &[&str] =
+    &["fmla", "fmls", "mla", "mls", "movk", "bfi", "bfx", "bsl", "bit", "bif", "ins"];
+const COMPARISONS: &[&str] =
+    &["cmp", "cmn", "tst", "ccmp", "ccmn", "fcmp", "fcmpe", "fccmp", "fccmpe"];
+const FLAG_READERS: &[&str] =
+    &["b.", "cs", "cinc", "cneg", "cinv", "ccm", "fcsel", "fccmp", "adc", "sbc"];
 /// Atomic operations that read their first operand, and load the old value into their second.
-const ATOMICS: &[&str] = &["ldadd", "ldclr", "ldset", "ldeor", "swp", "stadd", "stclr", "stset", "cas"];
+const ATOMICS: &[&str] =
+    &["ldadd", "ldclr", "ldset", "ldeor", "swp", "stadd", "stclr", "stset", "cas"];
 
 pub fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
     let addresses = (0..).step_by(INSTRUCTION_BYTES).map(|offset| address.wrapping_add(offset));
@@ -80,7 +84,9 @@ fn describe(address: u64, syntax: &Syntax) -> Instruction {
     }
     let operand = |index: usize| register(syntax.operands.get(index)?);
     match instruction.operation {
-        Operation::MultiplyAdd if syntax.mnemonic.starts_with("fml") => instruction.addend = operand(0),
+        Operation::MultiplyAdd if syntax.mnemonic.starts_with("fml") => {
+            instruction.addend = operand(0)
+        }
         Operation::MultiplyAdd => instruction.addend = operand(3),
         Operation::FloatDivide | Operation::IntegerDivide => instruction.divisor = operand(2),
         _ => {}
@@ -123,8 +129,12 @@ fn flow(syntax: &Syntax) -> Flow {
             None => Flow::Next,
             Some("eq") => branch(Condition::Equal, Register::FLAGS),
             Some("ne") => branch(Condition::NotEqual, Register::FLAGS),
-            Some("lt" | "gt" | "lo" | "cc" | "hi" | "mi") => branch(Condition::Strict, Register::FLAGS),
-            Some("le" | "ge" | "hs" | "cs" | "ls" | "pl") => branch(Condition::Inclusive, Register::FLAGS),
+            Some("lt" | "gt" | "lo" | "cc" | "hi" | "mi") => {
+                branch(Condition::Strict, Register::FLAGS)
+            }
+            Some("le" | "ge" | "hs" | "cs" | "ls" | "pl") => {
+                branch(Condition::Inclusive, Register::FLAGS)
+            }
             Some(_) => branch(Condition::Other, Register::FLAGS),
         },
     }
@@ -141,7 +151,7 @@ fn access(syntax: &Syntax) -> Option<Access> {
         loads: is_combined || syntax.mnemonic.starts_with("ld"),
         stores: is_combined || syntax.mnemonic.starts_with("st"),
         is_atomic: is_combined || syntax.is_exclusive_store(),
-        is_gather: false,
+        ..Access::default()
     })
 }
 

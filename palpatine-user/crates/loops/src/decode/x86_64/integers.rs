@@ -56,7 +56,9 @@ pub fn assignments(decoded: &Decoded) -> Option<Vec<Assignment>> {
     let sets = |value: Expression| vec![Assignment { register: destination, value }];
     let shift_count = || decoded.try_immediate(1).ok().map(|count| count as u32 % 64);
     Some(match mnemonic {
-        Mnemonic::Pop => vec![Assignment::sum(destination, Sum::of(Register::MEMORY)), moved_stack(8)],
+        Mnemonic::Pop => {
+            vec![Assignment::sum(destination, Sum::of(Register::MEMORY)), moved_stack(8)]
+        }
         Mnemonic::Cmp => vec![Assignment::sum(Register::FLAGS, first.plus(second()?, -1))],
         Mnemonic::Test if has_equal_operands => vec![Assignment::sum(Register::FLAGS, first)],
         Mnemonic::Add => sets_flags(first.plus(second()?, 1)),
@@ -74,7 +76,9 @@ pub fn assignments(decoded: &Decoded) -> Option<Vec<Assignment>> {
         Mnemonic::Imul => {
             let addend = Sum::default();
             match value(decoded, 2) {
-                Some(third) => sets(Expression::Product { first: second()?, second: third, addend }),
+                Some(third) => {
+                    sets(Expression::Product { first: second()?, second: third, addend })
+                }
                 None => sets(Expression::Product { first, second: second()?, addend }),
             }
         }

@@ -17,8 +17,24 @@ const FLOAT_OPERATIONS: &[(&[&str], Operation)] = &[
     (&["rcp", "rsqrt", "round", "rndscale", "cmp", "comi", "ucomi"], Operation::FloatOther),
 ];
 const SHUFFLES: &[&str] = &[
-    "shuf", "unpck", "perm", "insert", "extract", "broadcast", "align", "movhl", "movlh", "movddup",
-    "pshuf", "punpck", "pinsr", "pextr", "pbroadcast", "palign", "pack", "pmov",
+    "shuf",
+    "unpck",
+    "perm",
+    "insert",
+    "extract",
+    "broadcast",
+    "align",
+    "movhl",
+    "movlh",
+    "movddup",
+    "pshuf",
+    "punpck",
+    "pinsr",
+    "pextr",
+    "pbroadcast",
+    "palign",
+    "pack",
+    "pmov",
 ];
 /// Names that start with `p` and have nothing to do with vectors.
 const NOT_PACKED: &[&str] = &["push", "pop", "prefetch", "pdep", "pause"];
@@ -74,6 +90,13 @@ impl Meaning {
     }
 
     fn of_other(name: &str) -> Self {
+        // A widening names its source first, as in `pmovsxdq`.
+        if let Some(sizes) = name.strip_prefix("pmovsx").or(name.strip_prefix("pmovzx")) {
+            return Self {
+                element_bytes: bytes_of_size(sizes.chars().next()),
+                ..Self::plain(Operation::Shuffle)
+            };
+        }
         let operation = match name {
             "pause" => Operation::Pause,
             "div" | "idiv" => Operation::IntegerDivide,
@@ -97,14 +120,19 @@ impl Meaning {
 
     /// The last letter is the size, except in logic, which works on bits.
     fn of_packed_integers(name: &str) -> Self {
-        let element_bytes = match name.chars().last() {
-            _ if starts_with_any(name, &["pand", "por", "pxor", "pternlog"]) => 0,
-            Some('b') => 1,
-            Some('w') => 2,
-            Some('d') => 4,
-            Some('q') => 8,
-            _ => 0,
-        };
+        let is_logic = starts_with_any(name, &["pand", "por", "pxor", "pternlog"]);
+        let element_bytes = if is_logic { 0 } else { bytes_of_size(name.chars().last()) };
         Self { element_bytes, is_packed: true, ..Self::plain(Operation::VectorInteger) }
+    }
+}
+
+/// The bytes of a byte, a word, a doubleword or a quadword by its letter, or else 0.
+fn bytes_of_size(letter: Option<char>) -> u32 {
+    match letter {
+        Some('b') => 1,
+        Some('w') => 2,
+        Some('d') => 4,
+        Some('q') => 8,
+        _ => 0,
     }
 }

@@ -129,6 +129,7 @@ fn access(decoded: &Decoded, info: &InstructionInfo) -> Option<Access> {
         stores,
         is_atomic: decoded.has_lock_prefix() || decoded.mnemonic() == Mnemonic::Xchg,
         is_gather: decoded.is_vsib(),
+        index_bytes: if decoded.is_vsib32() { 4 } else { 8 },
     })
 }
 
