@@ -53,6 +53,46 @@ KEEP double gather(long n, const int *index) {
     return sum;
 }
 
+KEEP void sparse(long rows, const int *starts, double *restrict sums, const double *restrict a) {
+    for (long row = 0; row < rows; row++) {
+        double sum = 0;
+        for (int i = starts[row]; i < starts[row + 1]; i++) sum += a[i];
+        sums[row] = sum;
+    }
+}
+
+KEEP void some_rows(long n, const char *is_active, double *restrict a) {
+    for (long row = 0; row < n; row++)
+        if (is_active[row])
+            for (long i = 0; i < n; i++) a[i] = 0.5 * a[i] + 1;
+}
+
+struct point { float x, y, z; };
+KEEP void points(long n, struct point *restrict a, const struct point *restrict b) {
+    for (long i = 0; i < n; i++) {
+        a[i].x += b[i].x;
+        a[i].y += b[i].y;
+        a[i].z += b[i].z;
+    }
+}
+
+KEEP double kahan(long n, const double *a) {
+    double sum = 0, lost = 0;
+    for (long i = 0; i < n; i++) {
+        double term = a[i] - lost;
+        double next = sum + term;
+        lost = (next - sum) - term;
+        sum = next;
+    }
+    return sum;
+}
+
+KEEP long search(long n, const double *a) {
+    for (long i = 0; i < n; i++)
+        if (a[i] * a[i] + 0.5 * a[i] > 9) return i;
+    return n;
+}
+
 KEEP void *count(void *word) {
     while (cpu_ms() < 400)
         for (int i = 0; i < 100000; i++) __sync_fetch_and_add((volatile long *)word, 1);
@@ -121,6 +161,26 @@ int main(int argc, char **argv) {
         for (long i = 0; i < n; i++) index[i] = random() % (1 << 22);
         for (long i = 0; i < 1 << 22; i++) table[i] = 1;
         RUN(sink = gather(n, index), n, n, 0, 4 * n + sizeof table, 1);
+    } else if (IS("sparse")) {
+        /* Every other row has 40 values, and the rest have 5. */
+        int *starts = calloc(n + 1, sizeof(int));
+        for (long row = 0; row < n; row++) starts[row + 1] = starts[row] + (row % 2 ? 40 : 5);
+        double *sums = ones(n), *a = ones(starts[n]);
+        RUN(sparse(n, starts, sums, a), starts[n], 40, 8, 12 * n + 8L * starts[n], 1);
+    } else if (IS("some_rows")) {
+        char *is_active = calloc(n, 1);
+        for (long row = 0; row < n; row += 3) is_active[row] = 1;
+        double *a = ones(n);
+        RUN(some_rows(n, is_active, a), (n + 2) / 3 * n, n, 8, 9 * n, 2);
+    } else if (IS("points")) {
+        struct point *a = calloc(n, sizeof *a), *b = calloc(n, sizeof *b);
+        RUN(points(n, a, b), n, n, 12, 24 * n, 0);
+    } else if (IS("kahan")) {
+        double *a = ones(n);
+        RUN(sink = kahan(n, a), n, n, 8, 8 * n, 4);
+    } else if (IS("search")) {
+        double *a = ones(n);
+        RUN(sink = search(n, a), n, n, 8, 8 * n, 3);
     } else {
         /* `share 8` writes neighbouring words, `share 0` the same one, and `share 64` other lines. */
         static volatile long apart[16] __attribute__((aligned(64)));

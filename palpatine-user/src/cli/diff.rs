@@ -11,6 +11,7 @@ use palpatine_profile::query::Grouping;
 
 use super::Tripped;
 use super::source::{Need, Selection, grouping_for};
+use crate::load::prepare_for;
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
@@ -29,7 +30,7 @@ pub struct Args {
     /// A source; it can carry its own selection, as in 'run.plp?phase=2&from=1s'
     before: PathBuf,
     after: PathBuf,
-    /// Compare by function, class, template, library, file, phase, thread, process or any label
+    /// Compare by function, class, template, library, file, phase, thread, process, data or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
     /// Exit with 3 if a row rises by more than this, as in 5%
@@ -95,6 +96,9 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (mut before, phases_before) = open(&args.before)?;
     let (mut after, phases_after) = open(&args.after)?;
+
+    prepare_for(&mut before, &args.by)?;
+    prepare_for(&mut after, &args.by)?;
 
     // If only one side has debug information, its inlined functions would all seem new or gone.
     let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);

@@ -7,9 +7,10 @@ use palpatine_analysis::bloat::Bloat;
 use palpatine_analysis::table::{By, CostKind, Table};
 use palpatine_objects::symbols;
 use palpatine_profile::query::Grouping;
-use palpatine_profile::{Binary, BinaryContents, BinaryKind, DATA};
+use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
 use super::source::{Need, SourceArgs, function_named, grouping_for};
+use crate::load::prepare_for;
 use crate::view::grid::RowLimit;
 use crate::view::report::Report;
 use crate::view::text::Screen;
@@ -56,14 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.no_inline {
         profile.code.drop_inlined();
     }
-    if args.by.is_label(DATA) {
-        profile.label_data();
-        ensure!(
-            profile.require_label(DATA).is_ok(),
-            "this source doesn't say which data was waited for; `palpatine record` measures that in \
-             hot native code, unless it has --no-loops"
-        );
-    }
+    prepare_for(&mut profile, &args.by)?;
     let mut table = Table::new(&profile, &args.by)?;
     if args.inclusive {
         table.sort_by_total();

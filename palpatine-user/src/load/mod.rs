@@ -10,4 +10,4 @@ mod request;
 
 pub use self::function::function_named;
 pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
-pub use self::request::{Need, Request, grouping_for};
+pub use self::request::{Need, Request, grouping_for, prepare_for};

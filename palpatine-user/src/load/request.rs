@@ -33,6 +33,19 @@ pub fn grouping_for(by: &By) -> Grouping {
     }
 }
 
+/// Gives a profile the labels that these rows need, and that no source stores with its samples.
+pub fn prepare_for(profile: &mut Profile, by: &By) -> Result<()> {
+    if by.is_label(palpatine_profile::DATA) {
+        profile.label_data();
+        ensure!(
+            profile.require_label(by.name()).is_ok(),
+            "this source doesn't say which data was waited for; `palpatine record` measures that in \
+             hot native code, unless it has --no-loops"
+        );
+    }
+    Ok(())
+}
+
 /// A change to a loaded profile's metadata, which may find that the profile doesn't allow it.
 type MetaEdit = Arc<dyn Fn(&mut Meta) -> Result<()> + Send + Sync>;
 

@@ -76,6 +76,33 @@ fn each_kind_of_loop_from_clang() {
 }
 
 #[test]
+fn irregular_loops_get_a_right_figure_or_none() {
+    needs!(PerfEvents, RealCpu);
+    let dir = Workdir::new();
+    for flags in ["-g", "-g -O3 -march=native"] {
+        dir.compile_with("loops", flags);
+        for (kernel, size) in [("sparse", 600_000), ("some_rows", 2000), ("points", 4096)] {
+            let mut truth = dir
+                .run_unstalled(&format!("palpatine record -q -- ./loops {kernel} {size}"))
+                .json();
+            let report = dir.report("");
+            let found = report.json["loops"].entry("function", kernel);
+            let figures = truth.as_object_mut().unwrap();
+            figures.retain(|figure, planted| {
+                *planted != 0 && (found.get(figure).is_some() || figure == "trip_count")
+            });
+            assert_eq!(check_planted_loop(found, &truth), Ok(()), "{kernel} with {flags}");
+        }
+        // Neither can be vectorized, however much it looks like a loop that can.
+        for kernel in ["kahan", "search"] {
+            let report = dir.record(&format!("-- ./loops {kernel} 2000"));
+            let finding = report.findings().entry("function", kernel);
+            assert!(finding.get("expected_speedup").is_none(), "{finding}");
+        }
+    }
+}
+
+#[test]
 fn remedies_speak_the_language_of_the_loop() {
     needs!(PerfEvents, RealCpu, Program("gfortran"), Program("rustc"));
     let dir = Workdir::new();

@@ -1,7 +1,8 @@
 //! `report` and `export`, on the fixture of each format version and on odd names.
 
 use palpatine_tests::paths::GO;
-use palpatine_tests::{Workdir, assert_near, needs};
+use palpatine_tests::{Workdir, assert_near, check_planted_loop, needs};
+use serde_json::json;
 
 /// What Go's pprof prints for the default recording.
 pub fn pprof(dir: &Workdir, flags: &str) -> String {
@@ -27,6 +28,26 @@ fn format_1_opens_whole() {
     assert_eq!(dir.run("palpatine report").stderr, "");
     let piped = dir.run("cat palpatine.plp | palpatine report --format json -");
     assert_eq!(piped.json(), report.json);
+}
+
+/// The fixture is of `loops columns 700`, which printed a rate of 6.362e8 iterations a second.
+#[test]
+fn format_1_keeps_its_loops() {
+    let dir = Workdir::new();
+    dir.run("cp $FIXTURES/format-1-loops.plp palpatine.plp");
+    let report = dir.report("");
+    let planted = json!({
+        "trip_count": 700,
+        "stride_bytes": 5600,
+        "footprint_bytes": 3_920_000,
+        "iterations_per_s": 6.362e8,
+    });
+    assert_eq!(check_planted_loop(&report.json["loops"][0], &planted), Ok(()));
+    assert_eq!(report.findings()[0]["kind"], "strided_access");
+    assert!(dir.report("--by data").names().iter().any(|name| name.starts_with("anonymous, 3.9")));
+    // A merge with itself has the same loop, for twice the time.
+    dir.run("cp palpatine.plp again.plp");
+    assert_eq!(dir.report("palpatine.plp again.plp").json["loops"], report.json["loops"]);
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub enum Part {
     Peers,
     /// The stall of one sample
     Stall,
+    /// What measuring loops adds to the collector's CPU time
+    Loops,
     /// Time in the BPF program
     Kernel,
     /// Slowdown of a pair that switches all the time
@@ -70,6 +72,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
         match part {
             Part::Peers => peers::workloads(&testbed),
             Part::Stall => stalls::stall(&testbed),
+            Part::Loops => peers::loops(&testbed),
             Part::Kernel => kernel_time::run(&testbed),
             Part::Switches => stalls::switches(&testbed),
             Part::Events => peers::events(&testbed),

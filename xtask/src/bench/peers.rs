@@ -4,7 +4,7 @@ use anyhow::Result;
 use palpatine_tests::simulations::{gromacs, hpcc, lammps};
 
 use super::cost::{self, Cost};
-use super::profilers::{PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
+use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
 use super::{Testbed, interleaved, median, print_header, seconds_of};
 
 const ROUNDS: usize = 3;
@@ -101,6 +101,36 @@ pub fn workloads(testbed: &Testbed) -> Result<()> {
         ("Ping-pong", "taskset -c 0 ./ping_pong 4000".into()),
     ] {
         compare(testbed, title, &profilers, "cpu-clock", &workload)?;
+    }
+    Ok(())
+}
+
+/// The collector's CPU time with the measurement of loops, over that without.
+pub fn loops(testbed: &Testbed) -> Result<()> {
+    const ROUNDS: usize = 5;
+
+    let dir = &testbed.dir;
+    // The core's ceilings are measured once, and then belong to no run.
+    dir.run("palpatine doctor --roofline");
+    print_header(
+        "Workload | Collector CPU s | With `--no-loops` | Ratio | Once running, ms/s | With `--no-loops` | Ratio",
+    );
+    for (title, workload) in
+        [("LAMMPS", lammps(dir, 450)), ("GROMACS", gromacs(dir, 1600)), ("HPCC", hpcc(dir, 2000))]
+    {
+        let results = interleaved(ROUNDS, &[PALPATINE, PALPATINE_NO_LOOPS], |profiler| {
+            cost::measure(dir, &testbed.script(profiler, HERTZ, &workload))
+        })?;
+        let cells = |figure: fn(&Cost) -> f64| {
+            let [with, without] =
+                [&results[0], &results[1]].map(|costs| median(costs.iter().map(figure)));
+            format!("{with:.3} | {without:.3} | {:.2}", with / without)
+        };
+        println!(
+            "| {title} | {} | {} |",
+            cells(|cost| cost.cpu_seconds),
+            cells(|cost| cost.steady_ms_per_second)
+        );
     }
     Ok(())
 }

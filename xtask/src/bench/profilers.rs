@@ -18,6 +18,7 @@ pub enum Profiler {
 }
 
 pub const PALPATINE: Profiler = Profiler::Palpatine("--unwind kernel");
+pub const PALPATINE_NO_LOOPS: Profiler = Profiler::Palpatine("--no-loops");
 pub const PALPATINE_USER: Profiler = Profiler::Palpatine("--unwind user");
 pub const PERF: Profiler = Profiler::Perf("-g");
 pub const PERF_DWARF: Profiler = Profiler::Perf("--call-graph dwarf -z");

@@ -4,13 +4,14 @@ use std::process::Stdio;
 
 use anyhow::Result;
 
-use super::profilers::{PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
+use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
 use super::{Testbed, interleaved, median, print_header};
 
 pub fn stall(testbed: &Testbed) -> Result<()> {
     // With frame pointers, perf and bpftrace walk the same 24 frames.
     testbed.dir.compile_with("stall", "-fno-omit-frame-pointer");
-    let profilers = [PERF, PALPATINE, PALPATINE_USER, PERF_DWARF, Profiler::Bpftrace];
+    let profilers =
+        [PERF, PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF_DWARF, Profiler::Bpftrace];
     let results = interleaved(5, &profilers, |profiler| {
         testbed.dir.run(&testbed.script(profiler, 9999, "taskset -c 0 ./stall"));
         testbed.printed_number()

@@ -81,7 +81,9 @@ impl Chain {
         });
         Self {
             cycles: growth(&slowest) / (TURNS / 2) as f64,
-            is_reduction: !is_stored && is_reduction(routine, &links),
+            is_reduction: !is_stored
+                && is_reduction(routine, &links)
+                && is_used_once(routine, body, &members),
             members,
             is_stored,
         }
@@ -118,6 +120,26 @@ fn comes_straight_from(
             _ => return false,
         }
     }
+}
+
+/// Whether each value on a chain goes only into the next one. In Kahan's sum it doesn't.
+fn is_used_once(routine: &Routine, body: &[usize], members: &[usize]) -> bool {
+    let mut is_on_chain = [false; Register::COUNT];
+    // The first turn only finds out what the second starts with.
+    for at in body.iter().chain(body) {
+        let instruction = &routine.instructions[*at];
+        let inputs =
+            instruction.reads.iter().filter(|input| is_on_chain[usize::from(input.0)]).count();
+        let is_member = members.contains(at);
+        if instruction.operation.is_float() && inputs > usize::from(is_member) {
+            return false;
+        }
+        let is_copy = instruction.operation == Operation::Move && inputs != 0;
+        for output in instruction.writes.iter() {
+            is_on_chain[usize::from(output.0)] = is_member || is_copy;
+        }
+    }
+    true
 }
 
 /// Whether all arithmetic on a chain is of one associative kind.

@@ -4,6 +4,8 @@
 //! Compilers put tests before a loop: whether it has any iterations, and which of its versions is
 //! safe. Those don't count as conditions. A test such as `step % 10 == 0` or `cell->is_active` does.
 
+use rustc_hash::FxHashSet;
+
 use crate::flow::{BlockId, LoopId};
 use crate::instruction::Flow;
 use crate::routine::{MOST_NESTED_OPERATIONS, Routine};
@@ -12,18 +14,34 @@ use crate::values::{AtomId, Location, Origin, Value};
 impl Routine {
     /// Whether a loop is entered once in each iteration of the loop around it, or else in each call.
     pub(crate) fn is_loop_unconditional(&self, id: LoopId) -> bool {
-        let arena = &self.values.arena;
-        let exits = self.facts[id].exits.iter();
-        let bounds: Vec<AtomId> =
-            exits.flat_map(|exit| arena.atoms_of(exit.difference.first)).collect();
         let this = &self.graph.loops[id];
-        self.is_unconditional(this.header, this.parent, &bounds)
+        let bounds_of = |id: LoopId| self.facts[id].exits.iter().map(|exit| exit.difference.first);
+        let tested = match this.parent {
+            Some(_) => bounds_of(id).flat_map(|bound| self.values.arena.atoms_of(bound)).collect(),
+            // The next call may have other arguments, so only those that the nest itself uses may be tested.
+            None => {
+                let inside = self
+                    .graph
+                    .loops
+                    .ids()
+                    .filter(|inner| self.graph.holds(id, self.graph.loops[*inner].header));
+                let instructions = this
+                    .blocks
+                    .iter()
+                    .flat_map(|block| self.graph.blocks[*block].instructions.clone());
+                let addresses = instructions.filter_map(|at| self.values.addresses[at]);
+                self.ancestors(inside.flat_map(bounds_of).chain(addresses), |_| true)
+            }
+        };
+        self.is_unconditional(this.header, this.parent, &tested)
     }
 
     /// Whether a call is made once in each iteration of its loop, or else in each call of its function.
     pub(crate) fn is_call_unconditional(&self, at: usize) -> bool {
         let block = self.graph.block_of(at);
-        block.is_some_and(|block| self.is_unconditional(block, self.graph.loop_of(at), &[]))
+        block.is_some_and(|block| {
+            self.is_unconditional(block, self.graph.loop_of(at), &FxHashSet::default())
+        })
     }
 
     /// Goes through the branches that can lead past `block`. They may test the atoms of `bounds`.
@@ -31,7 +49,7 @@ impl Routine {
         &self,
         mut block: BlockId,
         around: Option<LoopId>,
-        bounds: &[AtomId],
+        bounds: &FxHashSet<AtomId>,
     ) -> bool {
         let graph = &self.graph;
         let top = around.map_or(BlockId::FIRST, |id| graph.loops[id].header);
@@ -63,7 +81,7 @@ impl Routine {
         &self,
         value: Value,
         around: Option<LoopId>,
-        bounds: &[AtomId],
+        bounds: &FxHashSet<AtomId>,
         depth: u32,
     ) -> bool {
         let atoms = &self.values.arena.atoms;
@@ -79,13 +97,15 @@ impl Routine {
                 Some(id) => {
                     !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom)
                 }
-                // Nothing is known of a function's arguments and data, but a call's result may well vary.
-                None => *origin != Origin::Unknown,
+                None => false,
             };
             let inputs = origin.inputs();
             let is_comparison = match origin {
                 Origin::Choice(_) | Origin::Product(..) => true,
-                Origin::And(..) | Origin::Computed(_) => inputs.iter().all(is_choice),
+                // A count's remainder chooses the way into an unrolled loop.
+                Origin::And(..) | Origin::Shift(..) | Origin::Computed(_) => {
+                    around.is_none() || inputs.iter().all(is_choice)
+                }
                 _ => false,
             };
             is_steady

@@ -19,6 +19,7 @@ mod guards;
 pub mod instruction;
 pub mod measure;
 pub mod model;
+mod origins;
 pub mod routine;
 #[cfg(test)]
 mod tests;

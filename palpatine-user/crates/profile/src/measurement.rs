@@ -28,7 +28,7 @@ pub struct Measurement {
     /// The stores to cache lines that other threads wrote at the same time.
     #[prost(message, repeated, tag = "6")]
     pub shared_stores: Vec<SharedStore>,
-    /// The compiler and its flags, as `DW_AT_producer` has them. Empty if they are unknown.
+    /// The compiler and its flags for speed, as `DW_AT_producer` has them. Empty if they are unknown.
     #[prost(string, tag = "7")]
     pub producer: String,
 }

@@ -25,7 +25,7 @@ impl Report<'_> {
             header
                 .extend(["self", "total", "samples"].map(|part| format!("{part} {}", event.name)));
         }
-        if !by.is_code() {
+        if by.has_counters() {
             header.extend(meta.counters.iter().map(|counter| counter.name.clone()));
         }
         if has_calls {

@@ -107,7 +107,9 @@ fn gain_text(finding: &Finding) -> String {
     match finding.expected_speedup() {
         Some(Factor { low, high }) => {
             let digits = if high < 1.5 { 2 } else { 1 };
-            format!("the whole run should get {low:.digits$} to {high:.digits$} times as fast")
+            let mut ends = vec![format!("{low:.digits$}"), format!("{high:.digits$}")];
+            ends.dedup();
+            format!("the whole run should get {} times as fast", ends.join(" to "))
         }
         None if finding.promises_gain() => format!(
             "at most {:.0}% of the time, or {} times as fast",

@@ -152,7 +152,7 @@ impl<'a> Report<'a> {
             samples: per_event(&meta.events, row.self_cost.iter().map(|cost| cost.samples)),
             share_error: per_event(&meta.events, errors),
             probe: self.probe_json(row),
-            counters: (!by.is_code()).then(|| CountersJson::new(&meta.counters, &row.counters)),
+            counters: by.has_counters().then(|| CountersJson::new(&meta.counters, &row.counters)),
             metrics: MetricsJson::new(&self.row_metrics(row)),
         }
     }

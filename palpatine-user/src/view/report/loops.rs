@@ -117,7 +117,11 @@ pub(super) fn text(
             (Some(file), Some(line)) => {
                 format!("{}:{line} in {}", file_name(file), hot.place.function)
             }
-            _ => hot.place.function.clone(),
+            _ => format!(
+                "{} in {}",
+                hot.place.address.map(address).unwrap_or_default(),
+                hot.place.function
+            ),
         };
         let figures = columns.iter().map(|(_, cell)| cell(hot).unwrap_or(MISSING.into()));
         let limit = hot.limit.and_then(|limit| serde_json::to_value(limit).ok());

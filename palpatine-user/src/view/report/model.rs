@@ -84,7 +84,7 @@ impl<'a> Report<'a> {
     /// The metrics of one of the table's rows. Code has no counters, so its metrics are ratios
     /// between sampled events.
     pub(super) fn row_metrics(&self, row: &Row) -> Values<'_> {
-        if self.table.by.is_code() {
+        if !self.table.by.has_counters() {
             self.sampled_metrics.of_code(row, &self.summary.events, &self.profile.meta.events)
         } else {
             self.counter_metrics(row)

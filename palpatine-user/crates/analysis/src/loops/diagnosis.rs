@@ -38,6 +38,7 @@ pub(crate) enum Obstacle {
     /// Its values are picked by index, or lie apart.
     Scattered,
     Branches,
+    EarlyExit,
     Calls,
     /// It has loops inside it, or goes through no array.
     Shape,
@@ -189,7 +190,9 @@ fn strided<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 
 fn latency<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     let is_irregular = |access: &&Access| match access.pattern {
+        _ if !study.routine().instructions[access.at].loads() => false,
         Pattern::Chased => true,
+        Pattern::Indexed if study.routine().is_cursor(access.at) => false,
         Pattern::Indexed => {
             access.reuse_distance.is_none_or(|distance| study.caches.level_of(distance) != 0)
         }
@@ -317,6 +320,8 @@ pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
         Some(Obstacle::Calls)
     } else if !study.sampled.is_innermost || moving().count() == 0 {
         Some(Obstacle::Shape)
+    } else if study.routine().may_break(study.sampled.id) {
+        Some(Obstacle::EarlyExit)
     } else if study.has_branches {
         Some(Obstacle::Branches)
     } else if !moving().all(|access| is_dense(&access)) {

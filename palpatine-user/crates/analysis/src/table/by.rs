@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::str::FromStr;
 
+use palpatine_profile::DATA;
+
 /// The key that samples are grouped by, as `--by` names it.
 #[derive(Clone, PartialEq)]
 pub enum By {
@@ -67,6 +69,11 @@ impl By {
     /// Whether rows are parts of stacks. Otherwise they are values of a label.
     pub fn is_code(&self) -> bool {
         !matches!(self, Self::Thread | Self::Process | Self::Label(_))
+    }
+
+    /// Whether rows have counters. Many functions run, and much data is used, between two readings.
+    pub fn has_counters(&self) -> bool {
+        !self.is_code() && !self.is_label(DATA)
     }
 
     /// Whether the key is the label with this name.

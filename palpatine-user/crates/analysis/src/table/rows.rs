@@ -170,6 +170,9 @@ pub(super) fn of_owners<'a>(
         set.rows[id].total_cost[sample.event] += cost;
     }
 
+    if !by.has_counters() {
+        return set.rows.into_iter().collect();
+    }
     let zeros = zeros_of_divisible_counters(profile);
     for row in &mut set.rows {
         row.counters.clone_from(&zeros);

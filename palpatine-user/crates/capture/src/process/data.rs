@@ -43,7 +43,9 @@ impl DataMapping {
             Kind::File(name) => name,
         };
         match self.number {
-            1 => format!("{kind}, {}", size(self.size())),
+            number if number == 1 || self.kind == Kind::Heap => {
+                format!("{kind}, {}", size(self.size()))
+            }
             number => format!("{kind}, {} #{number}", size(self.size())),
         }
     }

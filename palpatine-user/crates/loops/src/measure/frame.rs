@@ -1,6 +1,7 @@
 //! Evaluates a function's values in one snapshot, and steps to its caller.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use palpatine_common::low_bits;
@@ -22,8 +23,22 @@ const LOWEST_ADDRESS: u64 = 1 << 16;
 pub struct Prepared {
     pub routine: Routine,
     points: RefCell<FxHashMap<usize, Point>>,
-    /// The most turns that each loop was ever seen to have left.
-    most_left: RefCell<FxHashMap<LoopId, i64>>,
+    shapes: RefCell<FxHashMap<LoopId, Shape>>,
+    /// For each loop and process, the long pass that was last seen.
+    long_passes: RefCell<FxHashMap<(LoopId, u32), LongPass>>,
+}
+
+/// What takes a search of the function to find out about a loop.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub is_unconditional: bool,
+    pub has_loaded_bounds: bool,
+}
+
+struct LongPass {
+    /// The most turns that it was seen to have left, and the fewest.
+    turns: i64,
+    left: i64,
 }
 
 /// What is known just before one instruction.
@@ -34,18 +49,35 @@ struct Point {
 
 impl Prepared {
     pub fn new(routine: Routine) -> Self {
-        Self { routine, points: RefCell::default(), most_left: RefCell::default() }
+        Self {
+            routine,
+            points: RefCell::default(),
+            shapes: RefCell::default(),
+            long_passes: RefCell::default(),
+        }
     }
 
-    /// Notes that a loop had this many turns left, and returns the most that it ever had. A pass
-    /// that outlasts a window of snapshots was seen to begin in an earlier one.
-    pub(super) fn most_left(&self, id: LoopId, left: i64) -> i64 {
-        *self
-            .most_left
-            .borrow_mut()
-            .entry(id)
-            .and_modify(|most| *most = left.max(*most))
-            .or_insert(left)
+    pub(super) fn shape(&self, id: LoopId) -> Shape {
+        *self.shapes.borrow_mut().entry(id).or_insert_with(|| Shape {
+            is_unconditional: self.routine.is_loop_unconditional(id),
+            has_loaded_bounds: self.routine.has_loaded_bounds(id),
+        })
+    }
+
+    /// The turns of a pass that outlasts a window of snapshots, and so may have begun in an earlier
+    /// one. `left` is what it had left in this window's snapshots.
+    pub(super) fn long_pass(&self, id: LoopId, pid: u32, left: RangeInclusive<i64>) -> i64 {
+        /// Processes come and go, so what is known of them is dropped from time to time.
+        const MOST_PASSES: usize = 1024;
+
+        let mut passes = self.long_passes.borrow_mut();
+        let going_on = passes.get(&(id, pid)).filter(|earlier| earlier.left >= *left.end());
+        let turns = going_on.map_or(*left.end(), |earlier| earlier.turns);
+        if passes.len() >= MOST_PASSES {
+            passes.clear();
+        }
+        passes.insert((id, pid), LongPass { turns, left: *left.start() });
+        turns
     }
 
     fn recipe(&self, at: usize, wanted: Value) -> Option<Rc<Recipe>> {

@@ -7,12 +7,13 @@
 //! | `strides` | How each address moves in each loop of its nest |
 //! | `unrolling` | How many of the source's iterations one turn of the machine code does |
 //! | `footprint` | The memory that a nest touches, and how soon it comes back to it |
-//! | `rate` | Iterations a second |
+//! | `position`, `rate` | Where a sample is in its nest and its callers', and so iterations a second |
 //! | `sharing` | The cache lines that several threads write |
 
 mod footprint;
 mod frame;
 mod one_loop;
+mod position;
 mod rate;
 mod sharing;
 mod strides;

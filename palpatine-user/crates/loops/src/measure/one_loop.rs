@@ -117,11 +117,17 @@ impl<'s, 'a> Nest<'s, 'a> {
             let progress: Vec<Progress> =
                 spread(own, PASS_PROBES).map(|frame| Progress::of(frame, *id)).collect();
             let may_break = routine.facts[*id].may_break;
-            let left = progress.iter().filter_map(|progress| progress.left).max();
-            let most_left = left.map(|left| own[0].frame.function.code.most_left(*id, left));
-            let outlasting = most_left.filter(|_| *id != loops[0] && !may_break);
-            PassLength::of(&progress, may_break)
-                .or(outlasting.map(|turns| PassLength::Constant(turns as f64)))
+            let long_pass = || {
+                let left = progress
+                    .iter()
+                    .filter_map(|progress| progress.left)
+                    .filter(|_| *id != loops[0] && !may_break);
+                let Frame { function, snapshot, .. } = &own[0].frame;
+                let turns =
+                    function.code.long_pass(*id, snapshot.pid, left.clone().min()?..=left.max()?);
+                Some(PassLength::Constant(turns as f64))
+            };
+            PassLength::of(&progress, may_break).or_else(long_pass)
         };
         Self {
             passes: loops.iter().map(pass_of).collect(),
@@ -229,7 +235,10 @@ impl<'s, 'a> Nest<'s, 'a> {
         let is_complete = own_count != 0 && whole[..own_count].iter().all(Option::is_some);
         let footprint = touched[self.loops.len() - 1].filter(|_| is_complete);
         // Callers may move the whole nest through a larger array.
-        let seen = bytes_of(&Vec::from_iter(self.tracks.iter().map(|track| track.range)));
+        let seen_by = |(track, swept): (&Track, &Option<Region>)| {
+            Some(Region { density: swept.map_or(1.0, |own| own.density), ..track.range? })
+        };
+        let seen = bytes_of(&Vec::from_iter(self.tracks.iter().zip(&whole).map(seen_by)));
         let beyond_nest = touched[self.loops.len() - 1].unwrap_or(0.0).max(seen);
 
         let strides: Vec<Option<i64>> =

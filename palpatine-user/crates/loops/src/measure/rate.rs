@@ -7,10 +7,9 @@
 //! The danger is a counter that has gone round unseen. So a loop serves only if its counter never
 //! seems to go backwards, or if it plainly can't do a whole pass between two samples.
 
-use palpatine_common::mix;
 use rustc_hash::FxHashMap;
 
-use super::frame::Frame;
+use super::position::{Position, may_share_pass, turns_between};
 use super::trips::{PassLength, Progress};
 use super::{Process, Sample};
 use crate::chains::Chain;
@@ -19,12 +18,11 @@ use crate::instruction::Flow;
 use crate::model::Core;
 use crate::routine::Routine;
 
-/// Further samples would add little but time.
-const MOST_SAMPLES: usize = 400;
+/// Of a loop's samples, this many runs of this length are used. More would add little but time.
+const RUNS: usize = 8;
+const RUN_LENGTH: usize = 50;
 /// How many callers are searched for a counter.
 const MOST_CALLERS: usize = 3;
-/// How many counters of a loop are read. Each snapshot may have lost some of them.
-const COUNTERS: usize = 4;
 /// No core has a faster clock.
 const FASTEST_GHZ: f64 = 6.0;
 /// With a larger share of steps backwards, passes may be about as long as the sampling period.
@@ -33,96 +31,9 @@ const MOST_BACKWARDS: f64 = 0.03;
 const MIN_PAIRS: usize = 16;
 const MIN_TURNS: f64 = 10.0;
 
-/// One loop around a sample.
-struct Level {
-    /// The address of the loop's first instruction.
-    head: u64,
-    /// Identifies the loop, and the calls that lead from it to the sample.
-    path: u64,
-    /// The value and the step of each counter.
-    counters: [Option<(i64, i64)>; COUNTERS],
-    progress: Progress,
-    may_break: bool,
-    /// Whether the level inside it begins once in each of its turns.
-    is_regular: bool,
-}
-
-/// A sample of the measured loop, with the loops around it from the inside out.
-struct Position<'s, 'a> {
-    sample: &'s Sample<'a>,
-    levels: Vec<Level>,
-    /// The outermost frame so far, unless unwinding has failed.
-    frame: Option<Frame<'a>>,
-    path: u64,
-    /// Whether the last level begins once each time that `frame`'s function is called.
-    is_regular: bool,
-}
-
-impl<'s, 'a> Position<'s, 'a> {
-    fn new(sample: &'s Sample<'a>) -> Self {
-        let mut position =
-            Self { sample, levels: Vec::new(), frame: None, path: 0, is_regular: true };
-        position.add_loops_of(sample.frame.clone());
-        position
-    }
-
-    fn add_loops_of(&mut self, frame: Frame<'a>) {
-        let routine = frame.routine();
-        for id in routine.graph.nest(frame.innermost_loop()) {
-            let facts = &routine.facts[id];
-            let mut counters = [None; COUNTERS];
-            let all = facts
-                .exits
-                .iter()
-                .map(|exit| &exit.difference)
-                .take(1)
-                .chain(facts.counters.values());
-            for (read, counter) in counters.iter_mut().zip(all) {
-                *read = frame.value(counter.value).zip(frame.value(counter.step));
-            }
-            let head = frame.address_of(routine.graph.head_of(id));
-            self.path = mix(self.path, head);
-            self.levels.push(Level {
-                head,
-                path: self.path,
-                counters,
-                progress: Progress::of(&frame, id),
-                may_break: facts.may_break,
-                is_regular: self.is_regular,
-            });
-            self.is_regular = routine.is_loop_unconditional(id);
-        }
-        self.frame = Some(frame);
-    }
-
-    fn add_caller(&mut self, process: &mut dyn Process) {
-        let Some(caller) = self.frame.take().and_then(|frame| frame.caller(process)) else {
-            return;
-        };
-        let routine = caller.routine();
-        let Some(call) =
-            caller.at.checked_sub(1).filter(|at| routine.instructions[*at].flow == Flow::Call)
-        else {
-            return;
-        };
-        self.path = mix(self.path, caller.address_of(call));
-        self.is_regular &= routine.is_call_unconditional(call);
-        self.add_loops_of(caller);
-    }
-}
-
-/// How far one level has moved between two samples, if both know.
-fn turns_between(before: &Level, after: &Level) -> Option<i64> {
-    before.counters.iter().zip(&after.counters).find_map(|(before, after)| {
-        let ((from, step), (to, _)) = before.zip(*after)?;
-        // A counter that is off its grid has begun another pass, which counts as a step backwards.
-        let moved = to.wrapping_sub(from);
-        Some(if moved.checked_rem(step)? == 0 { moved / step } else { -1 })
-    })
-}
-
 /// Two successive samples of the measured loop that may be in one pass of the counted one.
 struct Pair {
+    run: usize,
     /// The counted loop's turns between them.
     turns: f64,
     /// The sampled time between them, over the measured loop's turns in one of the counted loop.
@@ -148,11 +59,14 @@ pub(super) fn turns_per_second(
     function: &[Sample],
     process: &mut dyn Process,
 ) -> Option<f64> {
-    let mut positions: Vec<Position> =
-        own.iter().take(MOST_SAMPLES).map(|sample| Position::new(sample)).collect();
-    positions.sort_by_key(|position| {
-        (position.sample.observation.snapshot.tid, position.sample.sequence)
-    });
+    let mut by_thread = own.to_vec();
+    by_thread.sort_by_key(|sample| (sample.observation.snapshot.tid, sample.sequence));
+    let parts = by_thread.chunks(own.len().div_ceil(RUNS).max(RUN_LENGTH)).enumerate();
+    let mut positions: Vec<Position> = parts
+        .flat_map(|(run, part)| {
+            part.iter().take(RUN_LENGTH).map(move |sample| Position::new(sample, run))
+        })
+        .collect();
     let nest: Vec<LoopId> = own[0].frame.routine().graph.nest(Some(id)).collect();
     let neighbours: FxHashMap<(u32, usize), &Sample> = function
         .iter()
@@ -186,6 +100,20 @@ pub(super) fn turns_per_second(
         }
     }
     best.map(|best| best.turns_per_second)
+}
+
+/// The turns in a second. The work of an outer turn may differ from one run to the next, so each run
+/// that has enough turns gives a rate of its own.
+fn mean_rate(pairs: &[Pair]) -> f64 {
+    let turns = |pairs: &[Pair]| pairs.iter().map(|pair| pair.turns).sum::<f64>();
+    let rate = |pairs: &[Pair]| {
+        1e9 * turns(pairs) / pairs.iter().map(|pair| pair.nanoseconds).sum::<f64>()
+    };
+    let runs = || pairs.chunk_by(|a, b| a.run == b.run);
+    if runs().any(|run| turns(run) < MIN_TURNS) {
+        return rate(pairs);
+    }
+    runs().map(|run| rate(run) * run.len() as f64).sum::<f64>() / pairs.len() as f64
 }
 
 /// The floor of a turn on a wide core. Of its chain only the floating point counts, since some cores
@@ -250,42 +178,54 @@ impl Counting<'_, '_, '_> {
         }
         pairs.retain(|pair| pair.turns >= 0.0);
         let turns: f64 = pairs.iter().map(|pair| pair.turns).sum();
-        let nanoseconds: f64 = pairs.iter().map(|pair| pair.nanoseconds).sum();
         let coverage = pairs.len() as f64 / self.positions.len() as f64;
         // If passes really took as long as these pairs say, most samples would have a successor in theirs.
         let expected: f64 = pairs.iter().map(|pair| 1.0 - pair.share_of_pass.unwrap_or(0.0)).sum();
         let is_consistent = coverage >= 0.5 * expected / pairs.len() as f64;
-        (pairs.len() >= MIN_PAIRS && turns >= MIN_TURNS && is_consistent)
-            .then(|| Estimate { turns_per_second: 1e9 * turns / nanoseconds, coverage })
+        let turns_per_second = mean_rate(&pairs);
+        // A loop that seems faster than any core doesn't run as often as the loops around it turn.
+        let is_possible = turns_per_second * self.fastest_turn <= 1e9;
+        (pairs.len() >= MIN_PAIRS && turns >= MIN_TURNS && is_consistent && is_possible)
+            .then_some(Estimate { turns_per_second, coverage })
     }
 
     /// `None` unless both are of one thread and one burst, and no outer counter has moved.
     fn pair(&self, before: &Position, after: &Position, level: usize) -> Option<Pair> {
         let (first, second) = (before.sample.observation, after.sample.observation);
-        if first.snapshot.tid != second.snapshot.tid || first.burst != second.burst {
+        let is_successive = first.snapshot.tid == second.snapshot.tid
+            && first.burst == second.burst
+            && before.run == after.run;
+        if !is_successive || !may_share_pass(&before.levels[level..], &after.levels[level..]) {
             return None;
         }
         let (from, to) = (&before.levels[level], &after.levels[level]);
-        let mut outer = before.levels.iter().zip(&after.levels).skip(level + 1);
-        let has_moved = |(a, b): (&Level, &Level)| {
-            a.path != b.path || turns_between(a, b).is_some_and(|n| n != 0)
-        };
-        let differs = from.progress.turns.zip(to.progress.turns).is_some_and(|(a, b)| a != b);
-        if differs || outer.any(has_moved) {
-            return None;
-        }
-        let period = second.period? as f64;
-        let inside = [self.turns_inside(before, level)?, self.turns_inside(after, level)?];
-        let distance = second.snapshot.time.saturating_sub(first.snapshot.time) as f64;
+        let outer_turns = turns_between(&from.counters, &to.counters)? as f64;
         let pass = self.passes.get(&to.head).and_then(|pass| pass.turns_of(to.progress));
-        let shortest_pass = pass.map_or(0.0, |pass| pass * inside[1] * self.fastest_turn);
-        let turns = turns_between(from, to)? as f64;
+        let (turns, inside) =
+            match (self.turns_inside(before, level), self.turns_inside(after, level)) {
+                (Some(first), Some(second)) => (outer_turns, [first, second]),
+                // The rows of a sparse matrix differ in length, but one counter runs on through all of them.
+                _ if level == 1 && before.levels[0].has_loaded_bounds => {
+                    let own_turns = turns_between(
+                        &before.levels[0].counters[1..],
+                        &after.levels[0].counters[1..],
+                    )? as f64;
+                    let longest_row = self.passes.get(&before.levels[0].head)?.turns();
+                    let is_contiguous =
+                        (0.0..=4.0 * longest_row * (outer_turns + 1.0)).contains(&own_turns);
+                    (if outer_turns >= 0.0 && is_contiguous { own_turns } else { -1.0 }, [1.0; 2])
+                }
+                _ => return None,
+            };
+        let distance = second.snapshot.time.saturating_sub(first.snapshot.time) as f64;
         Some(Pair {
+            run: after.run,
             turns,
-            share_of_pass: pass.map(|pass| turns / pass),
-            nanoseconds: period * (1.0 / inside[0]).midpoint(1.0 / inside[1]),
+            share_of_pass: pass.map(|pass| outer_turns / pass),
+            nanoseconds: second.period? as f64 * (1.0 / inside[0]).midpoint(1.0 / inside[1]),
             is_unbroken: self.is_unbroken(before.sample, after.sample, level),
-            is_pass_longer: shortest_pass > distance,
+            is_pass_longer: pass
+                .is_some_and(|pass| pass * inside[1] * self.fastest_turn > distance),
         })
     }
 
@@ -293,7 +233,10 @@ impl Counting<'_, '_, '_> {
     fn turns_inside(&self, position: &Position, level: usize) -> Option<f64> {
         let inner = position.levels[..level].iter().zip(&position.levels[1..]);
         let turns = inner.map(|(inner, outer)| {
-            self.passes.get(&inner.head).filter(|_| outer.is_regular)?.turns_of(inner.progress)
+            let pass = self.passes.get(&inner.head).filter(|_| outer.is_regular)?;
+            // Samples show how long the longest passes are, but not how many short ones there were.
+            let is_guessed = inner.has_loaded_bounds && !matches!(pass, PassLength::Stated(_));
+            pass.turns_of(inner.progress).filter(|_| !is_guessed)
         });
         turns.product::<Option<f64>>().filter(|turns| *turns > 0.0)
     }

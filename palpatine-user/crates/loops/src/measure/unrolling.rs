@@ -2,10 +2,12 @@
 //!
 //! An unrolled loop has several copies of each access, evenly spaced within its stride, and a
 //! vectorized one has several lanes in each. The fields of a struct look like copies too, but they
-//! come from different places in the source.
+//! come from different places in the source. In vectors they can't be told from iterations, so there
+//! the way in which the loop's bound was rounded decides, if the bound isn't a constant.
 
 use crate::flow::LoopId;
-use crate::instruction::{Instruction, Register};
+use crate::instruction::{Instruction, Operation, Register};
+use crate::origins::Granularity;
 use crate::routine::{Pattern, Routine};
 
 /// An access that moves by a constant stride, as one snapshot has it.
@@ -27,10 +29,53 @@ pub fn iterations_per_turn(
     position: &mut dyn FnMut(usize) -> Option<u64>,
 ) -> Option<u32> {
     let body: Vec<usize> = routine.graph.own_instructions(id).collect();
-    if moving.is_empty() {
-        let is_scalar = body.iter().all(|at| routine.instructions[*at].lanes == 1);
-        return is_scalar.then(|| without_arrays(routine, id, &body));
+    let is_scalar = body.iter().all(|at| routine.instructions[*at].lanes == 1);
+    match routine.granularity(id) {
+        Granularity::Exact if !is_scalar => return Some(1),
+        Granularity::Rounded(multiple)
+            if !is_scalar
+                && moving.iter().all(|access| access.stride % i64::from(multiple) == 0) =>
+        {
+            return Some(multiple);
+        }
+        _ => {}
     }
+    if is_scalar {
+        return if moving.is_empty() {
+            Some(without_arrays(routine, id, &body))
+        } else {
+            from_arrays(routine, &body, moving, position)
+        };
+    }
+    // Integers that are widened and packed again leave too few clues.
+    let mut sizes = body
+        .iter()
+        .map(|at| &routine.instructions[*at])
+        .filter(|i| i.operation == Operation::VectorInteger);
+    if sizes.any(|instruction| instruction.element_bytes == 2)
+        && moving.iter().any(|a| a.stride != moving[0].stride)
+    {
+        return None;
+    }
+    // Beside a scatter, whole vectors may be loaded for only some of their lanes.
+    if body
+        .iter()
+        .filter_map(|at| routine.instructions[*at].access.as_ref())
+        .any(|a| a.is_gather && a.stores)
+    {
+        return None;
+    }
+    // Compilers join a power of two of iterations. Any other factor is the fields of a struct.
+    from_arrays(routine, &body, moving, position).map(|factor| 1 << factor.trailing_zeros())
+}
+
+/// The iterations that a loop's accesses stand for.
+fn from_arrays(
+    routine: &Routine,
+    body: &[usize],
+    moving: &[Moving],
+    position: &mut dyn FnMut(usize) -> Option<u64>,
+) -> Option<u32> {
     // Copies can share a load, but each has its own store.
     let has_stores = moving.iter().any(|access| routine.instructions[access.at].stores());
     let mut accesses: Vec<Moving> = moving.to_vec();
@@ -41,13 +86,13 @@ pub fn iterations_per_turn(
         a.stride == b.stride && b.address - a.address < a.stride.unsigned_abs()
     };
     let factors =
-        accesses.chunk_by(is_same_array).map(|array| factor_of(routine, &body, array, position));
+        accesses.chunk_by(is_same_array).map(|array| factor_of(routine, body, array, position));
     let mut factor = factors.flatten().reduce(gcd)?;
     // A short inner loop that was unrolled whole leaves copies too. But then some other array moves
     // by fewer values, as no array can in a loop that was itself unrolled.
     for access in moving {
         let bytes = routine.instructions[access.at].access.as_ref()?.bytes;
-        let element = element_bytes(routine, &body, access.at)
+        let element = element_bytes(routine, body, access.at)
             .unwrap_or(if bytes <= 8 { bytes } else { 1 })
             .min(bytes);
         let values = access.stride.unsigned_abs() / u64::from(element.max(1));

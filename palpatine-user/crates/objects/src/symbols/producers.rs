@@ -8,8 +8,10 @@ use crate::elf::Elf;
 
 /// The sections are read whole, so a file with more DWARF than this is left out.
 const MOST_DWARF_BYTES: u64 = 48 << 20;
-/// The bytes that are kept of one producer.
-const LONGEST_PRODUCER: usize = 512;
+/// The characters that are kept of one producer.
+const LONGEST_PRODUCER: usize = 256;
+/// How the flags start that are kept.
+const SPEED_FLAGS: [&str; 4] = ["-O", "-march=", "-mcpu=", "-ffast-math"];
 /// The sections that a unit's own attributes can be in.
 const SECTIONS: [SectionId; 8] = [
     SectionId::DebugInfo,
@@ -61,8 +63,7 @@ impl Producers {
             while let Some(range) = ranges.next()? {
                 addresses.push(range.begin..range.end);
             }
-            let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_PRODUCER)]);
-            self.units.push((addresses, name.into_owned()));
+            self.units.push((addresses, essentials(&String::from_utf8_lossy(name))));
         }
         Ok(())
     }
@@ -71,5 +72,26 @@ impl Producers {
     pub fn find(&self, address: u64) -> Option<&str> {
         let holds = |ranges: &[Range<u64>]| ranges.iter().any(|range| range.contains(&address));
         self.units.iter().find(|(ranges, _)| holds(ranges)).map(|(_, name)| name.as_str())
+    }
+}
+
+/// The compiler's name, and its flags for speed. `-march=native` is written out as a hundred others,
+/// and Clang's flags can hold paths and the values of macros.
+fn essentials(producer: &str) -> String {
+    let name = producer.split(' ').take_while(|word| !word.starts_with(['-', '/']));
+    let flags =
+        producer.split(' ').filter(|word| SPEED_FLAGS.iter().any(|flag| word.starts_with(flag)));
+    name.chain(flags).collect::<Vec<_>>().join(" ").chars().take(LONGEST_PRODUCER).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_flags_for_speed_are_kept() {
+        let producer = format!(
+            "GNU C17 12.2.0 -march=znver3 {}-DKEY=secret -g -O3",
+            "-mno-sse4a ".repeat(100)
+        );
+        assert_eq!(super::essentials(&producer), "GNU C17 12.2.0 -march=znver3 -O3");
     }
 }

@@ -40,13 +40,16 @@ pub(super) fn chain(words: &Words) -> Finding {
     let Words { study, build, .. } = words;
     let clauses = [chain_clause(words), words.pace(), build.description()];
     let title = "Each iteration of a hot loop waits for the last one's result";
-    let factor = gain::of_vectors(study).filter(|_| study.chain.is_reduction);
+    let factor = gain::of_vectors(study)
+        .filter(|_| study.chain.is_reduction && !study.routine().may_break(study.sampled.id));
     let operations: Vec<_> =
         study.chain.instructions(study.routine()).filter(|i| i.operation.is_float()).collect();
+    let is_minimum =
+        study.chain.members.iter().any(|at| study.function.instructions[*at].text.contains("min"));
     let remedy = match operations.first().map(|first| first.operation) {
         _ if !study.chain.is_reduction => "there is no simple remedy, since the steps can't be regrouped: vectorizing and unrolling won't help. Run several independent problems side by side".into(),
-        _ if factor.is_none() => "there is no simple remedy: with several partial results, the loop's other work would take nearly as long".into(),
-        Some(Operation::FloatExtreme) => build.split_reduction("max") + " (or `min`)",
+        _ if factor.is_none() => "there is no simple remedy: several partial results would be hard to keep here, or would leave the loop nearly as slow".into(),
+        Some(Operation::FloatExtreme) => build.split_reduction(if is_minimum { "min" } else { "max" }),
         _ if gain::widening(study) <= 1.0 => "keep 4 vectors of partial results in place of one, and combine them at the end. This changes the rounding".into(),
         Some(Operation::FloatMultiply) => build.split_reduction("*") + ". This changes the rounding",
         _ => build.split_reduction("+") + ". This changes the rounding",
@@ -153,9 +156,10 @@ pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
     };
     let remedy = match obstacle {
         None => format!("vectorize it: {}{fused}", build.vectorize()),
-        Some(Obstacle::Scattered) => "there is no simple remedy: its values lie apart, so compiler flags and pragmas will bring little. Vectors need each field or component in an array of its own".into(),
+        Some(Obstacle::Scattered) => "there is no simple remedy: its values lie apart, so compiler flags and pragmas may bring little. Vectors need each field or component in an array of its own".into(),
         Some(Obstacle::Branches) => "there is no simple remedy: its iterations take different branches, so compiler flags will bring little. Vectors need both sides computed, or the cases in loops of their own".into(),
         Some(Obstacle::Calls) => "there is no simple remedy: it calls functions, so compiler flags will bring little. Vectors need those inlined, or moved to a loop of their own".into(),
+        Some(Obstacle::EarlyExit) => "there is no simple remedy: it can end early, and most compilers don't vectorize such a loop. Test a block of values at a time, and look closer only at the block that has a hit".into(),
         Some(Obstacle::Shape) => "there is no simple remedy: compilers vectorize only innermost loops over arrays, so flags will bring little. Vectors need several items worked on side by side".into(),
     };
     words
@@ -177,7 +181,10 @@ pub(super) fn busy(words: &Words) -> Finding {
         study.body.len(),
         words.cycles(study.throughput.cycles)
     );
-    let remedy = "there is no simple remedy, and compiler flags won't help. Do less work, or share it among more threads";
+    let remedy = match words.build.missing_flags().filter(|_| study.lanes() == 1) {
+        Some(flags) => format!("there is no simple remedy. `{flags}` is worth a try, though the code doesn't show that it can be vectorized; otherwise do less work, or share it among more threads"),
+        None => "there is no simple remedy, and unrolling won't help. Do less work, or share it among more threads".into(),
+    };
     words.finding(
         Kind::CoreBound,
         "A hot loop keeps the core busy",

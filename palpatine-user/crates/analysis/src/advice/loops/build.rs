@@ -20,6 +20,7 @@ pub(super) struct Build<'a> {
     /// The words of `DW_AT_producer` that are flags. Only GCC writes them down by default.
     flags: Vec<&'a str>,
     architecture: Architecture,
+    checks_bounds: bool,
     /// Whether the code uses nothing newer than SSE, on a CPU that has AVX2.
     pub is_for_older_cpu: bool,
 }
@@ -49,6 +50,7 @@ impl<'a> Build<'a> {
             language,
             flags: producer.split(' ').filter(|word| word.starts_with('-')).collect(),
             architecture: study.routine().architecture,
+            checks_bounds: study.routine().checks_bounds(study.sampled.id),
             is_for_older_cpu: has_avx2
                 && study.count(|instruction| instruction.is_legacy_vector) != 0,
         }
@@ -102,6 +104,9 @@ impl<'a> Build<'a> {
             }
             Language::Fortran => {
                 "declare the arrays `contiguous`, or put `!$omp simd` before the loop (with `-fopenmp-simd`)"
+            }
+            Language::Rust if !self.checks_bounds => {
+                "take the slices as separate `&mut` and `&` arguments of a function, so that they can't overlap"
             }
             Language::Rust => {
                 "iterate over slices with `zip`, so that the loop has no bounds checks"

@@ -11,11 +11,11 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
     let Words { study, build, .. } = words;
     let step = match access.stride {
         Some(stride) => format!("moves by {} bytes", grouped(stride.unsigned_abs())),
-        None => "follows a new row's pointer".into(),
+        None => "goes to another row".into(),
     };
     let outer = match reordering {
         Reordering::Interchange { depth } => format!(
-            ", and by {} in {}",
+            ", but moves by only {} in {}",
             access.outer_strides[depth - 1].unsigned_abs(),
             loop_around(depth)
         ),
@@ -111,7 +111,7 @@ pub(super) fn latency(words: &Words, access: &Access, waiting: f64) -> Finding {
         words.pace_against_floor(),
     ];
     let remedy = if is_chased {
-        "there is no simple remedy, and vectorizing or unrolling won't help. Run several searches side by side so that their waits overlap, or choose a structure with fewer steps, such as a hash table, a B-tree or an array".to_owned()
+        "there is no simple remedy, and vectorizing or unrolling won't help. Do several such walks side by side, so that their waits overlap, or choose a structure with fewer dependent steps: an array for a list, a hash table or a B-tree for a search".to_owned()
     } else {
         format!(
             "there is no simple remedy, and vectorizing won't help. Order the work so that successive iterations use nearby data, make the data smaller, or fetch it some iterations ahead{}",

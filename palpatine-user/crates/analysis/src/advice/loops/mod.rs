@@ -74,3 +74,41 @@ fn check_with_counters(run: &Run, mut finding: Finding) -> Option<Finding> {
         &format!("; the counters show {:.0}% of the slots waiting for memory", 100.0 * memory);
     (!is_overruled).then_some(finding)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::advice::finding::Gain;
+    use crate::summary::Summary;
+    use crate::testing::counted;
+
+    /// The evidence of a finding about `share` of a run in which `memory` of 100 slots wait for memory.
+    fn checked(kind: Kind, share: f64, memory: f64) -> Option<String> {
+        let profile = counted(&[
+            ("topdown-retiring", 20.0),
+            ("topdown-bad-spec", 5.0),
+            ("topdown-fe-bound", 5.0),
+            ("topdown-be-bound", 70.0),
+            ("topdown-mem-bound", memory),
+        ]);
+        let run = Run { profile: &profile, summary: &Summary::new(&profile), hot: &[] };
+        let finding = Finding {
+            kind,
+            title: "",
+            evidence: String::new(),
+            place: None,
+            remedy: String::new(),
+            share,
+            gain: Gain::None,
+        };
+        check_with_counters(&run, finding).map(|finding| finding.evidence)
+    }
+
+    #[test]
+    fn top_down_confirms_or_overrules_a_loop_that_is_most_of_the_run() {
+        assert!(checked(Kind::MemoryBandwidth, 0.9, 60.0).unwrap().contains("60% of the slots"));
+        assert_eq!(checked(Kind::MemoryBandwidth, 0.9, 5.0), None);
+        assert_eq!(checked(Kind::ScalarFloatingPoint, 0.9, 60.0), None);
+        assert_eq!(checked(Kind::ScalarFloatingPoint, 0.2, 60.0), Some(String::new()));
+    }
+}
