@@ -26,7 +26,8 @@ pub struct LoopJson {
     /// The address of its first instruction, as `annotate` shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     address: Option<String>,
-    /// Its share of the first event, without the loops inside it and its callees.
+    /// Its share of the first event, without the loops inside it and its callees. It includes the
+    /// loop around it, if that only starts and ends its passes.
     share: f64,
     /// The `kind` of its finding.
     #[serde(skip_serializing_if = "Option::is_none")]

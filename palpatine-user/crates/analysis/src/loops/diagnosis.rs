@@ -320,12 +320,12 @@ pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
         Some(Obstacle::Calls)
     } else if !study.sampled.is_innermost || moving().count() == 0 {
         Some(Obstacle::Shape)
-    } else if study.routine().may_break(study.sampled.id) {
-        Some(Obstacle::EarlyExit)
     } else if study.has_branches {
         Some(Obstacle::Branches)
     } else if !moving().all(|access| is_dense(&access)) {
         Some(Obstacle::Scattered)
+    } else if study.routine().may_break(study.sampled.id) {
+        Some(Obstacle::EarlyExit)
     } else {
         None
     }

@@ -77,7 +77,7 @@ pub(crate) fn studies<'a>(
         .filter(is_hot)
         .map(|sampled| Study::new(profile, function, sampled))
         .collect();
-    // What surrounds a short loop is part of its cost, and no loop of its own.
+    // What starts and ends a loop's passes is part of its cost, and no loop of its own.
     let absorbed: Vec<_> = studies.iter().filter_map(|study| Some(study.overhead()?.id)).collect();
     studies.retain(|study| !absorbed.contains(&study.sampled.id));
     studies

@@ -251,17 +251,18 @@ impl<'a> Study<'a> {
         if is_written { STORE_TRAFFIC } else { 1.0 }
     }
 
-    /// The loop around it, if this one's passes are so short that much of their cost is there.
+    /// The loop around it, if all that that one does is to start and end this one's passes.
     pub fn overhead(&self) -> Option<&'a Loop> {
         /// The code that starts and ends a pass has at most this many instructions more than a turn.
         const MOST_SETUP: usize = 48;
 
         let graph = &self.routine().graph;
-        let parent = graph.loops[self.sampled.id].parent.filter(|_| self.is_short())?;
+        let parent = graph.loops[self.sampled.id].parent?;
         let is_only_setup = graph.own_instructions(parent).count() <= self.body.len() + MOST_SETUP;
         let mut children =
             self.function.loops.iter().filter(|other| graph.loops[other.id].parent == Some(parent));
-        let is_hottest = children.next().is_some_and(|hottest| hottest.id == self.sampled.id);
+        let is_hottest = children.next().is_some_and(|hottest| hottest.id == self.sampled.id)
+            && (self.is_short() || children.next().is_none());
         self.function
             .loops
             .iter()
@@ -316,7 +317,7 @@ impl<'a> Study<'a> {
             trip_count: measured.trip_count,
             stride: waited
                 .and_then(|access| access.stride)
-                .filter(|_| measured.iterations_per_turn != 0),
+                .filter(|stride| *stride != 0 && measured.iterations_per_turn != 0),
             footprint: measured.footprint,
             iterations_per_second: rate.map(|rate| rate * own_share),
             flops: in_iteration(&|at| self.routine().instructions[at].flops()),

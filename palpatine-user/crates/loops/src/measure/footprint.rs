@@ -51,6 +51,11 @@ impl Region {
         Some(Self { start: lowest - gap, end: highest + gap + 8.0, density: 1.0 })
     }
 
+    /// The part of it that lies between two addresses.
+    pub fn within(self, start: f64, end: f64) -> Self {
+        Self { start: self.start.max(start), end: self.end.min(end), ..self }
+    }
+
     /// Whether most of the shorter one lies in the other.
     pub fn coincides_with(self, other: Self) -> bool {
         let shared = self.end.min(other.end) - self.start.max(other.start);

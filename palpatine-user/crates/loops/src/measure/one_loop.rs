@@ -1,6 +1,7 @@
 //! Puts together all that is measured of one loop.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use palpatine_profile::statistics::median;
 use palpatine_profile::{MeasuredAccess, MeasuredLoop};
@@ -292,7 +293,11 @@ impl Track {
         if let Some((object, addresses)) =
             most.filter(|(_, addresses)| addresses.len() >= MIN_SNAPSHOTS / 2)
         {
-            return Self { at, depth, object, range: Region::around(&addresses) };
+            let range = Region::around(&addresses);
+            let within =
+                |Range { start, end }: &Range<u64>| Some(range?.within(*start as f64, *end as f64));
+            let range = object.as_ref().map_or(range, |object| within(&object.addresses));
+            return Self { at, depth, object, range };
         }
         // An access that overwrites its own index can go anywhere in its array.
         let object = frames.iter().take(PROBES).find_map(|frame| frame.object_of(at, process));

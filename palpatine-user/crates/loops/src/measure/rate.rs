@@ -7,9 +7,11 @@
 //! The danger is a counter that has gone round unseen. So a loop serves only if its counter never
 //! seems to go backwards, or if it plainly can't do a whole pass between two samples.
 
-use rustc_hash::FxHashMap;
+use std::ops::Range;
 
-use super::position::{Position, may_share_pass, turns_between};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::position::{Level, Position, may_share_pass, turns_between};
 use super::trips::{PassLength, Progress};
 use super::{Process, Sample};
 use crate::chains::Chain;
@@ -19,8 +21,8 @@ use crate::model::Core;
 use crate::routine::Routine;
 
 /// Of a loop's samples, this many runs of this length are used. More would add little but time.
-const RUNS: usize = 8;
-const RUN_LENGTH: usize = 50;
+const RUNS: usize = 4;
+const RUN_LENGTH: usize = 120;
 /// How many callers are searched for a counter.
 const MOST_CALLERS: usize = 3;
 /// No core has a faster clock.
@@ -30,10 +32,16 @@ const MOST_BACKWARDS: f64 = 0.03;
 /// The fewest pairs of samples, and turns of the counted loop, that give a rate to within about a tenth.
 const MIN_PAIRS: usize = 16;
 const MIN_TURNS: f64 = 10.0;
+/// A rate that needs a larger correction for the ends of its rows of pairs is too uncertain.
+const MOST_SHORTENING: f64 = 0.2;
+/// In a pass of this many turns, one more or less doesn't matter.
+const LONG_PASS: f64 = 20.0;
 
 /// Two successive samples of the measured loop that may be in one pass of the counted one.
 struct Pair {
     run: usize,
+    /// The sequence numbers of the two in their thread.
+    sequences: Range<usize>,
     /// The counted loop's turns between them.
     turns: f64,
     /// The sampled time between them, over the measured loop's turns in one of the counted loop.
@@ -100,6 +108,24 @@ pub(super) fn turns_per_second(
         }
     }
     best.map(|best| best.turns_per_second)
+}
+
+/// A row of pairs is made to begin and end with a sample of the loop. Where only some of a thread's
+/// samples are such, it thus has more of them than its time accounts for, by nearly one.
+/// Returns how many periods were taken off for that.
+fn shorten_first_pairs(pairs: &mut [Pair]) -> f64 {
+    let mut taken_off = 0.0;
+    let share_of_samples =
+        pairs.len() as f64 / pairs.iter().map(|pair| pair.sequences.len()).sum::<usize>() as f64;
+    let mut ends = FxHashSet::default();
+    for pair in pairs {
+        if !ends.contains(&(pair.run, pair.sequences.start)) {
+            pair.nanoseconds *= share_of_samples;
+            taken_off += 1.0 - share_of_samples;
+        }
+        ends.insert((pair.run, pair.sequences.end));
+    }
+    taken_off
 }
 
 /// The turns in a second. The work of an outer turn may differ from one run to the next, so each run
@@ -177,6 +203,9 @@ impl Counting<'_, '_, '_> {
             }
         }
         pairs.retain(|pair| pair.turns >= 0.0);
+        if shorten_first_pairs(&mut pairs) > MOST_SHORTENING * pairs.len() as f64 {
+            return None;
+        }
         let turns: f64 = pairs.iter().map(|pair| pair.turns).sum();
         let coverage = pairs.len() as f64 / self.positions.len() as f64;
         // If passes really took as long as these pairs say, most samples would have a successor in theirs.
@@ -203,7 +232,16 @@ impl Counting<'_, '_, '_> {
         let pass = self.passes.get(&to.head).and_then(|pass| pass.turns_of(to.progress));
         let (turns, inside) =
             match (self.turns_inside(before, level), self.turns_inside(after, level)) {
-                (Some(first), Some(second)) => (outer_turns, [first, second]),
+                (Some(first), Some(second)) => {
+                    let within =
+                        match self.share_done(before, level).zip(self.share_done(after, level)) {
+                            Some((from, to)) => to - from,
+                            // Whole turns alone miss the last of each pass, which matters in a short one.
+                            None if pass.is_some_and(|pass| pass < LONG_PASS) => return None,
+                            None => 0.0,
+                        };
+                    (outer_turns + within, [first, second])
+                }
                 // The rows of a sparse matrix differ in length, but one counter runs on through all of them.
                 _ if level == 1 && before.levels[0].has_loaded_bounds => {
                     let own_turns = turns_between(
@@ -220,6 +258,7 @@ impl Counting<'_, '_, '_> {
         let distance = second.snapshot.time.saturating_sub(first.snapshot.time) as f64;
         Some(Pair {
             run: after.run,
+            sequences: before.sample.sequence..after.sample.sequence,
             turns,
             share_of_pass: pass.map(|pass| outer_turns / pass),
             nanoseconds: second.period? as f64 * (1.0 / inside[0]).midpoint(1.0 / inside[1]),
@@ -239,6 +278,18 @@ impl Counting<'_, '_, '_> {
             pass.turns_of(inner.progress).filter(|_| !is_guessed)
         });
         turns.product::<Option<f64>>().filter(|turns| *turns > 0.0)
+    }
+
+    /// The share of those turns that were done before the sample.
+    fn share_done(&self, position: &Position, level: usize) -> Option<f64> {
+        position.levels[..level].iter().try_fold(0.0, |inside, Level { head, progress, .. }| {
+            let turns = self.passes.get(head)?.turns_of(*progress)?;
+            let done = progress
+                .done
+                .map(|done| done as f64)
+                .or(progress.left.map(|left| turns - left as f64))?;
+            Some((done + inside) / turns)
+        })
     }
 
     /// A sample in another function may be in a callee of the level, or outside it. Leaving such

@@ -16,7 +16,7 @@ impl Frame<'_> {
         if routine.instructions[at].access.as_ref()?.is_gather {
             return None;
         }
-        self.stride_of_value(routine.values.addresses[at]?, id, 2 * MOST_NESTED_OPERATIONS)
+        self.stride_of_value(routine.values.addresses[at]?, id, 3 * MOST_NESTED_OPERATIONS)
     }
 
     /// Whether an instruction's address wraps round, so that its strides say nothing of its range.
@@ -50,10 +50,22 @@ impl Frame<'_> {
         let stride = |value: Value| self.stride_of_value(value, id, depth);
         let own = &routine.values.arena.atoms[atom];
         match own.origin {
-            // The counter of an inner loop moves as its first value does.
-            Origin::Merge(_) => {
-                let inner = routine.graph.blocks[own.block?].in_loop?;
-                stride(routine.facts[inner].counters.get(&atom)?.first)
+            // The counter of an inner loop moves as its first value does, on whichever way it is reached.
+            Origin::Merge(location) if !routine.graph.loops[id].is_innermost => {
+                let block = own.block?;
+                let around = routine.graph.blocks[block].in_loop?;
+                let is_header = routine.graph.loops[around].header == block;
+                if is_header && !routine.facts[around].counters.contains_key(&atom) {
+                    return None;
+                }
+                let entries = routine.graph.blocks[block]
+                    .predecessors
+                    .iter()
+                    .filter(|before| **before < block);
+                let mut strides = entries
+                    .map(|before| stride(routine.values.block_ends[*before][location].value));
+                let first = strides.next()??;
+                strides.all(|other| other == Some(first)).then_some(first)
             }
             Origin::Product(a, b) => match (stride(a)?, stride(b)?) {
                 (0, 0) => Some(0),

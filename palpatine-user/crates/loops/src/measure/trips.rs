@@ -153,6 +153,7 @@ impl PassLength {
 
 /// The source's own count, where the machine loop does `turns` of `per_turn` iterations each and
 /// leaves a few to other code, before it and after it. Its bound was then rounded down from that count.
+/// `turns` may be a few percent too low, if it is the furthest that a sample has got.
 pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> Option<i64> {
     let routine = frame.routine();
     let arena = &routine.values.arena;
@@ -169,7 +170,8 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         });
         values = rounded.collect();
         let mut counts = values.iter().filter_map(|value| frame.value(*value));
-        if let Some(count) = counts.find(|count| (turns..=turns + 1).contains(&(count / per_turn)))
+        if let Some(count) =
+            counts.find(|count| (turns..=turns + 1 + turns / 20).contains(&(count / per_turn)))
         {
             return Some(count);
         }
