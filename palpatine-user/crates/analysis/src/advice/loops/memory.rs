@@ -29,17 +29,7 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
     ];
     let remedy = match reordering {
         _ if study.measured().is_none() => format!("interchange or block the loops, so that the innermost one runs over {}", build.fastest_index()),
-        Reordering::Interchange { depth } => {
-            let updates_in_place = study.accesses.iter().any(|other| other.stores && other.object == access.object);
-            let flags = build.missing_flags().map(|flags| format!(", and build with `{flags}` so that it is vectorized"));
-            format!(
-                "interchange it with {}, so that the innermost loop runs over {}{}; vectorizing it as it is won't help{}",
-                loop_around(depth),
-                build.fastest_index(),
-                flags.unwrap_or_default(),
-                if updates_in_place { ". If its dependences forbid that, read a transposed copy" } else { "" }
-            )
-        }
+        Reordering::Interchange { depth } => interchange(words, access, depth),
         Reordering::Blocking => "block the two inner loops in tiles of about 32 by 32, or work on a transposed copy; an interchange alone would only make another array the strided one".into(),
         Reordering::Layout => "keep the values that this loop uses next to each other, in an array of their own; vectorizing won't help while each takes a cache line".into(),
     };
@@ -51,6 +41,30 @@ pub(super) fn strided(words: &Words, access: &Access, reordering: Reordering) ->
     );
     Finding { gain: Gain::AtMost(finding.kind.bound()), ..finding }
         .gaining(gain::of_reordering(study, reordering))
+}
+
+/// The remedy for an access that the loop `depth` levels out would move along memory.
+fn interchange(Words { study, build, .. }: &Words, access: &Access, depth: usize) -> String {
+    let stores = || study.accesses.iter().filter(|other| other.stores);
+    let mut remedy = format!(
+        "interchange it with {}, so that the innermost loop runs over {}",
+        loop_around(depth),
+        build.fastest_index()
+    );
+    // A store that the outer loop doesn't move becomes a chain once that loop is the inner one.
+    if stores().any(|store| store.outer_strides.get(depth - 1) == Some(&0)) {
+        remedy += &format!(
+            ". That makes it a sum, which has to be split too: {}. This changes the rounding",
+            build.split_reduction("+")
+        );
+    } else if let Some(flags) = build.missing_flags() {
+        remedy += &format!(", and build with `{flags}` so that it is vectorized");
+    }
+    remedy += ". Vectorizing it as it is won't help";
+    if stores().any(|store| store.object == access.object) {
+        remedy += ". If its dependences forbid the interchange, read a transposed copy";
+    }
+    remedy
 }
 
 fn loop_around(depth: usize) -> String {
