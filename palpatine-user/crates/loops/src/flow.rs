@@ -24,6 +24,9 @@ pub struct Block {
     pub dominator: BlockId,
     /// The innermost loop that holds it.
     pub in_loop: Option<LoopId>,
+    /// The first block of the innermost cycle with several entries that holds it. Such a cycle is no
+    /// natural loop. Compilers make one when they copy a loop's first test to its end.
+    pub in_irreducible_cycle: Option<BlockId>,
 }
 
 /// A natural loop: a header, and all blocks that lead back to it without leaving it.
@@ -66,6 +69,7 @@ impl Graph {
                 successors: successors[range].iter().map(|next| id_of[*next]).collect(),
                 dominator: BlockId::FIRST,
                 in_loop: None,
+                in_irreducible_cycle: None,
             });
             graph.block_of[ranges[range].clone()].fill(Some(id));
         }
@@ -76,6 +80,7 @@ impl Graph {
         }
         graph.find_dominators();
         graph.find_loops();
+        graph.find_irreducible_cycles();
         graph
     }
 
@@ -177,6 +182,20 @@ impl Graph {
             }
             blocks.sort_unstable();
             self.loops.push(Loop { header, latches, blocks, parent, is_innermost: true });
+        }
+    }
+
+    /// An edge that leads back to a block which doesn't dominate its start closes such a cycle.
+    fn find_irreducible_cycles(&mut self) {
+        for first in self.blocks.ids() {
+            let mut unvisited = self.blocks[first].predecessors.clone();
+            unvisited.retain(|last| *last > first && !self.dominates(first, *last));
+            while let Some(id) = unvisited.pop() {
+                let block = &mut self.blocks[id];
+                if id >= first && block.in_irreducible_cycle.replace(first) != Some(first) {
+                    unvisited.extend(&block.predecessors);
+                }
+            }
         }
     }
 }

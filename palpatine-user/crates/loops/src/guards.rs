@@ -53,6 +53,10 @@ impl Routine {
     ) -> bool {
         let graph = &self.graph;
         let top = around.map_or(BlockId::FIRST, |id| graph.loops[id].header);
+        // Nothing counts the turns of a cycle that is no natural loop.
+        if graph.blocks[block].in_irreducible_cycle > Some(top) {
+            return false;
+        }
         while block > top && !around.is_some_and(|id| graph.always_runs(id, block)) {
             let above = graph.blocks[block].dominator;
             let entries = graph.blocks[block].predecessors.iter().filter(|before| **before < block);

@@ -231,3 +231,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_loop_in_a_cycle_with_two_entries_is_not_counted_by_the_loop_around_that() {
+    let code = |second_entry: [u8; 2]| {
+        let instructions: [&[u8]; 11] = [
+            &[0x85, 0xff], // 1: test %edi,%edi
+            &second_entry, //    je   4f, or nothing
+            &[0x31, 0xc0], // 2: xor  %eax,%eax
+            &[0xff, 0xc0], // 3: inc  %eax
+            &[0x39, 0xf8], //    cmp  %edi,%eax
+            &[0x75, 0xfa], //    jne  3b
+            &[0xff, 0xce], // 4: dec  %esi
+            &[0x75, 0xf4], //    jne  2b
+            &[0xff, 0xca], //    dec  %edx
+            &[0x75, 0xec], //    jne  1b
+            &[0xc3],
+        ];
+        let routine = Routine::new(Architecture::X86_64, START, &instructions.concat());
+        routine.is_loop_unconditional(routine.graph.loop_of(3).unwrap())
+    };
+    assert_eq!([code([0x66, 0x90]), code([0x74, 0x08])], [true, false]);
+}

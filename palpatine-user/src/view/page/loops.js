@@ -26,8 +26,9 @@ function drawLoops() {
   const header = [
     element("th", "share"),
     ...columns.map(([title]) => element("th", title)),
-    element("th.name", "limit"),
-    element("th.name", "loop"),
+    element("th.word", "limit"),
+    element("th.word", "loop"),
+    element("th.name", "function"),
   ];
   const rows = loops.map((loop, index) => {
     const figures = columns.map(([, figure, text]) => {
@@ -38,8 +39,9 @@ function drawLoops() {
       "tr",
       element("td", percent(loop.share)),
       ...figures,
-      element("td.name", loop.limit?.replaceAll("_", " ") ?? "–"),
-      element("td.name", loop.line ? `${loopPlace(loop)} in ` : "", name),
+      element("td.word", loop.limit?.replaceAll("_", " ") ?? "–"),
+      element("td.word", loop.line ? loopPlace(loop) : ""),
+      element("td.name", name),
     );
   });
   const hint = element("small", " Of the whole run. Rates are those of one thread.");

@@ -126,26 +126,32 @@ function drawRoof({ context, width }, { gflops, slopes }, corner, place) {
 }
 
 /**
- * Draws each dot with its name. A name moves down until it is clear of those before it.
+ * Draws each dot with its name. A name that would cover a dot or an earlier name is left out.
  * @param {Surface} surface
  * @param {Dot[]} dots
  * @param {Projection} place
  */
 function drawDots({ context, width }, dots, place) {
-  /** @type {Point[]} */
-  const labels = [];
-  /** @param {Point} label */
-  const collides = ({ x, y }) =>
-    labels.some((other) => Math.abs(other.x - x) < 100 && Math.abs(other.y - y) < LABEL_HEIGHT);
-  for (const { name, colour, intensity, gflops } of dots) {
-    const point = place(intensity, gflops);
+  const points = dots.map(({ intensity, gflops }) => place(intensity, gflops));
+  /** @type {{left: number, right: number, y: number}[]} */
+  const taken = points.map(({ x, y }) => ({ left: x - 4, right: x + 4, y }));
+  for (const [index, { name, colour }] of dots.entries()) {
+    const { x, y } = points[index];
     context.fillStyle = colour;
-    drawDot(context, point, 5.5);
+    drawDot(context, { x, y }, 5.5);
 
-    const label = { ...point };
-    while (collides(label)) label.y += LABEL_HEIGHT;
-    labels.push(label);
+    const length = Math.min(context.measureText(name).width + 1, width / 2);
+    const spots = [0, LABEL_HEIGHT, -LABEL_HEIGHT].flatMap((shift) =>
+      [x + 9, x - 9 - length].map((left) => ({ left, right: left + length, y: y + shift })),
+    );
+    const spot = spots.find(({ left, right, y }) => {
+      const near = taken.filter((other) => Math.abs(other.y - y) < LABEL_HEIGHT);
+      const isInside = left > PLOT_MARGIN.left && right < width;
+      return isInside && near.every((other) => other.right < left || right < other.left);
+    });
+    if (!spot) continue;
+    taken.push(spot);
     context.fillStyle = themeColour("ink");
-    drawLabel(context, name, label.x + 9, label.y, width - label.x - 12);
+    drawLabel(context, name, spot.left, spot.y, length);
   }
 }
