@@ -93,6 +93,22 @@ KEEP long search(long n, const double *a) {
     return n;
 }
 
+KEEP void guarded(long n, double *restrict a, const double *restrict b) {
+    for (long i = 0; i < n; i++) {
+        double value = b[i] / (a[i] + 2);
+        if (value < 0) value = 1 / value;
+        a[i] = value;
+    }
+}
+
+KEEP void products(long rows, long width, const int *index, double *restrict sums, const double *a) {
+    for (long row = 0; row < rows; row++) {
+        double sum = 0;
+        for (long i = 0; i < width; i++) sum += a[i] * a[index[i]];
+        sums[row] = sum;
+    }
+}
+
 KEEP void *count(void *word) {
     while (cpu_ms() < 400)
         for (int i = 0; i < 100000; i++) __sync_fetch_and_add((volatile long *)word, 1);
@@ -181,6 +197,13 @@ int main(int argc, char **argv) {
     } else if (IS("search")) {
         double *a = ones(n);
         RUN(sink = search(n, a), n, n, 8, 8 * n, 3);
+    } else if (IS("guarded")) {
+        double *a = ones(n), *b = ones(n);
+        RUN(guarded(n, a, b), n, n, 8, 16 * n, 2);
+    } else if (IS("products")) {
+        int *index = calloc(n, sizeof(int));
+        double *sums = ones(100), *a = ones(n);
+        RUN(products(100, n, index, sums, a), 100 * n, n, 0, 12 * n + 800, 2);
     } else {
         /* `share 8` writes neighbouring words, `share 0` the same one, and `share 64` other lines. */
         static volatile long apart[16] __attribute__((aligned(64)));

@@ -103,6 +103,20 @@ fn irregular_loops_get_a_right_figure_or_none() {
 }
 
 #[test]
+fn no_gain_is_promised_past_a_rare_branch_or_from_sums_that_overlap() {
+    needs!(PerfEvents, RealCpu);
+    let dir = Workdir::new();
+    dir.compile_with("loops", "-g");
+    let report = dir.record("-- ./loops guarded 2000");
+    let guarded = report.findings().entry("function", "guarded");
+    assert!(guarded.get("expected_speedup").is_none(), "{guarded}");
+
+    finding(&dir.record("-- ./loops products 1000"), "products", "dependency_chain");
+    let report = dir.record("-- ./loops products 20");
+    assert_ne!(report.json["loops"].entry("function", "products")["limit"], "dependency_chain");
+}
+
+#[test]
 fn remedies_speak_the_language_of_the_loop() {
     needs!(PerfEvents, RealCpu, Program("gfortran"), Program("rustc"));
     let dir = Workdir::new();

@@ -268,8 +268,8 @@ fn is_chain_limit(study: &Study) -> bool {
     let is_float = study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
     let has_arrays = study.accesses.iter().any(|access| access.pattern != Pattern::Fixed);
     (is_float || has_arrays)
-        && study.chain.cycles >= CHAIN_MARGIN * study.throughput.cycles
-        && explains(study, study.chain.cycles)
+        && study.chain_floor() >= CHAIN_MARGIN * study.throughput.cycles
+        && explains(study, study.chain_floor())
 }
 
 fn recurrence<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
@@ -320,7 +320,7 @@ pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
         Some(Obstacle::Calls)
     } else if !study.sampled.is_innermost || moving().count() == 0 {
         Some(Obstacle::Shape)
-    } else if study.has_branches {
+    } else if study.has_conditional_work() {
         Some(Obstacle::Branches)
     } else if !moving().all(|access| is_dense(&access)) {
         Some(Obstacle::Scattered)

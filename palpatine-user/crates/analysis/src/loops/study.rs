@@ -17,6 +17,8 @@ use crate::instructions::{Annotated, Loop};
 const WARM_DENSITY: f64 = 0.25;
 /// A pass of at most this many turns is short.
 const SHORT_PASS: f64 = 6.0;
+/// About this many instructions are in flight on a core that runs them out of order.
+const REORDER_WINDOW: f64 = 224.0;
 /// The wait for a load shows on up to this many instructions, until the next access.
 const WAIT_WINDOW: usize = 3;
 /// What a store costs against a load. Its line is read, and then written back while others are read.
@@ -196,7 +198,42 @@ impl<'a> Study<'a> {
 
     /// The least time of a turn with all data in the first cache.
     pub fn core_floor(&self) -> f64 {
-        self.throughput.cycles.max(self.chain.cycles)
+        self.throughput.cycles.max(self.chain_floor())
+    }
+
+    /// The least time of a turn for its chain. Where each pass starts a sum of its own and fits in
+    /// the core's window, as a row of a sparse matrix does, the chains of several passes overlap.
+    pub fn chain_floor(&self) -> f64 {
+        let trips = self.measured().and_then(|measured| measured.trip_count);
+        let pass = trips.map(|trips| trips / self.per_turn * self.body.len() as f64);
+        match pass {
+            Some(pass) if pass <= REORDER_WINDOW && self.restarts_reduction() => {
+                self.chain.cycles / (1.0 + REORDER_WINDOW / pass)
+            }
+            _ => self.chain.cycles,
+        }
+    }
+
+    /// Whether the loop around it gives the reduction's register a new value for each pass.
+    fn restarts_reduction(&self) -> bool {
+        let routine = self.routine();
+        let Some(parent) = routine.graph.loops[self.sampled.id].parent else { return false };
+        let mut sums = self.chain.instructions(routine).flat_map(|member| member.writes.iter());
+        self.chain.is_reduction
+            && sums.any(|sum| {
+                let mut around =
+                    routine.graph.own_instructions(parent).map(|at| &routine.instructions[at]);
+                sum.is_vector() && around.any(|i| i.writes.contains(sum) && !i.reads.contains(sum))
+            })
+    }
+
+    /// Whether some of its work depends on a condition. Arithmetic that is hardly ever reached
+    /// counts too, since it keeps a compiler from vectorizing the loop all the same.
+    pub fn has_conditional_work(&self) -> bool {
+        let routine = self.routine();
+        let own = routine.graph.own_instructions(self.sampled.id);
+        let mut rare = own.filter(|at| !self.body.contains(at));
+        self.has_branches || rare.any(|at| routine.instructions[at].flops() != 0)
     }
 
     /// The least time of a turn for the cache lines that it streams. `demand` gives each stream's.

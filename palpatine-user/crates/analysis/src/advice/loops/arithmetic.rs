@@ -88,7 +88,7 @@ pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: u
 
     let is_integer = study.routine().instructions[at].operation == Operation::IntegerDivide;
     let reciprocal = gain::of_reciprocals(study).filter(|_| invariant != 0);
-    let can_widen = !is_on_chain && !is_integer && !study.has_branches && !study.has_calls();
+    let can_widen = !is_on_chain && !is_integer && !study.has_conditional_work() && !study.has_calls();
     let vectors = gain::of_vectors(study)
         .filter(|_| can_widen && study.accesses.iter().all(|access| access.stride.is_some()));
     let remedy = match (reciprocal, vectors) {
@@ -157,7 +157,7 @@ pub(super) fn narrow(words: &Words, obstacle: Option<Obstacle>) -> Finding {
     let remedy = match obstacle {
         None => format!("vectorize it: {}{fused}", build.vectorize()),
         Some(Obstacle::Scattered) => "there is no simple remedy: its values lie apart, so compiler flags and pragmas may bring little. Vectors need each field or component in an array of its own".into(),
-        Some(Obstacle::Branches) => "there is no simple remedy: its iterations take different branches, so compiler flags will bring little. Vectors need both sides computed, or the cases in loops of their own".into(),
+        Some(Obstacle::Branches) => "there is no simple remedy: some of its work depends on a condition, so compiler flags will bring little. Vectors need both sides computed, or the cases in loops of their own".into(),
         Some(Obstacle::Calls) => "there is no simple remedy: it calls functions, so compiler flags will bring little. Vectors need those inlined, or moved to a loop of their own".into(),
         Some(Obstacle::EarlyExit) => "there is no simple remedy: it can end early, and most compilers don't vectorize such a loop. Test a block of values at a time, and look closer only at the block that has a hit".into(),
         Some(Obstacle::Shape) => "there is no simple remedy: compilers vectorize only innermost loops over arrays, so flags will bring little. Vectors need several items worked on side by side".into(),
