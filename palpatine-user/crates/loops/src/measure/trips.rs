@@ -162,6 +162,8 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         .iter()
         .flat_map(|exit| [exit.difference.first, exit.difference.value])
         .collect();
+    // A loop that is vectorized and then unrolled is rounded twice, so the innermost input counts.
+    let mut source_count = None;
     for _ in 0..MOST_NESTED_OPERATIONS {
         let atoms = values.iter().flat_map(|value| arena.atoms_of(*value));
         let rounded = atoms.filter_map(|atom| match arena.atoms[atom].origin {
@@ -170,11 +172,8 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         });
         values = rounded.collect();
         let mut counts = values.iter().filter_map(|value| frame.value(*value));
-        if let Some(count) =
-            counts.find(|count| (turns..=turns + 1 + turns / 20).contains(&(count / per_turn)))
-        {
-            return Some(count);
-        }
+        let fits = |count: &i64| (turns..=turns + 1 + turns / 20).contains(&(count / per_turn));
+        source_count = counts.find(fits).or(source_count);
     }
-    None
+    source_count
 }

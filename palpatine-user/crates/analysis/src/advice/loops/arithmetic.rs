@@ -88,7 +88,8 @@ pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: u
 
     let is_integer = study.routine().instructions[at].operation == Operation::IntegerDivide;
     let reciprocal = gain::of_reciprocals(study).filter(|_| invariant != 0);
-    let can_widen = !is_on_chain && !is_integer && !study.has_conditional_work() && !study.has_calls();
+    let can_widen =
+        !is_on_chain && !is_integer && !study.has_conditional_work() && !study.has_calls();
     let vectors = gain::of_vectors(study)
         .filter(|_| can_widen && study.accesses.iter().all(|access| access.stride.is_some()));
     let remedy = match (reciprocal, vectors) {
