@@ -3,6 +3,7 @@
 //! The loop is run for some turns on a core without limits, where each instruction starts as soon
 //! as its inputs are ready. Whatever then still takes longer from turn to turn is a chain.
 
+use crate::flow::LoopId;
 use crate::instruction::{Instruction, Operation, Register};
 use crate::model::{Core, LOAD_LATENCY};
 use crate::routine::{Pattern, Routine};
@@ -95,6 +96,21 @@ impl Chain {
     ) -> impl Iterator<Item = &'a Instruction> {
         self.members.iter().map(|at| &routine.instructions[*at])
     }
+}
+
+/// The floor of a turn on a wide core. Of its chain only the floating point counts, since some cores
+/// pass integers through memory in no time.
+pub(crate) fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
+    let core = Core::named("");
+    let always_runs = |at: &usize| {
+        routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block))
+    };
+    let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
+    let chain = Chain::longest(routine, &body, &core);
+    let arithmetic =
+        chain.instructions(routine).filter(|i| i.operation.is_float()).map(|i| core.latency(i));
+    let throughput = core.throughput(body.iter().map(|at| &routine.instructions[*at]));
+    arithmetic.sum::<f64>().min(chain.cycles).max(throughput.cycles)
 }
 
 /// Whether a store is one of `members`, or stores a member's result with at most copies between.

@@ -1,6 +1,8 @@
 //! A function's code with all that follows from it: its loops, their counters and their exits, and
 //! how each address moves.
 
+use std::sync::OnceLock;
+
 use palpatine_profile::IdVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -76,6 +78,8 @@ pub struct Routine {
     pub(crate) facts: IdVec<LoopId, LoopFacts>,
     /// By instruction: the address that it will use in the next iteration.
     pub(crate) next_addresses: FxHashMap<usize, Value>,
+    /// By instruction: its pattern, once that has been asked for.
+    patterns: Vec<OnceLock<Option<Pattern>>>,
 }
 
 impl Routine {
@@ -86,6 +90,7 @@ impl Routine {
         let values = Values::new(architecture, &instructions, &graph);
         let mut routine = Self {
             architecture,
+            patterns: vec![OnceLock::new(); instructions.len()],
             instructions,
             graph,
             values,
@@ -259,6 +264,10 @@ impl Routine {
 
     /// How an instruction's address moves in its innermost loop. `None` if it has no address.
     pub fn pattern(&self, at: usize) -> Option<Pattern> {
+        *self.patterns[at].get_or_init(|| self.find_pattern(at))
+    }
+
+    fn find_pattern(&self, at: usize) -> Option<Pattern> {
         let address = self.values.addresses[at]?;
         if self.values.is_slot(address) {
             return Some(Pattern::Local);

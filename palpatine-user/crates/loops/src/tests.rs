@@ -73,6 +73,10 @@ fn columns(architecture: Architecture) -> Routine {
 struct OneFunction(Loaded);
 
 impl Process for OneFunction {
+    fn hot_function_start(&mut self, _: u64, _: u64) -> Option<u64> {
+        Some(self.0.code.routine.instructions[0].address)
+    }
+
     fn hot_function_at(&mut self, _: u64, _: u64) -> Option<Loaded> {
         Some(self.0.clone())
     }

@@ -9,6 +9,7 @@ use palpatine_common::snapshot::{REGISTERS, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::{Loaded, Object, Process};
+use crate::chains;
 use crate::flow::LoopId;
 use crate::instruction::Register;
 use crate::routine::{MOST_NESTED_OPERATIONS, Routine};
@@ -24,6 +25,8 @@ pub struct Prepared {
     pub routine: Routine,
     points: RefCell<FxHashMap<usize, Point>>,
     shapes: RefCell<FxHashMap<LoopId, Shape>>,
+    /// The fewest cycles that a turn of each loop can take.
+    floors: RefCell<FxHashMap<LoopId, f64>>,
     /// For each loop and process, the long pass that was last seen.
     long_passes: RefCell<FxHashMap<(LoopId, u32), LongPass>>,
 }
@@ -53,6 +56,7 @@ impl Prepared {
             routine,
             points: RefCell::default(),
             shapes: RefCell::default(),
+            floors: RefCell::default(),
             long_passes: RefCell::default(),
         }
     }
@@ -62,6 +66,11 @@ impl Prepared {
             is_unconditional: self.routine.is_loop_unconditional(id),
             has_loaded_bounds: self.routine.has_loaded_bounds(id),
         })
+    }
+
+    pub(super) fn fewest_cycles(&self, id: LoopId) -> f64 {
+        let mut floors = self.floors.borrow_mut();
+        *floors.entry(id).or_insert_with(|| chains::fewest_cycles(&self.routine, id))
     }
 
     /// The turns of a pass that outlasts a window of snapshots, and so may have begun in an earlier
@@ -120,6 +129,8 @@ pub struct Frame<'a> {
     pub function: Loaded,
     /// The instruction that runs next in it.
     pub at: usize,
+    /// The first instruction at which registers and slots hold what they do at this one.
+    point: usize,
     pub snapshot: &'a Snapshot,
     /// A caller's registers, as far as they could be restored. The sampled function's are in the snapshot.
     restored: Option<Box<[Option<u64>; REGISTERS]>>,
@@ -133,12 +144,12 @@ struct Evaluation<'f, 'a> {
 
 impl Evaluation<'_, '_> {
     fn value(&self, value: Value) -> Option<i64> {
-        let Frame { function, at, .. } = self.frame;
+        let Frame { function, point, .. } = self.frame;
         if let Some(constant) = function.code.routine.values.arena.constant(value) {
             return Some(constant);
         }
         let deeper = Evaluation { frame: self.frame, depth: self.depth.checked_sub(1)? };
-        function.code.recipe(*at, value)?.evaluate(&deeper)
+        function.code.recipe(*point, value)?.evaluate(&deeper)
     }
 }
 
@@ -170,8 +181,14 @@ impl Reader for Evaluation<'_, '_> {
 impl<'a> Frame<'a> {
     /// The frame that a snapshot interrupted, unless that isn't at an instruction which can be reached.
     pub fn sampled(function: Loaded, snapshot: &'a Snapshot) -> Option<Self> {
-        let at = reachable_instruction(&function, snapshot.address)?;
-        Some(Self { function, at, snapshot, restored: None })
+        Self::at(function, snapshot.address, snapshot)
+    }
+
+    fn at(function: Loaded, address: u64, snapshot: &'a Snapshot) -> Option<Self> {
+        let at = reachable_instruction(&function, address)?;
+        let Routine { values, graph, .. } = &function.code.routine;
+        let point = values.first_with_state_of(graph, at);
+        Some(Self { function, at, point, snapshot, restored: None })
     }
 
     pub fn routine(&self) -> &Routine {
@@ -226,7 +243,7 @@ impl<'a> Frame<'a> {
         let Routine { values, architecture, .. } = self.routine();
         let returns_to = low_bits(self.value(values.return_address)? as u64, ADDRESS_BITS);
         let function = process.function_at(returns_to, self.snapshot.time)?;
-        let at = reachable_instruction(&function, returns_to)?;
+        let caller = Self::at(function, returns_to, self.snapshot)?;
 
         let on_entry = |number: u8| {
             Some(self.value(values.on_entry[Location::new(number.into())].value)? as u64)
@@ -238,7 +255,7 @@ impl<'a> Frame<'a> {
         let pointer = architecture.stack_pointer().0;
         let pushed = if architecture.link_register().is_some() { 0 } else { 8 };
         restored[usize::from(pointer)] = on_entry(pointer).map(|top| top.wrapping_add(pushed));
-        Some(Self { function, at, snapshot: self.snapshot, restored: Some(restored) })
+        Some(Self { restored: Some(restored), ..caller })
     }
 }
 

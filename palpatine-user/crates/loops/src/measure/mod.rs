@@ -34,6 +34,8 @@ use crate::routine::Pattern;
 
 /// The fewest snapshots that anything is derived from.
 const MIN_SNAPSHOTS: usize = 8;
+/// A function or a loop with a smaller share of a window's snapshots isn't worth its analysis.
+const LEAST_SHARE: f64 = 0.01;
 /// The name of the object that local variables are in.
 pub const STACK: &str = "stack";
 
@@ -65,7 +67,10 @@ pub struct Object {
 
 /// What the measurements need to know of the process. Times are those of snapshots.
 pub trait Process {
-    /// The function that holds an address, if it is hot enough to be measured.
+    /// Where the function that holds an address starts, if it is hot enough to be measured.
+    fn hot_function_start(&mut self, address: u64, time: u64) -> Option<u64>;
+
+    /// That function itself, which takes far longer to get.
     fn hot_function_at(&mut self, address: u64, time: u64) -> Option<Loaded>;
 
     /// The function that holds an address, hot or not.
@@ -92,26 +97,8 @@ pub fn measure(
     observations: &[&Observation],
     process: &mut dyn Process,
 ) -> Vec<(Loaded, Measurement)> {
-    // By the address of the function's first instruction.
-    let mut functions: BTreeMap<u64, Vec<Sample>> = BTreeMap::new();
-    let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
-    for observation in observations {
-        let snapshot = &observation.snapshot;
-        let count = counts.entry(snapshot.tid).or_default();
-        *count += 1;
-        let function = process.hot_function_at(snapshot.address, snapshot.time);
-        if let Some(frame) = function.and_then(|function| Frame::sampled(function, snapshot)) {
-            let sample = Sample { frame, observation, sequence: *count };
-            functions.entry(sample.frame.address_of(0)).or_default().push(sample);
-        }
-    }
-    for samples in functions.values_mut() {
-        // Another library may have taken the place of the first.
-        let first = samples[0].frame.function.code.clone();
-        samples.retain(|sample| Rc::ptr_eq(&sample.frame.function.code, &first));
-    }
-    functions.retain(|_, samples| samples.len() >= MIN_SNAPSHOTS);
-
+    let fewest = MIN_SNAPSHOTS.max((LEAST_SHARE * observations.len() as f64) as usize);
+    let functions = samples_by_function(observations, fewest, process);
     let mut shared_stores = sharing::find(functions.values().flatten(), process);
     let measure_function = |(start, samples): (&u64, &Vec<Sample>)| {
         let last = &samples[samples.len() - 1];
@@ -128,12 +115,46 @@ pub fn measure(
                 by_loop.entry(id).or_default().push(sample);
             }
         }
-        for (id, own) in by_loop.into_iter().filter(|(_, own)| own.len() >= MIN_SNAPSHOTS) {
+        for (id, own) in by_loop.into_iter().filter(|(_, own)| own.len() >= fewest) {
             measurement.loops.extend(one_loop::measure(id, &own, samples, process));
         }
         (last.frame.function.clone(), measurement)
     };
     functions.iter().map(measure_function).collect()
+}
+
+/// The samples of each function that has at least the `fewest`, by the address of its first instruction.
+fn samples_by_function<'a>(
+    observations: &[&'a Observation],
+    fewest: usize,
+    process: &mut dyn Process,
+) -> BTreeMap<u64, Vec<Sample<'a>>> {
+    let mut by_start: BTreeMap<u64, Vec<(&Observation, usize)>> = BTreeMap::new();
+    let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
+    for observation in observations {
+        let snapshot = &observation.snapshot;
+        let count = counts.entry(snapshot.tid).or_default();
+        *count += 1;
+        if let Some(start) = process.hot_function_start(snapshot.address, snapshot.time) {
+            by_start.entry(start).or_default().push((observation, *count));
+        }
+    }
+    let mut sample = |(observation, sequence): (&'a Observation, usize)| {
+        let snapshot = &observation.snapshot;
+        let function = process.hot_function_at(snapshot.address, snapshot.time)?;
+        Some(Sample { frame: Frame::sampled(function, snapshot)?, observation, sequence })
+    };
+    let mut functions = BTreeMap::new();
+    for (start, own) in by_start.into_iter().filter(|(_, own)| own.len() >= fewest) {
+        let mut samples: Vec<Sample> = own.into_iter().filter_map(&mut sample).collect();
+        let Some(first) = samples.first().map(|first| first.frame.function.code.clone()) else {
+            continue;
+        };
+        // Another library may have taken the place of the first.
+        samples.retain(|sample| Rc::ptr_eq(&sample.frame.function.code, &first));
+        functions.insert(start, samples);
+    }
+    functions
 }
 
 /// Counts a function's samples by their instruction and the object that they waited for.

@@ -19,6 +19,8 @@ use crate::routine::Pattern;
 /// Strides and footprints are worked out in this many snapshots, and ranges of addresses in this many.
 const PROBES: usize = 12;
 const RANGE_PROBES: usize = 96;
+/// A loop with many accesses has its ranges worked out in fewer, for this many addresses in all.
+const MOST_ADDRESSES: usize = 2048;
 /// The length of passes is taken from this many.
 const PASS_PROBES: usize = 512;
 /// Further accesses of a loop aren't measured.
@@ -101,19 +103,21 @@ impl<'s, 'a> Nest<'s, 'a> {
     fn new(id: LoopId, own: &[&'s Sample<'a>], process: &mut dyn Process) -> Self {
         let routine = own[0].frame.routine();
         let loops: Vec<LoopId> = routine.graph.nest(Some(id)).collect();
-        let mut tracks = Vec::new();
-        for (depth, id) in loops.iter().enumerate() {
-            let accesses = routine.graph.own_instructions(*id);
-            for at in
-                accesses.filter(|at| routine.pattern(*at).is_some_and(|p| p != Pattern::Local))
-            {
-                if tracks.len() < MOST_ACCESSES {
-                    let is_fixed = depth == 0 && routine.pattern(at) == Some(Pattern::Fixed);
-                    let probes = if is_fixed { PROBES } else { RANGE_PROBES };
-                    tracks.push(Track::new(at, depth, spread(own, probes).collect(), process));
-                }
-            }
-        }
+        let instructions = loops
+            .iter()
+            .enumerate()
+            .flat_map(|(depth, id)| routine.graph.own_instructions(*id).map(move |at| (at, depth)));
+        let accesses: Vec<(usize, usize)> = instructions
+            .filter(|(at, _)| routine.pattern(*at).is_some_and(|own| own != Pattern::Local))
+            .take(MOST_ACCESSES)
+            .collect();
+        let range_probes = RANGE_PROBES.min(MOST_ADDRESSES / accesses.len().max(1));
+        let track = |&(at, depth): &(usize, usize)| {
+            let is_fixed = depth == 0 && routine.pattern(at) == Some(Pattern::Fixed);
+            let probes = if is_fixed { PROBES } else { range_probes };
+            Track::new(at, depth, spread(own, probes).collect(), process)
+        };
+        let tracks = accesses.iter().map(track).collect();
         let pass_of = |id: &LoopId| {
             let progress: Vec<Progress> =
                 spread(own, PASS_PROBES).map(|frame| Progress::of(frame, *id)).collect();

@@ -14,11 +14,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::position::{Level, Position, may_share_pass, turns_between};
 use super::trips::{PassLength, Progress};
 use super::{Process, Sample};
-use crate::chains::Chain;
 use crate::flow::LoopId;
 use crate::instruction::Flow;
-use crate::model::Core;
-use crate::routine::Routine;
 
 /// Of a loop's samples, this many runs of this length are used. More would add little but time.
 const RUNS: usize = 4;
@@ -81,7 +78,7 @@ pub(super) fn turns_per_second(
         .map(|sample| ((sample.observation.snapshot.tid, sample.sequence), sample))
         .collect();
 
-    let fastest_turn = fewest_cycles(own[0].frame.routine(), id) / FASTEST_GHZ;
+    let fastest_turn = own[0].frame.function.code.fewest_cycles(id) / FASTEST_GHZ;
 
     let mut best: Option<Estimate> = None;
     // The first caller is always needed, since two calls of the function can come close together.
@@ -140,21 +137,6 @@ fn mean_rate(pairs: &[Pair]) -> f64 {
         return rate(pairs);
     }
     runs().map(|run| rate(run) * run.len() as f64).sum::<f64>() / pairs.len() as f64
-}
-
-/// The floor of a turn on a wide core. Of its chain only the floating point counts, since some cores
-/// pass integers through memory in no time.
-fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
-    let core = Core::named("");
-    let always_runs = |at: &usize| {
-        routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block))
-    };
-    let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
-    let chain = Chain::longest(routine, &body, &core);
-    let arithmetic =
-        chain.instructions(routine).filter(|i| i.operation.is_float()).map(|i| core.latency(i));
-    let throughput = core.throughput(body.iter().map(|at| &routine.instructions[*at]));
-    arithmetic.sum::<f64>().min(chain.cycles).max(throughput.cycles)
 }
 
 /// The length of each level's passes, by its head.

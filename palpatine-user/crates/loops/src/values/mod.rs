@@ -73,6 +73,13 @@ impl Values {
         Some(state)
     }
 
+    /// The first instruction of a block that has the same state before it as this one.
+    pub fn first_with_state_of(&self, graph: &Graph, at: usize) -> usize {
+        let start = graph.block_of(at).map_or(at, |block| graph.blocks[block].instructions.start);
+        let unchanged = self.changes[start..at].iter().rev().take_while(|all| all.is_empty());
+        at - unchanged.count()
+    }
+
     /// The address of a location, if it is a stack slot.
     pub fn slot_address(&self, location: Location) -> Option<Value> {
         self.slots.get(location.index().checked_sub(Location::REGISTERS)?).copied()

@@ -131,6 +131,12 @@ impl<'a> Inspector<'a> {
 }
 
 impl Process for Inspector<'_> {
+    fn hot_function_start(&mut self, address: u64, time: u64) -> Option<u64> {
+        let (mapping, offset) = self.locate(address, time)?;
+        let (_, extent) = self.symbolizer.kept_function(mapping.binary, offset)?;
+        Some(address - (offset - extent.start))
+    }
+
     fn hot_function_at(&mut self, address: u64, time: u64) -> Option<Loaded> {
         let (mapping, offset) = self.locate(address, time)?;
         let (_, extent) = self.symbolizer.kept_function(mapping.binary, offset)?;
