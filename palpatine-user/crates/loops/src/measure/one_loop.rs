@@ -51,7 +51,7 @@ pub(super) fn measure(
         let turns = pass?
             .turns_of(Progress::of(frame, id))
             .filter(|turns| Some(*turns) == pass.map(PassLength::turns))?;
-        trips::before_rounding(frame, id, turns as i64, per_turn.filter(|n| *n > 1)?.into())
+        trips::source_count(frame, id, turns as i64, per_turn.filter(|n| *n > 1)?.into())
     });
     let exact_count = exact_counts.map(|count| count as f64).next();
     let (footprint, accesses) = nest.describe(per_turn.unwrap_or(1));

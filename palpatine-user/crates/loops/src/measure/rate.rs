@@ -141,14 +141,33 @@ fn mean_rate(pairs: &[Pair]) -> f64 {
 
 /// The length of each level's passes, by its head.
 fn pass_lengths(positions: &[Position]) -> FxHashMap<u64, PassLength> {
-    let mut progress: FxHashMap<u64, (bool, Vec<Progress>)> = FxHashMap::default();
+    let mut by_head: FxHashMap<u64, Vec<&Level>> = FxHashMap::default();
     for level in positions.iter().flat_map(|position| &position.levels) {
-        progress.entry(level.head).or_insert((level.may_break, Vec::new())).1.push(level.progress);
+        by_head.entry(level.head).or_default().push(level);
     }
-    let lengths = progress
-        .into_iter()
-        .map(|(head, (may_break, all))| (head, PassLength::of(&all, may_break)));
-    lengths.filter_map(|(head, length)| Some((head, length?))).collect()
+    let length_of = |levels: &[&Level]| {
+        let progress: Vec<Progress> = levels.iter().map(|level| level.progress).collect();
+        Some(match PassLength::of(&progress, levels[0].may_break)? {
+            PassLength::Stated(usual)
+                if levels[0].has_loaded_bounds && has_short_passes(&progress, usual) =>
+            {
+                PassLength::Varying(usual)
+            }
+            length => length,
+        })
+    };
+    by_head.into_iter().filter_map(|(head, levels)| Some((head, length_of(&levels)?))).collect()
+}
+
+/// Whether passes that are shorter than the `usual` one matter to the count. Samples can't say how
+/// many those are, since a core may finish a short pass in the shadow of a long one.
+fn has_short_passes(progress: &[Progress], usual: f64) -> bool {
+    /// The samples' passes may stand for this many times as many passes as if all were usual.
+    const MOST_CORRECTION: f64 = 1.08;
+
+    let lengths = progress.iter().filter_map(|progress| progress.turns);
+    let passes: f64 = lengths.clone().map(|turns| usual / turns.max(1) as f64).sum();
+    passes > MOST_CORRECTION * lengths.count() as f64
 }
 
 /// Tries each level of the nest as the one to count.

@@ -5,10 +5,10 @@ use palpatine_profile::statistics::median;
 
 use super::MIN_SNAPSHOTS;
 use super::frame::Frame;
-use crate::flow::LoopId;
+use crate::flow::{BlockId, LoopId};
 use crate::instruction::Condition;
-use crate::routine::{Counter, Exit, MOST_NESTED_OPERATIONS};
-use crate::values::{Origin, Value};
+use crate::routine::{Counter, Exit, MOST_NESTED_OPERATIONS, Routine};
+use crate::values::{AtomId, Origin, Value};
 
 /// No pass is this long. A larger count comes from a wrong equation, or from a loop without an end.
 const MOST_TURNS: i64 = 1 << 40;
@@ -152,9 +152,41 @@ impl PassLength {
 }
 
 /// The source's own count, where the machine loop does `turns` of `per_turn` iterations each and
-/// leaves a few to other code, before it and after it. Its bound was then rounded down from that count.
-/// `turns` may be a few percent too low, if it is the furthest that a sample has got.
-pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> Option<i64> {
+/// leaves a few to other code, before it or after it. `turns` may be a few percent too low, if it is
+/// the furthest that a sample has got.
+pub fn source_count(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> Option<i64> {
+    let fits = |count: &i64| (turns..=turns + 1 + turns / 20).contains(&(count / per_turn));
+    before_rounding(frame, id, fits).or_else(|| before_peeling(frame, id, per_turn, fits))
+}
+
+/// Where the odd iterations are done first, one way into the loop skips them all. A counter's value
+/// on that way is the source's first, whichever way was taken.
+fn before_peeling(
+    frame: &Frame,
+    id: LoopId,
+    per_turn: i64,
+    fits: impl Fn(&i64) -> bool,
+) -> Option<i64> {
+    let Routine { graph, values, facts, .. } = frame.routine();
+    let this = &graph.loops[id];
+    let predecessors = graph.blocks[this.header].predecessors.iter();
+    let entries = predecessors.filter(|block| !this.latches.contains(block));
+    let left = Progress::of(frame, id).left?.checked_mul(per_turn)?;
+    let count = |atom: AtomId, counter: &Counter, entry: BlockId| {
+        let Origin::Merge(location) = values.arena.atoms[atom].origin else { return None };
+        let first = frame.value(values.block_ends[entry][location].value)?;
+        let moved = frame.value(counter.value)?.wrapping_sub(first);
+        let done = moved.checked_mul(per_turn)?.checked_div(frame.value(counter.step)?)?;
+        done.checked_add(left)
+    };
+    let counts = entries.flat_map(|entry| {
+        facts[id].counters.iter().filter_map(|(atom, counter)| count(*atom, counter, *entry))
+    });
+    counts.filter(fits).max()
+}
+
+/// Where the odd iterations are done last, the loop's bound was rounded down from the count.
+fn before_rounding(frame: &Frame, id: LoopId, fits: impl Fn(&i64) -> bool) -> Option<i64> {
     let routine = frame.routine();
     let arena = &routine.values.arena;
     let mut values: Vec<Value> = routine.facts[id]
@@ -163,7 +195,7 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         .flat_map(|exit| [exit.difference.first, exit.difference.value])
         .collect();
     // A loop that is vectorized and then unrolled is rounded twice, so the innermost input counts.
-    let mut source_count = None;
+    let mut innermost = None;
     for _ in 0..MOST_NESTED_OPERATIONS {
         let atoms = values.iter().flat_map(|value| arena.atoms_of(*value));
         let rounded = atoms.filter_map(|atom| match arena.atoms[atom].origin {
@@ -172,8 +204,7 @@ pub fn before_rounding(frame: &Frame, id: LoopId, turns: i64, per_turn: i64) -> 
         });
         values = rounded.collect();
         let mut counts = values.iter().filter_map(|value| frame.value(*value));
-        let fits = |count: &i64| (turns..=turns + 1 + turns / 20).contains(&(count / per_turn));
-        source_count = counts.find(fits).or(source_count);
+        innermost = counts.find(&fits).or(innermost);
     }
-    source_count
+    innermost
 }
