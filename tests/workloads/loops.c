@@ -23,6 +23,14 @@ KEEP double columns(long n, const double *matrix) {
     return sum;
 }
 
+/* The same, as a compiler leaves it that unrolls the outer loop. */
+#define COLUMN(at) for (long row = 0; row < n; row++) sum += matrix[row * n + (at)];
+KEEP double copies(long n, const double *matrix) {
+    double sum = 0;
+    for (long column = 0; column < n; column += 2) { COLUMN(column) COLUMN(column + 1) }
+    return sum;
+}
+
 KEEP double reduction(long n, const double *a) {
     double sum = 0;
     for (long i = 0; i < n; i++) sum += a[i];
@@ -156,6 +164,9 @@ int main(int argc, char **argv) {
     } else if (IS("columns")) {
         double *matrix = ones(n * n);
         RUN(sink = columns(n, matrix), n * n, n, 8 * n, 8 * n * n, 1);
+    } else if (IS("copies")) {
+        double *matrix = ones(n * n);
+        RUN(sink = copies(n, matrix), n * n, n, 8 * n, 8 * n * n, 1);
     } else if (IS("reduction")) {
         double *a = ones(n);
         RUN(sink = reduction(n, a), n, n, 8, 8 * n, 1);

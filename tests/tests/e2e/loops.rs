@@ -103,6 +103,17 @@ fn irregular_loops_get_a_right_figure_or_none() {
 }
 
 #[test]
+fn the_copies_of_a_loop_are_one_row_with_one_finding() {
+    needs!(PerfEvents, RealCpu);
+    let dir = Workdir::new();
+    dir.compile_with("loops", "-g");
+    let report = check(&dir, "", "./loops copies 1400", "copies");
+    assert_eq!(report.json["loops"].list().len(), 1, "{}", report.json["loops"]);
+    assert!(report.json["loops"][0]["share"].number() > 0.85, "{}", report.json["loops"]);
+    finding(&report, "copies", "strided_access");
+}
+
+#[test]
 fn no_gain_is_promised_past_a_rare_branch_or_from_sums_that_overlap() {
     needs!(PerfEvents, RealCpu);
     let dir = Workdir::new();

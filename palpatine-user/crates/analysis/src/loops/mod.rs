@@ -4,6 +4,7 @@
 //! what the core could do. `diagnosis` names the limit from that, and `gain` works out what the
 //! remedy would bring. The words for both are in [`advice`](crate::advice).
 
+mod copies;
 mod diagnosis;
 pub(crate) mod gain;
 mod memory;
@@ -12,6 +13,7 @@ mod study;
 
 use palpatine_profile::{EventId, Profile};
 
+use self::copies::Copies;
 pub(crate) use self::diagnosis::{Diagnosis, Obstacle, Reordering};
 pub(crate) use self::memory::Caches;
 pub use self::place::Place;
@@ -67,15 +69,16 @@ pub(crate) fn studies<'a>(
             .filter(|other| graph.nest(Some(other.id)).skip(1).any(|id| id == outer.id));
         inside.map(|other| other.weight).sum::<f64>() < outer.weight
     };
-    let is_hot = |sampled: &&Loop| {
-        let share = sampled.weight / whole.weight as f64;
-        share >= MIN_SHARE && share * whole.samples as f64 >= MIN_SAMPLES && is_mostly_own(sampled)
+    let is_hot = |copies: &&Copies| {
+        let share = copies.weight() / whole.weight as f64;
+        share >= MIN_SHARE
+            && share * whole.samples as f64 >= MIN_SAMPLES
+            && is_mostly_own(copies.hottest())
     };
-    let mut studies: Vec<Study> = function
-        .loops
+    let mut studies: Vec<Study> = Copies::of(function)
         .iter()
         .filter(is_hot)
-        .map(|sampled| Study::new(profile, function, sampled))
+        .map(|copies| Study::new(profile, function, copies))
         .collect();
     // What starts and ends a loop's passes is part of its cost, and no loop of its own.
     let absorbed: Vec<_> = studies.iter().filter_map(|study| Some(study.overhead()?.id)).collect();

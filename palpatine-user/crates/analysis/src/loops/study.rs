@@ -9,6 +9,7 @@ use palpatine_loops::model::{Core, Throughput};
 use palpatine_loops::routine::{Pattern, Routine};
 use palpatine_profile::{Machine, MeasuredLoop, Profile};
 
+use super::copies::Copies;
 use super::{Caches, Figures, Place};
 use crate::instructions::{Annotated, Loop};
 
@@ -55,7 +56,11 @@ pub(crate) struct Demand {
 pub(crate) struct Study<'a> {
     pub profile: &'a Profile,
     pub function: &'a Annotated,
+    /// The hottest of its copies, which stands for all.
     pub sampled: &'a Loop,
+    /// The weight of all copies, and their iterations in a second of that time.
+    copies_weight: f64,
+    rate: Option<f64>,
     pub machine: Option<&'a Machine>,
     pub core: Core,
     pub caches: Caches,
@@ -71,7 +76,8 @@ pub(crate) struct Study<'a> {
 }
 
 impl<'a> Study<'a> {
-    pub fn new(profile: &'a Profile, function: &'a Annotated, sampled: &'a Loop) -> Self {
+    pub(super) fn new(profile: &'a Profile, function: &'a Annotated, copies: &Copies<'a>) -> Self {
+        let sampled = copies.hottest();
         let routine = &function.routine;
         let machine = profile.code.machine.as_ref();
         let cpu_id = profile.meta.labels.get("cpu_id").map_or("", String::as_str);
@@ -87,6 +93,8 @@ impl<'a> Study<'a> {
             profile,
             function,
             sampled,
+            copies_weight: copies.weight(),
+            rate: copies.rate(),
             machine,
             core,
             caches: Caches::of(machine),
@@ -193,7 +201,7 @@ impl<'a> Study<'a> {
     /// The time that a turn takes, if that was measured. Without the clock, a usual one is assumed.
     pub fn cycles(&self) -> Option<f64> {
         const USUAL_GHZ: f64 = 3.0;
-        Some(self.ghz().unwrap_or(USUAL_GHZ) * 1e9 * self.per_turn / self.measured()?.rate?)
+        Some(self.ghz().unwrap_or(USUAL_GHZ) * 1e9 * self.per_turn / self.rate?)
     }
 
     /// The least time of a turn with all data in the first cache.
@@ -316,7 +324,7 @@ impl<'a> Study<'a> {
 
     /// Its weight, with that of any [`overhead`](Self::overhead).
     pub fn weight(&self) -> f64 {
-        self.sampled.weight + self.overhead().map_or(0.0, |around| around.weight)
+        self.copies_weight + self.overhead().map_or(0.0, |around| around.weight)
     }
 
     pub fn place(&self) -> Place {
@@ -348,8 +356,8 @@ impl<'a> Study<'a> {
         let moving = self.accesses.iter().filter(|access| access.pattern != Pattern::Fixed);
         let waited = blamed.or_else(|| moving.max_by(|a, b| a.waiting.total_cmp(&b.waiting)));
         // The time of a loop's callees isn't its own, so its rate would flatter it.
-        let rate = measured.rate.filter(|_| !self.has_calls() && self.sampled.is_innermost);
-        let own_share = self.sampled.weight / self.weight();
+        let rate = self.rate.filter(|_| !self.has_calls() && self.sampled.is_innermost);
+        let own_share = self.copies_weight / self.weight();
         Figures {
             trip_count: measured.trip_count,
             stride: waited
