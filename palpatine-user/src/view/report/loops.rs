@@ -112,22 +112,17 @@ pub(super) fn text(
     for (title, _) in &columns {
         grid.column(Kind::Extra, *title);
     }
-    grid.column(Kind::Name, "limit").column(Kind::Name, "loop");
+    grid.column(Kind::Name, "limit").column(Kind::Name, "loop").column(Kind::Name, "function");
     for hot in loops {
         let place = match (&hot.place.file, hot.place.line) {
-            (Some(file), Some(line)) => {
-                format!("{}:{line} in {}", file_name(file), hot.place.function)
-            }
-            _ => format!(
-                "{} in {}",
-                hot.place.address.map(address).unwrap_or_default(),
-                hot.place.function
-            ),
+            (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
+            _ => hot.place.address.map(address).unwrap_or_default(),
         };
         let figures = columns.iter().map(|(_, cell)| cell(hot).unwrap_or(MISSING.into()));
         let limit = hot.limit.and_then(|limit| serde_json::to_value(limit).ok());
         let limit = limit.as_ref().and_then(Value::as_str).unwrap_or(MISSING).to_owned();
-        grid.row([percent(hot.share)].into_iter().chain(figures).chain([limit, place]));
+        let names = [limit, place, hot.place.function.clone()];
+        grid.row([percent(hot.share)].into_iter().chain(figures).chain(names));
     }
     writeln!(out)?;
     grid.write(out, screen)

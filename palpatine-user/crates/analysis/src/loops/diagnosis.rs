@@ -334,10 +334,20 @@ pub(crate) fn obstacle(study: &Study) -> Option<Obstacle> {
 /// Whether the core's own work explains the time. A long turn has waits within it that the floor lacks.
 fn is_busy(study: &Study) -> bool {
     const LEAST_SHARE: f64 = 0.28;
+    /// A straight loop whose data is all in the first cache has nothing else to wait for. What slows it
+    /// further is another thread on its core.
+    const LEAST_SHARE_IN_CACHE: f64 = 0.16;
 
+    let is_near = |access: &Access| {
+        access.pattern == Pattern::Fixed
+            || access.demand().is_some_and(|demand| study.caches.level_of(demand.distance) == 0)
+    };
+    let is_self_contained =
+        !study.has_branches && !study.has_calls() && study.accesses.iter().all(is_near);
+    let least_share = if is_self_contained { LEAST_SHARE_IN_CACHE } else { LEAST_SHARE };
     let floor = study.core_floor();
     study.cycles().map_or(study.memory_floor() <= floor, |cycles| {
-        floor.max(study.memory_floor()) >= LEAST_SHARE * cycles
+        floor.max(study.memory_floor()) >= least_share * cycles
     })
 }
 
