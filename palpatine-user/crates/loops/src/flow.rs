@@ -123,6 +123,19 @@ impl Graph {
         block == dominator
     }
 
+    /// Whether one loop can follow the other, in either order, within a turn of the loop around both.
+    pub fn are_in_sequence(&self, first: LoopId, second: LoopId) -> bool {
+        let headers = [first, second].map(|id| self.loops[id].header);
+        let target = headers[0].max(headers[1]);
+        let mut is_reached = self.blocks.map(|_| false);
+        is_reached[headers[0].min(headers[1])] = true;
+        // Only a jump back goes to an earlier block, and that starts another turn.
+        for (id, block) in self.blocks.enumerate().take(target.index() + 1) {
+            is_reached[id] |= block.predecessors.iter().any(|from| *from < id && is_reached[*from]);
+        }
+        is_reached[target]
+    }
+
     /// Whether every whole iteration of a loop runs this block.
     pub fn always_runs(&self, id: LoopId, block: BlockId) -> bool {
         self.loops[id].latches.iter().all(|latch| self.dominates(block, *latch))

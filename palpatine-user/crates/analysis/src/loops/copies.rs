@@ -40,14 +40,14 @@ impl<'a> Copies<'a> {
     }
 }
 
-/// Whether two innermost loops run once in each turn of the same loop, for as many trips, and do the
+/// Whether two innermost loops follow each other in a turn of the same loop, for as many trips, and do the
 /// same work for the same lines.
 fn are_copies(function: &Annotated, first: &Loop, second: &Loop) -> bool {
     let routine = &function.routine;
     let shape = |sampled: &Loop| {
         let trips = sampled.measured.as_ref()?.trip_count?;
         let parent = routine.graph.loops[sampled.id].parent.filter(|_| sampled.is_innermost)?;
-        routine.is_loop_unconditional(sampled.id).then_some((parent, trips))
+        Some((parent, trips))
     };
     let work = |sampled: &Loop| -> Option<Vec<_>> {
         let own = routine.graph.own_instructions(sampled.id);
@@ -60,4 +60,5 @@ fn are_copies(function: &Annotated, first: &Loop, second: &Loop) -> bool {
     };
     shape(first).is_some_and(|own| shape(second) == Some(own))
         && work(first).is_some_and(|own| !own.is_empty() && work(second) == Some(own))
+        && routine.graph.are_in_sequence(first.id, second.id)
 }
