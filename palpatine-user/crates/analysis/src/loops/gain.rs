@@ -146,6 +146,6 @@ pub(crate) fn of_reciprocals(study: &Study) -> Option<Factor> {
     let added =
         study.body.iter().filter(is_replaced).count() as f64 * if is_integer { 5.0 } else { 1.0 };
     let work = study.core.throughput(kept).cycles + added / study.core.width;
-    // A chain runs at its floor, whatever else the core does.
-    with_floors(study, work.max(0.75 * chain), |access| access.demand())
+    // A chain runs at its floor, whatever else the core does, so the usual slack is taken back.
+    with_floors(study, work.max(chain / CORE_SLACK.middle()), |access| access.demand())
 }
