@@ -102,9 +102,7 @@ impl Chain {
 /// pass integers through memory in no time.
 pub(crate) fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
     let core = Core::named("");
-    let always_runs = |at: &usize| {
-        routine.graph.block_of(*at).is_some_and(|block| routine.graph.always_runs(id, block))
-    };
+    let always_runs = |at: &usize| routine.graph.always_runs_instruction(id, *at);
     let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
     let chain = Chain::longest(routine, &body, &core);
     let arithmetic =

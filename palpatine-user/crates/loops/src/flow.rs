@@ -141,6 +141,18 @@ impl Graph {
         self.loops[id].latches.iter().all(|latch| self.dominates(block, *latch))
     }
 
+    /// Whether every whole iteration of a loop runs the instruction with this index.
+    pub fn always_runs_instruction(&self, id: LoopId, at: usize) -> bool {
+        self.block_of(at).is_some_and(|block| self.always_runs(id, block))
+    }
+
+    /// The blocks outside a loop that lead into it.
+    pub(crate) fn entries_of(&self, id: LoopId) -> Vec<BlockId> {
+        let this = &self.loops[id];
+        let predecessors = self.blocks[this.header].predecessors.iter().copied();
+        predecessors.filter(|before| !this.latches.contains(before)).collect()
+    }
+
     /// The iterative algorithm of Cooper, Harvey and Kennedy.
     fn find_dominators(&mut self) {
         let mut is_first_pass = true;

@@ -13,7 +13,7 @@ use crate::values::{AtomId, Location, Origin, Value};
 
 impl Routine {
     /// Whether a loop is entered once in each iteration of the loop around it, or else in each call.
-    pub fn is_loop_unconditional(&self, id: LoopId) -> bool {
+    pub(crate) fn is_loop_unconditional(&self, id: LoopId) -> bool {
         let this = &self.graph.loops[id];
         let bounds_of = |id: LoopId| self.facts[id].exits.iter().map(|exit| exit.difference.first);
         let tested = match this.parent {

@@ -155,8 +155,7 @@ impl Routine {
             }
         }
 
-        let mut entries = self.graph.blocks[this.header].predecessors.clone();
-        entries.retain(|before| !this.latches.contains(before));
+        let entries = self.graph.entries_of(id);
         for (atom, location, next) in merges {
             let value = self.values.arena.atoms[atom].value;
             let step = self.values.arena.sum(next, value, -1);

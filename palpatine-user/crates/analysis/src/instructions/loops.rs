@@ -39,8 +39,7 @@ pub(super) fn with_samples(
     let describe = |id: LoopId| {
         let weight: f64 = graph.own_instructions(id).map(|at| instructions[at].weight()).sum();
         let is_warm = |at: &usize| {
-            instructions[*at].weight() != 0.0
-                || graph.block_of(*at).is_some_and(|b| graph.always_runs(id, b))
+            instructions[*at].weight() != 0.0 || graph.always_runs_instruction(id, *at)
         };
         let blocks = graph.own_instructions(id).filter(is_warm).filter_map(|at| graph.block_of(at));
         let ranges = blocks.map(|block| graph.blocks[block].instructions.clone());

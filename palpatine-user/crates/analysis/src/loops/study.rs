@@ -83,9 +83,7 @@ impl<'a> Study<'a> {
         let cpu_id = profile.meta.labels.get("cpu_id").map_or("", String::as_str);
         let core = machine.map_or_else(|| Core::named(cpu_id), Core::of);
         let body = usual_path(function, sampled);
-        let is_certain = |at: &usize| {
-            routine.graph.block_of(*at).is_some_and(|b| routine.graph.always_runs(sampled.id, b))
-        };
+        let is_certain = |at: &usize| routine.graph.always_runs_instruction(sampled.id, *at);
         let lanes = body.iter().map(|at| routine.instructions[*at].lanes).max().unwrap_or(1);
         let measured_per_turn =
             sampled.measured.as_ref().map(|m| m.iterations_per_turn).filter(|n| *n != 0);
@@ -336,9 +334,7 @@ impl<'a> Study<'a> {
     pub fn figures(&self, blamed: Option<&Access>) -> Figures {
         let Some(measured) = self.measured() else { return Figures::default() };
         let graph = &self.routine().graph;
-        let is_certain = |at: &usize| {
-            graph.block_of(*at).is_some_and(|block| graph.always_runs(self.sampled.id, block))
-        };
+        let is_certain = |at: &usize| graph.always_runs_instruction(self.sampled.id, *at);
         let in_iteration = |amount: &dyn Fn(usize) -> u32| {
             let is_steady = self.body.iter().all(|at| amount(*at) == 0 || is_certain(at));
             let sum: u32 = self.body.iter().map(|at| amount(*at)).sum();

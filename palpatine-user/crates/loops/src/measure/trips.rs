@@ -168,9 +168,6 @@ fn before_peeling(
     fits: impl Fn(&i64) -> bool,
 ) -> Option<i64> {
     let Routine { graph, values, facts, .. } = frame.routine();
-    let this = &graph.loops[id];
-    let predecessors = graph.blocks[this.header].predecessors.iter();
-    let entries = predecessors.filter(|block| !this.latches.contains(block));
     let left = Progress::of(frame, id).left?.checked_mul(per_turn)?;
     let count = |atom: AtomId, counter: &Counter, entry: BlockId| {
         let Origin::Merge(location) = values.arena.atoms[atom].origin else { return None };
@@ -179,8 +176,8 @@ fn before_peeling(
         let done = moved.checked_mul(per_turn)?.checked_div(frame.value(counter.step)?)?;
         done.checked_add(left)
     };
-    let counts = entries.flat_map(|entry| {
-        facts[id].counters.iter().filter_map(|(atom, counter)| count(*atom, counter, *entry))
+    let counts = graph.entries_of(id).into_iter().flat_map(|entry| {
+        facts[id].counters.iter().filter_map(move |(atom, counter)| count(*atom, counter, entry))
     });
     counts.filter(fits).max()
 }
