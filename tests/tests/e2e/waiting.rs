@@ -80,6 +80,16 @@ fn many_short_waits_keep_their_total(mode: Mode) {
 }
 
 #[test]
+fn a_wait_that_ends_on_another_cpu_has_its_stack() {
+    needs!(Bpf, TwoCpus);
+    let dir = Workdir::new();
+    dir.compile("migrant");
+    let report = dir.record("--off-cpu -- ./migrant");
+    // It sleeps 100 times for 8 ms.
+    assert!(report.total_cost("sleep_and_move", "off-cpu") > 0.9 * 8e8);
+}
+
+#[test]
 fn a_new_thread_waits_for_its_first_cpu() {
     needs!(Bpf);
     let dir = Workdir::new();

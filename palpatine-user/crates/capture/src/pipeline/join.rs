@@ -25,6 +25,8 @@ use crate::runtimes::{self, Code};
 const MOST_WORDS: usize = 1 << 18;
 /// About how many words a chain takes in memory besides its callers.
 const CHAIN_OVERHEAD: usize = 4;
+/// A wait's copy is known by its thread, so its CPU doesn't matter.
+const ANY_CPU: usize = 0;
 
 /// A count whose copy hasn't been unwound yet.
 struct HeldCount {
@@ -55,6 +57,9 @@ pub struct Join {
     must_age: bool,
     /// Whether buffers were drained since the held counts were last looked at.
     has_drained: bool,
+    /// This round's waits whose chains haven't come. A wait's chain is in the buffers of the CPU on
+    /// which it began, and its count in those of the CPU on which it ended, which may be drained first.
+    before_their_chains: Vec<Count>,
     held: Vec<HeldCount>,
     ready: FxHashMap<CopyId, ReadyCopy>,
     open_waits: OpenWaits,
@@ -104,6 +109,10 @@ impl Join {
                     batch.extra_samples -= i64::from(count.samples);
                     continue;
                 }
+                if self.lacks_chain(&count) {
+                    self.before_their_chains.push(count);
+                    continue;
+                }
             }
             self.book_or_hold(count, drained.cpu, drained.time, batch);
         }
@@ -122,13 +131,21 @@ impl Join {
         batch.waiting_threads = self.open_waits.thread_count();
         batch.extra_samples += counts.len() as i64;
         for count in counts {
-            // A wait's copy is known by its thread, so the CPU doesn't matter.
-            self.book_or_hold(count, 0, now, batch);
+            self.book_or_hold(count, ANY_CPU, now, batch);
         }
         self.release_held(now, batch);
     }
 
-    fn book_or_hold(&mut self, count: Count, cpu: usize, now: u64, batch: &mut BatchBuilder) {
+    fn lacks_chain(&mut self, count: &Count) -> bool {
+        count.chain != 0 && self.chains.get(count.chain).is_none()
+    }
+
+    fn book_or_hold(&mut self, mut count: Count, cpu: usize, now: u64, batch: &mut BatchBuilder) {
+        if self.lacks_chain(&count) {
+            // Under its own hash, the empty stack would be remembered for all later counts of the chain.
+            count.chain = 0;
+            count.ending = Ending::Unwalked as u32;
+        }
         let callers = self.chains.get(count.chain).map_or(&[][..], |callers| callers);
         let number = count.copy;
         if number == 0 {
@@ -146,6 +163,9 @@ impl Join {
     pub fn end_round(&mut self, now: u64, batch: &mut BatchBuilder) {
         if !std::mem::take(&mut self.has_drained) {
             return;
+        }
+        for count in std::mem::take(&mut self.before_their_chains) {
+            self.book_or_hold(count, ANY_CPU, now, batch);
         }
         if std::mem::take(&mut self.must_age) {
             // They age and aren't dropped, since an open wait goes on using a chain of an old seed.
