@@ -23,7 +23,7 @@ pub enum Word {
 }
 
 /// A call in a language runtime.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RuntimeFrame {
     /// The runtime that can name it.
     pub runtime: RuntimeKind,

@@ -21,7 +21,7 @@ use palpatine_profile::{
 };
 
 use crate::view::grid::RowLimit;
-use crate::view::report::Report;
+use crate::view::report::{Analyses, Report};
 use crate::view::text::Screen;
 
 /// Runs one input of the fuzz target with this name.
@@ -58,8 +58,9 @@ fn source(bytes: &[u8]) {
 
 fn report(profile: &Profile, by: &By, phases: Option<Phases>) {
     let table = Table::of_samples(profile, by, &profile.data.samples);
-    let mut report = Report::new(profile, table, phases);
-    report.compare(CostKind::TotalCost);
+    let mut found = Analyses::new(profile, phases.as_ref());
+    found.compare(profile, phases.as_ref(), by, CostKind::TotalCost);
+    let report = Report::with(profile, table, phases.as_ref(), found);
     report.text(&mut sink(), RowLimit::First(20), Screen::FILE).ok();
     serde_json::to_writer(sink(), &report.json()).ok();
 }

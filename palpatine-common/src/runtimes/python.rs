@@ -67,6 +67,8 @@ pub struct Text {
 #[repr(C)]
 pub struct CodeNote {
     pub header: NoteHeader,
+    /// Where the code object is in its process.
+    pub address: u64,
     /// As in [`Layout::version`]. It decides the format of the line table.
     pub version: u32,
     /// The line that the table's changes count from.

@@ -206,6 +206,7 @@ impl State {
         }
         hash = mix(hash, low_bits(self.field(layout.code_first_line), 32));
         let id = low_bits(hash, RuntimeFrame::CODE_BITS);
+        self.note.address = address;
         if let Some(sent) = notes::unsent(id)
             && self.send_note(layout, id)
         {

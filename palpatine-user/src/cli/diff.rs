@@ -4,21 +4,22 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use palpatine_analysis::diff::{Diff, Rise, Sides};
-use palpatine_analysis::table::By;
+use palpatine_analysis::diff::{Diff, Rise, Sides, StepDiff};
+use palpatine_analysis::steps::iterations;
+use palpatine_analysis::table::{By, PHASE, TIME};
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::Profile;
 use palpatine_profile::query::Grouping;
 
 use super::Tripped;
-use super::source::{Need, Selection, grouping_for};
-use crate::load::prepare_for;
+use super::own::OwnArgs;
+use super::source::{Need, Selection};
+use crate::load::Keys;
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
 use crate::view::{json, page};
 
-/// The key of `--by` whose rows are phases.
-const PHASE: &str = "phase";
 /// How many rows the message of a tripped gate names.
 const NAMED_RISES: usize = 5;
 /// A percentage must be below this.
@@ -30,7 +31,7 @@ pub struct Args {
     /// A source; it can carry its own selection, as in 'run.plp?phase=2&from=1s'
     before: PathBuf,
     after: PathBuf,
-    /// Compare by function, class, template, library, file, phase, thread, process, data or any label
+    /// Compare by function, class, template, library, file, phase, thread, process, data, mpi-call or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
     /// Exit with 3 if a row rises by more than this, as in 5%
@@ -53,6 +54,8 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    own: OwnArgs,
     #[command(flatten)]
     selection: Selection,
 }
@@ -86,19 +89,31 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
 pub fn run(args: &Args) -> Result<()> {
     // The event may be a counter, which a selection doesn't take.
     let (selection, event) = args.selection.without_events();
+    ensure!(
+        !args.by.is_label(TIME),
+        "two runs' times don't pair up; compare parts of them with --from and --to"
+    );
+    let keys = Keys::from(args.by.clone());
     let open = |source: &PathBuf| {
         let sources = std::slice::from_ref(source);
         if args.by.is_label(PHASE) {
             selection.open(sources, Need::Yes, Grouping::FINEST)
         } else {
-            selection.open(sources, Need::No, grouping_for(&args.by))
+            selection.open(sources, Need::No, args.own.widen(keys.grouping()))
         }
     };
     let (mut before, phases_before) = open(&args.before)?;
     let (mut after, phases_after) = open(&args.after)?;
 
-    prepare_for(&mut before, &args.by)?;
-    prepare_for(&mut after, &args.by)?;
+    let mut names = WrittenNames::new(&before.code);
+    names.add(&after.code);
+    let main_loops = [&before, &after].map(|profile| iterations(profile).into_iter().next());
+    for profile in [&mut before, &mut after] {
+        if !args.by.is_label(PHASE) {
+            keys.prepare(profile, None, &names)?;
+        }
+        args.own.apply(profile)?;
+    }
 
     // If only one side has debug information, its inlined functions would all seem new or gone.
     let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);
@@ -119,24 +134,31 @@ pub fn run(args: &Args) -> Result<()> {
         "the page compares functions; leave out --by, and give sources with stacks"
     );
 
-    let written = write(args, profiles, &diff);
+    let steps = match main_loops {
+        [Some(before), Some(after)] if !args.by.is_label(PHASE) => {
+            StepDiff::new(profiles, Sides { before, after }, &args.by, &diff)
+        }
+        _ => None,
+    };
+    let view = View { diff: &diff, steps: steps.as_ref(), names: &names, key: args.by.name() };
+    let written = write(args, profiles, &view);
     // The gate's verdict comes first, so that a script gets it even if the output was cut short.
     check_gate(args, &diff)?;
     written
 }
 
 /// Writes the comparison to `--output`, or else to standard output.
-fn write(args: &Args, profiles: Sides<&Profile>, diff: &Diff) -> Result<()> {
-    let view = View { diff, key: args.by.name() };
+fn write(args: &Args, profiles: Sides<&Profile>, view: &View) -> Result<()> {
     let changes = if args.all { Changes::All } else { Changes::Significant };
     let screen = if args.output.is_some() { Screen::FILE } else { Screen::of(io::stdout()) };
     super::export::write_to(args.output.as_deref(), |out| match args.format {
         Format::Text => view.text(out, changes, RowLimit::of_flag(args.limit), screen),
         Format::Json => json(out, &view.json()),
         Format::Csv => view.csv(out),
-        Format::Html => {
-            page::write(out, &page::comparison([profiles.before, profiles.after], diff))
-        }
+        Format::Html => page::write(
+            out,
+            &page::comparison([profiles.before, profiles.after], view.diff, view.names),
+        ),
     })
 }
 

@@ -9,6 +9,7 @@ use palpatine_formats::{MarkId, Marks, Stay, firefox, folded, otlp, pprof, svg};
 use palpatine_profile::query::Grouping;
 use palpatine_profile::{EventId, Profile, store};
 
+use super::own::OwnArgs;
 use super::source::{Need, SourceArgs};
 use super::target;
 use crate::output::Output;
@@ -22,6 +23,8 @@ pub struct Args {
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    own: OwnArgs,
     #[command(flatten)]
     ceilings: CeilingArgs,
     #[command(flatten)]
@@ -149,7 +152,11 @@ impl CeilingArgs {
 pub fn run(args: &Args) -> Result<()> {
     let exporter = args.format.exporter();
     let grouping = Grouping { by_time: exporter.keeps_times, ..Grouping::FINEST };
-    let (profile, phases) = args.source.open(exporter.phases, grouping)?;
+    let (source, mut request) = args.source.selection.resolve(args.source.names())?;
+    // Other tools get the stacks as they were recorded.
+    request.joins_workers &= matches!(args.format, Format::Html | Format::Svg) || args.own.is_set();
+    let (mut profile, phases) = request.load(&*source, exporter.phases, grouping)?;
+    args.own.apply(&mut profile)?;
     (exporter.check)(&profile)?;
     let goes_to_terminal = args.output.is_none() && io::stdout().is_terminal();
     ensure!(

@@ -12,9 +12,12 @@ mod export;
 mod manual;
 mod messages;
 mod migrate;
+mod own;
+mod perf;
 mod phases;
 mod record;
 mod report;
+mod scaling;
 mod serve;
 mod settings;
 mod source;
@@ -22,9 +25,9 @@ mod stat;
 mod target;
 mod top;
 
-use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::{env, fmt};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -55,12 +58,14 @@ enum Command {
     Stat(stat::Args),
     /// Show totals, metrics, where the time went and what to try
     Report(report::Args),
-    /// Show the phases that a program went through
+    /// Show the phases and the time steps that a program went through
     Phases(phases::Args),
     /// Show the instructions of the hot functions
     Annotate(annotate::Args),
     /// Compare two sources
     Diff(diff::Args),
+    /// Compare runs of one program with different numbers of ranks or threads
+    Scaling(scaling::Args),
     /// Write a source as a page, a flame graph, or for another tool
     Export(export::Args),
     /// Show a source's page in a browser
@@ -96,6 +101,7 @@ impl Command {
             Self::Phases(args) => phases::run(&args),
             Self::Annotate(args) => annotate::run(&args),
             Self::Diff(args) => diff::run(&args),
+            Self::Scaling(args) => scaling::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Serve(args) => serve::run(&args),
             Self::Top(args) => top::run(&args),
@@ -122,7 +128,7 @@ impl std::error::Error for Tripped {}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| exit_for_usage(error));
     messages::install(cli.verbose);
     capture::survive_truncation();
     // With `setcap`, any user could otherwise have any file read.
@@ -140,6 +146,16 @@ pub fn main() -> ExitCode {
             log::error!("{error:#}");
             exit_status(&error).into()
         }
+    }
+}
+
+/// Prints the help or what is wrong with the arguments, and exits as the parser would.
+fn exit_for_usage(error: clap::Error) -> ! {
+    let arguments: Vec<String> =
+        env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    match perf::explain(&error, &arguments) {
+        Some(message) => clap::Error::raw(error.kind(), message + "\n").exit(),
+        None => error.exit(),
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::source::SourceArgs;
 use crate::view::Format;
 use crate::view::grid::RowLimit;
+use crate::view::insights::Insights;
 use crate::view::phases::View;
 use crate::view::text::Screen;
 
@@ -26,10 +27,10 @@ pub struct Args {
     source: SourceArgs,
 }
 
-/// Prints the phases, segments and cycles of the selection.
+/// Prints the phases, segments, cycles and time steps of the selection.
 pub fn run(args: &Args) -> Result<()> {
     let selection = &args.source.selection;
-    let (profile, phases) = selection.open_phases(&args.source.sources)?;
+    let (profile, phases) = selection.open_phases(args.source.names())?;
     // Times, labels and phase ids belong to the first source, so the other is taken whole.
     let other = match &args.other {
         Some(path) => Some(selection.detection_only().open_phases(slice::from_ref(path))?),
@@ -38,6 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
     let view = View {
         profile: &profile,
         phases: &phases,
+        insights: &Insights::new(&profile, Some(&phases)),
         other: other.as_ref().map(|(_, phases)| phases),
     };
     super::print(|out| match args.format {

@@ -67,12 +67,21 @@ pub struct Args {
     /// Where stacks are unwound
     #[arg(long, value_name = "MODE", default_value = "auto")]
     unwind: UnwindArg,
+    /// Has no effect, since stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    stacks: bool,
+    /// perf's name for --unwind: fp, or dwarf or lbr for the default
+    #[arg(long, value_name = "MODE", value_parser = parse_call_graph, conflicts_with = "unwind")]
+    call_graph: Option<UnwindArg>,
     /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches
     #[arg(long)]
     no_hardware_counters: bool,
     /// Don't measure hot loops, which reads the registers at some samples
     #[arg(long)]
     no_loops: bool,
+    /// Don't count the main loop's iterations, which sets hardware breakpoints
+    #[arg(long)]
+    no_steps: bool,
     /// Most memory for unwind tables
     #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_table_memory)]
     table_memory: u64,
@@ -95,6 +104,15 @@ pub fn parse_interval(text: &str) -> Result<u64, String> {
 pub fn parse_span(text: &str) -> Result<u64, String> {
     let span = parse_duration(text)?;
     if span != 0 { Ok(span) } else { Err("it must be longer than 0".into()) }
+}
+
+/// Reads perf's modes. What follows a comma is the size of its stack copy, which is no concern here.
+fn parse_call_graph(text: &str) -> Result<UnwindArg, String> {
+    match text.split(',').next() {
+        Some("fp") => Ok(UnwindArg::Fp),
+        Some("dwarf" | "lbr") => Ok(UnwindArg::Auto),
+        _ => Err("choose fp, dwarf or lbr, or use --unwind".into()),
+    }
 }
 
 pub fn parse_table_memory(text: &str) -> Result<u64, String> {
@@ -191,6 +209,8 @@ impl Args {
             regions: Some(self.regions.clone()),
             off_cpu: self.off_cpu,
             measures_loops: !self.no_loops,
+            counts_steps: !self.no_steps,
+            counts_run_delay: true,
             hardware_counters: !self.no_hardware_counters,
             estimates_counters: false,
             window: None,
@@ -209,14 +229,15 @@ impl Args {
         let needs_bpf = !self.calls.is_empty()
             || !self.regions.is_empty()
             || !matches!(target, Target::Command(_));
-        if self.unwind == UnwindArg::Auto && local_ranks() > Some(MOST_RANKS) && !needs_bpf {
+        let wanted = self.call_graph.unwrap_or(self.unwind);
+        if wanted == UnwindArg::Auto && local_ranks() > Some(MOST_RANKS) && !needs_bpf {
             log::info!(
                 "each rank's samplers would interrupt the others, so BPF isn't used; \
                  `--unwind kernel` insists"
             );
             return Unwind::User;
         }
-        self.unwind.into()
+        wanted.into()
     }
 }
 

@@ -58,7 +58,7 @@ impl Args {
 /// Serves the source's page until the process is ended.
 pub fn run(args: &Args) -> Result<()> {
     let guard = args.guard()?;
-    let (source, request) = args.source.selection.resolve(&args.source.sources)?;
+    let (source, request) = args.source.selection.resolve(args.source.names())?;
     let server = PageServer::new(source, request, args.ceilings.get())?;
     let listener = web::bind(args.listen)?;
     let address = listener.local_addr()?;

@@ -13,13 +13,19 @@ use regex_lite::Regex;
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
 use crate::load::{self, Request};
-pub use crate::load::{DEFAULT, Need, OF_RANKS, function_named, grouping_for};
+pub use crate::load::{DEFAULT, Need, OF_RANKS, function_named};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
     /// Recordings to merge, an agent's store, clickhouse://HOST:HTTP_PORT/DATABASE, or another tool's file; - for standard input
     #[arg(value_name = "SOURCE", default_value = DEFAULT)]
-    pub sources: Vec<PathBuf>,
+    sources: Vec<PathBuf>,
+    /// A source, named as perf names it
+    #[arg(short, long, value_name = "FILE", conflicts_with = "sources")]
+    input: Vec<PathBuf>,
+    /// Has no effect, since palpatine's output is always text
+    #[arg(long, hide = true)]
+    stdio: bool,
     #[command(flatten)]
     pub selection: Selection,
 }
@@ -54,6 +60,9 @@ pub struct Selection {
     /// Name the frames of stripped binaries from the debug files in this folder
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
+    /// Leave OpenMP's workers below the runtime, and not below the callers of their regions
+    #[arg(long)]
+    pub raw_stacks: bool,
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
@@ -67,9 +76,14 @@ pub fn parse_filter(text: &str) -> Result<(String, String), String> {
 }
 
 impl SourceArgs {
+    /// The sources, however they were given.
+    pub fn names(&self) -> &[PathBuf] {
+        if self.input.is_empty() { &self.sources } else { &self.input }
+    }
+
     /// Loads the selected part of the sources; see [`Request::load`].
     pub fn open(&self, need: Need, grouping: Grouping) -> Result<(Profile, Option<Phases>)> {
-        self.selection.open(&self.sources, need, grouping)
+        self.selection.open(self.names(), need, grouping)
     }
 }
 
@@ -123,6 +137,7 @@ impl Selection {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             debug_dirs: self.debug_dir.clone(),
+            joins_workers: !self.raw_stacks,
             add_metrics: Arc::new(move |meta| metrics.apply(meta)),
         }
     }

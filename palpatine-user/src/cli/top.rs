@@ -48,6 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
         frequency: args.frequency,
         interval: 50_000_000,
         hardware_counters: true,
+        counts_run_delay: true,
         unwind: Unwind::Auto,
         table_memory: 32 << 20,
         ..Settings::plain(target)?

@@ -5,9 +5,11 @@
 //! than `palpatine-profile` has: phases, debug files and regular expressions.
 
 mod function;
+mod keys;
 mod names;
 mod request;
 
 pub use self::function::function_named;
+pub use self::keys::Keys;
 pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
-pub use self::request::{Need, Request, grouping_for, prepare_for};
+pub use self::request::{Need, Request};

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use palpatine_analysis::balance::join_workers;
 use palpatine_analysis::phases::{self, Phases, Segmentation};
-use palpatine_analysis::table::By;
+use palpatine_analysis::written::WrittenNames;
 use palpatine_objects::symbols;
 use palpatine_profile::query::{Answer, DataSource, Grouping, Owners};
 use palpatine_profile::{Interval, Meta, Profile, Query, dates};
@@ -18,32 +19,6 @@ pub enum Need {
     /// It shows them if the source has times, and does without them otherwise.
     IfTimed,
     Yes,
-}
-
-/// The least detail from which a table with these rows can be made.
-pub fn grouping_for(by: &By) -> Grouping {
-    if by.is_code() {
-        return Grouping::BY_STACK;
-    }
-    Grouping {
-        by_time: false,
-        owners: Owners::ByLabel(by.name().into()),
-        // Whether a rank waits shows further up its stacks.
-        leaves_only: by.name() != "rank",
-    }
-}
-
-/// Gives a profile the labels that these rows need, and that no source stores with its samples.
-pub fn prepare_for(profile: &mut Profile, by: &By) -> Result<()> {
-    if by.is_label(palpatine_profile::DATA) {
-        profile.label_data();
-        ensure!(
-            profile.require_label(by.name()).is_ok(),
-            "this source doesn't say which data was waited for; `palpatine record` measures that in \
-             hot native code, unless it has --no-loops"
-        );
-    }
-    Ok(())
 }
 
 /// A change to a loaded profile's metadata, which may find that the profile doesn't allow it.
@@ -65,6 +40,8 @@ pub struct Request {
     pub ignore: Vec<Regex>,
     /// Folders with debug files for the frames that have no names.
     pub debug_dirs: Vec<PathBuf>,
+    /// Whether OpenMP's workers are put below the callers of their regions.
+    pub joins_workers: bool,
     /// Adds the user's own metrics.
     pub add_metrics: MetaEdit,
 }
@@ -98,6 +75,10 @@ impl Request {
         let Answer { mut profile, labels, window } = source.load(&query)?;
         self.name_frames(source, &mut profile)?;
         (self.add_metrics)(&mut profile.meta)?;
+        // A choice of threads may leave out the one that shows the regions' callers.
+        if self.joins_workers {
+            join_workers(&mut profile);
+        }
         profile.keep_labels(&labels)?;
 
         let mut segmentation = self.segment(&profile, need)?;
@@ -171,6 +152,10 @@ impl Request {
         if !self.chooses_stacks() {
             return Ok(());
         }
+        let names = WrittenNames::new(&profile.code);
+        let matches_any = |patterns, name: &str| {
+            matches_any(patterns, name) || matches_any(patterns, names.of(name))
+        };
         if !self.focus.is_empty() {
             profile.keep_stacks(|name| matches_any(&self.focus, name), true);
         }

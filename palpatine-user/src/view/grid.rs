@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use palpatine_profile::text::clean;
 use unicode_width::UnicodeWidthStr;
 
-use super::text::{Screen, fit};
+use super::text::{Screen, escape_html, fit};
 
 /// The cell for a figure that wasn't measured.
 pub const MISSING: &str = "-";
@@ -100,6 +100,22 @@ impl Grid {
             writeln!(out, "{}", self.line(row, &widths))?;
         }
         Ok(())
+    }
+
+    /// Writes it as an HTML table, with every column in full. Names have the class `name`.
+    pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "<table>")?;
+        for (tag, cells) in
+            [("th", &self.titles)].into_iter().chain(self.rows.iter().map(|row| ("td", row)))
+        {
+            write!(out, "<tr>")?;
+            for (cell, kind) in cells.iter().zip(&self.kinds) {
+                let class = if *kind == Kind::Name { " class=\"name\"" } else { "" };
+                write!(out, "<{tag}{class}>{}</{tag}>", escape_html(cell))?;
+            }
+            writeln!(out, "</tr>")?;
+        }
+        writeln!(out, "</table>")
     }
 
     /// One row as text, without blanks at its end.

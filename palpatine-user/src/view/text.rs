@@ -80,6 +80,11 @@ pub fn wrap(text: &str, indent: usize, width: usize) -> String {
     wrapped
 }
 
+/// Text for an element's contents in HTML.
+pub fn escape_html(text: &str) -> String {
+    quick_xml::escape::escape(clean(text)).into_owned()
+}
+
 /// The last part of a source file's path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use palpatine_profile::{Event, EventId, Profile, Total, find_event};
+use palpatine_profile::{Event, EventId, Profile, Sample, Total, find_event};
 
 use crate::names;
 use crate::phases::{Phase, Phases};
+use crate::steps::Iterations;
 use crate::table::{By, Cost, Table};
 
 /// A change of more than this many standard errors is taken to be real. The bar is high because a
@@ -72,6 +73,59 @@ pub struct Rise<'a> {
     pub share: f64,
 }
 
+/// The main loops of two sources, and what a step of each costs.
+pub struct StepDiff {
+    /// The two loops.
+    pub loops: Sides<Iterations>,
+    /// The samples in the loops. Those after are scaled to as many steps as there were before.
+    pub diff: Diff,
+}
+
+impl StepDiff {
+    /// `None` unless both sources have the same main loop, and `whole` is of a sampled event. It has
+    /// rows by `by`, which the profiles have been prepared for.
+    pub fn new(
+        profiles: Sides<&Profile>,
+        loops: Sides<Iterations>,
+        by: &By,
+        whole: &Diff,
+    ) -> Option<Self> {
+        let common = CommonEvent::find(profiles, Some(&whole.event.name))
+            .ok()
+            .filter(|event| event.is_sampled)?;
+        let names = |main: &Iterations| {
+            [Some(&main.function), main.place.as_ref().map(|place| &place.function)]
+                .map(|name| name.map(|name| names::stable(name).to_owned()))
+        };
+        let of_after = names(&loops.after);
+        if !names(&loops.before).iter().any(|name| name.is_some() && of_after.contains(name)) {
+            return None;
+        }
+        let in_loop = |profile: &Profile, main: &Iterations| {
+            let is_inside = |sample: &&Sample| {
+                profile.data.intervals.get(sample.interval).intersect(main.span).length() != 0
+            };
+            Table::of_samples(profile, by, profile.data.samples.iter().filter(is_inside))
+        };
+        let tables = Sides {
+            before: in_loop(profiles.before, &loops.before),
+            after: in_loop(profiles.after, &loops.after),
+        };
+        let mut rows = table_rows(profiles, tables, by, &common);
+        let scale = loops.before.count as f64 / loops.after.count as f64;
+        for Change { after, .. } in &mut rows {
+            after.weight = (after.weight as f64 * scale).round() as u64;
+            after.variance *= scale * scale;
+        }
+        Some(Self { loops, diff: Diff::of_rows(common, rows, Vec::new()) })
+    }
+
+    /// One of the weights in [`Self::diff`], for one step.
+    pub fn per_step(&self, cost: Cost) -> f64 {
+        cost.weight as f64 / self.loops.before.count as f64
+    }
+}
+
 /// Two sources, compared row by row in one event.
 pub struct Diff {
     /// The event that is compared, as the first source has it.
@@ -97,18 +151,16 @@ impl Diff {
     ) -> Result<Self> {
         let common = CommonEvent::find(profiles, event)?;
         let totals = Sides { before: totals(profiles.before), after: totals(profiles.after) };
-        let mut rows = match phases {
+        let rows = match phases {
             Some(phases) => phase_rows(phases, &common),
-            None if common.is_sampled => table_rows(profiles, by, &common)?,
+            None if common.is_sampled => {
+                let tables = Sides {
+                    before: Table::new(profiles.before, by)?,
+                    after: Table::new(profiles.after, by)?,
+                };
+                table_rows(profiles, tables, by, &common)
+            }
             None => vec![counter_row(&common.event, &totals, common.index)],
-        };
-        rows.retain(|row| row.before.weight != 0 || row.after.weight != 0);
-        rows.sort_by_key(|row| Reverse(row.before.weight.abs_diff(row.after.weight)));
-
-        let total = Change {
-            name: "total".into(),
-            before: rows.iter().map(|row| row.before).sum(),
-            after: rows.iter().map(|row| row.after).sum(),
         };
         let mut counters = Vec::new();
         for (before, counter) in profiles.before.meta.counters.iter().enumerate() {
@@ -119,7 +171,19 @@ impl Diff {
                 counters.push(CounterChange { counter: counter.clone(), change });
             }
         }
-        Ok(Self { event: common.event, is_sampled: common.is_sampled, rows, total, counters })
+        Ok(Self::of_rows(common, rows, counters))
+    }
+
+    fn of_rows(common: CommonEvent, mut rows: Vec<Change>, counters: Vec<CounterChange>) -> Self {
+        rows.retain(|row| row.before.weight != 0 || row.after.weight != 0);
+        rows.sort_by_key(|row| Reverse(row.before.weight.abs_diff(row.after.weight)));
+
+        let total = Change {
+            name: "total".into(),
+            before: rows.iter().map(|row| row.before).sum(),
+            after: rows.iter().map(|row| row.after).sum(),
+        };
+        Self { event: common.event, is_sampled: common.is_sampled, rows, total, counters }
     }
 
     /// A row's share of the total in each source.
@@ -223,17 +287,22 @@ impl Pairing {
 
 /// One row for each name in either source's table. Details such as pids are ignored, since they
 /// differ from run to run.
-fn table_rows(profiles: Sides<&Profile>, by: &By, common: &CommonEvent) -> Result<Vec<Change>> {
+fn table_rows(
+    profiles: Sides<&Profile>,
+    tables: Sides<Table>,
+    by: &By,
+    common: &CommonEvent,
+) -> Vec<Change> {
     let mut pairing = Pairing::default();
-    for row in Table::new(profiles.before, by)?.rows {
+    for row in tables.before.rows {
         let cost = row.self_cost[EventId::new(common.index.before)];
         pairing.table_row(profiles.before, by, &row.name).before += cost;
     }
-    for row in Table::new(profiles.after, by)?.rows {
+    for row in tables.after.rows {
         let cost = row.self_cost[EventId::new(common.index.after)];
         pairing.table_row(profiles.after, by, &row.name).after += cost;
     }
-    Ok(pairing.into_rows())
+    pairing.into_rows()
 }
 
 /// One row for each phase before, and for each phase after that is like none of them. Phases are

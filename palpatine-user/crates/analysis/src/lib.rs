@@ -3,10 +3,10 @@
 //!
 //! | Question | Modules |
 //! |---|---|
-//! | Which phases did it go through? | [`phases`] |
-//! | Where did the time go? | [`summary`], [`table`], [`neighbours`], [`regions`], [`instructions`] |
+//! | Which phases and time steps did it go through? | [`phases`], [`steps`] |
+//! | Where did the time go? | [`summary`], [`table`], [`call_tree`], [`own`], [`neighbours`], [`regions`], [`instructions`] |
 //! | Why, and what is worth trying? | [`metrics`], [`loops`], [`balance`], [`peers`], [`bloat`], [`advice`] |
-//! | What changed? | [`diff`] |
+//! | What changed? | [`diff`], [`scaling`] |
 //!
 //! A source can sample several events. Where an analysis needs just one, as a ranking does, it
 //! takes the first, and the user chooses that with `-e`.
@@ -14,6 +14,7 @@
 pub mod advice;
 pub mod balance;
 pub mod bloat;
+pub mod call_tree;
 pub mod diff;
 mod formula;
 pub mod instructions;
@@ -21,12 +22,17 @@ pub mod loops;
 pub mod metrics;
 pub mod names;
 pub mod neighbours;
+pub mod own;
 mod owners;
 pub mod peers;
 pub mod phases;
 pub mod regions;
 pub mod repeats;
+pub mod scaling;
+mod services;
+pub mod steps;
 pub mod summary;
 pub mod table;
 #[cfg(test)]
 mod testing;
+pub mod written;

@@ -8,7 +8,7 @@ use palpatine_profile::{Interner, Profile};
 use rustc_hash::FxHashMap;
 
 use crate::owners::OwnerCache;
-use crate::table::{By, Cost, first_event_samples};
+use crate::table::{By, Cost, MPI_CALL, MPI_SITE, SPENT_IN, TIME, first_event_samples};
 
 /// It takes three peers to say which is the odd one.
 const MIN_PEERS: usize = 3;
@@ -22,8 +22,21 @@ const MIN_STANDARD_ERRORS: f64 = 5.0;
 /// A normal distribution's standard deviation over its median absolute deviation.
 const DEVIATION_PER_MAD: f64 = 1.4826;
 /// Labels whose values are expected to do different things, and so are no peers.
-const UNLIKE_BY_DESIGN: [&str; 9] =
-    ["service", "unit", "cgroup", "user", "phase", "namespace", "container", "region", "pid"];
+const UNLIKE_BY_DESIGN: [&str; 13] = [
+    TIME,
+    MPI_CALL,
+    MPI_SITE,
+    SPENT_IN,
+    "service",
+    "unit",
+    "cgroup",
+    "user",
+    "phase",
+    "namespace",
+    "container",
+    "region",
+    "pid",
+];
 
 /// A peer that is unlike the others, and the way in which it is most so.
 pub struct Outlier {

@@ -35,6 +35,10 @@ pub struct Settings {
     pub off_cpu: bool,
     /// Whether to measure hot loops from the registers at samples.
     pub measures_loops: bool,
+    /// Whether to find the main loop of a command or a process, and to count it with a breakpoint.
+    pub counts_steps: bool,
+    /// Whether to count the time that threads are ready to run but have no CPU.
+    pub counts_run_delay: bool,
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     /// Whether counters go to threads by their overflows, which needs no hook on context switches.
@@ -69,6 +73,8 @@ impl Settings {
             regions: None,
             off_cpu: false,
             measures_loops: false,
+            counts_steps: false,
+            counts_run_delay: false,
             hardware_counters: false,
             estimates_counters: false,
             window: None,

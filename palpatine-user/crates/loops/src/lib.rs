@@ -7,6 +7,7 @@
 //!
 //! - [`instruction`] and [`decode`]: one form of instruction for all architectures.
 //! - [`flow`]: basic blocks, and the nest of loops.
+//! - [`outer`]: the loops that could be time steps, and where to count them.
 //! - `values`: what each register and stack slot holds, as a sum of simpler values.
 //! - [`routine`]: a function with all of the above, and how its addresses move in each loop.
 //! - [`model`] and [`chains`]: the fewest cycles that an iteration can take.
@@ -20,6 +21,7 @@ pub mod instruction;
 pub mod measure;
 pub mod model;
 mod origins;
+pub mod outer;
 pub mod routine;
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@
 
 use crate::{
     Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Machine,
-    Measurement, Node, Process, Thread,
+    Measurement, Node, Process, StepWindow, Thread,
 };
 
 /// New entries for a profile's tables. Each list continues its table, so ids count on from the
@@ -21,6 +21,8 @@ pub struct Definitions {
     pub threads: Vec<Thread>,
     /// Continues [`Profile::attributes`](crate::Profile::attributes).
     pub attributes: Vec<Labels>,
+    /// Continues [`Profile::steps`](crate::Profile::steps).
+    pub steps: Vec<StepWindow>,
 }
 
 impl Definitions {
@@ -32,6 +34,7 @@ impl Definitions {
         self.processes.extend(more.processes);
         self.threads.extend(more.threads);
         self.attributes.extend(more.attributes);
+        self.steps.extend(more.steps);
     }
 }
 

@@ -124,6 +124,29 @@ pub struct Accounts {
     /// What every reader should be told.
     #[prost(string, repeated, tag = "8")]
     pub warnings: Vec<String>,
+    /// Why a loop that was found couldn't be counted with a breakpoint, or an empty string.
+    #[prost(string, tag = "9")]
+    pub uncounted_steps: String,
+    /// `None` unless threads waited long for a CPU.
+    #[prost(message, optional, tag = "10")]
+    pub scheduling: Option<Scheduling>,
+}
+
+/// What limited the threads that waited long for a CPU. Its tags are part of the recording format.
+#[derive(Clone, PartialEq, Message)]
+pub struct Scheduling {
+    /// The most such threads that were seen at once with the same `allowed_cpus`.
+    #[prost(uint32, tag = "1")]
+    pub threads: u32,
+    /// The CPUs that those may run on, as in `0-3,8`.
+    #[prost(string, tag = "2")]
+    pub allowed_cpus: String,
+    /// How many CPUs that is.
+    #[prost(uint32, tag = "3")]
+    pub allowed_count: u32,
+    /// The CPUs' worth of time that their cgroup may use, if it was throttled for using more. Else 0.
+    #[prost(double, tag = "4")]
+    pub quota_cpus: f64,
 }
 
 impl Accounts {

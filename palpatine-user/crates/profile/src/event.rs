@@ -6,6 +6,8 @@ use prost::Message;
 pub const OFF_CPU: &str = "off-cpu";
 /// The event of `--off-cpu` for the time that a thread is ready to run but has no CPU.
 pub const RUN_QUEUE: &str = "run-queue";
+/// The counter of the time that threads were ready to run but had no CPU.
+pub const RUN_DELAY: &str = "run-delay";
 /// CPU time, blocked time and time on the run queue together. It is made when it is selected.
 pub const WALL_CLOCK: &str = "wall-clock";
 /// The counter of how often a region began.
@@ -100,6 +102,7 @@ impl Event {
                 | "task-clock"
                 | OFF_CPU
                 | RUN_QUEUE
+                | RUN_DELAY
                 | WALL_CLOCK
                 | "user_time"
                 | "system_time"

@@ -40,6 +40,7 @@
 //! | [`Code`] | Stacks as a tree of [`Node`]s, down to their [`Frame`]s, [`Line`]s and [`Function`]s |
 //! | [`Process`], [`Thread`] | Names, ids and labels, which [`Profile::label`] looks up |
 //! | [`Measurement`] | Trip counts, strides and rates of a hot function's loops, on a [`Machine`] |
+//! | [`StepWindow`] | The count and the lengths of an outer loop's iterations |
 //! | [`Accounts`] | What the collector lost, by cause |
 //!
 //! - **Time** is in nanoseconds since the profile's time 0. Intervals differ in length once they
@@ -76,10 +77,13 @@ mod labels;
 mod live;
 mod measurement;
 mod merge;
+pub mod origin;
 pub mod pmu;
 pub mod query;
+mod relabel;
 mod select;
 pub mod statistics;
+mod steps;
 pub mod store;
 pub mod text;
 pub mod units;
@@ -94,9 +98,10 @@ pub use code::{
 pub use counts::{Column, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};
 pub use demangle::demangle;
-pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Thread};
+pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Scheduling, Thread};
 pub use event::{
-    Event, OFF_CPU, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, split_events,
+    Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event,
+    split_events,
 };
 pub use ids::{
     AttributesId, BinaryId, CounterId, EndingId, EventId, FrameId, FunctionId, Id, IdVec,
@@ -113,6 +118,7 @@ pub use measurement::{
 pub use merge::Merge;
 pub use query::{Query, open};
 pub use select::Window;
+pub use steps::{Step, StepWindow};
 pub use waited::{DATA, MeasuredPlace};
 
 /// Samples and counter readings over time, with the code and the threads that they refer to.
@@ -131,6 +137,8 @@ pub struct Profile {
     pub attributes: IdVec<AttributesId, Labels>,
     /// The samples and the counter readings.
     pub data: Data,
+    /// The counted iterations of outer loops. A selection doesn't narrow these.
+    pub steps: Vec<StepWindow>,
     /// The time that `data` covers, which is all of the source unless it was narrowed.
     pub span: Interval,
     /// Nanoseconds of `span` that a choice of phases left out.

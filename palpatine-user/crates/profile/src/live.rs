@@ -19,13 +19,14 @@ impl LiveProfile {
 
     /// Adds a batch's definitions, together with the symbols of their frames.
     pub fn extend(&mut self, definitions: Definitions, symbols: Symbols) {
-        let Profile { code, processes, threads, attributes, .. } = &mut self.profile;
+        let Profile { code, processes, threads, attributes, steps, .. } = &mut self.profile;
         code.binaries.extend(definitions.binaries);
         code.frames.extend(definitions.frames);
         code.nodes.extend(definitions.nodes);
         processes.extend(definitions.processes);
         threads.extend(definitions.threads);
         attributes.extend(definitions.attributes);
+        steps.extend(definitions.steps);
 
         for function in symbols.functions {
             self.functions.push(code.functions.push(function));

@@ -7,6 +7,7 @@ use palpatine_analysis::instructions::{
 };
 use palpatine_analysis::summary::Summary;
 use palpatine_analysis::table::Cost;
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::units::{grouped, percent};
 use palpatine_profile::{EventId, IdVec};
 
@@ -72,7 +73,7 @@ impl<'a> View<'a> {
         let cost = function.self_cost[EventId::FIRST];
         let title = format!(
             "{} in {}: {} of {}, {} samples",
-            code.names[function.function],
+            WrittenNames::new(code).of(&code.names[function.function]),
             code.library_of(function.function),
             percent(cost.share_of(whole)),
             self.profile.meta.events[0].name,

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use palpatine_analysis::diff::Diff;
 use palpatine_analysis::instructions::hot_functions;
 use palpatine_analysis::phases::Phases;
-use palpatine_analysis::table::{By, Table};
+use palpatine_analysis::table::Table;
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::{CoreCeilings, Event, Interval, Machine, Profile, find_event};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::detail::Detail;
 use crate::view::annotate::{self, AnnotationJson};
 use crate::view::diff::{self, DiffJson};
-use crate::view::phases::{self, CycleJson, PhaseJson};
+use crate::view::phases;
 use crate::view::report::{FindingJson, LoopJson, Report, ReportSummaryJson};
 use crate::view::schema::NameMap;
 
@@ -65,9 +67,11 @@ struct Page<'a> {
     /// As in the JSON of `report`.
     findings: Vec<FindingJson>,
     /// As in the JSON of `phases`.
-    phases: Vec<PhaseJson<'a>>,
+    phases: Value,
     /// As in the JSON of `phases`.
-    cycles: Vec<CycleJson<'a>>,
+    cycles: Value,
+    /// The names of functions as their authors wrote them, where those differ.
+    written: BTreeMap<String, String>,
     /// The sampled events, in the order of the cube's ids.
     events: Vec<EventJson>,
     ceilings: Ceilings,
@@ -82,6 +86,11 @@ struct Page<'a> {
     detail: Detail<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     picker: Option<Picker<'a>>,
+}
+
+/// The phases borrow from the report, which the page outlives.
+fn to_value(part: impl Serialize) -> Value {
+    serde_json::to_value(part).expect("views have only strings for keys")
 }
 
 /// What one core can do.
@@ -154,16 +163,16 @@ impl<'a> Source<'a> {
     fn page(&self) -> Page<'a> {
         let profile = self.profile;
         // The page makes its own table of functions from the cube.
-        let no_rows = Table { by: By::Function, rows: Vec::new() };
-        let report = Report::new(profile, no_rows, None);
-        let view = self.phases.map(|phases| phases::View { profile, phases, other: None });
+        let report = Report::new(profile, Table::EMPTY, self.phases);
+        let view = report.phases();
         Page {
             summary: report.summary_json(),
             loops: report.loops_json(),
             core: profile.code.machine.as_ref().and_then(CoreJson::new),
             findings: report.findings_json(),
-            phases: view.as_ref().map(phases::View::phases_json).unwrap_or_default(),
-            cycles: view.as_ref().map(phases::View::cycles_json).unwrap_or_default(),
+            phases: to_value(view.as_ref().map(phases::View::phases_json).unwrap_or_default()),
+            cycles: to_value(view.as_ref().map(phases::View::cycles_json).unwrap_or_default()),
+            written: report.names().all().clone(),
             events: profile.meta.events.iter().map(EventJson::new).collect(),
             ceilings: self.ceilings,
             annotated: NameMap::default(),
@@ -185,6 +194,7 @@ struct ComparisonPage {
     cycles: EmptyList,
     ceilings: EmptyObject,
     annotated: EmptyObject,
+    written: BTreeMap<String, String>,
     is_served: bool,
     /// The events that both sources sampled, with the one that is compared first.
     events: Vec<EventJson>,
@@ -209,7 +219,7 @@ type EmptyList = [(); 0];
 struct EmptyObject {}
 
 /// The data of the page that compares the two `sides`, before and after.
-pub fn comparison(sides: [&Profile; 2], diff: &Diff) -> impl Serialize {
+pub fn comparison(sides: [&Profile; 2], diff: &Diff, names: &WrittenNames) -> impl Serialize {
     let [before, after] = sides.map(|side| &side.meta);
     let mut events = before.events.to_vec();
     events.retain(|event| find_event(&after.events, &event.name).is_some());
@@ -222,9 +232,10 @@ pub fn comparison(sides: [&Profile; 2], diff: &Diff) -> impl Serialize {
         cycles: [],
         ceilings: EmptyObject {},
         annotated: EmptyObject {},
+        written: names.all().clone(),
         is_served: false,
         events: events.iter().map(EventJson::new).collect(),
-        diff: diff::View { diff, key: "function" }.json(),
+        diff: diff::View { diff, steps: None, key: "function", names }.json(),
         detail: Detail::of_comparison(sides, &events),
     }
 }

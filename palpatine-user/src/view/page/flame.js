@@ -201,7 +201,7 @@ function paintFlame() {
   const { context } = resetCanvas(flameCanvas(), FRAME_HEIGHT * rows + 1);
   const search = searchText();
   for (const { node, depth, left, width } of boxes) {
-    const name = nodeName(tree, node);
+    const name = writtenName(nodeName(tree, node));
     const top = depth * FRAME_HEIGHT;
     const isMatch = search && name.toLowerCase().includes(search);
     context.fillStyle = isMatch ? COLOURS.purple : frameColour(node);
@@ -265,7 +265,7 @@ function describeFrame({ node }) {
   const cost = (side) => `${amount(side[node], isTime)} (${percent(side[node] / side[ROOT])})`;
   const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
   const library = tree.libraries[tree.owners[node]];
-  return [nodeName(tree, node), library, costs].filter(Boolean).join("\n");
+  return [writtenName(nodeName(tree, node)), library, costs].filter(Boolean).join("\n");
 }
 
 /**

@@ -19,7 +19,7 @@ const MOST_EVENT_COLUMNS = 4;
  * @param {number} share Shown as a bar behind the name.
  */
 function nameCell(name, share) {
-  const cell = element("td.name", button(name, () => selectFunction(name)));
+  const cell = element("td.name", button(writtenName(name), () => selectFunction(name)));
   cell.style.background = `linear-gradient(to right, var(--wash) ${100 * share}%, transparent 0)`;
   return cell;
 }
@@ -95,7 +95,7 @@ function listedRows(columns, allowed) {
   const search = searchText();
   return [...names.keys()].filter((row) => {
     if (!columns.some((column) => column.value(row))) return false;
-    if (search && !names[row].toLowerCase().includes(search)) return false;
+    if (search && !writtenName(names[row]).toLowerCase().includes(search)) return false;
     return !allowed || allowed.has(names[row]);
   });
 }

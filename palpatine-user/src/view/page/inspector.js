@@ -132,7 +132,8 @@ async function drawInspector() {
   const holder = part("#function");
   holder.hidden = !name || !data.events.length;
   if (holder.hidden) return;
-  holder.replaceChildren(element("h2", name), element("div.pair", ...neighbourTables(name)));
+  const title = element("h2", writtenName(name));
+  holder.replaceChildren(title, element("div.pair", ...neighbourTables(name)));
   if (data.diff) return;
 
   if (data.isServed && !Object.hasOwn(data.annotated, name)) {

@@ -34,7 +34,8 @@ function drawLoops() {
     const figures = columns.map(([, figure, text]) => {
       return element("td", figure in loop ? text(Number(loop[figure])) : "–");
     });
-    const name = button(loop.function, () => selectFunction(loop.function), `loop ${index}`);
+    const title = writtenName(loop.function);
+    const name = button(title, () => selectFunction(loop.function), `loop ${index}`);
     return element(
       "tr",
       element("td", percent(loop.share)),

@@ -47,6 +47,7 @@
  * @typedef {object} Phase
  * @property {number} id
  * @property {string} name
+ * @property {string} display_name
  * @property {string} group
  * @property {number} share
  * @property {number} duration_s
@@ -131,6 +132,7 @@
  * @property {Finding[]} findings
  * @property {Phase[]} phases
  * @property {{phases: number[], period_s: number, repeats: number}[]} cycles
+ * @property {Record<string, string>} written The names that authors wrote, where those differ.
  * @property {{name: string, isTime: boolean}[]} events
  * @property {{gflops?: number | null, bandwidth?: number | null}} ceilings
  * @property {Record<string, {functions: AnnotatedFunction[]}>} annotated By name.
@@ -175,6 +177,14 @@ function binStart(bin) {
  */
 function nodeName(tree, node) {
   return tree.names[tree.owners[node]];
+}
+
+/**
+ * A function's name as its author wrote it.
+ * @param {string} name
+ */
+function writtenName(name) {
+  return Object.hasOwn(data.written, name) ? data.written[name] : name;
 }
 
 /** The names of the functions whose change is beyond sampling noise, if this is a comparison. */

@@ -46,7 +46,7 @@ function runFigures() {
     if (name in metrics) figures.push(figure(title, amount(metrics[name])));
   }
   for (const [name, value] of Object.entries(counters).slice(0, MOST_COUNTERS)) {
-    figures.push(figure(name, amount(value, name.includes("-clock"))));
+    figures.push(figure(name, amount(value, /-clock|^run-delay$/.test(name))));
   }
   if (data.diff) {
     const { total } = data.diff;
@@ -82,7 +82,7 @@ function findingBox(finding) {
   const box = element("div.finding", element("b", finding.title));
   const name = finding.function;
   if (name) {
-    box.append(" in ", button(name, () => selectFunction(name), `finding ${name}`));
+    box.append(" in ", button(writtenName(name), () => selectFunction(name), `finding ${name}`));
     if (finding.line) box.append(`, ${fileName(finding.file)}:${finding.line}`);
   }
   box.append(
@@ -114,11 +114,11 @@ function drawSelection() {
   const addButton = (key, text) => {
     if (text) buttons.push(button(`✕ ${text}`, () => change({ [key]: "", zoom: "" })));
   };
-  addButton("phase", data.phases.find(isSelectedPhase)?.name);
+  addButton("phase", data.phases.find(isSelectedPhase)?.display_name);
   addButton("window", spanText(spanSetting("window")));
   addButton("time", spanText(spanSetting("time")));
   addButton("lane", setting("lane"));
-  addButton("function", setting("function"));
+  addButton("function", writtenName(setting("function")));
   if (data.isServed && spanSetting("time")) {
     const load = () => change({ window: setting("time"), time: "" });
     buttons.push(button("Load this time in detail", load));
@@ -174,16 +174,18 @@ function phaseTable() {
  */
 function phaseRow(phase, metrics) {
   const group = detail.bands.length > 1 ? `${phase.group}: ` : "";
-  const title = button(`${phase.id}  ${group}${phase.name}`, () => toggle("phase", `${phase.id}`));
+  const name = `${phase.id}  ${group}${phase.display_name}`;
+  const title = button(name, () => toggle("phase", `${phase.id}`));
   const figures = [percent(phase.share), duration(phase.duration_s), String(phase.visits)];
-  for (const name of metrics) {
-    figures.push(name in phase.metrics ? amount(phase.metrics[name]) : "–");
+  for (const metric of metrics) {
+    figures.push(metric in phase.metrics ? amount(phase.metrics[metric]) : "–");
   }
   const [hottest] = phase.top_functions;
+  const mostly = hottest ? `${Math.round(100 * hottest.share)}%  ${writtenName(hottest.name)}` : "";
   return element(
     isSelectedPhase(phase) ? "tr.chosen" : "tr",
     element("td.name", swatch(phaseColour(phase.id)), title),
     ...figures.map((text) => element("td", text)),
-    element("td.name", hottest ? `${Math.round(100 * hottest.share)}%  ${hottest.name}` : ""),
+    element("td.name", mostly),
   );
 }

@@ -62,7 +62,7 @@ function drawTimeline(dragged = null) {
 
 /** @param {number} id */
 function phaseTitle(id) {
-  return `${id} ${data.phases.find((phase) => phase.id === id)?.name ?? ""}`;
+  return `${id} ${data.phases.find((phase) => phase.id === id)?.display_name ?? ""}`;
 }
 
 /**

@@ -7,8 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::View;
+use crate::view::efficiency::EfficienciesJson;
 use crate::view::quantities::seconds;
 use crate::view::schema::{CountersJson, MetricsJson};
+use crate::view::steps;
 
 /// A kind of behaviour, summed over all of its segments in the selection.
 #[derive(Serialize)]
@@ -17,6 +19,8 @@ pub struct PhaseJson<'a> {
     id: PhaseId,
     /// The function or the signal level that sets it apart. No other phase of its group has it.
     name: &'a str,
+    /// The same with the function's name as its author wrote it.
+    display_name: String,
     /// Its part of its group's time, from 0 to 1.
     share: f64,
     /// The service that it is a phase of, or the target if that is a command or a set of pids.
@@ -31,6 +35,9 @@ pub struct PhaseJson<'a> {
     counters: CountersJson,
     /// The metrics that follow from those totals, by name.
     metrics: MetricsJson,
+    /// Only for a parallel run.
+    #[serde(flatten)]
+    efficiencies: Option<EfficienciesJson>,
     /// Up to five functions, by falling self cost in the first sampled event.
     top_functions: Vec<FunctionJson<'a>>,
     /// A short stretch that is most like the phase as a whole. It may lie outside the selection.
@@ -96,11 +103,12 @@ pub struct CycleJson<'a> {
 }
 
 impl<'a> View<'a> {
-    /// Writes an object with the lists `phases`, `segments` and `cycles`.
+    /// Writes an object with the lists `phases`, `segments`, `cycles` and `iterations`.
     pub fn json(&self, out: &mut dyn Write) -> io::Result<()> {
         write!(out, "{{\n  \"phases\": {},\n  \"segments\": [", nested(&self.phases_json())?)?;
         self.write_segments(out)?;
-        writeln!(out, "\n  ],\n  \"cycles\": {}\n}}", nested(&self.cycles_json())?)
+        writeln!(out, "\n  ],\n  \"cycles\": {},", nested(&self.cycles_json())?)?;
+        writeln!(out, "  \"iterations\": {}\n}}", nested(&steps::json(self.insights))?)
     }
 
     /// Writes each stay in a phase with its `start_s`, its `end_s`, the id of its `phase` and the
@@ -138,7 +146,14 @@ impl<'a> View<'a> {
         PhaseJson {
             id: phase.id,
             name: &phase.name,
+            display_name: self.written(phase),
             share: phase.share,
+            efficiencies: self
+                .insights
+                .phase_efficiencies
+                .get(&phase.id)
+                .copied()
+                .map(EfficienciesJson::new),
             group: self.group_name(phase.group),
             duration_s: seconds(phase.time),
             visits: phase.visits,

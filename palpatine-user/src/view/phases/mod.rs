@@ -9,7 +9,8 @@ use std::io::{self, Write};
 use palpatine_analysis::phases::{GroupId, Phase, Phases, Segment};
 use palpatine_profile::Profile;
 
-pub use self::json::{CycleJson, PhaseJson};
+pub use self::json::PhaseJson;
+use super::insights::Insights;
 use super::quantities::seconds;
 
 /// A source's phases, ready to be written in any format.
@@ -18,6 +19,8 @@ pub struct View<'a> {
     pub profile: &'a Profile,
     /// The phases that have time in that selection.
     pub phases: &'a Phases,
+    /// The names, the time steps and the efficiencies of the same selection.
+    pub insights: &'a Insights,
     /// Another source's phases, to match these with.
     pub other: Option<&'a Phases>,
 }
@@ -36,6 +39,11 @@ impl<'a> View<'a> {
             ]
         });
         super::csv(out, header, rows)
+    }
+
+    /// A phase's name as text shows it.
+    fn written(&self, phase: &Phase) -> String {
+        self.insights.names.of_phase(&phase.name)
     }
 
     fn group_name(&self, group: GroupId) -> &'a str {

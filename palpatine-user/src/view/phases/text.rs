@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use palpatine_analysis::metrics::{Metric, Values};
 use palpatine_analysis::phases::{Cycle, GroupId, Phase, PhaseId, Phases};
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::Interval;
 use palpatine_profile::text::clean;
 use palpatine_profile::units::{duration, grouped, percent, plural};
@@ -13,6 +14,7 @@ use super::{View, timeline};
 use crate::view::grid::{Grid, Kind, RowLimit};
 use crate::view::quantities::{self, seconds};
 use crate::view::text::{Screen, wrap};
+use crate::view::{efficiency, steps};
 
 /// The metrics that a line about a phase has room for. A narrow screen drops the last ones first.
 const METRICS: [&str; 8] = [
@@ -54,7 +56,8 @@ impl View<'_> {
                 groups.len() - shown
             )?;
         }
-        Ok(())
+        steps::text(out, self.profile, self.insights, screen)?;
+        efficiency::text(out, self.insights, self.phases, screen)
     }
 
     /// Writes the `most` largest phases, for the top of a report.
@@ -69,7 +72,7 @@ impl View<'_> {
             let hint = format!("  {hidden} more; `palpatine phases` shows all");
             writeln!(out, "{}", screen.dim(&hint))?;
         }
-        Ok(())
+        steps::line(out, self.insights, screen)
     }
 
     /// Writes the only group's timeline, its longest phases and its longest cycle.
@@ -162,7 +165,7 @@ impl View<'_> {
         }
 
         for (phase, values) in phases.iter().zip(&values) {
-            let mut row = vec![phase.id.to_string(), phase.name.clone()];
+            let mut row = vec![phase.id.to_string(), self.written(phase)];
             if group_column == GroupColumn::Shown {
                 row.push(self.group_name(phase.group).to_owned());
             }
@@ -171,7 +174,7 @@ impl View<'_> {
             row.push(grouped(phase.visits as u64));
             row.extend(metrics.iter().map(|metric| metric_cell(metric, values)));
             if has_code {
-                row.push(hottest_cell(phase));
+                row.push(hottest_cell(phase, &self.insights.names));
             }
             if let Some(other) = self.other {
                 row.push(self.counterpart_cell(phase, other));
@@ -183,7 +186,9 @@ impl View<'_> {
 
     fn counterpart_cell(&self, phase: &Phase, other: &Phases) -> String {
         match self.phases.counterpart(phase, other) {
-            Some(counterpart) => counterpart.phase.title(),
+            Some(counterpart) => {
+                format!("{} {}", counterpart.phase.id, self.written(counterpart.phase))
+            }
             None => "nothing".into(),
         }
     }
@@ -214,7 +219,10 @@ impl View<'_> {
                 unlisted.start = cycle.segments.end;
             } else {
                 let segment = &segmentation.segments[unlisted.start];
-                add_line(segment.span, self.phase_of(segment).title());
+                add_line(
+                    segment.span,
+                    format!("{} {}", segment.phase, self.written(self.phase_of(segment))),
+                );
                 unlisted.start += 1;
             }
             lines += 1;
@@ -250,9 +258,9 @@ fn metric_cell(metric: &Metric, values: &Values) -> String {
     }
 }
 
-fn hottest_cell(phase: &Phase) -> String {
+fn hottest_cell(phase: &Phase, names: &WrittenNames) -> String {
     match phase.top_functions.first() {
-        Some(hottest) => format!("{} {:.0}%", hottest.name, 100.0 * hottest.share),
+        Some(hottest) => format!("{} {:.0}%", names.of(&hottest.name), 100.0 * hottest.share),
         None => String::new(),
     }
 }

@@ -2,16 +2,17 @@
 
 use std::io::{self, Write};
 
-use palpatine_analysis::balance::{Activity, Balance, Member, Spread};
+use palpatine_analysis::balance::{Activity, Balance, Late, Member, Spread};
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, CostKind};
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::units::{percent, plural};
 use palpatine_profile::{Event, Profile};
 use serde::Serialize;
 
 use crate::view::grid::{Grid, Kind, RowLimit};
 use crate::view::quantities::amount;
-use crate::view::text::Screen;
+use crate::view::text::{Screen, wrap};
 
 /// The most rows that each table has in text, unless all are asked for.
 const MAX_ROWS: usize = 10;
@@ -19,6 +20,9 @@ const MAX_ROWS: usize = 10;
 /// A [`Balance`], with the spreads that a report shows.
 pub(super) struct BalanceSection {
     balance: Balance,
+    /// What its members are.
+    by: By,
+    late: Option<Late>,
     /// In the order of [`Activity::ALL`].
     activities: [Spread; 3],
     /// Empty if the source has no times.
@@ -31,12 +35,24 @@ pub(super) struct BalanceSection {
 pub(super) struct BalanceJson<'a> {
     /// Those that ran for 5% of the busiest one's time or more.
     members: Vec<MemberJson<'a>>,
+    /// Null unless some wait in a runtime, and the work is uneven.
+    waited_for: Option<LateJson<'a>>,
     /// `computing`, `mpi` and `openmp`.
     activities: Vec<SpreadJson<'a>>,
     /// The computing in each phase.
     phases: Vec<SpreadJson<'a>>,
     /// By falling `max`. It is their self cost, or their total cost with `--inclusive`.
     functions: Vec<SpreadJson<'a>>,
+}
+
+/// The member that the others wait for.
+#[derive(Serialize)]
+struct LateJson<'a> {
+    name: &'a str,
+    /// The function in which it is furthest above the mean, with the libraries that this calls.
+    function: &'a str,
+    /// By how much it is.
+    excess: f64,
 }
 
 /// A rank or a thread.
@@ -80,6 +96,8 @@ impl BalanceSection {
             activities: Activity::ALL.map(|activity| balance.activity(activity)),
             phases: phases.map(|phases| balance.phases(profile, phases)).unwrap_or_default(),
             functions: balance.functions(profile, kind),
+            by: by.clone(),
+            late: balance.late(profile),
             balance,
         })
     }
@@ -89,7 +107,7 @@ impl BalanceSection {
         &self,
         out: &mut dyn Write,
         event: &Event,
-        by: &By,
+        names: &WrittenNames,
         limit: RowLimit,
         screen: Screen,
     ) -> io::Result<()> {
@@ -97,8 +115,18 @@ impl BalanceSection {
             RowLimit::All => RowLimit::All,
             RowLimit::First(rows) => RowLimit::First(rows.min(MAX_ROWS)),
         };
-        let title = format!("Balance over {}", plural(self.balance.members.len(), by.name()));
+        let title = format!("Balance over {}", plural(self.balance.members.len(), self.by.name()));
         writeln!(out, "\n{}", screen.bold(&title))?;
+        if let Some(Late { member, function, excess }) = &self.late {
+            let verdict = format!(
+                "The others wait for {} {}, which is late in {}: it spends {} more there than the mean.",
+                self.by.name(),
+                self.balance.members[*member].name,
+                names.of(function),
+                amount(event, *excess)
+            );
+            writeln!(out, "  {}\n", wrap(&verdict, 2, screen.width))?;
+        }
 
         let activities = Activity::ALL.map(activity_label).into_iter().zip(&self.activities);
         self.grid("activity", activities, event, limit).write(out, screen)?;
@@ -106,7 +134,7 @@ impl BalanceSection {
             [("computing in phase", &self.phases), ("function", &self.functions)]
         {
             if !spreads.is_empty() {
-                let rows = spreads.iter().map(|spread| (spread.name.as_str(), spread));
+                let rows = spreads.iter().map(|spread| (names.of(&spread.name), spread));
                 writeln!(out)?;
                 self.grid(title, rows, event, limit).write(out, screen)?;
             }
@@ -151,6 +179,11 @@ impl BalanceSection {
         });
         BalanceJson {
             members: members.collect(),
+            waited_for: self.late.as_ref().map(|late| LateJson {
+                name: &self.balance.members[late.member].name,
+                function: &late.function,
+                excess: late.excess,
+            }),
             activities: self.spreads_json(&self.activities),
             phases: self.spreads_json(&self.phases),
             functions: self.spreads_json(&self.functions),

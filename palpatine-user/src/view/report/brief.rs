@@ -29,7 +29,7 @@ pub fn brief(
     table.rows.retain(|row| has_self_cost(row) || row.calls.is_some());
     let segmentation = Segmentation::new(profile, &Settings::default()).ok();
     let phases = segmentation.map(|segmentation| Phases::new(profile, segmentation));
-    let report = Report::new(profile, table, phases);
+    let report = Report::new(profile, table, phases.as_ref());
 
     writeln!(out)?;
     report.headline(out, screen)?;
@@ -40,9 +40,9 @@ pub fn brief(
         writeln!(out)?;
         report.row_grid(RowLimit::First(ROWS)).write(out, screen)?;
     }
-    if let Some(best) = report.findings.first() {
+    if let Some(best) = report.found.findings.first() {
         let place = match &best.place {
-            Some(place) => format!(" (in {})", place.function),
+            Some(place) => format!(" (in {})", report.names().of(&place.function)),
             None => String::new(),
         };
         let hint = format!("{}{place}. The report says what to try.", best.title);

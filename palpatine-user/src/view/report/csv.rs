@@ -10,22 +10,25 @@ use crate::view::csv;
 use crate::view::quantities::number;
 
 impl Report<'_> {
-    /// Writes each row's name and detail, three columns for each sampled event, its counters, and
-    /// its calls if any function had a probe.
+    /// Writes each row's keys and their details, three columns for each sampled event, its counters, and
+    /// its calls if any function had a probe. The column of a lone key is called `name`.
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let meta = &self.profile.meta;
-        let by = &self.table.by;
+        if let Some(tree) = &self.tree {
+            return tree.csv(out, &meta.events);
+        }
+        let columns = self.key_columns();
         let has_calls = self.table.rows.iter().any(|row| row.calls.is_some());
 
-        let mut header = vec!["name".to_owned()];
-        if let Some(detail) = by.detail() {
-            header.push(detail.to_owned());
+        let mut header: Vec<String> = columns.iter().map(|column| column.title.into()).collect();
+        if self.table.further.is_empty() {
+            header[0] = "name".into();
         }
         for event in &meta.events {
             header
                 .extend(["self", "total", "samples"].map(|part| format!("{part} {}", event.name)));
         }
-        if by.has_counters() {
+        if self.table.has_counters() {
             header.extend(meta.counters.iter().map(|counter| counter.name.clone()));
         }
         if has_calls {
@@ -33,10 +36,7 @@ impl Report<'_> {
         }
 
         let cells = |row: &Row| {
-            let mut cells = vec![Value::from(row.name.as_str())];
-            if by.detail().is_some() {
-                cells.push(self.detail(row));
-            }
+            let mut cells: Vec<Value> = columns.iter().map(|column| column.value(row)).collect();
             for (self_cost, total_cost) in row.self_cost.iter().zip(&row.total_cost) {
                 cells.extend(
                     [self_cost.weight, total_cost.weight, self_cost.samples].map(Value::from),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use palpatine_analysis::advice::{Factor, Finding, Kind, Place};
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::units::significant;
 use serde::Serialize;
 
@@ -25,6 +26,8 @@ pub struct FindingJson {
     title: &'static str,
     /// The function to change, or null if the source has no stacks.
     function: Option<String>,
+    /// The same as its author wrote it.
+    display_name: Option<String>,
     /// The path of the source file, or null.
     file: Option<String>,
     /// The line in that file, or null.
@@ -55,12 +58,13 @@ struct RangeJson {
 }
 
 impl FindingJson {
-    pub(super) fn new(finding: &Finding) -> Self {
+    pub(super) fn new(finding: &Finding, names: &WrittenNames) -> Self {
         let place = finding.place.as_ref();
         Self {
             kind: finding.kind,
             title: finding.title,
             function: place.map(|place| place.function.clone()),
+            display_name: place.map(|place| names.of(&place.function).into()),
             file: place.and_then(|place| place.file.clone()),
             line: place.and_then(|place| place.line),
             address: place.and_then(|place| place.address).map(address),
@@ -80,6 +84,7 @@ impl FindingJson {
 pub(super) fn text(
     out: &mut dyn Write,
     findings: &[Finding],
+    names: &WrittenNames,
     limit: RowLimit,
     screen: Screen,
 ) -> io::Result<()> {
@@ -90,7 +95,7 @@ pub(super) fn text(
     for (rank, finding) in (1..=shown).zip(findings) {
         writeln!(out, "  {rank}. {}", screen.bold(&wrap(finding.title, INDENT, screen.width)))?;
         if let Some(place) = &finding.place {
-            write_labelled(out, "where", &place_text(place), screen)?;
+            write_labelled(out, "where", &place_text(place, names), screen)?;
         }
         write_labelled(out, "why", &finding.evidence, screen)?;
         write_labelled(out, "try", &finding.remedy, screen)?;
@@ -126,8 +131,8 @@ fn write_labelled(out: &mut dyn Write, label: &str, text: &str, screen: Screen) 
 }
 
 /// The function, with its source line or else the instruction's address.
-fn place_text(place: &Place) -> String {
-    let function = &place.function;
+fn place_text(place: &Place, names: &WrittenNames) -> String {
+    let function = names.of(&place.function);
     if let Some(file) = &place.file
         && let Some(line) = place.line
     {
@@ -135,6 +140,6 @@ fn place_text(place: &Place) -> String {
     } else if let Some(address) = place.address {
         format!("{function}, at {address:#x} (build with -g for lines)")
     } else {
-        function.clone()
+        function.to_owned()
     }
 }

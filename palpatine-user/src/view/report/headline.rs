@@ -14,7 +14,7 @@ impl Report<'_> {
         let Profile { meta, accounts, .. } = self.profile;
         writeln!(out, "{}", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
 
-        let truncated = self.summary.truncated.iter().map(|t| (&t.cause, &t.samples));
+        let truncated = self.found.summary.truncated.iter().map(|t| (&t.cause, &t.samples));
         for (title, causes) in [
             ("Lost samples: ", list_causes(&accounts.lost)),
             ("Truncated stacks: ", list_causes(truncated)),
@@ -27,7 +27,7 @@ impl Report<'_> {
         for warning in &accounts.warnings {
             write_titled(out, "Warning: ", warning, screen)?;
         }
-        if self.summary.samples == 0 && !meta.events.is_empty() {
+        if self.found.summary.samples == 0 && !meta.events.is_empty() {
             writeln!(
                 out,
                 "No samples: the target was idle, or ran for less than a sampling period."
@@ -44,10 +44,10 @@ impl Report<'_> {
             facts.push(duration(self.profile.duration() as f64));
         }
         if !meta.events.is_empty() {
-            facts.push(format!("{} samples", grouped(self.summary.samples)));
+            facts.push(format!("{} samples", grouped(self.found.summary.samples)));
             facts.push(format!("{} lost", grouped(accounts.lost_samples())));
         }
-        if let Some(share) = self.summary.complete_stacks {
+        if let Some(share) = self.found.summary.complete_stacks {
             facts.push(format!("{} complete stacks", percent(share)));
         }
         if facts.is_empty() {

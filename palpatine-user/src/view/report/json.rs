@@ -10,9 +10,14 @@ use super::findings::FindingJson;
 use super::loops::LoopJson;
 use super::model::Report;
 use super::outliers::OutlierJson;
+use super::parts::Division;
 use super::regions::RegionJson;
+use super::rows::KeyColumn;
+use super::tree::NodeJson;
+use crate::view::efficiency::EfficienciesJson;
 use crate::view::phases::PhaseJson;
 use crate::view::schema::{CountersJson, MetricsJson, NameMap, per_event, weights};
+use crate::view::steps::{self, IterationsJson};
 use crate::view::totals::SummaryJson;
 
 /// The JSON of `report`. Time events are in nanoseconds, and ratios run from 0 to 1.
@@ -21,6 +26,11 @@ pub struct ReportJson<'a> {
     summary: ReportSummaryJson<'a>,
     /// As `palpatine phases` lists them. It is empty if the source has no times.
     phases: Vec<PhaseJson<'a>>,
+    /// As `palpatine phases` lists them.
+    iterations: Vec<IterationsJson<'a>>,
+    /// Only with `--tree`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Vec<NodeJson<'a>>>,
     /// One for each value of `--by`, the costliest first.
     rows: Vec<RowJson<'a>>,
     /// The hottest first.
@@ -30,7 +40,7 @@ pub struct ReportJson<'a> {
     /// Only if the program named any. Each comes before those inside it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     regions: Vec<RegionJson<'a>>,
-    /// Only by `rank` or `thread`, and only if two or more of them work.
+    /// Only by `rank`, `mpi-call` or `thread`, and only if two or more of them work.
     #[serde(skip_serializing_if = "Option::is_none")]
     balance: Option<BalanceJson<'a>>,
     /// Only by a label. The one that is most unlike its peers comes first.
@@ -49,6 +59,8 @@ pub struct ReportJson<'a> {
 pub struct ReportSummaryJson<'a> {
     #[serde(flatten)]
     totals: SummaryJson<'a>,
+    #[serde(flatten)]
+    efficiencies: EfficienciesJson,
     /// The share of the hot floating-point operations that are packed, or null if there are hardly any.
     estimated_vectorization: Option<f64>,
     /// The fewest rows that make up `0.5`, `0.95` and `0.99` of the first event.
@@ -58,10 +70,15 @@ pub struct ReportSummaryJson<'a> {
 /// A function, a thread or whatever else `--by` names. Its maps are by sampled event.
 #[derive(Serialize)]
 struct RowJson<'a> {
-    /// A row for the samples that lack the key has a name in square brackets.
+    /// The value of the first key. A row for the samples that lack it has a name in square brackets.
     name: &'a str,
+    /// The same, with a function's name as its author wrote it.
+    display_name: String,
+    /// Only by several keys: the value of each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keys: Option<NameMap<Value>>,
     /// A field that tells rows of one name apart: a function's `library`, a line's `function`, a
-    /// thread's `tid` or a process's `pid`.
+    /// thread's `tid`, a process's `pid` or an MPI call's `site`.
     #[serde(flatten)]
     detail: NameMap<Value>,
     /// The weight of the samples in which the row is the innermost call.
@@ -73,6 +90,13 @@ struct RowJson<'a> {
     samples: NameMap<u64>,
     /// The standard error of the share that `self` has of the event's whole weight.
     share_error: NameMap<f64>,
+    /// Only with `--own`: the parts of `self` in the first event that are outside own code, by what
+    /// they are spent in, the largest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spent_in: Option<NameMap<u64>>,
+    /// Only by `mpi-call`: each rank's part of `self` in the first event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ranks: Option<NameMap<u64>>,
     /// Only for a function that had a probe.
     #[serde(flatten)]
     probe: Option<ProbeJson>,
@@ -105,15 +129,19 @@ impl<'a> Report<'a> {
     pub fn json(&self) -> ReportJson<'_> {
         let is_by_label = matches!(self.table.by, By::Label(_));
         let neighbours = self.neighbours.as_ref();
+        let columns = self.key_columns();
         ReportJson {
             summary: self.summary_json(),
             phases: self.phases().map(|view| view.phases_json()).unwrap_or_default(),
-            rows: self.table.rows.iter().map(|row| self.row_json(row)).collect(),
+            iterations: steps::json(&self.found.insights),
+            tree: self.tree.as_ref().map(|tree| tree.json(&self.profile.meta.events, self.names())),
+            rows: self.table.rows.iter().map(|row| self.row_json(row, &columns)).collect(),
             loops: self.loops_json(),
             findings: self.findings_json(),
             regions: self.regions_json(),
-            balance: self.balance.as_ref().map(BalanceSection::json),
-            outliers: is_by_label.then(|| self.outliers.iter().map(OutlierJson::new).collect()),
+            balance: self.found.balance.as_ref().map(BalanceSection::json),
+            outliers: is_by_label
+                .then(|| self.found.outliers.iter().map(OutlierJson::new).collect()),
             callers: neighbours.map(|neighbours| self.neighbours_json(&neighbours.callers)),
             callees: neighbours.map(|neighbours| self.neighbours_json(&neighbours.callees)),
         }
@@ -123,45 +151,51 @@ impl<'a> Report<'a> {
     pub fn summary_json(&self) -> ReportSummaryJson<'a> {
         let concentration = self.table.concentration().into_iter().flatten();
         ReportSummaryJson {
-            totals: SummaryJson::new(self.profile, &self.summary),
-            estimated_vectorization: self.vectorization,
+            totals: SummaryJson::new(self.profile, &self.found.summary),
+            efficiencies: EfficienciesJson::new(self.found.insights.efficiencies),
+            estimated_vectorization: self.found.vectorization,
             rows_for_share: concentration.map(|part| (part.share.to_string(), part.rows)).collect(),
         }
     }
 
     /// The `loops` by themselves, as the page has them.
     pub fn loops_json(&self) -> Vec<LoopJson> {
-        self.loops.iter().map(LoopJson::new).collect()
+        self.found.loops.iter().map(LoopJson::new).collect()
     }
 
     /// The `findings` by themselves, as the page has them.
     pub fn findings_json(&self) -> Vec<FindingJson> {
-        self.findings.iter().map(FindingJson::new).collect()
+        self.found.findings.iter().map(|finding| FindingJson::new(finding, self.names())).collect()
     }
 
-    fn row_json<'r>(&self, row: &'r Row) -> RowJson<'r> {
+    fn row_json<'r>(&self, row: &'r Row, columns: &[KeyColumn]) -> RowJson<'r> {
         let meta = &self.profile.meta;
-        let by = &self.table.by;
-        let parts_and_wholes = row.self_cost.iter().zip(&self.summary.events);
+        let cells = |is_key: bool| {
+            let wanted = columns.iter().filter(|column| column.is_key == is_key);
+            wanted.map(|column| (column.title, column.value(row))).collect()
+        };
+        let parts = |division: &Division| {
+            division.of(row).iter().map(|part| (&part.name, part.cost.weight)).collect()
+        };
+        let parts_and_wholes = row.self_cost.iter().zip(&self.found.summary.events);
         let errors = parts_and_wholes.map(|(part, whole)| part.error_of(*whole));
         RowJson {
             name: &row.name,
-            detail: by.detail().map(|key| (key, self.detail(row))).into_iter().collect(),
+            display_name: self.written(&columns[0], row),
+            keys: (!self.table.further.is_empty()).then(|| cells(true)),
+            detail: cells(false),
+            spent_in: self.parts.spent_in.as_ref().map(parts),
+            ranks: self.parts.ranks.as_ref().map(parts),
             self_cost: weights(&meta.events, &row.self_cost),
             total: weights(&meta.events, &row.total_cost),
             samples: per_event(&meta.events, row.self_cost.iter().map(|cost| cost.samples)),
             share_error: per_event(&meta.events, errors),
             probe: self.probe_json(row),
-            counters: by.has_counters().then(|| CountersJson::new(&meta.counters, &row.counters)),
+            counters: self
+                .table
+                .has_counters()
+                .then(|| CountersJson::new(&meta.counters, &row.counters)),
             metrics: MetricsJson::new(&self.row_metrics(row)),
-        }
-    }
-
-    /// A row's detail, which is a number if it is a pid or a tid.
-    pub(super) fn detail(&self, row: &Row) -> Value {
-        match row.detail.parse::<u32>() {
-            Ok(id) if !self.table.by.is_code() => id.into(),
-            _ => row.detail.as_str().into(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use palpatine_analysis::advice::{HotLoop, Kind as Limit};
+use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::units::{count, grouped, percent, significant, size};
 use serde::Serialize;
 use serde_json::Value;
@@ -96,6 +97,7 @@ const COLUMNS: [Column; 5] = [
 pub(super) fn text(
     out: &mut dyn Write,
     loops: &[HotLoop],
+    names: &WrittenNames,
     limit: RowLimit,
     screen: Screen,
 ) -> io::Result<()> {
@@ -121,8 +123,8 @@ pub(super) fn text(
         let figures = columns.iter().map(|(_, cell)| cell(hot).unwrap_or(MISSING.into()));
         let limit = hot.limit.and_then(|limit| serde_json::to_value(limit).ok());
         let limit = limit.as_ref().and_then(Value::as_str).unwrap_or(MISSING).to_owned();
-        let names = [limit, place, hot.place.function.clone()];
-        grid.row([percent(hot.share)].into_iter().chain(figures).chain(names));
+        let words = [limit, place, names.of(&hot.place.function).into()];
+        grid.row([percent(hot.share)].into_iter().chain(figures).chain(words));
     }
     writeln!(out)?;
     grid.write(out, screen)

@@ -3,6 +3,7 @@
 //! A [`Report`] holds the results of all analyses. `text` and `json` put it together, from sections
 //! that each have a file of their own.
 
+mod analyses;
 mod balance;
 mod brief;
 mod csv;
@@ -12,12 +13,16 @@ mod json;
 mod loops;
 mod model;
 mod outliers;
+mod parts;
 mod regions;
 mod rows;
 mod text;
+mod tree;
 
+pub use self::analyses::Analyses;
 pub use self::brief::brief;
 pub use self::findings::FindingJson;
 pub use self::json::ReportSummaryJson;
 pub use self::loops::LoopJson;
 pub use self::model::Report;
+pub use self::tree::Tree;

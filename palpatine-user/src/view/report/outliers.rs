@@ -40,7 +40,7 @@ impl<'a> OutlierJson<'a> {
 impl Report<'_> {
     /// Writes the most unlike peers, or nothing if all are alike.
     pub(super) fn outliers_text(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
-        if self.outliers.is_empty() {
+        if self.found.outliers.is_empty() {
             return Ok(());
         }
         let event = &self.profile.meta.events[0];
@@ -49,11 +49,15 @@ impl Report<'_> {
             .column(Kind::Figure, "has")
             .column(Kind::Figure, "median")
             .column(Kind::Name, "in");
-        for Outlier { name, function, value, median, .. } in self.outliers.iter().take(LISTED) {
+        for Outlier { name, function, value, median, .. } in self.found.outliers.iter().take(LISTED)
+        {
             grid.row(match function {
-                Some(function) => {
-                    [name.clone(), percent(*value), percent(*median), function.clone()]
-                }
+                Some(function) => [
+                    name.clone(),
+                    percent(*value),
+                    percent(*median),
+                    self.names().of(function).into(),
+                ],
                 None => [name.clone(), amount(event, *value), amount(event, *median), "all".into()],
             });
         }

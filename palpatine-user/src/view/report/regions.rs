@@ -44,7 +44,7 @@ impl Report<'_> {
             return Ok(());
         }
         let rows = &self.regions[..self.regions.len().min(limit.rows())];
-        let whole = self.summary.events[EventId::FIRST];
+        let whole = self.found.summary.events[EventId::FIRST];
         let ipc = |row: &Row| self.counter_metrics(row).get("ipc");
 
         let mut grid = Grid::default();

@@ -1,13 +1,43 @@
 //! The report's main table as text. Its columns depend on what was measured.
 
 use palpatine_analysis::metrics::{Metric, Values};
-use palpatine_analysis::table::Row;
+use palpatine_analysis::table::{PHASE, Row, TIME};
 use palpatine_profile::units::{grouped, percent};
 use palpatine_profile::{Event, EventId};
+use serde_json::Value;
 
 use super::model::Report;
 use crate::view::grid::{Grid, Kind, MISSING, RowLimit};
 use crate::view::quantities::{amount, metric};
+
+/// Foreign code is named beside a row if it has this share of it.
+const NOTABLE_PART: f64 = 0.05;
+
+/// A column with the values of one of the table's keys, or with their details.
+pub(super) struct KeyColumn<'a> {
+    pub title: &'a str,
+    /// The key's index.
+    key: usize,
+    pub is_key: bool,
+}
+
+impl KeyColumn<'_> {
+    pub fn text<'r>(&self, row: &'r Row) -> &'r str {
+        let (name, detail) = row.cell(self.key);
+        if self.is_key { name } else { detail }
+    }
+
+    /// The cell for JSON and CSV, which is a number if it is a time, a pid or a tid.
+    pub fn value(&self, row: &Row) -> Value {
+        let text = self.text(row);
+        let number = match self.title {
+            "pid" | "tid" if !self.is_key => text.parse::<u32>().ok().map(Value::from),
+            TIME => text.parse::<f64>().ok().map(Value::from),
+            _ => None,
+        };
+        number.unwrap_or_else(|| text.into())
+    }
+}
 
 impl Report<'_> {
     /// The table's first rows. A function that had a probe is among them however little it costs.
@@ -25,20 +55,73 @@ impl Report<'_> {
             add_call_columns(&mut grid, &rows, event);
         }
         self.add_metric_columns(&mut grid, &rows);
-        grid.filled_column(Kind::Name, self.table.by.name(), &rows, |row| row.name.clone());
-        if let Some(detail) = self.table.by.detail() {
-            grid.filled_column(Kind::Name, detail, &rows, |row| row.detail.clone());
+        self.add_rank_columns(&mut grid, &rows);
+        for column in self.key_columns() {
+            // Own code is nearly all in one binary, and what it calls says more.
+            if column.title != "library" || column.is_key || self.parts.spent_in.is_none() {
+                grid.filled_column(Kind::Name, column.title, &rows, |row| {
+                    self.written(&column, row)
+                });
+            }
+        }
+        if let Some(spent_in) = &self.parts.spent_in {
+            grid.filled_column(Kind::Name, "of which", &rows, |row| {
+                let Some(most) = spent_in.of(row).first() else { return String::new() };
+                let share = most.cost.share_of(row.self_cost[EventId::FIRST]);
+                if share < NOTABLE_PART {
+                    String::new()
+                } else {
+                    format!("{:.0}% in {}", 100.0 * share, most.name)
+                }
+            });
         }
         grid
+    }
+
+    /// The columns that name a row: each key, and its detail unless that is a key too.
+    pub(super) fn key_columns(&self) -> Vec<KeyColumn<'_>> {
+        let mut columns: Vec<KeyColumn> = Vec::new();
+        for (key, by) in self.table.keys().enumerate() {
+            columns.push(KeyColumn { title: by.name(), key, is_key: true });
+            let detail =
+                by.detail().filter(|detail| self.table.keys().all(|other| other.name() != *detail));
+            columns.extend(detail.map(|title| KeyColumn { title, key, is_key: false }));
+        }
+        columns
+    }
+
+    /// A cell with a function's name as its author wrote it.
+    pub(super) fn written(&self, column: &KeyColumn, row: &Row) -> String {
+        match column.title {
+            "function" | "template" => self.names().of(column.text(row)).into(),
+            PHASE => self.names().of_phase(column.text(row)),
+            _ => column.text(row).into(),
+        }
+    }
+
+    /// Adds the least and the most that one rank has of each row.
+    fn add_rank_columns(&self, grid: &mut Grid, rows: &[&Row]) {
+        let Some(ranks) = self.parts.ranks.as_ref().filter(|_| self.parts.rank_count > 1) else {
+            return;
+        };
+        let event = &self.profile.meta.events[0];
+        let cost = |row: &Row, index: usize| {
+            amount(event, ranks.of(row).get(index).map_or(0.0, |part| part.cost.weight as f64))
+        };
+        grid.filled_column(Kind::Extra, "min", rows, |row| cost(row, self.parts.rank_count - 1));
+        grid.filled_column(Kind::Figure, "max", rows, |row| cost(row, 0));
+        grid.filled_column(Kind::Figure, "in rank", rows, |row| {
+            ranks.of(row).first().map(|most| most.name.clone()).unwrap_or_default()
+        });
     }
 
     /// Adds each sampled event's share with its standard error. A lone event leaves room for its
     /// amount too, and the first one has the total share of code.
     fn add_event_columns(&self, grid: &mut Grid, rows: &[&Row]) {
         let events = &self.profile.meta.events;
-        let is_code = self.table.by.is_code();
+        let is_code = self.table.is_of_code();
         let is_lone = events.len() == 1;
-        for ((id, &whole), event) in self.summary.events.enumerate().zip(events) {
+        for ((id, &whole), event) in self.found.summary.events.enumerate().zip(events) {
             let is_first = id == EventId::FIRST;
             let title = match (is_lone, is_code) {
                 (true, true) => "self",

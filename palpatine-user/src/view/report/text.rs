@@ -10,7 +10,7 @@ use super::{findings, loops};
 use crate::view::grid::{Grid, Kind, RowLimit};
 use crate::view::quantities::amount;
 use crate::view::text::{Screen, wrap};
-use crate::view::totals;
+use crate::view::{efficiency, totals};
 
 /// How many phases a report lists. `palpatine phases` has all.
 const LISTED_PHASES: usize = 8;
@@ -30,26 +30,35 @@ impl Report<'_> {
             writeln!(out)?;
         }
         self.regions_text(out, limit, screen)?;
-        totals::text(out, self.profile, &self.summary, &[], screen)?;
-        if let Some(share) = self.vectorization {
+        totals::text(out, self.profile, &self.found.summary, &[], screen)?;
+        if let Some(share) = self.found.vectorization {
             let estimate = format!(
                 "About {:.0}% of the hot floating-point operations are packed (an estimate).",
                 100.0 * share
             );
             writeln!(out, "  {}", wrap(&estimate, 2, screen.width))?;
         }
-        if !self.table.rows.is_empty() {
+        if let Some(view) = self.phases() {
+            efficiency::text(out, view.insights, view.phases, screen)?;
+        }
+        let names = self.names();
+        let whole = self.found.summary.events.first().copied().unwrap_or_default();
+        if let Some(tree) = &self.tree {
+            writeln!(out)?;
+            tree.text(out, whole, names, limit, screen)?;
+        } else if !self.table.rows.is_empty() {
             writeln!(out)?;
             self.row_grid(limit).write(out, screen)?;
             self.table_footer(out, limit, screen)?;
         }
+        self.parts.lines_text(out, whole, names, screen)?;
         self.neighbours_text(out, limit, screen)?;
-        if let Some(balance) = &self.balance {
-            balance.text(out, &self.profile.meta.events[0], &self.table.by, limit, screen)?;
+        if let Some(balance) = &self.found.balance {
+            balance.text(out, &self.profile.meta.events[0], names, limit, screen)?;
         }
         self.outliers_text(out, screen)?;
-        loops::text(out, &self.loops, limit, screen)?;
-        findings::text(out, &self.findings, limit, screen)
+        loops::text(out, &self.found.loops, names, limit, screen)?;
+        findings::text(out, &self.found.findings, names, limit, screen)
     }
 
     /// Says how flat the table is, and whether rows were left out.
@@ -92,12 +101,12 @@ impl Report<'_> {
             let mut grid = Grid::default();
             grid.column(Kind::Figure, "total")
                 .column(Kind::Extra, &event.name)
-                .column(Kind::Name, format!("{title} of {}", neighbours.name));
+                .column(Kind::Name, format!("{title} of {}", self.names().of(&neighbours.name)));
             for neighbour in list.iter().take(limit.rows()) {
                 grid.row([
-                    percent(neighbour.cost.share_of(self.summary.events[EventId::FIRST])),
+                    percent(neighbour.cost.share_of(self.found.summary.events[EventId::FIRST])),
                     amount(event, neighbour.cost.weight as f64),
-                    neighbour.name.clone(),
+                    self.names().of(&neighbour.name).into(),
                 ]);
             }
             writeln!(out)?;

@@ -52,6 +52,14 @@ pub enum Kind {
     Allocation,
     /// Much time goes to the maths library.
     Libm,
+    /// Much time goes to converting between numbers and text.
+    Formatting,
+    /// Much time goes to running Python's instructions one by one.
+    Interpreter,
+    /// Threads are ready to run, but have no CPU.
+    Starved,
+    /// The main loop's steps get slower.
+    Drift,
     /// Ranks or OpenMP threads wait for a slower one.
     Imbalance,
     /// The core waits for memory.
@@ -100,6 +108,7 @@ impl Kind {
             Self::PageFaults | Self::Allocation | Self::SystemCalls | Self::Imbalance => {
                 (2.0, 20.0)
             }
+            Self::Formatting | Self::Interpreter => (3.0, 30.0),
             _ => return None,
         };
         Some(Factor { low, high })

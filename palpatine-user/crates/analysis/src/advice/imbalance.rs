@@ -5,9 +5,9 @@ use palpatine_profile::units::{percent, significant};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
-use crate::balance::{Activity, Balance, MemberId, RANK};
+use crate::balance::{Activity, Balance, RANK};
 use crate::loops::Place;
-use crate::table::{By, CostKind};
+use crate::table::By;
 
 /// At most one finding: of the ranks if there are several, or else of OpenMP's threads.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {
@@ -27,9 +27,7 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
 /// The time that would be saved if every member computed as much as the mean.
 fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding> {
     // Members that never wait in a runtime may have nothing to do with each other.
-    if balance.activity(Activity::Mpi).max + balance.activity(Activity::OpenMp).max == 0.0 {
-        return None;
-    }
+    let late = balance.late(profile)?;
     let computing = balance.activity(Activity::Computing);
     let evidence = format!(
         "{key} {} computes {} times as much as the mean of {}, an imbalance of {}; `--by {key}` \
@@ -47,7 +45,7 @@ fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding>
         kind: Kind::Imbalance,
         title: if of_threads { "The threads' work is uneven" } else { "The ranks' work is uneven" },
         evidence,
-        place: largest_excess(profile, balance, computing.most),
+        place: Some(Place::in_function(late.function)),
         remedy: if of_threads {
             "split the loop by cost, or use schedule(dynamic) or tasks"
         } else {
@@ -58,13 +56,4 @@ fn uneven_work(profile: &Profile, by: &By, balance: &Balance) -> Option<Finding>
         share: (computing.max - computing.mean) / longest,
         gain: Gain::AtMost(UNBOUNDED),
     })
-}
-
-/// The function in which the slowest member is furthest above the mean.
-fn largest_excess(profile: &Profile, balance: &Balance, slowest: MemberId) -> Option<Place> {
-    let mut functions = balance.functions(profile, CostKind::SelfCost);
-    functions.retain(|function| function.most == slowest);
-    let cause =
-        functions.into_iter().max_by(|a, b| (a.max - a.mean).total_cmp(&(b.max - b.mean)))?;
-    Some(Place::in_function(cause.name))
 }

@@ -15,29 +15,30 @@
 
 mod code;
 mod counters;
+mod drift;
 mod finding;
 mod imbalance;
+mod interpreter;
 mod loops;
 mod overheads;
 mod run;
-mod runtime;
+mod spinning;
+mod starved;
 #[cfg(test)]
 mod tests;
 
-use palpatine_profile::{Event, EventId, Profile};
+use palpatine_profile::{Event, EventId};
 
 use self::finding::Gain;
 pub use self::finding::{Finding, Kind};
 pub use self::loops::HotLoop;
-use self::run::Run;
-pub(crate) use self::runtime::is_runtime;
-use crate::instructions::Annotated;
+pub use self::run::Run;
 pub use crate::loops::Place;
 pub use crate::loops::gain::Factor;
-use crate::summary::Summary;
 
 /// The checks that take shares of the first sampled event for shares of the time.
-const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] = &[overheads::findings, imbalance::findings];
+const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =
+    &[overheads::findings, imbalance::findings, interpreter::findings, drift::findings];
 
 /// A finding that isn't a hot loop's must be able to save this share of the time.
 const MIN_SAVING: f64 = 0.05;
@@ -56,13 +57,13 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// `hot` are the profile's hottest functions.
-    pub fn new(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Self {
-        let run = Run { profile, summary, hot };
-        let samples_time = profile.meta.events.first().is_some_and(Event::stands_for_time);
+    /// Runs all checks that the profile's events allow.
+    pub fn new(run: &Run) -> Self {
+        let samples_time = run.profile.meta.events.first().is_some_and(Event::stands_for_time);
         let Self { mut loops, mut findings } =
-            if samples_time { of_time(&run) } else { Self::default() };
-        findings.extend(counters::findings(&run));
+            if samples_time { of_time(run) } else { Self::default() };
+        findings.extend(counters::findings(run));
+        findings.extend(starved::finding(run));
         let is_of_loop = |finding: &Finding| {
             loops.iter().any(|hot_loop| {
                 hot_loop.limit == Some(finding.kind) && hot_loop.share == finding.share

@@ -1,4 +1,6 @@
-//! Time that goes to the kernel, the allocator, the maths library or waiting, and who asks for it.
+//! Time that goes to the kernel, the allocator, the maths library, formatting or waiting, and who asks for it.
+
+use std::collections::BTreeMap;
 
 use palpatine_profile::units::{count, percent};
 use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
@@ -6,76 +8,47 @@ use rustc_hash::FxHashMap;
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
-use super::runtime::{is_known_to_spin, is_runtime};
+use super::spinning::is_known_to_spin;
 use crate::loops::Place;
 use crate::names::starts_with_any;
+use crate::own::{Ownership, is_runtime};
+use crate::services::Service;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// Every program has some overhead, so one is reported only from this share of the time on.
 const MIN_SHARE: f64 = 0.1;
 
-/// The kernel's entry points, whose names vary with its version and the architecture.
-const FAULT_HANDLERS: &[&str] =
-    &["asm_exc_page_fault", "exc_page_fault", "do_page_fault", "handle_mm_fault", "page_fault"];
-const SYSTEM_CALL_ENTRIES: &[&str] =
-    &["entry_SYSCALL_64", "do_syscall_64", "el0_svc", "system_call_fastpath"];
-/// The allocators' entry points, without any of [`ALLOCATOR_PREFIXES`].
-const ALLOCATORS: &[&str] = &[
-    "malloc",
-    "calloc",
-    "realloc",
-    "free",
-    "cfree",
-    "memalign",
-    "operator new",
-    "operator delete",
-    "rust_alloc",
-    "runtime.mallocgc",
-];
-/// What glibc, jemalloc, tcmalloc and mimalloc put before those names. They are stripped in this
-/// order, which turns `__GI___libc_malloc` into `malloc`.
-const ALLOCATOR_PREFIXES: &[&str] = &["__GI_", "_", "libc_", "int_", "je_", "tc_", "mi_"];
-const MATHS_LIBRARIES: &[&str] = &["libm.so", "libm-2"];
 /// The standard libraries of C++ and Rust are compiled into the user's binary, but aren't the user's.
 const STANDARD_NAMESPACES: &[&str] = &["std::", "__gnu_cxx::", "alloc::"];
 
 /// Work that a program asks for, but that isn't its purpose.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Overhead {
     Faults,
     SystemCalls,
     Allocation,
     Maths,
     Spinning,
+    Formatting,
+    /// It counts as formatting, with other words unless a conversion was seen inside it.
+    FortranTransfer,
 }
 
 impl Overhead {
     /// The overhead that a call of `function` is, together with all that it calls.
     fn of(code: &Code, function: FunctionId) -> Option<Self> {
-        let name = code.names[function].as_str();
-        let in_kernel = code.in_kernel(function);
         if is_known_to_spin(code, function) {
-            Some(Self::Spinning)
-        } else if in_kernel && FAULT_HANDLERS.contains(&name) {
-            Some(Self::Faults)
-        } else if in_kernel && starts_with_any(name, SYSTEM_CALL_ENTRIES) {
-            Some(Self::SystemCalls)
-        } else if !in_kernel && is_allocator(name) {
-            Some(Self::Allocation)
-        } else if !in_kernel && starts_with_any(code.library_of(function), MATHS_LIBRARIES) {
-            Some(Self::Maths)
-        } else {
-            None
+            return Some(Self::Spinning);
         }
+        Some(match Service::of(code, function)? {
+            Service::Faults => Self::Faults,
+            Service::SystemCalls => Self::SystemCalls,
+            Service::Allocation => Self::Allocation,
+            Service::Maths => Self::Maths,
+            Service::Text(_) => Self::Formatting,
+            Service::FortranTransfer(_) => Self::FortranTransfer,
+        })
     }
-}
-
-/// Whether a function allocates or frees memory, by its demangled name.
-fn is_allocator(mut name: &str) -> bool {
-    for prefix in ALLOCATOR_PREFIXES {
-        name = name.trim_start_matches(prefix);
-    }
-    ALLOCATORS.contains(&name.trim_end_matches("[]"))
 }
 
 fn is_users_code(code: &Code, function: FunctionId) -> bool {
@@ -87,15 +60,27 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let code = &run.profile.code;
     let overhead_of: IdVec<FunctionId, Option<Overhead>> =
         code.functions.ids().map(|function| Overhead::of(code, function)).collect();
-    let mut tallies: FxHashMap<Overhead, Tally> = FxHashMap::default();
+    let ownership = Ownership::new(code);
+    let mut tallies: BTreeMap<Overhead, Tally> = BTreeMap::new();
     for StackCost { stack, cost, .. } in by_stack(first_event_samples(run.profile)) {
         let leaf_first: Vec<&Line> = code.calls(stack).collect();
+        let holds =
+            |wanted| leaf_first.iter().any(|call| overhead_of[call.function] == Some(wanted));
         // The outermost overhead is the cause: a system call that `malloc` makes is allocation.
         let mut root_first = leaf_first.iter().enumerate().rev();
         let outermost = root_first.find_map(|(at, call)| Some((at, overhead_of[call.function]?)));
-        if let Some((at, overhead)) = outermost {
-            tallies.entry(overhead).or_default().add(code, &leaf_first[at..], cost.weight as f64);
-        }
+        let Some((at, overhead)) = outermost else { continue };
+        let overhead = match overhead {
+            // Writing the text out is no part of making it.
+            Overhead::Formatting | Overhead::FortranTransfer if holds(Overhead::SystemCalls) => {
+                Overhead::SystemCalls
+            }
+            Overhead::FortranTransfer => Overhead::Formatting,
+            other => other,
+        };
+        let tally = tallies.entry(overhead).or_default();
+        tally.add(code, &ownership, &leaf_first[at..], cost.weight as f64);
+        tally.converts_text |= holds(Overhead::Formatting);
     }
     let findings = tallies.iter().map(|(overhead, tally)| finding(run, *overhead, tally));
     findings.filter(|finding| finding.share >= MIN_SHARE).collect()
@@ -109,16 +94,19 @@ struct Tally<'a> {
     callers: FxHashMap<Line, f64>,
     /// By the name of the function through which that line enters the runtime.
     entries: FxHashMap<&'a str, f64>,
+    /// Whether some stack shows a conversion between numbers and text.
+    converts_text: bool,
 }
 
 impl<'a> Tally<'a> {
     /// Adds one stack. `calls` starts with the overhead's function, and goes on with its callers.
-    fn add(&mut self, code: &'a Code, calls: &[&Line], weight: f64) {
+    fn add(&mut self, code: &'a Code, ownership: &Ownership, calls: &[&Line], weight: f64) {
         self.weight += weight;
-        let Some(caller) = (1..calls.len()).find(|at| is_users_code(code, calls[*at].function))
-        else {
-            return;
-        };
+        // A program from a package has no own code, and its caller is the best that can be named.
+        let own = (1..calls.len()).find(|at| ownership.is_own(calls[*at]));
+        let caller =
+            own.or_else(|| (1..calls.len()).find(|at| is_users_code(code, calls[*at].function)));
+        let Some(caller) = caller else { return };
         *self.callers.entry(*calls[caller]).or_default() += weight;
         let entry = calls[..caller].iter().rfind(|call| is_runtime(code, call.function));
         let entry = entry.unwrap_or(&calls[0]);
@@ -137,7 +125,10 @@ impl<'a> Tally<'a> {
 }
 
 /// The key with the most weight. Ties go by `rank`, so that the map's order doesn't decide them.
-fn heaviest<K: Copy, R: Ord>(weights: &FxHashMap<K, f64>, rank: impl Fn(K) -> R) -> Option<K> {
+pub(super) fn heaviest<K: Copy, R: Ord>(
+    weights: &FxHashMap<K, f64>,
+    rank: impl Fn(K) -> R,
+) -> Option<K> {
     let (key, _) = weights.iter().max_by(|(a, a_weight), (b, b_weight)| {
         a_weight.total_cmp(b_weight).then_with(|| rank(**a).cmp(&rank(**b)))
     })?;
@@ -150,7 +141,7 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
     let place = tally.heaviest_caller().map(|line| Place::at_line(&run.profile.code, line));
     let spent_in = |what: &str| format!("{} of all samples are in {what}", percent(share));
     let spent_through = |what: &str| match tally.heaviest_entry() {
-        Some(entry) => format!("{}, most through `{entry}`", spent_in(what)),
+        Some(entry) => format!("{}, most through `{}`", spent_in(what), run.names.of(entry)),
         None => spent_in(what),
     };
     match overhead {
@@ -188,6 +179,27 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             remedy:
                 "allocate outside the loop and reuse the memory, reserve containers, or use an \
                      arena"
+                    .into(),
+            share,
+            gain: Gain::AtMost(UNBOUNDED),
+        },
+        Overhead::Formatting | Overhead::FortranTransfer => Finding {
+            kind: Kind::Formatting,
+            title: if tally.converts_text {
+                "Converting between numbers and text takes much of the time"
+            } else {
+                "Fortran's reads or writes take much of the time, outside the kernel"
+            },
+            evidence: if tally.converts_text {
+                spent_through("formatted input or output")
+            } else {
+                spent_through("Fortran's I/O runtime")
+                    + ", which converts text or moves one item at a time"
+            },
+            place,
+            remedy:
+                "move whole arrays in binary (unformatted, fwrite, HDF5), or write less often; if \
+                     it has to be text, use std::to_chars or one statement for many values"
                     .into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),

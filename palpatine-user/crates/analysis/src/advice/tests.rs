@@ -1,11 +1,17 @@
 //! Findings in made-up profiles. The end-to-end tests have real programs for those in instructions.
 
+use palpatine_profile::Profile;
+
 use super::*;
 use crate::balance::RANK;
+use crate::instructions::Annotated;
+use crate::summary::Summary;
 use crate::testing::{counted, labelled, sampled};
+use crate::written::WrittenNames;
 
 fn findings(profile: &Profile, summary: &Summary, hot: &[Annotated]) -> Vec<Finding> {
-    Advice::new(profile, summary, hot).findings
+    Advice::new(&Run { profile, summary, hot, main_loop: None, names: &WrittenNames::default() })
+        .findings
 }
 
 fn kinds(profile: &Profile) -> Vec<Kind> {

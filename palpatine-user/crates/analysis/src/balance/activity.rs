@@ -1,22 +1,15 @@
 //! Whether a stack computes, or is inside a parallel runtime.
 
+use palpatine_profile::origin::{MPI_LIBRARIES, OPENMP_LIBRARIES};
 use palpatine_profile::{Code, FunctionId, IdVec, Node, StackId};
 
 use crate::names::starts_with_any;
 
-/// How the libraries of MPI start, with those of its process managers and transports.
-const MPI_LIBRARIES: &[&str] = &[
-    "libmpi",
-    "libopen-pal",
-    "libopen-rte",
-    "mca_",
-    "libpmi",
-    "libucp",
-    "libuct",
-    "libfabric",
-    "libpsm",
-];
-const OPENMP_LIBRARIES: &[&str] = &["libgomp", "libomp", "libiomp", "libnvomp"];
+/// The label that holds a process's MPI rank.
+pub const RANK: &str = "rank";
+/// A rank or thread that runs for less than this share of the busiest one's time is taken for a
+/// helper, and isn't compared.
+pub(super) const HELPER_SHARE: f64 = 0.05;
 const SYSTEM_LIBRARIES: &[&str] = &["libc.so", "libc-2", "libpthread", "[vdso]"];
 /// A runtime that is linked statically has no library of its own, and is known by its functions.
 const MPI_FUNCTIONS: &[&str] = &["MPI_", "PMPI_"];
@@ -47,7 +40,7 @@ impl Activity {
     }
 
     /// `None` for the kernel and the C library, which work for whoever calls them.
-    fn of_function(code: &Code, function: FunctionId) -> Option<Self> {
+    pub(super) fn of_function(code: &Code, function: FunctionId) -> Option<Self> {
         let in_library = |prefixes| starts_with_any(code.library_of(function), prefixes);
         let is_named = |prefixes| {
             starts_with_any(&code.names[function], prefixes) && !code.is_script(function)
@@ -67,7 +60,7 @@ impl Activity {
     ///
     /// OpenMP's runtime calls the program's own code, so the innermost function decides. MPI's
     /// hardly does, so whatever runs inside an MPI call counts as MPI.
-    pub(super) fn of_stacks(code: &Code) -> IdVec<StackId, Self> {
+    pub(crate) fn of_stacks(code: &Code) -> IdVec<StackId, Self> {
         let of_functions: IdVec<FunctionId, Option<Self>> =
             code.functions.ids().map(|function| Self::of_function(code, function)).collect();
         let mut of_stacks: IdVec<StackId, Self> = Vec::with_capacity(code.nodes.len()).into();

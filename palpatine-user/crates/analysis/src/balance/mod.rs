@@ -1,21 +1,28 @@
 //! How evenly ranks or threads share the work, and what they wait in.
 
 mod activity;
+mod efficiency;
+mod mpi_calls;
+mod regions;
 
 use std::collections::BTreeMap;
 
 use palpatine_profile::{EventId, IdVec, OFF_CPU, Profile, Sample, StackId, ThreadId, ids};
 use rustc_hash::FxHashMap;
 
-pub use self::activity::Activity;
+use self::activity::HELPER_SHARE;
+pub use self::activity::{Activity, RANK};
+pub use self::efficiency::{Efficiencies, Efficiency, ParallelRun};
+pub use self::mpi_calls::{NOT_IN_MPI, label_mpi_calls};
+pub(crate) use self::mpi_calls::{mpi_call_name, mpi_calls};
+pub use self::regions::join_workers;
+pub(crate) use self::regions::region_holders;
+use crate::own::Ownership;
 use crate::phases::{PhaseId, Phases};
 use crate::table::{By, CostKind, first_event_samples};
 
-/// The label that holds a process's MPI rank.
-pub(crate) const RANK: &str = "rank";
-/// A rank or thread that runs for less than this share of the busiest one's time is taken for a
-/// helper, and isn't compared.
-const HELPER_SHARE: f64 = 0.05;
+/// With less [imbalance](Spread::imbalance) than this, nobody is said to be late.
+const LEAST_IMBALANCE: f64 = 0.05;
 
 ids! {
     /// An entry of [`Balance::members`].
@@ -97,6 +104,16 @@ impl Spread {
     }
 }
 
+/// The member that the others wait for.
+pub struct Late {
+    /// The one that computes most.
+    pub member: MemberId,
+    /// The function in which it is furthest above the mean, with the libraries that this calls.
+    pub function: String,
+    /// By how much it is, in the first event's unit.
+    pub excess: f64,
+}
+
 /// The ranks or threads of a parallel program, side by side.
 pub struct Balance {
     /// Two or more, in the order of their numbers.
@@ -128,6 +145,33 @@ impl Balance {
     /// The spread of one activity.
     pub fn activity(&self, activity: Activity) -> Spread {
         Spread::of(activity.name(), &self.members.map(|member| member.times.get(activity)))
+    }
+
+    /// Who keeps the others waiting, if any wait in a runtime and the work is uneven.
+    pub fn late(&self, profile: &Profile) -> Option<Late> {
+        let computing = self.activity(Activity::Computing);
+        let waiting = self.activity(Activity::Mpi).max + self.activity(Activity::OpenMp).max;
+        if waiting == 0.0 || computing.imbalance() < LEAST_IMBALANCE {
+            return None;
+        }
+        let code = &profile.code;
+        let own_lines = Ownership::new(code).innermost(code);
+        let mut costs: BTreeMap<&str, IdVec<MemberId, f64>> = BTreeMap::new();
+        for (member, sample) in self.samples(profile) {
+            if self.activity_of[sample.stack] == Activity::Computing
+                && let Some(line) =
+                    own_lines[sample.stack].or(code.calls(sample.stack).next().copied())
+            {
+                let of_function =
+                    costs.entry(&code.names[line.function]).or_insert_with(|| self.zeros());
+                of_function[member] += sample.weight as f64;
+            }
+        }
+        let member = computing.most;
+        let excesses =
+            costs.iter().map(|(name, costs)| (name, costs[member] - Spread::of("", costs).mean));
+        let (function, excess) = excesses.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        Some(Late { member, function: (*function).into(), excess })
     }
 
     /// The spread of each function, by falling maximum.

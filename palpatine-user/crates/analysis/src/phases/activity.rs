@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{EventId, Meta, OFF_CPU, Sample, find_event};
+use palpatine_profile::{EventId, Meta, OFF_CPU, RUN_DELAY, Sample, find_event};
 
 use super::piece::MS;
 use super::timeline::Timeline;
@@ -14,7 +14,7 @@ use super::timeline::Timeline;
 const SHORTEST_IDLE_TIME: f64 = 130.0 * MS;
 /// The sampling periods that a gap has to last to be idle time.
 const SHORTEST_IDLE_PERIODS: f64 = 30.0;
-/// A step whose `task-clock` has more than this share of its time ran, with or without a sample.
+/// A step is busy, with or without a sample, if threads ran or were ready to for this share of it.
 const LEAST_RUNNING_SHARE: f64 = 0.2;
 
 /// What a group did in one step.
@@ -40,10 +40,11 @@ impl Activity {
     pub fn new(timeline: &Timeline, meta: &Meta) -> Self {
         let states = vec![State::Running; timeline.len()];
         let mut activity = Self { states, off_cpu: meta.event(OFF_CPU) };
-        let task_clock = find_event(&meta.counters, "task-clock");
+        let clocks = ["task-clock", RUN_DELAY].map(|name| find_event(&meta.counters, name));
         let has_run = |step| {
-            let cpu_time = task_clock.and_then(|clock| timeline.count(step, clock)).unwrap_or(0.0);
-            cpu_time > LEAST_RUNNING_SHARE * timeline.span(step).length() as f64
+            let wanted: f64 =
+                clocks.iter().filter_map(|clock| timeline.count(step, (*clock)?)).sum();
+            wanted > LEAST_RUNNING_SHARE * timeline.span(step).length() as f64
         };
         // Only a clock's period is a time. It changes during a run, so each sample updates it.
         let clock = meta.events.first().filter(|event| event.is_time());

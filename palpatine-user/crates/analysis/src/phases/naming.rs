@@ -1,8 +1,10 @@
 //! Names each phase after what sets it apart from the others.
 
+use std::collections::BTreeMap;
+
 use palpatine_profile::units::{count, significant};
 use palpatine_profile::{
-    Code, EventId, FunctionId, IdVec, Meta, OFF_CPU, Profile, Sample, find_event,
+    Code, EventId, FunctionId, IdVec, Line, Meta, OFF_CPU, Profile, Sample, find_event,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,6 +13,7 @@ use super::ids::{GroupId, PhaseId};
 use super::piece::Piece;
 use super::segmentation::Segmentation;
 use super::signals::is_ipc;
+use crate::own::Ownership;
 use crate::table::Costs;
 
 /// The name of a phase that nothing sets apart.
@@ -21,6 +24,11 @@ const SEARCHED_SAMPLES: usize = 2000;
 const LEAST_LEAD: f64 = 0.1;
 /// What the lead of a function counts for if its name would tell the user little.
 const POOR_NAME_FACTOR: f64 = 0.6;
+/// What it counts for, besides, if the function isn't the user's own.
+const FOREIGN_FACTOR: f64 = 0.5;
+/// A phase without rivals is named after the user's function that has this share of it, with the
+/// libraries that it calls.
+const LEAST_OWN_SHARE: f64 = 0.2;
 /// The functions with at least this part of the best lead are as good, and the outermost wins.
 const NEARLY_BEST: f64 = 0.9;
 /// The prefixes of functions that only pass calls on.
@@ -35,6 +43,8 @@ const PLUMBING: [&str; 9] = [
     "std::_Function",
     "core::ops::",
 ];
+/// The functions that every thread begins with.
+const THREAD_ROOTS: [&str; 3] = ["clone", "clone3", "start_thread"];
 
 /// What the selection has of a phase that is to be named.
 pub struct Evidence<'a> {
@@ -51,6 +61,7 @@ pub struct Evidence<'a> {
 pub struct Namer<'a> {
     profile: &'a Profile,
     segmentation: &'a Segmentation,
+    ownership: Ownership,
     taken: IdVec<GroupId, Vec<String>>,
 }
 
@@ -66,7 +77,8 @@ struct Candidate<'a> {
 impl<'a> Namer<'a> {
     /// Starts with no name taken.
     pub fn new(profile: &'a Profile, segmentation: &'a Segmentation) -> Self {
-        Self { profile, segmentation, taken: segmentation.groups.map(|_| Vec::new()) }
+        let ownership = Ownership::new(&profile.code);
+        Self { profile, segmentation, ownership, taken: segmentation.groups.map(|_| Vec::new()) }
     }
 
     /// Chooses a phase's name, and keeps later phases from having it.
@@ -78,6 +90,7 @@ impl<'a> Namer<'a> {
             self.name_by_signal(phase).unwrap_or_else(|| NAMELESS.into())
         } else {
             let function = self.distinctive_function(phase, evidence.samples);
+            let function = function.or_else(|| self.heaviest_own_function(evidence.samples));
             function.or(evidence.hottest).unwrap_or(NAMELESS).to_owned()
         };
         if is_waiting(&self.profile.meta, evidence) {
@@ -122,7 +135,7 @@ impl<'a> Namer<'a> {
         }
 
         let mut candidates = Vec::new();
-        for (function, depth) in least_depths(code, samples) {
+        for (function, (depth, line)) in least_depths(code, samples) {
             let name = &code.names[function];
             let feature = Feature::of_name(name);
             let elsewhere =
@@ -132,6 +145,9 @@ impl<'a> Namer<'a> {
                 if is_poor_name(code, function) {
                     lead *= POOR_NAME_FACTOR;
                 }
+                if !self.ownership.is_own(&line) {
+                    lead *= FOREIGN_FACTOR;
+                }
                 candidates.push(Candidate { name, lead, depth });
             }
         }
@@ -139,6 +155,23 @@ impl<'a> Namer<'a> {
         candidates.retain(|candidate| candidate.lead >= NEARLY_BEST * best_lead);
         let outermost = candidates.iter().min_by_key(|candidate| (candidate.depth, candidate.name));
         outermost.map(|candidate| candidate.name)
+    }
+
+    /// The user's function that most of the samples are in, or go from into libraries.
+    fn heaviest_own_function(&self, samples: &[&Sample]) -> Option<&'a str> {
+        let code = &self.profile.code;
+        let mut weights: BTreeMap<Option<&str>, u64> = BTreeMap::new();
+        let running = samples.iter().filter(|sample| sample.event == EventId::FIRST);
+        for sample in running.step_by(samples.len() / SEARCHED_SAMPLES + 1) {
+            let own = code.calls(sample.stack).find(|line| self.ownership.is_own(line));
+            let named = own.filter(|line| !code.functions[line.function].symbol.is_empty());
+            let weight = weights.entry(named.map(|line| &*code.names[line.function])).or_default();
+            *weight = weight.saturating_add(sample.weight);
+        }
+        let whole: f64 = weights.values().map(|weight| *weight as f64).sum();
+        weights.remove(&None);
+        let (name, weight) = weights.into_iter().max_by_key(|(_, weight)| *weight)?;
+        name.filter(|_| weight as f64 >= LEAST_OWN_SHARE * whole)
     }
 
     /// The other phases of the same group, apart from idle ones.
@@ -151,13 +184,14 @@ impl<'a> Namer<'a> {
     }
 }
 
-/// The functions in some of `samples`, each with the least number of callers that it has there.
-fn least_depths(code: &Code, samples: &[&Sample]) -> FxHashMap<FunctionId, usize> {
+/// The functions in some of `samples`, each with the least number of callers that it has there, and
+/// one of its lines.
+fn least_depths(code: &Code, samples: &[&Sample]) -> FxHashMap<FunctionId, (usize, Line)> {
     let mut depths = FxHashMap::default();
     for sample in samples.iter().step_by(samples.len() / SEARCHED_SAMPLES + 1) {
-        let calls: Vec<FunctionId> = code.calls(sample.stack).map(|line| line.function).collect();
-        for (depth, function) in calls.into_iter().rev().enumerate() {
-            let least = depths.entry(function).or_insert(depth);
+        let calls: Vec<&Line> = code.calls(sample.stack).collect();
+        for (depth, line) in calls.into_iter().rev().enumerate() {
+            let (least, _) = depths.entry(line.function).or_insert((depth, *line));
             *least = depth.min(*least);
         }
     }
@@ -167,6 +201,7 @@ fn least_depths(code: &Code, samples: &[&Sample]) -> FxHashMap<FunctionId, usize
 fn is_poor_name(code: &Code, function: FunctionId) -> bool {
     code.in_kernel(function)
         || code.functions[function].symbol.is_empty()
+        || THREAD_ROOTS.contains(&code.names[function].trim_start_matches('_'))
         || PLUMBING.iter().any(|prefix| code.names[function].starts_with(prefix))
 }
 

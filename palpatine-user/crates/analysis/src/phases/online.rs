@@ -8,7 +8,7 @@ use super::ids::PhaseId;
 use super::piece::Piece;
 use super::segmentation::Segmentation;
 use super::settings::Settings;
-use crate::advice::is_runtime;
+use crate::own::is_runtime;
 
 /// The thread label that holds a phase's name.
 const LABEL: &str = "phase";

@@ -5,8 +5,20 @@ use std::str::FromStr;
 
 use palpatine_profile::DATA;
 
+// No recording stores these labels. Samples get them when a table needs them.
+/// The name of the phase. A store has this one already.
+pub const PHASE: &str = "phase";
+/// The start of a stretch of time, in seconds.
+pub const TIME: &str = "time";
+/// The MPI function that a sample is in.
+pub const MPI_CALL: &str = "mpi-call";
+/// The place from which that function was called.
+pub const MPI_SITE: &str = "site";
+/// What a sample outside the user's code was spent in.
+pub const SPENT_IN: &str = "spent-in";
+
 /// The key that samples are grouped by, as `--by` names it.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum By {
     /// A function, told from its namesakes by its library.
     Function,
@@ -62,6 +74,7 @@ impl By {
             Self::Thread => Some("tid"),
             Self::Process => Some("pid"),
             Self::Line => Some("function"),
+            Self::Label(name) if name == MPI_CALL => Some(MPI_SITE),
             Self::Class | Self::Template | Self::Library | Self::File | Self::Label(_) => None,
         }
     }
@@ -73,7 +86,8 @@ impl By {
 
     /// Whether rows have counters. Many functions run, and much data is used, between two readings.
     pub fn has_counters(&self) -> bool {
-        !self.is_code() && !self.is_label(DATA)
+        !self.is_code()
+            && ![DATA, MPI_CALL, MPI_SITE, SPENT_IN].iter().any(|name| self.is_label(name))
     }
 
     /// Whether the key is the label with this name.
@@ -88,7 +102,11 @@ impl FromStr for By {
     type Err = Infallible;
 
     fn from_str(name: &str) -> Result<Self, Infallible> {
-        let built_in = Self::BUILT_IN.into_iter().find(|key| key.name().eq_ignore_ascii_case(name));
+        let derived = [PHASE, TIME, MPI_CALL].map(|label| Self::Label(label.into()));
+        let built_in = Self::BUILT_IN
+            .into_iter()
+            .chain(derived)
+            .find(|key| key.name().eq_ignore_ascii_case(name));
         Ok(built_in.unwrap_or_else(|| Self::Label(name.to_owned())))
     }
 }

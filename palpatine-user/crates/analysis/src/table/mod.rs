@@ -5,21 +5,24 @@ mod cost;
 mod rows;
 
 use std::cmp::Reverse;
+use std::slice;
 
 use anyhow::{Result, bail};
 use palpatine_profile::{Profile, Sample, position_or_push};
 
-pub use self::by::By;
+pub use self::by::{By, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME};
 pub use self::cost::{Cost, CostKind, Costs};
 pub(crate) use self::cost::{StackCost, by_stack, first_event_samples};
-pub use self::rows::Row;
-pub(crate) use self::rows::UNLABELLED;
+pub use self::rows::UNLABELLED;
+pub use self::rows::{Cell, Row};
 use crate::names;
 
-/// The cost of a profile, divided by one key.
+/// The cost of a profile, divided by one key or several.
 pub struct Table {
     /// What the rows stand for.
     pub by: By,
+    /// The keys that divide those rows further.
+    pub further: Vec<By>,
     /// By falling self cost, unless [`Table::sort_by_total`] was called.
     pub rows: Vec<Row>,
 }
@@ -34,18 +37,28 @@ pub struct Concentration {
 }
 
 impl Table {
+    /// A table of functions without any rows.
+    pub const EMPTY: Self = Self { by: By::Function, further: Vec::new(), rows: Vec::new() };
+
     /// The table of all samples. It fails if `by` is a label that the profile doesn't have.
     pub fn new(profile: &Profile, by: &By) -> Result<Self> {
-        if let By::Label(name) = by
-            && let Err(error) = profile.require_label(name)
-        {
-            bail!(
-                "can't group by `{name}`: use function, class, template, library, file, line or \
-                 a label; {error}"
-            );
+        Self::by_keys(profile, slice::from_ref(by))
+    }
+
+    /// The same with a row for each combination of some keys, of which there is at least one.
+    pub fn by_keys(profile: &Profile, keys: &[By]) -> Result<Self> {
+        for key in keys {
+            if let By::Label(name) = key
+                && let Err(error) = profile.require_label(name)
+            {
+                bail!(
+                    "can't group by `{name}`: use function, class, template, library, file, line, \
+                     phase, time, mpi-call or a label; {error}"
+                );
+            }
         }
-        let mut table = Self::of_samples(profile, by, &profile.data.samples);
-        if *by == By::Function {
+        let mut table = Self::of_samples_by_keys(profile, keys, &profile.data.samples);
+        if keys == [By::Function] {
             table.add_calls(profile);
         }
         Ok(table)
@@ -57,19 +70,50 @@ impl Table {
         by: &By,
         samples: impl IntoIterator<Item = &'a Sample>,
     ) -> Self {
-        let mut rows = if by.is_code() {
-            rows::of_code(profile, by, samples)
+        Self::of_samples_by_keys(profile, slice::from_ref(by), samples)
+    }
+
+    /// [`Self::by_keys`] for some of the samples, and without a check of the labels.
+    pub fn of_samples_by_keys<'a>(
+        profile: &Profile,
+        keys: &[By],
+        samples: impl IntoIterator<Item = &'a Sample>,
+    ) -> Self {
+        let mut rows = if keys.iter().any(By::is_code) {
+            rows::of_code(profile, keys, samples)
         } else {
-            rows::of_owners(profile, by, samples)
+            rows::of_owners(profile, keys, samples)
         };
         // The later events, the total cost and the name break ties, so the order is always the same.
         let falling =
             |costs: &[Cost]| Reverse(costs.iter().map(|cost| cost.weight).collect::<Vec<_>>());
         rows.sort_by_cached_key(|row| {
             let costs = (falling(&row.self_cost), falling(&row.total_cost));
-            (costs, row.name.clone(), row.detail.clone())
+            (costs, row.name.clone(), row.detail.clone(), row.further.clone())
         });
-        Self { by: by.clone(), rows }
+        Self { by: keys[0].clone(), further: keys[1..].to_vec(), rows }
+    }
+
+    /// All its keys, in the order of the columns.
+    pub fn keys(&self) -> impl Iterator<Item = &By> + Clone {
+        [&self.by].into_iter().chain(&self.further)
+    }
+
+    /// Whether rows are parts of stacks, and so have a total cost besides their self cost.
+    pub fn is_of_code(&self) -> bool {
+        self.keys().any(By::is_code)
+    }
+
+    /// Whether rows have counters.
+    pub fn has_counters(&self) -> bool {
+        self.keys().all(By::has_counters)
+    }
+
+    /// Sorts by the key [`TIME`], if it has that. Rows of the same time keep their order.
+    pub fn sort_by_time(&mut self) {
+        let Some(column) = self.keys().position(|key| key.is_label(TIME)) else { return };
+        let time = |row: &Row| row.cell(column).0.parse::<f64>().unwrap_or(f64::MAX);
+        self.rows.sort_by(|a, b| time(a).total_cmp(&time(b)));
     }
 
     /// Gives each function that had a probe its count of calls, and a row if no sample did.
@@ -120,13 +164,26 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{sampled, samples};
+    use crate::testing::{labelled, sampled, samples};
 
     #[test]
     fn a_recursive_function_is_charged_once() {
         let profile = sampled(&[("main;walk;walk", 3), ("main;walk;walk;leaf", 2)]);
         let rows = Table::new(&profile, &By::Function).unwrap().rows;
         assert_eq!(samples(&rows), [("walk", 3, 5), ("leaf", 2, 2), ("main", 0, 5)]);
+    }
+
+    #[test]
+    fn several_keys_give_a_row_for_each_combination() {
+        let profile =
+            labelled("rank", &[("0", "main;f", 1), ("1", "main;f", 2), ("1", "main;g", 4)]);
+        let table = Table::by_keys(&profile, &[By::Function, By::Label("rank".into())]).unwrap();
+        let ranks: Vec<&str> = table.rows.iter().map(|row| row.cell(1).0).collect();
+        assert_eq!(ranks, ["1", "1", "0", "1", "0"]);
+        assert_eq!(
+            samples(&table.rows),
+            [("g", 4, 4), ("f", 2, 2), ("f", 1, 1), ("main", 0, 6), ("main", 0, 1)]
+        );
     }
 
     #[test]

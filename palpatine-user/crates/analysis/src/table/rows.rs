@@ -1,6 +1,10 @@
 //! Charges samples and counter readings to the rows of a table.
 
-use palpatine_profile::{Code, FrameId, IdVec, Interner, Line, Owner, Profile, Sample, Total, ids};
+use palpatine_profile::{
+    Code, FrameId, IdVec, Interner, Labels, Line, Owner, Profile, REGION, RUN_DELAY, Sample, Total,
+    find_event, ids,
+};
+use rustc_hash::FxHashMap;
 
 use super::by::By;
 use super::cost::{Cost, Costs, StackCost, by_stack};
@@ -8,7 +12,7 @@ use crate::names;
 use crate::owners::OwnerCache;
 
 /// The name of the row for samples that lack the label that a table is grouped by.
-pub(crate) const UNLABELLED: &str = "[none]";
+pub const UNLABELLED: &str = "[none]";
 const UNKNOWN_LIBRARY: &str = "[unknown]";
 
 /// The cost of one function, library, thread or other value of a [`By`].
@@ -18,6 +22,8 @@ pub struct Row {
     pub name: String,
     /// What tells it from rows of the same name; see [`By::detail`]. It may be empty.
     pub detail: String,
+    /// The same two for each further key of the table.
+    pub further: Vec<Cell>,
     /// The samples in which the row is the innermost call.
     pub self_cost: Costs,
     /// The samples in which the row is anywhere in the stack.
@@ -41,6 +47,14 @@ impl Row {
         }
     }
 
+    /// The name and the detail for the table's key with this index.
+    pub fn cell(&self, key: usize) -> (&str, &str) {
+        match key.checked_sub(1) {
+            None => (&self.name, &self.detail),
+            Some(further) => (&self.further[further].name, &self.further[further].detail),
+        }
+    }
+
     /// The row's count of the counter with this index, if it has one.
     pub fn count(&self, counter: usize) -> Option<f64> {
         let total = (*self.counters.get(counter)?)?;
@@ -51,22 +65,26 @@ impl Row {
 ids! {
     /// A row of a table that is being built.
     RowId,
+    /// A combination of values of a table's keys of code, or of its other keys.
+    CellsId,
 }
 
-/// What identifies a row.
-#[derive(PartialEq, Eq, Hash)]
-struct RowKey {
-    name: String,
-    detail: String,
+/// The value of one key.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell {
+    /// As in [`Row::name`].
+    pub name: String,
+    /// As in [`Row::detail`].
+    pub detail: String,
 }
 
-impl RowKey {
+impl Cell {
     fn named(name: impl Into<String>) -> Self {
         Self { name: name.into(), detail: String::new() }
     }
 
     /// The row of one call, for a key that [`By::is_code`].
-    fn of_line(code: &Code, by: &By, line: &Line) -> Self {
+    pub(crate) fn of_line(code: &Code, by: &By, line: &Line) -> Self {
         let function = &code.names[line.function];
         let library = code.library_of(line.function);
         let library_name = if library.is_empty() { UNKNOWN_LIBRARY } else { library };
@@ -93,96 +111,174 @@ impl RowKey {
     }
 }
 
-/// The rows that have been charged so far.
-struct RowSet {
-    rows: IdVec<RowId, Row>,
-    ids: Interner<RowKey, RowId>,
-    events: usize,
+/// The distinct combinations of values that some of a table's keys have.
+struct Combinations<'a> {
+    keys: Vec<&'a By>,
+    ids: Interner<Vec<Cell>, CellsId>,
+    cells: IdVec<CellsId, Vec<Cell>>,
 }
 
-impl RowSet {
-    fn new(profile: &Profile) -> Self {
-        Self { rows: IdVec::default(), ids: Interner::default(), events: profile.meta.events.len() }
+impl<'a> Combinations<'a> {
+    fn new(keys: &'a [By], is_wanted: impl Fn(&By) -> bool) -> Self {
+        let keys = keys.iter().filter(|key| is_wanted(key)).collect();
+        Self { keys, ids: Interner::default(), cells: IdVec::default() }
     }
 
-    fn intern(&mut self, key: RowKey) -> RowId {
-        self.ids.intern(key, |key| {
-            self.rows.push(Row::empty(key.name.clone(), key.detail.clone(), self.events));
-        })
+    fn intern(&mut self, cell: impl Fn(&By) -> Cell) -> CellsId {
+        let cells = self.keys.iter().map(|key| cell(key)).collect();
+        self.ids.intern(cells, |cells: &Vec<Cell>| _ = self.cells.push(cells.clone()))
     }
 }
 
-/// The rows for a key that [`By::is_code`], in no order.
+/// A row without cost, whose cells are taken from those of code and of labels in the order of `keys`.
+fn new_row(profile: &Profile, keys: &[By], of_code: &[Cell], of_labels: &[Cell]) -> Row {
+    let mut of_code = of_code.iter();
+    let mut of_labels = of_labels.iter();
+    let mut cells = keys
+        .iter()
+        .filter_map(|key| if key.is_code() { of_code.next() } else { of_labels.next() })
+        .cloned();
+    let Cell { name, detail } = cells.next().unwrap_or_default();
+    Row { further: cells.collect(), ..Row::empty(name, detail, profile.meta.events.len()) }
+}
+
+/// The rows for keys of which at least one [`By::is_code`], in no order.
 pub(super) fn of_code<'a>(
     profile: &Profile,
-    by: &By,
+    keys: &[By],
     samples: impl IntoIterator<Item = &'a Sample>,
 ) -> Vec<Row> {
-    let code = &profile.code;
-    let mut set = RowSet::new(profile);
-    // Making a key allocates, so the rows of a frame's lines are looked up only once.
-    let mut rows_of_frame: IdVec<FrameId, Vec<RowId>> = code.frames.map(|_| Vec::new());
-    // A row that is in a stack several times, as in a recursion, is charged once. Walks count
-    // from 1, so that 0 means never.
-    let mut charged_in_walk: IdVec<RowId, usize> = IdVec::default();
-    for (walk, StackCost { stack, event, cost }) in (1..).zip(by_stack(samples)) {
-        let mut is_innermost = true;
-        for frame in code.stack(stack) {
-            let ids = &mut rows_of_frame[frame];
-            if ids.is_empty() {
-                let keys = code.lines[frame].iter().map(|line| RowKey::of_line(code, by, line));
-                ids.extend(keys.map(|key| set.intern(key)));
-                charged_in_walk.resize(set.rows.len(), 0);
-            }
-            for &id in ids.iter() {
-                let row = &mut set.rows[id];
-                if is_innermost {
-                    row.self_cost[event] += cost;
-                    is_innermost = false;
+    let mut labels = Combinations::new(keys, |key| !key.is_code());
+    let mut charger = Charger {
+        profile,
+        keys,
+        places: Combinations::new(keys, By::is_code),
+        places_of_frame: profile.code.frames.map(|_| Vec::new()),
+    };
+    if labels.keys.is_empty() {
+        return charger.rows(&[], samples);
+    }
+    let mut cache = OwnerCache::new(profile);
+    let mut groups: IdVec<CellsId, Vec<&Sample>> = IdVec::default();
+    for sample in samples {
+        let owner = sample.owner();
+        let group = cache
+            .get_or_insert_with(owner, || labels.intern(|key| Cell::of_owner(profile, key, owner)));
+        groups.resize(labels.cells.len(), Vec::new());
+        groups[group].push(sample);
+    }
+    labels
+        .cells
+        .iter()
+        .zip(groups)
+        .flat_map(|(labels, samples)| charger.rows(labels, samples))
+        .collect()
+}
+
+/// Charges stacks to the places in them.
+struct Charger<'a> {
+    profile: &'a Profile,
+    keys: &'a [By],
+    places: Combinations<'a>,
+    /// Making a cell allocates, so the places of a frame's lines are looked up only once.
+    places_of_frame: IdVec<FrameId, Vec<CellsId>>,
+}
+
+impl Charger<'_> {
+    /// The rows of some samples that all have these `labels`.
+    fn rows<'s>(
+        &mut self,
+        labels: &[Cell],
+        samples: impl IntoIterator<Item = &'s Sample>,
+    ) -> Vec<Row> {
+        let code = &self.profile.code;
+        let mut rows: IdVec<RowId, Row> = IdVec::default();
+        // A row that is in a stack several times, as in a recursion, is charged once. So each has the
+        // number of the last walk that charged it, which counts from 1.
+        let mut row_of: FxHashMap<CellsId, (RowId, usize)> = FxHashMap::default();
+        for (walk, StackCost { stack, event, cost }) in (1..).zip(by_stack(samples)) {
+            let mut is_innermost = true;
+            for frame in code.stack(stack) {
+                let places = &mut self.places_of_frame[frame];
+                if places.is_empty() {
+                    let lines = code.lines[frame].iter();
+                    places.extend(
+                        lines.map(|line| self.places.intern(|key| Cell::of_line(code, key, line))),
+                    );
                 }
-                if charged_in_walk[id] != walk {
-                    charged_in_walk[id] = walk;
-                    row.total_cost[event] += cost;
+                for &place in places.iter() {
+                    let (id, last_walk) = row_of.entry(place).or_insert_with(|| {
+                        (
+                            rows.push(new_row(
+                                self.profile,
+                                self.keys,
+                                &self.places.cells[place],
+                                labels,
+                            )),
+                            0,
+                        )
+                    });
+                    if std::mem::take(&mut is_innermost) {
+                        rows[*id].self_cost[event] += cost;
+                    }
+                    if std::mem::replace(last_walk, walk) != walk {
+                        rows[*id].total_cost[event] += cost;
+                    }
                 }
             }
         }
+        rows.into_iter().collect()
     }
-    set.rows.into_iter().collect()
 }
 
-/// The rows for a key that is a label, in no order. They hold all of the profile's counter readings.
+/// The rows for keys that are all labels, in no order. They hold all of the profile's counter readings.
 pub(super) fn of_owners<'a>(
     profile: &Profile,
-    by: &By,
+    keys: &[By],
     samples: impl IntoIterator<Item = &'a Sample>,
 ) -> Vec<Row> {
     let data = &profile.data;
-    let mut set = RowSet::new(profile);
+    let mut labels = Combinations::new(keys, |_| true);
+    let mut rows: IdVec<CellsId, Row> = IdVec::default();
     let mut cache = OwnerCache::new(profile);
-    let mut row_of = |set: &mut RowSet, owner: Owner| {
-        cache.get_or_insert_with(owner, || set.intern(RowKey::of_owner(profile, by, owner)))
+    let mut row_of = |rows: &mut IdVec<CellsId, Row>, owner: Owner| {
+        cache.get_or_insert_with(owner, || {
+            let id = labels.intern(|key| Cell::of_owner(profile, key, owner));
+            if id == rows.next_id() {
+                rows.push(new_row(profile, keys, &[], &labels.cells[id]));
+            }
+            id
+        })
     };
 
     for sample in samples {
-        let id = row_of(&mut set, sample.owner());
+        let id = row_of(&mut rows, sample.owner());
         let cost = Cost::of(sample);
-        set.rows[id].self_cost[sample.event] += cost;
-        set.rows[id].total_cost[sample.event] += cost;
+        rows[id].self_cost[sample.event] += cost;
+        rows[id].total_cost[sample.event] += cost;
     }
 
-    if !by.has_counters() {
-        return set.rows.into_iter().collect();
+    if !keys.iter().all(By::has_counters) {
+        return rows.into_iter().collect();
     }
-    let zeros = zeros_of_divisible_counters(profile);
-    for row in &mut set.rows {
+    // Readings of the whole target can be divided by time, but not among threads.
+    let has_all_keys = |labels: &Labels| keys.iter().all(|key| labels.contains_key(key.name()));
+    let is_divided = |owner: Owner| {
+        owner.thread.is_some() || profile.attributes_of(owner).is_some_and(has_all_keys)
+    };
+    let mut zeros = zeros_of_divisible_counters(profile, is_divided);
+    if let Some(run_delay) = find_event(&profile.meta.counters, RUN_DELAY)
+        && keys.iter().any(|key| key.is_label(REGION))
+    {
+        // It is read too seldom to be known by region.
+        zeros[run_delay] = None;
+    }
+    for row in &mut rows {
         row.counters.clone_from(&zeros);
     }
-    for (index, readings) in data.rows().enumerate() {
-        if readings.owner.thread.is_none() {
-            continue;
-        }
-        let id = row_of(&mut set, readings.owner);
-        let counters = &mut set.rows[id].counters;
+    for (index, readings) in data.rows().enumerate().filter(|(_, row)| is_divided(row.owner)) {
+        let id = row_of(&mut rows, readings.owner);
+        let counters = &mut rows[id].counters;
         // An owner can have readings without having a sample, and then its row is new.
         if counters.is_empty() {
             counters.clone_from(&zeros);
@@ -193,14 +289,16 @@ pub(super) fn of_owners<'a>(
             }
         }
     }
-    set.rows.into_iter().collect()
+    rows.into_iter().collect()
 }
 
-/// An empty total for each counter, or `None` for one that has readings of the whole target. Those
-/// can't be divided among threads.
-fn zeros_of_divisible_counters(profile: &Profile) -> Vec<Option<Total>> {
+/// An empty total for each counter, or `None` for one that has readings which can't be divided.
+fn zeros_of_divisible_counters(
+    profile: &Profile,
+    is_divided: impl Fn(Owner) -> bool,
+) -> Vec<Option<Total>> {
     let data = &profile.data;
-    let of_whole_target = (0..data.row_count()).filter(|row| data.row(*row).owner.thread.is_none());
-    let undivided = data.totals(of_whole_target);
+    let undivided =
+        data.totals((0..data.row_count()).filter(|row| !is_divided(data.row(*row).owner)));
     undivided.iter().map(|total| total.is_empty().then(Total::default)).collect()
 }

@@ -91,6 +91,42 @@ impl Cgroup {
     }
 }
 
+/// A limit on the CPU time of a cgroup of either version.
+pub struct Quota {
+    /// The time that it may use, as a number of CPUs.
+    pub cpus: f64,
+}
+
+impl Quota {
+    /// The lowest quota among a process's cgroups that is used up in a tenth of its periods or more.
+    pub fn that_throttles(pid: u32) -> Option<Self> {
+        let listed = procfs::cgroups(&procfs::folder(pid)?)?;
+        let of_version_1 = listed.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            let has_cpu = controllers.split(',').any(|controller| controller == "cpu");
+            has_cpu.then(|| Path::new("/sys/fs/cgroup").join(controllers).join(path))
+        });
+        let own = of_version_1.or_else(|| Some(Cgroup::listed_in(&listed)?.folder))?;
+        own.ancestors().filter_map(Self::throttling_in).min_by(|a, b| a.cpus.total_cmp(&b.cpus))
+    }
+
+    fn throttling_in(folder: &Path) -> Option<Self> {
+        let read = |name: &str| fs::read_to_string(folder.join(name)).ok();
+        let statistics = read("cpu.stat")?;
+        let figure = |name: &str| -> Option<u64> {
+            statistics.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+        };
+        let throttled = figure("nr_throttled ")?;
+        if throttled == 0 || throttled.saturating_mul(10) < figure("nr_periods ")? {
+            return None;
+        }
+        let limit = read("cpu.max")
+            .or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
+        let mut numbers = limit.split_whitespace().map(|number| number.parse::<u32>().ok());
+        Some(Self { cpus: f64::from(numbers.next()??) / f64::from(numbers.next()??.max(1)) })
+    }
+}
+
 fn is_cgroup(path: &Path) -> bool {
     path.is_dir() && statfs(path).is_ok_and(|mount| mount.filesystem_type() == CGROUP2_SUPER_MAGIC)
 }

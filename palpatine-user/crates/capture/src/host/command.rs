@@ -77,7 +77,7 @@ pub struct Supervisor {
     /// Becomes readable when [`poll`](Self::poll) has a signal to deal with.
     pub signals: SignalFd,
     /// Variables to add to the command's environment, as names and values.
-    pub environment: Vec<(&'static str, &'static str)>,
+    pub environment: Vec<(&'static str, OsString)>,
     /// The user to run the command as, if not ours.
     pub invoker: Option<&'static Invoker>,
     /// The signal mask that palpatine started with, for the command to inherit.
@@ -127,7 +127,7 @@ impl Supervisor {
     pub fn start(&mut self, words: &[OsString], before_exec: Option<BeforeExec>) -> Result<()> {
         let (program, arguments) = words.split_first().context("no command is given")?;
         let mut command = Command::new(program);
-        command.args(arguments).envs(self.environment.iter().copied());
+        command.args(arguments).envs(self.environment.iter().cloned());
         sys::restore_in_child(&mut command, self.original_mask, self.original_limit);
         if let Some(invoker) = self.invoker {
             sys::run_as(&mut command, invoker);

@@ -6,19 +6,21 @@ use palpatine_common::maps::Attributes;
 use palpatine_common::mix;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
-    Accounts, Batch, CounterId, Data, EventId, Interval, Owner, Reading, Sample, StackId,
+    Accounts, Batch, CounterId, Data, EventId, FrameId, Interval, Owner, ProcessId, Reading,
+    Sample, StackId, StepWindow,
 };
 
 use super::aging::Aging;
 use super::catalog::{CodeCatalog, OwnerCatalog};
 use super::naming::Unnamed;
 use super::regions::RegionNames;
+use super::sightings::Sightings;
 use super::stacks::{RawStack, StackResolver};
 use crate::events::records::TaskAt;
 use crate::events::registry::Registry;
 use crate::process::image::StackCache;
 use crate::process::processes::Processes;
-use crate::runtimes::Code;
+use crate::runtimes::{Code, Step};
 
 /// Between an agent's windows, frames and stacks are forgotten when they are this old or this many.
 const CODE_LIFE: u64 = 600 * SECOND;
@@ -47,6 +49,10 @@ pub struct BatchBuilder {
     /// What the ids in runtime frames stand for.
     pub runtime_code: Aging<Box<dyn Code>>,
     pub regions: RegionNames,
+    /// `None` unless time steps are counted.
+    pub sightings: Option<Sightings>,
+    /// The windows of counted loops that have closed in this batch.
+    pub steps: Vec<StepWindow>,
     data: Data,
     /// Totals since the start.
     pub accounts: Accounts,
@@ -75,6 +81,8 @@ impl BatchBuilder {
             owners: OwnerCatalog::default(),
             runtime_code: Aging::default(),
             regions: RegionNames::default(),
+            sightings: None,
+            steps: Vec::new(),
             accounts: Accounts::default(),
             origin: 0,
             interval,
@@ -91,7 +99,23 @@ impl BatchBuilder {
         let resolver = StackResolver::new(&mut self.code, &mut self.runtime_code, image, at.time);
         let resolved = resolver.resolve(stack);
         self.code.count_leaf(resolved.leaf, hits);
+        if let Some(sightings) = &mut self.sightings
+            && hits != 0
+        {
+            sightings.add(at, stack, hits);
+        }
         resolved.stack
+    }
+
+    /// The id of a place in a thread's code, which need not be in any stack.
+    pub fn frame(&mut self, at: TaskAt, place: Step) -> Option<FrameId> {
+        let image = self.processes.image_at(at);
+        StackResolver::new(&mut self.code, &mut self.runtime_code, image, at.time).frame(place)
+    }
+
+    /// The id of a thread's process.
+    pub fn process(&mut self, at: TaskAt) -> ProcessId {
+        self.owners.process(self.processes.image_at(at), at.pid)
     }
 
     /// Books samples. A wait is spread over the intervals that it reaches through.
@@ -173,6 +197,7 @@ impl BatchBuilder {
         let reached = self.accounts.reached.saturating_add_signed(self.extra_samples);
         let accounts = Accounts { reached, ..self.accounts.clone() };
         let mut definitions = self.owners.take_new();
+        definitions.steps = mem::take(&mut self.steps);
         let request = self.code.take_new(&mut definitions);
         Unnamed { batch: Batch { definitions, data, accounts }, request, observed: Vec::new() }
     }
@@ -203,7 +228,7 @@ impl BatchBuilder {
 ///
 /// While few threads are waiting, the pieces are the intervals themselves. With more they are longer,
 /// and shifted by the tid, so that the data doesn't grow with the threads and no interval gets them all.
-fn wait_pieces(
+pub fn wait_pieces(
     wait: Interval,
     interval: u64,
     waiting_threads: usize,

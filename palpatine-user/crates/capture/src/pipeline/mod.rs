@@ -16,13 +16,16 @@ mod naming;
 mod open_waits;
 mod regions;
 mod samples;
+mod sightings;
 mod stacks;
 mod switches;
 mod unwinding;
 
+pub use self::batch::{BatchBuilder, wait_pieces};
 pub use self::collector::Collector;
 pub use self::delivery::{CopyId, Delivery, Drained, SideBand};
 pub use self::loops::Observations;
 pub use self::naming::{DebugInfo, Named, NamedBatches, Pipeline, Unnamed};
+pub use self::sightings::{Sightings, ThreadSightings};
 pub use self::stacks::ending_name;
 pub use self::unwinding::{KernelUnwinder, Unwinding, Update};

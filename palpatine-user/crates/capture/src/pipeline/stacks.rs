@@ -91,6 +91,14 @@ impl<'a> StackResolver<'a> {
         resolved
     }
 
+    /// The frame of one place, unless that is in no mapping or is hidden.
+    pub fn frame(mut self, place: Step) -> Option<FrameId> {
+        match place {
+            Step::Native(address) => self.native_frame(address),
+            Step::Runtime(frame) => self.runtime_frame(frame),
+        }
+    }
+
     fn resolve_native(&mut self, stack: RawStack) -> ResolvedStack {
         let parent = self.native_callers(stack);
         let leaf = self.native_frame(stack.leaf).unwrap_or_else(|| self.placeholder(UNKNOWN));

@@ -252,3 +252,18 @@ fn own_vdso() -> Option<File> {
     let bytes = sys::vdso(region.addresses)?;
     in_memory(|file| file.write_all(bytes))
 }
+
+pub type Mapping = palpatine_objects::address_space::Mapping<MappedFile>;
+
+/// What turns the own addresses of a mapped file of code into those of the process.
+pub fn load_bias(mapping: &Mapping) -> Option<u64> {
+    let offset = mapping.offset.0;
+    // A mapping starts at a page, which may be before its segment does.
+    let overlaps = |start: u64, size: u64| {
+        start < offset + mapping.size() && offset < start.saturating_add(size)
+    };
+    let segments = &mapping.file.as_ref()?.elf()?.code;
+    let segment = segments.iter().find(|segment| overlaps(segment.offset, segment.size))?;
+    let file_start = mapping.addresses.start.0.wrapping_sub(offset);
+    Some(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address))
+}

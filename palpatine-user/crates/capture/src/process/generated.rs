@@ -4,9 +4,11 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use palpatine_objects::elf::Variables;
 use palpatine_objects::paths::{self, Symlinks};
-use palpatine_objects::symbols::JitFiles;
+use palpatine_objects::symbols::{JIT_DESCRIPTOR, JitFiles, Registrations};
 
+use super::files::{Mapping, load_bias};
 use crate::host::procfs;
 
 /// A process's lists of generated code.
@@ -31,7 +33,15 @@ pub fn jit_files(pid: u32, delete_map_at_exit: bool) -> Option<JitFiles> {
         uid: last_entry("Uid")?,
         started,
         dump: OnceLock::new(),
+        registered: Default::default(),
         delete_map_at_exit,
         proc_folder: folder,
     })
+}
+
+/// The list of generated objects that a newly mapped file keeps, if that file is Numba's LLVM.
+pub fn registrations_of(mapping: &Mapping) -> Option<Registrations> {
+    let file = mapping.file.as_ref().filter(|file| file.path.ends_with("libllvmlite.so"))?;
+    let descriptor = Variables::of(file.elf()?).address_of(JIT_DESCRIPTOR)?;
+    Some(Registrations::new(descriptor.wrapping_add(load_bias(mapping)?)))
 }

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use palpatine_objects::address_space::{self, AddressSpace};
+use palpatine_objects::address_space::AddressSpace;
+use palpatine_objects::symbols::Registrations;
 use palpatine_profile::{FrameId, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::data::DataMappings;
 use super::exec::Exec;
 use super::files::MappedFile;
+pub use super::files::Mapping;
 use super::generated::GeneratedCode;
 use crate::host::labels::Identity;
 use crate::runtimes::Runtime;
 
 /// After this many stack copies in a row that didn't complete a stack, copies are taken not to help.
 const MOST_FUTILE_COPIES: u32 = 16;
-
-pub type Mapping = address_space::Mapping<MappedFile>;
 
 pub struct Thread {
     pub name: String,
@@ -60,6 +60,8 @@ pub struct Image {
     pub data_read_at: Option<u64>,
     /// Set once it has executable anonymous memory.
     pub generated_code: Option<GeneratedCode>,
+    /// Set once it has a library that lists generated code in its memory.
+    pub registrations: Option<Registrations>,
     /// The runtime that one of its files is named after.
     pub runtime: Option<&'static dyn Runtime>,
     /// Its entry in the recording, under its present name.
@@ -84,6 +86,7 @@ impl Image {
             data: self.data.clone(),
             identity: self.identity.clone(),
             runtime: self.runtime,
+            registrations: self.registrations.as_ref().map(Registrations::fork),
             ..Self::new(start, name)
         }
     }
@@ -124,6 +127,15 @@ impl Image {
         // The new code may be what earlier stacks lacked.
         self.futile_copies = 0;
         self.space.map(mapping, time)
+    }
+
+    /// Passes on the names of the code that it has listed in its memory since the last call.
+    pub fn read_registrations(&mut self) {
+        if let Some(list) = &mut self.registrations
+            && let Some(generated) = &self.generated_code
+        {
+            generated.read_registered(list);
+        }
     }
 
     /// Notes whether a stack copy gave a complete stack.

@@ -4,7 +4,7 @@ use palpatine_common::chain::{Mark, RuntimeFrame, Word};
 use palpatine_common::in_kernel;
 
 /// One frame of a stack in which native and runtime frames are in the order of their calls.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Native(u64),
     Runtime(RuntimeFrame),

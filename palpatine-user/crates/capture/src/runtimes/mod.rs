@@ -6,6 +6,8 @@
 mod interleave;
 mod python;
 
+use std::fs::File;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
@@ -66,8 +68,24 @@ pub trait Code {
     /// runtime's own making.
     fn call_at(&self, position: u64) -> Option<Call>;
 
+    /// Its loops, each before those inside it. `memory` is that of a process which runs it.
+    fn loops(&self, _memory: &File) -> Vec<InterpretedLoop> {
+        Vec::new()
+    }
+
     /// About how many bytes of memory it takes.
     fn size(&self) -> usize;
+}
+
+/// A loop in a function that an interpreter runs.
+#[derive(Debug, PartialEq)]
+pub struct InterpretedLoop {
+    /// The positions of its first and its last instruction.
+    pub positions: RangeInclusive<u64>,
+    /// The position of an instruction that each iteration runs once.
+    pub head: u64,
+    /// The address that the interpreter reads that instruction from.
+    pub address: u64,
 }
 
 /// The runtime whose frames and notes have this kind.

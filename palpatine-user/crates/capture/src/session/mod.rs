@@ -1,5 +1,6 @@
 //! One recording, from the choice of its sources to the last batch.
 
+mod jitdumps;
 mod mode;
 mod run;
 mod wakeups;

@@ -12,6 +12,7 @@ use palpatine_profile::{Interval, Meta, dates};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::jitdumps::JitdumpFolder;
 use super::mode::{self, Mode};
 use super::wakeups::{Ticker, relay};
 use crate::events::perf;
@@ -69,6 +70,8 @@ pub struct Session {
     cpus: HotplugState,
     /// Its `wake` is notified whenever a round is due.
     pace: Pace,
+    /// Held to the end, when it is deleted.
+    jitdumps: Option<JitdumpFolder>,
     /// Its start time is set by [`Session::start`].
     pub meta: Meta,
 }
@@ -108,7 +111,7 @@ impl Session {
             notes,
             ..describe(&settings.target, settings.interval)
         };
-        Ok(Self { settings, mode, sources, cpus, pace, meta })
+        Ok(Self { settings, mode, sources, cpus, pace, jitdumps: None, meta })
     }
 
     /// `None` if the rate is fixed.
@@ -141,6 +144,7 @@ impl Session {
         if matches!(self.mode, Mode::WithoutBpf) {
             self.ask_for_perf_maps(supervisor);
         }
+        self.jitdumps = JitdumpFolder::ask_for(&mut supervisor.environment);
         let mut hooks: Vec<_> =
             self.sources.all.iter_mut().filter_map(|source| source.command_hook()).collect();
         if hooks.is_empty() {
@@ -170,7 +174,7 @@ impl Session {
     fn ask_for_perf_maps(&mut self, supervisor: &mut Supervisor) {
         for (name, value) in RUNTIMES.iter().filter_map(|runtime| runtime.perf_map_variable()) {
             if std::env::var_os(name).is_none() {
-                supervisor.environment.push((name, value));
+                supervisor.environment.push((name, value.into()));
                 self.sources.collector.batch.processes.owns_perf_maps = true;
             }
         }
@@ -217,6 +221,8 @@ impl Session {
         let mut is_debouncing = true;
         let mut slowdown = 1;
         loop {
+            let next_look = self.sources.next_look();
+            let look = sleep_until(at(next_look.unwrap_or(origin).saturating_sub(origin)));
             tokio::select! {
                 ready = signals.readable() => {
                     ready?.clear_ready();
@@ -241,6 +247,7 @@ impl Session {
                     let present = Interval::around(perf::now() - origin, batch_period);
                     next_batch.as_mut().reset(at(present.end));
                 }
+                () = look, if next_look.is_some() => { self.sources.look(); }
                 ticked = ticker.next() => ticked.and_then(|()| self.sources.tick())?,
                 () = &mut debounce, if is_debouncing => is_debouncing = false,
                 () = wake.notified(), if !is_debouncing => {

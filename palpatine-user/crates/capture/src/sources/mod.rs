@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod counters;
+mod looks;
 mod loops;
 mod open;
 mod plan;
@@ -12,6 +13,7 @@ mod probes;
 mod samples;
 mod side_band;
 mod source;
+mod steps;
 mod waits;
 
 use anyhow::Result;
@@ -35,11 +37,19 @@ const WITH_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     probes::plan_calls,
     probes::plan_regions,
     loops::plan_with_bpf,
+    counters::plan_run_delay_by_thread,
+    steps::plan,
 ];
 
 /// Plans each source that works without BPF.
-const WITHOUT_BPF: &[fn(&mut Plan) -> Result<()>] =
-    &[samples::plan_copied, waits::plan_switched, counters::plan_totals, loops::plan_without_bpf];
+const WITHOUT_BPF: &[fn(&mut Plan) -> Result<()>] = &[
+    samples::plan_copied,
+    waits::plan_switched,
+    counters::plan_totals,
+    loops::plan_without_bpf,
+    counters::plan_run_delay_of_target,
+    steps::plan,
+];
 
 /// Plans a recording with BPF. `perf_counters` are the events to count through perf.
 pub fn plan_with_bpf<'a>(

@@ -66,6 +66,14 @@ pub trait Source {
         Ok(false)
     }
 
+    /// When it wants its next [`Source::look`], if that can't wait for the end of the batch.
+    fn next_look(&self) -> Option<u64> {
+        None
+    }
+
+    /// Acts on what the samples have shown, after a full round at `now`. Every batch ends with one.
+    fn look(&mut self, _now: u64, _collector: &mut Collector) {}
+
     /// Delivers what is only wanted once a batch, after that batch's last round.
     fn end_batch(&mut self, _now: u64, _is_last: bool, _collector: &mut Collector) {}
 
@@ -148,9 +156,23 @@ impl Sources {
         Ok(())
     }
 
+    /// When [`Self::look`] is due, unless a batch comes first.
+    pub fn next_look(&self) -> Option<u64> {
+        self.all.iter().filter_map(|source| source.next_look()).min()
+    }
+
+    /// Reads everything, and lets the sources act on it. Returns the time of that round.
+    pub fn look(&mut self) -> u64 {
+        let now = self.round(Round::Full);
+        for source in &mut self.all {
+            source.look(now, &mut self.collector);
+        }
+        now
+    }
+
     /// Reads everything, and closes a batch.
     pub fn batch(&mut self, is_last: bool) -> Unnamed {
-        let now = self.round(Round::Full);
+        let now = self.look();
         if let Some(observations) = &mut self.collector.observations {
             observations.plan(now, self.collector.batch.origin);
         }

@@ -38,6 +38,16 @@ impl Variables {
         Self { extents, names: elf.contents(names).unwrap_or_default() }
     }
 
+    /// The address of the variable that the linker calls `name`.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let is_named =
+            |start: usize| self.names.get(start..).map(until_nul) == Some(name.as_bytes());
+        self.extents
+            .iter()
+            .find(|(_, start)| is_named(*start))
+            .map(|(addresses, _)| addresses.start)
+    }
+
     /// The variable's addresses, and the linker's name for it.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, String)> {
         let started = self.extents.partition_point(|(addresses, _)| addresses.start <= address);

@@ -17,8 +17,18 @@ impl Bounds {
         Self { functions }
     }
 
+    /// Whether the file is a Go program's, as only their tables hold names.
+    pub fn is_go(&self) -> bool {
+        self.functions.iter().any(|function| !function.name.is_empty())
+    }
+
+    /// The addresses of the function that holds one of the file's own addresses.
+    pub fn addresses_around(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        Some(self.find(address)?.addresses.clone())
+    }
+
     /// The function that holds one of the file's own addresses.
-    pub fn find(&self, address: u64) -> Option<&UnwindFunction> {
+    pub(crate) fn find(&self, address: u64) -> Option<&UnwindFunction> {
         let started =
             self.functions.partition_point(|function| function.addresses.start <= address);
         self.functions[..started].last().filter(|function| function.addresses.contains(&address))

@@ -25,10 +25,11 @@ mod symbolizer;
 mod tables;
 mod vetting;
 
+pub use self::bounds::Bounds;
 pub use self::contents::{contents, functions};
-pub use self::jit::JitFiles;
 #[cfg(feature = "fuzz")]
 pub use self::jit::fuzz_lists;
+pub use self::jit::{DESCRIPTOR as JIT_DESCRIPTOR, JitFiles, Registrations};
 pub use self::kernel::kernel_base;
 pub use self::late::name_late;
 pub use self::request::{Leaf, OpenBinary, Request, SymbolSource};

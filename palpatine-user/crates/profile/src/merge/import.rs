@@ -1,9 +1,11 @@
 //! Copies the table entries of one part into the merged profile, as its data comes to need them.
 
+use rustc_hash::FxHashMap;
+
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
     FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, SourceId,
-    StackId, ThreadId,
+    StackId, StepWindow, ThreadId,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -110,6 +112,32 @@ impl<'a> Importer<'a> {
                     .code
                     .add_measurement(copy, Measurement { end_ns, ..measurement.clone() });
             }
+        }
+    }
+
+    /// Copies the counted loops of the threads that have been copied, as far as they lie in the
+    /// part's span. The part's time 0 is at `zero`.
+    pub fn steps(&mut self, zero: u64) {
+        let mut copies = FxHashMap::default();
+        for (thread, copy) in self.part.threads.iter().zip(&self.threads) {
+            let process = copy.and_then(|copy| self.whole.profile.threads[copy].process);
+            copies.extend(thread.process.zip(process));
+        }
+        let span = self.part.span;
+        for window in &self.part.steps {
+            let Some(process) = copies.get(&window.process_id()) else { continue };
+            let Some(window) = window.within(span) else { continue };
+            let mut frame = |index: &u32| self.frame(FrameId::new(*index as usize)).index() as u32;
+            let copy = StepWindow {
+                process: process.index() as u32,
+                head: frame(&window.head),
+                exits: window.exits.iter().map(&mut frame).collect(),
+                outer_heads: window.outer_heads.iter().map(&mut frame).collect(),
+                start_ns: window.start_ns.saturating_add(zero),
+                end_ns: window.end_ns.saturating_add(zero),
+                ..window
+            };
+            self.whole.profile.steps.push(copy);
         }
     }
 

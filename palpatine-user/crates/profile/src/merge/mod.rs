@@ -86,6 +86,10 @@ impl Merge {
             }
         }
         importer.measurements(zero);
+        // Which steps belong to a choice of phases isn't known here.
+        if part.left_out == 0 {
+            importer.steps(zero);
+        }
         self.add_machine(part);
         self.make_room();
     }
@@ -135,6 +139,10 @@ impl Merge {
         add_distinct(&mut accounts.warnings, &part.accounts.warnings);
         add_distinct(&mut whole.warnings, &part.warnings);
         accounts.reached = accounts.reached.saturating_add(part.accounts.reached);
+        if accounts.uncounted_steps.is_empty() {
+            accounts.uncounted_steps.clone_from(&part.accounts.uncounted_steps);
+        }
+        accounts.scheduling = accounts.scheduling.take().or(part.accounts.scheduling.clone());
         add_counts(&mut accounts.lost, &part.accounts.lost);
         add_counts(&mut accounts.missed, &part.accounts.missed);
         add_counts(&mut accounts.work, &part.accounts.work);
@@ -169,6 +177,10 @@ impl Merge {
         });
         for measurement in profile.code.measurements.values_mut().flatten() {
             measurement.end_ns = measurement.end_ns.saturating_sub(whole.start);
+        }
+        for window in &mut profile.steps {
+            window.start_ns = window.start_ns.saturating_sub(whole.start);
+            window.end_ns = window.end_ns.saturating_sub(whole.start);
         }
         profile.span = from_zero(whole);
         profile.meta.start_unix_ns = whole.start;

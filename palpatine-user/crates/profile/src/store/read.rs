@@ -9,7 +9,7 @@ use super::columns::{self, optional, sums};
 use super::{attributes, schema};
 use crate::{
     Binary, BinaryKind, Body, BodyLine, Data, EndingId, Frame, FrameId, Function, FunctionId, Id,
-    IdVec, Interval, Line, Meta, Node, Process, Profile, Thread,
+    IdVec, Interval, Line, Meta, Node, Process, Profile, StepWindow, Thread,
 };
 
 /// The name of the table entries that stand in for those of damaged chunks.
@@ -131,7 +131,7 @@ impl Loader {
 
     /// `None` if the chunk's numbering doesn't fit the tables.
     fn add_definitions(&mut self, chunk: schema::Definitions) -> Option<()> {
-        let Profile { code, processes, threads, accounts, .. } = &mut self.profile;
+        let Profile { code, processes, threads, accounts, steps, .. } = &mut self.profile;
         let stand_ins = &mut self.stand_ins;
 
         let lost_binary =
@@ -164,6 +164,9 @@ impl Loader {
         let lost_thread = Thread { name: LOST.into(), ..Thread::default() };
         stand_ins.fill(threads, chunk.first_thread, lost_thread)?;
         threads.extend(chunk.threads.into_iter().map(Thread::from));
+
+        let fits = |window: &StepWindow| window.fits(processes.len(), code.frames.len());
+        steps.extend(chunk.steps.into_iter().filter(fits));
 
         if let Some(newer) = chunk.accounts {
             *accounts = newer;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Accounts, Binary, Id, Machine, Measurement, Process};
+use crate::{Accounts, Binary, Id, Machine, Measurement, Process, StepWindow};
 
 /// New table entries. Each `first_` field is the index of the first one, so that the entries of
 /// later chunks keep their numbers when this one is lost.
@@ -45,6 +45,8 @@ pub struct Definitions {
     /// Replaces the accounts of earlier chunks.
     #[prost(message, optional, tag = "13")]
     pub accounts: Option<Accounts>,
+    #[prost(message, repeated, tag = "14")]
+    pub steps: Vec<StepWindow>,
 }
 
 /// Stands for no entry in [`Thread::process`] and [`Function::binary`].

@@ -92,6 +92,7 @@ impl<W: Write> Writer<W> {
             first_thread,
             threads: threads.into_iter().map(Into::into).collect(),
             accounts: Some(accounts.clone()),
+            steps: new.steps.clone(),
         };
         let mut bytes = Vec::new();
         self.encoder.put(&mut bytes, kind::DEFINITIONS, Interval::default(), &definitions)?;
@@ -150,6 +151,7 @@ fn encode_body(function: FunctionId, body: &Body) -> schema::Body {
 
 /// How many entries of a table go into one chunk. It keeps chunks far below their limit.
 const ENTRIES_PER_CHUNK: usize = 1 << 18;
+const STEP_WINDOWS_PER_CHUNK: usize = 1 << 12;
 
 /// Writes a loaded profile as a recording.
 pub fn write_whole(out: impl Write, profile: &Profile) -> io::Result<()> {
@@ -182,6 +184,11 @@ fn write_batches(writer: &mut Writer<impl Write>, profile: &Profile) -> io::Resu
     }
     for nodes in code.nodes.chunks(ENTRIES_PER_CHUNK) {
         write(Definitions { nodes: nodes.to_vec(), ..Definitions::default() }, Data::default())?;
+    }
+    // Which steps belong to a choice of phases isn't known here.
+    let steps = if profile.left_out == 0 { &profile.steps[..] } else { &[] };
+    for steps in steps.chunks(STEP_WINDOWS_PER_CHUNK) {
+        write(Definitions { steps: steps.to_vec(), ..Definitions::default() }, Data::default())?;
     }
     for from in (0..data.samples.len().max(data.row_count())).step_by(ENTRIES_PER_CHUNK) {
         write(Definitions::default(), data.slice(from..from + ENTRIES_PER_CHUNK))?;

@@ -4,7 +4,7 @@ use palpatine_profile::units::percent;
 
 use super::listing::{Blame, Listing};
 use crate::advice::finding::{Finding, Gain, Kind, UNBOUNDED};
-use crate::advice::runtime::is_known_to_spin;
+use crate::advice::spinning::is_known_to_spin;
 use crate::instructions::{Class, Instruction};
 use crate::loops::Study;
 use crate::names::starts_with_any;

@@ -9,8 +9,8 @@ use super::Advice;
 use super::finding::{Finding, Gain, Kind};
 use super::loops::{self, HotLoop};
 use super::run::Run;
-use super::runtime::is_runtime;
 use crate::loops::studies;
+use crate::own::is_runtime;
 
 /// The hot loops and the findings of each hot function in turn.
 pub(super) fn examine(run: &Run) -> Advice {

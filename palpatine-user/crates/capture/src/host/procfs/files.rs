@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use procfs::FromRead;
-use procfs::process::{Stat, Status};
+use procfs::process::{Schedstat, Stat, Status};
 
 /// This process's own folder, whatever its pid is in the namespace of `/proc`.
 pub const OWN_FOLDER: &str = "/proc/self";
@@ -41,6 +41,36 @@ pub fn is_main_thread(folder: &Path) -> bool {
 pub fn context_switches(folder: &Path) -> Option<u64> {
     let status = parsed_status(folder)?;
     Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
+}
+
+/// The scheduler's sums for one thread, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Scheduled {
+    pub running: u64,
+    /// The waits for a CPU that have ended.
+    pub delay: u64,
+}
+
+/// `None` also on a kernel that was built without `CONFIG_SCHED_INFO`.
+pub fn scheduled(folder: &Path) -> Option<Scheduled> {
+    let figures = Schedstat::from_file(folder.join("schedstat")).ok()?;
+    Some(Scheduled { running: figures.sum_exec_runtime, delay: figures.run_delay })
+}
+
+/// Whether the thread is running, or ready to.
+pub fn is_runnable(folder: &Path) -> bool {
+    status(folder, "State").is_some_and(|state| state.starts_with('R'))
+}
+
+/// Whether a debugger or the process itself may be using its debug registers: it is traced, or has
+/// perf events of its own.
+pub fn may_use_debug_registers(folder: &Path) -> bool {
+    const MOST_DESCRIPTORS: usize = 256;
+    let descriptors = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten();
+    let mut files =
+        descriptors.take(MOST_DESCRIPTORS).flat_map(|entry| fs::read_link(entry.path()));
+    status(folder, "TracerPid").is_some_and(|tracer| tracer != "0")
+        || files.any(|file| file == Path::new("anon_inode:[perf_event]"))
 }
 
 /// How long ago the task started.

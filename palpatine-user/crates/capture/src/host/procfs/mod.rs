@@ -12,7 +12,10 @@ mod maps;
 mod own;
 mod tasks;
 
-pub use files::{OWN_FOLDER, age, cgroups, context_switches, environment, is_main_thread, status};
+pub use files::{
+    OWN_FOLDER, Scheduled, age, cgroups, context_switches, environment, is_main_thread,
+    is_runnable, may_use_debug_registers, scheduled, status,
+};
 pub use machine::{first_cpu, mount_point, setting, thread_count};
 #[cfg(feature = "fuzz")]
 pub use maps::region;

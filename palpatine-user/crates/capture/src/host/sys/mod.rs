@@ -15,6 +15,6 @@ pub use bpf::{Plain, attach};
 pub use child::{DescriptorLimit, hold_before_exec, restore_in_child, run_as};
 pub use descriptors::{memfd, pidfd_open, watch};
 pub use memory::{Shared, trim_heap, vdso};
-pub use perf::{set_rate, share_ring};
+pub use perf::{allow_overflows, set_rate, share_ring};
 pub use process::{drop_capabilities, is_ignored, reset_action, survive_truncation};
 pub use vectors::{evict, read_all, usual_vector_bytes, widest_multiply_adds};

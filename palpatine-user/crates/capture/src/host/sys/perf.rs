@@ -24,3 +24,12 @@ pub fn set_rate(event: &impl AsRawFd, rate: u64) -> io::Result<()> {
     Errno::result(result)?;
     Ok(())
 }
+
+/// Enables a sampling event, and lets it overflow this many more times before it disables itself.
+pub fn allow_overflows(event: &impl AsRawFd, more: u32) -> io::Result<()> {
+    const PERF_EVENT_IOC_REFRESH: libc::Ioctl = 0x2402;
+    // SAFETY: this request takes a number by value and touches none of our memory.
+    let result = unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_REFRESH, u64::from(more)) };
+    Errno::result(result)?;
+    Ok(())
+}

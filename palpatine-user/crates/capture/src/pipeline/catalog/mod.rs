@@ -89,20 +89,22 @@ impl OwnerCatalog {
         if let Some(id) = thread.id {
             return id;
         }
-        let process = *image.id.get_or_insert_with(|| {
+        let name = thread.name.clone();
+        let id = *thread.id.insert(ThreadId::new(self.thread_count));
+        self.thread_count += 1;
+        let process = Some(self.process(image, at.pid));
+        self.new.threads.push(Thread { process, tid: at.tid, name, labels: Labels::new() });
+        id
+    }
+
+    /// The process's entry under its present name.
+    pub fn process(&mut self, image: &mut Image, pid: u32) -> ProcessId {
+        *image.id.get_or_insert_with(|| {
             let labels = image.identity.labels();
-            self.new.processes.push(Process { pid: at.pid, name: image.name.clone(), labels });
+            self.new.processes.push(Process { pid, name: image.name.clone(), labels });
             self.process_count += 1;
             ProcessId::new(self.process_count - 1)
-        });
-        self.new.threads.push(Thread {
-            process: Some(process),
-            tid: at.tid,
-            name: thread.name.clone(),
-            labels: Labels::new(),
-        });
-        self.thread_count += 1;
-        *thread.id.insert(ThreadId::new(self.thread_count - 1))
+        })
     }
 
     /// The entry for the kernel programs' attributes, unless they come to no label.

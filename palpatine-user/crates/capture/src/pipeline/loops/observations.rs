@@ -14,6 +14,7 @@ use super::bursts::Bursts;
 use crate::events::records::TaskAt;
 use crate::pipeline::batch::BatchBuilder;
 use crate::process::data::DataMappings;
+use crate::process::files::load_bias;
 use crate::process::image::{Image, Mapping};
 
 /// The most snapshots in one batch. A large machine reaches it in its first.
@@ -55,17 +56,8 @@ impl CodeMapping {
         let binary = file.binary.get()?;
         let elf = file.elf()?.clone();
         let offset = mapping.offset.0;
-        // A mapping starts at a page, which may be before its segment does.
-        let overlaps = |start: u64, size: u64| {
-            start < offset + mapping.size() && offset < start.saturating_add(size)
-        };
-        let segment = elf.code.iter().find(|segment| overlaps(segment.offset, segment.size))?;
         let addresses = mapping.addresses.start.0..mapping.addresses.end.0;
-        let bias = addresses
-            .start
-            .wrapping_sub(offset)
-            .wrapping_add(segment.offset)
-            .wrapping_sub(segment.address);
+        let bias = load_bias(mapping)?;
         Some(Self { addresses, offset, bias, binary, elf })
     }
 }

@@ -15,7 +15,7 @@ use crate::host::labels::{CgroupLabelCache, TaskIds};
 use crate::host::procfs::Region;
 use crate::process::exec::Exec;
 use crate::process::files::{Files, MappedFile, VDSO};
-use crate::process::generated::GeneratedCode;
+use crate::process::generated::{GeneratedCode, registrations_of};
 use crate::process::image::{Image, Mapping};
 use crate::process::system::System;
 use crate::runtimes;
@@ -240,6 +240,12 @@ impl Processes {
 
         let mapping =
             Mapping { addresses: addresses_of(region), offset: FileOffset(region.offset), file };
+        if mapping.file.is_none() {
+            // LLVM lists an object before it makes its code executable.
+            image.read_registrations();
+        } else if image.registrations.is_none() {
+            image.registrations = registrations_of(&mapping);
+        }
         self.has_replaced_code |= image.map(mapping, time);
         self.changed.insert(pid);
     }
@@ -257,6 +263,7 @@ impl Processes {
                 if let Some(lists) = &parent.generated_code {
                     child.generated_code =
                         generated_code(&*self.system, at.pid, lists.delete_map_at_exit);
+                    child.read_registrations();
                 }
                 child
             }

@@ -1,15 +1,20 @@
 //! A code object's names and line table.
 
+use std::fs::File;
+
 use palpatine_common::runtimes::python::{CodeNote, Text};
 use palpatine_objects::symbols::Call;
 
-use crate::runtimes::Code;
+use super::bytecode::Bytecode;
+use crate::runtimes::{Code, InterpretedLoop};
 
 /// The file name of the shim that CPython 3.13 runs beneath each `__init__`.
 const INIT_SHIM: &str = "__init__";
 
 /// What a [`CodeNote`] said.
 pub struct CodeObject {
+    /// Where it is in its process.
+    address: u64,
     name: String,
     file: String,
     /// CPython's minor version.
@@ -30,8 +35,10 @@ struct Run {
 impl CodeObject {
     pub fn parse(note: &[u8]) -> Option<Self> {
         let (head, table) = note.split_at_checked(size_of::<CodeNote>())?;
-        let CodeNote { version, first_line, name, file, .. } = bytemuck::pod_read_unaligned(head);
+        let CodeNote { address, version, first_line, name, file, .. } =
+            bytemuck::pod_read_unaligned(head);
         Some(Self {
+            address,
             name: decode(&name),
             file: decode(&file),
             version,
@@ -66,6 +73,11 @@ impl Code for CodeObject {
             source: Some(self.file.clone()),
             line: self.line(position),
         })
+    }
+
+    fn loops(&self, memory: &File) -> Vec<InterpretedLoop> {
+        let bytecode = Bytecode::read(memory, self.address, self.version);
+        bytecode.map(|code| code.loops(|position| self.line(position))).unwrap_or_default()
     }
 
     fn size(&self) -> usize {

@@ -1,5 +1,6 @@
 //! CPython 3.10 to 3.14.
 
+mod bytecode;
 mod code;
 mod versions;
 

@@ -88,6 +88,11 @@ impl Build for Interpreter {
     }
 }
 
+/// Where a code object of this minor version has its first instruction. In 3.10 it has none.
+pub fn code_start(minor: u32) -> Option<u32> {
+    [0, 184, 192, 200, 208].get(minor.checked_sub(*SUPPORTED.start())? as usize).copied()
+}
+
 /// The 8 bytes at one of the file's own addresses.
 fn read_word(elf: &Elf, address: u64) -> Option<u64> {
     let bytes = elf.read(Segment::offset_of(&elf.segments, address)?, 8)?;
@@ -124,7 +129,7 @@ fn layout(elf: &Elf, runtime: u64, minor: u32) -> Option<Layout> {
         code_file: pick([104, 112, 112, 112, 112]),
         code_first_line: pick([40, 72, 68, 68, 68]),
         code_lines: pick([120, 136, 136, 136, 136]),
-        code_start: pick([0, 184, 192, 200, 208]),
+        code_start: code_start(minor)?,
         ascii_size: pick([48, 48, 40, 40, 40]),
         compact_size: pick([72, 72, 56, 56, 56]),
         ..Layout::zeroed()

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
+use super::registered::{RegisteredFunction, Registrations};
 use crate::paths;
 use crate::privileges::Access;
 
@@ -22,6 +23,8 @@ pub struct JitFiles {
     pub started: SystemTime,
     /// The jitdump, once the process has mapped it, which is how runtimes announce one.
     pub dump: OnceLock<File>,
+    /// Functions from the process's memory that the symbolizer hasn't taken yet.
+    pub registered: Mutex<Vec<RegisteredFunction>>,
     /// Whether palpatine asked CPython to list its trampolines, and so has to delete that map.
     pub delete_map_at_exit: bool,
     /// The process's folder in `/proc`, which tells whether it still runs.
@@ -29,6 +32,19 @@ pub struct JitFiles {
 }
 
 impl JitFiles {
+    /// Reads what is new in the process's own list of objects. That needs the right to trace it.
+    pub fn read_registered(&self, list: &mut Registrations) {
+        if let Ok(memory) = File::open(self.proc_folder.join("mem"))
+            && let Ok(mut registered) = self.registered.lock()
+        {
+            registered.extend(list.read_new(&memory));
+        }
+    }
+
+    pub(super) fn take_registered(&self) -> Vec<RegisteredFunction> {
+        self.registered.lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default()
+    }
+
     /// A path to the map that goes through the descriptor of `/tmp`, and so needs no live process.
     fn map_path(&self) -> Option<PathBuf> {
         Some(paths::fd_path(self.tmp_folder.as_ref()?).join(format!("perf-{}.map", self.pid)))

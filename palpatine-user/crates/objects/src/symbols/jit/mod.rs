@@ -1,12 +1,13 @@
-//! Names for generated code, from `/tmp/perf-PID.map` and jitdump files.
+//! Names for generated code, from `/tmp/perf-PID.map`, jitdump files and GDB's JIT interface.
 //!
-//! Both grow while the process runs, and some runtimes write them only at their end. So a frame
+//! All grow while the process runs, and some runtimes write them only at their end. So a frame
 //! waits until its code is listed, and is named in a later answer.
 
 mod files;
 mod jitdump;
 mod listing;
 mod perf_map;
+mod registered;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use palpatine_profile::FrameId;
 pub use self::files::JitFiles;
 use self::listing::Listing;
 use self::perf_map::MapReader;
+pub use self::registered::{DESCRIPTOR, Registrations};
 use super::symbol::{Call, Symbol};
 
 /// A frame whose code its process hasn't listed so far.
@@ -65,6 +67,9 @@ impl Jit {
         }
         if let Some(dump) = self.files.dump.get() {
             self.dump_position = jitdump::read(dump, self.dump_position, &mut self.listing, room);
+        }
+        for function in self.files.take_registered() {
+            self.listing.add(function.address, function.size, function.name.as_bytes(), room);
         }
         let mut named = Vec::new();
         self.unnamed.retain(|unnamed| {

@@ -1,0 +1,9 @@
+//! The user's own code, and the time that it spends in everyone else's.
+
+mod ownership;
+mod rewrite;
+mod spent_in;
+
+pub use self::ownership::Ownership;
+pub(crate) use self::ownership::{is_interpreter, is_runtime};
+pub use self::rewrite::{NO_OWN_CODE, keep_own};

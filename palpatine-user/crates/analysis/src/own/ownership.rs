@@ -1,0 +1,238 @@
+//! Tells the user's code from that of the system, of packages and of standard libraries.
+
+use palpatine_profile::origin::is_runtime_library;
+use palpatine_profile::{
+    Binary, BinaryKind, Code, FunctionId, IdVec, Line, Node, SourceId, StackId,
+};
+
+use crate::names::starts_with_any;
+
+/// How the paths of the system's files start. Programs that users install go to `/usr/local/bin`.
+const SYSTEM_PATHS: &[&str] = &[
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/lib",
+    "/usr/share/",
+    "/usr/include/",
+    "/usr/local/go/",
+    "/usr/local/cuda",
+    "/bin/",
+    "/sbin/",
+    "/lib/",
+    "/lib64/",
+    "/snap/",
+    "/nix/store/",
+    "/gnu/store/",
+    "/opt/intel/",
+    "/opt/nvidia/",
+    "/opt/cray/",
+    "/opt/rocm",
+    "/opt/conda/",
+    "/rustc/",
+    "/rust/deps/",
+    "<frozen ",
+    "[",
+];
+/// Parts of the paths that package managers and toolchains install to, wherever their root is.
+const PACKAGE_FOLDERS: &[&str] = &[
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "/lib64/python3",
+    "/node_modules/",
+    "/include/c++/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/rustlib/",
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/pkg/mod/",
+    "/.julia/",
+    "/lib/julia/",
+    "/opt/spack/",
+    "/easybuild/software/",
+    "/.conda/",
+    "/.pixi/",
+    "/anaconda3/",
+    "/miniconda3/",
+    "/miniforge3/",
+    "/micromamba/envs/",
+    "/vcpkg_installed/",
+    "/.conan2/",
+];
+/// How the names of standard and runtime functions start that get linked into the user's binary.
+const LINKED_IN: &[&str] = &[
+    "std::",
+    "__gnu_cxx::",
+    "core::",
+    "alloc::",
+    "<std::",
+    "<core::",
+    "<alloc::",
+    "runtime.",
+    "__libc_",
+    "_IO_",
+    "_gfortran",
+    "GOMP_",
+    "gomp_",
+    "__kmp",
+    "PMPI_",
+    "jfptr_",
+];
+/// The same, for whole names.
+const STARTUP: &[&str] = &["_start", "_init", "_fini"];
+
+/// Whether a binary is CPython's executable or its library.
+pub(crate) fn is_interpreter(binary: &Binary) -> bool {
+    let name = binary.name();
+    let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
+    binary.kind() == BinaryKind::File
+        && version.is_some_and(|version| version.chars().next().is_none_or(|c| c.is_ascii_digit()))
+}
+
+/// Whether a function is the kernel's or a system library's. Users can't change it, so its time is
+/// its caller's to save.
+pub(crate) fn is_runtime(code: &Code, function: FunctionId) -> bool {
+    let is_system = |binary| is_runtime_library(Binary::name(binary)) || is_interpreter(binary);
+    code.in_kernel(function) || code.binary_of(function).is_some_and(is_system)
+}
+
+fn is_installed(path: &str) -> bool {
+    starts_with_any(path, SYSTEM_PATHS)
+        || PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+/// Which lines of a profile are the user's.
+pub struct Ownership {
+    /// Whether each function is the user's, provided that its line is in no foreign source.
+    functions: IdVec<FunctionId, bool>,
+    sources: IdVec<SourceId, Claim>,
+}
+
+/// What a source file says of the lines in it.
+#[derive(Clone, Copy, PartialEq)]
+enum Claim {
+    Own,
+    Foreign,
+    /// The function decides.
+    None,
+}
+
+impl Ownership {
+    /// Own code is all that doesn't belong to the system, a package manager or a standard library.
+    pub fn new(code: &Code) -> Self {
+        let environments = environments(code);
+        let is_foreign = |binary: &Binary| match binary.kind() {
+            BinaryKind::Kernel => true,
+            BinaryKind::Anonymous => false,
+            BinaryKind::Script => is_installed(&binary.path),
+            BinaryKind::File => {
+                is_installed(&binary.path)
+                    || is_runtime_library(binary.name())
+                    || is_interpreter(binary)
+                    || environments.iter().any(|folder| binary.path.starts_with(folder))
+            }
+        };
+        let foreign = code.binaries.map(is_foreign);
+        let functions = code.functions.enumerate().map(|(id, function)| {
+            !function.binary.is_some_and(|binary| foreign[binary]) && !is_linked_in(&code.names[id])
+        });
+        let mut ownership =
+            Self { functions: functions.collect(), sources: installed_sources(code) };
+        ownership.drop_functions_without_lines(code);
+        ownership
+    }
+
+    /// Own code is what `matches` by its function's name, its source file or its binary. Standard
+    /// functions that were compiled into such a binary aren't.
+    pub fn matching(code: &Code, matches: impl Fn(&str) -> bool) -> Self {
+        let binaries = code.binaries.map(|binary| matches(&binary.path));
+        let functions = code.functions.enumerate().map(|(id, function)| {
+            let name = &code.names[id];
+            let is_in_binary = function.binary.is_some_and(|binary| binaries[binary]);
+            (is_in_binary && !is_linked_in(name)) || (!code.in_kernel(id) && matches(name))
+        });
+        let is_header = |path: &str| starts_with_any(path, &["/usr/include/", "/rustc/"]);
+        let sources = code.sources.map(|path| {
+            if matches(path) {
+                Claim::Own
+            } else if is_header(path) {
+                Claim::Foreign
+            } else {
+                Claim::None
+            }
+        });
+        Self { functions: functions.collect(), sources }
+    }
+
+    /// Where the user's code has lines, a function of the same binary without any was linked in from
+    /// a library. Generated code that Python calls is charged to the calling line likewise.
+    fn drop_functions_without_lines(&mut self, code: &Code) {
+        let mut function_has_lines = code.functions.map(|_| false);
+        let mut binary_has_own_lines = code.binaries.map(|_| false);
+        for line in code.lines.iter().flatten().filter(|line| line.source.is_some()) {
+            function_has_lines[line.function] = true;
+            if let Some(binary) = code.functions[line.function].binary {
+                binary_has_own_lines[binary] |= self.is_own(line);
+            }
+        }
+        let has_scripts = code.binaries.iter().any(|binary| binary.kind() == BinaryKind::Script);
+        for (id, function) in code.functions.enumerate().filter(|(id, _)| !function_has_lines[*id])
+        {
+            let Some(binary) = function.binary else { continue };
+            let is_generated = code.binaries[binary].kind() == BinaryKind::Anonymous;
+            if binary_has_own_lines[binary]
+                || is_generated && (has_scripts || function.symbol.is_empty())
+            {
+                self.functions[id] = false;
+            }
+        }
+    }
+
+    /// Whether a call is in the user's code.
+    pub fn is_own(&self, line: &Line) -> bool {
+        match line.source.map_or(Claim::None, |source| self.sources[source]) {
+            Claim::Own => true,
+            Claim::Foreign => false,
+            Claim::None => self.functions[line.function],
+        }
+    }
+
+    /// For each stack, its innermost call that is the user's.
+    pub fn innermost(&self, code: &Code) -> IdVec<StackId, Option<Line>> {
+        let mut lines: IdVec<StackId, Option<Line>> = Vec::with_capacity(code.nodes.len()).into();
+        for node in &code.nodes {
+            lines.push(match *node {
+                Node::Root(_) => None,
+                Node::Call { parent, frame } => code.lines[frame]
+                    .iter()
+                    .copied()
+                    .find(|line| self.is_own(line))
+                    .or(lines[parent]),
+            });
+        }
+        lines
+    }
+}
+
+fn is_linked_in(name: &str) -> bool {
+    starts_with_any(name, LINKED_IN) || STARTUP.contains(&name) || name.ends_with("@plt")
+}
+
+fn installed_sources(code: &Code) -> IdVec<SourceId, Claim> {
+    code.sources.map(|path| if is_installed(path) { Claim::Foreign } else { Claim::None })
+}
+
+/// The `lib` folders that hold a language's runtime. Whatever its name, such a folder belongs to a
+/// toolchain or an environment of packages.
+fn environments(code: &Code) -> Vec<String> {
+    let runtimes =
+        code.binaries.iter().filter(|b| is_runtime_library(b.name()) || is_interpreter(b));
+    let folders = runtimes.filter_map(|binary| {
+        let (prefix, folder) = binary.path.rsplit_once('/')?.0.rsplit_once('/')?;
+        let is_shared_with_users = prefix == "/usr/local";
+        (["lib", "lib64", "bin"].contains(&folder) && !is_shared_with_users)
+            .then(|| format!("{prefix}/lib"))
+    });
+    folders.collect()
+}

@@ -1,0 +1,230 @@
+//! Decides which of one thread's loops get its breakpoints.
+
+use std::path::PathBuf;
+
+use palpatine_profile::units::SECOND;
+use palpatine_profile::{ProcessId, StepWindow};
+use rustc_hash::FxHashMap;
+
+use super::breakpoint::Watch;
+use super::candidate::{Candidate, Look};
+use super::survey::Survey;
+use crate::events::records::TaskAt;
+use crate::host::procfs;
+use crate::pipeline::BatchBuilder;
+
+/// The breakpoints that one thread gets. x86 has four, and one is left for others.
+const SLOTS: usize = 3;
+/// A loop gets a breakpoint once this share of the thread's samples are in it.
+const LEAST_SHARE: f64 = 0.2;
+/// The hits a second that all of a thread's loops may have together. It is half a percent of its time.
+const BUDGET: f64 = 1100.0;
+/// The hits that a loop over the budget gets at a time: the outermost that iterates, and others.
+const MAIN_RATION: u32 = 400;
+const INNER_RATION: u32 = 64;
+/// A loop that gives its breakpoint to another waits this long for it, in nanoseconds.
+const EVICTED_REST: u64 = SECOND / 10;
+/// A switch loads the debug registers, which a hypervisor traps. So a thread that has more switches
+/// than this in a second gets no breakpoints.
+const MOST_SWITCHES: f64 = 3000.0;
+/// How often it is checked whether the thread may have breakpoints.
+const CHECK_PAUSE: u64 = SECOND / 2;
+/// The most loops that are remembered. One without a breakpoint is forgotten after [`MEMORY`].
+const MOST_LOOPS: usize = 64;
+const MEMORY: u64 = 10 * SECOND;
+
+/// The thread of a process in which its main loop is looked for. Times count from time 0.
+pub struct FollowedThread {
+    /// The thread, at a time in its process's present program.
+    pub at: TaskAt,
+    process: ProcessId,
+    folder: PathBuf,
+    /// Each after those around it.
+    loops: Vec<Candidate>,
+    /// When it was last checked, and its context switches then.
+    checked: Option<(u64, u64)>,
+    /// Why it may have no breakpoints, if that is so.
+    refusal: Option<&'static str>,
+}
+
+impl FollowedThread {
+    /// `None` if the thread has ended.
+    pub fn new(at: TaskAt, batch: &mut BatchBuilder) -> Option<Self> {
+        let folder = procfs::thread_folder(at.pid, at.tid)?;
+        let process = batch.process(at);
+        Some(Self { at, process, folder, loops: Vec::new(), checked: None, refusal: None })
+    }
+
+    /// Whether any of its loops has been seen to come round.
+    pub fn iterates(&self) -> bool {
+        self.loops.iter().any(|candidate| candidate.iterates)
+    }
+
+    /// Takes in its samples and hits since the last look.
+    pub fn update(&mut self, survey: &Survey, look: &Look, batch: &mut BatchBuilder) {
+        self.add_loops(survey, look, batch);
+        let mut hits: FxHashMap<Watch, Vec<u64>> = FxHashMap::default();
+        for candidate in &mut self.loops {
+            let outer = candidate.outer.iter().filter_map(|(watch, _)| hits.get(watch));
+            let mut outer_hits: Vec<u64> = outer.flatten().copied().collect();
+            outer_hits.sort_unstable();
+            hits.insert(candidate.watch, candidate.update(look, &outer_hits));
+        }
+        self.deliver(batch);
+    }
+
+    /// Adds the loops that are new, and updates the shares and the nesting of all.
+    fn add_loops(&mut self, survey: &Survey, look: &Look, batch: &mut BatchBuilder) {
+        self.loops.retain(|old| {
+            old.iterates
+                || old.armed_since().is_some()
+                || look.now < old.rests_until.max(old.last_seen + MEMORY)
+        });
+        let mut nests: FxHashMap<&[Watch], u64> = FxHashMap::default();
+        for position in survey.positions.iter().filter(|p| p.is_complete || !p.loops.is_empty()) {
+            *nests.entry(&position.loops).or_default() += u64::from(position.samples);
+        }
+        let whole: u64 = nests.values().sum();
+        if whole != 0 {
+            self.loops.iter_mut().for_each(|candidate| candidate.share = 0.0);
+        }
+        for (nest, samples) in nests {
+            let mut outer = Vec::new();
+            for watch in nest {
+                let Some(candidate) = self.candidate(*watch, survey, batch) else { continue };
+                candidate.share += samples as f64 / whole as f64;
+                candidate.last_seen = look.now;
+                for around in &outer {
+                    if !candidate.outer.contains(around) {
+                        candidate.outer.push(*around);
+                    }
+                }
+                outer.push((*watch, candidate.head()));
+            }
+        }
+        self.loops.sort_by_key(|candidate| candidate.outer.len());
+    }
+
+    fn candidate(
+        &mut self,
+        watch: Watch,
+        survey: &Survey,
+        batch: &mut BatchBuilder,
+    ) -> Option<&mut Candidate> {
+        if let Some(known) = self.loops.iter().position(|candidate| candidate.watch == watch) {
+            return self.loops.get_mut(known);
+        }
+        let site = survey.sites.get(&watch).filter(|_| self.loops.len() < MOST_LOOPS)?;
+        let at = TaskAt { time: survey.positions.last()?.time, ..self.at };
+        let head = batch.frame(at, site.head)?;
+        let exits = site.exits.iter().filter_map(|exit| batch.frame(at, *exit)).collect();
+        self.loops.push(Candidate::new(watch, head, exits));
+        self.loops.last_mut()
+    }
+
+    /// Moves breakpoints to where they are wanted, and renews their credit. Returns whether it has
+    /// set a new one, which should be looked at soon.
+    pub fn steer(&mut self, now: u64, batch: &mut BatchBuilder) -> bool {
+        let is_wanted = |candidate: &Candidate| {
+            candidate.armed_since().is_none()
+                && candidate.share >= LEAST_SHARE
+                && now >= candidate.rests_until
+        };
+        let wanted: Vec<usize> =
+            (0..self.loops.len()).filter(|at| is_wanted(&self.loops[*at])).collect();
+        if wanted.is_empty() && self.armed().next().is_none() {
+            return false;
+        }
+        self.check(now);
+        if let Some(refusal) = self.refusal {
+            self.loops.iter_mut().for_each(Candidate::disarm);
+            batch.accounts.uncounted_steps = refusal.into();
+            return false;
+        }
+
+        let mut has_armed = false;
+        for index in wanted {
+            if self.armed().count() == SLOTS && !self.free_slot(index, now) {
+                break;
+            }
+            match self.loops[index].arm(self.at.tid, now) {
+                Ok(()) => has_armed = true,
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                Err(error) => {
+                    batch.accounts.uncounted_steps = format!("a breakpoint was refused: {error}");
+                    self.loops[index].rests_until = now + MEMORY;
+                }
+            }
+        }
+        let mut budget = BUDGET;
+        let mut ration = MAIN_RATION;
+        for candidate in &mut self.loops {
+            candidate.renew(&mut budget, ration, now);
+            if candidate.iterates && candidate.share >= LEAST_SHARE {
+                ration = INNER_RATION;
+            }
+        }
+        has_armed
+    }
+
+    fn armed(&self) -> impl DoubleEndedIterator<Item = (usize, &Candidate)> {
+        self.loops.iter().enumerate().filter(|(_, candidate)| candidate.armed_since().is_some())
+    }
+
+    /// Takes a breakpoint away for the loop at `wanted`, if another needs it less: one that the
+    /// thread has left, or one inside it. A program is also in many loops that come round seldom or
+    /// never, such as that over its input's commands. While no loop iterates, the innermost of
+    /// those gives way, so that the search goes deeper.
+    fn free_slot(&mut self, wanted: usize, now: u64) -> bool {
+        let watch = self.loops[wanted].watch;
+        let settled = || self.armed().rev().filter(|(_, old)| old.armed_since() != Some(now));
+        let is_left = |old: &Candidate| old.share == 0.0 && now > old.last_seen + SECOND / 4;
+        let is_inside = |old: &Candidate| old.outer.iter().any(|(outer, _)| *outer == watch);
+        let is_searching = self.armed().all(|(_, old)| !old.iterates);
+        let victim = (settled().find(|(_, old)| is_left(old)))
+            .or_else(|| {
+                settled().find(|(_, old)| {
+                    is_inside(old) && (!old.iterates || self.loops[wanted].iterates)
+                })
+            })
+            .or_else(|| settled().next().filter(|_| is_searching));
+        let Some((victim, _)) = victim else { return false };
+        self.loops[victim].disarm();
+        self.loops[victim].rests_until = now + EVICTED_REST;
+        true
+    }
+
+    /// Finds out, from time to time, whether breakpoints would be in someone's way or cost too much.
+    fn check(&mut self, now: u64) {
+        if self.checked.is_some_and(|(time, _)| now < time + CHECK_PAUSE) {
+            return;
+        }
+        let Some(switches) = procfs::context_switches(&self.folder) else { return };
+        let switches_often = self.checked.replace((now, switches)).is_some_and(|(time, before)| {
+            switches.saturating_sub(before) as f64 * 1e9 > MOST_SWITCHES * (now - time) as f64
+        });
+        self.refusal = if procfs::may_use_debug_registers(&self.folder) {
+            Some("the program is traced or has perf events, and so may need its debug registers")
+        } else if switches_often {
+            Some("the thread switches so often that a breakpoint would slow it down")
+        } else {
+            None
+        };
+    }
+
+    /// The thread or the recording has ended.
+    pub fn finish(mut self, batch: &mut BatchBuilder) {
+        self.loops.iter_mut().for_each(Candidate::finish);
+        self.deliver(batch);
+    }
+
+    fn deliver(&mut self, batch: &mut BatchBuilder) {
+        let process = self.process.index() as u32;
+        let windows = self.loops.iter_mut().flat_map(Candidate::take_windows);
+        batch.steps.extend(windows.map(|window| StepWindow {
+            process,
+            tid: self.at.tid,
+            ..window
+        }));
+    }
+}

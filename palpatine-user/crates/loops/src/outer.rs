@@ -1,0 +1,167 @@
+//! The loops that could be a program's time steps, and where a breakpoint would count each.
+
+use std::ops::Range;
+
+use crate::flow::{BlockId, Graph, LoopId};
+use crate::instruction::{Flow, Instruction};
+
+/// How many of a loop's exits are listed.
+const MOST_EXITS: usize = 8;
+/// How many blocks of a cycle with several entries are tried as its head.
+const MOST_TRIED_HEADS: usize = 64;
+
+/// A loop that calls functions or holds other loops.
+pub struct OuterLoop {
+    /// The address of an instruction that each iteration runs once.
+    pub head: u64,
+    /// The addresses of the branches that can leave it, or if there are none, of the jumps back.
+    pub exits: Vec<u64>,
+    /// Its code, with that of the loops inside it, by address.
+    extents: Vec<Range<u64>>,
+}
+
+impl OuterLoop {
+    /// Whether an address is in one of its instructions.
+    pub fn holds(&self, address: u64) -> bool {
+        let started = self.extents.partition_point(|extent| extent.start <= address);
+        self.extents[..started].last().is_some_and(|extent| extent.contains(&address))
+    }
+}
+
+/// The outer loops of a function that ends at the address `end`. Each comes before those inside it.
+pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
+    let function = Function { instructions, graph: Graph::new(instructions), end };
+    let graph = &function.graph;
+    let mut loops = Vec::new();
+    for (id, natural) in graph.loops.enumerate() {
+        if !natural.is_innermost || natural.blocks.iter().any(|block| function.calls(*block)) {
+            loops.push(function.describe(function.head_of(id), &natural.blocks));
+        }
+    }
+    for (first, block) in graph.blocks.enumerate() {
+        if block.in_irreducible_cycle == Some(first) {
+            loops.extend(function.irreducible_loop(first));
+        }
+    }
+    loops.sort_by_key(|found| std::cmp::Reverse(found.extents.len()));
+    loops
+}
+
+struct Function<'a> {
+    instructions: &'a [Instruction],
+    graph: Graph,
+    end: u64,
+}
+
+impl Function<'_> {
+    fn calls(&self, block: BlockId) -> bool {
+        let own = &self.instructions[self.graph.blocks[block].instructions.clone()];
+        own.iter().any(|instruction| instruction.flow == Flow::Call)
+    }
+
+    /// The header, unless that only tests whether to go on. Such a test runs once more than the body.
+    fn head_of(&self, id: LoopId) -> BlockId {
+        let graph = &self.graph;
+        let header = graph.loops[id].header;
+        let (inside, outside): (Vec<BlockId>, Vec<BlockId>) =
+            graph.blocks[header].successors.iter().partition(|next| graph.holds(id, **next));
+        match inside[..] {
+            [body]
+                if !outside.is_empty()
+                    && !self.calls(header)
+                    && graph.blocks[body].predecessors == [header]
+                    && graph.always_runs(id, body) =>
+            {
+                body
+            }
+            _ => header,
+        }
+    }
+
+    /// A cycle with several entries has no header, but may have a block that every way round passes.
+    fn irreducible_loop(&self, first: BlockId) -> Option<OuterLoop> {
+        let graph = &self.graph;
+        let in_cycle = |id: &BlockId| graph.blocks[*id].in_irreducible_cycle == Some(first);
+        let blocks: Vec<BlockId> = graph.blocks.ids().filter(in_cycle).collect();
+        let around = graph.blocks[first].in_loop;
+        let calling =
+            blocks.iter().filter(|id| graph.blocks[**id].in_loop == around && self.calls(**id));
+        let head = calling.take(MOST_TRIED_HEADS).find(|head| self.cuts_cycles(**head, &blocks))?;
+        Some(self.describe(*head, &blocks))
+    }
+
+    /// Whether `blocks` have no cycles without `cut`, apart from natural loops.
+    fn cuts_cycles(&self, cut: BlockId, blocks: &[BlockId]) -> bool {
+        let graph = &self.graph;
+        let mut left: Vec<BlockId> = blocks.iter().copied().filter(|id| *id != cut).collect();
+        loop {
+            let has_way_in = |id: &BlockId| {
+                let mut from = graph.blocks[*id].predecessors.iter();
+                from.any(|from| left.binary_search(from).is_ok() && !graph.dominates(*id, *from))
+            };
+            let reached: Vec<BlockId> = left.iter().copied().filter(has_way_in).collect();
+            if reached.len() == left.len() {
+                return left.is_empty();
+            }
+            left = reached;
+        }
+    }
+
+    /// `blocks` are sorted.
+    fn describe(&self, head: BlockId, blocks: &[BlockId]) -> OuterLoop {
+        let graph = &self.graph;
+        let address = |index: usize| self.instructions.get(index).map_or(self.end, |i| i.address);
+        let leads = |from: &BlockId, is_wanted: &dyn Fn(&BlockId) -> bool| {
+            graph.blocks[*from].successors.iter().any(is_wanted)
+        };
+        let leaves = |from: &BlockId| leads(from, &|to| blocks.binary_search(to).is_err());
+        let jumps_back = |from: &BlockId| leads(from, &|to| *to == blocks[0]);
+
+        let mut exits: Vec<BlockId> = blocks.iter().copied().filter(leaves).collect();
+        if exits.is_empty() {
+            exits.extend(blocks.iter().copied().filter(jumps_back));
+        }
+        // The loop's own test is at its top or its bottom. Those between are mostly checks for errors.
+        exits.sort_by_key(|exit| !(*exit == blocks[0] || jumps_back(exit)));
+        exits.truncate(MOST_EXITS);
+
+        let indexes = |id: &BlockId| graph.blocks[*id].instructions.clone();
+        let mut extents: Vec<Range<u64>> =
+            blocks.iter().map(indexes).map(|own| address(own.start)..address(own.end)).collect();
+        extents.sort_by_key(|extent| extent.start);
+        OuterLoop {
+            head: address(indexes(&head).start),
+            exits: exits.iter().map(|exit| address(indexes(exit).end - 1)).collect(),
+            extents,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decode::Architecture;
+
+    fn heads(code: &[u8]) -> Vec<u64> {
+        let instructions = Architecture::X86_64.decode(0, code);
+        outer_loops(&instructions, code.len() as u64).iter().map(|found| found.head).collect()
+    }
+
+    #[test]
+    fn a_test_at_the_top_is_not_counted() {
+        // 0: jmp 4; 2: call rax; 4: dec ebx; 6: jne 2; 8: ret
+        assert_eq!(heads(&[0xeb, 2, 0xff, 0xd0, 0xff, 0xcb, 0x75, 0xfa, 0xc3]), [2]);
+    }
+
+    #[test]
+    fn a_loop_without_calls_or_inner_loops_is_no_time_step() {
+        // 0: dec ebx; 2: jne 0; 4: ret
+        assert!(heads(&[0xff, 0xcb, 0x75, 0xfc, 0xc3]).is_empty());
+    }
+
+    #[test]
+    fn a_cycle_with_two_entries_is_counted_at_its_call() {
+        // 0: je 4; 2: inc eax; 4: call rax; 6: dec ebx; 8: jne 2; 10: ret
+        assert_eq!(heads(&[0x74, 2, 0xff, 0xc0, 0xff, 0xd0, 0xff, 0xcb, 0x75, 0xf8, 0xc3]), [4]);
+    }
+}
