@@ -17,6 +17,7 @@ pub mod bloat;
 pub mod call_tree;
 pub mod diff;
 mod formula;
+mod fortran;
 pub mod instructions;
 pub mod loops;
 pub mod metrics;

@@ -177,7 +177,23 @@ fn function_times(
         };
         FunctionTime { sum, critical, is_waiting: activity != Activity::Computing }
     };
-    threads.into_iter().map(|(name, times)| (name, function_time(times))).collect()
+    let mut functions: BTreeMap<String, FunctionTime> =
+        threads.into_iter().map(|(name, times)| (name, function_time(times))).collect();
+
+    // Workers that wait for each other in turn all wait, though one of them computes at any moment.
+    let critical = |is_waiting: bool| -> f64 {
+        functions
+            .values()
+            .filter(|time| time.is_waiting == is_waiting)
+            .map(|time| time.critical)
+            .sum()
+    };
+    let scale =
+        ((span.length() as f64 - critical(false)) / critical(true).max(1.0)).clamp(0.0, 1.0);
+    for time in functions.values_mut().filter(|time| time.is_waiting) {
+        time.critical *= scale;
+    }
+    functions
 }
 
 /// One function in all runs.

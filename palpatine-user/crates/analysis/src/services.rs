@@ -1,6 +1,6 @@
 //! What programs ask of libraries and of the kernel, told by the names of the functions that do it.
 
-use palpatine_profile::{Code, FunctionId};
+use palpatine_profile::{Code, FunctionId, IdVec};
 
 use crate::names::starts_with_any;
 
@@ -88,8 +88,12 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    /// The service that a call of `function` is, together with all that it calls.
-    pub fn of(code: &Code, function: FunctionId) -> Option<Self> {
+    /// The service that a call of each function is, together with all that it calls.
+    pub fn of_all(code: &Code) -> IdVec<FunctionId, Option<Self>> {
+        code.functions.ids().map(|function| Self::of(code, function)).collect()
+    }
+
+    fn of(code: &Code, function: FunctionId) -> Option<Self> {
         let name = code.names[function].as_str();
         if code.is_script(function) {
             None

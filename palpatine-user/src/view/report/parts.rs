@@ -4,8 +4,9 @@
 use std::io::{self, Write};
 
 use palpatine_analysis::balance::{NOT_IN_MPI, RANK};
-use palpatine_analysis::own::NO_OWN_CODE;
-use palpatine_analysis::table::{By, Cost, MPI_CALL, Row, SPENT_IN, Table, UNLABELLED};
+use palpatine_analysis::table::{
+    By, Cost, MPI_CALL, NO_OWN_CODE, Row, SPENT_IN, Table, UNLABELLED,
+};
 use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::{EventId, Profile};
 use rustc_hash::FxHashMap;
@@ -106,7 +107,7 @@ impl Parts {
     ) -> io::Result<()> {
         let share = |row: &Row| row.self_cost[EventId::FIRST].share_of(whole);
         let is_listed = |row: &&Row| {
-            row.cell(1).0 != UNLABELLED && row.detail != NO_OWN_CODE && share(row) >= LISTED_SHARE
+            row.cell(1).0 != UNLABELLED && row.name != NO_OWN_CODE && share(row) >= LISTED_SHARE
         };
         for (index, row) in self.lines.iter().filter(is_listed).take(LISTED_LINES).enumerate() {
             if index == 0 {

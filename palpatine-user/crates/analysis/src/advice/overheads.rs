@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
 use super::spinning::is_known_to_spin;
+use crate::balance::Activity;
+use crate::fortran::Statements;
 use crate::loops::Place;
 use crate::names::starts_with_any;
 use crate::own::{Ownership, is_runtime};
@@ -17,6 +19,8 @@ use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// Every program has some overhead, so one is reported only from this share of the time on.
 const MIN_SHARE: f64 = 0.1;
+/// A way into an overhead is named if it has this share of it.
+const LEAST_ENTRY_SHARE: f64 = 0.15;
 
 /// The standard libraries of C++ and Rust are compiled into the user's binary, but aren't the user's.
 const STANDARD_NAMESPACES: &[&str] = &["std::", "__gnu_cxx::", "alloc::"];
@@ -30,23 +34,21 @@ enum Overhead {
     Maths,
     Spinning,
     Formatting,
-    /// It counts as formatting, with other words unless a conversion was seen inside it.
-    FortranTransfer,
 }
 
 impl Overhead {
     /// The overhead that a call of `function` is, together with all that it calls.
-    fn of(code: &Code, function: FunctionId) -> Option<Self> {
+    fn of(code: &Code, function: FunctionId, service: Option<Service>) -> Option<Self> {
         if is_known_to_spin(code, function) {
             return Some(Self::Spinning);
         }
-        Some(match Service::of(code, function)? {
+        Some(match service? {
             Service::Faults => Self::Faults,
             Service::SystemCalls => Self::SystemCalls,
             Service::Allocation => Self::Allocation,
             Service::Maths => Self::Maths,
             Service::Text(_) => Self::Formatting,
-            Service::FortranTransfer(_) => Self::FortranTransfer,
+            Service::FortranTransfer(_) => return None,
         })
     }
 }
@@ -58,29 +60,38 @@ fn is_users_code(code: &Code, function: FunctionId) -> bool {
 /// One finding for each overhead that takes much of the time.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let code = &run.profile.code;
+    let services = Service::of_all(code);
     let overhead_of: IdVec<FunctionId, Option<Overhead>> =
-        code.functions.ids().map(|function| Overhead::of(code, function)).collect();
+        services.enumerate().map(|(id, service)| Overhead::of(code, id, *service)).collect();
+    let stacks: Vec<StackCost> = by_stack(first_event_samples(run.profile)).collect();
+    let statements = Statements::new(code, &services, stacks.iter().map(|costly| costly.stack));
     let ownership = Ownership::new(code);
+    let activities = Activity::of_stacks(code);
     let mut tallies: BTreeMap<Overhead, Tally> = BTreeMap::new();
-    for StackCost { stack, cost, .. } in by_stack(first_event_samples(run.profile)) {
+    for StackCost { stack, cost, .. } in stacks {
         let leaf_first: Vec<&Line> = code.calls(stack).collect();
         let holds =
             |wanted| leaf_first.iter().any(|call| overhead_of[call.function] == Some(wanted));
         // The outermost overhead is the cause: a system call that `malloc` makes is allocation.
         let mut root_first = leaf_first.iter().enumerate().rev();
         let outermost = root_first.find_map(|(at, call)| Some((at, overhead_of[call.function]?)));
-        let Some((at, overhead)) = outermost else { continue };
-        let overhead = match overhead {
-            // Writing the text out is no part of making it.
-            Overhead::Formatting | Overhead::FortranTransfer if holds(Overhead::SystemCalls) => {
-                Overhead::SystemCalls
-            }
-            Overhead::FortranTransfer => Overhead::Formatting,
-            other => other,
-        };
+        let statement = statements.of(stack);
+        let of_statement = statement.map(|(entry, _)| (entry, Overhead::Formatting));
+        let Some((at, mut overhead)) = of_statement.or(outermost) else { continue };
+        // How MPI gets its work done isn't the user's to change.
+        if activities[stack] == Activity::Mpi && overhead != Overhead::Spinning {
+            continue;
+        }
+        // Writing the text out is no part of making it.
+        if overhead == Overhead::Formatting && holds(Overhead::SystemCalls) {
+            overhead = Overhead::SystemCalls;
+        }
         let tally = tallies.entry(overhead).or_default();
-        tally.add(code, &ownership, &leaf_first[at..], cost.weight as f64);
-        tally.converts_text |= holds(Overhead::Formatting);
+        let weight = cost.weight as f64;
+        tally.add(code, &ownership, &leaf_first[at..], weight);
+        if statement.is_none_or(|(_, statement)| statement.is_formatted) {
+            tally.converting += weight;
+        }
     }
     let findings = tallies.iter().map(|(overhead, tally)| finding(run, *overhead, tally));
     findings.filter(|finding| finding.share >= MIN_SHARE).collect()
@@ -94,8 +105,8 @@ struct Tally<'a> {
     callers: FxHashMap<Line, f64>,
     /// By the name of the function through which that line enters the runtime.
     entries: FxHashMap<&'a str, f64>,
-    /// Whether some stack shows a conversion between numbers and text.
-    converts_text: bool,
+    /// The part of `weight` that isn't in Fortran statements which may be unformatted.
+    converting: f64,
 }
 
 impl<'a> Tally<'a> {
@@ -110,7 +121,9 @@ impl<'a> Tally<'a> {
         *self.callers.entry(*calls[caller]).or_default() += weight;
         let entry = calls[..caller].iter().rfind(|call| is_runtime(code, call.function));
         let entry = entry.unwrap_or(&calls[0]);
-        *self.entries.entry(&code.names[entry.function]).or_default() += weight;
+        if !code.functions[entry.function].symbol.is_empty() {
+            *self.entries.entry(&code.names[entry.function]).or_default() += weight;
+        }
     }
 
     fn heaviest_caller(&self) -> Option<Line> {
@@ -120,7 +133,9 @@ impl<'a> Tally<'a> {
     }
 
     fn heaviest_entry(&self) -> Option<&'a str> {
+        // Most of the weight may go through functions without names.
         heaviest(&self.entries, |name| name)
+            .filter(|name| self.entries[name] >= LEAST_ENTRY_SHARE * self.weight)
     }
 }
 
@@ -144,6 +159,7 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
         Some(entry) => format!("{}, most through `{}`", spent_in(what), run.names.of(entry)),
         None => spent_in(what),
     };
+    let converts_text = 2.0 * tally.converting > tally.weight;
     match overhead {
         Overhead::Spinning => {
             Finding::spinning(spent_through("spin locks, barriers or progress loops"), place, share)
@@ -183,14 +199,14 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
-        Overhead::Formatting | Overhead::FortranTransfer => Finding {
+        Overhead::Formatting => Finding {
             kind: Kind::Formatting,
-            title: if tally.converts_text {
+            title: if converts_text {
                 "Converting between numbers and text takes much of the time"
             } else {
                 "Fortran's reads or writes take much of the time, outside the kernel"
             },
-            evidence: if tally.converts_text {
+            evidence: if converts_text {
                 spent_through("formatted input or output")
             } else {
                 spent_through("Fortran's I/O runtime")

@@ -113,10 +113,11 @@ impl<'a> ParallelRun<'a> {
             member_of: IdVec::default(),
             activity_of,
             in_region,
-            stretch: stretch(profile),
+            stretch: 1.0,
         };
         run.find_members();
         run.leave_out_start_and_end();
+        run.stretch = stretch(profile, run.mpi_span().unwrap_or(profile.span));
         (run.ranks() != 0 || run.threads() > 1).then_some(run)
     }
 
@@ -321,10 +322,11 @@ fn mean_of(teams: &[Efficiency]) -> Option<Efficiency> {
     })
 }
 
-fn stretch(profile: &Profile) -> f64 {
+fn stretch(profile: &Profile, span: Interval) -> f64 {
     let Profile { meta, data, .. } = profile;
-    let total =
-        |name| data.columns[find_event(&meta.counters, name)?].total(0..data.row_count()).value();
+    let rows =
+        (0..data.row_count()).filter(|row| data.row_interval(*row).intersect(span).length() != 0);
+    let total = |name| data.columns[find_event(&meta.counters, name)?].total(rows.clone()).value();
     match (total("task-clock"), total(RUN_DELAY)) {
         (Some(running @ 1.0..), Some(delay)) => 1.0 + delay / running,
         _ => 1.0,

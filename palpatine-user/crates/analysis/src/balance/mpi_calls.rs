@@ -2,13 +2,14 @@
 
 use palpatine_profile::{Code, FunctionId, IdVec, Line, Node, Profile, StackId};
 
-use super::activity::Activity;
+use super::activity::{Activity, RANK};
 use crate::table::{MPI_CALL, MPI_SITE};
 
 /// The value of [`MPI_CALL`] outside MPI.
 pub const NOT_IN_MPI: &str = "[not in MPI]";
-/// Its value in MPI's own threads, and where a stack lacks the function that the program called.
-const UNNAMED: &str = "[MPI's own work]";
+/// Its value in MPI's own threads and in the launcher, and where the function that the program
+/// called has jumped to another and so left the stack.
+const UNNAMED: &str = "[other MPI]";
 
 /// How the bindings of Open MPI and MPICH start a function's name, in lower case.
 const PREFIXES: [&str; 3] = ["pmpir_", "pmpi_", "mpi_"];
@@ -23,6 +24,12 @@ pub(crate) fn mpi_call_name(code: &Code, function: FunctionId) -> Option<String>
 
 fn standard_name(name: &str) -> Option<String> {
     let name = name.trim_end_matches("@plt").trim_end_matches('_').to_ascii_lowercase();
+    // `MPI_Init` and `MPI_Finalize` may jump to inner functions of nearly the same names.
+    let name = ["ompi_mpi_", "mpii_"].iter().fold(name, |name, inner| {
+        let is_edge =
+            name.strip_prefix(inner).is_some_and(|rest| ["init", "finalize"].contains(&rest));
+        if is_edge { name.replacen(inner, "mpi_", 1) } else { name }
+    });
     let unsuffixed = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix));
     // Open MPI's inner functions start with `ompi_` too, but lack the suffix.
     let of_open_mpi = unsuffixed.and_then(|name| name.strip_prefix("ompi_"));
@@ -88,17 +95,22 @@ pub(crate) fn mpi_calls(code: &Code) -> IdVec<StackId, Option<MpiCall>> {
 }
 
 /// Gives every sample the attribute [`MPI_CALL`], and those in a call [`MPI_SITE`] too. `place`
-/// words a calling line. Returns whether any sample is in MPI.
+/// words a calling line. Returns whether any sample is in an MPI call.
 pub fn label_mpi_calls(profile: &mut Profile, place: impl Fn(&Code, Line) -> String) -> bool {
     let code = &profile.code;
     let calls = mpi_calls(code);
     let mut labels: IdVec<StackId, Option<(String, Option<String>)>> = calls.map(|_| None);
     for sample in &profile.data.samples {
         if let Some(call) = calls[sample.stack] {
+            let has_rank =
+                labels[sample.stack].is_none() && profile.label(sample.thread, RANK).is_some();
             labels[sample.stack].get_or_insert_with(|| {
                 match call.function.and_then(|function| mpi_call_name(code, function)) {
                     Some(name) => (name, call.caller.map(|line| place(code, line))),
-                    None => (UNNAMED.into(), None),
+                    None => (
+                        UNNAMED.into(),
+                        call.caller.filter(|_| has_rank).map(|line| place(code, line)),
+                    ),
                 }
             });
         }
@@ -107,7 +119,7 @@ pub fn label_mpi_calls(profile: &mut Profile, place: impl Fn(&Code, Line) -> Str
         Some(labels[sample.stack].as_ref().map_or(NOT_IN_MPI, |(name, _)| name))
     });
     profile.label_samples(MPI_SITE, |sample| labels[sample.stack].as_ref()?.1.as_ref());
-    labels.iter().any(Option::is_some)
+    labels.iter().flatten().any(|(name, _)| name != UNNAMED)
 }
 
 #[cfg(test)]

@@ -6,4 +6,4 @@ mod spent_in;
 
 pub use self::ownership::Ownership;
 pub(crate) use self::ownership::{is_interpreter, is_runtime};
-pub use self::rewrite::{NO_OWN_CODE, keep_own};
+pub use self::rewrite::keep_own;

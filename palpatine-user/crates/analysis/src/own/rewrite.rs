@@ -4,11 +4,8 @@ use palpatine_profile::{Code, Frame, FrameId, Function, IdVec, Line, Node, Profi
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ownership::Ownership;
-use super::spent_in::Clues;
-use crate::table::SPENT_IN;
-
-/// The function that stands for the stacks without any of the user's code.
-pub const NO_OWN_CODE: &str = "[no own code]";
+use super::spent_in::describe_stacks;
+use crate::table::{NO_OWN_CODE, SPENT_IN};
 
 /// Takes all foreign calls out of the stacks, so that their time goes to the innermost own call.
 /// Those samples get the attribute [`SPENT_IN`]. Returns whether any stack has own code.
@@ -16,8 +13,7 @@ pub const NO_OWN_CODE: &str = "[no own code]";
 /// A call instruction then seems to take its callee's time, so the machine code is dropped too.
 pub fn keep_own(profile: &mut Profile, ownership: &Ownership) -> bool {
     let used: FxHashSet<StackId> = profile.data.samples.iter().map(|sample| sample.stack).collect();
-    let clues = Clues::new(&profile.code);
-    let spent_in = describe_stacks(&profile.code, ownership, &clues, &used);
+    let spent_in = describe_stacks(&profile.code, ownership, &used);
     profile.label_samples(SPENT_IN, |sample| spent_in.get(&sample.stack));
 
     let code = &mut profile.code;
@@ -43,27 +39,6 @@ pub fn keep_own(profile: &mut Profile, ownership: &Ownership) -> bool {
     code.complete();
     profile.data.normalize();
     has_own_code
-}
-
-/// What each of the `used` stacks does below its innermost own call, unless it ends in that call.
-fn describe_stacks<'a>(
-    code: &Code,
-    ownership: &Ownership,
-    clues: &'a Clues,
-    used: &FxHashSet<StackId>,
-) -> FxHashMap<StackId, &'a str> {
-    let innermost = ownership.innermost(code);
-    let foreign_calls = |stack: StackId| -> Vec<Line> {
-        code.calls(stack).take_while(|line| !ownership.is_own(line)).copied().collect()
-    };
-    let converting = used.iter().filter(|stack| clues.convert_text(&foreign_calls(**stack)));
-    let formatted_lines: FxHashSet<Option<Line>> =
-        converting.map(|stack| innermost[*stack]).collect();
-    let described = used.iter().filter_map(|stack| {
-        let is_formatted = formatted_lines.contains(&innermost[*stack]);
-        Some((*stack, clues.describe(&foreign_calls(*stack), is_formatted)?))
-    });
-    described.collect()
 }
 
 /// Adds the stacks that are left without foreign calls, and returns that of each old stack.

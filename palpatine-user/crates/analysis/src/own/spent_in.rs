@@ -1,61 +1,58 @@
 //! Says in a few words what a call out of the user's code does.
 
-use palpatine_profile::origin::{C_LIBRARIES, OPENMP_LIBRARIES};
-use palpatine_profile::{BinaryKind, Code, FunctionId, IdVec, Line};
+use std::rc::Rc;
 
-use super::ownership::is_interpreter;
+use palpatine_profile::origin::{C_LIBRARIES, OPENMP_LIBRARIES};
+use palpatine_profile::{BinaryKind, Code, FunctionId, IdVec, Line, StackId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ownership::{Ownership, is_interpreter};
 use crate::balance::mpi_call_name;
+use crate::fortran::{Statement, Statements};
 use crate::names::{stable_library, starts_with_any};
 use crate::services::{Direction, Service};
 
 /// How much a function tells of the work that it is a part of.
 enum Clue {
     /// It says what is done, whatever it calls.
-    Certain(String),
-    /// It is a part of a Fortran statement that may or may not convert text.
-    Transfer(Direction),
+    Certain(Rc<str>),
     /// It only counts if nothing that it calls says more.
-    Weak(String),
+    Weak(Rc<str>),
 }
 
-/// What each function of a profile tells.
-pub(super) struct Clues {
-    of_functions: IdVec<FunctionId, Clue>,
-    converts_text: IdVec<FunctionId, bool>,
+/// What each of the `stacks` does below its innermost own call, unless it ends in that call.
+pub(super) fn describe_stacks(
+    code: &Code,
+    ownership: &Ownership,
+    stacks: &FxHashSet<StackId>,
+) -> FxHashMap<StackId, Rc<str>> {
+    let services = Service::of_all(code);
+    let statements = Statements::new(code, &services, stacks.iter().copied());
+    let clues: IdVec<FunctionId, Clue> =
+        services.enumerate().map(|(id, service)| clue(code, id, *service)).collect();
+    let describe = |stack: StackId| -> Option<Rc<str>> {
+        let foreign: Vec<&Line> =
+            code.calls(stack).take_while(|line| !ownership.is_own(line)).collect();
+        if let Some((entry, statement)) = statements.of(stack)
+            && entry + 1 == foreign.len()
+        {
+            return Some(transfer(statement).into());
+        }
+        // The outermost call is the one that the user's code made.
+        let mut outermost_first = foreign.iter().rev().map(|line| &clues[line.function]);
+        let certain = outermost_first.clone().find(|clue| matches!(clue, Clue::Certain(_)));
+        let (Clue::Certain(words) | Clue::Weak(words)) =
+            certain.or_else(|| outermost_first.next())?;
+        Some(words.clone())
+    };
+    stacks.iter().filter_map(|stack| Some((*stack, describe(*stack)?))).collect()
 }
 
-impl Clues {
-    pub fn new(code: &Code) -> Self {
-        let services: IdVec<FunctionId, _> =
-            code.functions.ids().map(|id| Service::of(code, id)).collect();
-        Self {
-            of_functions: services
-                .enumerate()
-                .map(|(id, service)| clue(code, id, *service))
-                .collect(),
-            converts_text: services.map(|service| matches!(service, Some(Service::Text(_)))),
-        }
-    }
-
-    /// Whether any of these calls converts between numbers and text.
-    pub fn convert_text(&self, calls: &[Line]) -> bool {
-        calls.iter().any(|line| self.converts_text[line.function])
-    }
-
-    /// What `calls` do, which go from the innermost out to the one that the user's code made.
-    /// `is_formatted` says whether that line of the user's was ever seen to convert text.
-    pub fn describe(&self, calls: &[Line], is_formatted: bool) -> Option<&str> {
-        let mut weak = None;
-        for line in calls.iter().rev() {
-            match &self.of_functions[line.function] {
-                Clue::Certain(words) => return Some(words),
-                Clue::Transfer(direction) if is_formatted => return Some(formatted(*direction)),
-                Clue::Transfer(Direction::Output) => return Some("Fortran output"),
-                Clue::Transfer(Direction::Input) => return Some("Fortran input"),
-                Clue::Weak(words) => weak = weak.or(Some(words.as_str())),
-            }
-        }
-        weak
+fn transfer(statement: Statement) -> &'static str {
+    match statement.direction {
+        direction if statement.is_formatted => formatted(direction),
+        Direction::Output => "Fortran output",
+        Direction::Input => "Fortran input",
     }
 }
 
@@ -75,13 +72,12 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         Some(Service::Allocation) => return certain("memory allocation"),
         Some(Service::Maths) => return certain("the maths library"),
         Some(Service::Text(direction)) => return certain(formatted(direction)),
-        Some(Service::FortranTransfer(direction)) => return Clue::Transfer(direction),
-        None => {}
+        Some(Service::FortranTransfer(_)) | None => {}
     }
     let name = code.names[function].as_str();
     let is_named = !code.functions[function].symbol.is_empty();
     if let Some(call) = mpi_call_name(code, function) {
-        return Clue::Certain(call);
+        return certain(&call);
     }
     let Some(binary) = code.binary_of(function) else { return weak(name) };
     if let Some(package) = python_package(&binary.path) {
@@ -95,7 +91,7 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         BinaryKind::Script => certain("Python's standard library"),
         // Numba's wrappers have the function's own name after theirs.
         BinaryKind::Anonymous if is_named => {
-            Clue::Certain(format!("the compiled `{}`", name.rsplit("::").next().unwrap_or(name)))
+            certain(&format!("the compiled `{}`", name.rsplit("::").next().unwrap_or(name)))
         }
         BinaryKind::Anonymous => weak("generated code"),
         BinaryKind::File if is_interpreter(binary) => weak("the Python interpreter"),
@@ -114,7 +110,7 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         }
         BinaryKind::File if starts_with_any(binary.name(), C_LIBRARIES) => weak("the C library"),
         BinaryKind::File if binary.name().contains(".so") => certain(stable_library(binary.name())),
-        BinaryKind::File => Clue::Weak(format!("`{name}`")),
+        BinaryKind::File => weak(&format!("`{name}`")),
     }
 }
 

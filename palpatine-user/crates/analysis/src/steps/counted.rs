@@ -69,13 +69,7 @@ fn of_windows(profile: &Profile, mut windows: Vec<StepWindow>) -> Option<Counted
     let mut counted = 0.0;
     let mut estimated = 0.0;
     for (index, window) in windows.iter().enumerate() {
-        // What wasn't watched is taken to have gone at the pace of the nearest steps that were.
-        let nearest = windows[index..]
-            .iter()
-            .chain(windows[..index].iter().rev())
-            .find(|window| window.timed_ns != 0);
-        let pace =
-            nearest.map_or(mean, |window| window.timed_ns as f64 / window.timed.max(1) as f64);
+        let pace = pace_of_unwatched(&windows, index).unwrap_or(mean);
         estimated += window.unwatched_ns as f64 / pace;
         let weight = (window.timed as f64 + window.unwatched_ns as f64 / pace)
             / window.steps.len().max(1) as f64;
@@ -122,6 +116,25 @@ fn of_windows(profile: &Profile, mut windows: Vec<StepWindow>) -> Option<Counted
         exits: first.own_frames().skip(1).collect(),
         line,
     })
+}
+
+/// The length that the unwatched steps of one window are taken to have had: that of the nearest
+/// timed ones. Those before the first breakpoint are compared with as long a time after them.
+fn pace_of_unwatched(windows: &[StepWindow], index: usize) -> Option<f64> {
+    const LEAST_COMPARED: usize = 3;
+    let mut by_distance = windows[index..].iter().chain(windows[..index].iter().rev());
+    let nearest = by_distance.find(|window| window.timed_ns != 0)?;
+    let unwatched = windows[index].unwatched_ns;
+    let start = nearest.steps.first()?.after_ns;
+    if index != 0 || unwatched > start {
+        return Some(nearest.timed_ns as f64 / nearest.timed.max(1) as f64);
+    }
+    let as_long =
+        nearest.steps.partition_point(|step| step.after_ns < start.saturating_add(unwatched));
+    let compared = &nearest.steps[..as_long.max(LEAST_COMPARED).min(nearest.steps.len())];
+    let pace =
+        compared.iter().map(|step| step.length_ns as f64).sum::<f64>() / compared.len() as f64;
+    (pace > 0.0).then_some(pace)
 }
 
 /// The innermost function, inlined or not, that holds a loop's head and all its exits, with the

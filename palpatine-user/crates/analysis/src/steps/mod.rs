@@ -32,6 +32,8 @@ const LEAST_PROFILE_SHARE: f64 = 0.3;
 const LARGEST_STEP_SHARE: f64 = 0.5;
 /// ...and the median is at least this part of the mean.
 const LEAST_MEDIAN: f64 = 0.1;
+/// A loop with a larger share of estimated iterations was too hot to be watched for long.
+const MOST_ESTIMATED: f64 = 0.97;
 /// A nested loop is listed if it has this many iterations for each step.
 const LEAST_NESTED: f64 = 1.5;
 
@@ -154,7 +156,10 @@ impl ThreadActivity {
 }
 
 fn of_counted_loops(profile: &Profile, activity: &ThreadActivity) -> Vec<Iterations> {
-    let loops = counted_loops(profile);
+    let mut loops = counted_loops(profile);
+    loops.retain(|found| {
+        found.series.estimated as f64 <= MOST_ESTIMATED * found.series.count as f64
+    });
     let is_inside = |inner: &CountedLoop, outer: &CountedLoop| {
         inner.thread == outer.thread
             && inner.outer_heads.contains(&outer.head)

@@ -13,6 +13,8 @@ use crate::owners::OwnerCache;
 
 /// The name of the row for samples that lack the label that a table is grouped by.
 pub const UNLABELLED: &str = "[none]";
+/// The function that `--own` gives to the stacks without any of the user's code.
+pub const NO_OWN_CODE: &str = "[no own code]";
 const UNKNOWN_LIBRARY: &str = "[unknown]";
 
 /// The cost of one function, library, thread or other value of a [`By`].
@@ -91,6 +93,7 @@ impl Cell {
         let file = code.source_path(line.source);
         let no_lines = || format!("[no lines in {library_name}]");
         match by {
+            _ if function == NO_OWN_CODE => Self::named(function),
             By::Library => Self::named(library_name),
             By::Class => Self::named(names::class(function).unwrap_or("[no class]")),
             By::Template => Self::named(names::template(function)),

@@ -39,6 +39,8 @@ pub struct Candidate {
     tally: Tally,
     /// Whether it has come round without being hot. Only then is it recorded.
     pub iterates: bool,
+    /// Whether the recording has a window of it.
+    is_recorded: bool,
 }
 
 struct Armed {
@@ -66,6 +68,7 @@ impl Candidate {
             armed: None,
             tally: Tally::default(),
             iterates: false,
+            is_recorded: false,
         }
     }
 
@@ -116,6 +119,8 @@ impl Candidate {
         if self.armed.as_ref().is_some_and(|armed| armed.rate > HOT_RATE) {
             self.disarm();
             self.rests_until = now + SHORTEST_REST.max(now);
+            // An earlier look may only have seen the start of a burst.
+            self.iterates &= self.is_recorded;
         } else if !hits.is_empty() {
             self.iterates = true;
         }
@@ -160,6 +165,7 @@ impl Candidate {
         let index = |frame: &FrameId| frame.index() as u32;
         let windows =
             if self.iterates { std::mem::take(&mut self.tally.closed) } else { Vec::new() };
+        self.is_recorded |= !windows.is_empty();
         windows.into_iter().map(move |window| StepWindow {
             head: index(&self.head),
             exits: self.exits.iter().map(index).collect(),

@@ -1,0 +1,94 @@
+//! Recognises the time of Fortran's `read` and `write` statements.
+//!
+//! Distributions strip the runtime, and its entry points jump to functions without names. So most
+//! stacks of a statement show nothing of what it is. The few that do speak for all of its line.
+
+use palpatine_profile::{Code, FrameId, FunctionId, IdVec, Line, StackId};
+use rustc_hash::FxHashMap;
+
+use crate::services::{Direction, Service};
+
+/// What is known of one statement.
+#[derive(Clone, Copy)]
+pub(crate) struct Statement {
+    pub direction: Direction,
+    /// Whether it was seen to convert between numbers and text. The runtime converts integers
+    /// itself, so a statement may be formatted without this.
+    pub is_formatted: bool,
+}
+
+/// A statement's line, or without debug information, one of its calls.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Site {
+    Line(Line),
+    Call(FrameId),
+}
+
+/// The statements of a profile that transfer data.
+pub(crate) struct Statements<'a> {
+    code: &'a Code,
+    /// Whether each function is known to be a part of a transfer, or is nameless and may be one.
+    may_transfer: IdVec<FunctionId, bool>,
+    by_site: FxHashMap<Site, Statement>,
+}
+
+impl<'a> Statements<'a> {
+    /// Learns from these stacks. `services` has the service of each function.
+    pub fn new(
+        code: &'a Code,
+        services: &IdVec<FunctionId, Option<Service>>,
+        stacks: impl Iterator<Item = StackId>,
+    ) -> Self {
+        let may_transfer = services.enumerate().map(|(id, service)| {
+            matches!(service, Some(Service::FortranTransfer(_)))
+                || code.functions[id].symbol.is_empty()
+                    && code.library_of(id).starts_with("libgfortran")
+        });
+        let mut statements =
+            Self { code, may_transfer: may_transfer.collect(), by_site: FxHashMap::default() };
+        if !statements.may_transfer.contains(&true) {
+            return statements;
+        }
+        for stack in stacks {
+            let Some((entry, site)) = statements.entry(stack) else { continue };
+            for call in code.calls(stack).take(entry + 1) {
+                match services[call.function] {
+                    Some(Service::Text(direction)) => {
+                        statements
+                            .by_site
+                            .insert(site, Statement { direction, is_formatted: true });
+                    }
+                    Some(Service::FortranTransfer(direction)) => {
+                        statements
+                            .by_site
+                            .entry(site)
+                            .or_insert(Statement { direction, is_formatted: false });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        statements
+    }
+
+    /// The statement that a stack is in, with the index among its calls of the one into the runtime.
+    pub fn of(&self, stack: StackId) -> Option<(usize, Statement)> {
+        if self.by_site.is_empty() {
+            return None;
+        }
+        let (entry, site) = self.entry(stack)?;
+        Some((entry, *self.by_site.get(&site)?))
+    }
+
+    /// The outermost call that may be a transfer, and the place that made it.
+    fn entry(&self, stack: StackId) -> Option<(usize, Site)> {
+        let code = self.code;
+        let calls: Vec<(FrameId, &Line)> = code
+            .stack(stack)
+            .flat_map(|frame| code.lines[frame].iter().map(move |line| (frame, line)))
+            .collect();
+        let entry = calls.iter().rposition(|(_, line)| self.may_transfer[line.function])?;
+        let (frame, caller) = *calls.get(entry + 1)?;
+        Some((entry, if caller.number == 0 { Site::Call(frame) } else { Site::Line(*caller) }))
+    }
+}
