@@ -27,7 +27,7 @@ pub use json::Json;
 pub use loops::check_planted_loop;
 pub use needs::{Need, SKIPPED};
 pub use phases::{Phases, Score, Segment};
-pub use probes::room_for_mappings;
+pub use probes::{cpu_cgroup, room_for_mappings};
 pub use report::Report;
 pub use servers::{Cluster, Server};
 pub use stalls::unstalled;

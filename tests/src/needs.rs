@@ -29,8 +29,12 @@ pub enum Need {
     /// A kernel with BTF and `bpf_loop`, and the right to run programs on every CPU.
     Bpf,
     HardwarePmu,
+    /// A debug register for an execute breakpoint.
+    Breakpoints,
     /// A writable version 2 hierarchy.
     Cgroups,
+    /// A cgroup of either version below which one with a CPU quota can be made.
+    CpuQuotas,
     /// A folder in `/sys/bus/event_source/devices`.
     EventSource(&'static str),
     /// A `vm.max_map_count` with room for 100,000 mappings.
@@ -67,7 +71,9 @@ impl Need {
             Self::KernelAddresses => probes::kernel_addresses(),
             Self::Bpf => probes::bpf(),
             Self::HardwarePmu => probes::hardware_pmu(),
+            Self::Breakpoints => probes::breakpoints(),
             Self::Cgroups => probes::cgroups(),
+            Self::CpuQuotas => probes::cpu_cgroup().map(drop),
             Self::EventSource(name) => exists(&Path::new(probes::EVENT_SOURCES).join(name)),
             Self::ManyMappings => {
                 let room = probes::room_for_mappings();
@@ -117,7 +123,9 @@ impl fmt::Display for Need {
             Self::KernelAddresses => write!(out, "kernel addresses"),
             Self::Bpf => write!(out, "BPF"),
             Self::HardwarePmu => write!(out, "a hardware PMU"),
+            Self::Breakpoints => write!(out, "hardware breakpoints"),
             Self::Cgroups => write!(out, "cgroups"),
+            Self::CpuQuotas => write!(out, "CPU quotas"),
             Self::EventSource(name) => write!(out, "{name} events"),
             Self::ManyMappings => write!(out, "100,000 mappings"),
             Self::TwoCpus => write!(out, "two CPUs"),

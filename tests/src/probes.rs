@@ -12,10 +12,14 @@ use std::{fs, io};
 use nix::libc;
 use nix::unistd::{AccessFlags, access};
 
+use crate::OWN_CGROUP;
+
 pub const EVENT_SOURCES: &str = "/sys/bus/event_source/devices";
 
 const PERF_TYPE_HARDWARE: u32 = 0;
 const PERF_TYPE_SOFTWARE: u32 = 1;
+const PERF_TYPE_BREAKPOINT: u32 = 5;
+const HW_BREAKPOINT_X: u32 = 4;
 const PERF_COUNT_HW_INSTRUCTIONS: u64 = 1;
 const PERF_COUNT_SW_CPU_CLOCK: u64 = 0;
 const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
@@ -27,7 +31,7 @@ const USER_ONLY: u64 = EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR;
 const BPF_PROG_LOAD: libc::c_int = 5;
 const BPF_PROG_TYPE_PERF_EVENT: u32 = 7;
 
-/// The first version of `struct perf_event_attr`, which every kernel accepts.
+/// The second version of `struct perf_event_attr`, which every kernel accepts.
 #[repr(C)]
 #[derive(Default)]
 struct PerfEventAttr {
@@ -38,7 +42,10 @@ struct PerfEventAttr {
     sample_type: u64,
     read_format: u64,
     flags: u64,
-    unused: [u64; 2],
+    wakeup_events: u32,
+    breakpoint_type: u32,
+    breakpoint_address: u64,
+    breakpoint_length: u64,
 }
 
 /// The start of `union bpf_attr` for `BPF_PROG_LOAD`. The kernel takes the rest as zero.
@@ -72,15 +79,14 @@ unsafe fn close_or_error(call: &str, result: libc::c_long) -> Result<(), String>
 }
 
 fn open_event(kind: u32, config: u64, flags: u64, scope: Scope) -> Result<(), String> {
+    open(PerfEventAttr { kind, config, flags, ..PerfEventAttr::default() }, scope)
+}
+
+fn open(mut attr: PerfEventAttr, scope: Scope) -> Result<(), String> {
     const ANY: libc::c_int = -1;
     const NO_GROUP: libc::c_int = -1;
-    let attr = PerfEventAttr {
-        kind,
-        size: size_of::<PerfEventAttr>() as u32,
-        config,
-        flags: DISABLED | flags,
-        ..PerfEventAttr::default()
-    };
+    attr.size = size_of::<PerfEventAttr>() as u32;
+    attr.flags |= DISABLED;
     let (pid, cpu) = match scope {
         Scope::ThisThread => (0, ANY),
         Scope::ThisCpu => (ANY, nix::sched::sched_getcpu().unwrap() as libc::c_int),
@@ -108,6 +114,31 @@ pub fn kernel_samples() -> Result<(), String> {
 
 pub fn hardware_pmu() -> Result<(), String> {
     open_event(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS, USER_ONLY, Scope::ThisThread)
+}
+
+pub fn breakpoints() -> Result<(), String> {
+    let attr = PerfEventAttr {
+        kind: PERF_TYPE_BREAKPOINT,
+        flags: USER_ONLY,
+        breakpoint_type: HW_BREAKPOINT_X,
+        breakpoint_address: breakpoints as *const () as u64,
+        breakpoint_length: if cfg!(target_arch = "x86_64") { 8 } else { 4 },
+        ..PerfEventAttr::default()
+    };
+    open(attr, Scope::ThisThread)
+}
+
+/// The folder of this process's cgroup with the CPU controller, if cgroups below it can have quotas.
+pub fn cpu_cgroup() -> Result<String, String> {
+    let version_1 = "$(findmnt -nft cgroup -O cpu -o TARGET)$(sed -nE 's/^[0-9]+:cpu(,cpuacct)?://p' /proc/self/cgroup)";
+    let script = format!(
+        r#"if test -w "{version_1}/cpu.cfs_quota_us"; then echo -n "{version_1}"
+        elif grep -qw cpu "{OWN_CGROUP}/cgroup.subtree_control"; then echo -n "{OWN_CGROUP}"; fi"#
+    );
+    let output = Command::new("bash").args(["-c", &script]).output();
+    let folder =
+        String::from_utf8_lossy(&output.map_err(|error| error.to_string())?.stdout).into_owned();
+    require(!folder.is_empty(), "this cgroup can't hand the CPU controller down").map(|()| folder)
 }
 
 /// Every test asks this, and the kernel's BTF is megabytes long, so the answer is kept.

@@ -15,6 +15,12 @@ pub fn lammps(dir: &Workdir, steps: u32) -> String {
     format!("lmp -in in.melt{steps} -log none")
 }
 
+/// A section's average seconds, from LAMMPS's table of `SECTION | min | avg | max | ...`.
+pub fn lammps_timer(log: &str, section: &str) -> f64 {
+    let line = log.lines().find(|line| line.starts_with(section) && line.contains('|')).unwrap();
+    line.split('|').nth(2).unwrap().trim().parse().unwrap()
+}
+
 /// The HPC Challenge on one rank, with matrices of this order.
 pub fn hpcc(dir: &Workdir, order: u32) -> String {
     let example = r#""$(dpkg -L hpcc | grep _hpccinf.txt)""#;

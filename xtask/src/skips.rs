@@ -8,7 +8,9 @@ use anyhow::{Result, ensure};
 use palpatine_tests::{Need, SKIPPED};
 
 /// What CI's machine may lack. It has the outside data, which is laid beside its clone.
-const CI_MAY_LACK: [Need; 3] = [
+const CI_MAY_LACK: [Need; 4] = [
+    // With version 2, handing the controller down would change a cgroup that isn't the tests' own.
+    Need::CpuQuotas,
     // Few virtual machines have one. `cargo xtask vm --arm64` has an emulated one.
     Need::HardwarePmu,
     // Raising the limit would change the whole machine. `cargo xtask vm` raises it in its guests.
@@ -17,7 +19,8 @@ const CI_MAY_LACK: [Need; 3] = [
 ];
 
 /// What an x86-64 guest may lack.
-const GUEST_MAY_LACK: [Need; 3] = [Need::HardwarePmu, Need::RealCpu, Need::SlowTests];
+const GUEST_MAY_LACK: [Need; 4] =
+    [Need::CpuQuotas, Need::HardwarePmu, Need::RealCpu, Need::SlowTests];
 
 /// Whether `CI` is set, as `.ci/run` and most CI services set it.
 pub fn is_ci() -> bool {

@@ -23,9 +23,10 @@ const MOSTLY_WAITING: [&str; 4] = [
     "faults::the_agent_outlasts_a_full_a_read_only_and_a_vanished_store",
 ];
 
-/// End-to-end tests that compare loops with the core's ceilings, or need two threads to run at once.
-/// They run first, with nothing beside them.
-const ALONE: [&str; 2] = ["loops::", "scales::the_tutorial_holds"];
+/// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
+/// run at once. They run first, with nothing beside them.
+const ALONE: [&str; 5] =
+    ["efficiency::", "loops::", "scales::the_tutorial_holds", "starved::", "steps::"];
 
 /// Large dependencies that only the unit tests' build has, and that it leaves unoptimized. The
 /// first two are the tests' own. The binary's build of the others doesn't serve, because proptest
@@ -128,7 +129,7 @@ fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Re
     };
     let mut alone = harness();
     alone.args(ALONE).args(["--test-threads", "1"]);
-    results.add("end-to-end tests of loops", run_step(alone)?);
+    results.add("end-to-end tests that run alone", run_step(alone)?);
 
     let mut waiting = harness();
     waiting.args(MOSTLY_WAITING).args(["--test-threads", "1"]);

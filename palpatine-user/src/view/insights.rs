@@ -42,9 +42,10 @@ impl Insights {
             };
             insights.efficiencies = run.efficiencies(&spans(&|_| true));
             for phase in &phases.phases {
-                insights
-                    .phase_efficiencies
-                    .insert(phase.id, run.efficiencies(&spans(&|id| id == phase.id)));
+                let spans = spans(&|id| id == phase.id);
+                if run.covers(&spans) {
+                    insights.phase_efficiencies.insert(phase.id, run.efficiencies(&spans));
+                }
             }
             if profile.left_out == 0 {
                 insights.unseen_share = run.unseen_share();

@@ -1,6 +1,6 @@
 //! Debian's LAMMPS, GROMACS and HPCC.
 
-use palpatine_tests::simulations::{gromacs, hpcc, lammps};
+use palpatine_tests::simulations::{gromacs, hpcc, lammps, lammps_timer};
 use palpatine_tests::{Workdir, assert_near, needs, real_or_emulated};
 
 use crate::Mode;
@@ -12,12 +12,6 @@ fn least_complete(mode: Mode) -> f64 {
         Mode::Kernel => 0.995,
         Mode::User => 0.99,
     }
-}
-
-/// A section's average seconds, from LAMMPS's table of `SECTION | min | avg | max | ...`.
-fn lammps_timer(log: &str, section: &str) -> f64 {
-    let line = log.lines().find(|line| line.starts_with(section) && line.contains('|')).unwrap();
-    line.split('|').nth(2).unwrap().trim().parse().unwrap()
 }
 
 fn lammps_agrees_with_its_own_timers(mode: Mode) {

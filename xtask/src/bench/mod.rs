@@ -12,6 +12,7 @@ mod procfs;
 mod profilers;
 mod sizes;
 mod stalls;
+mod steps;
 mod testbed;
 mod traces;
 
@@ -31,6 +32,8 @@ pub enum Part {
     Stall,
     /// What measuring loops adds to the collector's CPU time
     Loops,
+    /// Counts of time steps, and what counting costs
+    Steps,
     /// Time in the BPF program
     Kernel,
     /// Slowdown of a pair that switches all the time
@@ -73,6 +76,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Peers => peers::workloads(&testbed),
             Part::Stall => stalls::stall(&testbed),
             Part::Loops => peers::loops(&testbed),
+            Part::Steps => steps::run(&testbed),
             Part::Kernel => kernel_time::run(&testbed),
             Part::Switches => stalls::switches(&testbed),
             Part::Events => peers::events(&testbed),

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use palpatine_profile::origin::C_LIBRARIES;
-use palpatine_profile::{BinaryKind, Code, FunctionId, Line};
+use palpatine_profile::{Binary, BinaryKind, Code, FunctionId, Line};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::balance::{mpi_call_name, region_holders};
 use crate::names::{stable, starts_with_any};
+use crate::own::is_julia;
 
 /// How compilers mark the function that they make of an OpenMP region's body.
 const OUTLINED_MARKS: [&str; 3] = ["._omp_fn.", ".omp_outlined", ".omp_task_entry"];
@@ -140,7 +141,8 @@ fn written(code: &Code, function: FunctionId, is_fortran: bool) -> String {
     if let Some(call) = mpi_call_name(code, function).filter(|_| name.starts_with("PMPI_")) {
         return call;
     }
-    if code.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Anonymous) {
+    let is_generated = |binary: &Binary| binary.kind() == BinaryKind::Anonymous || is_julia(binary);
+    if code.binary_of(function).is_some_and(is_generated) {
         return of_generated(name).into();
     }
     let name = stable(name);

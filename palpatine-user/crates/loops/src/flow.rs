@@ -1,10 +1,11 @@
 //! A function's control-flow graph: its basic blocks, their dominators and its nest of loops.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use palpatine_profile::{IdVec, ids};
 
-use crate::instruction::{Flow, Instruction, Operation};
+use crate::instruction::{Flow, Instruction};
 
 ids! {
     /// A basic block. Blocks are numbered so that each comes after all that lead to it, other than
@@ -42,6 +43,14 @@ pub struct Loop {
     pub is_innermost: bool,
 }
 
+/// A cycle that may have several entries.
+pub(crate) struct Cycle {
+    /// In order, with those of the cycles inside it.
+    pub blocks: Vec<BlockId>,
+    /// The edges that lead into it, from and to.
+    pub entries: Vec<(BlockId, BlockId)>,
+}
+
 /// The part of a function that can be reached from its entry.
 #[derive(Default)]
 pub struct Graph {
@@ -53,8 +62,21 @@ pub struct Graph {
 
 impl Graph {
     pub fn new(instructions: &[Instruction]) -> Self {
+        Self::with_dead_ends(instructions, &BTreeSet::new())
+    }
+
+    /// The blocks that start at the indexes in `dead_ends` lead nowhere.
+    pub(crate) fn with_dead_ends(
+        instructions: &[Instruction],
+        dead_ends: &BTreeSet<usize>,
+    ) -> Self {
         let ranges = block_ranges(instructions);
-        let successors = successors(instructions, &ranges);
+        let mut successors = successors(instructions, &ranges);
+        for (range, next) in ranges.iter().zip(&mut successors) {
+            if dead_ends.contains(&range.start) {
+                next.clear();
+            }
+        }
         let order = reverse_postorder(&successors);
         let mut id_of = vec![BlockId::FIRST; ranges.len()];
         for (position, range) in order.iter().enumerate() {
@@ -151,6 +173,23 @@ impl Graph {
         let this = &self.loops[id];
         let predecessors = self.blocks[this.header].predecessors.iter().copied();
         predecessors.filter(|before| !this.latches.contains(before)).collect()
+    }
+
+    /// The blocks from `first` on that lead back to it.
+    pub(crate) fn cycle_from(&self, first: BlockId) -> Cycle {
+        let mut blocks = BTreeSet::from([first]);
+        let mut entries = Vec::new();
+        let mut unvisited = vec![first];
+        while let Some(to) = unvisited.pop() {
+            for from in self.blocks[to].predecessors.iter().copied() {
+                if from < first {
+                    entries.push((from, to));
+                } else if blocks.insert(from) {
+                    unvisited.push(from);
+                }
+            }
+        }
+        Cycle { blocks: blocks.into_iter().collect(), entries }
     }
 
     /// The iterative algorithm of Cooper, Harvey and Kennedy.
@@ -262,11 +301,9 @@ fn successors(instructions: &[Instruction], ranges: &[Range<usize>]) -> Vec<Vec<
     for next in successors.iter().flatten() {
         is_reached[*next] = true;
     }
-    let is_padding =
-        |i: &Instruction| i.operation == Operation::Move && i.writes.iter().count() == 0;
     let cases: Vec<usize> = (1..ranges.len())
         .filter(|range| !is_reached[*range])
-        .filter(|range| !instructions[ranges[*range].clone()].iter().all(is_padding))
+        .filter(|range| !instructions[ranges[*range].clone()].iter().all(Instruction::is_padding))
         .collect();
     let is_indirect = |range: &usize| instructions[ranges[*range].end - 1].flow == Flow::Indirect;
     for range in (0..ranges.len()).filter(is_indirect).take(MOST_INDIRECT_JUMPS) {

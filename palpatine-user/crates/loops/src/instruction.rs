@@ -307,6 +307,14 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// Whether it does nothing, as those that align a block do.
+    pub fn is_padding(&self) -> bool {
+        self.flow == Flow::Next
+            && self.operation == Operation::Move
+            && self.writes.iter().count() == 0
+            && self.access.is_none()
+    }
+
     /// An instruction that has no effect on control flow, memory or registers.
     pub fn new(address: u64, operation: Operation) -> Self {
         Self {

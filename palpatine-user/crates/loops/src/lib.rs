@@ -20,6 +20,7 @@ mod guards;
 pub mod instruction;
 pub mod measure;
 pub mod model;
+mod no_return;
 mod origins;
 pub mod outer;
 pub mod routine;

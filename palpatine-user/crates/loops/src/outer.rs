@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use crate::flow::{BlockId, Graph, LoopId};
+use crate::flow::{BlockId, Cycle, Graph, LoopId};
 use crate::instruction::{Flow, Instruction};
+use crate::no_return::{ends_in_call, graph_with_headers};
 
 /// How many of a loop's exits are listed.
 const MOST_EXITS: usize = 8;
 /// How many blocks of a cycle with several entries are tried as its head.
-const MOST_TRIED_HEADS: usize = 64;
+const MOST_TRIED_HEADS: usize = 256;
 
 /// A loop that calls functions or holds other loops.
 pub struct OuterLoop {
@@ -16,6 +17,8 @@ pub struct OuterLoop {
     pub head: u64,
     /// The addresses of the branches that can leave it, or if there are none, of the jumps back.
     pub exits: Vec<u64>,
+    /// Whether it only comes round if a call returns that may not, such as a failed assertion's.
+    pub is_doubtful: bool,
     /// Its code, with that of the loops inside it, by address.
     extents: Vec<Range<u64>>,
 }
@@ -30,7 +33,7 @@ impl OuterLoop {
 
 /// The outer loops of a function that ends at the address `end`. Each comes before those inside it.
 pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
-    let function = Function { instructions, graph: Graph::new(instructions), end };
+    let function = Function { instructions, graph: graph_with_headers(instructions), end };
     let graph = &function.graph;
     let mut loops = Vec::new();
     for (id, natural) in graph.loops.enumerate() {
@@ -38,9 +41,18 @@ pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
             loops.push(function.describe(function.head_of(id), &natural.blocks));
         }
     }
+    let mut heads: Vec<BlockId> = Vec::new();
     for (first, block) in graph.blocks.enumerate() {
-        if block.in_irreducible_cycle == Some(first) {
-            loops.extend(function.irreducible_loop(first));
+        if block.in_irreducible_cycle != Some(first) {
+            continue;
+        }
+        let cycle = graph.cycle_from(first);
+        // With the head of a cycle around it, it is only a shorter way round that one.
+        let is_known = heads.iter().any(|head| cycle.blocks.binary_search(head).is_ok());
+        if !is_known && let Some(head) = function.head_of_cycle(&cycle) {
+            heads.push(head);
+            let is_doubtful = function.hangs_on_a_return(&cycle);
+            loops.push(OuterLoop { is_doubtful, ..function.describe(head, &cycle.blocks) });
         }
     }
     loops.sort_by_key(|found| std::cmp::Reverse(found.extents.len()));
@@ -79,32 +91,58 @@ impl Function<'_> {
     }
 
     /// A cycle with several entries has no header, but may have a block that every way round passes.
-    fn irreducible_loop(&self, first: BlockId) -> Option<OuterLoop> {
+    fn head_of_cycle(&self, cycle: &Cycle) -> Option<BlockId> {
         let graph = &self.graph;
-        let in_cycle = |id: &BlockId| graph.blocks[*id].in_irreducible_cycle == Some(first);
-        let blocks: Vec<BlockId> = graph.blocks.ids().filter(in_cycle).collect();
-        let around = graph.blocks[first].in_loop;
-        let calling =
-            blocks.iter().filter(|id| graph.blocks[**id].in_loop == around && self.calls(**id));
-        let head = calling.take(MOST_TRIED_HEADS).find(|head| self.cuts_cycles(**head, &blocks))?;
-        Some(self.describe(*head, &blocks))
+        let first = cycle.blocks[0];
+        let is_candidate = |id: &BlockId| {
+            graph.blocks[*id].in_loop == graph.blocks[first].in_loop && self.calls(*id)
+        };
+        let mut candidates: Vec<BlockId> =
+            cycle.blocks.iter().copied().filter(is_candidate).collect();
+        // A block of a cycle further inside may run several times in an iteration.
+        candidates.sort_by_key(|id| graph.blocks[*id].in_irreducible_cycle);
+        candidates.into_iter().take(MOST_TRIED_HEADS).find(|head| self.cuts(*head, cycle))
     }
 
-    /// Whether `blocks` have no cycles without `cut`, apart from natural loops.
-    fn cuts_cycles(&self, cut: BlockId, blocks: &[BlockId]) -> bool {
+    /// Whether every way round passes a call that need not return.
+    fn hangs_on_a_return(&self, cycle: &Cycle) -> bool {
         let graph = &self.graph;
-        let mut left: Vec<BlockId> = blocks.iter().copied().filter(|id| *id != cut).collect();
-        loop {
-            let has_way_in = |id: &BlockId| {
-                let mut from = graph.blocks[*id].predecessors.iter();
-                from.any(|from| left.binary_search(from).is_ok() && !graph.dominates(*id, *from))
-            };
-            let reached: Vec<BlockId> = left.iter().copied().filter(has_way_in).collect();
-            if reached.len() == left.len() {
-                return left.is_empty();
+        let enters_loop = |id: BlockId| {
+            graph.blocks[id]
+                .successors
+                .iter()
+                .any(|next| graph.blocks[*next].in_loop != graph.blocks[id].in_loop)
+        };
+        let calls = cycle
+            .blocks
+            .iter()
+            .copied()
+            .filter(|id| ends_in_call(graph, self.instructions, *id) && !enters_loop(*id));
+        calls.take(MOST_TRIED_HEADS).any(|call| self.cuts(call, cycle))
+    }
+
+    /// Whether every way round passes `block`.
+    fn cuts(&self, block: BlockId, cycle: &Cycle) -> bool {
+        cycle.entries.iter().all(|(_, entry)| !self.comes_round(*entry, block, &cycle.blocks))
+    }
+
+    /// Whether `start` can run again without `cut`, within `blocks` and other than in a natural loop.
+    fn comes_round(&self, start: BlockId, cut: BlockId, blocks: &[BlockId]) -> bool {
+        let graph = &self.graph;
+        let mut is_seen = graph.blocks.map(|_| false);
+        let mut unvisited = vec![start];
+        while let Some(from) = unvisited.pop() {
+            if from == cut {
+                continue;
             }
-            left = reached;
+            for to in graph.blocks[from].successors.iter().copied() {
+                let goes_on = blocks.binary_search(&to).is_ok() && !graph.dominates(to, from);
+                if goes_on && !std::mem::replace(&mut is_seen[to], true) {
+                    unvisited.push(to);
+                }
+            }
         }
+        is_seen[start]
     }
 
     /// `blocks` are sorted.
@@ -132,6 +170,7 @@ impl Function<'_> {
         OuterLoop {
             head: address(indexes(&head).start),
             exits: exits.iter().map(|exit| address(indexes(exit).end - 1)).collect(),
+            is_doubtful: false,
             extents,
         }
     }
@@ -157,6 +196,17 @@ mod tests {
     fn a_loop_without_calls_or_inner_loops_is_no_time_step() {
         // 0: dec ebx; 2: jne 0; 4: ret
         assert!(heads(&[0xff, 0xcb, 0x75, 0xfc, 0xc3]).is_empty());
+    }
+
+    #[test]
+    fn an_assertion_before_a_loop_is_no_way_into_it() {
+        // 0: je 13; 2: inc eax; 4: js 16; 6: call rax; 8: dec ebx; 10: jne 2; 12: ret
+        // 13: call rbx, which never returns; 15: nop; 16: call rcx; 18: jmp 8
+        let code = [
+            0x74, 11, 0xff, 0xc0, 0x78, 10, 0xff, 0xd0, 0xff, 0xcb, 0x75, 0xf6, 0xc3, 0xff, 0xd3,
+            0x90, 0xff, 0xd1, 0xeb, 0xf4,
+        ];
+        assert_eq!(heads(&code), [2]);
     }
 
     #[test]

@@ -15,6 +15,9 @@ use super::activity::{Activity, HELPER_SHARE, RANK};
 use super::mpi_calls::{mpi_call_name, mpi_calls};
 use super::regions::in_regions;
 
+/// Beside its time in regions, a worker has at most this part in stacks that don't show theirs.
+const MOST_SERIAL_OF_WORKER: f64 = 0.05;
+
 /// The efficiencies of one level of parallelism. Each runs from 0 to 1.
 #[derive(Clone, Copy)]
 pub struct Efficiency {
@@ -142,6 +145,8 @@ impl<'a> ParallelRun<'a> {
             }));
         }
         let mut has_mpi = false;
+        // Each thread's computing outside parallel regions, and its time inside them.
+        let mut times: BTreeMap<(u32, u32), Times> = BTreeMap::new();
         for sample in profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST) {
             let Some(member) = self.member_of[sample.thread].map(|index| &mut self.members[index])
             else {
@@ -155,6 +160,12 @@ impl<'a> ParallelRun<'a> {
             if self.in_region[sample.stack] && !member.team.contains(&tid) {
                 member.team.push(tid);
             }
+            let times = times.entry((member.pid, tid)).or_default();
+            if self.in_region[sample.stack] {
+                times.parallel += sample.weight as f64;
+            } else if self.activity_of[sample.stack] == Activity::Computing {
+                times.serial += sample.weight as f64;
+            }
             has_mpi |= member.is_rank && self.activity_of[sample.stack] == Activity::Mpi;
         }
         // A launcher's shells have their rank's label too.
@@ -162,7 +173,12 @@ impl<'a> ParallelRun<'a> {
         for member in &mut self.members {
             let works = member.running > 0.0 && member.running >= HELPER_SHARE * busiest;
             member.is_rank &= has_mpi && works;
-            if !works {
+            // Threads that each open regions of their own, as GROMACS's thread-MPI ranks do, are no team.
+            let is_worker = |tid: &u32| {
+                let Times { serial, parallel, .. } = times[&(member.pid, *tid)];
+                *tid != member.pid && serial < MOST_SERIAL_OF_WORKER * parallel
+            };
+            if !works || member.team.len() > 1 && !member.team.iter().any(is_worker) {
                 member.team.clear();
             }
         }
@@ -227,6 +243,13 @@ impl<'a> ParallelRun<'a> {
             .filter(|member| member.is_rank)
             .map(|member| member.span)
             .reduce(Interval::hull)
+    }
+
+    /// Whether most of some stretches of time lies between `MPI_Init` and `MPI_Finalize`, if those are called.
+    pub fn covers(&self, spans: &[Interval]) -> bool {
+        let Some(window) = self.mpi_span() else { return true };
+        let inside: u64 = spans.iter().map(|span| span.intersect(window).length()).sum();
+        2 * inside > spans.iter().map(|span| span.length()).sum()
     }
 
     /// The efficiencies in some stretches of time, which are sorted and don't overlap.

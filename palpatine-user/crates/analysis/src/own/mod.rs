@@ -5,5 +5,5 @@ mod rewrite;
 mod spent_in;
 
 pub use self::ownership::Ownership;
-pub(crate) use self::ownership::{is_interpreter, is_runtime};
+pub(crate) use self::ownership::{is_interpreter, is_julia, is_runtime};
 pub use self::rewrite::keep_own;

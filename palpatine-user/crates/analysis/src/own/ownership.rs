@@ -48,7 +48,7 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "/.cargo/git/",
     "/pkg/mod/",
     "/.julia/",
-    "/lib/julia/",
+    "/share/julia/",
     "/opt/spack/",
     "/easybuild/software/",
     "/.conda/",
@@ -88,6 +88,11 @@ pub(crate) fn is_interpreter(binary: &Binary) -> bool {
     let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
     binary.kind() == BinaryKind::File
         && version.is_some_and(|version| version.chars().next().is_none_or(|c| c.is_ascii_digit()))
+}
+
+/// Whether a binary is Julia's launcher, its runtime or its precompiled standard library.
+pub(crate) fn is_julia(binary: &Binary) -> bool {
+    binary.name() == "julia" || binary.path.contains("/lib/julia/")
 }
 
 /// Whether a function is the kernel's or a system library's. Users can't change it, so its time is
@@ -130,6 +135,7 @@ impl Ownership {
                 is_installed(&binary.path)
                     || is_runtime_library(binary.name())
                     || is_interpreter(binary)
+                    || is_julia(binary)
                     || environments.iter().any(|folder| binary.path.starts_with(folder))
             }
         };

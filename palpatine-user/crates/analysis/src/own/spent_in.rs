@@ -6,7 +6,7 @@ use palpatine_profile::origin::{C_LIBRARIES, OPENMP_LIBRARIES};
 use palpatine_profile::{BinaryKind, Code, FunctionId, IdVec, Line, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ownership::{Ownership, is_interpreter};
+use super::ownership::{Ownership, is_interpreter, is_julia};
 use crate::balance::mpi_call_name;
 use crate::fortran::{Statement, Statements};
 use crate::names::{stable_library, starts_with_any};
@@ -95,6 +95,7 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         }
         BinaryKind::Anonymous => weak("generated code"),
         BinaryKind::File if is_interpreter(binary) => weak("the Python interpreter"),
+        BinaryKind::File if is_julia(binary) => weak("Julia's runtime or standard library"),
         BinaryKind::File if starts_with_any(binary.name(), OPENMP_LIBRARIES) => {
             certain("the OpenMP runtime")
         }

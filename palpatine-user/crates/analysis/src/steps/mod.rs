@@ -34,8 +34,9 @@ const LARGEST_STEP_SHARE: f64 = 0.5;
 const LEAST_MEDIAN: f64 = 0.1;
 /// A loop with a larger share of estimated iterations was too hot to be watched for long.
 const MOST_ESTIMATED: f64 = 0.97;
-/// A nested loop is listed if it has this many iterations for each step.
+/// A nested loop is listed if it has this many iterations for each step, and this share of the time.
 const LEAST_NESTED: f64 = 1.5;
+const LEAST_NESTED_SHARE: f64 = 0.2;
 
 /// The iterations of one loop.
 pub struct Iterations {
@@ -191,7 +192,10 @@ fn of_counted_loops(profile: &Profile, activity: &ThreadActivity) -> Vec<Iterati
         .count();
     let mut nested: Vec<&CountedLoop> =
         loops.iter().filter(|inner| is_inside(inner, main)).collect();
-    nested.retain(|inner| inner.series.count as f64 >= LEAST_NESTED * main.series.count as f64);
+    nested.retain(|inner| {
+        inner.series.count as f64 >= LEAST_NESTED * main.series.count as f64
+            && inner.series.time() >= LEAST_NESTED_SHARE * main.series.time()
+    });
     nested.sort_by_key(|inner| (inner.outer_heads.len(), Reverse(inner.series.time() as u64)));
     let all = [*main].into_iter().chain(nested).enumerate();
     all.map(|(index, found)| {

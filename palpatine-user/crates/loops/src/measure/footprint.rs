@@ -48,6 +48,11 @@ impl Region {
         let lowest = *addresses.iter().min()? as f64;
         let highest = *addresses.iter().max()? as f64;
         let gap = (highest - lowest) / addresses.len().max(2) as f64;
+        // Addresses that are this far apart on average are in several arrays, such as the heap's and the stack's.
+        const WIDEST_GAP: f64 = (1u64 << 32) as f64;
+        if gap > WIDEST_GAP {
+            return None;
+        }
         Some(Self { start: lowest - gap, end: highest + gap + 8.0, density: 1.0 })
     }
 

@@ -36,6 +36,8 @@ pub struct Candidate {
     /// It gets no breakpoint before this time.
     pub rests_until: u64,
     armed: Option<Armed>,
+    /// Its [`Self::silence`] before its present breakpoint.
+    earlier_silence: u64,
     tally: Tally,
     /// Whether it has come round without being hot. Only then is it recorded.
     pub iterates: bool,
@@ -66,6 +68,7 @@ impl Candidate {
             last_seen: 0,
             rests_until: 0,
             armed: None,
+            earlier_silence: 0,
             tally: Tally::default(),
             iterates: false,
             is_recorded: false,
@@ -95,7 +98,18 @@ impl Candidate {
         Ok(())
     }
 
-    pub fn disarm(&mut self) {
+    /// For how long it has had a breakpoint in all without being hit, or 0 if it iterates.
+    pub fn silence(&self, now: u64) -> u64 {
+        let present = self.armed_since().map_or(0, |since| now.saturating_sub(since));
+        if self.iterates { 0 } else { self.earlier_silence + present }
+    }
+
+    pub fn is_inside(&self, other: &Self) -> bool {
+        self.outer.iter().any(|(outer, _)| *outer == other.watch)
+    }
+
+    pub fn disarm(&mut self, now: u64) {
+        self.earlier_silence = self.silence(now);
         self.armed = None;
         self.tally.stop_watching();
     }
@@ -117,7 +131,7 @@ impl Candidate {
         self.tally.add(&sampled.collect::<Vec<_>>(), &hits, outer_hits);
 
         if self.armed.as_ref().is_some_and(|armed| armed.rate > HOT_RATE) {
-            self.disarm();
+            self.disarm(now);
             self.rests_until = now + SHORTEST_REST.max(now);
             // An earlier look may only have seen the start of a burst.
             self.iterates &= self.is_recorded;

@@ -29,6 +29,8 @@ pub struct Site {
     pub watch: Watch,
     pub head: Step,
     pub exits: Vec<Step>,
+    /// Whether it may be no loop at all.
+    pub is_doubtful: bool,
 }
 
 /// A function in one process.
@@ -148,6 +150,7 @@ impl Finder {
             watch: Watch::Execute(found.head.wrapping_add(bias)),
             head: Step::Native(found.head.wrapping_add(bias)),
             exits: found.exits.iter().map(|exit| Step::Native(exit.wrapping_add(bias))).collect(),
+            is_doubtful: found.is_doubtful,
         };
         Some(
             loops
@@ -174,6 +177,7 @@ impl Finder {
             watch: Watch::Access(found.address),
             head: place(found.head),
             exits: vec![place(*found.positions.start()), place(*found.positions.end())],
+            is_doubtful: false,
         };
         let loops = self.interpreted[&frame.code].iter();
         Some(loops.filter(|found| found.positions.contains(&frame.position)).map(site).collect())

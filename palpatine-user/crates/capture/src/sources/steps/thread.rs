@@ -24,6 +24,10 @@ const MAIN_RATION: u32 = 400;
 const INNER_RATION: u32 = 64;
 /// A loop that gives its breakpoint to another waits this long for it, in nanoseconds.
 const EVICTED_REST: u64 = SECOND / 10;
+/// A loop that may be none waits this long for its first breakpoint, so that the others are tried before it.
+const DOUBTFUL_REST: u64 = SECOND / 2;
+/// A silent loop keeps its breakpoint for this long, once the search has tried all loops.
+const SHORTEST_TURN: u64 = SECOND / 20;
 /// A switch loads the debug registers, which a hypervisor traps. So a thread that has more switches
 /// than this in a second gets no breakpoints.
 const MOST_SWITCHES: f64 = 3000.0;
@@ -118,7 +122,11 @@ impl FollowedThread {
         let at = TaskAt { time: survey.positions.last()?.time, ..self.at };
         let head = batch.frame(at, site.head)?;
         let exits = site.exits.iter().filter_map(|exit| batch.frame(at, *exit)).collect();
-        self.loops.push(Candidate::new(watch, head, exits));
+        let mut candidate = Candidate::new(watch, head, exits);
+        if site.is_doubtful {
+            candidate.rests_until = at.time.saturating_sub(batch.origin) + DOUBTFUL_REST;
+        }
+        self.loops.push(candidate);
         self.loops.last_mut()
     }
 
@@ -137,7 +145,7 @@ impl FollowedThread {
         }
         self.check(now);
         if let Some(refusal) = self.refusal {
-            self.loops.iter_mut().for_each(Candidate::disarm);
+            self.loops.iter_mut().for_each(|candidate| candidate.disarm(now));
             batch.accounts.uncounted_steps = refusal.into();
             return false;
         }
@@ -145,7 +153,7 @@ impl FollowedThread {
         let mut has_armed = false;
         for index in wanted {
             if self.armed().count() == SLOTS && !self.free_slot(index, now) {
-                break;
+                continue;
             }
             match self.loops[index].arm(self.at.tid, now) {
                 Ok(()) => has_armed = true,
@@ -171,27 +179,39 @@ impl FollowedThread {
         self.loops.iter().enumerate().filter(|(_, candidate)| candidate.armed_since().is_some())
     }
 
-    /// Takes a breakpoint away for the loop at `wanted`, if another needs it less: one that the
-    /// thread has left, or one inside it. A program is also in many loops that come round seldom or
-    /// never, such as that over its input's commands. While no loop iterates, the innermost of
-    /// those gives way, so that the search goes deeper.
+    /// Takes a breakpoint away for the loop at `wanted`, if another needs it less.
     fn free_slot(&mut self, wanted: usize, now: u64) -> bool {
-        let watch = self.loops[wanted].watch;
-        let settled = || self.armed().rev().filter(|(_, old)| old.armed_since() != Some(now));
-        let is_left = |old: &Candidate| old.share == 0.0 && now > old.last_seen + SECOND / 4;
-        let is_inside = |old: &Candidate| old.outer.iter().any(|(outer, _)| *outer == watch);
-        let is_searching = self.armed().all(|(_, old)| !old.iterates);
-        let victim = (settled().find(|(_, old)| is_left(old)))
-            .or_else(|| {
-                settled().find(|(_, old)| {
-                    is_inside(old) && (!old.iterates || self.loops[wanted].iterates)
-                })
-            })
-            .or_else(|| settled().next().filter(|_| is_searching));
-        let Some((victim, _)) = victim else { return false };
-        self.loops[victim].disarm();
+        let Some(victim) = self.victim(&self.loops[wanted], now) else { return false };
+        self.loops[victim].disarm(now);
         self.loops[victim].rests_until = now + EVICTED_REST;
         true
+    }
+
+    /// The armed loop that gives way to `wanted`. A program is in many *silent* loops, which come round
+    /// seldom or never, such as that over its input's commands. Only time tells them from slow steps.
+    fn victim(&self, wanted: &Candidate, now: u64) -> Option<usize> {
+        let innermost = |is_fit: &dyn Fn(&Candidate) -> bool| {
+            let mut settled = self.armed().rev().filter(|(_, old)| old.armed_since() != Some(now));
+            settled.find(|(_, old)| is_fit(old)).map(|(index, _)| index)
+        };
+        let silent = || self.armed().filter(|(_, old)| !old.iterates);
+        let is_untried = !wanted.iterates && wanted.silence(now) == 0;
+        let is_nested = self.armed().any(|(_, old)| old.iterates && wanted.is_inside(old));
+
+        let left = || innermost(&|old| old.share == 0.0 && now > old.last_seen + SECOND / 4);
+        let inside = || {
+            let takes_any = wanted.iterates || silent().next().is_none();
+            innermost(&|old| old.is_inside(wanted) && (takes_any || is_untried && !old.iterates))
+        };
+        let for_search = || innermost(&|_| is_untried && silent().count() == SLOTS);
+        // Silent loops take turns that double. One slot is kept from nested loops for them.
+        let most_silent = || {
+            let (index, old) = silent().max_by_key(|(_, old)| old.silence(now))?;
+            let has_had_turn = old.silence(now) > SHORTEST_TURN.max(2 * wanted.silence(now))
+                && old.armed_since() != Some(now);
+            (has_had_turn && (!is_nested || silent().count() > 1)).then_some(index)
+        };
+        left().or_else(inside).or_else(for_search).or_else(most_silent)
     }
 
     /// Finds out, from time to time, whether breakpoints would be in someone's way or cost too much.
