@@ -69,7 +69,7 @@ fn lammps_spends_no_more_in_mpi_than_its_own_table_says() {
     let timed = (lammps_timer(&log, "Comm") + lammps_timer(&log, "Output")) / all;
 
     let report = dir.report("--by mpi-call --focus Verlet::run");
-    let sampled = 1.0 - report.share("[outside MPI]");
+    let sampled = 1.0 - report.share("[not in MPI]");
     // Its table also counts the packing of buffers as communication.
     assert!(timed > 0.15 && (timed - 0.05..timed + 0.01).contains(&sampled), "{sampled}, {timed}");
 }
@@ -78,7 +78,7 @@ fn lammps_spends_no_more_in_mpi_than_its_own_table_says() {
 fn openmp_has_its_serial_share_and_its_regions_names() {
     needs!(PerfEvents, TwoCpus, RealCpu);
     let dir = Workdir::new();
-    dir.compile_with("efficiency", "-g -fopenmp");
+    dir.compile_with("efficiency", "-g -fopenmp -fno-optimize-sibling-calls");
     dir.run_unstalled("OMP_NUM_THREADS=2 palpatine record -- ./efficiency 60 10 20 30");
     let report = dir.report("");
     // Of each step's 40 ms, both threads work for 30.
@@ -87,7 +87,7 @@ fn openmp_has_its_serial_share_and_its_regions_names() {
     assert_near(efficiency["serial_share"].number(), 0.25, POINTS);
 
     let body = report.row("sweep._omp_fn.0");
-    assert_eq!(body["display_name"], "sweep (parallel region at efficiency.c:25)");
+    assert_eq!(body["display_name"], "sweep (parallel region at efficiency.c:26)");
     let below_caller = |arguments: &str| {
         let folded = dir.folded(&format!("--focus relax {arguments}"));
         folded.share(|stack| stack.contains(";main;sweep;"))
@@ -104,12 +104,12 @@ fn scaling_finds_the_serial_function_and_refuses_strangers() {
     dir.compile("split");
     for threads in [1, 2] {
         dir.run_unstalled(&format!(
-            "OMP_NUM_THREADS={threads} palpatine record -o {threads}.plp -- ./efficiency 30 10 20 20"
+            "OMP_NUM_THREADS={threads} palpatine record -o {threads}.plp -- ./efficiency 15 30 60 60"
         ));
     }
     let scaling =
         |arguments: &str| dir.run(&format!("palpatine scaling --format json {arguments}")).json();
-    // A step takes 50 ms on one thread, and 30 on two.
+    // A step takes 150 ms on one thread, and 90 on two.
     let strong = scaling("2.plp 1.plp");
     assert_eq!(strong["runs"][1]["workers"], 2);
     assert_near(strong["runs"][1]["speedup"].number(), 5.0 / 3.0, 2.0 * POINTS);

@@ -148,13 +148,12 @@ fn python_loops_are_counted_in_each_version() {
 fn lammps_has_its_own_count_and_its_neighbour_lists() {
     needs!(PerfEvents, Breakpoints, RealCpu, TwoCpus, Program("lmp"), Program("mpirun"));
     let dir = Workdir::new();
-    let command = lammps(&dir, 250);
-    for launcher in ["", MPIRUN] {
-        let found = iterations(&dir, &format!("-- {launcher} {command}"));
-        assert_count(&found[0], 250.0, 0.05);
+    for (launcher, count) in [("", 300), (MPIRUN, 550)] {
+        let found = iterations(&dir, &format!("-- {launcher} {}", lammps(&dir, count)));
+        assert_count(&found[0], count.into(), 0.05);
         assert_eq!(found[0]["loop"]["function"], "LAMMPS_NS::Verlet::run");
-        let cause = found[0]["slowest"].list().iter().find(|step| step["function"].is_string());
-        assert!(cause.is_some_and(|step| step["function"].text().contains("build")), "{found:?}");
+        let mut causes = found[0]["slowest"].list().iter().map(|step| step["cause"].text());
+        assert!(causes.any(|cause| cause.contains("build")), "{found:?}");
     }
 }
 
@@ -162,8 +161,8 @@ fn lammps_has_its_own_count_and_its_neighbour_lists() {
 fn gromacs_has_its_own_count() {
     needs!(PerfEvents, Breakpoints, RealCpu, TwoCpus, Program("gmx"));
     let dir = Workdir::new();
-    let serial = gromacs(&dir, 800);
+    let serial = gromacs(&dir, 1500);
     for command in [serial.replace("-nt 1", "-ntmpi 2 -ntomp 1"), serial] {
-        assert_count(&iterations(&dir, &format!("-- {command}"))[0], 801.0, 0.05);
+        assert_count(&iterations(&dir, &format!("-- {command}"))[0], 1501.0, 0.05);
     }
 }

@@ -81,10 +81,10 @@ impl WrittenNames {
             let stem = stem.trim_end_matches(" [clone ");
             let function = holder.map_or(stem, |holder| &code.names[holder.function]);
             let function = self.of(function);
-            // A call's line is the region's start, unless the compiler has moved the call.
-            let line = holder
-                .filter(|holder| holder.source == first.source && holder.number <= first.number);
-            let line = line.filter(|line| line.number != 0).unwrap_or(&first);
+            // A body's first instruction has the directive's line. Only hot functions have their code.
+            let entry = code.bodies.get(&body).and_then(|body| body.lines.first());
+            let entry = entry.filter(|entry| entry.number != 0 && entry.source == first.source);
+            let line = Line { number: entry.map_or(first.number, |entry| entry.number), ..first };
             let place = match code.source_path(line.source).filter(|_| line.number != 0) {
                 Some(path) => {
                     format!("at {}:{}", path.rsplit('/').next().unwrap_or(path), line.number)

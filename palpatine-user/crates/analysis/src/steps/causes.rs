@@ -19,6 +19,9 @@ const LISTED_OF_ONE_CAUSE: usize = 3;
 /// A cause must explain this share of the extra time, with at least this many samples.
 const EXPLAINED_SHARE: f64 = 0.5;
 const LEAST_SAMPLES: f64 = 3.0;
+/// If only a function with this share of all steps explains it, one is sought for this part of the extra time.
+const WHOLE_STEP_SHARE: f64 = 0.97;
+const SHARED_EXTRA: f64 = 0.6;
 /// A function is new in a step if this share of its time there is extra.
 const NEW_SHARE: f64 = 0.7;
 /// Samples say nothing of a step if their intervals cover this many times its length.
@@ -221,7 +224,16 @@ impl<'a> Inquiry<'a> {
                 *spent,
             )
         });
-        explanation(growths, extra).map_or(Cause::Unknown, Cause::Function)
+        // A function that holds the whole step says little. Its callees then share the extra time.
+        let holds_all =
+            |growth: &Growth| growth.before >= WHOLE_STEP_SHARE * rate(whole.time) * usual;
+        let found = explanation(growths.clone(), extra);
+        let found = if found.as_ref().is_some_and(holds_all) {
+            explanation(growths, SHARED_EXTRA * extra)
+        } else {
+            found
+        };
+        found.map_or(Cause::Unknown, Cause::Function)
     }
 
     /// The function that explains why the last steps take much longer than the `first`, if they do.

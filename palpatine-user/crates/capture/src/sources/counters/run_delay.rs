@@ -1,7 +1,7 @@
 //! The time that threads are ready to run but have no CPU, from `/proc/PID/task/TID/schedstat`.
 //!
 //! The kernel keeps that sum anyway, so this needs no hook on context switches. It is read at each
-//! look, and a thread's waits after its last look are missed.
+//! look. A starved thread that ends is taken to have gone on waiting as it did before its last look.
 
 use std::path::PathBuf;
 
@@ -22,6 +22,8 @@ use crate::sources::source::{Source, WindDown};
 
 /// A thread that waits for this share of the time is starved.
 const STARVED_SHARE: f64 = 0.1;
+/// One that is blocked at a look counts as busy if it has waited this long since the one before.
+const LEAST_DELAY_OF_BUSY: u64 = SECOND / 20;
 /// A thread that wants a CPU for less than this share of the time is read only after [`QUIET_PAUSE`].
 const QUIET_SHARE: f64 = 0.01;
 const QUIET_PAUSE: u64 = 5 * SECOND;
@@ -77,7 +79,41 @@ struct Thread {
     /// The last reading, unless there is none to compare with.
     last: Option<procfs::Scheduled>,
     read_at: u64,
+    /// The time up to which its waits have been booked. The kernel adds a wait only when it ends.
+    booked_until: u64,
+    /// The share of the time that it has lately waited for, if it is starved and still wants a CPU.
+    waiting_share: f64,
     is_quiet: bool,
+}
+
+impl Thread {
+    fn new(folder: PathBuf, last: Option<procfs::Scheduled>, read_at: u64) -> Self {
+        Self { folder, last, read_at, booked_until: read_at, waiting_share: 0.0, is_quiet: false }
+    }
+
+    /// What it has waited since it was last booked, if anything.
+    fn read(&mut self, at: TaskAt) -> Option<Gain> {
+        let new = procfs::scheduled(&self.folder)?;
+        let elapsed = at.time - std::mem::replace(&mut self.read_at, at.time);
+        let since = std::mem::replace(&mut self.booked_until, at.time);
+        let old = self.last.replace(new)?;
+        let gain = Gain { at, since, delay: new.delay.saturating_sub(old.delay) };
+        let running = new.running.saturating_sub(old.running);
+        let is_held_up = (running as f64) < (1.0 - STARVED_SHARE) * elapsed as f64
+            && procfs::is_runnable(&self.folder);
+        self.is_quiet = elapsed >= SECOND / 2
+            && ((gain.delay + running) as f64) < QUIET_SHARE * elapsed as f64
+            && !is_held_up;
+        if !is_held_up {
+            self.waiting_share = 0.0;
+        } else if gain.is_starved() {
+            self.waiting_share = gain.delay as f64 / (gain.delay + running) as f64;
+        } else {
+            // It may be in a long wait, which began before this reading.
+            self.booked_until = at.time - elapsed;
+        }
+        (gain.delay != 0).then_some(gain)
+    }
 }
 
 /// What a thread has waited between two readings.
@@ -95,10 +131,22 @@ impl Gain {
 
 impl RunDelay {
     /// Adds the threads that have appeared in the recording, and drops those that have ended.
-    fn follow_threads(&mut self, collector: &mut Collector) {
+    /// Returns what the starved ones among those are estimated to have waited at their end.
+    fn follow_threads(&mut self, collector: &mut Collector) -> Vec<Gain> {
         let processes = &mut collector.batch.processes;
-        self.threads.retain(|(pid, tid), _| {
-            processes.live(*pid).is_some_and(|image| image.has_live_thread(*tid))
+        let mut last_gains = Vec::new();
+        self.threads.retain(|&(pid, tid), thread| {
+            if processes.live(pid).is_some_and(|image| image.has_live_thread(tid)) {
+                return true;
+            }
+            let since = thread.booked_until;
+            let end =
+                processes.latest(pid).and_then(|image| image.threads.get(&tid)?.end.or(image.end));
+            if let Some(time) = end.filter(|end| *end > since && thread.waiting_share != 0.0) {
+                let delay = (thread.waiting_share * (time - since) as f64) as u64;
+                last_gains.push(Gain { at: TaskAt { pid, tid, time }, since, delay });
+            }
+            false
         });
         for pid in processes.live_pids().collect::<Vec<_>>() {
             let Some(image) = processes.live(pid) else { continue };
@@ -110,11 +158,11 @@ impl RunDelay {
                 {
                     let last = self.sees_threads_start.then(procfs::Scheduled::default);
                     let read_at = self.last_look.max(image.start);
-                    self.threads
-                        .insert((pid, *tid), Thread { folder, last, read_at, is_quiet: false });
+                    self.threads.insert((pid, *tid), Thread::new(folder, last, read_at));
                 }
             }
         }
+        last_gains
     }
 
     fn read_threads(&mut self, now: u64) -> Vec<Gain> {
@@ -123,22 +171,9 @@ impl RunDelay {
         let mut due: Vec<_> =
             self.threads.iter_mut().filter(|(_, thread)| is_due(thread)).collect();
         due.sort_by_key(|(_, thread)| thread.read_at);
-        let mut gains = Vec::new();
-        for (&(pid, tid), thread) in due.into_iter().take(MOST_READS) {
-            let Some(new) = procfs::scheduled(&thread.folder) else { continue };
-            let since = std::mem::replace(&mut thread.read_at, now);
-            let Some(old) = thread.last.replace(new) else { continue };
-            let delay = new.delay.saturating_sub(old.delay);
-            let wanted = delay + new.running.saturating_sub(old.running);
-            // A wait is only added when it ends, so a short pause without any proves nothing.
-            thread.is_quiet = now - since >= SECOND / 2
-                && (wanted as f64) < QUIET_SHARE * (now - since) as f64
-                && !procfs::is_runnable(&thread.folder);
-            if delay != 0 {
-                gains.push(Gain { at: TaskAt { pid, tid, time: now }, since, delay });
-            }
-        }
-        gains
+        let due = due.into_iter().take(MOST_READS);
+        due.filter_map(|(&(pid, tid), thread)| thread.read(TaskAt { pid, tid, time: now }))
+            .collect()
     }
 
     /// Spreads a starved thread's delay evenly over the time since its last reading.
@@ -164,8 +199,8 @@ impl RunDelay {
     fn diagnose(&self, starved: &[&Gain]) -> Option<Scheduling> {
         let mut by_cpus: FxHashMap<String, Vec<&Gain>> = FxHashMap::default();
         for gain in starved {
-            let folder = &self.threads[&(gain.at.pid, gain.at.tid)].folder;
-            if let Some(allowed) = procfs::status(folder, "Cpus_allowed_list") {
+            let thread = &self.threads[&(gain.at.pid, gain.at.tid)];
+            if let Some(allowed) = procfs::status(&thread.folder, "Cpus_allowed_list") {
                 by_cpus.entry(allowed).or_default().push(gain);
             }
         }
@@ -197,21 +232,27 @@ impl Source for RunDelay {
         if self.start.is_none() {
             return;
         }
-        self.follow_threads(collector);
+        let last_gains = self.follow_threads(collector);
         let gains = self.read_threads(now);
         self.last_look = now;
         let starved: Vec<&Gain> = gains.iter().filter(|gain| gain.is_starved()).collect();
-        for gain in &gains {
-            self.book(gain, starved.len(), collector);
+        for gain in gains.iter().chain(&last_gains) {
+            self.book(gain, starved.len() + last_gains.len(), collector);
         }
+        // A shell that has waited once to start its children isn't one of the busy threads.
+        let mut busy = starved;
+        busy.retain(|gain| {
+            let thread = &self.threads[&(gain.at.pid, gain.at.tid)];
+            thread.waiting_share != 0.0 || gain.delay >= LEAST_DELAY_OF_BUSY
+        });
         let is_due = self.diagnosed.is_none_or(|(time, threads)| {
             // The first readings may come before a quota has had its effect.
             let pause = DIAGNOSIS_PAUSE.min(time - self.start.unwrap_or(time));
-            starved.len() > threads || starved.len() == threads && now >= time + pause
+            busy.len() > threads || busy.len() == threads && now >= time + pause
         });
-        if is_due && let Some(scheduling) = self.diagnose(&starved) {
+        if is_due && let Some(scheduling) = self.diagnose(&busy) {
             collector.batch.accounts.scheduling = Some(scheduling);
-            self.diagnosed = Some((now, starved.len()));
+            self.diagnosed = Some((now, busy.len()));
         }
     }
 
