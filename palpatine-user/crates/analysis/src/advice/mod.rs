@@ -19,6 +19,7 @@ mod drift;
 mod finding;
 mod imbalance;
 mod interpreter;
+mod language;
 mod loops;
 mod overheads;
 mod run;

@@ -7,6 +7,7 @@ use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
 use rustc_hash::FxHashMap;
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
+use super::language::Language;
 use super::run::Run;
 use super::spinning::is_known_to_spin;
 use crate::balance::Activity;
@@ -153,7 +154,12 @@ pub(super) fn heaviest<K: Copy, R: Ord>(
 /// Words the finding for one overhead, and places it at the line that asks for the most of it.
 fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
     let share = run.share(tally.weight);
-    let place = tally.heaviest_caller().map(|line| Place::at_line(&run.profile.code, line));
+    let code = &run.profile.code;
+    let caller = tally.heaviest_caller();
+    let place = caller.map(|line| Place::at_line(code, line));
+    let language = caller.zip(place.as_ref()).map_or(Language::Other, |(line, place)| {
+        Language::of(place.file.as_deref(), &code.functions[line.function].symbol, "")
+    });
     let spent_in = |what: &str| format!("{} of all samples are in {what}", percent(share));
     let spent_through = |what: &str| match tally.heaviest_entry() {
         Some(entry) => format!("{}, most through `{}`", spent_in(what), run.names.of(entry)),
@@ -213,10 +219,7 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
                     + ", which converts text or moves one item at a time"
             },
             place,
-            remedy:
-                "move whole arrays in binary (unformatted, fwrite, HDF5), or write less often; if \
-                     it has to be text, use std::to_chars or one statement for many values"
-                    .into(),
+            remedy: formatting_remedy(language).into(),
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
@@ -231,6 +234,27 @@ fn finding(run: &Run, overhead: Overhead, tally: &Tally) -> Finding {
             share,
             gain: Gain::AtMost(UNBOUNDED),
         },
+    }
+}
+
+fn formatting_remedy(language: Language) -> &'static str {
+    match language {
+        Language::Fortran => {
+            "move whole arrays in one unformatted statement, as in `write(unit) a`, or use HDF5, or \
+             write less often; if it has to be text, put many values in one statement"
+        }
+        Language::Cpp => {
+            "move whole arrays in binary (`ostream::write`, HDF5), or write less often; if it has \
+             to be text, use `std::to_chars` and `std::from_chars`"
+        }
+        Language::C => {
+            "move whole arrays in binary (`fwrite`, HDF5), or write less often; if it has to be \
+             text, print fewer digits"
+        }
+        Language::Rust | Language::Other => {
+            "move whole arrays in a binary format, or write less often; if it has to be text, \
+             print fewer digits"
+        }
     }
 }
 

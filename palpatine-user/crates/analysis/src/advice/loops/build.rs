@@ -2,17 +2,8 @@
 
 use palpatine_loops::decode::Architecture;
 
+use crate::advice::language::Language;
 use crate::loops::Study;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Language {
-    C,
-    Cpp,
-    Fortran,
-    Rust,
-    /// Any other, or one that isn't known.
-    Other,
-}
 
 /// What a remedy has to know of a loop's build.
 pub(super) struct Build<'a> {
@@ -29,25 +20,10 @@ impl<'a> Build<'a> {
     /// `file` is the loop's source file.
     pub fn of(study: &Study<'a>, file: Option<&str>) -> Self {
         let producer = study.function.producer.as_deref().unwrap_or_default();
-        let extension = file
-            .and_then(|file| file.rsplit_once('.'))
-            .map(|(_, extension)| extension.to_lowercase());
         let symbol = &study.profile.code.functions[study.function.function].symbol;
-        let language = match extension.as_deref() {
-            Some("f" | "for" | "f77" | "f90" | "f95" | "f03" | "f08") => Language::Fortran,
-            Some("rs") => Language::Rust,
-            Some("cc" | "cpp" | "cxx" | "hpp" | "hh" | "tcc") => Language::Cpp,
-            _ if producer.contains("Fortran") || symbol.contains("_MOD_") || symbol == "MAIN__" => {
-                Language::Fortran
-            }
-            _ if producer.contains("rustc") => Language::Rust,
-            _ if producer.contains("C++") => Language::Cpp,
-            Some("c" | "h") => Language::C,
-            _ => Language::Other,
-        };
         let has_avx2 = study.machine.is_some_and(|machine| machine.vector_bytes > 16);
         Self {
-            language,
+            language: Language::of(file, symbol, producer),
             flags: producer.split(' ').filter(|word| word.starts_with('-')).collect(),
             architecture: study.routine().architecture,
             checks_bounds: study.routine().checks_bounds(study.sampled.id),
