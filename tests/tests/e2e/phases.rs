@@ -136,7 +136,8 @@ fn a_loop_is_one_line_and_its_phases_match_another_runs() {
     assert_eq!(matches, [None, Some(3), Some(1)]);
     let text = dir.run("palpatine phases").stdout;
     assert!(text.contains("cycle 2 > 3, 8 times"), "{text}");
-    assert!(text.lines().count() < 16, "{text}");
+    let of_phases = text.lines().take_while(|line| *line != "Time steps");
+    assert!(of_phases.count() < 16, "{text}");
 }
 
 /// The names of the phases that a service went through, in order and without the idle ones.

@@ -43,6 +43,18 @@ fn planted_steps_are_counted_and_timed(mode: Mode) {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_breakpoint_stays_out_of_the_cache_line_of_hot_code() {
+    needs!(PerfEvents, Breakpoints, RealCpu);
+    let dir = Workdir::new();
+    dir.compile("neighbours");
+    let slowdown = dir.run_unstalled("palpatine record -q -- ./neighbours").stdout;
+    // A neighbour on the core can double a step's length, and the breakpoint would do far more.
+    assert!(slowdown.trim().parse::<f64>().unwrap() < 3.0, "{slowdown}");
+    assert_count(&dir.phases("").json["iterations"][0], 600.0, 0.1);
+}
+
+#[test]
 fn a_threefold_drift_names_the_function_that_grows() {
     needs!(PerfEvents, Breakpoints, RealCpu);
     let dir = planted();

@@ -65,10 +65,13 @@ fn many_short_waits_keep_their_total(mode: Mode) {
     let both_lifetimes = 2.0 * report.figure("duration_s");
     let mut least = both_lifetimes;
     let mut most = both_lifetimes;
+    // A timer that expires during a switch to the idle task is handled there, and gives no sample.
+    let on_cpu = report.figure("counters>task-clock") / 1e9;
+    least -= (on_cpu - seconds("cpu-clock")).max(0.0);
     if mode == Mode::User {
-        // The kernel starts a thread's clock before it writes the record that ends its wait, so
-        // a few microseconds of each switch count twice.
-        most += report.figure("counters>context-switches") * 4e-6;
+        // A thread's clock runs while the kernel stops and starts its perf events, and the records
+        // of its wait lie around that. So that part of each switch counts twice.
+        most += on_cpu / 2.0;
         // A starved collector loses some of those records, and says so.
         if report.figure("lost") != 0.0 {
             least = 0.0;

@@ -66,12 +66,15 @@ fn cost_to_the_collector(testbed: &Testbed) -> Result<()> {
     Ok(())
 }
 
+/// Gives the command line for a number of steps.
+type Command<'a> = dyn Fn(u32) -> String + 'a;
+
 /// Each program runs for about 5 s, and then for six times as many steps.
 fn counts(testbed: &Testbed) {
     let dir = &testbed.dir;
     dir.compile("steps");
     // GROMACS has a step 0 besides those that it is asked for.
-    let programs: [(&str, u32, &dyn Fn(u32) -> String); 8] = [
+    let programs: [(&str, u32, &Command); 8] = [
         ("LAMMPS", 300, &|steps| lammps(dir, steps)),
         ("LAMMPS, two ranks", 550, &|steps| format!("{MPIRUN} {}", lammps(dir, steps))),
         ("GROMACS", 1000, &|steps| gromacs(dir, steps - 1)),

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
+use crate::CACHE_LINE;
 use crate::flow::{BlockId, Cycle, Graph, LoopId};
 use crate::instruction::{Flow, Instruction};
 use crate::no_return::{ends_in_call, graph_with_headers};
 
 /// How many of a loop's exits are listed.
 const MOST_EXITS: usize = 8;
+/// How many other points are listed for a loop.
+const MOST_OTHER_POINTS: usize = 8;
 /// How many blocks of a cycle with several entries are tried as its head.
 const MOST_TRIED_HEADS: usize = 256;
 
@@ -15,6 +18,8 @@ const MOST_TRIED_HEADS: usize = 256;
 pub struct OuterLoop {
     /// The address of an instruction that each iteration runs once.
     pub head: u64,
+    /// Later instructions that each iteration runs once, each in another cache line.
+    pub other_points: Vec<u64>,
     /// The addresses of the branches that can leave it, or if there are none, of the jumps back.
     pub exits: Vec<u64>,
     /// Whether it only comes round if a call returns that may not, such as a failed assertion's.
@@ -38,7 +43,8 @@ pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
     let mut loops = Vec::new();
     for (id, natural) in graph.loops.enumerate() {
         if !natural.is_innermost || natural.blocks.iter().any(|block| function.calls(*block)) {
-            loops.push(function.describe(function.head_of(id), &natural.blocks));
+            let found = function.describe(function.head_of(id), &natural.blocks);
+            loops.push(OuterLoop { other_points: function.other_points(id, found.head), ..found });
         }
     }
     let mut heads: Vec<BlockId> = Vec::new();
@@ -88,6 +94,24 @@ impl Function<'_> {
             }
             _ => header,
         }
+    }
+
+    /// The first instruction of each cache line but the head's that the loop always runs itself.
+    fn other_points(&self, id: LoopId, head: u64) -> Vec<u64> {
+        let graph = &self.graph;
+        let runs_once = |block: &&BlockId| {
+            graph.blocks[**block].in_loop == Some(id)
+                && graph.blocks[**block].in_irreducible_cycle.is_none()
+                && graph.always_runs(id, **block)
+        };
+        let blocks = graph.loops[id].blocks.iter().filter(runs_once);
+        let indexes = blocks.flat_map(|block| graph.blocks[*block].instructions.clone());
+        let mut points: Vec<u64> = indexes.map(|index| self.instructions[index].address).collect();
+        points.sort_by_key(|point| point.wrapping_sub(head));
+        points.retain(|point| point / CACHE_LINE != head / CACHE_LINE);
+        points.dedup_by_key(|point| *point / CACHE_LINE);
+        points.truncate(MOST_OTHER_POINTS);
+        points
     }
 
     /// A cycle with several entries has no header, but may have a block that every way round passes.
@@ -169,6 +193,7 @@ impl Function<'_> {
         extents.sort_by_key(|extent| extent.start);
         OuterLoop {
             head: address(indexes(&head).start),
+            other_points: Vec::new(),
             exits: exits.iter().map(|exit| address(indexes(exit).end - 1)).collect(),
             is_doubtful: false,
             extents,

@@ -100,7 +100,8 @@ impl View<'_> {
             percent(scaling.efficiency(run))
         });
         let pop = |run: &Run| run.efficiencies.ranks.or(run.efficiencies.threads);
-        let columns: [(&str, fn(Efficiency) -> Option<f64>); 3] = [
+        type Figure = fn(Efficiency) -> Option<f64>;
+        let columns: [(&str, Figure); 3] = [
             ("load balance", |pop| Some(pop.load_balance)),
             ("communication", |pop| Some(pop.communication)),
             ("serial", |pop| pop.serial_share),

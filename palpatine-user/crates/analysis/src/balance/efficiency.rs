@@ -294,7 +294,7 @@ impl<'a> ParallelRun<'a> {
             let member = &self.members[index];
             let time = data.intervals.get(sample.interval);
             let span = spans.get(spans.partition_point(|span| span.end <= time.start));
-            if !span.is_some_and(|span| span.intersect(member.span).intersect(time).length() != 0) {
+            if span.is_none_or(|span| span.intersect(member.span).intersect(time).length() == 0) {
                 continue;
             }
             let tid = threads[sample.thread].tid;

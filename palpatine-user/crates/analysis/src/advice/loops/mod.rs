@@ -81,6 +81,7 @@ mod tests {
     use crate::advice::finding::Gain;
     use crate::summary::Summary;
     use crate::testing::counted;
+    use crate::written::WrittenNames;
 
     /// The evidence of a finding about `share` of a run in which `memory` of 100 slots wait for memory.
     fn checked(kind: Kind, share: f64, memory: f64) -> Option<String> {
@@ -91,7 +92,8 @@ mod tests {
             ("topdown-be-bound", 70.0),
             ("topdown-mem-bound", memory),
         ]);
-        let run = Run { profile: &profile, summary: &Summary::new(&profile), hot: &[] };
+        let (summary, names) = (&Summary::new(&profile), &WrittenNames::new(&profile.code));
+        let run = Run { profile: &profile, summary, hot: &[], main_loop: None, names };
         let finding = Finding {
             kind,
             title: "",

@@ -6,6 +6,7 @@ use palpatine_profile::units::SECOND;
 use palpatine_profile::{FrameId, StepWindow};
 
 use super::breakpoint::{Breakpoint, Hit, Watch};
+use super::points::Points;
 use super::survey::Position;
 use super::tally::{Sampled, Tally};
 
@@ -25,6 +26,7 @@ const SHORTEST_REST: u64 = 4 * SECOND;
 /// Times count from the recording's time 0.
 pub struct Candidate {
     pub watch: Watch,
+    pub points: Points,
     /// The recording's frames for its head and its exits.
     head: FrameId,
     exits: Vec<FrameId>,
@@ -58,9 +60,10 @@ struct Armed {
 }
 
 impl Candidate {
-    pub fn new(watch: Watch, head: FrameId, exits: Vec<FrameId>) -> Self {
+    pub fn new(watch: Watch, points: Points, head: FrameId, exits: Vec<FrameId>) -> Self {
         Self {
             watch,
+            points,
             head,
             exits,
             outer: Vec::new(),
@@ -85,7 +88,8 @@ impl Candidate {
     }
 
     pub fn arm(&mut self, tid: u32, now: u64) -> io::Result<()> {
-        let mut breakpoint = Breakpoint::open(tid, self.watch)?;
+        let point = self.points.best().ok_or(io::ErrorKind::ResourceBusy)?;
+        let mut breakpoint = Breakpoint::open(tid, point)?;
         breakpoint.top_up(PROBATION)?;
         self.armed = Some(Armed {
             breakpoint,
@@ -130,6 +134,11 @@ impl Candidate {
         });
         self.tally.add(&sampled.collect::<Vec<_>>(), &hits, outer_hits);
 
+        let point = self.points.best();
+        self.points.update(positions);
+        if self.points.best() != point {
+            self.disarm(now);
+        }
         if self.armed.as_ref().is_some_and(|armed| armed.rate > HOT_RATE) {
             self.disarm(now);
             self.rests_until = now + SHORTEST_REST.max(now);

@@ -1,5 +1,6 @@
 //! Finds the loops that a sampled stack is inside.
 
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::rc::{Rc, Weak};
 
@@ -27,6 +28,8 @@ const MOST_FUNCTIONS: usize = 4096;
 pub struct Site {
     /// It identifies the loop.
     pub watch: Watch,
+    /// Further instructions that each iteration runs once.
+    pub other_points: Vec<u64>,
     pub head: Step,
     pub exits: Vec<Step>,
     /// Whether it may be no loop at all.
@@ -148,6 +151,7 @@ impl Finder {
             library.loops.entry(function.start).or_insert_with(|| read().unwrap_or_default());
         let site = |found: &OuterLoop| Site {
             watch: Watch::Execute(found.head.wrapping_add(bias)),
+            other_points: found.other_points.iter().map(|at| at.wrapping_add(bias)).collect(),
             head: Step::Native(found.head.wrapping_add(bias)),
             exits: found.exits.iter().map(|exit| Step::Native(exit.wrapping_add(bias))).collect(),
             is_doubtful: found.is_doubtful,
@@ -167,14 +171,15 @@ impl Finder {
         at: TaskAt,
         batch: &mut BatchBuilder,
     ) -> Option<Vec<Site>> {
-        if !self.interpreted.contains_key(&frame.code) {
+        if let Entry::Vacant(unknown) = self.interpreted.entry(frame.code) {
             let code = batch.runtime_code.get(frame.code)?;
             let memory = File::open(procfs::live_folder(at.pid)?.join("mem")).ok()?;
-            self.interpreted.insert(frame.code, code.loops(&memory));
+            unknown.insert(code.loops(&memory));
         }
         let place = |position: u64| Step::Runtime(RuntimeFrame { position, ..frame });
         let site = |found: &InterpretedLoop| Site {
             watch: Watch::Access(found.address),
+            other_points: Vec::new(),
             head: place(found.head),
             exits: vec![place(*found.positions.start()), place(*found.positions.end())],
             is_doubtful: false,

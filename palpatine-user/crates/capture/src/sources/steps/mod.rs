@@ -7,6 +7,7 @@
 mod breakpoint;
 mod candidate;
 mod finder;
+mod points;
 mod survey;
 mod tally;
 mod thread;

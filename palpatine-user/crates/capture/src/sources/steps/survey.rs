@@ -18,10 +18,18 @@ const OUTER_FRAMES: usize = 96;
 pub struct Position {
     pub time: u64,
     pub samples: u32,
+    /// The address of the sampled instruction.
+    pub leaf: u64,
     /// From the outermost in.
     pub loops: Vec<Watch>,
     /// If it is false, the samples may have been in further loops.
     pub is_complete: bool,
+}
+
+/// The frames of one stack whose loops are of interest, from the outermost in.
+struct OuterFrames {
+    places: Vec<(Step, Function)>,
+    samples: u64,
 }
 
 #[derive(Default)]
@@ -42,9 +50,9 @@ impl Survey {
     ) -> Self {
         // Most stacks share their callers, which are therefore looked up only once.
         let mut functions: FxHashMap<Step, Option<Function>> = FxHashMap::default();
-        let mut stacks: FxHashMap<(u64, u64), (Vec<(Step, Function)>, u64)> = FxHashMap::default();
+        let mut stacks: FxHashMap<(u64, u64), OuterFrames> = FxHashMap::default();
         for sighting in &sightings.all {
-            let (_, samples) =
+            let OuterFrames { samples, .. } =
                 stacks.entry((sighting.callers, sighting.leaf)).or_insert_with(|| {
                     let callers = sightings.callers[&sighting.callers].iter().copied();
                     let places = interleave([sighting.leaf].into_iter().chain(callers));
@@ -58,13 +66,13 @@ impl Survey {
                             (*function.or_insert_with(|| finder.function_of(place, at, batch)))?,
                         ))
                     });
-                    (known.collect(), 0)
+                    OuterFrames { places: known.collect(), samples: 0 }
                 });
             *samples += u64::from(sighting.samples);
         }
 
         let mut samples_in: FxHashMap<Function, u64> = FxHashMap::default();
-        for (places, samples) in stacks.values() {
+        for OuterFrames { places, samples } in stacks.values() {
             for function in places.iter().map(|(_, function)| *function).collect::<FxHashSet<_>>() {
                 *samples_in.entry(function).or_default() += samples;
             }
@@ -74,7 +82,7 @@ impl Survey {
         let mut survey = Self::default();
         let mut loops_at: FxHashMap<Step, Vec<Watch>> = FxHashMap::default();
         for sighting in &sightings.all {
-            let (places, _) = &stacks[&(sighting.callers, sighting.leaf)];
+            let places = &stacks[&(sighting.callers, sighting.leaf)].places;
             let mut loops = Vec::new();
             for (place, _) in places.iter().filter(|(_, f)| samples_in[f] as f64 >= least) {
                 let around = loops_at.entry(*place).or_insert_with(|| {
@@ -91,6 +99,7 @@ impl Survey {
             survey.positions.push(Position {
                 time: sighting.time,
                 samples: sighting.samples,
+                leaf: sighting.leaf,
                 loops,
                 is_complete: sighting.is_complete,
             });

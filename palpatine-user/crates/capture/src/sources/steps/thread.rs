@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::breakpoint::Watch;
 use super::candidate::{Candidate, Look};
+use super::points::Points;
 use super::survey::Survey;
 use crate::events::records::TaskAt;
 use crate::host::procfs;
@@ -122,7 +123,8 @@ impl FollowedThread {
         let at = TaskAt { time: survey.positions.last()?.time, ..self.at };
         let head = batch.frame(at, site.head)?;
         let exits = site.exits.iter().filter_map(|exit| batch.frame(at, *exit)).collect();
-        let mut candidate = Candidate::new(watch, head, exits);
+        let mut candidate =
+            Candidate::new(watch, Points::new(watch, &site.other_points), head, exits);
         if site.is_doubtful {
             candidate.rests_until = at.time.saturating_sub(batch.origin) + DOUBTFUL_REST;
         }
@@ -138,8 +140,13 @@ impl FollowedThread {
                 && candidate.share >= LEAST_SHARE
                 && now >= candidate.rests_until
         };
-        let wanted: Vec<usize> =
-            (0..self.loops.len()).filter(|at| is_wanted(&self.loops[*at])).collect();
+        let (wanted, crowded): (Vec<usize>, Vec<usize>) = (0..self.loops.len())
+            .filter(|at| is_wanted(&self.loops[*at]))
+            .partition(|at| self.loops[*at].points.best().is_some());
+        if !crowded.is_empty() {
+            batch.accounts.uncounted_steps =
+                "on this CPU, a breakpoint in the loop would slow down the code beside it".into();
+        }
         if wanted.is_empty() && self.armed().next().is_none() {
             return false;
         }
@@ -216,13 +223,15 @@ impl FollowedThread {
 
     /// Finds out, from time to time, whether breakpoints would be in someone's way or cost too much.
     fn check(&mut self, now: u64) {
-        if self.checked.is_some_and(|(time, _)| now < time + CHECK_PAUSE) {
+        let Some(switches) = procfs::context_switches(&self.folder) else { return };
+        let switches_often = self.checked.is_some_and(|(time, before)| {
+            let allowed = MOST_SWITCHES * (now - time).max(CHECK_PAUSE) as f64 / 1e9;
+            switches.saturating_sub(before) as f64 > allowed
+        });
+        if !switches_often && self.checked.is_some_and(|(time, _)| now < time + CHECK_PAUSE) {
             return;
         }
-        let Some(switches) = procfs::context_switches(&self.folder) else { return };
-        let switches_often = self.checked.replace((now, switches)).is_some_and(|(time, before)| {
-            switches.saturating_sub(before) as f64 * 1e9 > MOST_SWITCHES * (now - time) as f64
-        });
+        self.checked = Some((now, switches));
         self.refusal = if procfs::may_use_debug_registers(&self.folder) {
             Some("the program is traced or has perf events, and so may need its debug registers")
         } else if switches_often {
