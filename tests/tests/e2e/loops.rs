@@ -46,7 +46,8 @@ fn loops_are_measured_in_each_cache(mode: Mode) {
 fn check_each_kind(compiler: &str) {
     let dir = Workdir::new();
     dir.run(&format!("{compiler} -g -pthread $W/loops.c -o loops"));
-    check(&dir, "", "./loops triad 1000", "triad");
+    // Clang takes up to 256 values a turn, and a remainder would be a loop with a rate of its own.
+    check(&dir, "", "./loops triad 1024", "triad");
     for (kernel, size, kind, has_remedy) in [
         ("columns", 700, "strided_access", true),
         ("reduction", 3000, "dependency_chain", true),

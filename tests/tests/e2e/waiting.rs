@@ -59,19 +59,18 @@ fn a_wait_that_began_before_has_its_stack(mode: Mode) {
 fn many_short_waits_keep_their_total(mode: Mode) {
     let dir = Workdir::new();
     dir.compile("ping_pong");
-    let report = unstalled(|| dir.record(&format!("{mode} -F 1999 --off-cpu -- ./ping_pong 1000")));
+    // On one CPU, since no clock of a guest has the time that the host takes to wake an idle one.
+    let arguments = format!("{mode} -F 1999 --off-cpu -- taskset -c 0 ./ping_pong 1000");
+    let report = unstalled(|| dir.record(&arguments));
     let seconds = |event: &str| report.figure(&format!("events>{event}")) / 1e9;
     let sum = seconds("cpu-clock") + seconds("off-cpu") + seconds("run-queue");
     let both_lifetimes = 2.0 * report.figure("duration_s");
     let mut least = both_lifetimes;
     let mut most = both_lifetimes;
-    // A timer that expires during a switch to the idle task is handled there, and gives no sample.
-    let on_cpu = report.figure("counters>task-clock") / 1e9;
-    least -= (on_cpu - seconds("cpu-clock")).max(0.0);
     if mode == Mode::User {
         // A thread's clock runs while the kernel stops and starts its perf events, and the records
         // of its wait lie around that. So that part of each switch counts twice.
-        most += on_cpu / 2.0;
+        most += seconds("cpu-clock") * 0.7;
         // A starved collector loses some of those records, and says so.
         if report.figure("lost") != 0.0 {
             least = 0.0;
