@@ -78,7 +78,7 @@ fn many_short_waits_keep_their_total(mode: Mode) {
     }
     assert_near(sum, sum.clamp(least, most), 0.05 * both_lifetimes);
     report.assert_accounted();
-    assert!(report.total_cost("main", "run-queue") > 0.9 * report.figure("events>run-queue"));
+    dir.folded("-e run-queue").assert_holds(&["ping_pong;", ";main"], 0.9);
 }
 
 #[test]

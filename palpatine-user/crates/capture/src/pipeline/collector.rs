@@ -238,7 +238,8 @@ impl Collector {
                 if let Some(waits) = &mut self.switch_waits
                     && !stack.addresses.is_empty()
                 {
-                    waits.set_running_stack(at.tid, user_stack());
+                    let stack = user_stack();
+                    waits.set_running_stack(at.tid, stack, batch);
                 }
                 head.book(at, stack, batch);
             }

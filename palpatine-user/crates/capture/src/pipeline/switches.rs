@@ -155,8 +155,16 @@ impl SwitchWaits {
     }
 
     /// Notes the user stack of a sample, which the thread's time on the run queue then goes to.
-    pub fn set_running_stack(&mut self, tid: u32, stack: StackId) {
-        self.threads.entry(tid).or_default().running_stack = Some(stack);
+    pub fn set_running_stack(&mut self, tid: u32, stack: StackId, batch: &mut BatchBuilder) {
+        let thread = self.threads.entry(tid).or_default();
+        // The waits so far keep the old stack. If there is none, the new one is the best guess.
+        if thread.running_stack.is_some() {
+            let is_blocked = |waits: &mut ClosedWaits| waits.reason == Reason::Blocked;
+            let blocked = thread.unbooked.extract_if(.., is_blocked).collect();
+            thread.book(tid, self.events, batch);
+            thread.unbooked = blocked;
+        }
+        thread.running_stack = Some(stack);
     }
 
     /// Books all waits up to `now`, open ones too, and forgets the threads that have ended.
