@@ -55,6 +55,15 @@ fn a_breakpoint_stays_out_of_the_cache_line_of_hot_code() {
 }
 
 #[test]
+fn steps_that_are_too_many_to_count_are_watched_in_turns() {
+    needs!(PerfEvents, Breakpoints, RealCpu);
+    let steps = &iterations(&planted(), "-- ./steps even 6000 0.5")[0];
+    assert_count(steps, 6000.0, 0.05);
+    let counted = steps["count"].number() - steps["estimated"].number();
+    assert!((200.0..5900.0).contains(&counted), "{steps}");
+}
+
+#[test]
 fn a_threefold_drift_names_the_function_that_grows() {
     needs!(PerfEvents, Breakpoints, RealCpu);
     let dir = planted();

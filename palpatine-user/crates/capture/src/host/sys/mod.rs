@@ -18,7 +18,7 @@ pub use child::{DescriptorLimit, hold_before_exec, restore_in_child, run_as};
 pub use descriptors::{memfd, pidfd_open, watch};
 pub use memory::{Shared, trim_heap, vdso};
 #[cfg(target_arch = "x86_64")]
-pub use neighbour::{beside_small_loop, run_small_loop};
+pub use neighbour::{beside_small_loop, small_loop, start_of_small_loop};
 pub use perf::{allow_overflows, set_rate, share_ring};
 pub use process::{drop_capabilities, is_ignored, reset_action, survive_truncation};
 pub use vectors::{evict, read_all, usual_vector_bytes, widest_multiply_adds};

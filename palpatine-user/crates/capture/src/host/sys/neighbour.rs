@@ -1,24 +1,25 @@
-//! A tiny loop with an instruction in its cache line that never runs, to try a breakpoint on.
+//! A tiny loop with an instruction in its cache line that never runs, to try breakpoints on.
 
 use std::arch::naked_asm;
+use std::num::NonZeroU64;
 
-/// The bytes from the function's first full cache line to the instruction that never runs.
+/// The bytes from the loop, which starts a cache line, to the instruction that never runs.
 const UNUSED_AT: u64 = 32;
 const LINE: u64 = 64;
 
 /// Counts `turns` down to 0.
 // SAFETY: it keeps to the C calling convention, and changes nothing but its argument and the flags.
 #[unsafe(naked)]
-extern "C" fn count_down(turns: std::num::NonZeroU64) {
+pub extern "C" fn small_loop(turns: NonZeroU64) {
     naked_asm!("jmp 2f", ".p2align 6", "2: dec rdi", "jnz 2b", "ret", ".skip 48, 0x90")
 }
 
-/// Runs the loop for some microseconds.
-pub fn run_small_loop() {
-    count_down(const { std::num::NonZeroU64::new(20_000).expect("it isn't 0") });
+/// The address of an instruction that each call runs once.
+pub fn start_of_small_loop() -> u64 {
+    small_loop as *const () as u64
 }
 
-/// The address of the instruction beside the loop.
+/// The address of the instruction that never runs.
 pub fn beside_small_loop() -> u64 {
-    (count_down as *const () as u64 + 1).next_multiple_of(LINE) + UNUSED_AT
+    (start_of_small_loop() + 1).next_multiple_of(LINE) + UNUSED_AT
 }

@@ -2,6 +2,9 @@
 //!
 //! It works on credit: the kernel disables it once that is used up. So a point that turns out to be
 //! hot costs the program a bounded time, however late the collector comes.
+//!
+//! One that has used up its credit is replaced. Recent kernels would let it trap again, but neither
+//! report nor count those hits.
 
 use std::collections::VecDeque;
 use std::io;
@@ -43,6 +46,8 @@ struct Renewal {
 
 pub struct Breakpoint {
     event: Sampler,
+    tid: u32,
+    watch: Watch,
     /// Hits since it was opened.
     granted: u64,
     seen: u64,
@@ -61,7 +66,7 @@ impl Breakpoint {
         builder.observe_pid(tid as i32).any_cpu().sample_period(1);
         builder.sample(SampleFlag::TIME).clockid(Clock::MONOTONIC).wakeup_watermark(RING);
         let event = builder.build()?.sampled(RING)?;
-        Ok(Self { event, granted: 0, seen: 0, renewals: VecDeque::new() })
+        Ok(Self { event, tid, watch, granted: 0, seen: 0, renewals: VecDeque::new() })
     }
 
     /// The credit that was left at the last [`Self::hits`].
@@ -71,6 +76,9 @@ impl Breakpoint {
 
     /// Raises the credit to `wanted`.
     pub fn top_up(&mut self, wanted: u32) -> io::Result<()> {
+        if self.credit() == 0 && self.granted != 0 {
+            *self = Self::open(self.tid, self.watch)?;
+        }
         let more = wanted.min(MOST_CREDIT).saturating_sub(self.credit());
         if more == 0 {
             return Ok(());
@@ -99,6 +107,11 @@ impl Breakpoint {
             let renewal = self.renewals.pop_front_if(|renewal| renewal.after <= self.seen);
             let was_too_late = renewal.is_some_and(|renewal| time < renewal.time);
             hits.push(Hit { time, is_last: was_too_late || self.seen == self.granted });
+        }
+        if hits.last().is_some_and(|hit| hit.is_last) {
+            self.granted = self.seen;
+            // It only fails once the thread has ended.
+            self.event.disable().ok();
         }
         hits
     }

@@ -6,6 +6,7 @@ use palpatine_profile::units::SECOND;
 use palpatine_profile::{FrameId, StepWindow};
 
 use super::breakpoint::{Breakpoint, Hit, Watch};
+use super::costs::COSTS;
 use super::points::Points;
 use super::survey::Position;
 use super::tally::{Sampled, Tally};
@@ -17,7 +18,7 @@ const HOT_RATE: f64 = 2500.0;
 /// The credit lasts for this many seconds at the loop's rate, which is more than two batches.
 const CREDIT_SECONDS: f64 = 1.6;
 /// A loop that is over the budget but not hot gets a new credit after this many nanoseconds.
-const RATION_PAUSE: u64 = 550_000_000;
+pub const RATION_PAUSE: u64 = 550_000_000;
 /// Accesses that are closer than this are of one pass: an interpreter may read an instruction twice.
 const ONE_PASS: u64 = 30_000;
 /// A hot loop is tried again after the recording's age, and no sooner than this.
@@ -91,6 +92,7 @@ impl Candidate {
         let point = self.points.best().ok_or(io::ErrorKind::ResourceBusy)?;
         let mut breakpoint = Breakpoint::open(tid, point)?;
         breakpoint.top_up(PROBATION)?;
+        self.tally.hit_ns = COSTS.hit_ns;
         self.armed = Some(Armed {
             breakpoint,
             since: now,
@@ -135,7 +137,7 @@ impl Candidate {
         self.tally.add(&sampled.collect::<Vec<_>>(), &hits, outer_hits);
 
         let point = self.points.best();
-        self.points.update(positions);
+        self.points.update(positions, hits.len());
         if self.points.best() != point {
             self.disarm(now);
         }

@@ -6,6 +6,7 @@
 
 mod breakpoint;
 mod candidate;
+mod costs;
 mod finder;
 mod points;
 mod survey;

@@ -3,26 +3,25 @@
 //! On some CPUs, such as AMD's Zen 4, all code in the cache line of an execute breakpoint runs about
 //! eight times slower. There a breakpoint has to stay out of the lines in which the program spends time.
 
-use std::sync::LazyLock;
-
 use palpatine_loops::CACHE_LINE;
 
 use super::breakpoint::Watch;
+use super::costs::COSTS;
 use super::survey::Position;
 
 /// A line is busy once it has this many samples, and this share of all.
-const BUSY_SAMPLES: u64 = 2;
+const BUSY_SAMPLES: f64 = 2.0;
 const BUSY_SHARE: f64 = 0.01;
 /// Counts are halved at this many samples, so that a line that turns busy late is soon noticed.
-const MOST_SAMPLES: u64 = 1000;
-
-/// It is measured once, and only if some line is busy.
-static SLOWS_NEIGHBOURS: LazyLock<bool> = LazyLock::new(|| slows_neighbours().unwrap_or(true));
+const MOST_SAMPLES: f64 = 1000.0;
+/// Hits may account for this many times the samples that their usual cost would, up to this share.
+const HIT_MARGIN: f64 = 3.0;
+const MOST_HIT_SHARE: f64 = 0.1;
 
 struct Point {
     address: u64,
     /// The recent samples in its line.
-    samples: u64,
+    samples: f64,
 }
 
 /// Where one loop can still be counted without harm.
@@ -31,7 +30,7 @@ pub struct Points {
     watch: Watch,
     /// The best first.
     usable: Vec<Point>,
-    all_samples: u64,
+    all_samples: f64,
 }
 
 impl Points {
@@ -41,8 +40,8 @@ impl Points {
             Watch::Execute(head) => [&[head], others].concat(),
             Watch::Access(_) => Vec::new(),
         };
-        let usable = usable.into_iter().map(|address| Point { address, samples: 0 }).collect();
-        Self { watch, usable, all_samples: 0 }
+        let usable = usable.into_iter().map(|address| Point { address, samples: 0.0 }).collect();
+        Self { watch, usable, all_samples: 0.0 }
     }
 
     /// What to watch, or `None` if every place would slow the program down.
@@ -53,55 +52,32 @@ impl Points {
         }
     }
 
-    /// Takes in new samples, and gives up the points whose lines they show to be busy.
-    pub fn update(&mut self, positions: &[Position]) {
-        self.count(positions);
-        let least = BUSY_SAMPLES.max((BUSY_SHARE * self.all_samples as f64) as u64);
-        self.usable.retain(|point| point.samples < least || !*SLOWS_NEIGHBOURS);
-    }
-
-    fn count(&mut self, positions: &[Position]) {
+    /// Takes in the samples and the number of hits since the last call, and gives up the points whose
+    /// lines they show to be busy.
+    pub fn update(&mut self, positions: &[Position], hits: usize) {
         if self.all_samples >= MOST_SAMPLES {
-            self.all_samples /= 2;
-            self.usable.iter_mut().for_each(|point| point.samples /= 2);
+            self.all_samples /= 2.0;
+            self.usable.iter_mut().for_each(|point| point.samples /= 2.0);
         }
-        for Position { leaf, samples, .. } in positions {
-            self.all_samples += u64::from(*samples);
-            // The samples that a hit holds up are taken at the breakpoint itself.
-            let is_beside = |point: &&mut Point| {
-                point.address / CACHE_LINE == leaf / CACHE_LINE && point.address != *leaf
-            };
-            for point in self.usable.iter_mut().filter(is_beside) {
-                point.samples += u64::from(*samples);
-            }
+        let samples_where = |is_wanted: &dyn Fn(u64) -> bool| {
+            positions
+                .iter()
+                .filter(|at| is_wanted(at.leaf))
+                .map(|at| f64::from(at.samples))
+                .sum::<f64>()
+        };
+        let new_samples = samples_where(&|_| true);
+        self.all_samples += new_samples;
+        for point in &mut self.usable {
+            point.samples += samples_where(&|leaf| leaf / CACHE_LINE == point.address / CACHE_LINE);
         }
+        // The samples that hits hold up are taken in the breakpoint's line too.
+        if let ([first, .., last], Some(armed), 1..) = (positions, self.usable.first_mut(), hits) {
+            let share =
+                (hits as u64 * COSTS.hit_ns) as f64 / (last.time - first.time).max(1) as f64;
+            armed.samples -= new_samples * (HIT_MARGIN * share).min(MOST_HIT_SHARE);
+        }
+        let least = BUSY_SAMPLES.max(BUSY_SHARE * self.all_samples);
+        self.usable.retain(|point| point.samples < least || !COSTS.slows_neighbours);
     }
-}
-
-/// Times a loop of palpatine's own with and without a breakpoint in its line.
-#[cfg(target_arch = "x86_64")]
-fn slows_neighbours() -> Option<bool> {
-    use super::breakpoint::Breakpoint;
-    use crate::events::perf;
-    use crate::host::sys;
-
-    const TRIES: usize = 5;
-    let time_once = |_| {
-        let start = perf::now();
-        sys::run_small_loop();
-        perf::now() - start
-    };
-    let without = (0..TRIES).map(time_once).min()?;
-    let this_thread = 0;
-    let mut breakpoint =
-        Breakpoint::open(this_thread, Watch::Execute(sys::beside_small_loop())).ok()?;
-    breakpoint.top_up(1).ok()?;
-    let with = (0..TRIES).map(time_once).min()?;
-    log::debug!("a loop takes {without} ns, and {with} ns beside a breakpoint");
-    Some(2 * with > 3 * without)
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn slows_neighbours() -> Option<bool> {
-    None
 }

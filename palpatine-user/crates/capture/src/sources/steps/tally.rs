@@ -60,6 +60,8 @@ pub struct Tally {
     window: StepWindow,
     /// The last time at which the thread is known to have been in the loop.
     last_inside: u64,
+    /// What a hit adds to its step. It is taken off, or the unwatched steps would seem fewer.
+    pub hit_ns: u64,
     pub closed: Vec<StepWindow>,
 }
 
@@ -69,6 +71,7 @@ impl Default for Tally {
             state: State::Unseen,
             window: StepWindow::default(),
             last_inside: 0,
+            hit_ns: 0,
             closed: Vec::new(),
         }
     }
@@ -157,7 +160,7 @@ impl Tally {
         let step = Step {
             index: window.count.saturating_sub(1) as u32,
             after_ns: start.saturating_sub(window.start_ns),
-            length_ns: end.saturating_sub(start),
+            length_ns: end.saturating_sub(start).saturating_sub(self.hit_ns).max(1),
         };
         window.timed += 1;
         window.timed_ns += step.length_ns;

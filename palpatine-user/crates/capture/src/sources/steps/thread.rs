@@ -7,7 +7,8 @@ use palpatine_profile::{ProcessId, StepWindow};
 use rustc_hash::FxHashMap;
 
 use super::breakpoint::Watch;
-use super::candidate::{Candidate, Look};
+use super::candidate::{Candidate, Look, RATION_PAUSE};
+use super::costs::COSTS;
 use super::points::Points;
 use super::survey::Survey;
 use crate::events::records::TaskAt;
@@ -18,11 +19,10 @@ use crate::pipeline::BatchBuilder;
 const SLOTS: usize = 3;
 /// A loop gets a breakpoint once this share of the thread's samples are in it.
 const LEAST_SHARE: f64 = 0.2;
-/// The hits a second that all of a thread's loops may have together. It is half a percent of its time.
-const BUDGET: f64 = 1100.0;
-/// The hits that a loop over the budget gets at a time: the outermost that iterates, and others.
-const MAIN_RATION: u32 = 400;
-const INNER_RATION: u32 = 64;
+/// The share of a thread's time that the hits of all its loops may take.
+const BUDGET: f64 = 0.004;
+/// The hits that a loop over the budget gets at a time, unless it is the outermost that iterates.
+const INNER_RATION: u32 = 16;
 /// A loop that gives its breakpoint to another waits this long for it, in nanoseconds.
 const EVICTED_REST: u64 = SECOND / 10;
 /// A loop that may be none waits this long for its first breakpoint, so that the others are tried before it.
@@ -171,8 +171,9 @@ impl FollowedThread {
                 }
             }
         }
-        let mut budget = BUDGET;
-        let mut ration = MAIN_RATION;
+        // In hits a second.
+        let mut budget = BUDGET * SECOND as f64 / COSTS.hit_ns as f64;
+        let mut ration = (budget * RATION_PAUSE as f64 / SECOND as f64) as u32;
         for candidate in &mut self.loops {
             candidate.renew(&mut budget, ration, now);
             if candidate.iterates && candidate.share >= LEAST_SHARE {
