@@ -174,7 +174,8 @@ impl Walker {
                 _ => return self.stop(Ending::Loading),
             }
         }
-        runtimes::walk(&self.space.runtime, &mut self.frames, thread, seed);
+        let start = runtimes::Start { seed, stack_pointer: self.cursor.stack_pointer() };
+        runtimes::walk(&self.space.runtime, &mut self.frames, thread, start);
         let Some(rules) = local(&RULES) else { return };
         self.window.length = 0;
         // This stays unless a step finds another reason to stop.
@@ -187,7 +188,7 @@ impl Walker {
     fn stop(&mut self, ending: Ending) {
         self.ending = ending as u32;
         self.wants_copy = match ending {
-            Ending::Complete | Ending::NoRoom => 0,
+            Ending::Complete | Ending::NoRoom | Ending::StackSwitch => 0,
             Ending::Loading => 1,
             // The mappings may have changed since they were published.
             _ => self.space.wants_copies,

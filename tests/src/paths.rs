@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 /// Debian's Go, which comes with a prebuilt pprof and isn't on the path.
 pub const GO: &str = "/usr/lib/go-1.19/bin/go";
+/// A current Go, among the [`tools`].
+pub const NEW_GO: &str = "conda-go";
 
 /// The workspace's folder.
 pub fn root() -> &'static Path {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use palpatine_tests::paths::{tools, virtual_env};
+use palpatine_tests::paths::{NEW_GO, tools, virtual_env};
 
 use crate::debian::{self, Archive};
 use crate::shell::{Run, cache, conda_install, on_path, root, write_executable};
@@ -19,7 +19,8 @@ pub const WORKLOADS: &str =
     "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
 /// Debian's packages for the programs that the tests compile, compare and look with.
 const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
-    libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils";
+    libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils \
+    llvm dwz xz-utils";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy numba pandas";
 /// Each CPython whose frames are read, and an older one.
 const PYTHON_VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
@@ -38,6 +39,7 @@ pub fn fetch_private_tools() {
     report_failure(python_packages());
     report_failure(servers());
     report_failure(interpreters());
+    report_failure(current_go());
 }
 
 fn report_failure(outcome: Result<()>) {
@@ -86,6 +88,16 @@ fn interpreters() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn current_go() -> Result<()> {
+    let folder = cache().join("go-1.26");
+    let go = folder.join("bin/go");
+    if !go.exists() {
+        conda_install(&folder, &["go-nocgo=1.26"])?;
+    }
+    fs::create_dir_all(tools())?;
+    write_executable(&tools().join(NEW_GO), &format!("#!/bin/sh\nexec '{}' \"$@\"\n", go.display()))
 }
 
 /// ClickHouse and promtool. Their packages are only unpacked, since installing would start

@@ -35,11 +35,13 @@ pub enum Ending {
     CopyTooShort,
     /// The stack of a wait was not taken: there were too many, or it had begun before.
     Unwalked,
+    /// The caller is on another stack, which couldn't be found or isn't in the copy.
+    StackSwitch,
 }
 
 impl Ending {
     /// Every ending, in the order of their numbers.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Complete,
         Self::TooDeep,
         Self::Unreadable,
@@ -51,5 +53,6 @@ impl Ending {
         Self::NoRoom,
         Self::CopyTooShort,
         Self::Unwalked,
+        Self::StackSwitch,
     ];
 }

@@ -24,6 +24,8 @@ pub mod register {
     pub const BX: u8 = 3;
     pub const BP: u8 = 6;
     pub const SP: u8 = 7;
+    /// Where Go keeps the running goroutine.
+    pub const R14: u8 = 14;
     /// The number of general registers, and the column of the return address.
     pub const COUNT: u8 = 16;
 }
@@ -44,13 +46,16 @@ impl Kind {
     pub const SIGNAL: Self = Self(3);
     /// The thread's first frame.
     pub const ROOT: Self = Self(4);
-    /// `cfa = rbp + 16`, wherever that is; a null `rbp` marks the first frame.
+    /// `cfa = rbp + 16`, wherever that is.
     pub const STACK_SWITCH: Self = Self(5);
     /// The unwind information says something that the other kinds can't express.
     pub const UNSUPPORTED: Self = Self(6);
     /// arm64: `cfa = base + offset`. The return address is in `x30`, or at `cfa + addend`, and `x29`
     /// is saved relative to that place.
     pub const LINKED: Self = Self(7);
+    /// Go's runtime has left a goroutine's stack for its thread's, and keeps no frame pointer back to
+    /// it. `offset` is that of `curg` in the runtime's `m`.
+    pub const GOROUTINE: Self = Self(8);
 }
 
 /// How to get from an instruction to the frame of its caller.
@@ -83,7 +88,7 @@ impl Rule {
     /// The guess for code without unwind information.
     pub const FRAME_POINTER: Self =
         Self { kind: Kind::FRAME_POINTER, bp_slot: -16, ..Self::offset(register::BP, 16) };
-    /// As `FRAME_POINTER`, but the caller's frame may be on another stack, or absent.
+    /// As `FRAME_POINTER`, but the caller's frame may be on another stack.
     pub const STACK_SWITCH: Self = Self { kind: Kind::STACK_SWITCH, ..Self::FRAME_POINTER };
     pub const SIGNAL: Self = Self { kind: Kind::SIGNAL, ..Self::ENTRY };
     pub const ROOT: Self = Self { kind: Kind::ROOT, ..Self::ENTRY };
@@ -207,7 +212,12 @@ impl Cursor {
     ) -> Result<(), Ending> {
         match rule.kind {
             Kind::OFFSET | Kind::INDIRECT | Kind::FRAME_POINTER | Kind::STACK_SWITCH => {
-                self.leave_call(rule, read)?
+                let is_switch = rule.kind == Kind::STACK_SWITCH;
+                let left = self.leave_call(rule, read);
+                left.map_err(|ending| if is_switch { Ending::StackSwitch } else { ending })?
+            }
+            Kind::GOROUTINE if !ARM64 => {
+                self.leave_for_goroutine(rule, read).ok_or(Ending::StackSwitch)?
             }
             Kind::LINKED if ARM64 => self.leave_linked(rule, read)?,
             Kind::SIGNAL => self.leave_signal(read)?,
@@ -245,9 +255,6 @@ impl Cursor {
             }
         }
         if rule.kind == Kind::STACK_SWITCH {
-            if base == 0 {
-                return Err(Ending::Complete);
-            }
             self.sp = base;
         }
         let mut cfa = base.wrapping_add_signed(i64::from(rule.offset));
@@ -297,6 +304,37 @@ impl Cursor {
         self.bp.restore(slot, rule.bp_slot, self.sp);
         self.sp = cfa;
         Ok(())
+    }
+
+    /// The step of [`Kind::GOROUTINE`], to where the thread's goroutine was stopped. A thread that has
+    /// none is in the scheduler, and goes on in its own stack.
+    #[inline(always)]
+    fn leave_for_goroutine(
+        &mut self,
+        rule: &Rule,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Option<()> {
+        /// The offsets of `m`, `sched.sp` and `sched.pc` in a `g`. An `m` starts with its `g0`.
+        const THREAD: u64 = 48;
+        const SAVED_SP: u64 = 56;
+        const SAVED_PC: u64 = 64;
+
+        // Only C code gives this register other values, and then the check fails.
+        let system = self.registers[register::R14 as usize];
+        let thread = read(system.wrapping_add(THREAD))?;
+        if read(thread)? != system {
+            return None;
+        }
+        let goroutine = match read(thread.wrapping_add_signed(rule.offset.into()))? {
+            0 => system,
+            current => current,
+        };
+        self.sp = read(goroutine.wrapping_add(SAVED_SP))?;
+        self.address = read(goroutine.wrapping_add(SAVED_PC))?.wrapping_sub(1);
+        self.bp = Saved { value: 0, slot: 0 };
+        // The register has served, and a second such frame would lead here again.
+        self.registers[register::R14 as usize] = 0;
+        in_user(self.address).then_some(())
     }
 
     /// The step from a signal's trampoline to the code that the signal interrupted.

@@ -10,6 +10,7 @@ use palpatine_common::runtimes::RuntimeKind;
 use palpatine_common::runtimes::python::{CodeNote, Layout, Text};
 use palpatine_common::{low_bits, mix};
 
+use super::Start;
 use crate::frames::{Frames, MAX_RUNTIME_FRAMES};
 use crate::maps::{config, local};
 use crate::notes;
@@ -18,6 +19,8 @@ use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot, user_word};
 
 /// How many thread states are looked at to find the running thread's.
 const MAX_THREADS: u32 = 4096;
+/// The bytes of the largest native stack.
+const LARGEST_STACK: u64 = 1 << 30;
 /// The walk goes on beyond the last frame that is kept, to find the mark of its group.
 const MAX_STEPS: u32 = 16_384;
 /// The bytes of a line table that a note has room for.
@@ -48,6 +51,10 @@ static PYTHON: PerCpuArray<State> = PerCpuArray::with_max_entries(1, 0);
 struct State {
     /// The running thread's native thread pointer.
     thread_pointer: u64,
+    /// Where its native stack ends at present.
+    stack_pointer: u64,
+    /// Not 0 if the process has subinterpreters. A thread then has a state in each that it has entered.
+    has_several: u64,
     /// Mixed into the ids of code objects, so that those of different processes differ.
     salt: u64,
     /// The next interpreter to search for the thread's state.
@@ -76,41 +83,44 @@ struct Walk<'a> {
 
 /// Adds the running thread's Python frames.
 #[inline(always)]
-pub fn walk(layout: &Layout, frames: &mut Frames, thread: &mut Thread, seed: u64) {
+pub fn walk(layout: &Layout, frames: &mut Frames, thread: &mut Thread, start: Start) {
+    let Start { seed, stack_pointer } = start;
     let Some(state) = local(&PYTHON) else { return };
+    state.stack_pointer = stack_pointer;
+    state.interpreter = user_word(layout.interpreters);
+    state.has_several = user_word(state.interpreter + u64::from(layout.interpreter_next));
     state.depth = 0;
     state.thread_pointer = CurrentTask::get().word(config!(offsets.task_thread_pointer));
     state.salt = mix(seed ^ thread.image_time, thread.pid.into());
     state.thread_state = thread.runtime_state;
-    let is_known = state.enter_thread(layout);
+    let is_known = state.has_several == 0 && state.enter_thread(layout);
     let mut walk = Walk { state, layout, frames };
     if !is_known {
-        walk.state.interpreter = user_word(layout.interpreters);
         walk.state.thread_state = 0;
+        walk.state.frame = 0;
         repeat(MAX_THREADS, &mut walk, try_next_thread_state);
-        thread.runtime_state = walk.state.thread_state;
+        // A subinterpreter may end, and its states with it.
+        let is_lasting = load(&walk.state.has_several) == 0;
+        thread.runtime_state = if is_lasting { walk.state.thread_state } else { 0 };
     }
     repeat(MAX_STEPS, &mut walk, step);
 }
 
-/// Moves on to the next thread state, of this interpreter or the next, and stops at the right one.
+/// Moves on to the next thread state, and stops at one of the running thread.
 extern "C" fn try_next_thread_state(_: u64, Walk { state, layout, .. }: &mut Walk) -> u64 {
-    if state.thread_state != 0 {
-        state.thread_state = user_word(state.thread_state + THREAD_NEXT);
-    } else if state.interpreter != 0 {
-        state.thread_state = user_word(state.interpreter + u64::from(layout.interpreter_threads));
-        state.interpreter = user_word(state.interpreter + u64::from(layout.interpreter_next));
-    } else {
-        return STOP;
-    }
-    if state.enter_thread(layout) { STOP } else { CONTINUE }
+    if state.next_thread_state(layout) && load(&state.frame) == 0 { CONTINUE } else { STOP }
 }
 
 /// Takes one frame, and moves to its caller.
 extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
     let Walk { state, layout, frames } = walk;
     let frame = state.frame;
-    if frame == 0 || !state.fetch(frame, layout.frame_size) {
+    if frame == 0 {
+        // The newest interpreter is listed first, and was entered from an older one.
+        let goes_on = state.has_several != 0 && state.next_thread_state(layout);
+        return if goes_on { CONTINUE } else { STOP };
+    }
+    if !state.fetch(frame, layout.frame_size) {
         return STOP;
     }
     state.frame = state.field(layout.frame_previous);
@@ -161,17 +171,41 @@ fn position_in_code(layout: &Layout, code: u64, instruction: u64) -> u64 {
 }
 
 impl State {
+    /// Moves to the next thread state, of this interpreter or the next, and enters it if it is the
+    /// running thread's. Returns false after the last.
+    #[inline(always)]
+    fn next_thread_state(&mut self, layout: &Layout) -> bool {
+        if self.thread_state != 0 {
+            self.thread_state = user_word(self.thread_state + THREAD_NEXT);
+        } else if self.interpreter != 0 {
+            self.thread_state = user_word(self.interpreter + u64::from(layout.interpreter_threads));
+            self.interpreter = user_word(self.interpreter + u64::from(layout.interpreter_next));
+        } else {
+            return false;
+        }
+        self.enter_thread(layout);
+        true
+    }
+
     /// Points `frame` and `cframe` at the innermost of `thread_state`. Returns false if that state
     /// is another thread's, or has no frame.
     #[inline(never)]
     fn enter_thread(&mut self, layout: &Layout) -> bool {
         self.frame = 0;
-        // A `pthread_t` is the thread pointer, or on arm64 a little below it.
-        let pthread = user_word(self.thread_state + u64::from(layout.thread_id));
-        if self.thread_pointer.wrapping_sub(pthread) >= 4096 {
+        self.cframe = user_word(self.thread_state + u64::from(layout.thread_cframe));
+        // Up to 3.12, any thread may run in the state that a subinterpreter was made with. But while
+        // it does, the state points into its stack, which ends at its thread pointer if that is above.
+        let is_own = if self.has_several != 0 && layout.version <= 12 {
+            let height = self.cframe.wrapping_sub(self.stack_pointer);
+            height < self.thread_pointer.wrapping_sub(self.stack_pointer).min(LARGEST_STACK)
+        } else {
+            // A `pthread_t` is the thread pointer, or on arm64 a little below it.
+            let pthread = user_word(self.thread_state + u64::from(layout.thread_id));
+            self.thread_pointer.wrapping_sub(pthread) < 4096
+        };
+        if !is_own {
             return false;
         }
-        self.cframe = user_word(self.thread_state + u64::from(layout.thread_cframe));
         let is_11_or_12 = layout.version.wrapping_sub(11) < 2;
         let holder = if is_11_or_12 { self.cframe } else { self.thread_state };
         self.frame = user_word(holder + u64::from(layout.current_frame));

@@ -1,7 +1,7 @@
 //! `palpatine diff`.
 
-use std::io;
 use std::path::PathBuf;
+use std::{io, slice};
 
 use anyhow::{Result, ensure};
 use palpatine_analysis::diff::{Diff, Rise, Sides, StepDiff};
@@ -14,7 +14,7 @@ use palpatine_profile::query::Grouping;
 use super::Tripped;
 use super::own::OwnArgs;
 use super::source::{Need, Selection};
-use crate::load::Keys;
+use crate::load::{self, Keys};
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
@@ -94,16 +94,22 @@ pub fn run(args: &Args) -> Result<()> {
         "two runs' times don't pair up; compare parts of them with --from and --to"
     );
     let keys = Keys::from(args.by.clone());
-    let open = |source: &PathBuf| {
-        let sources = std::slice::from_ref(source);
-        if args.by.is_label(PHASE) {
-            selection.open(sources, Need::Yes, Grouping::FINEST)
-        } else {
-            selection.open(sources, Need::No, args.own.widen(keys.grouping()))
-        }
+    let (source_before, request_before) = selection.resolve(slice::from_ref(&args.before))?;
+    let (source_after, mut request_after) =
+        selection.without_phases().resolve(slice::from_ref(&args.after))?;
+    // `--phase` counts in the first source. The second may number its phases otherwise.
+    if selection.chooses_phases() && request_after.phases.is_empty() {
+        let before = (&*source_before, &request_before);
+        request_after.phases = load::matching_phases(before, (&*source_after, &request_after))?;
+    }
+    let (need, grouping) = if args.by.is_label(PHASE) {
+        (Need::Yes, Grouping::FINEST)
+    } else {
+        (Need::No, args.own.widen(keys.grouping()))
     };
-    let (mut before, phases_before) = open(&args.before)?;
-    let (mut after, phases_after) = open(&args.after)?;
+    let (mut before, phases_before) =
+        request_before.load(&*source_before, need, grouping.clone())?;
+    let (mut after, phases_after) = request_after.load(&*source_after, need, grouping)?;
 
     let mut names = WrittenNames::new(&before.code);
     names.add(&after.code);
@@ -124,7 +130,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let profiles = Sides { before: &before, after: &after };
     let phases = match (&phases_before, &phases_after) {
-        (Some(before), Some(after)) => Some(Sides { before, after }),
+        (Some(before), Some(after)) if args.by.is_label(PHASE) => Some(Sides { before, after }),
         _ => None,
     };
     let diff = Diff::new(profiles, phases, &args.by, event.as_deref())?;

@@ -162,6 +162,15 @@ impl Selection {
         }
     }
 
+    pub fn chooses_phases(&self) -> bool {
+        !self.phases.is_empty()
+    }
+
+    /// This selection with all phases.
+    pub fn without_phases(&self) -> Self {
+        Self { phases: Vec::new(), ..self.clone() }
+    }
+
     /// This selection with all events, and the first event that it named.
     pub fn without_events(&self) -> (Self, Option<String>) {
         (Self { events: Vec::new(), ..self.clone() }, self.event_names().next())

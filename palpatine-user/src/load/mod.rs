@@ -6,10 +6,12 @@
 
 mod function;
 mod keys;
+mod matching;
 mod names;
 mod request;
 
 pub use self::function::function_named;
 pub use self::keys::Keys;
+pub use self::matching::matching_phases;
 pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
 pub use self::request::{Need, Request};

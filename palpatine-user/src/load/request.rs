@@ -131,7 +131,7 @@ impl Request {
             ensure!(folder.is_dir(), "--debug-dir {} is not a folder", folder.display());
         }
         if source.is_live() || !self.debug_dirs.is_empty() {
-            symbols::name_late(&mut profile.code, &self.debug_dirs);
+            symbols::name_late(profile, &self.debug_dirs);
         }
         Ok(())
     }

@@ -64,7 +64,9 @@ impl Series<'_> {
             }
         }
         row.extend(self.weights(step).into_iter().map(Value::from));
-        let values = self.metrics.values(count, span.length());
+        let counters = 0..self.meta.counters.len();
+        let totals: Vec<_> = counters.map(|counter| self.timeline.total(step, counter)).collect();
+        let values = self.metrics.of_totals(&totals, &self.timeline.overlaps(step), span.length());
         row.extend(self.metrics.known().map(|metric| Value::from(values.get(&metric.name))));
         row
     }

@@ -9,7 +9,11 @@ const LARGEST_INTEGER: f64 = 9e18;
 
 /// An amount of an event for people: a duration for a clock, and a count for anything else.
 pub fn amount(event: &Event, value: f64) -> String {
-    if event.is_time() { units::duration(value) } else { units::count(value) }
+    match event.unit.as_str() {
+        _ if event.is_time() => units::duration(value),
+        "bytes" if value >= 0.0 => units::size(value as u64),
+        _ => units::count(value),
+    }
 }
 
 /// A metric's value for people.

@@ -65,6 +65,27 @@ fn perf_data_from_here_has_perfs_totals_and_gets_names_and_phases() {
 }
 
 #[test]
+fn a_group_read_counts_for_each_member_and_side_records_for_none() {
+    needs!(PerfEvents, Program("perf"));
+    let dir = Workdir::new();
+    dir.compile("split");
+    for flags in [
+        "-g -e '{cpu-clock,page-faults}:S'",
+        "-s -d -e '{cpu-clock,page-faults}:S'",
+        "-g -e cpu-clock:S",
+    ] {
+        dir.run(&format!("perf record -N -F 999 --switch-events {flags} -o data -- ./split 300"));
+        let report = dir.report("data");
+        assert_totals_are_perfs(&dir, "data", &report);
+        assert_eq!(report.names()[0], "sixty", "{flags}");
+        let sides =
+            "--show-task-events --show-mmap-events --show-switch-events --show-round-events";
+        dir.run(&format!("perf script -i data > plain; perf script {sides} -i data > sides"));
+        assert_eq!(dir.report("sides").summary(), dir.report("plain").summary(), "{flags}");
+    }
+}
+
+#[test]
 fn perf_data_from_elsewhere_has_perfs_totals() {
     needs!(Program("perf"), OutsideData("perf-data"));
     let dir = Workdir::new();

@@ -40,9 +40,10 @@ fn include(outer: &mut Row, inner: &Row, visits: Option<usize>) {
         if let (Some(outer_total), Some(inner_total)) = totals
             && Some(counter) != visits
         {
-            *outer_total += inner_total.reading();
+            *outer_total += *inner_total;
         }
     }
+    outer.overlaps.append(&inner.overlaps);
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ fn mean_reading(readings: &[Reading]) -> (Reading, Option<f64>) {
     let count = readings.len() as u64;
     let enabled = readings.iter().map(|reading| reading.enabled).sum::<u64>() / count;
     let running = readings.iter().map(|reading| reading.running).sum::<u64>() / count;
-    (Reading { value: value.mean, enabled, running }, value.deviation)
+    (Reading::new(value.mean, enabled, running), value.deviation)
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use palpatine_profile::{EndingId, IdVec, Profile, Total};
+use palpatine_profile::{EndingId, IdVec, Overlaps, Profile, Total};
 
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Values};
 use crate::table::{Cost, Costs};
 
 /// What all samples and all counter readings of a profile add up to.
@@ -22,6 +22,7 @@ pub struct Summary {
     pub counters: Vec<Total>,
     /// The metrics that the counters allow.
     pub metrics: Metrics,
+    overlaps: Overlaps,
 }
 
 /// The samples whose stacks ended early for one reason.
@@ -64,6 +65,12 @@ impl Summary {
             truncated,
             counters: data.totals(0..data.row_count()),
             metrics: Metrics::new(meta, &meta.counters),
+            overlaps: Overlaps::of_rows(data, 0..data.row_count()),
         }
+    }
+
+    /// The metrics' values for the whole profile, which lasts `duration` nanoseconds.
+    pub fn values(&self, duration: u64) -> Values<'_> {
+        self.metrics.of_totals(&self.counters, &self.overlaps, duration)
     }
 }

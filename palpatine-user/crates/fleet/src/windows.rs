@@ -36,11 +36,13 @@ impl Windows {
 
     /// The window that ends with this batch.
     pub fn close(&mut self, named: Named) -> Profile {
-        let Named { batch, symbols, starts_anew, sent_at } = named;
+        let Named { batch, mut symbols, starts_anew, sent_at } = named;
         let Batch { definitions, mut data, accounts } = batch;
         if starts_anew {
             self.tables = LiveProfile::new(mem::take(&mut self.tables.profile.meta));
         }
+        let symbol_warnings = mem::take(&mut symbols.warnings);
+        symbol_warnings.iter().for_each(|warning| log::warn!("{warning}"));
         self.tables.extend(definitions, symbols);
         let span = self.next_span(&accounts);
         // A batch is taken just after its window's end, and may hold a few entries from before its start.
@@ -55,6 +57,7 @@ impl Windows {
         window.data = data;
         let left_out = self.labelling.apply(window);
         window.accounts = gains(&accounts, &self.last_totals);
+        window.accounts.warnings.extend(symbol_warnings);
         window.accounts.reached = window.accounts.reached.saturating_sub(left_out);
         self.last_totals = accounts;
 

@@ -12,6 +12,8 @@ const INTERVAL_NS: u64 = 10_000_000;
 const LONGEST_SPAN_NS: u64 = u64::MAX / 2;
 /// The path of the kernel's binary, which perf spells `[kernel.kallsyms]` with various endings.
 pub const KERNEL: &str = "[kernel]";
+/// The cause under which the samples are counted that perf says it lost.
+pub const LOST_BY_PERF: &str = "lost by perf";
 
 /// The thread that a sample was taken in. What a format doesn't tell is 0 or empty.
 #[derive(Default)]

@@ -11,6 +11,7 @@ pub mod folded;
 mod input;
 mod marks;
 pub mod otlp;
+mod passed_over;
 mod perf_data;
 mod perf_script;
 pub mod pprof;

@@ -14,7 +14,8 @@ use anyhow::{Result, ensure};
 use palpatine_common::in_kernel;
 use palpatine_profile::{BinaryId, EventId, FrameId, Profile, ThreadId};
 
-use crate::builder::{Builder, Call, Completeness, KERNEL, RawSample, Task};
+use crate::builder::{Builder, Call, Completeness, KERNEL, LOST_BY_PERF, RawSample, Task};
+use crate::passed_over::PassedOver;
 
 /// What perf prints in place of the file for a call that was inlined.
 const INLINED: &str = "inlined";
@@ -71,6 +72,11 @@ impl<'a> Header<'a> {
         };
         let name = line[..offset_in(line, id)].trim();
         Some(Self { name, pid, tid, time, period, event, rest })
+    }
+
+    /// The sampled frame, which the header has if no stack follows.
+    fn frame(&self) -> Option<FrameLine<'a>> {
+        FrameLine::parse(self.rest).filter(|_| self.rest.trim_end().ends_with(')'))
     }
 }
 
@@ -130,32 +136,62 @@ impl<'a> FrameLine<'a> {
     }
 }
 
-/// Whether the first line is a sample's header, with a time in it or a frame below it.
-pub fn recognises(lines: &[&str]) -> bool {
-    let mut filled = lines.iter().filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
-    let Some(header) = filled.next().and_then(|line| Header::parse(line)) else { return false };
-    header.time.is_some() || filled.next().is_some_and(|line| FrameLine::parse(line).is_some())
+/// The side record that `--show-task-events` and its like print in this line, from the name of its
+/// kind on, as in `LOST lost 12`.
+fn side_record(line: &str) -> Option<&str> {
+    let (before, record) = line.split_once("PERF_RECORD_")?;
+    let is_field = before.is_empty() || before.ends_with(' ');
+    (is_field && !line.starts_with(['\t', '#'])).then_some(record)
 }
 
-/// Loads the text. The first line that isn't understood gets a warning.
+/// Whether the first line is a side record or a sample's header with a time, or any line is a
+/// header with a frame. Warnings come first if perf's errors went to the same file.
+pub fn recognises(lines: &[&str]) -> bool {
+    let filled: Vec<&str> = (lines.iter().copied())
+        .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
+        .collect();
+    let is_timed = |line: &str| Header::parse(line).is_some_and(|header| header.time.is_some());
+    let starts_stack = |(index, line): (usize, &&str)| {
+        let Some(header) = Header::parse(line) else { return false };
+        let below = filled.get(index + 1).filter(|next| index == 0 || next.starts_with('\t'));
+        header.frame().is_some() || below.is_some_and(|next| FrameLine::parse(next).is_some())
+    };
+    filled.first().is_some_and(|first| is_timed(first) || side_record(first).is_some())
+        || filled.iter().enumerate().any(starts_stack)
+}
+
+/// Loads the text.
 pub fn read(input: &mut dyn BufRead) -> Result<Profile> {
     let mut reader = Reader::default();
-    let mut first_skipped = None;
+    let mut side_records = PassedOver::default();
+    let mut unknown = PassedOver::default();
     for (number, bytes) in (1..).zip(input.split(b'\n')) {
-        let is_understood = reader.read_line(&String::from_utf8_lossy(&bytes?));
-        if !is_understood {
-            first_skipped.get_or_insert(number);
+        let bytes = bytes?;
+        let line = String::from_utf8_lossy(&bytes);
+        match reader.read_line(&line) {
+            LineKind::OfSample => {}
+            LineKind::SideRecord => side_records.add(number, &line),
+            LineKind::Unknown => unknown.add(number, &line),
         }
     }
     reader.end_sample();
 
     let profile = reader.builder.profile();
     ensure!(!profile.data.samples.is_empty(), "it is `perf script` output without samples");
-    if let Some(number) = first_skipped {
-        let warning = format!("line {number} is neither a sample nor a frame, and is left out");
-        profile.warnings.push(warning);
+    if reader.lost != 0 {
+        profile.accounts.lost.insert(LOST_BY_PERF.into(), reader.lost);
     }
+    profile.warnings.extend(side_records.warning("record", "of other things than samples"));
+    profile.warnings.extend(unknown.warning("line", "with neither a sample nor a frame"));
     Ok(reader.builder.finish("perf script"))
+}
+
+/// What a line turned out to be.
+enum LineKind {
+    /// A header, a frame, or what goes with one: a source line, a comment or an empty line.
+    OfSample,
+    SideRecord,
+    Unknown,
 }
 
 /// A sample whose header has been read, and whose frames may still go on.
@@ -176,31 +212,54 @@ struct Reader {
     /// The inlined calls that wait for their frame: perf prints them before the function that
     /// holds them.
     inlined: Vec<String>,
+    /// Some side records go on in indented lines.
+    is_in_side_record: bool,
+    /// The samples that side records report as lost.
+    lost: u64,
 }
 
 impl Reader {
-    /// Returns whether the line is of a kind that `perf script` prints.
-    fn read_line(&mut self, line: &str) -> bool {
+    fn read_line(&mut self, line: &str) -> LineKind {
         if line.trim().is_empty() {
             self.end_sample();
-            return true;
+            return LineKind::OfSample;
+        }
+        if let Some(record) = side_record(line) {
+            self.end_sample();
+            self.is_in_side_record = true;
+            let lost =
+                record.strip_prefix("LOST lost ").and_then(|count| count.trim().parse().ok());
+            self.lost = self.lost.saturating_add(lost.unwrap_or(0));
+            return LineKind::SideRecord;
         }
         // A header may start with spaces, since perf aligns names to the right, but not with a tab.
         if !line.starts_with(['\t', '#'])
             && let Some(header) = Header::parse(line)
         {
             self.end_sample();
+            self.is_in_side_record = false;
+            // `-F +metric` prints a group's ratios below its samples.
+            if header.event == "metric" {
+                return LineKind::SideRecord;
+            }
             self.start_sample(&header);
-            return true;
+            return LineKind::OfSample;
         }
         if self.open.is_some()
             && let Some(frame) = FrameLine::parse(line)
         {
             self.add_frame(&frame);
-            return true;
+            return LineKind::OfSample;
         }
-        // Source lines are indented, and follow their frames.
-        line.starts_with([' ', '\t', '#'])
+        // `-F +srcline` indents a place below its frame, and `-F +srccode` puts text after a bar.
+        let is_place = line.starts_with(' ') && line.split_whitespace().count() <= 2;
+        let is_source = self.open.is_some() && (is_place || line.starts_with('|'));
+        let goes_on = self.is_in_side_record && line.starts_with([' ', '\t']);
+        if is_source || goes_on || line.starts_with('#') {
+            LineKind::OfSample
+        } else {
+            LineKind::Unknown
+        }
     }
 
     /// Opens a sample. The text has no name for the process, so that gets its thread's.
@@ -219,9 +278,7 @@ impl Reader {
         }
         let weight = header.period.unwrap_or(1);
         self.open = Some(OpenSample { time: header.time, thread, event, weight });
-        if header.rest.trim_end().ends_with(')')
-            && let Some(frame) = FrameLine::parse(header.rest)
-        {
+        if let Some(frame) = header.frame() {
             self.add_frame(&frame);
         }
     }

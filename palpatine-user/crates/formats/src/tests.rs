@@ -47,6 +47,62 @@ fn a_region_in_pprof_is_an_attribute_of_the_sample() {
     assert_eq!(regions, [None, Some("solve".into())]);
 }
 
+#[test]
+fn remarks_among_folded_stacks_are_passed_over_and_counted() {
+    let text =
+        "# run 3\n// second\nTotal samples: 10\nmain;parse 3\n//anon;solve 7\nend of output\n";
+    let profile = load(text.as_bytes()).unwrap();
+    assert_eq!(as_folded(&profile), "//anon;solve 7\nmain;parse 3\n");
+    assert_eq!(
+        profile.warnings,
+        ["passed over 4 lines without a folded stack, first in line 1: `# run 3`"]
+    );
+    assert_eq!(as_folded(&load(b"a;b 0.25\na;c 0.125\n").unwrap()), "a;b 250\na;c 125\n");
+    for (text, doubt) in
+        [("made by version 2\na;b 5\n", "line 1 is read as"), ("a;b 5 6\na;c 1 2\n", "two numbers")]
+    {
+        assert!(load(text.as_bytes()).unwrap().warnings[0].contains(doubt), "{text}");
+    }
+}
+
+#[test]
+fn side_records_of_perf_script_are_no_samples() {
+    let sides = "perf-exec 0 0.000000: PERF_RECORD_COMM: perf-exec:7/7\n\
+        a 7 1.0: PERF_RECORD_NAMESPACES 7/7 - nr_namespaces: 7\n\t\t[0/net: 4/0xf0000000]\n\
+        PERF_RECORD_FINISHED_ROUND\na 7 2.0: PERF_RECORD_LOST lost 12\n";
+    let profile =
+        load(format!("Warning:\nsome chunks were lost\n{sides}{SCRIPT}").as_bytes()).unwrap();
+    assert_eq!(as_folded(&profile), as_folded(&load(SCRIPT.as_bytes()).unwrap()));
+    assert_eq!((profile.span.end, profile.accounts.lost_samples()), (499_999_001, 12));
+    assert!(profile.warnings[0].contains("4 records") && profile.warnings[1].contains("2 lines"));
+}
+
+#[test]
+fn pprofs_units_are_converted_and_its_ids_checked() {
+    let edited = |edit: &dyn Fn(&mut pprof::schema::Profile)| {
+        let mut file = pprof::build(&load(b"a;b 2000\na;c 3").unwrap(), &Marks::default());
+        edit(&mut file);
+        load(&prost::Message::encode_to_vec(&file))
+    };
+    for (unit, base, factor) in [
+        ("Microseconds", "nanoseconds", 1000),
+        ("ms", "nanoseconds", 1_000_000),
+        ("kB", "bytes", 1024),
+    ] {
+        let profile = edited(&|file| {
+            file.sample_type.last_mut().unwrap().unit = file.string_table.len() as i64;
+            file.string_table.push(unit.into());
+        });
+        let Profile { meta, data, .. } = profile.unwrap();
+        let total: u64 = data.samples.iter().map(|sample| sample.weight).sum();
+        assert_eq!((&*meta.events[0].unit, total), (base, 2003 * factor));
+    }
+    let without_id = edited(&|file| file.function[0].id = 0).unwrap();
+    assert!(without_id.warnings[0].contains("a function that isn't in the file"));
+    let twice = edited(&|file| file.function[0].id = file.function[1].id).err().unwrap();
+    assert!(twice.to_string().contains("two of its functions"));
+}
+
 proptest! {
     #![proptest_config(proptest::test_runner::Config::with_cases(100))]
     #[test]

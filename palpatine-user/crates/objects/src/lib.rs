@@ -16,6 +16,7 @@
 pub mod address_space;
 pub mod elf;
 pub mod http;
+pub mod panics;
 pub mod paths;
 pub mod privileges;
 pub mod symbols;

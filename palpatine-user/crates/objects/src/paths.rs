@@ -86,6 +86,22 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     open_located(&locate(path)?)
 }
 
+/// The path that a profile has as text. Bytes that weren't UTF-8 are lost there, so a part with a
+/// replacement character stands for the entry of its folder that reads the same.
+pub fn restore(text: &str) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in Path::new(text) {
+        let part_text = part.to_string_lossy();
+        let original = || {
+            let entries = Path::new(".").join(&path).read_dir().ok()?.flatten();
+            entries.map(|entry| entry.file_name()).find(|name| name.to_string_lossy() == part_text)
+        };
+        let original = part_text.contains(char::REPLACEMENT_CHARACTER).then(original).flatten();
+        path.push(original.as_deref().unwrap_or(part));
+    }
+    path
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -65,6 +65,8 @@ pub struct Symbols {
     pub measurements: Vec<(FunctionId, Measurement)>,
     /// Replaces the machine of earlier symbols.
     pub machine: Option<Machine>,
+    /// Which binaries lose names, lines or inlined calls, and why. Each starts with a binary's path.
+    pub warnings: Vec<String>,
 }
 
 impl Symbols {
@@ -76,6 +78,7 @@ impl Symbols {
         self.bodies.extend(more.bodies);
         self.measurements.extend(more.measurements);
         self.machine = more.machine.or(self.machine.take());
+        self.warnings.extend(more.warnings);
     }
 
     /// Whether it names no frame and holds nothing else.
@@ -84,5 +87,6 @@ impl Symbols {
             && self.bodies.is_empty()
             && self.measurements.is_empty()
             && self.machine.is_none()
+            && self.warnings.is_empty()
     }
 }

@@ -179,6 +179,12 @@ impl Data {
         self.row_count - 1
     }
 
+    /// Whether any reading may be a [`Gap`](crate::Gap).
+    #[inline]
+    pub fn has_gaps(&self) -> bool {
+        self.columns.iter().any(Column::has_gaps)
+    }
+
     /// Each counter's sum over the rows with these indexes.
     pub fn totals(&self, rows: impl Iterator<Item = usize> + Clone) -> Vec<Total> {
         self.columns.iter().map(|column| column.total(rows.clone())).collect()

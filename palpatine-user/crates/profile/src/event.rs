@@ -94,6 +94,30 @@ impl Event {
         self.is_time() || matches!(canonical_event(&self.name).as_str(), "cycles" | "ref-cycles")
     }
 
+    /// Whether `other` counts the same thing in the same modes and on the same cores, under any name.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let core_kind = |event: &Self| {
+            let pmu = event.name.split_once('/').map(|(pmu, _)| pmu.to_ascii_lowercase());
+            pmu.filter(|pmu| pmu.starts_with("cpu_"))
+        };
+        self.unit == other.unit
+            && self.mode() == other.mode()
+            && core_kind(self) == core_kind(other)
+            && self.meaning() == other.meaning()
+    }
+
+    /// Its canonical name, with one name for CPU time, whichever clock or tool measured it.
+    fn meaning(&self) -> String {
+        // Two functions may differ only by case.
+        if self.probed().is_some() {
+            return self.name.clone();
+        }
+        match canonical_event(&self.name) {
+            name if self.is_time() && matches!(&*name, "task-clock" | "cpu") => "cpu-clock".into(),
+            name => name,
+        }
+    }
+
     /// An event whose unit follows from its name: nanoseconds for clocks, and else a count.
     pub fn new(name: &str) -> Self {
         let is_time = matches!(

@@ -78,6 +78,7 @@ mod live;
 mod measurement;
 mod merge;
 pub mod origin;
+mod overlap;
 pub mod pmu;
 pub mod query;
 mod relabel;
@@ -95,7 +96,7 @@ pub use code::{
     Binary, BinaryContents, BinaryKind, Body, BodyLine, Code, Frame, Function, FunctionExtent,
     Line, Node, Segment, TRUNCATED,
 };
-pub use counts::{Column, Reading, Total};
+pub use counts::{Column, Gap, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};
 pub use demangle::demangle;
 pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Scheduling, Thread};
@@ -116,6 +117,7 @@ pub use measurement::{
     Sharing, Wait,
 };
 pub use merge::Merge;
+pub use overlap::{Overlap, Overlaps};
 pub use query::{Query, open};
 pub use select::Window;
 pub use steps::{Step, StepWindow};

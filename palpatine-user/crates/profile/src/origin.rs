@@ -1,4 +1,4 @@
-//! Which libraries are the machinery that programs run on, by their file names.
+//! Which files are the machinery that programs run on, or come from packages, by their paths.
 
 /// How the names of MPI's libraries start, with those of its process managers and transports.
 pub const MPI_LIBRARIES: &[&str] = &[
@@ -47,4 +47,64 @@ pub fn is_runtime_library(name: &str) -> bool {
     let lists = [C_LIBRARIES, LANGUAGE_LIBRARIES, OPENMP_LIBRARIES, MPI_LIBRARIES];
     let is_library = name.contains(".so") || name.starts_with('[');
     is_library && lists.into_iter().flatten().any(|prefix| name.starts_with(prefix))
+}
+
+/// How the paths of the system's files start. Programs that users install go to `/usr/local/bin`.
+const SYSTEM_PATHS: &[&str] = &[
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/lib",
+    "/usr/share/",
+    "/usr/include/",
+    "/usr/local/go/",
+    "/usr/local/cuda",
+    "/bin/",
+    "/sbin/",
+    "/lib/",
+    "/lib64/",
+    "/snap/",
+    "/nix/store/",
+    "/gnu/store/",
+    "/opt/intel/",
+    "/opt/nvidia/",
+    "/opt/cray/",
+    "/opt/rocm",
+    "/opt/conda/",
+    "/rustc/",
+    "/rust/deps/",
+    "<frozen ",
+    "[",
+];
+/// Parts of the paths that package managers and toolchains install to, wherever their root is.
+const PACKAGE_FOLDERS: &[&str] = &[
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "/lib64/python3",
+    "/node_modules/",
+    "/include/c++/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/rustlib/",
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/pkg/mod/",
+    "/.julia/",
+    "/share/julia/",
+    "/opt/spack/",
+    "/easybuild/software/",
+    "/.conda/",
+    "/.pixi/",
+    "/anaconda3/",
+    "/miniconda3/",
+    "/miniforge3/",
+    "/micromamba/envs/",
+    "/vcpkg_installed/",
+    "/.conan2/",
+];
+
+/// Whether a binary or a source file belongs to the system, a package or a toolchain.
+pub fn is_installed(path: &str) -> bool {
+    SYSTEM_PATHS.iter().any(|start| path.starts_with(start))
+        || PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder))
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::Path;
 
-use palpatine_objects::paths::open_regular;
+use palpatine_objects::paths::{open_regular, restore};
 use palpatine_objects::privileges::may_show;
 
 /// No more than this is read of one file.
@@ -28,7 +27,7 @@ impl<'a> SourceFiles<'a> {
 /// only one that may be shown.
 fn read_lines(path: &str) -> Vec<String> {
     let mut bytes = Vec::new();
-    if let Ok(file) = open_regular(Path::new(path))
+    if let Ok(file) = open_regular(&restore(path))
         && may_show(&file)
     {
         // The lines that were read before an error are still worth showing.

@@ -1,7 +1,7 @@
 //! The timeline's curves: each metric, and each counter as a rate.
 
 use palpatine_analysis::metrics::Metrics;
-use palpatine_profile::{Profile, Total};
+use palpatine_profile::{Overlaps, Profile, Total};
 use serde::Serialize;
 
 use crate::view::bins::Bins;
@@ -27,6 +27,7 @@ struct BinTotals {
     /// The bin's nanoseconds.
     length: u64,
     counters: Vec<Total>,
+    overlaps: Overlaps,
 }
 
 /// The metrics' curves and then the counters'. The page shows the first few that aren't all zero.
@@ -34,8 +35,10 @@ pub fn curves(profile: &Profile, bins: Bins) -> Vec<Curve> {
     let meta = &profile.meta;
     let totals = totals_by_bin(profile, bins);
     let metrics = Metrics::new(meta, &meta.counters);
-    let values: Vec<_> =
-        totals.iter().map(|bin| metrics.of_totals(&bin.counters, bin.length)).collect();
+    let values: Vec<_> = totals
+        .iter()
+        .map(|bin| metrics.of_totals(&bin.counters, &bin.overlaps, bin.length))
+        .collect();
 
     let mut curves = Vec::new();
     for metric in metrics.known().filter(|metric| !metric.is_top_down_detail()) {
@@ -58,13 +61,18 @@ fn totals_by_bin(profile: &Profile, bins: Bins) -> Vec<BinTotals> {
     let zeros = vec![Total::default(); data.columns.len()];
     let mut totals: Vec<BinTotals> = bins
         .iter()
-        .map(|bin| BinTotals { length: bin.length(), counters: zeros.clone() })
+        .map(|bin| BinTotals {
+            length: bin.length(),
+            counters: zeros.clone(),
+            overlaps: Overlaps::default(),
+        })
         .collect();
     for row in 0..data.row_count() {
         for (bin, share) in bins.spread(data.row_interval(row), profile.span) {
             for (total, column) in totals[bin].counters.iter_mut().zip(&data.columns) {
                 *total += column.get(row).part(share);
             }
+            totals[bin].overlaps.add(data, row, share);
         }
     }
     totals

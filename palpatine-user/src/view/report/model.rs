@@ -83,7 +83,7 @@ impl<'a> Report<'a> {
         if !self.table.has_counters() {
             self.sampled_metrics.of_code(row, &summary.events, &self.profile.meta.events)
         } else if self.rows_divide_time {
-            summary.metrics.values(|counter| row.count(counter), 0)
+            summary.metrics.of_totals(&row.counters, &row.overlaps, 0)
         } else {
             self.counter_metrics(row)
         }
@@ -91,6 +91,6 @@ impl<'a> Report<'a> {
 
     /// The metrics that follow from a row's counters. Rates are over the profile's whole duration.
     pub(super) fn counter_metrics(&self, row: &Row) -> Values<'_> {
-        self.found.summary.metrics.values(|counter| row.count(counter), self.profile.duration())
+        self.found.summary.metrics.of_totals(&row.counters, &row.overlaps, self.profile.duration())
     }
 }

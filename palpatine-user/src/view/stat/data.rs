@@ -5,7 +5,7 @@ use std::iter::once;
 
 use palpatine_analysis::repeats::Spread;
 use palpatine_analysis::summary::Summary;
-use palpatine_profile::{Event, Profile};
+use palpatine_profile::{Event, Overlaps, Profile};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -96,7 +96,11 @@ impl IntervalJson {
             start_s: seconds(span.start),
             end_s: seconds(span.end),
             counters: CountersJson::new(&profile.meta.counters, &totals),
-            metrics: MetricsJson::new(&summary.metrics.of_totals(&totals, span.length())),
+            metrics: MetricsJson::new(&summary.metrics.of_totals(
+                &totals,
+                &Overlaps::default(),
+                span.length(),
+            )),
         }
     }
 }

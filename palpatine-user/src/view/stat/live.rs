@@ -2,7 +2,7 @@
 
 use palpatine_analysis::metrics::Metrics;
 use palpatine_profile::text::clean;
-use palpatine_profile::{Data, Event, Meta};
+use palpatine_profile::{Data, Event, Meta, Overlaps};
 
 use crate::view::quantities::{amount, metric, seconds};
 
@@ -54,7 +54,7 @@ impl LiveTable {
             let value = total.value().map(|count| amount(counter, count));
             cells.push(Cell { title: &counter.name, value });
         }
-        let values = self.metrics.of_totals(&totals, span.length());
+        let values = self.metrics.of_totals(&totals, &Overlaps::default(), span.length());
         for known in self.metrics.known().filter(|known| !known.is_top_down_detail()) {
             let value = values.get(&known.name).map(|value| metric(known, value));
             cells.push(Cell { title: &known.label, value });

@@ -27,6 +27,8 @@ pub struct SummaryJson<'a> {
     events: NameMap<u64>,
     /// For each counter that was scaled up, the share of the time in which it counted.
     coverage: NameMap<f64>,
+    /// For each metric that rests on a part of the time, the share in which all its counters counted.
+    metric_coverage: NameMap<f64>,
     /// For each metric that the counters don't allow, what it needs.
     absent_metrics: NameMap<String>,
     /// The samples that reached the sampler, whether they were kept or lost.
@@ -64,7 +66,7 @@ impl<'a> SummaryJson<'a> {
         let counters = meta.counters.iter().zip(&summary.counters);
         let coverage = counters.map(|(counter, total)| (&counter.name, total.coverage()));
         let absent = summary.metrics.absent().map(|m| (&m.name, format!("needs {}", m.lack)));
-        let values = summary.metrics.of_totals(&summary.counters, profile.duration());
+        let values = summary.values(profile.duration());
         Self {
             duration_s: known_seconds(profile.duration()),
             samples: summary.samples,
@@ -74,6 +76,9 @@ impl<'a> SummaryJson<'a> {
             metrics: MetricsJson::new(&values),
             events: weights(&meta.events, &summary.events),
             coverage: coverage.filter(|(_, share)| *share < 1.0).collect(),
+            metric_coverage: (values.iter())
+                .filter_map(|(metric, _)| Some((&metric.name, values.coverage(&metric.name)?)))
+                .collect(),
             absent_metrics: absent.collect(),
             reached: accounts.reached,
             lost_by_cause: &accounts.lost,

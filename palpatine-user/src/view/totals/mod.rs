@@ -54,10 +54,12 @@ pub fn text(
             grid.row([counter.name.clone(), count, uncertainty(*total, deviation)]);
         }
     }
-    let values = summary.metrics.of_totals(&summary.counters, profile.duration());
+    let values = summary.values(profile.duration());
     for (known, value) in values.iter() {
         if !matches!(known.style, Style::Slots(_)) {
-            grid.row([known.label.clone(), metric(known, value)]);
+            let coverage = values.coverage(&known.name);
+            let remark = coverage.map(|share| format!("from {} of the time", percent(share)));
+            grid.row([known.label.clone(), metric(known, value), remark.unwrap_or_default()]);
         }
     }
     grid.write(out, screen)?;

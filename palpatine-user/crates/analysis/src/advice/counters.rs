@@ -47,7 +47,7 @@ const BRANCH: Miss = Miss { plural: "mispredictions", cycles: 20.0, min_share: 0
 /// The findings of all [`CHECKS`], in their order.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let Run { profile, summary, .. } = run;
-    let values = summary.metrics.of_totals(&summary.counters, profile.duration());
+    let values = summary.values(profile.duration());
     // Without a PMU there is nothing to check, and making the table of functions can be spared.
     let has_counts = values.get("ipc").is_some() || values.get("retiring").is_some();
     if !has_counts && profile.meta.events.len() < 2 {

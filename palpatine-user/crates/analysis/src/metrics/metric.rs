@@ -1,5 +1,6 @@
 //! One metric, and the values that metrics take.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::formula::Formula;
@@ -22,6 +23,9 @@ pub(crate) enum Input {
     Event(usize),
     /// The elapsed nanoseconds.
     Duration,
+    /// The nanoseconds that the readings of the event with this index stand for. That is more than
+    /// the elapsed time if several sources ran at once.
+    TimeOf(usize),
 }
 
 /// A formula whose events are all present.
@@ -36,6 +40,17 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// The indexes of the events that it needs.
+    pub(super) fn events(&self) -> BTreeSet<usize> {
+        let mut events = BTreeSet::new();
+        self.formula.visit_leaves(&mut |input| {
+            if let Input::Event(index) = input {
+                events.insert(*index);
+            }
+        });
+        events
+    }
+
     /// Whether it is a Top-down node below the first level, which views with little room leave out.
     pub fn is_top_down_detail(&self) -> bool {
         matches!(self.style, Style::Slots(2..))
@@ -75,9 +90,16 @@ pub struct AbsentMetric {
 #[derive(Default)]
 pub struct Values<'a> {
     pub(super) values: Vec<(&'a Metric, f64)>,
+    /// The names of those that rest on a part of the time, each with that part.
+    pub(super) coverages: Vec<(&'a str, f64)>,
 }
 
 impl<'a> Values<'a> {
+    /// The share of the time in which all counters of this metric counted, if it is below 1.
+    pub fn coverage(&self, name: &str) -> Option<f64> {
+        self.coverages.iter().find(|(metric, _)| *metric == name).map(|(_, share)| *share)
+    }
+
     /// The value of the metric with this name, if it has one.
     pub fn get(&self, name: &str) -> Option<f64> {
         self.iter().find(|(metric, _)| metric.name == name).map(|(_, value)| value)

@@ -14,7 +14,7 @@ mod tests;
 
 use anyhow::{Context, Result, bail, ensure};
 use palpatine_profile::pmu::Core;
-use palpatine_profile::{Event, Meta, Total};
+use palpatine_profile::{Event, Meta, Overlaps, Total};
 
 use self::binding::Scope;
 use self::definitions::Definition;
@@ -97,7 +97,7 @@ impl Metrics {
         for (index, event) in events.iter().enumerate().filter(|(_, event)| event.is_level()) {
             let seconds = Formula::apply(
                 Operator::Divide,
-                Formula::Leaf(Input::Duration),
+                Formula::Leaf(Input::TimeOf(index)),
                 Formula::Number(NANOSECONDS_PER_SECOND),
             );
             let mean =
@@ -201,15 +201,46 @@ impl Metrics {
     pub fn values(&self, count: impl Fn(usize) -> Option<f64>, duration: u64) -> Values<'_> {
         let input = |input: &Input| match *input {
             Input::Event(index) => count(index),
-            Input::Duration => Some(duration as f64),
+            Input::Duration | Input::TimeOf(_) => Some(duration as f64),
         };
         let values = self.known().filter_map(|m| Some((m, m.formula.value(&input)?)));
-        Values { values: values.collect() }
+        Values { values: values.collect(), coverages: Vec::new() }
     }
 
-    /// The values for each counter's total over `duration` nanoseconds.
-    pub fn of_totals(&self, totals: &[Total], duration: u64) -> Values<'_> {
-        self.values(|index| totals.get(index)?.value(), duration)
+    /// The values for each counter's total, or `Option` of one, over `duration` nanoseconds.
+    /// `overlaps` are of the same rows: a metric uses only those in which it has all its counters.
+    pub fn of_totals<T: Copy + Into<Option<Total>>>(
+        &self,
+        totals: &[T],
+        overlaps: &Overlaps,
+        duration: u64,
+    ) -> Values<'_> {
+        let mut values = Values::default();
+        for metric in self.known() {
+            let events = metric.events();
+            let overlap = overlaps.of(events.iter().copied()).filter(|_| events.len() > 1);
+            let share = overlap.as_ref().map_or(1.0, |overlap| overlap.share);
+            let total = |index: usize| -> Option<Total> {
+                let whole = (*totals.get(index)?).into()?;
+                Some(overlap.as_ref().map_or(whole, |overlap| overlap.totals[index]))
+            };
+            // Scaling to the whole time leaves a ratio as it is, and makes a sum or a rate right.
+            let value = metric.formula.value(&|input| match *input {
+                Input::Event(index) => Some(total(index)?.value()? / share),
+                Input::Duration => Some(duration as f64),
+                Input::TimeOf(index) => {
+                    Some(total(index)?.time().map_or(duration as f64, |time| time as f64 / share))
+                }
+            });
+            let Some(value) = value.filter(|_| share > 0.0) else { continue };
+            values.values.push((metric, value));
+            let coverages = events.iter().filter_map(|index| Some(total(*index)?.coverage()));
+            let coverage = share * coverages.fold(1.0, f64::min);
+            if coverage < 1.0 {
+                values.coverages.push((&metric.name, coverage));
+            }
+        }
+        values
     }
 
     /// The ratios between the sampled `events` in a row of code. `whole` is their cost in all code.
@@ -245,7 +276,7 @@ impl Metrics {
         let value = |costs: &[Cost]| {
             formula.value(&|input| match *input {
                 Input::Event(index) => Some(costs[index].weight as f64),
-                Input::Duration => None,
+                Input::Duration | Input::TimeOf(_) => None,
             })
         };
         let whole = value(whole).filter(|whole| *whole > 0.0)?;

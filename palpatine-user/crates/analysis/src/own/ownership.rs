@@ -1,65 +1,12 @@
 //! Tells the user's code from that of the system, of packages and of standard libraries.
 
-use palpatine_profile::origin::is_runtime_library;
+use palpatine_profile::origin::{is_installed, is_runtime_library};
 use palpatine_profile::{
     Binary, BinaryKind, Code, FunctionId, IdVec, Line, Node, SourceId, StackId,
 };
 
 use crate::names::starts_with_any;
 
-/// How the paths of the system's files start. Programs that users install go to `/usr/local/bin`.
-const SYSTEM_PATHS: &[&str] = &[
-    "/usr/bin/",
-    "/usr/sbin/",
-    "/usr/lib",
-    "/usr/share/",
-    "/usr/include/",
-    "/usr/local/go/",
-    "/usr/local/cuda",
-    "/bin/",
-    "/sbin/",
-    "/lib/",
-    "/lib64/",
-    "/snap/",
-    "/nix/store/",
-    "/gnu/store/",
-    "/opt/intel/",
-    "/opt/nvidia/",
-    "/opt/cray/",
-    "/opt/rocm",
-    "/opt/conda/",
-    "/rustc/",
-    "/rust/deps/",
-    "<frozen ",
-    "[",
-];
-/// Parts of the paths that package managers and toolchains install to, wherever their root is.
-const PACKAGE_FOLDERS: &[&str] = &[
-    "/site-packages/",
-    "/dist-packages/",
-    "/lib/python3",
-    "/lib64/python3",
-    "/node_modules/",
-    "/include/c++/",
-    "/lib/gcc/",
-    "/lib/clang/",
-    "/rustlib/",
-    "/.cargo/registry/",
-    "/.cargo/git/",
-    "/pkg/mod/",
-    "/.julia/",
-    "/share/julia/",
-    "/opt/spack/",
-    "/easybuild/software/",
-    "/.conda/",
-    "/.pixi/",
-    "/anaconda3/",
-    "/miniconda3/",
-    "/miniforge3/",
-    "/micromamba/envs/",
-    "/vcpkg_installed/",
-    "/.conan2/",
-];
 /// How the names of standard and runtime functions start that get linked into the user's binary.
 const LINKED_IN: &[&str] = &[
     "std::",
@@ -100,11 +47,6 @@ pub(crate) fn is_julia(binary: &Binary) -> bool {
 pub(crate) fn is_runtime(code: &Code, function: FunctionId) -> bool {
     let is_system = |binary| is_runtime_library(Binary::name(binary)) || is_interpreter(binary);
     code.in_kernel(function) || code.binary_of(function).is_some_and(is_system)
-}
-
-fn is_installed(path: &str) -> bool {
-    starts_with_any(path, SYSTEM_PATHS)
-        || PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
 /// Which lines of a profile are the user's.

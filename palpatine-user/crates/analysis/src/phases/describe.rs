@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use palpatine_profile::{EventId, IdVec, Interval, Profile, Sample, Total};
+use palpatine_profile::{EventId, IdVec, Interval, Overlaps, Profile, Sample, Total};
 
 use super::cycles::{self, Cycle};
 use super::ids::{GroupId, PhaseId};
@@ -36,6 +36,8 @@ pub struct Phase {
     pub visits: usize,
     /// The total of each counter.
     pub counters: Vec<Total>,
+    /// The same readings, as ratios need them.
+    pub overlaps: Overlaps,
     /// The cost of each sampled event.
     pub events: Vec<Cost>,
     /// By falling self cost.
@@ -114,6 +116,7 @@ impl Phases {
                 share: tally.time as f64 / group_times[prototype.group].max(1) as f64,
                 visits: tally.visits,
                 counters: tally.counters,
+                overlaps: tally.overlaps,
                 events: events.to_vec(),
                 top_functions,
                 typical: prototype.typical,
@@ -154,7 +157,7 @@ impl Phases {
 
     /// The metrics that follow from a phase's counters.
     pub fn metrics_of(&self, phase: &Phase) -> Values<'_> {
-        self.metrics.of_totals(&phase.counters, phase.time)
+        self.metrics.of_totals(&phase.counters, &phase.overlaps, phase.time)
     }
 
     /// The phase of `other` that is most like `phase`, if any is near enough.
@@ -178,6 +181,7 @@ impl Phases {
 struct Tally<'a> {
     samples: Vec<&'a Sample>,
     counters: Vec<Total>,
+    overlaps: Overlaps,
     time: u64,
     visits: usize,
 }
@@ -188,6 +192,7 @@ fn tally<'a>(profile: &'a Profile, segmentation: &Segmentation) -> IdVec<PhaseId
     let mut tallies = segmentation.prototypes.map(|_| Tally {
         samples: Vec::new(),
         counters: vec![Total::default(); data.columns.len()],
+        overlaps: Overlaps::default(),
         time: 0,
         visits: 0,
     });
@@ -206,6 +211,7 @@ fn tally<'a>(profile: &'a Profile, segmentation: &Segmentation) -> IdVec<PhaseId
             for (total, column) in tallies[phase].counters.iter_mut().zip(&data.columns) {
                 *total += column.get(index);
             }
+            tallies[phase].overlaps.add(data, index, 1.0);
         }
     }
     tallies

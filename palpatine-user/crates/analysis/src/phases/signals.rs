@@ -49,9 +49,13 @@ impl Signal {
 
     /// Its value in one step, unless it has none, as when a counter didn't run.
     pub fn value(&self, timeline: &Timeline, step: usize) -> Option<f64> {
+        let length = timeline.span(step).length();
         self.formula.value(&|input| match input {
             Input::Event(counter) => timeline.count(step, *counter),
-            Input::Duration => Some(timeline.span(step).length() as f64),
+            Input::Duration => Some(length as f64),
+            Input::TimeOf(counter) => {
+                Some(timeline.total(step, *counter).time().unwrap_or(length) as f64)
+            }
         })
     }
 

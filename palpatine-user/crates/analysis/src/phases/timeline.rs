@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{Data, IdVec, Interval, IntervalId, Sample, ThreadId, Total};
+use palpatine_profile::{Data, IdVec, Interval, IntervalId, Overlaps, Sample, ThreadId, Total};
 
 use super::groups::group_of_thread;
 use super::ids::GroupId;
@@ -168,6 +168,18 @@ impl<'a> Timeline<'a> {
 
     /// What a counter advanced by in a step, or `None` if it waited for the PMU throughout.
     pub fn count(&self, step: usize, counter: usize) -> Option<f64> {
+        let total = self.total(step, counter);
+        total.value().filter(|_| total.coverage() > 0.0)
+    }
+
+    /// The sums that ratios need, if a step has several rows and some have gaps.
+    pub fn overlaps(&self, step: usize) -> Overlaps {
+        let rows = &self.rows[self.entries(step, |step| step.rows_end)];
+        Overlaps::of_rows(self.data, rows.iter().map(|row| *row as usize))
+    }
+
+    /// The sum of a counter's readings in a step.
+    pub fn total(&self, step: usize, counter: usize) -> Total {
         let column = &self.data.columns[counter];
         let mut total = Total::default();
         if self.is_trace {
@@ -177,7 +189,7 @@ impl<'a> Timeline<'a> {
                 total += column.get(*row as usize);
             }
         }
-        total.value()
+        total
     }
 
     /// A step's part of the list whose ends `end_of` gives.

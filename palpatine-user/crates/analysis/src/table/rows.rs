@@ -1,8 +1,8 @@
 //! Charges samples and counter readings to the rows of a table.
 
 use palpatine_profile::{
-    Code, FrameId, IdVec, Interner, Labels, Line, Owner, Profile, REGION, RUN_DELAY, Sample, Total,
-    find_event, ids,
+    Code, FrameId, IdVec, Interner, Labels, Line, Overlaps, Owner, Profile, REGION, RUN_DELAY,
+    Sample, Total, find_event, ids,
 };
 use rustc_hash::FxHashMap;
 
@@ -33,6 +33,8 @@ pub struct Row {
     /// Each counter's total, or `None` if it was read for the whole target only. Rows of code have
     /// no counters at all, since many functions run between two readings.
     pub counters: Vec<Option<Total>>,
+    /// The same readings, as ratios need them.
+    pub overlaps: Overlaps,
     /// How often the function was called, if it had a probe.
     pub calls: Option<u64>,
 }
@@ -281,6 +283,7 @@ pub(super) fn of_owners<'a>(
     }
     for (index, readings) in data.rows().enumerate().filter(|(_, row)| is_divided(row.owner)) {
         let id = row_of(&mut rows, readings.owner);
+        rows[id].overlaps.add(data, index, 1.0);
         let counters = &mut rows[id].counters;
         // An owner can have readings without having a sample, and then its row is new.
         if counters.is_empty() {

@@ -4,6 +4,7 @@
 
 pub mod ceilings;
 pub mod cgroup;
+pub mod clock;
 pub mod command;
 pub mod cpus;
 pub mod facts;

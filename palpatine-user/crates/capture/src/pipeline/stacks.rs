@@ -25,6 +25,7 @@ pub fn ending_name(ending: Ending) -> &'static str {
         Ending::Unsupported => "unsupported unwind rule",
         Ending::Replaced => "library just replaced",
         Ending::Unwalked => "wait whose stack was not taken",
+        Ending::StackSwitch => "caller on another stack",
         Ending::NoRoom => "table memory full",
         Ending::CopyTooShort => "deeper than the 64 KB copy",
     }

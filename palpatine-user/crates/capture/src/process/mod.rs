@@ -10,6 +10,7 @@ pub mod files;
 pub mod generated;
 pub mod image;
 mod locate;
+mod moved_text;
 pub mod pool;
 pub mod processes;
 pub mod system;

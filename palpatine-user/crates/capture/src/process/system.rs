@@ -1,6 +1,7 @@
 //! What the collector asks the machine about a process, besides what the kernel delivers.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -35,6 +36,11 @@ pub trait System {
         None
     }
 
+    /// Some bytes of a process's memory.
+    fn memory(&self, _pid: u32, _address: u64, _length: usize) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Opens the very file that a process has mapped. `path` is the region's without ` (deleted)`.
     fn open(&mut self, pid: u32, region: &Region, path: &Path) -> Located;
 
@@ -62,6 +68,13 @@ impl System for LiveSystem {
 
     fn data_regions(&self, pid: u32) -> Option<Vec<Region>> {
         procfs::data_regions(&procfs::live_folder(pid)?).ok()
+    }
+
+    fn memory(&self, pid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
+        let memory = File::open(procfs::live_folder(pid)?.join("mem")).ok()?;
+        let mut bytes = vec![0; length];
+        memory.read_exact_at(&mut bytes, address).ok()?;
+        Some(bytes)
     }
 
     fn open(&mut self, pid: u32, region: &Region, path: &Path) -> Located {

@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::host::sys;
+use crate::host::{clock, sys};
 
 /// Starts tasks that notify `wake` whenever one of the descriptors has news.
 pub fn relay(descriptors: Vec<RawFd>, wake: &Arc<Notify>) -> Result<JoinSet<()>> {
@@ -43,7 +43,7 @@ impl Ticker {
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
         if let Some(period) = period {
-            let first = Duration::from_nanos(origin + period).into();
+            let first = Duration::from_nanos(clock::in_own_namespace(origin + period)).into();
             let every = Duration::from_nanos(period).into();
             timer.set(
                 Expiration::IntervalDelayed(first, every),

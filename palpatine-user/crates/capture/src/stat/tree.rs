@@ -157,7 +157,7 @@ fn combine(readings: impl Iterator<Item = Reading> + Clone) -> Reading {
     }
     let weighted = |reading: Reading| reading.value * (reading.running as f64 / running as f64);
     let value = readings.map(weighted).sum::<f64>().round();
-    Reading { value, enabled: first.enabled, running: running.min(first.enabled) }
+    Reading::new(value, first.enabled, running.min(first.enabled))
 }
 
 #[cfg(test)]
@@ -168,7 +168,7 @@ mod tests {
     fn an_event_in_two_groups_counts_once() {
         assert_eq!(
             combine([Reading::scaled(30, 100, 25), Reading::scaled(50, 100, 50)].into_iter()),
-            Reading { value: 107.0, enabled: 100, running: 75 }
+            Reading::new(107.0, 100, 75)
         );
     }
 }

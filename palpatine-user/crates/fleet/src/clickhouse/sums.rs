@@ -106,11 +106,7 @@ impl Database {
             Some(CounterSum {
                 key: plan.keys.decode(cells)?,
                 counter: CounterId::new(intern_event(counters, cells.read()?)),
-                reading: Reading {
-                    value: cells.read()?,
-                    enabled: cells.read()?,
-                    running: cells.read()?,
-                },
+                reading: Reading::new(cells.read()?, cells.read()?, cells.read()?),
             })
         })
     }

@@ -81,15 +81,29 @@ impl Decimal {
 /// A count in perf's output, in any locale.
 ///
 /// perf never prints three decimals, so `1.234` and `1,234` are both whole: of two readings the
-/// larger is right.
+/// larger is right. But digits before an exponent, as in a spreadsheet's `3.026E+01`, aren't grouped.
 pub fn perf_number(text: &str) -> Option<f64> {
-    if text.ends_with('%') || text.contains(' ') {
-        return None;
+    let choose = if text.contains(['e', 'E']) { f64::min } else { f64::max };
+    readings(text).reduce(choose)
+}
+
+/// An amount with a unit in the output of `perf stat -x`, which groups no digits. A spreadsheet
+/// drops zeros at the end, so there `1.234` has three decimals, unless the other reading is nearer
+/// to the `expected` amount.
+pub fn ungrouped_amount(text: &str, expected: Option<f64>) -> Option<f64> {
+    let distance = |value: &f64| expected.map_or(*value, |expected| (value / expected).ln().abs());
+    let has_exponent = text.contains(['e', 'E']);
+    if has_exponent {
+        return perf_number(text);
     }
-    [Decimal::Point, Decimal::Comma]
-        .into_iter()
-        .filter_map(|mark| mark.parse(text))
-        .reduce(f64::max)
+    readings(text).min_by(|a, b| distance(a).total_cmp(&distance(b)))
+}
+
+/// What one word can mean with either decimal mark.
+fn readings(text: &str) -> impl Iterator<Item = f64> {
+    let is_plain = !text.ends_with('%') && !text.contains(' ');
+    let marks = [Decimal::Point, Decimal::Comma].into_iter().filter(move |_| is_plain);
+    marks.filter_map(move |mark| mark.parse(text))
 }
 
 #[cfg(test)]
@@ -107,6 +121,8 @@ mod tests {
             ("50,81", 50.81),
             ("1’234.5", 1234.5),
             ("87398.919621", 87_398.919_621),
+            ("3.026E+01", 30.26),
+            ("3,026e1", 30.26),
         ] {
             assert_eq!(perf_number(text), Some(value), "{text}");
         }

@@ -120,6 +120,59 @@ fn a_table_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn perf_stat_reads_the_same_after_a_spreadsheet() {
+    for (clock, faults, separator) in [
+        ("3.026E+01", "1234", ","),
+        ("3,026E+01", "1,234E+03", ";"),
+        ("30.260", "\"1,234\"", ","),
+        ("30,260", "1.234", ";"),
+    ] {
+        let text = format!(
+            "0.1|{clock}|msec|task-clock|30264425|100||\n0.1|{faults}||page-faults|30264425|100||\n"
+        );
+        let expected = pairs(&[("task-clock", 30_260_000.0), ("page-faults", 1234.0)]);
+        assert_eq!(summary(&text.replace('|', separator)).totals, expected, "{text}");
+    }
+}
+
+#[test]
+fn what_is_no_number_is_a_gap_with_a_warning() {
+    for (text, warning) in [
+        (
+            "1.0,n/a,,cycles,5,100.00\n1.0,1,,branches,5,100.00\n2.0,7,,cycles,5,100.00\n2.0,1,,branches,5,100.00\n",
+            "1 line without a readable count, in line 1",
+        ),
+        ("time,cycles\n1,7\n2,#DIV/0!\n", "1 cell without a number, in line 3"),
+    ] {
+        assert!(summary(text).totals.contains(&("cycles".into(), 14.0)), "{text}");
+        let warnings = read(text.as_bytes()).unwrap().warnings;
+        assert!(warnings[0].contains(warning), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_second_header_row_has_places_or_units() {
+    let numbers = "0.5,100,200,200,400\n1,300,600,400,800\n";
+    for header in [
+        "time,CPU0,CPU0,CPU1,CPU1\n,instructions,cycles,instructions,cycles\n",
+        ",CPU0,,CPU1,\ntime,instructions,cycles,instructions,cycles\n",
+        "cpu,CPU0,CPU0,CPU1,CPU1\nevent,instructions,cycles,instructions,cycles\ntime,,,,\n",
+        "time,instructions,cycles,instructions,cycles\n,rank 0,rank 0,rank 1,rank 1\n",
+    ] {
+        let totals = pairs(&[("instructions", 1000.0), ("cycles", 2000.0)]);
+        assert_eq!(
+            summary(&format!("{header}{numbers}")),
+            Summary { totals, intervals: 2, seconds: 1.0 },
+            "{header}"
+        );
+    }
+    assert_eq!(
+        summary("time,task-clock\nms,msec\n100,50\n200,25\n"),
+        Summary { totals: pairs(&[("task-clock", 75e6)]), intervals: 2, seconds: 0.2 }
+    );
+}
+
+#[test]
 fn an_ambiguous_file_is_refused_with_its_line() {
     for (text, message) in [
         ("a;b\n1;2\n1.234;5\n", "line 3, column `a`: `1.234` could be 1.234 or 1234"),
@@ -132,6 +185,7 @@ fn an_ambiguous_file_is_refused_with_its_line() {
             " Performance counter stats for 'a':\n 1 cycles\n Performance counter stats for 'a':\n",
             "line 3 starts a second run",
         ),
+        ("cycles,cycles\nmean,std\n1,2\n3,4\n", "two header rows"),
         ("just some words\n", "format is unknown"),
     ] {
         let error =

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use palpatine_objects::elf::Elf;
-use palpatine_objects::paths::open_regular;
+use palpatine_objects::paths::{open_regular, restore};
 use palpatine_objects::symbols::{self, Leaf, OpenBinary, Request, SymbolSource, Symbolizer};
 use palpatine_objects::unwind_info;
 use palpatine_profile::units::hex;
@@ -32,7 +32,7 @@ impl RecordedFile {
     /// The file at its path or in perf's cache, if it is the recorded build.
     fn elf(&self) -> Option<&Arc<Elf>> {
         let find = || {
-            let paths = [PathBuf::from(&self.path)].into_iter().chain(self.cached_paths());
+            let paths = [restore(&self.path)].into_iter().chain(self.cached_paths());
             let mut candidates = paths.filter_map(|path| Elf::parse(open_regular(&path).ok()?));
             candidates.find(|elf| self.is_recorded_build(elf)).map(Arc::new)
         };
@@ -84,7 +84,7 @@ pub fn name_frames(
         } else if let Some(elf) = file.elf() {
             code.binaries[*id].build_id = elf.build_id.clone();
             code.binaries[*id].segments = elf.code.clone();
-            let open = OpenBinary { elf: elf.clone(), path: file.path.clone().into(), root: None };
+            let open = OpenBinary { elf: elf.clone(), path: restore(&file.path), root: None };
             request.opened.push((*id, SymbolSource::File(open)));
         } else if file.is_on_disk() {
             missing.push(file.path.as_str());
@@ -96,6 +96,7 @@ pub fn name_frames(
     let mut symbolizer = Symbolizer::default();
     let mut symbols = symbolizer.resolve(request);
     symbols.append(symbolizer.finish());
+    profile.accounts.warnings.append(&mut symbols.warnings);
     add_symbols(code, symbols);
     if let Some(first) = missing.first() {
         profile.meta.notes.push(format!(

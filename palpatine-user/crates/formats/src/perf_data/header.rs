@@ -1,8 +1,13 @@
 //! What the header of a `perf.data` file says: its layout, its events and its host.
 
+use std::io::SeekFrom;
+
+use anyhow::Result;
 use linux_perf_data::linux_perf_event_reader::PerfEventType;
 use linux_perf_data::{AttributeDescription, PerfFile};
 use palpatine_profile::{EventId, IdVec, Labels, Profile};
+
+use crate::input::ReadSeek;
 
 /// The size of the header in pipe mode, which has only the magic number and this size.
 pub const PIPE_HEADER_BYTES: u8 = 16;
@@ -37,6 +42,28 @@ impl Layout {
         let is_pipe = size.iter().filter(|byte| **byte != 0).eq([&PIPE_HEADER_BYTES]);
         Some(Self { mode: if is_pipe { Mode::Pipe } else { Mode::File }, is_big_endian })
     }
+
+    /// The unsigned number of this many `bytes` at `offset`.
+    pub fn number(self, file: &mut dyn ReadSeek, offset: u64, bytes: usize) -> Result<u64> {
+        let mut buffer = [0; 8];
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut buffer[..bytes])?;
+        if self.is_big_endian {
+            buffer[..bytes].reverse();
+        }
+        Ok(u64::from_le_bytes(buffer))
+    }
+}
+
+/// The `read_format` of the `perf_event_attr` at each of the offsets `attributes`. The parser drops
+/// the bits that it doesn't know.
+pub fn read_formats(
+    file: &mut dyn ReadSeek,
+    layout: Layout,
+    attributes: &[u64],
+) -> Result<Vec<u64>> {
+    const READ_FORMAT_AT: u64 = 32;
+    attributes.iter().map(|start| layout.number(file, start + READ_FORMAT_AT, 8)).collect()
 }
 
 /// An event's name. A file in pipe mode may not have it, and then it is made from the event's type.

@@ -28,15 +28,16 @@ const FEATURE_RECORD: u64 = 80;
 const RECORD_HEADER_BYTES: u64 = 8;
 const RECORD_SIZE_AT: u64 = 6;
 
-/// Fails if the header claims more than the file can hold, and otherwise rewinds the file.
-pub fn check(file: &mut dyn ReadSeek, layout: Layout) -> Result<()> {
+/// Fails if the header claims more than the file can hold, and otherwise returns the offset of
+/// each event's `perf_event_attr`.
+pub fn check(file: &mut dyn ReadSeek, layout: Layout) -> Result<Vec<u64>> {
     let length = file.seek(SeekFrom::End(0))?;
-    let mut checker = Checker { file, length, is_big_endian: layout.is_big_endian };
+    let mut checker = Checker { file, length, layout, attributes: Vec::new() };
     match layout.mode {
         Mode::File => checker.check_file_header()?,
         Mode::Pipe => checker.check_pipe_header()?,
     }
-    Ok(file.rewind()?)
+    Ok(checker.attributes)
 }
 
 /// `struct perf_file_section`: a part of the file.
@@ -49,19 +50,15 @@ struct Section {
 struct Checker<'a> {
     file: &'a mut dyn ReadSeek,
     length: u64,
-    is_big_endian: bool,
+    layout: Layout,
+    /// The offsets of the events' attributes that it has passed.
+    attributes: Vec<u64>,
 }
 
 impl Checker<'_> {
     /// The unsigned number of this many `bytes` at `offset`.
     fn number(&mut self, offset: u64, bytes: usize) -> Result<u64> {
-        let mut buffer = [0; 8];
-        self.file.seek(SeekFrom::Start(offset))?;
-        self.file.read_exact(&mut buffer[..bytes])?;
-        if self.is_big_endian {
-            buffer[..bytes].reverse();
-        }
-        Ok(u64::from_le_bytes(buffer))
+        self.layout.number(self.file, offset, bytes)
     }
 
     /// A size, a count or an offset, none of which can be above the file's length.
@@ -86,6 +83,7 @@ impl Checker<'_> {
         for count in 1..=attributes.size.checked_div(attribute_size).unwrap_or(0) {
             let end = attributes.offset + count * attribute_size;
             self.bounded(end.saturating_sub(8), 8)?;
+            self.attributes.push(end - attribute_size);
         }
         self.check_features(data.offset + data.size)
     }
@@ -116,7 +114,9 @@ impl Checker<'_> {
         while let Ok(kind @ (ATTRIBUTE_RECORD | FEATURE_RECORD)) = self.number(record, 4) {
             // A feature's record has its number in 8 bytes, of which the parser uses the lower 4.
             let body = record + RECORD_HEADER_BYTES;
-            if kind == FEATURE_RECORD && self.number(body, 8)? as u32 == EVENT_DESC as u32 {
+            if kind == ATTRIBUTE_RECORD {
+                self.attributes.push(body);
+            } else if self.number(body, 8)? as u32 == EVENT_DESC as u32 {
                 self.check_event_descriptions(body + 8)?;
             }
             record += self.number(record + RECORD_SIZE_AT, 2)?.max(RECORD_HEADER_BYTES);

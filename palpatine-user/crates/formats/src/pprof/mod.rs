@@ -4,8 +4,10 @@
 //! times, no threads and no sample counts: palpatine puts the last two in labels and in a sample
 //! type of its own, and looks for them there.
 
+mod ids;
 mod read;
 pub(crate) mod schema;
+mod units;
 mod write;
 
 pub(crate) use self::read::read;

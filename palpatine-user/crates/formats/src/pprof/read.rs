@@ -9,7 +9,8 @@ use palpatine_profile::{
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::schema;
+use super::units::Unit;
+use super::{ids, schema};
 use crate::builder::{Builder, Call, Completeness, RawSample, Task};
 use crate::input::{Input, read_whole};
 
@@ -54,6 +55,8 @@ struct Columns {
     /// The position of the sample count. Beside other values it gives their error bars, and is no
     /// event of its own.
     count: Option<usize>,
+    /// What each value is multiplied by to be in its event's unit.
+    factors: Vec<u64>,
 }
 
 impl Columns {
@@ -61,6 +64,7 @@ impl Columns {
         let types = &file.sample_type;
         let is_count = |column: &schema::ValueType| {
             matches!(strings.get(column.kind), "samples" | "sample_count")
+                && !Unit::parse(strings.get(column.unit)).is_measure()
         };
         let count = if types.len() > 1 { types.iter().rposition(is_count) } else { None };
         let mut events: Vec<usize> =
@@ -70,7 +74,8 @@ impl Columns {
         };
         let default = events.iter().position(is_default).unwrap_or(events.len() - 1);
         events[..=default].rotate_right(1);
-        Self { of_event: events.into(), count }
+        let factors = types.iter().map(|column| Unit::parse(strings.get(column.unit)).factor);
+        Self { of_event: events.into(), count, factors: factors.collect() }
     }
 }
 
@@ -107,7 +112,7 @@ impl<'a> Converter<'a> {
     }
 
     fn convert(mut self) -> Result<Profile> {
-        self.add_locations();
+        self.add_locations()?;
         for sample in &self.file.sample {
             self.add_sample(sample)?;
         }
@@ -126,25 +131,24 @@ impl<'a> Converter<'a> {
     /// The event whose values are in `column`. The file states a period for only one type.
     fn event(&self, column: usize) -> Event {
         let schema::ValueType { kind, unit } = self.file.sample_type[column];
-        let has_period = self.file.period_type.as_ref().is_some_and(|period| period.kind == kind);
+        let period_type = self.file.period_type.as_ref().filter(|period| period.kind == kind);
+        let period_unit = period_type.map(|period| Unit::parse(self.strings.get(period.unit)));
         Event {
             name: self.strings.get(kind).into(),
-            unit: self.strings.get(unit).into(),
-            period: if has_period { self.file.period.max(0) as u64 } else { 0 },
+            unit: Unit::parse(self.strings.get(unit)).base.into(),
+            period: period_unit.map_or(0, |unit| unit.convert(self.file.period)),
         }
     }
 
-    /// Makes a frame of each location. Ids needn't be dense or sorted, so each table is indexed
-    /// first.
-    fn add_locations(&mut self) {
-        let mut mappings: FxHashMap<u64, (Option<BinaryId>, &schema::Mapping)> =
-            FxHashMap::default();
-        for mapping in &self.file.mapping {
-            let binary = self.builder.binary(self.strings.get(mapping.filename));
-            mappings.insert(mapping.id, (binary, mapping));
-        }
-        let functions: FxHashMap<u64, &schema::Function> =
-            self.file.function.iter().map(|function| (function.id, function)).collect();
+    /// Makes a frame of each location.
+    fn add_locations(&mut self) -> Result<()> {
+        let mappings = ids::index(&self.file.mapping, "mapping", |mapping| mapping.id)?;
+        let functions = ids::index(&self.file.function, "function", |function| function.id)?;
+        ids::index(&self.file.location, "location", |location| location.id)?;
+        self.builder.profile().warnings = ids::dangling(self.file, &functions, &mappings);
+        let binaries: FxHashMap<u64, Option<BinaryId>> = (self.file.mapping.iter())
+            .map(|mapping| (mapping.id, self.builder.binary(self.strings.get(mapping.filename))))
+            .collect();
 
         for location in &self.file.location {
             let calls: Vec<Call> = (location.line.iter())
@@ -157,13 +161,16 @@ impl<'a> Converter<'a> {
                 continue;
             }
             let frame = match mappings.get(&location.mapping_id) {
-                Some((binary, mapping)) => {
-                    self.builder.frame(*binary, mapping.offset_of(location.address), &calls)
-                }
+                Some(mapping) => self.builder.frame(
+                    binaries[&mapping.id],
+                    mapping.offset_of(location.address),
+                    &calls,
+                ),
                 None => self.builder.frame(None, location.address, &calls),
             };
             self.locations.insert(location.id, Location::Frame(frame));
         }
+        Ok(())
     }
 
     /// Adds a sample for each event whose value isn't 0.
@@ -182,7 +189,9 @@ impl<'a> Converter<'a> {
         let (thread, attributes) = self.builder.thread_with_attributes(self.task(sample));
 
         let weights = (self.columns.of_event.enumerate())
-            .map(|(event, column)| (event, sample.value[*column] as u64))
+            .map(|(event, &column)| {
+                (event, (sample.value[column] as u64).saturating_mul(self.columns.factors[column]))
+            })
             .filter(|(_, weight)| *weight != 0);
         // The file has one count for all events together, so they share it evenly.
         let mut events_left = weights.clone().count() as u64;

@@ -76,7 +76,7 @@ pub struct Label {
 }
 
 /// A part of a binary that is mapped into memory.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -111,7 +111,7 @@ impl Mapping {
 }
 
 /// A frame.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Location {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -126,7 +126,7 @@ pub struct Location {
 }
 
 /// One call of a location.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Line {
     #[prost(uint64, tag = "1")]
     pub function_id: u64,
@@ -136,7 +136,7 @@ pub struct Line {
 }
 
 /// A function and its source file.
-#[derive(Clone, Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Function {
     #[prost(uint64, tag = "1")]
     pub id: u64,

@@ -90,6 +90,18 @@ impl<F> AddressSpace<F> {
         self.mappings.values()
     }
 
+    /// The parts of the present mappings that lie in `range`, by address.
+    pub fn within(&self, range: &Range<Address>) -> Vec<Mapping<F>> {
+        let before_end = self.mappings.range(..range.end).rev().map(|(_, mapping)| mapping);
+        let overlapping = before_end.take_while(|mapping| mapping.addresses.end > range.start);
+        let clip = |old: &Mapping<F>| {
+            old.part(old.addresses.start.max(range.start)..old.addresses.end.min(range.end))
+        };
+        let mut parts: Vec<_> = overlapping.map(clip).collect();
+        parts.reverse();
+        parts
+    }
+
     /// Adds a mapping, and returns whether some address has changed its meaning.
     ///
     /// perf has no record of `munmap`, so an overlap is the first sign that a mapping has gone.

@@ -9,7 +9,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef};
 use palpatine_profile::Segment;
 
-use super::{Elf, Section, Stamp};
+use super::{Compression, Elf, Section, Stamp};
 
 /// A file with more segments or sections than these is refused, since both are searched linearly.
 const MOST_SEGMENTS: usize = 512;
@@ -95,10 +95,16 @@ fn sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Vec<Sectio
     for (index, section) in (0..).zip(table.iter()) {
         let Some((offset, size)) = section.file_range(LE) else { continue };
         let name = table.section_name(LE, section).unwrap_or_default();
+        let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_SECTION_NAME)]);
+        let has_flag = section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0;
+        let (name, compression) = match name.strip_prefix(".zdebug_") {
+            Some(rest) if !has_flag => (format!(".debug_{rest}"), Some(Compression::Gnu)),
+            _ => (name.into(), has_flag.then_some(Compression::Standard)),
+        };
         sections.push(Section {
-            name: String::from_utf8_lossy(&name[..name.len().min(LONGEST_SECTION_NAME)]).into(),
+            name,
             extent: Segment { offset, address: section.sh_addr(LE), size },
-            is_compressed: section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0,
+            compression,
             may_be_table: section.sh_type(LE) != elf::SHT_PROGBITS
                 || index == names_index
                 || linked.contains(&index),

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use palpatine_profile::Segment;
 
+pub(crate) use self::symbols::FunctionSymbol;
 pub use self::variables::Variables;
 use crate::paths::{fd_path, open_regular};
 
@@ -42,13 +43,22 @@ impl Stamp {
     }
 }
 
+/// Which header a compressed section has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Compression {
+    /// That of the flag `SHF_COMPRESSED`.
+    Standard,
+    /// That of the sections named `.zdebug_`: `ZLIB`, and the size as a big-endian number.
+    Gnu,
+}
+
 /// A section that has contents in the file.
 pub(crate) struct Section {
+    /// A `.zdebug_` section has the name that it stands for.
     pub name: String,
     /// Its offset, its address, and its size in the file.
     pub extent: Segment,
-    /// Whether it has the flag `SHF_COMPRESSED`.
-    pub is_compressed: bool,
+    pub compression: Option<Compression>,
     /// Whether it may hold the names of sections or symbols, whatever its own name is.
     pub may_be_table: bool,
 }

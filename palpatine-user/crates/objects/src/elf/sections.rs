@@ -1,16 +1,44 @@
 //! The contents of sections, which may be compressed.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian as LE;
 use object::elf::{CompressionHeader64, ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 use palpatine_profile::Segment;
 
-use super::{Elf, LARGEST_READ, Section};
+use super::{Compression, Elf, LARGEST_READ, Section};
 
 /// How many times the size of its whole file one section may have once it is decompressed.
 const MOST_EXPANSION: u64 = 1000;
+
+/// What a compressed section starts with.
+struct Header<'a> {
+    /// An `ELFCOMPRESS_` number.
+    algorithm: u32,
+    /// Of the contents once they are decompressed.
+    size: u64,
+    rest: &'a [u8],
+}
+
+impl<'a> Header<'a> {
+    const LONGEST: u64 = size_of::<CompressionHeader64<LE>>() as u64;
+
+    fn parse(bytes: &'a [u8], compression: Compression) -> Option<Self> {
+        if compression == Compression::Gnu {
+            let (size, rest) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+            return Some(Self {
+                algorithm: ELFCOMPRESS_ZLIB,
+                size: u64::from_be_bytes(*size),
+                rest,
+            });
+        }
+        let (header, rest) = object::from_bytes::<CompressionHeader64<LE>>(bytes).ok()?;
+        Some(Self { algorithm: header.ch_type.get(LE), size: header.ch_size.get(LE), rest })
+    }
+}
 
 impl Section {
     pub(crate) fn is_dwarf(&self) -> bool {
@@ -35,8 +63,11 @@ impl Elf {
 
     /// A section's contents, decompressed.
     pub fn contents(&self, name: &str) -> Option<Vec<u8>> {
-        let section = self.section(name)?;
-        if !section.is_compressed {
+        self.contents_of(self.section(name)?)
+    }
+
+    pub(crate) fn contents_of(&self, section: &Section) -> Option<Vec<u8>> {
+        if section.compression.is_none() {
             return self.read(section.extent.offset, section.extent.size);
         }
         let mut contents = Vec::new();
@@ -48,12 +79,12 @@ impl Elf {
     /// the section states, and that size is within bounds.
     pub(crate) fn decompress(&self, section: &Section, out: &mut impl Write) -> Option<()> {
         let bytes = self.read(section.extent.offset, section.extent.size)?;
-        let (header, compressed) = object::from_bytes::<CompressionHeader64<LE>>(&bytes).ok()?;
-        let stated_size = header.ch_size.get(LE);
+        let Header { algorithm, size: stated_size, rest: compressed } =
+            Header::parse(&bytes, section.compression?)?;
         if stated_size > LARGEST_READ.min(self.size().saturating_mul(MOST_EXPANSION)) {
             return None;
         }
-        let decoder: Box<dyn Read> = match header.ch_type.get(LE) {
+        let decoder: Box<dyn Read> = match algorithm {
             ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(compressed)),
             ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(compressed).ok()?),
             _ => return None,
@@ -73,13 +104,20 @@ impl Elf {
 
     /// The size that a section's compression header states, if it has one.
     fn decompressed_size(&self, section: &Section) -> Option<u64> {
-        /// The header has the algorithm in 4 bytes, then 4 that are unused, then the size in 8.
-        const UP_TO_SIZE: u64 = 16;
-        if !section.is_compressed {
-            return None;
-        }
-        let header = self.read(section.extent.offset, UP_TO_SIZE)?;
-        Some(u64::from_le_bytes(*header.last_chunk()?))
+        let compression = section.compression?;
+        let start = self.read(section.extent.offset, Header::LONGEST.min(section.extent.size))?;
+        Some(Header::parse(&start, compression)?.size)
+    }
+
+    /// The file of symbols that `.gnu_debugdata` holds, which Fedora and its kin call MiniDebugInfo.
+    pub(crate) fn embedded_symbols(&self) -> Option<Self> {
+        const MOST_DECODER_KB: u32 = 128 << 10;
+        const MOST_BYTES: u64 = 128 << 20;
+        let compressed = self.contents(".gnu_debugdata")?;
+        let decoder = lzma_rust2::XzReader::new_mem_limit(&compressed[..], true, MOST_DECODER_KB);
+        let mut file = File::from(memfd_create("symbols", MFdFlags::MFD_CLOEXEC).ok()?);
+        io::copy(&mut decoder.take(MOST_BYTES), &mut file).ok()?;
+        Self::parse(file)
     }
 
     /// The address and the contents of `.eh_frame`, which is found without section headers too.

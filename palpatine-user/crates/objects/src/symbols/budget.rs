@@ -16,17 +16,15 @@ impl DwarfBudget {
         Self { bytes_left: Some(Rc::new(Cell::new(bytes))) }
     }
 
-    /// Whether a file may load this much. None may take more than a quarter of what is left, so
-    /// that the first files don't leave the later ones nothing.
-    pub fn allows(&self, bytes: u64) -> bool {
-        self.bytes_left.as_ref().is_none_or(|left| bytes <= left.get() / 4)
-    }
-
-    /// Takes an amount that it [allows](Self::allows).
-    pub fn spend(&self, bytes: u64) {
-        if let Some(left) = &self.bytes_left {
+    /// Takes what one file needs, and returns whether it may. None may take more than a quarter of
+    /// what is left, so that the first files don't leave the later ones nothing.
+    pub fn take(&self, bytes: u64) -> bool {
+        let Some(left) = &self.bytes_left else { return true };
+        let is_allowed = bytes <= left.get() / 4;
+        if is_allowed {
             left.set(left.get() - bytes);
         }
+        is_allowed
     }
 }
 
@@ -37,8 +35,7 @@ mod tests {
     #[test]
     fn each_file_gets_at_most_a_quarter_of_what_is_left() {
         let budget = DwarfBudget::limited_to(400);
-        assert!(budget.allows(100) && !budget.allows(101));
-        budget.clone().spend(100);
-        assert!(budget.allows(75) && !budget.allows(76));
+        assert!(!budget.take(101) && budget.clone().take(100));
+        assert!(!budget.take(76) && budget.take(75));
     }
 }

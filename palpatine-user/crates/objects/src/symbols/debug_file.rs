@@ -1,20 +1,15 @@
-//! Finds a binary's separate debug file, in the places where gdb looks.
+//! Finds a binary's separate debug file, in the places where GDB and elfutils look.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use palpatine_profile::units::hex;
 
 use super::debuginfod;
-use super::request::OpenBinary;
+use super::loss::Absent;
+use super::search::{SYSTEM_FOLDERS, Search, in_system_folders, with_ending};
 use crate::elf::{Elf, until_nul};
-use crate::paths::{self, Symlinks};
-use crate::privileges::Access;
-
-/// Where distributions install debug files, from a root folder.
-const SYSTEM_FOLDER: &str = "usr/lib/debug";
 
 /// The name by build id that tools give a file within their folders, without any ending:
 /// `.build-id/ab/cdef`. It is `None` for an empty id.
@@ -23,34 +18,42 @@ pub fn build_id_path(build_id: &[u8]) -> Option<String> {
     Some(format!(".build-id/{first:02x}/{}", hex(rest)))
 }
 
+/// The paths that packages give the file with this build id and this ending.
+pub fn by_build_id(build_id: &[u8], ending: &str) -> Vec<PathBuf> {
+    let Some(name) = build_id_path(build_id) else { return Vec::new() };
+    SYSTEM_FOLDERS.map(|folder| Path::new(folder).join(name.clone() + ending)).into()
+}
+
 /// Whether a file has more names than a stripped binary.
 pub fn has_symbols(elf: &Elf) -> bool {
     elf.has_section(".debug_info") || elf.has_section(".symtab")
 }
 
-/// A file that is proven, by build id or checksum, to describe `binary`. It is `None` too if the
-/// binary has DWARF of its own.
-///
-/// The process's root folder is searched first, then palpatine's, and last debuginfod's servers.
-pub fn find(binary: &OpenBinary) -> Option<Elf> {
-    let elf = &*binary.elf;
-    if elf.has_section(".debug_info") {
-        return None;
+/// A file that is proven, by build id or checksum, to describe `binary`, and has more than it. It
+/// fails if there is none, though the binary links to one.
+pub fn find(binary: &Elf, search: &Search) -> Result<Option<Elf>, Absent> {
+    if binary.has_section(".debug_info") {
+        return Ok(None);
     }
-    let link = DebugLink::of(elf);
-    let is_match = |debug: &Elf| describes(debug, elf, link.as_ref()) && has_symbols(debug);
-    let candidates = candidates(binary, link.as_ref());
-    let own_root = paths::locate(Path::new("/")).ok()?;
-    for root in binary.root.as_deref().into_iter().chain([&own_root]) {
-        for path in &candidates {
-            if let Some(debug) = open_as(elf.owner, root, path).and_then(Elf::parse)
-                && is_match(&debug)
-            {
-                return Some(debug);
-            }
+    let link = DebugLink::of(binary);
+    let paths = candidates(binary, &search.binary, link.as_ref());
+    let download = std::iter::once_with(|| Elf::open(&debuginfod::fetch(&binary.build_id)?));
+    let mut with_symbols_only = None;
+    let mut is_stale = false;
+    for file in search.files(&paths).chain(download.flatten()).filter(has_symbols) {
+        let has_dwarf = file.has_section(".debug_info");
+        if !describes(&file, binary, link.as_ref()) {
+            is_stale |= has_dwarf;
+        } else if has_dwarf {
+            return Ok(Some(file));
+        } else if !binary.has_section(".symtab") {
+            with_symbols_only.get_or_insert(file);
         }
     }
-    Elf::open(&debuginfod::fetch(&elf.build_id)?).filter(is_match)
+    match link {
+        Some(link) if with_symbols_only.is_none() => Err(Absent { path: link.name, is_stale }),
+        _ => Ok(with_symbols_only),
+    }
 }
 
 /// The section `.gnu_debuglink`, which `objcopy --add-gnu-debuglink` writes.
@@ -80,39 +83,18 @@ fn describes(debug: &Elf, binary: &Elf, link: Option<&DebugLink>) -> bool {
     link.is_some_and(|link| debug.checksum() == Some(link.checksum))
 }
 
-/// The paths at which the debug file may be, from a root folder.
-fn candidates(binary: &OpenBinary, link: Option<&DebugLink>) -> Vec<PathBuf> {
-    let system = Path::new(SYSTEM_FOLDER);
-    let mut paths = Vec::new();
-    if let Some(by_id) = build_id_path(&binary.elf.build_id) {
-        paths.push(system.join(by_id + ".debug"));
-    }
-    if let Some(link) = link
-        && let Some(folder) = binary.path.parent()
-        && let Ok(folder) = folder.strip_prefix("/")
-    {
-        paths.push(folder.join(&link.name));
-        paths.push(folder.join(".debug").join(&link.name));
-        paths.push(system.join(folder).join(&link.name));
+/// The paths at which the debug file of the binary at `path` may be.
+fn candidates(binary: &Elf, path: &Path, link: Option<&DebugLink>) -> Vec<PathBuf> {
+    let mut paths = by_build_id(&binary.build_id, ".debug");
+    let (Some(folder), Some(own_name)) = (path.parent(), path.file_name()) else { return paths };
+    // Without a link, only a build id can prove that a file with the usual name is right.
+    let usual = (!binary.build_id.is_empty()).then(|| with_ending(Path::new(own_name), ".debug"));
+    let linked = link.map(|link| link.name.clone());
+    for name in linked.iter().chain(usual.iter().filter(|name| Some(*name) != linked.as_ref())) {
+        paths.push(folder.join(name));
+        paths.push(folder.join(".debug").join(name));
+        paths.extend(in_system_folders(&folder.join(name)));
+        paths.push(Path::new(SYSTEM_FOLDERS[0]).join(name));
     }
     paths
-}
-
-/// Opens `path` in `root` if the binary's `owner` could read it. Whoever controls the binary's
-/// folder could otherwise point palpatine at a file that they have no right to.
-fn open_as(owner: u32, root: &File, path: &Path) -> Option<File> {
-    // Packages link the names by build id to their files. Elsewhere a link could be anyone's.
-    let symlinks =
-        if path.starts_with(SYSTEM_FOLDER) { Symlinks::Follow } else { Symlinks::Refuse };
-    let locate = |path: &Path, access: Access| {
-        let located = paths::locate_in_root(root, path, symlinks).ok()?;
-        access.is_open_to(owner, &located.metadata().ok()?).then_some(located)
-    };
-    // The other folders on the way are the binary's own, or the system's.
-    if let Some(folder) = path.parent()
-        && folder.ends_with(".debug")
-    {
-        locate(folder, Access::Search)?;
-    }
-    paths::open_located(&locate(path, Access::Read)?).ok()
 }

@@ -32,6 +32,6 @@ impl Symbolizer {
 
     /// The compiler that made an instruction, with its flags if it wrote them down.
     pub fn producer(&mut self, binary: BinaryId, offset: u64) -> Option<String> {
-        self.native(binary)?.producer(offset).map(str::to_owned)
+        self.native(binary)?.producer(offset)
     }
 }

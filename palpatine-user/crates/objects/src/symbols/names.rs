@@ -1,95 +1,156 @@
-//! Looks addresses up in the DWARF or the symbol table of one file, with blazesym.
+//! Looks addresses up in the best that a binary has: DWARF, or else a symbol table.
+//!
+//! A reader of DWARF that fails gives way to the next, so a bad file costs only its own detail.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use blazesym::helper::ElfResolver;
-use blazesym::symbolize::source::{self, Source};
-use blazesym::symbolize::{
-    CodeInfo, FindSymOpts, Input, ResolvedSym, SrcLang, Sym, Symbolize, Symbolizer,
-};
+use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, SrcLang, Symbolize};
+use palpatine_profile::origin::is_installed;
 
 use super::budget::DwarfBudget;
-use super::symbol::Call;
-use super::vetting;
+use super::dwarf::Dwarf;
+use super::loss::Loss;
+use super::search::Search;
+use super::symbol::{Call, NearestFunction};
+use super::symbol_table::SymbolTable;
+use super::{debug_file, vetting};
 use crate::elf::Elf;
+use crate::panics::catch_quietly;
 
-/// The nearest function at or before an address, which may not reach that far.
-pub struct NearestFunction {
-    /// One of the file's own addresses.
-    pub start: u64,
-    /// The size in bytes, if the file states one.
-    pub size: Option<usize>,
-    /// The function itself, then the calls inlined into it from the outermost in.
-    pub calls: Vec<Call>,
+/// What reads a file's DWARF, in the order in which they are tried.
+enum Reader {
+    /// It maps the file, and so takes less memory.
+    Blazesym(ElfResolver),
+    Addr2line(Box<Dwarf>),
+    /// The DWARF is absent, over the budget or unsound.
+    None,
 }
 
-/// The file that has a binary's names: its separate debug file if it has one, and else itself.
+/// The names of one binary.
 pub struct Names {
+    /// Its separate debug file if it has one, and else itself.
     elf: Arc<Elf>,
-    /// `None` if its DWARF is absent, too large or unsound.
-    dwarf: Option<ElfResolver>,
-    /// It reads only the symbol tables, and isn't needed while the DWARF has all answers.
-    symbol_table: OnceCell<Symbolizer>,
+    search: Search,
+    budget: DwarfBudget,
+    reader: Reader,
+    symbol_table: SymbolTable,
+    /// What couldn't be read since the caller last took these.
+    pub losses: Vec<Loss>,
 }
 
 impl Names {
-    /// `None` if the file isn't safe to give to blazesym at all.
-    pub fn open(elf: Arc<Elf>, budget: &DwarfBudget) -> Option<Self> {
-        if !vetting::has_plain_tables(&elf) {
-            return None;
+    /// Looks for the binary's debug file, which may be a download.
+    pub fn open(binary: &Arc<Elf>, search: Search, budget: DwarfBudget) -> Self {
+        let mut losses = Vec::new();
+        let debug_file = debug_file::find(binary, &search).unwrap_or_else(|absent| {
+            // Nearly every file of a distribution links to one that isn't installed.
+            if !is_installed(&search.binary.to_string_lossy()) {
+                losses.push(Loss::DebugFile(absent));
+            }
+            None
+        });
+        let elf = debug_file.map_or(binary.clone(), Arc::new);
+        // A debug file has no dynamic symbols, and may have been stripped of the others.
+        let listed = if elf.has_section(".symtab") { &elf } else { binary };
+        let symbol_table = SymbolTable::new(listed.clone());
+        let mut names = Self { elf, search, budget, reader: Reader::None, symbol_table, losses };
+        if names.elf.has_section(".debug_info") && names.budget.take(names.elf.dwarf_size()) {
+            names.reader =
+                names.open_with_blazesym().unwrap_or_else(|| names.open_with_addr2line());
         }
-        let dwarf = load_dwarf(&elf, budget);
-        Some(Self { elf, dwarf, symbol_table: OnceCell::new() })
+        names
+    }
+
+    fn open_with_blazesym(&self) -> Option<Reader> {
+        let is_plain = vetting::has_plain_tables(&self.elf) && vetting::has_plain_dwarf(&self.elf);
+        let open = || catch_quietly(|| ElfResolver::open(self.elf.handle()).ok())?;
+        is_plain.then(open).flatten().map(Reader::Blazesym)
+    }
+
+    fn open_with_addr2line(&mut self) -> Reader {
+        let open = || Dwarf::open(&self.elf, &self.search, &self.budget, &mut self.losses);
+        let Some(dwarf) = catch_quietly(open).flatten() else {
+            self.losses.push(Loss::Dwarf);
+            return Reader::None;
+        };
+        Reader::Addr2line(Box::new(dwarf))
     }
 
     /// Looks up one of the file's own addresses.
-    pub fn find(&self, address: u64) -> Option<NearestFunction> {
-        let Some(dwarf) = &self.dwarf else {
-            let symbol = self.find_in_symbol_table(address)?;
-            let calls = vec![Call::named(symbol.name)];
-            return Some(NearestFunction { start: symbol.addr, size: symbol.size, calls });
-        };
-        // Line information that can't be read shouldn't cost the name.
-        let answer = (dwarf.find_sym(address, &FindSymOpts::CodeInfoAndInlined))
-            .or_else(|_| dwarf.find_sym(address, &FindSymOpts::Basic))
-            .ok()?;
-        let symbol = answer.ok()?;
-        let mut calls = calls(&symbol);
-        // DWARF with line tables only has bare names, by which every `new` would be one function.
-        if matches!(symbol.lang, SrcLang::Rust | SrcLang::Cpp)
-            && !is_mangled(symbol.name)
-            && let Some(listed) = self.find_in_symbol_table(address)
-            && is_mangled(&listed.name)
-        {
-            calls[0].symbol = listed.name.into_owned();
+    pub fn find(&mut self, address: u64) -> Option<NearestFunction> {
+        if let Reader::Blazesym(resolver) = &self.reader {
+            match catch_quietly(|| ask_blazesym(resolver, address).ok()).flatten() {
+                Some(Some((function, may_be_bare))) => {
+                    return Some(self.with_linker_name(function, address, may_be_bare));
+                }
+                Some(None) => return self.symbol_table.find(address),
+                None => self.reader = self.open_with_addr2line(),
+            }
         }
-        Some(NearestFunction { start: symbol.addr, size: symbol.size, calls })
+        let mut calls = self.ask_addr2line(address);
+        let listed = self.symbol_table.find(address);
+        let Some(outermost) = calls.first_mut() else { return listed };
+        let listed_name = listed.as_ref().map_or("", |listed| &listed.calls[0].symbol);
+        if outermost.symbol.is_empty()
+            || (!is_mangled(&outermost.symbol) && is_mangled(listed_name))
+        {
+            outermost.symbol = listed_name.to_owned();
+        }
+        let inlined = calls.split_off(1);
+        calls.extend(inlined.into_iter().filter(|call| !call.symbol.is_empty()));
+        let (start, size) = listed.map_or((0, None), |listed| (listed.start, listed.size));
+        Some(NearestFunction { start, size, calls })
     }
 
-    /// Looks an address up without DWARF, which gives a linker name but no lines.
-    fn find_in_symbol_table(&self, address: u64) -> Option<Sym<'_>> {
-        let source = source::Elf { debug_syms: false, ..source::Elf::new(self.elf.handle()) };
-        // Reloading would check the file at each look-up, and the caller does that once a request.
-        let symbolizer = self
-            .symbol_table
-            .get_or_init(|| Symbolizer::builder().enable_auto_reload(false).build());
-        symbolizer
-            .symbolize_single(&Source::Elf(source), Input::VirtOffset(address))
-            .ok()?
-            .into_sym()
+    /// The calls at an address, which are none if that reader isn't in use.
+    fn ask_addr2line(&mut self, address: u64) -> Vec<Call> {
+        let Reader::Addr2line(dwarf) = &mut self.reader else { return Vec::new() };
+        match catch_quietly(|| dwarf.calls(address, &self.search, &mut self.losses)) {
+            Some(Ok(calls)) => return calls,
+            // The other units may be sound.
+            Some(Err(_)) => {}
+            None => self.reader = Reader::None,
+        }
+        self.losses.push(Loss::Dwarf);
+        Vec::new()
+    }
+
+    /// DWARF with line tables only has bare names, by which every `new` would be one function.
+    fn with_linker_name(
+        &mut self,
+        mut function: NearestFunction,
+        address: u64,
+        may_be_bare: bool,
+    ) -> NearestFunction {
+        if may_be_bare
+            && !is_mangled(&function.calls[0].symbol)
+            && let Some(mut listed) = self.symbol_table.find(address)
+            && is_mangled(&listed.calls[0].symbol)
+        {
+            function.calls[0].symbol = listed.calls.swap_remove(0).symbol;
+        }
+        function
+    }
+
+    /// The `DW_AT_producer` at an address, if the DWARF is spread over several files.
+    pub fn spread_producer(&self, address: u64) -> Option<String> {
+        let Reader::Addr2line(dwarf) = &self.reader else { return None };
+        catch_quietly(|| dwarf.producer(address))?
     }
 }
 
-/// Opens the file's DWARF, if it is sound and the budget allows it.
-fn load_dwarf(elf: &Elf, budget: &DwarfBudget) -> Option<ElfResolver> {
-    let size = elf.dwarf_size();
-    if !budget.allows(size) || !vetting::has_sound_dwarf(elf) {
-        return None;
-    }
-    let resolver = ElfResolver::open(elf.handle()).ok()?;
-    budget.spend(size);
-    Some(resolver)
+/// The function at an address, and whether it is in a language whose names are mangled.
+fn ask_blazesym(
+    resolver: &ElfResolver,
+    address: u64,
+) -> blazesym::Result<Option<(NearestFunction, bool)>> {
+    let answer = resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined)?;
+    Ok(answer.ok().map(|symbol| {
+        let size = symbol.size.map(|size| size as u64);
+        let function = NearestFunction { start: symbol.addr, size, calls: calls(&symbol) };
+        (function, matches!(symbol.lang, SrcLang::Rust | SrcLang::Cpp))
+    }))
 }
 
 /// Whether a name is mangled in the way of C++ or in Rust's own.

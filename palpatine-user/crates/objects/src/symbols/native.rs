@@ -2,16 +2,18 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use super::bounds::Bounds;
 use super::budget::DwarfBudget;
-use super::debug_file;
-use super::names::{Names, NearestFunction};
+use super::loss::Loss;
+use super::names::Names;
 use super::plt::Plt;
-use super::producers::Producers;
+use super::producers::{self, Producers};
 use super::request::OpenBinary;
-use super::symbol::{Call, Symbol};
+use super::search::Search;
+use super::symbol::{Call, NearestFunction, Symbol};
+use crate::panics::catch_quietly;
 use crate::unwind_info::UnwindFunction;
 
 /// What holds an address, in the file's own addresses. The range is empty if only its start is
@@ -27,20 +29,27 @@ pub struct Native {
     /// Whether the file is still as it was opened, once that has been checked for this request.
     is_unchanged: Option<bool>,
     budget: DwarfBudget,
-    /// It holds `None` if the file with the names was refused.
-    names: OnceCell<Option<Names>>,
+    /// The folders that the user has named for debug files.
+    folders: Vec<PathBuf>,
+    names: Option<Names>,
+    /// Whether reading it has panicked, after which it isn't read again.
+    has_failed: bool,
+    has_warned: bool,
     bounds: OnceCell<Bounds>,
     plt: Plt,
     producers: OnceCell<Producers>,
 }
 
 impl Native {
-    pub fn new(binary: OpenBinary, budget: DwarfBudget) -> Self {
+    pub fn new(binary: OpenBinary, budget: DwarfBudget, folders: &[PathBuf]) -> Self {
         Self {
             binary,
             is_unchanged: None,
             budget,
-            names: OnceCell::new(),
+            folders: folders.to_vec(),
+            names: None,
+            has_failed: false,
+            has_warned: false,
             bounds: OnceCell::new(),
             plt: Plt::default(),
             producers: OnceCell::new(),
@@ -55,7 +64,7 @@ impl Native {
     /// A file that was rewritten in place would give wrong names. blazesym also maps it, so one
     /// that shrank could kill the collector.
     fn is_readable(&mut self) -> bool {
-        *self.is_unchanged.get_or_insert_with(|| self.binary.elf.unchanged())
+        !self.has_failed && *self.is_unchanged.get_or_insert_with(|| self.binary.elf.unchanged())
     }
 
     /// The machine code at a file offset.
@@ -64,16 +73,45 @@ impl Native {
     }
 
     /// The compiler that made the code at a file offset.
-    pub fn producer(&mut self, offset: u64) -> Option<&str> {
-        let address = self.binary.elf.address_of(offset).filter(|_| self.is_readable())?;
-        self.producers.get_or_init(|| Producers::of(&self.binary.elf)).find(address)
+    pub fn producer(&mut self, offset: u64) -> Option<String> {
+        self.isolated(|native| {
+            let elf = &native.binary.elf;
+            let address = elf.address_of(offset)?;
+            let own = native.producers.get_or_init(|| Producers::of(elf)).find(address);
+            let spread = || {
+                let names = native.names.as_ref().filter(|_| elf.has_section(".debug_info"))?;
+                Some(producers::essentials(&names.spread_producer(address)?))
+            };
+            own.map(str::to_owned).or_else(spread)
+        })
     }
 
     /// The function at a file offset. Its name is empty if only its bounds are known.
     pub fn find(&mut self, offset: u64) -> Option<Symbol> {
+        self.isolated(|native| native.find_anywhere(offset))
+    }
+
+    /// What the binary lacks and why, once something couldn't be read. It is given only once.
+    pub fn take_warning(&mut self) -> Option<String> {
+        let losses = self.names.as_mut().map(|names| std::mem::take(&mut names.losses));
+        let first = losses.and_then(|losses| losses.into_iter().next());
+        let loss =
+            self.has_failed.then_some(Loss::Symbols).or(first).filter(|_| !self.has_warned)?;
+        self.has_warned = true;
+        Some(loss.warning(&self.binary.path))
+    }
+
+    /// Reads the file, unless it has changed. A panic costs only this file's names.
+    fn isolated<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         if !self.is_readable() {
             return None;
         }
+        let answer = catch_quietly(|| read(self));
+        self.has_failed = answer.is_none();
+        answer?
+    }
+
+    fn find_anywhere(&mut self, offset: u64) -> Option<Symbol> {
         let address = self.binary.elf.address_of(offset)?;
         let Found { addresses, calls } = (self.find_named(address))
             .or_else(|| self.find_in_plt(address))
@@ -84,12 +122,12 @@ impl Native {
 
     /// Asks the DWARF or the symbol table. The first call looks for the debug file, which may be a
     /// download.
-    fn find_named(&self, address: u64) -> Option<Found> {
-        let names = self.names.get_or_init(|| {
-            let file = debug_file::find(&self.binary).map_or(self.binary.elf.clone(), Arc::new);
-            Names::open(file, &self.budget)
+    fn find_named(&mut self, address: u64) -> Option<Found> {
+        let names = self.names.get_or_insert_with(|| {
+            let search = Search::new(&self.binary, &self.folders);
+            Names::open(&self.binary.elf, search, self.budget.clone())
         });
-        let nearest = names.as_ref()?.find(address)?;
+        let nearest = names.find(address)?;
         if nearest.calls[0].symbol.is_empty() {
             return None;
         }
@@ -119,7 +157,7 @@ impl Native {
     /// only a neighbour, as an exported one is of the stripped ones after it.
     fn extent(&self, nearest: &NearestFunction, address: u64) -> Option<Range<u64>> {
         let start = nearest.start;
-        let stated = start..start.saturating_add(nearest.size.unwrap_or(0) as u64);
+        let stated = start..start.saturating_add(nearest.size.unwrap_or(0));
         if stated.contains(&address) {
             return Some(stated);
         }

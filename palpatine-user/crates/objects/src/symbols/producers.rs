@@ -77,7 +77,7 @@ impl Producers {
 
 /// The compiler's name, and its flags for speed. `-march=native` is written out as a hundred others,
 /// and Clang's flags can hold paths and the values of macros.
-fn essentials(producer: &str) -> String {
+pub fn essentials(producer: &str) -> String {
     let name = producer.split(' ').take_while(|word| !word.starts_with(['-', '/']));
     let flags =
         producer.split(' ').filter(|word| SPEED_FLAGS.iter().any(|flag| word.starts_with(flag)));

@@ -30,3 +30,13 @@ impl Call {
         Self { symbol: symbol.into(), ..Self::default() }
     }
 }
+
+/// The nearest function at or before an address, which may not reach that far.
+pub(super) struct NearestFunction {
+    /// One of the file's own addresses, or 0 if only the address that was looked up is known.
+    pub start: u64,
+    /// The size in bytes, if the file states one.
+    pub size: Option<u64>,
+    /// The function itself, then the calls inlined into it from the outermost in.
+    pub calls: Vec<Call>,
+}

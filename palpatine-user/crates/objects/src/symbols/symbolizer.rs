@@ -1,7 +1,5 @@
 //! Answers a collector's requests with the names of its new frames.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use palpatine_profile::{BinaryId, Frame, FrameId, FunctionId, IdVec, Symbols};
 use rustc_hash::FxHashMap;
 
@@ -13,11 +11,14 @@ use super::native::Native;
 use super::request::{Leaf, Request, SymbolSource};
 use super::symbol::{Call, Symbol};
 use super::tables::SymbolTables;
+use crate::panics::catch_quietly;
 
 /// Memory for the names of all processes' generated code.
 const MOST_JIT_BYTES: usize = 128 << 20;
 /// The bytes of DWARF that [`Symbolizer::frugal`] loads, over all files.
 const FRUGAL_DWARF_BYTES: u64 = 8 << 20;
+/// How many binaries get a warning. A whole machine may run hundreds from one build.
+const MOST_WARNINGS: usize = 8;
 
 /// Finds names in one binary.
 enum Resolver {
@@ -41,7 +42,8 @@ pub struct Symbolizer {
     /// What the resolvers of generated code have taken of [`MOST_JIT_BYTES`].
     jit_bytes: usize,
     dwarf_budget: DwarfBudget,
-    /// Whether a parser has panicked, after which every answer is empty.
+    warnings_given: usize,
+    /// Whether it has panicked outside any one file, after which every answer is empty.
     has_failed: bool,
 }
 
@@ -71,12 +73,12 @@ impl Symbolizer {
         })
     }
 
-    /// A parser that panics on some file costs the names from then on, but not the recording.
+    /// A panic that no resolver contains costs the names from then on, but not the recording.
     fn catching_panics(&mut self, work: impl FnOnce(&mut Self) -> Symbols) -> Symbols {
         if self.has_failed {
             return Symbols::default();
         }
-        catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
+        catch_quietly(|| work(self)).unwrap_or_else(|| {
             log::warn!("the symbolizer failed; code that is first seen from now on stays unnamed");
             *self = Self { has_failed: true, ..Self::default() };
             Symbols::default()
@@ -110,6 +112,7 @@ impl Symbolizer {
             self.hot_functions.track(FunctionId::new(index), function);
         }
         self.count_samples(&request.leaves, &mut new);
+        self.add_warnings(&mut new);
 
         for binary in request.closed {
             self.close(binary);
@@ -117,10 +120,22 @@ impl Symbolizer {
         new
     }
 
+    fn add_warnings(&mut self, new: &mut Symbols) {
+        for resolver in self.resolvers.values_mut() {
+            if let Resolver::Native(native) = resolver
+                && let Some(warning) = native.take_warning()
+                && self.warnings_given < MOST_WARNINGS
+            {
+                self.warnings_given += 1;
+                new.warnings.push(warning);
+            }
+        }
+    }
+
     fn open(&mut self, binary: BinaryId, source: SymbolSource) {
         let resolver = match source {
             SymbolSource::File(file) => {
-                Resolver::Native(Box::new(Native::new(file, self.dwarf_budget.clone())))
+                Resolver::Native(Box::new(Native::new(file, self.dwarf_budget.clone(), &[])))
             }
             SymbolSource::Jit(files) => Resolver::Jit(Box::new(Jit::new(files))),
             SymbolSource::Kernel { base } => Resolver::Kernel(Box::new(Kernel::new(base))),

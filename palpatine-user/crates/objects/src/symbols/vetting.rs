@@ -1,13 +1,14 @@
 //! Decides whether a file is safe to give to blazesym, which recurses as deep as DWARF's entries
-//! nest, decompresses whatever a section claims to hold, and opens the files that links name.
+//! nest, decompresses whatever a section claims to hold, and opens the files that links name
+//! unchecked.
 
 use std::io::sink;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use gimli::{DebugAbbrev, DebugInfo, EndianSlice, EntriesRaw, LittleEndian};
+use gimli::{DebugAbbrev, DebugInfo, EndianSlice, EntriesRaw, LittleEndian, UnitType};
 
-use crate::elf::{Elf, Section, until_nul};
+use crate::elf::{Compression, Elf, Section};
 
 /// How deep entries may nest. Compilers stay below 200.
 const DEEPEST_NESTING: isize = 1000;
@@ -15,8 +16,8 @@ const DEEPEST_NESTING: isize = 1000;
 const MOST_EXPANSION: u64 = 100;
 /// The most bytes of decompressed DWARF.
 const LARGEST_DWARF: u64 = 4 << 30;
-/// Where `dwz` puts what several packaged files share.
-const SHARED_PARTS: &[u8] = b"/usr/lib/debug/";
+/// The sections that name another file.
+const LINKS: [&str; 3] = [".gnu_debuglink", ".gnu_debugaltlink", ".debug_sup"];
 
 /// The check of nesting may take this long, and a second more for each [`BYTES_PER_SECOND`].
 const BASE_SECONDS: u64 = 10;
@@ -27,18 +28,46 @@ const ENTRIES_PER_LOOK: u64 = 4096;
 /// Whether blazesym may open the file at all. Linkers compress nothing but DWARF.
 pub fn has_plain_tables(elf: &Elf) -> bool {
     let may_be_compressed = |section: &Section| section.is_dwarf() && !section.may_be_table;
-    elf.sections.iter().all(|section| !section.is_compressed || may_be_compressed(section))
+    elf.sections.iter().all(|section| section.compression.is_none() || may_be_compressed(section))
 }
 
-/// Whether the file has DWARF that blazesym may read.
-pub fn has_sound_dwarf(elf: &Elf) -> bool {
-    let largest = LARGEST_DWARF.min(elf.size().saturating_mul(MOST_EXPANSION));
-    if elf.dwarf_size() > largest || !has_honest_sizes(elf) || !has_only_safe_links(elf) {
+/// Whether the file's DWARF is of a size that a compiler could have made.
+pub fn has_likely_size(elf: &Elf) -> bool {
+    elf.dwarf_size() <= LARGEST_DWARF.min(elf.size().saturating_mul(MOST_EXPANSION))
+}
+
+/// Whether the file has DWARF that blazesym may read, and that is all in this file.
+pub fn has_plain_dwarf(elf: &Elf) -> bool {
+    let is_unusual = |section: &Section| {
+        LINKS.contains(&&*section.name) || section.compression == Some(Compression::Gnu)
+    };
+    if elf.sections.iter().any(is_unusual) || !has_likely_size(elf) || !has_honest_sizes(elf) {
         return false;
     }
     let Some(info) = elf.contents(".debug_info") else { return false };
     let Some(abbreviations) = elf.contents(".debug_abbrev") else { return false };
-    is_shallow(&info, &abbreviations)
+    is_shallow(&info, &abbreviations) && !has_skeletons(&info, &abbreviations)
+}
+
+/// Whether any unit only stands for one in a `.dwo` file. Before DWARF 5, an attribute says so.
+fn has_skeletons(info: &[u8], abbreviations: &[u8]) -> bool {
+    /// Such a unit has nothing but a few attributes, so larger ones needn't be parsed again.
+    const LARGEST_OLD_SKELETON: usize = 64 << 10;
+    let abbreviations = DebugAbbrev::new(abbreviations, LittleEndian);
+    let mut units = DebugInfo::new(info, LittleEndian).units();
+    while let Ok(Some(unit)) = units.next() {
+        let has_attribute = || {
+            let table = unit.abbreviations(&abbreviations).ok()?;
+            unit.entries(&table).next_dfs().ok()??.attr_value(gimli::DW_AT_GNU_dwo_id).map(drop)
+        };
+        let may_be_old = unit.version() < 5 && unit.unit_length() <= LARGEST_OLD_SKELETON;
+        if matches!(unit.type_(), UnitType::Skeleton(_))
+            || (may_be_old && has_attribute().is_some())
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether compressed sections hold what they state, which to blazesym is only a hint.
@@ -48,27 +77,13 @@ fn has_honest_sizes(elf: &Elf) -> bool {
     let info = elf.section(".debug_info");
     let is_info = |section: &Section| info.is_some_and(|info| ptr::eq(info, section));
     (elf.sections.iter())
-        .filter(|section| section.is_compressed && !is_info(section))
+        .filter(|section| section.compression.is_some() && !is_info(section))
         .all(|section| elf.decompress(section, &mut sink()).is_some())
-}
-
-/// Whether the file names no other file that blazesym would open unchecked, except one that a
-/// package installed.
-fn has_only_safe_links(elf: &Elf) -> bool {
-    if elf.has_section(".gnu_debuglink") || elf.has_section(".debug_sup") {
-        return false;
-    }
-    if !elf.has_section(".gnu_debugaltlink") {
-        return true;
-    }
-    let Some(link) = elf.contents(".gnu_debugaltlink") else { return false };
-    let path = until_nul(&link);
-    path.starts_with(SHARED_PARTS) && !path.windows(2).any(|pair| pair == b"..")
 }
 
 /// Whether no entries nest too deep, and that could be told in time. What is malformed passes,
 /// since it ends blazesym's reading too.
-fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
+pub fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
     // Many small units could each make this parse one huge table of abbreviations.
     let seconds = BASE_SECONDS + info.len() as u64 / BYTES_PER_SECOND;
     let deadline = Instant::now() + Duration::from_secs(seconds);

@@ -1,14 +1,17 @@
 //! Puts profiles together by wall-clock time. It takes only the entries that their data uses.
 
+mod counters;
 mod import;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
+use self::counters::{PartColumn, add_times, positions_in};
 use self::import::Importer;
 use crate::units::SECOND;
 use crate::{
-    Column, Event, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample,
-    position_or_push,
+    Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Reading, Sample,
 };
 
 /// Intervals get longer whenever there are more samples and rows than this. So memory depends on
@@ -16,12 +19,15 @@ use crate::{
 const MOST_ENTRIES: usize = 1 << 19;
 
 /// One profile in the making, from any number of parts: windows of a store, ranks of a job or hosts
-/// of a fleet. Events and counters with the same name become one.
+/// of a fleet. All names of one event or counter become one.
 pub struct Merge {
     /// Its times count from 1970 until the merge is finished.
     whole: ProfileBuilder,
     is_empty: bool,
     has_mixed_machines: bool,
+    /// For each counter, whether all its readings get times. Only a level and a counter with gaps
+    /// need them, and they take twice the room of the values.
+    is_timed: Vec<bool>,
     /// The length of the grid that intervals are widened to, in nanoseconds.
     step: u64,
     most_entries: usize,
@@ -40,6 +46,7 @@ impl Merge {
             whole: ProfileBuilder::default(),
             is_empty: true,
             has_mixed_machines: false,
+            is_timed: Vec::new(),
             step,
             most_entries: MOST_ENTRIES,
         }
@@ -57,10 +64,8 @@ impl Merge {
         let zero = aligned_zero(&part.meta);
         self.add_description(part, shifted(part.span, zero));
 
-        let Profile { meta, data, .. } = &mut self.whole.profile;
-        let events = positions_in(&mut meta.events, &part.meta.events);
-        let columns = positions_in(&mut meta.counters, &part.meta.counters);
-        data.columns.resize(meta.counters.len(), Column::default());
+        let events = positions_in(&mut self.whole.profile.meta.events, &part.meta.events);
+        let columns = self.add_counters(part);
 
         let step = self.step;
         let time_of = |id: IntervalId| widened(shifted(part.data.intervals.get(id), zero), step);
@@ -81,8 +86,11 @@ impl Merge {
             let data = &mut importer.whole.profile.data;
             let interval = data.intervals.push(time_of(row.interval));
             let to = data.push_row(interval, owner);
-            for (readings, column) in part.data.columns.iter().zip(&columns) {
-                data.columns[*column].set(to, readings.get(from));
+            let length = part.data.row_interval(from).length();
+            for (counter, readings) in columns.iter().enumerate() {
+                let reading = readings.get(from);
+                let reading = if self.is_timed[counter] { reading.timed(length) } else { reading };
+                data.columns[counter].set(to, reading);
             }
         }
         importer.measurements(zero);
@@ -92,6 +100,31 @@ impl Merge {
         }
         self.add_machine(part);
         self.make_room();
+    }
+
+    /// Makes room for a part's counters, and returns what it has for each of the whole's.
+    fn add_counters<'a>(&mut self, part: &'a Profile) -> Vec<PartColumn<'a>> {
+        let Profile { meta, data, .. } = &mut self.whole.profile;
+        let positions = positions_in(&mut meta.counters, &part.meta.counters);
+        let mut columns = Vec::new();
+        for (counter, event) in meta.counters.iter().enumerate() {
+            let column =
+                PartColumn::new(&part.data, positions.iter().position(|at| *at == counter));
+            let mut has_gaps = column.is_incomplete() && part.data.row_count() != 0;
+            if counter == data.columns.len() {
+                let mut earlier = Column::default();
+                (0..data.row_count()).for_each(|row| earlier.set(row, Reading::UNKNOWN));
+                has_gaps |= earlier.has_gaps();
+                data.columns.push(earlier);
+                self.is_timed.push(false);
+            }
+            if !self.is_timed[counter] && (has_gaps || event.is_level()) {
+                self.is_timed[counter] = true;
+                add_times(data, counter);
+            }
+            columns.push(column);
+        }
+        columns
     }
 
     /// Loops that ran on different kinds of core can't be compared with one.
@@ -215,13 +248,6 @@ fn widened(interval: Interval, step: u64) -> Interval {
         start: interval.start / step * step,
         end: interval.end.div_ceil(step).saturating_mul(step),
     }
-}
-
-/// Where each of a part's `events` is among the `known` ones, to which new ones are added.
-fn positions_in(known: &mut Vec<Event>, events: &[Event]) -> Vec<usize> {
-    let position =
-        |event: &Event| position_or_push(known, |other| other.name == event.name, || event.clone());
-    events.iter().map(position).collect()
 }
 
 fn add_distinct(known: &mut Vec<String>, texts: &[String]) {

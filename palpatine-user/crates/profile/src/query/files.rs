@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::request::Query;
 use super::source::{Answer, DataSource};
 use crate::dates::Moment;
-use crate::{Interval, Merge, Profile, Window, store};
+use crate::{Event, Interval, Merge, Meta, Profile, Window, store};
 
 /// The bytes of a file, whether they are on disk or came through a pipe.
 pub trait Input: Read + Seek {}
@@ -56,6 +56,7 @@ impl Files {
     fn read_merged(&self) -> Result<Profile> {
         let mut merge = Merge::default();
         let mut ranks = Vec::new();
+        let mut measured = Vec::new();
         for path in &self.paths {
             let mut part = self.read(path, Window::default())?;
             if let Some(rank) = Rank::of(path, &part) {
@@ -68,11 +69,17 @@ impl Files {
             part.meta.labels.insert("source".into(), name.into_owned());
             part.give_rows_a_thread();
             merge.add(&part);
+            measured.push(Measured {
+                path,
+                events: part.meta.events,
+                counters: part.meta.counters,
+            });
         }
         let mut whole = merge.finish();
         if let Some(warning) = mixed_runs_warning(&ranks) {
             whole.warnings.push(warning);
         }
+        whole.warnings.extend(lack_warnings(&whole.meta, &measured));
         Ok(whole)
     }
 }
@@ -135,6 +142,28 @@ fn open_input(path: &Path) -> Result<Box<dyn Input>> {
     let mut piped = Vec::new();
     file.read_to_end(&mut piped)?;
     Ok(Box::new(Cursor::new(piped)))
+}
+
+/// What one of several files has measured.
+struct Measured<'a> {
+    path: &'a Path,
+    events: Vec<Event>,
+    counters: Vec<Event>,
+}
+
+/// Names the first file that lacks a sampled event of the `whole`, and the first that lacks a counter.
+fn lack_warnings(whole: &Meta, files: &[Measured]) -> Vec<String> {
+    let lacks = |all: &[Event], file: &Measured, own: &[Event]| {
+        let lacking = all.iter().filter(|event| !own.iter().any(|own| own.is_same(event)));
+        let names: Vec<&str> = lacking.map(|event| event.name.as_str()).collect();
+        (!names.is_empty()).then(|| format!("{} has no {}", file.path.display(), names.join(", ")))
+    };
+    let of_events = files.iter().find_map(|file| lacks(&whole.events, file, &file.events));
+    let of_counters = files.iter().find_map(|file| lacks(&whole.counters, file, &file.counters));
+    let of_events = of_events.map(|lack| format!("{lack}, so its samples are missing there"));
+    let of_counters = of_counters
+        .map(|lack| format!("{lack}; ratios use only the sources that have all their counters"));
+    of_events.into_iter().chain(of_counters).collect()
 }
 
 /// The recording of one rank of a parallel job.

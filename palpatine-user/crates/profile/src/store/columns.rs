@@ -156,6 +156,6 @@ fn decode_column(column: &schema::Column) -> impl Iterator<Item = Reading> {
     values.map(move |value| {
         let (enabled, waiting) = times.next().unwrap_or_default();
         let value = if value.is_finite() { value } else { 0.0 };
-        Reading { value, enabled, running: enabled.saturating_sub(waiting) }
+        Reading::new(value, enabled, enabled.saturating_sub(waiting))
     })
 }

@@ -60,6 +60,7 @@ pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile
     }
     // Later chunks have shown how many definitions were lost, and stand-ins now take their place.
     let mut profile = loader.profile;
+    profile.accounts.warnings.extend(loader.symbol_warnings);
     for chunk in orphans {
         chunks.damaged += u64::from(columns::decode(&chunk, &mut profile).is_none());
     }
@@ -100,6 +101,8 @@ struct Loader {
     /// The ending of the stacks that stand in for lost ones.
     lost_ending: EndingId,
     stand_ins: StandIns,
+    /// They are kept apart, since each chunk of definitions replaces the accounts.
+    symbol_warnings: Vec<String>,
 }
 
 /// How many more entries may be made up for those of damaged chunks.
@@ -126,7 +129,12 @@ impl Loader {
         let lost_ending = EndingId::new(meta.endings.len().max(1));
         meta.endings.resize(lost_ending.index() + 1, "damaged recording".to_owned());
         let profile = Profile { data: Data::new(meta.counters.len()), meta, ..Profile::default() };
-        Self { profile, lost_ending, stand_ins: StandIns(MOST_STAND_INS) }
+        Self {
+            profile,
+            lost_ending,
+            stand_ins: StandIns(MOST_STAND_INS),
+            symbol_warnings: Vec::new(),
+        }
     }
 
     /// `None` if the chunk's numbering doesn't fit the tables.
@@ -182,6 +190,7 @@ impl Loader {
         code.functions.extend(chunk.functions.into_iter().map(Function::from));
         self.stand_ins.fill(&mut code.sources, chunk.first_source, String::new())?;
         code.sources.extend(chunk.sources);
+        self.symbol_warnings.extend(chunk.warnings);
 
         code.lines.resize(code.frames.len(), Vec::new());
         let places = chunk.line_sources.iter().zip(&chunk.line_numbers);

@@ -194,6 +194,9 @@ pub struct Symbols {
     /// Replaces the machine of earlier chunks.
     #[prost(message, optional, tag = "12")]
     pub machine: Option<Machine>,
+    /// They add to those of the accounts.
+    #[prost(string, repeated, tag = "13")]
+    pub warnings: Vec<String>,
 }
 
 /// A function's machine code.

@@ -29,7 +29,7 @@ fn write(entries: &[(u64, u64, f64)]) -> Vec<u8> {
             weight,
         });
         let row = data.push_row(interval, ThreadId::new(at));
-        data.columns[0].set(row, Reading { value, enabled: count, running: count - count / 2 });
+        data.columns[0].set(row, Reading::new(value, count, count - count / 2));
         let definitions = Definitions {
             frames: vec![Frame { binary: None, offset: weight }],
             nodes: vec![

@@ -132,6 +132,7 @@ impl<W: Write> Writer<W> {
                 .collect(),
             measurements: new.measurements.iter().map(|(_, measured)| measured.clone()).collect(),
             machine: new.machine.clone(),
+            warnings: new.warnings.clone(),
         };
         let mut bytes = Vec::new();
         self.encoder.put(&mut bytes, kind::SYMBOLS, Interval::default(), &symbols)?;

@@ -59,7 +59,7 @@ fn describe(words: &Words, diagnosis: Diagnosis) -> Finding {
 /// Adds Top-down's verdict to the evidence, or drops the finding if the two disagree. The counters'
 /// own finding then stands alone.
 fn check_with_counters(run: &Run, mut finding: Finding) -> Option<Finding> {
-    let metrics = run.summary.metrics.of_totals(&run.summary.counters, run.profile.duration());
+    let metrics = run.summary.values(run.profile.duration());
     let Some(memory) = metrics.get("memory_bound").filter(|_| finding.share >= DOMINANT_SHARE)
     else {
         return Some(finding);

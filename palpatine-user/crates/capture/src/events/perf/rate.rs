@@ -35,6 +35,18 @@ impl Rate {
         }
     }
 
+    /// The rate after a [`Dither`](super::Dither)'s factor.
+    pub fn dithered(self, factor: f64) -> Self {
+        let whole = |value: f64| (value.round() as u64).max(1);
+        match self {
+            Self::Period(period) => Self::Period(whole(period as f64 / factor)),
+            // The kernel refuses a frequency above its limit, at which the user's may already be.
+            Self::Frequency(frequency) => {
+                Self::Frequency(whole(frequency as f64 * (1.0 - (factor - 1.0).abs())))
+            }
+        }
+    }
+
     /// The period if it is fixed. Otherwise 0, and each sample carries its own.
     pub fn fixed(self) -> u64 {
         match self {

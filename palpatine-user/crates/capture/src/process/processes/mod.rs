@@ -17,6 +17,7 @@ use crate::process::exec::Exec;
 use crate::process::files::{Files, MappedFile, VDSO};
 use crate::process::generated::{GeneratedCode, registrations_of};
 use crate::process::image::{Image, Mapping};
+use crate::process::moved_text;
 use crate::process::system::System;
 use crate::runtimes;
 
@@ -125,7 +126,11 @@ impl Processes {
             self.system.read_identity(pid, &mut image.identity, self.names_services);
             self.begin(pid, image);
         }
-        for region in self.system.regions(pid).unwrap_or_default() {
+        let regions = self.system.regions(pid).unwrap_or_default();
+        for original in moved_text::originals(pid, &regions, &mut self.files, &mut *self.system) {
+            self.has_replaced_code |= self.live(pid).is_some_and(|image| image.map(original, time));
+        }
+        for region in regions {
             self.map(pid, &region, time);
         }
 
@@ -220,6 +225,13 @@ impl Processes {
         if region.addresses.is_empty() || in_kernel(region.addresses.start) {
             return;
         }
+        for part in moved_text::new_parts(pid, region, &image.space, &*self.system) {
+            self.map_new_code(pid, &part, time);
+        }
+    }
+
+    fn map_new_code(&mut self, pid: u32, region: &Region, time: u64) {
+        let Some(image) = live_in(&mut self.images, pid) else { return };
         let file = self.files.open(pid, region, &mut *self.system);
         image.runtime = image.runtime.or_else(|| runtimes::of_file_name(&region.path));
         // The kernel reports an `exec` before the new environment can be read.

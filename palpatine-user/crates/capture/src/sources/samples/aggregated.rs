@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::events::{self, Sampled};
 use crate::bpf::programs::{Program, SharedPrograms};
 use crate::bpf::shared::SharedState;
-use crate::events::perf::{self, Modes, Rate};
+use crate::events::perf::{self, Dither, Modes, Rate};
 use crate::events::records::{Layout, Record};
 use crate::events::rings::Rings;
 use crate::host::sys;
@@ -31,6 +31,9 @@ const COPY_RECORD: usize = 64 << 10;
 /// The bytes of all the rings that copies come through, and the bounds for each.
 const ALL_RINGS: usize = 16 << 20;
 const RING: RangeInclusive<usize> = (128 << 10)..=(2 << 20);
+/// The rate is drawn anew after this many samples of a busy CPU. A change drops the period that has
+/// begun, and so a thousandth of the time.
+const SAMPLES_PER_RATE: u64 = 500;
 
 pub fn plan(plan: &mut Plan) -> Result<()> {
     let events = events::register(plan);
@@ -42,15 +45,16 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             programs: kernel.programs.clone(),
             events,
             slowdown: 1,
+            frequency: opening.settings.frequency,
+            dither: Dither::default(),
+            next_change: 0,
             per_cpu: PerCpu::default(),
             copy_numbers: FxHashMap::default(),
             copies_read: vec![0; kernel.possible_cpus],
             allowance_spent_until: 0,
         };
         source.per_cpu = source.open_cpus(opening.cpus, opening.settings)?;
-        for event in &source.events {
-            source.state.set_period(event.id, event.rate.fixed());
-        }
+        source.change_rates()?;
         source.allow_copies(perf::now(), 0);
         Ok(source)
     });
@@ -82,6 +86,11 @@ struct AggregatedSamples {
     state: SharedState,
     events: Vec<Sampled>,
     slowdown: u32,
+    /// The samples a second that were asked for.
+    frequency: u64,
+    dither: Dither,
+    /// When the rates are next drawn.
+    next_change: u64,
     per_cpu: PerCpu,
     /// How many copies of samples have arrived, by CPU and event.
     copy_numbers: FxHashMap<(usize, EventId), u32>,
@@ -130,6 +139,28 @@ impl AggregatedSamples {
         Ok(PerCpu { cpus: cpus.to_vec(), rings, _links: links })
     }
 
+    /// Gives all samplers a new rate, and tells the programs what a sample then weighs.
+    fn change_rates(&mut self) -> Result<()> {
+        let frequency = (self.frequency / u64::from(self.slowdown)).max(1);
+        let dither = self.dither.next(frequency);
+        self.next_change = perf::now() + SAMPLES_PER_RATE * SECOND / frequency;
+        for (sampler, layout) in
+            self.per_cpu.rings.samplers().filter(|(_, layout)| !layout.has_number)
+        {
+            let Some(event) = self.events.iter().find(|event| event.id == layout.event) else {
+                continue;
+            };
+            let rate = event.actual_rate(self.slowdown, dither);
+            let (Rate::Period(value) | Rate::Frequency(value)) = rate;
+            // Setting even the same period would drop the events since the last sample.
+            if event.spec.period.is_none() {
+                sys::set_rate(sampler, value).context("can't change the sampling rate")?;
+            }
+            self.state.set_period(event.id, rate.fixed());
+        }
+        Ok(())
+    }
+
     /// Lets each CPU fill its ring with copies, as far as the overall rate allows.
     fn allow_copies(&mut self, now: u64, arrived: u64) {
         let spent_until = self.allowance_spent_until.max(now.saturating_sub(SECOND));
@@ -171,23 +202,17 @@ impl Source for AggregatedSamples {
             _ => {}
         });
         self.allow_copies(until, arrived);
+        // A CPU may just have gone, and then all samplers are opened anew.
+        if until >= self.next_change
+            && let Err(error) = self.change_rates()
+        {
+            log::debug!("{error:#}");
+        }
     }
 
     fn slow_down(&mut self, times: u32) -> Result<()> {
         self.slowdown = times;
-        for (sampler, layout) in
-            self.per_cpu.rings.samplers().filter(|(_, layout)| !layout.has_number)
-        {
-            let Some(event) = self.events.iter().find(|event| event.id == layout.event) else {
-                continue;
-            };
-            let rate = event.rate.slowed(times);
-            let (Rate::Period(value) | Rate::Frequency(value)) = rate;
-            sys::set_rate(sampler, value)
-                .context("can't change the sampling rate; fix it with -F")?;
-            self.state.set_period(event.id, rate.fixed());
-        }
-        Ok(())
+        self.change_rates()
     }
 
     fn disable(&mut self) -> Result<()> {
@@ -200,7 +225,7 @@ impl Source for AggregatedSamples {
 
     fn reopen_cpus(&mut self, cpus: &[usize], settings: &Settings) -> Result<()> {
         self.per_cpu = self.open_cpus(cpus, settings)?;
-        self.slow_down(self.slowdown)?;
+        self.change_rates()?;
         Ok(self.per_cpu.rings.enable()?)
     }
 }

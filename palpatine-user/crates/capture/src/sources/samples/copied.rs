@@ -16,7 +16,7 @@ use perf_event::SampleFlag;
 use rustc_hash::FxHashMap;
 
 use super::events::{self, Sampled};
-use crate::events::perf::{self, Modes};
+use crate::events::perf::{self, Dither, Modes};
 use crate::events::records::{Layout, Record, Sample, Switch, TaskAt};
 use crate::events::rings::Rings;
 use crate::events::totals::TreeRoot;
@@ -39,6 +39,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     plan.add(move |opening| {
         let settings = opening.settings;
         let largest = (ALL_RINGS / opening.cpus.len()).min(*RING.end());
+        let mut dither = Dither::default();
         let mut source = CopiedSamples {
             rings: Rings::open(opening.cpus, *RING.start()..=largest, perf::dummy(), watermark)?,
             sees_kernel: perf::may_observe_kernel(),
@@ -47,6 +48,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             last_read: 0,
             full_period: SECOND / settings.frequency,
             slow_since: None,
+            dithers: [1, SLOW].map(|times| dither.next(settings.frequency / u64::from(times))),
         };
         for_each_tree(&settings.target, |root| source.attach(root, &events, settings))?;
         Ok(source)
@@ -73,6 +75,8 @@ struct CopiedSamples {
     full_period: u64,
     /// When the slow twins took over, if they have.
     slow_since: Option<u64>,
+    /// The factors for the rates of the events and of their twins, which hold for the whole run.
+    dithers: [f64; 2],
 }
 
 impl CopiedSamples {
@@ -94,8 +98,9 @@ impl CopiedSamples {
     }
 
     fn attach_sampler(&mut self, root: TreeRoot, event: &Sampled, is_slow: bool) -> Result<()> {
-        let Sampled { id, spec, rate } = event;
-        let rate = rate.slowed(if is_slow { SLOW } else { 1 });
+        let Sampled { id, spec, .. } = event;
+        let slowdown = if is_slow { SLOW } else { 1 };
+        let rate = event.actual_rate(slowdown, self.dithers[usize::from(is_slow)]);
         let modes = if self.sees_kernel { Modes::UserAndKernel } else { Modes::UserOnly };
         let mut builder = root.follow(spec.sampler(rate, modes));
         if is_slow {

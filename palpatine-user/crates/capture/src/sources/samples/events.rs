@@ -11,8 +11,19 @@ use crate::sources::plan::Plan;
 pub struct Sampled {
     pub id: EventId,
     pub spec: EventSpec,
-    /// Its rate before any slowdown.
+    /// Its rate as it was asked for.
     pub rate: Rate,
+}
+
+impl Sampled {
+    /// The rate to sample at. A period that the user has given is kept exactly.
+    pub fn actual_rate(&self, slowdown: u32, dither: f64) -> Rate {
+        if self.spec.period.is_some() {
+            self.rate
+        } else {
+            self.rate.slowed(slowdown).dithered(dither)
+        }
+    }
 }
 
 /// Registers the events that the settings name.

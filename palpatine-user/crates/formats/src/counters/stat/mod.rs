@@ -17,12 +17,16 @@ use anyhow::{Context, Result, bail, ensure};
 use palpatine_profile::Profile;
 
 use self::line::Line;
+pub use self::line::is_common_event;
 pub use self::style::Style;
 use self::trace::{DURATION_EVENT, Trace};
 use super::numbers::perf_number;
 use super::profile::{nanoseconds, usual_interval};
+use crate::passed_over::PassedOver;
 
-/// Loads one run. Other lines, such as the command's own output, are skipped.
+const HEADING: &str = "Performance counter stats for ";
+
+/// Loads one run. Other lines, such as the command's own output, are passed over.
 pub fn read(input: impl BufRead, style: &Style) -> Result<Profile> {
     let mut reader = Reader::new(style);
     for (number, bytes) in (1..).zip(input.split(b'\n')) {
@@ -49,8 +53,10 @@ struct Reader<'a> {
     target: Option<String>,
     /// The length of the run, from the closing lines.
     elapsed_ns: Option<u64>,
-    /// The number of the first line that should have been a count.
-    first_damaged: Option<usize>,
+    passed_over: PassedOver,
+    /// The counts without a time since the last one with a time. They are a whole run's or a
+    /// summary, unless an interval follows.
+    untimed: PassedOver,
 }
 
 impl<'a> Reader<'a> {
@@ -64,13 +70,17 @@ impl<'a> Reader<'a> {
             has_heading: false,
             target: None,
             elapsed_ns: None,
-            first_damaged: None,
+            passed_over: PassedOver::default(),
+            untimed: PassedOver::default(),
         }
     }
 
     /// Reads one line without its outer spaces. `number` counts from 1, and is for messages.
-    fn read_line(&mut self, number: usize, text: &str) -> Result<()> {
+    fn read_line(&mut self, number: u64, text: &str) -> Result<()> {
         self.read_start_of_run(number, text)?;
+        if text.starts_with(HEADING) {
+            return Ok(());
+        }
         if text.contains("seconds time elapsed") {
             self.elapsed_ns = parse_elapsed(text).map(nanoseconds);
             self.is_among_counts = false;
@@ -82,9 +92,17 @@ impl<'a> Reader<'a> {
             last.share = last.share.or(text::trailing_share(text));
         }
         match self.style.parse(text) {
-            Some(line) if self.is_among_counts || line.time.is_some() => self.add(number, line)?,
-            _ if self.time.is_some() && starts_like_count(text) => {
-                self.first_damaged.get_or_insert(number);
+            Some(line) if line.time.is_some() => {
+                self.passed_over.append(std::mem::take(&mut self.untimed));
+                self.add(number, line)?;
+            }
+            Some(line) if self.is_among_counts => {
+                self.untimed.add(number, text);
+                self.add(number, line)?;
+            }
+            None if self.style.is_decoration(text) => {}
+            None if self.is_among_counts || starts_with_time(text) => {
+                self.passed_over.add(number, text);
             }
             _ => {}
         }
@@ -92,13 +110,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a line that starts a run, if it is one, and fails at the start of a second run.
-    fn read_start_of_run(&mut self, number: usize, text: &str) -> Result<()> {
+    fn read_start_of_run(&mut self, number: u64, text: &str) -> Result<()> {
         let second_run =
             || format!("line {number} starts a second run; put each run in a file of its own");
         // perf writes this comment each time that it opens the file of `-o`.
         ensure!(!text.starts_with("# started on") || self.open.is_empty(), second_run());
         // After intervals, the heading is that of `--summary`.
-        if let Some(heading) = text.strip_prefix("Performance counter stats for ")
+        if let Some(heading) = text.strip_prefix(HEADING)
             && self.time.is_none()
         {
             ensure!(!self.has_heading && self.open.is_empty(), second_run());
@@ -111,7 +129,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds a count, and ends the open interval if the count is of a later one.
-    fn add(&mut self, number: usize, line: Line) -> Result<()> {
+    fn add(&mut self, number: u64, line: Line) -> Result<()> {
         match (self.time, line.time) {
             // `--summary` repeats the totals.
             (Some(_), None) => return Ok(()),
@@ -143,10 +161,7 @@ impl<'a> Reader<'a> {
         if self.time.is_some() {
             profile.meta.interval_ns = usual_interval(&profile.data);
         }
-        if let Some(number) = self.first_damaged {
-            let warning = format!("line {number} is cut off or is no count, and is left out");
-            profile.warnings.push(warning);
-        }
+        profile.warnings.extend(self.passed_over.warning("line", "without a readable count"));
         Ok(profile)
     }
 }
@@ -158,13 +173,12 @@ fn parse_elapsed(text: &str) -> Option<f64> {
     seconds.parse().ok().or_else(|| perf_number(&seconds))
 }
 
-/// Whether a line starts with an interval's time, a separator and a digit. One that has only a
-/// metric has a time too, but an empty field after it.
-fn starts_like_count(text: &str) -> bool {
+/// Whether a line of the text style starts with an interval's time. A closing line has such a
+/// number too.
+fn starts_with_time(text: &str) -> bool {
     const DECIMALS: usize = 9;
-    let time_length = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-    let (time, rest) = text.split_at(time_length);
-    let is_time = (time.split_once('.'))
-        .is_some_and(|(seconds, decimals)| !seconds.is_empty() && decimals.len() == DECIMALS);
-    is_time && rest.chars().nth(1).is_some_and(char::is_numeric)
+    let first_word = text.split(' ').next().unwrap_or_default();
+    let Some((seconds, decimals)) = first_word.split_once('.') else { return false };
+    let is_time = seconds.parse::<u64>().is_ok() && decimals.len() == DECIMALS;
+    is_time && !text.contains(" seconds ")
 }

@@ -20,6 +20,9 @@ const MOST_EXCLUSIVE_SHARES: f64 = 1.05;
 const NEARLY_ZERO: f64 = 1e-9;
 /// The enabled time of a run of unknown length. It is long enough to hold [`SMALLEST_SHARE`].
 const SHORTEST_ENABLED_NS: u64 = 10_000;
+/// An event that got no turn on the PMU for this long wasn't just waiting for one. The kernel rotates
+/// events every few milliseconds.
+const LONGEST_WAIT_NS: u64 = 50_000_000;
 
 /// The event that a kind of core's event is a part of: `cycles:u` for `cpu_atom/cycles/u`.
 pub fn across_cores(event: &str) -> Option<String> {
@@ -33,7 +36,12 @@ pub fn across_cores(event: &str) -> Option<String> {
 /// A reading that rests on this `share` of an interval of `length_ns`.
 fn covering(value: f64, share: f64, length_ns: u64) -> Reading {
     let enabled = length_ns.max(SHORTEST_ENABLED_NS);
-    Reading { value, enabled, running: (enabled as f64 * share.min(1.0)).ceil() as u64 }
+    Reading::new(value, enabled, (enabled as f64 * share.min(1.0)).ceil() as u64)
+}
+
+/// The reading for an interval of `length_ns` whose line is missing.
+pub fn missed(length_ns: u64) -> Reading {
+    Reading::UNKNOWN.timed(length_ns.max(SHORTEST_ENABLED_NS))
 }
 
 /// A line's count, which adds nothing to a sum if the event wasn't counted.
@@ -61,7 +69,7 @@ pub fn of_event(lines: &[&Line], length_ns: u64) -> Reading {
         // The program was on the other kind of core, so this is a true 0 and no missed reading.
         return covering(0.0, 1.0, length_ns);
     }
-    reading
+    if reading.running == 0 && length_ns >= LONGEST_WAIT_NS { missed(length_ns) } else { reading }
 }
 
 /// The reading of a hybrid CPU as a whole, from a line for each kind of core.

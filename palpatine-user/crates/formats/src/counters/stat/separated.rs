@@ -4,16 +4,18 @@
 //! perf quotes nothing, so the separator also splits names that hold it, and a comma splits numbers
 //! in a locale with a decimal comma. Such fields are put together again here.
 
+use std::borrow::Cow;
+
 use super::line::{
     Count, Line, Notation, add_cgroup, is_common_event, is_count, is_name, parse_percentage,
     take_owner, take_time,
 };
-use crate::counters::numbers::perf_number;
+use crate::counters::numbers::{perf_number, ungrouped_amount};
 
 /// `None` if the line holds no count.
 pub fn parse(line: &str, separator: &str) -> Option<Line> {
-    let all: Vec<&str> =
-        line.split(separator).map(|field| field.trim().trim_matches('"')).collect();
+    let all = split(line, separator)?;
+    let all: Vec<&str> = all.iter().map(|field| field.trim().trim_matches('"')).collect();
     let mut fields = Fields { rest: &all, separator };
     let time = take_time(&mut fields.rest);
     let mut owner = take_owner(&mut fields.rest)?;
@@ -27,8 +29,36 @@ pub fn parse(line: &str, separator: &str) -> Option<Line> {
     }
     fields.skip_spread();
     let (running, share) = fields.running_and_share().unzip();
-    Line { time, owner, event, count: Count::parse(&value)?, running, share }
+    let count = match Count::parse(&value)? {
+        Count::Value(_) if !unit.is_empty() => {
+            // A clock counts the time in which it runs.
+            let expected = running.filter(|_| unit == "msec").map(|running| running / 1e6);
+            let expected = expected.or(running.filter(|_| unit == "ns"));
+            Count::Value(ungrouped_amount(&value, expected.filter(|amount| *amount > 0.0))?)
+        }
+        count => count,
+    };
+    Line { time, owner, event, count, running, share }
         .normalized(Notation { unit, has_decimals: value.contains(['.', ',']) })
+}
+
+/// Whether a line has only a metric, for which perf leaves the fields of a count empty.
+pub fn has_only_metric(line: &str, separator: &str) -> bool {
+    let line = line.trim_end_matches(separator);
+    line.is_empty() || line.starts_with(&separator.repeat(3)) || line.contains(&separator.repeat(4))
+}
+
+/// A line's fields. A spreadsheet puts quotes around those that hold the separator.
+fn split<'a>(line: &'a str, separator: &str) -> Option<Vec<Cow<'a, str>>> {
+    let (&[delimiter], true) = (separator.as_bytes(), line.contains('"')) else {
+        return Some(line.split(separator).map(Cow::from).collect());
+    };
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .from_reader(line.as_bytes());
+    let record = reader.records().next()?.ok()?;
+    Some(record.iter().map(|field| field.to_owned().into()).collect())
 }
 
 /// The fields of a line that are yet to be read.

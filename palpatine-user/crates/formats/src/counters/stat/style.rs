@@ -63,6 +63,16 @@ impl Style {
         counts.iter().map(|line| if line.running.is_some() { 3 } else { 2 }).sum()
     }
 
+    /// Whether a line without a count is one that perf prints, and so loses nothing.
+    pub(super) fn is_decoration(&self, line: &str) -> bool {
+        match self {
+            _ if line.is_empty() || line.starts_with('#') => true,
+            Self::Json => line.contains("\"metric-") && !line.contains("counter-value"),
+            Self::Text => !text::is_like_count(line),
+            Self::Separated(separator) => separated::has_only_metric(line, separator),
+        }
+    }
+
     /// `None` if the line holds no count.
     pub(super) fn parse(&self, line: &str) -> Option<Line> {
         let line = line.trim_matches([' ', '\r']);

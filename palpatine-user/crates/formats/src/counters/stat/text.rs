@@ -1,6 +1,8 @@
 //! `perf stat`'s default style: `[TIME] [OWNER] COUNT [UNIT] EVENT [CGROUP] [# METRIC] [(SHARE%)]`.
 
-use super::line::{Count, Line, Notation, add_cgroup, parse_percentage, take_owner, take_time};
+use super::line::{
+    Count, Line, Notation, add_cgroup, is_common_event, parse_percentage, take_owner, take_time,
+};
 
 /// The words that are known to be units. Any other word after a count is its event.
 const UNITS: [&str; 10] = ["msec", "ns", "us", "Joules", "MiB", "MB", "Bytes", "C", "rpm", "Watts"];
@@ -34,6 +36,14 @@ pub fn parse(line: &str) -> Option<Line> {
     let has_decimals = count.value().is_some_and(|value| value.fract() != 0.0);
     Line { time, owner, event, count, running: None, share: trailing_share(&line) }
         .normalized(Notation { unit, has_decimals })
+}
+
+/// Whether a line that [`parse`] refuses has the words of a count, and isn't that of a metric.
+pub fn is_like_count(line: &str) -> bool {
+    match line.split_once(" #") {
+        Some((before_metric, _)) => is_common_event(before_metric),
+        None => line.split_whitespace().count() >= 2,
+    }
 }
 
 /// The `(22.22%)` at the end of a line, which perf prints for an event that was multiplexed.

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use palpatine_profile::{
-    Column, CounterId, Data, Event, IdVec, Interner, Interval, Labels, Owner, Profile, Thread,
-    ThreadId,
+    Column, CounterId, Data, Event, IdVec, Interner, Interval, Owner, Profile, Thread, ThreadId,
 };
 
 use super::line::{Count, Line};
 use super::readings::{self, across_cores};
-use crate::counters::profile::counters_only;
+use crate::counters::profile::{counters_only, thread_for};
 
 /// perf's pseudo-event for the nanoseconds that passed. It is no counter.
 pub const DURATION_EVENT: &str = "duration_time";
@@ -28,6 +27,8 @@ pub struct Trace {
     threads: IdVec<ThreadId, Thread>,
     /// The events that the machine didn't have.
     unsupported: BTreeSet<String>,
+    /// The counters that each owner has had a line for.
+    expected: BTreeMap<Owner, BTreeSet<CounterId>>,
     data: Data,
     /// The end of the last interval.
     end_ns: u64,
@@ -61,6 +62,7 @@ impl Trace {
 
         for (owner, lines_by_counter) in rows {
             let row = self.data.push_row(interval, owner);
+            self.mark_gaps(row, lines_by_counter.keys().copied());
             for (counter, lines) in lines_by_counter {
                 let reading = if sums_of_cores.contains(&counter) {
                     readings::of_all_cores(&lines, span.length(), self.is_system_wide)
@@ -71,6 +73,31 @@ impl Trace {
             }
         }
         Ok(())
+    }
+
+    /// Marks the readings that an owner has no line for in some intervals, though it has in others,
+    /// so that a damaged line isn't taken for 0. `present` are the counters with a line in `row`,
+    /// whose readings are set afterwards.
+    fn mark_gaps(&mut self, row: usize, present: impl Iterator<Item = CounterId>) {
+        let owner = self.data.row(row).owner;
+        // `--per-thread` leaves out the lines that would be 0.
+        if owner.thread.is_some_and(|thread| self.threads[thread].tid != 0) {
+            return;
+        }
+        let has_earlier_rows = self.expected.contains_key(&owner);
+        let expected = self.expected.entry(owner).or_default();
+        let mut rows_to_mark: Vec<(usize, CounterId)> =
+            expected.iter().map(|counter| (row, *counter)).collect();
+        for counter in present {
+            if expected.insert(counter) && has_earlier_rows {
+                let earlier = (0..row).filter(|index| self.data.row(*index).owner == owner);
+                rows_to_mark.extend(earlier.map(|index| (index, counter)));
+            }
+        }
+        for (row, counter) in rows_to_mark {
+            let gap = readings::missed(self.data.row_interval(row).length());
+            self.data.columns[counter.index()].set(row, gap);
+        }
     }
 
     /// The counter for an event, which gets a column if it is new.
@@ -120,21 +147,4 @@ fn missing_sum(line: &Line, lines: &[Line]) -> Option<String> {
     let is_missing =
         lines.iter().any(is_other_part) && lines.iter().all(|other| other.event != sum);
     is_missing.then_some(sum)
-}
-
-/// The thread that stands for a [`Line::owner`], with its CPU and its cgroup as labels.
-fn thread_for(owner: &str) -> Thread {
-    let (place, cgroup) = owner.split_once(' ').unwrap_or((owner, ""));
-    let mut labels = Labels::new();
-    if let Some(cpu) = place.strip_prefix("CPU")
-        && !cpu.is_empty()
-    {
-        labels.insert("cpu".into(), cpu.into());
-    }
-    if !cgroup.is_empty() {
-        labels.insert("cgroup".into(), cgroup.into());
-    }
-    // `--per-thread` names a thread `COMM-TID`.
-    let tid = place.rsplit_once('-').and_then(|(_, tid)| tid.parse().ok()).unwrap_or(0);
-    Thread { process: None, tid, name: owner.trim().to_owned(), labels }
 }

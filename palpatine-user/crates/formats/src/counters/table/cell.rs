@@ -5,8 +5,20 @@ use anyhow::{Result, bail};
 use crate::counters::numbers::Decimal;
 
 /// How spreadsheets, statistics packages and perf write that there is no value, in lower case.
-const MISSING: [&str; 10] =
-    ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<not counted>", "<not supported>"];
+const MISSING: [&str; 12] = [
+    "",
+    "-",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "inf",
+    "-inf",
+    "null",
+    "none",
+    "<not counted>",
+    "<not supported>",
+];
 /// An integer of up to this many digits is exact as an `f64`.
 const EXACT_DIGITS: usize = 15;
 
@@ -17,7 +29,12 @@ pub fn is_number(cell: &str) -> bool {
 
 /// Whether a cell is empty or says that it has no value. Such a reading is unknown, and not 0.
 pub fn is_missing(cell: &str) -> bool {
-    MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell.trim()))
+    let cell = cell.trim();
+    // Spreadsheets spell their errors in the user's language, as in `#DIV/0!`, `#NV` or `Err:502`.
+    let is_error =
+        |code: &str| !code.is_empty() && !code.contains([' ', '_']) && code == code.to_uppercase();
+    MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
+        || cell.strip_prefix('#').or_else(|| cell.strip_prefix("Err:")).is_some_and(is_error)
 }
 
 /// A cell's number, or `None` if it is missing. Where the table's `decimal` mark is unknown, a

@@ -1,8 +1,9 @@
 //! What a table's columns hold, as told from their names and their first cells.
 
 use anyhow::{Result, bail, ensure};
-use palpatine_profile::Event;
+use palpatine_profile::{Event, position_or_push};
 
+use super::header::{Heading, headings};
 use super::layout::{Layout, is_mostly_numbers};
 use crate::counters::numbers::Decimal;
 
@@ -36,11 +37,27 @@ pub struct TimeColumn {
     pub units_per_second: f64,
 }
 
+/// A column of numbers.
+pub struct CounterColumn {
+    pub index: usize,
+    /// Its position in [`Columns::counters`].
+    pub counter: usize,
+    /// What its numbers are multiplied by to be in the counter's unit.
+    pub factor: f64,
+}
+
+/// The columns of one CPU or rank, or of the whole target if the name is empty.
+pub struct Place {
+    pub name: String,
+    pub columns: Vec<CounterColumn>,
+}
+
 /// The role of each column that has a name. Columns are given by their index in a row.
 pub struct Columns {
+    pub headings: Vec<Heading>,
     pub time: Option<TimeColumn>,
-    /// The columns of numbers, each of which becomes a counter.
-    pub counters: Vec<usize>,
+    pub counters: Vec<Event>,
+    pub places: Vec<Place>,
     /// The columns of text, such as notes.
     pub ignored: Vec<usize>,
     /// `None` if nothing in the first rows tells.
@@ -50,32 +67,58 @@ pub struct Columns {
 impl Columns {
     /// Fails if there is no counter, or two columns have one name.
     pub fn of(layout: &Layout) -> Result<Self> {
-        let names = layout.names();
-        let time = names.iter().enumerate().find_map(|(index, name)| {
-            Some(TimeColumn { index, units_per_second: time_units_per_second(name)? })
+        let headings = headings(layout)?;
+        let time = headings.iter().enumerate().find_map(|(index, Heading { name, unit, .. })| {
+            let of_name = time_units_per_second(name)?;
+            let units_per_second = units_per_second(unit).filter(|_| of_name == 1.0);
+            Some(TimeColumn { index, units_per_second: units_per_second.unwrap_or(of_name) })
         });
         let time_index = time.map(|time| time.index);
-        let (counters, ignored): (Vec<usize>, Vec<usize>) = (0..names.len())
-            .filter(|index| !names[*index].is_empty() && Some(*index) != time_index)
+        let (numeric, ignored): (Vec<usize>, Vec<usize>) = (0..headings.len())
+            .filter(|index| !headings[*index].name.is_empty() && Some(*index) != time_index)
             .partition(|index| is_mostly_numbers(layout.cells(*index)));
-        ensure!(!counters.is_empty(), "the table has no column of counts");
-        for &index in &counters {
-            if names[..index].contains(&names[index]) {
-                bail!("two columns are named `{}`; rename one", names[index]);
-            }
+        ensure!(!numeric.is_empty(), "the table has no column of counts");
+        let decimal = layout.decimal(numeric.iter().copied().chain(time_index));
+        let mut columns =
+            Self { headings, time, counters: Vec::new(), places: Vec::new(), ignored, decimal };
+        for index in numeric {
+            columns.add_counter(index)?;
         }
-        let decimal = layout.decimal(counters.iter().copied().chain(time_index));
-        Ok(Self { time, counters, ignored, decimal })
+        Ok(columns)
+    }
+
+    fn add_counter(&mut self, index: usize) -> Result<()> {
+        let Heading { name, unit, place } = &self.headings[index];
+        let counter = position_or_push(&mut self.counters, |e| e.name == *name, || event(name));
+        let new_place = || Place { name: place.clone(), columns: Vec::new() };
+        let place = position_or_push(&mut self.places, |known| known.name == *place, new_place);
+        let columns = &mut self.places[place].columns;
+        if columns.iter().any(|column| column.counter == counter) {
+            bail!(
+                "two columns are named `{name}`; rename one, and if there are two header rows, join them"
+            );
+        }
+        let of_clock = units_per_second(unit).filter(|_| self.counters[counter].is_time());
+        let factor = of_clock.map_or(1.0, |units| 1e9 / units);
+        columns.push(CounterColumn { index, counter, factor });
+        Ok(())
     }
 }
 
 /// For the name of a time column, such as `time` or `Elapsed (ms)`, how many of its units make a
 /// second.
-fn time_units_per_second(name: &str) -> Option<f64> {
+pub fn time_units_per_second(name: &str) -> Option<f64> {
     let letters = name.chars().filter(|c| c.is_alphabetic()).collect::<String>().to_lowercase();
     let words = ["timestamp", "time", "elapsed", "seconds"];
     match words.iter().find_map(|word| letters.strip_prefix(word))? {
-        "" | "s" | "sec" | "seconds" | "time" => Some(1.0),
+        "" | "time" => Some(1.0),
+        unit => units_per_second(unit),
+    }
+}
+
+fn units_per_second(unit: &str) -> Option<f64> {
+    match unit {
+        "s" | "sec" | "seconds" => Some(1.0),
         "ms" | "msec" => Some(1e3),
         "us" | "µs" | "usec" => Some(1e6),
         "ns" => Some(1e9),
@@ -84,7 +127,7 @@ fn time_units_per_second(name: &str) -> Option<f64> {
 }
 
 /// The counter for a column with this name.
-pub fn event(name: &str) -> Event {
+fn event(name: &str) -> Event {
     if is_level(name) { Event::level(name) } else { Event::new(name) }
 }
 

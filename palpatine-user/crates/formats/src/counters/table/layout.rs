@@ -21,7 +21,9 @@ pub struct Layout {
     /// header.
     rows: Vec<Vec<String>>,
     /// The index of the header among the file's rows.
-    pub(super) header: usize,
+    header: usize,
+    /// The index of the row at which the numbers start.
+    first_data: usize,
 }
 
 impl Layout {
@@ -43,7 +45,7 @@ impl Layout {
         let header = (first_data.saturating_sub(HEADER_REACH)..first_data)
             .filter(|index| !is_data(&rows[*index]))
             .min_by_key(|index| Reverse(name_count(&rows[*index])))?;
-        (name_count(&rows[header]) != 0).then_some(Self { delimiter, rows, header })
+        (name_count(&rows[header]) != 0).then_some(Self { delimiter, rows, header, first_data })
     }
 
     /// Reads all rows of the file, from its very first.
@@ -56,9 +58,26 @@ impl Layout {
         &self.rows[self.header]
     }
 
+    /// The other rows that may belong to the header, each with whether it is below it.
+    pub(super) fn other_head_rows(&self) -> impl Iterator<Item = (bool, &[String])> {
+        (self.first_data.saturating_sub(HEADER_REACH)..self.first_data)
+            .map(|index| (index, self.rows[index].as_slice()))
+            .filter(|(index, row)| *index != self.header && !is_data(row))
+            .filter(|(_, row)| row.iter().any(|cell| !cell.is_empty()))
+            .map(|(index, row)| (index > self.header, row))
+    }
+
+    /// Whether the row with this index is one of the header's, or a title above it.
+    pub(super) fn is_head(&self, index: usize) -> bool {
+        let is_text = || !self.rows[index].iter().any(|cell| is_number(cell));
+        index <= self.header
+            || (index < self.first_data && is_text() && name_count(&self.rows[index]) != 0)
+    }
+
     /// A column's first cells below the header.
     pub(super) fn cells(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.rows[self.header + 1..].iter().filter_map(move |row| Some(row.get(column)?.as_str()))
+        let body = self.rows.iter().enumerate().filter(|(index, _)| !self.is_head(*index));
+        body.filter_map(move |(_, row)| Some(row.get(column)?.as_str()))
     }
 
     /// The decimal mark of these columns, or `None` if nothing in the first rows tells.

@@ -2,18 +2,20 @@
 
 mod cell;
 mod columns;
+mod header;
 mod layout;
 
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
-use palpatine_profile::{Data, Event, Interval, Owner, Profile, Reading};
+use palpatine_profile::{Data, IdVec, Interval, Owner, Profile, Reading, Thread, ThreadId};
 
 use self::cell::{is_missing, is_number};
 use self::columns::{Columns, TimeColumn};
 pub use self::layout::Layout;
-use super::profile::{counters_only, nanoseconds, usual_interval};
+use super::profile::{counters_only, nanoseconds, thread_for, usual_interval};
+use crate::passed_over::PassedOver;
 
 /// The length of each row in a table without times.
 const UNTIMED_ROW_NS: u64 = 1_000_000_000;
@@ -32,7 +34,11 @@ pub fn read(input: impl Read, layout: &Layout) -> Result<Profile> {
     let mut row = ByteRecord::new();
     let mut index = 0;
     while rows.read_byte_record(&mut row)? {
-        if index > layout.header && !is_aside(&row, layout.names()) {
+        if layout.is_head(index) {
+            // `Columns` has read it.
+        } else if is_aside(&row, layout.names()) {
+            table.pass_over(&row);
+        } else {
             table.add_row(&row)?;
         }
         index += 1;
@@ -69,8 +75,12 @@ fn line_of(row: &ByteRecord) -> u64 {
 struct Table<'a> {
     layout: &'a Layout,
     columns: Columns,
-    /// One for each of [`Columns::counters`].
-    counters: Vec<Event>,
+    /// The owner of each of [`Columns::places`].
+    owners: Vec<Owner>,
+    threads: IdVec<ThreadId, Thread>,
+    asides: PassedOver,
+    /// The cells that say in words that they have no number.
+    missing: PassedOver,
     data: Data,
     /// The end of the last row's interval.
     end_ns: u64,
@@ -83,10 +93,17 @@ struct Table<'a> {
 impl<'a> Table<'a> {
     fn new(layout: &'a Layout) -> Result<Self> {
         let columns = Columns::of(layout)?;
-        let names = columns.counters.iter().map(|index| &layout.names()[*index]);
+        let mut threads = IdVec::default();
+        let owners = columns.places.iter().map(|place| match place.name.as_str() {
+            "" => Owner::WHOLE_TARGET,
+            name => Owner::from(threads.push(thread_for(&name.replace(' ', "")))),
+        });
         Ok(Self {
             layout,
-            counters: names.map(|name| columns::event(name)).collect(),
+            owners: owners.collect(),
+            threads,
+            asides: PassedOver::default(),
+            missing: PassedOver::default(),
             data: Data::new(columns.counters.len()),
             columns,
             end_ns: 0,
@@ -95,11 +112,17 @@ impl<'a> Table<'a> {
         })
     }
 
+    fn pass_over(&mut self, row: &ByteRecord) {
+        if let Some(first) = row.iter().find(|cell| !cell.trim_ascii().is_empty()) {
+            self.asides.add(line_of(row), &String::from_utf8_lossy(first));
+        }
+    }
+
     /// Adds a row as the interval that starts where the last one ended.
     fn add_row(&mut self, row: &ByteRecord) -> Result<()> {
         let is_blank = |index: usize| row[index].trim_ascii().is_empty();
         ensure!(
-            (self.layout.names().len()..row.len()).all(is_blank),
+            (self.columns.headings.len()..row.len()).all(is_blank),
             "line {} has more cells than the header; if its numbers hold commas, put them in quotes",
             line_of(row)
         );
@@ -111,17 +134,25 @@ impl<'a> Table<'a> {
         self.end_ns = end;
 
         let interval = self.data.intervals.push(span);
-        let added = self.data.push_row(interval, Owner::WHOLE_TARGET);
-        for (counter, event) in self.counters.iter().enumerate() {
-            let reading = match self.number(row, self.columns.counters[counter])? {
-                // A level is stored times its seconds, so that sums over time give its mean.
-                Some(level) if event.is_level() => {
-                    Reading::exact(level * (span.length() as f64 / 1e9))
+        for (place, owner) in self.columns.places.iter().zip(&self.owners) {
+            let added = self.data.push_row(interval, *owner);
+            for column in &place.columns {
+                let is_level = self.columns.counters[column.counter].is_level();
+                let number = self.number(row, column.index)?;
+                let mut reading = match number {
+                    // A level is stored times its seconds, so that sums over time give its mean.
+                    Some(level) if is_level => Reading::exact(level * (span.length() as f64 / 1e9)),
+                    Some(count) => Reading::exact(count * column.factor),
+                    None => Reading::UNKNOWN,
+                };
+                if is_level && self.owners.len() > 1 {
+                    reading = reading.timed(span.length());
                 }
-                Some(count) => Reading::exact(count),
-                None => Reading::UNKNOWN,
-            };
-            self.data.columns[counter].set(added, reading);
+                self.data.columns[column.counter].set(added, reading);
+                if number.is_none() && row.get(column.index).is_some() && !is_blank(column.index) {
+                    self.missing.add(line_of(row), &String::from_utf8_lossy(&row[column.index]));
+                }
+            }
         }
         Ok(())
     }
@@ -129,7 +160,7 @@ impl<'a> Table<'a> {
     /// The number in one column of a row, or `None` if it is missing.
     fn number(&self, row: &ByteRecord, column: usize) -> Result<Option<f64>> {
         cell::parse(row.get(column).unwrap_or_default(), self.columns.decimal).with_context(|| {
-            format!("line {}, column `{}`", line_of(row), self.layout.names()[column])
+            format!("line {}, column `{}`", line_of(row), self.columns.headings[column].name)
         })
     }
 
@@ -169,16 +200,20 @@ impl<'a> Table<'a> {
 
     /// Completes the profile, and tells the user what was assumed or left out.
     fn into_profile(self) -> Profile {
-        let mut profile = counters_only("table".into(), self.counters, self.data, self.end_ns);
+        let mut profile =
+            counters_only("table".into(), self.columns.counters, self.data, self.end_ns);
+        profile.threads = self.threads;
+        profile.warnings.extend(self.asides.warning("row", "with text or totals"));
+        profile.warnings.extend(self.missing.warning("cell", "without a number"));
         profile.meta.interval_ns = usual_interval(&profile.data);
         if self.columns.time.is_none() {
             let warning = "the table has no `time` column, so each row counts as one second";
             profile.warnings.push(warning.into());
         }
         if !self.columns.ignored.is_empty() {
-            let names = self.layout.names();
+            let headings = &self.columns.headings;
             let ignored: Vec<&str> =
-                self.columns.ignored.iter().map(|index| &*names[*index]).collect();
+                self.columns.ignored.iter().map(|index| &*headings[*index].name).collect();
             let note = format!("columns without numbers are left out: {}", ignored.join(", "));
             profile.meta.notes.push(note);
         }

@@ -1,8 +1,10 @@
 //! Linker names as people write them.
 
+mod dlang;
+
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// C++ and Rust names lose their parameters, return type and hash, as in `perf report`.
+/// C++, Rust and D names lose their parameters, return type and hash, as in `perf report`.
 pub fn demangle(symbol: &str) -> String {
     let (symbol, suffix) = match symbol.split_once('@') {
         Some((symbol, "plt")) => (symbol, "@plt"),
@@ -12,7 +14,10 @@ pub fn demangle(symbol: &str) -> String {
         }
         _ => (symbol, ""),
     };
-    let name = rust(symbol).or_else(|| cpp(symbol)).or_else(|| fortran(symbol));
+    let name = rust(symbol)
+        .or_else(|| cpp(symbol))
+        .or_else(|| dlang::demangle(symbol))
+        .or_else(|| fortran(symbol));
     name.unwrap_or_else(|| symbol.to_owned()) + suffix
 }
 
@@ -50,6 +55,13 @@ mod tests {
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
             ("__solver_MOD_relax", "solver::relax"),
             ("solver_mp_relax_", "solver::relax"),
+            ("_D4demo6Solver4stepMFiZm", "demo.Solver.step"),
+            ("_D4demo__T3sumTdZQhFNaNbNiNfAdZd", "demo.sum!(double).sum"),
+            ("_D4demo5outerFiZ5innerMFNaZi.constprop.0", "demo.outer.inner"),
+            ("_D4demo__T3fixVii3TAyaZQmFZv", "demo.fix!(3, immutable(char)[]).fix"),
+            ("_Dmain", "D main"),
+            ("_DYNAMIC", "_DYNAMIC"),
+            ("_D9short", "_D9short"),
             ("_Znwm@plt", "operator new@plt"),
             ("exp@@GLIBC_2.29", "exp"),
             ("dgemm_", "dgemm_"),

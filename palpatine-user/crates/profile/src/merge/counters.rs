@@ -1,0 +1,56 @@
+//! Puts the events and the counter readings of several sources together.
+
+use crate::{Column, Data, Event, Gap, Reading, Total};
+
+/// Where each of a part's `events` is among the `known` ones, to which new ones are added. Two
+/// names of one event stay apart only where one source has both.
+pub fn positions_in(known: &mut Vec<Event>, events: &[Event]) -> Vec<usize> {
+    let by_name =
+        |event: &Event| known.iter().position(|e| e.name == event.name && e.unit == event.unit);
+    let named: Vec<Option<usize>> = events.iter().map(by_name).collect();
+    let mut positions = Vec::new();
+    for (event, named_at) in events.iter().zip(&named) {
+        let is_free = |index: &usize| !named.contains(&Some(*index)) && !positions.contains(index);
+        let same = || (0..known.len()).filter(is_free).find(|index| known[*index].is_same(event));
+        positions.push(named_at.or_else(same).unwrap_or_else(|| {
+            known.push(event.clone());
+            known.len() - 1
+        }));
+    }
+    positions
+}
+
+/// The readings that one part has for one of the whole's counters.
+pub struct PartColumn<'a> {
+    /// `None` if the part lacks the counter.
+    readings: Option<(&'a Column, Total)>,
+}
+
+impl<'a> PartColumn<'a> {
+    pub fn new(part: &'a Data, column: Option<usize>) -> Self {
+        let column = column.and_then(|index| part.columns.get(index));
+        Self { readings: column.map(|column| (column, column.total(0..part.row_count()))) }
+    }
+
+    /// Whether the counter didn't count all the time.
+    pub fn is_incomplete(&self) -> bool {
+        self.readings.is_none_or(|(_, total)| total.coverage() < 1.0)
+    }
+
+    /// A row's reading. A gap is estimated here, once, from the source that has it: the other
+    /// sources may run at any pace.
+    pub fn get(&self, row: usize) -> Reading {
+        let Some((column, total)) = self.readings else { return Reading::UNKNOWN };
+        let reading = column.get(row);
+        if reading.gap == Gap::Open { total.estimate(reading).unwrap_or(reading) } else { reading }
+    }
+}
+
+/// Gives times to all readings of one counter, so that those of sources with other intervals can be
+/// weighed against each other.
+pub fn add_times(data: &mut Data, counter: usize) {
+    for row in 0..data.row_count() {
+        let reading = data.columns[counter].get(row).timed(data.row_interval(row).length());
+        data.columns[counter].set(row, reading);
+    }
+}
