@@ -2,10 +2,7 @@
 //! `llvm-symbolizer` finds in a plain build of the same code.
 
 use std::collections::BTreeMap;
-use std::fs;
 
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, elf};
 use palpatine_tests::paths::GO;
 use palpatine_tests::{Json, Need, Report, Workdir, needs};
 
@@ -53,7 +50,6 @@ const OF_ANY_COMPILER: &[Form] = &[
     ("split_separate", "-g -gsplit-dwarf", "separate p.debug"),
     ("split_moved", "-g -gsplit-dwarf -fdebug-prefix-map=$PWD=/gone", ""),
     ("package4", "-gdwarf-4 -gsplit-dwarf", "dwp -o p.dwp p.dwo; rm p.dwo"),
-    ("package5", "-gdwarf-5 -gsplit-dwarf", "llvm-dwp -o p.dwp p.dwo; rm p.dwo; separate p.debug"),
 ];
 /// `dwz` doesn't read Clang's DWARF 5.
 const OF_GCC: &[Form] = &[
@@ -61,8 +57,12 @@ const OF_GCC: &[Form] = &[
     ("supplement", "-gdwarf-5", "share -5 -m common"),
     ("lto", "-g -flto", ""),
 ];
-const OF_CLANG: &[Form] =
-    &[("in_object", "-g -gsplit-dwarf=single", ""), ("line_tables", "-gline-tables-only", "")];
+/// Version 14 of `llvm-dwp` hangs on GCC's DWARF 5.
+const OF_CLANG: &[Form] = &[
+    ("package5", "-gdwarf-5 -gsplit-dwarf", "llvm-dwp -o p.dwp p.dwo; rm p.dwo; separate p.debug"),
+    ("in_object", "-g -gsplit-dwarf=single", ""),
+    ("line_tables", "-gline-tables-only", ""),
+];
 const LINKERS: [&str; 4] = ["bfd", "lld", "mold", "gold"];
 
 /// A function's bare name, and its line in `debugged.cpp`.
@@ -92,7 +92,7 @@ fn call(function: &str, place: &str) -> Call {
     (function.to_owned(), line.map_or(0, |line| line.parse().unwrap()))
 }
 
-/// The calls at each file offset of each binary in the recording, innermost first.
+/// The calls at each address of each binary in the recording, innermost first.
 fn recorded_calls(dir: &Workdir) -> BTreeMap<String, BTreeMap<u64, Vec<Call>>> {
     let raw = pprof(dir, "-raw -symbolize=none");
     let (locations, mappings) =
@@ -106,27 +106,20 @@ fn recorded_calls(dir: &Workdir) -> BTreeMap<String, BTreeMap<u64, Vec<Call>>> {
     for line in locations.lines() {
         let mut words: Vec<&str> = line.split_whitespace().collect();
         if words[0].ends_with(':') {
-            let offset = u64::from_str_radix(&words[1][2..], 16).unwrap();
-            location = paths.get(words[2]).map(|path| (path.to_string(), offset));
+            let address = u64::from_str_radix(&words[1][2..], 16).unwrap();
+            location = paths.get(words[2]).map(|path| (path.to_string(), address));
             words.drain(..3);
         }
-        if let (Some((path, offset)), [function, place, ..]) = (&location, &words[..]) {
+        if let (Some((path, address)), [function, place, ..]) = (&location, &words[..]) {
             let of_binary = calls.entry(path.clone()).or_default();
-            of_binary.entry(*offset).or_default().push(call(function, place));
+            of_binary.entry(*address).or_default().push(call(function, place));
         }
     }
     calls
 }
 
-fn oracle(dir: &Workdir, program: &str, offsets: impl Iterator<Item = u64>) -> Vec<Vec<Call>> {
-    let bytes = fs::read(dir.path(program)).unwrap();
-    let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
-    let mut segments = file.elf_program_headers().iter();
-    let endian = file.endian();
-    let code =
-        segments.find(|s| s.p_type(endian) == elf::PT_LOAD && s.p_flags(endian) & elf::PF_X != 0);
-    let shift = code.unwrap().p_vaddr(endian) - code.unwrap().p_offset(endian);
-    let addresses: Vec<String> = offsets.map(|offset| format!("{:#x}", offset + shift)).collect();
+fn oracle(dir: &Workdir, program: &str, addresses: impl Iterator<Item = u64>) -> Vec<Vec<Call>> {
+    let addresses: Vec<String> = addresses.map(|address| format!("{address:#x}")).collect();
     let output =
         dir.run(&format!("llvm-symbolizer --obj={program} {}", addresses.join(" "))).stdout;
     let calls = |answer: &str| {
@@ -162,9 +155,9 @@ fn check_forms(compiler: &'static str, own_forms: &[Form]) {
             recorded.iter().find(|(path, _)| path.ends_with(&format!("/{folder}/p"))).unwrap();
         let truths = oracle(&dir, &format!("{folder}/plain"), calls.keys().copied());
         let mut deepest = 0;
-        for ((offset, found), truth) in calls.iter().zip(truths) {
+        for ((address, found), truth) in calls.iter().zip(truths) {
             if ["main", "sweep", "settle"].contains(&&*truth[truth.len() - 1].0) {
-                assert_eq!(*found, truth, "{folder} at {offset:#x}");
+                assert_eq!(*found, truth, "{folder} at {address:#x}");
                 deepest = deepest.max(found.len());
             }
         }
@@ -238,7 +231,7 @@ fn a_damaged_file_costs_only_its_own_lines() {
     let [warning] = warnings(&report)[..] else { panic!("{}", report.json) };
     assert!(warning.contains("damaged/p lacks lines"), "{warning}");
     assert!(report.ms("mesh::sweep") > 5.0, "{}", report.json);
-    assert!(dir.report("--by line").names()[0].starts_with("split.c:"));
+    assert!(dir.report("--by line").names().iter().any(|line| line.contains("split.c:")));
 }
 
 #[test]

@@ -31,7 +31,14 @@ fn each_build_mode_has_its_names_and_its_calls_through_c() {
                 ["main.repeat;main.callC;", "runtime.asmcgocall", "main.backInGo;main.hot"];
             // The first stacks are unwound from copies, which end at the first switch.
             dir.folded("--from 200ms --focus main.hot").assert_holds(&pieces, 0.9);
-            dir.report("--from 200ms").assert_complete(0.95);
+            let lines = dir.report("--by line --focus main.hot");
+            assert!(
+                ["switches.go:26", "switches.go:27"]
+                    .iter()
+                    .any(|hot| lines.names()[0].ends_with(hot)),
+                "{mode} {strip}"
+            );
+            assert!(dir.report("--from 200ms").figure("complete_stacks") > 0.95, "{mode} {strip}");
         }
     }
 }

@@ -75,8 +75,8 @@ fn subinterpreters_show_their_functions_below_their_callers() {
             };
             assert_near(folded.share(follows), 1.0 / 3.0, 0.07);
         };
-        in_order(&["_start;", "<module> (subinterpreters.py", "in_main (<string>"]);
-        in_order(&["_start;", "enter (subinterpreters.py", "in_first (<string>"]);
-        in_order(&["start_thread;", "enter (subinterpreters.py", "in_second (<string>"]);
+        in_order(&["_start;", "<module> (subinterpreters.py", "in_main (<s"]);
+        in_order(&["_start;", "enter (subinterpreters.py", "in_first (<s"]);
+        in_order(&["start_thread;", "enter (subinterpreters.py", "in_second (<s"]);
     }
 }

@@ -61,6 +61,9 @@ impl Elf {
                 _ => {}
             }
         }
+        if segments.is_empty() {
+            build_id = build_id_in_sections(header, data).unwrap_or_default();
+        }
         Some(Self {
             stamp,
             owner: file.metadata().ok()?.uid(),
@@ -83,6 +86,15 @@ fn build_id_in<'a>(segment: &ProgramHeader64<LE>, data: impl ReadRef<'a>) -> Opt
     let build_ids = notes
         .filter(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID);
     Some(build_ids.last()?.desc())
+}
+
+/// The GNU build id of a file without segments, such as the one that `dwz` makes.
+fn build_id_in_sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Option<Vec<u8>> {
+    let table = header.sections(LE, data).ok()?;
+    let (_, section) = table.section_by_name(LE, b".note.gnu.build-id")?;
+    let mut notes =
+        (section.sh_size(LE) < LARGEST_NOTES).then(|| section.notes(LE, data))?.ok()??;
+    Some(notes.next().ok()??.desc().iter().copied().take(LONGEST_BUILD_ID).collect())
 }
 
 /// The sections that have contents in the file. In a separate debug file, the code has none.

@@ -14,7 +14,7 @@ use super::request::OpenBinary;
 use super::search::Search;
 use super::symbol::{Call, NearestFunction, Symbol};
 use crate::panics::catch_quietly;
-use crate::unwind_info::UnwindFunction;
+use crate::unwind_info::{GoLines, UnwindFunction};
 
 /// What holds an address, in the file's own addresses. The range is empty if only its start is
 /// known.
@@ -37,6 +37,7 @@ pub struct Native {
     has_warned: bool,
     bounds: OnceCell<Bounds>,
     plt: Plt,
+    go_lines: OnceCell<Option<GoLines>>,
     producers: OnceCell<Producers>,
 }
 
@@ -52,6 +53,7 @@ impl Native {
             has_warned: false,
             bounds: OnceCell::new(),
             plt: Plt::default(),
+            go_lines: OnceCell::new(),
             producers: OnceCell::new(),
         }
     }
@@ -116,6 +118,8 @@ impl Native {
         let Found { addresses, calls } = (self.find_named(address))
             .or_else(|| self.find_in_plt(address))
             .or_else(|| self.find_in_unwind_info(address))?;
+        let has_lines = calls[0].source.is_some();
+        let calls = if has_lines { calls } else { self.find_in_go_lines(address).unwrap_or(calls) };
         let start = self.binary.elf.offset_of(addresses.start)?;
         Some(Symbol { start, size: addresses.end.saturating_sub(addresses.start), calls })
     }
@@ -132,6 +136,12 @@ impl Native {
             return None;
         }
         Some(Found { addresses: self.extent(&nearest, address)?, calls: nearest.calls })
+    }
+
+    fn find_in_go_lines(&self, address: u64) -> Option<Vec<Call>> {
+        let elf = &self.binary.elf;
+        let lines = self.go_lines.get_or_init(|| GoLines::of(elf, |bytes| self.budget.take(bytes)));
+        lines.as_ref()?.calls(elf, address)
     }
 
     /// A PLT entry has no size here, so its few instructions are never kept as hot code.

@@ -46,7 +46,7 @@ pub fn has_plain_dwarf(elf: &Elf) -> bool {
     }
     let Some(info) = elf.contents(".debug_info") else { return false };
     let Some(abbreviations) = elf.contents(".debug_abbrev") else { return false };
-    is_shallow(&info, &abbreviations) && !has_skeletons(&info, &abbreviations)
+    inspect(&info, &abbreviations) == Verdict::Sound && !has_skeletons(&info, &abbreviations)
 }
 
 /// Whether any unit only stands for one in a `.dwo` file. Before DWARF 5, an attribute says so.
@@ -72,7 +72,7 @@ fn has_skeletons(info: &[u8], abbreviations: &[u8]) -> bool {
 
 /// Whether compressed sections hold what they state, which to blazesym is only a hint.
 ///
-/// It leaves out `.debug_info`, the largest, which is checked when it is read for [`is_shallow`].
+/// It leaves out `.debug_info`, the largest, which is checked when it is read for [`inspect`].
 fn has_honest_sizes(elf: &Elf) -> bool {
     let info = elf.section(".debug_info");
     let is_info = |section: &Section| info.is_some_and(|info| ptr::eq(info, section));
@@ -81,9 +81,18 @@ fn has_honest_sizes(elf: &Elf) -> bool {
         .all(|section| elf.decompress(section, &mut sink()).is_some())
 }
 
-/// Whether no entries nest too deep, and that could be told in time. What is malformed passes,
-/// since it ends blazesym's reading too.
-pub fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
+/// What a walk through all entries finds, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Sound,
+    /// Some unit can't be read to its end, which blazesym wouldn't tell.
+    Malformed,
+    /// Entries nest too deep, or that couldn't be told in time.
+    Unsafe,
+}
+
+pub fn inspect(info: &[u8], abbreviations: &[u8]) -> Verdict {
+    let mut verdict = Verdict::Sound;
     // Many small units could each make this parse one huge table of abbreviations.
     let seconds = BASE_SECONDS + info.len() as u64 / BYTES_PER_SECOND;
     let deadline = Instant::now() + Duration::from_secs(seconds);
@@ -96,28 +105,31 @@ pub fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
         if last_table.as_ref().is_none_or(|(last_offset, _)| *last_offset != offset) {
             last_table = unit.abbreviations(&abbreviations).ok().map(|table| (offset, table));
         }
-        if let Some((_, table)) = &last_table
-            && let Ok(entries) = unit.entries_raw(table, None)
-            && !is_unit_shallow(entries, deadline)
-        {
-            return false;
+        let entries = last_table.as_ref().and_then(|(_, table)| unit.entries_raw(table, None).ok());
+        verdict =
+            verdict.max(entries.map_or(Verdict::Malformed, |all| inspect_unit(all, deadline)));
+        if verdict == Verdict::Unsafe {
+            break;
         }
     }
-    true
+    verdict
 }
 
 type Entries<'table, 'data> = EntriesRaw<'table, EndianSlice<'data, LittleEndian>>;
 
-/// Walks one unit's entries in a loop. It is false if they nest too deep or the `deadline` passes.
-fn is_unit_shallow(mut entries: Entries, deadline: Instant) -> bool {
+/// Walks one unit's entries in a loop.
+fn inspect_unit(mut entries: Entries, deadline: Instant) -> Verdict {
     let mut entries_read = 0u64;
     loop {
         let is_late = entries_read.is_multiple_of(ENTRIES_PER_LOOK) && Instant::now() > deadline;
         if is_late || entries.next_depth() > DEEPEST_NESTING {
-            return false;
+            return Verdict::Unsafe;
         }
-        if entries.is_empty() || skip_entry(&mut entries).is_err() {
-            return true;
+        if entries.is_empty() {
+            return Verdict::Sound;
+        }
+        if skip_entry(&mut entries).is_err() {
+            return Verdict::Malformed;
         }
         entries_read += 1;
     }
@@ -142,8 +154,8 @@ mod tests {
                 .concat()
         };
         assert_eq!(
-            [200, 2000].map(|depth| super::is_shallow(&unit(depth), &abbreviations)),
-            [true, false]
+            [200, 2000].map(|depth| super::inspect(&unit(depth), &abbreviations)),
+            [super::Verdict::Sound, super::Verdict::Unsafe]
         );
     }
 }

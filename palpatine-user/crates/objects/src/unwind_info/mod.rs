@@ -16,6 +16,7 @@ use std::ops::Range;
 use palpatine_common::unwind::Rule;
 
 use self::encode::Rows;
+pub(crate) use self::go::GoLines;
 use crate::elf::{Elf, Section};
 
 /// How many bytes of code without unwind information count as part of the entry point.

@@ -40,6 +40,9 @@ impl Dwarf {
             Ok(_) => {}
             Err(absent) => losses.push(Loss::SharedFile(absent)),
         }
+        if sections::has_damaged_unit(&dwarf) {
+            losses.push(Loss::Dwarf);
+        }
         let context = Context::from_arc_dwarf(Arc::new(dwarf)).ok()?;
         Some(Self { context, split_units: SplitUnits::new(elf, search, budget) })
     }

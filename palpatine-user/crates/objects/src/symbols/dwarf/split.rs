@@ -55,7 +55,7 @@ impl SplitUnits {
             Some(unit) => Some(unit),
             None => self.find_own_file(skeleton, search)?,
         };
-        if unit.as_ref().is_none_or(sections::is_sound) { Ok(unit) } else { Err(Loss::Dwarf) }
+        if unit.as_ref().is_none_or(sections::is_safe) { Ok(unit) } else { Err(Loss::Dwarf) }
     }
 
     fn load_package(&self, search: &Search) -> Option<Vec<DwarfPackage<Bytes>>> {

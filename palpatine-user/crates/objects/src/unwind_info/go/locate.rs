@@ -21,6 +21,8 @@ const HEADER_TEXT_AT: u64 = 24;
 /// The offsets in `moduledata` of the address of the functions' names, and of `text`.
 const MODULE_NAMES_AT: u64 = 8;
 const MODULE_TEXT_AT: u64 = 176;
+/// From Go 1.20 on, where it has the address that the offsets of functions' data count from.
+const MODULE_FUNCTION_DATA_AT: u64 = 320;
 /// Where the header has the offset of those names.
 const HEADER_NAMES_AT: u64 = 32;
 const WORD: usize = 8;
@@ -50,6 +52,12 @@ pub fn text_start(elf: &Elf, tables: u64) -> Option<u64> {
     let is_code = |address: &u64| elf.offset_of(*address).is_some() && *address != 0;
     let in_header = pointers.at(tables.checked_add(HEADER_TEXT_AT)?).filter(is_code);
     in_header.or_else(|| pointers.at(module(&pointers, tables)? + MODULE_TEXT_AT).filter(is_code))
+}
+
+/// The address that the offsets of functions' data count from, given the tables' address.
+pub fn function_data(elf: &Elf, tables: u64) -> Option<u64> {
+    let pointers = Pointers::of(elf);
+    pointers.at(module(&pointers, tables)?.checked_add(MODULE_FUNCTION_DATA_AT)?)
 }
 
 /// The address of the runtime's `moduledata`.

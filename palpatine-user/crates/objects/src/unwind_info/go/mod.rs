@@ -1,5 +1,6 @@
 //! Names and rules from the tables that Go's runtime unwinds with (Go 1.18 and later).
 
+mod lines;
 mod locate;
 mod tables;
 
@@ -9,7 +10,8 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 use palpatine_common::unwind::{Kind, Rule, register};
 
-use self::tables::{Function, for_each_function};
+pub use self::lines::GoLines;
+use self::tables::{Function, for_each_function, stretches};
 use super::encode::Rows;
 use crate::elf::{Elf, until_nul};
 
@@ -80,16 +82,12 @@ fn last_compared_field(elf: &Elf, function: &Range<u64>) -> Option<i32> {
 
 /// Adds a rule for each stretch of a function in which its frame has one size.
 fn add_frame_rules(function: Function, rows: &mut Rows) {
-    let Function { addresses, mut frame_sizes, .. } = function;
+    let Function { addresses, frame_sizes, .. } = function;
     let mut address = addresses.start;
-    // The first change counts from -1.
-    let mut frame_size = -1i32;
-    while address < addresses.end
-        && !rows.is_full()
-        && let Some(change @ 1..) = take_varint(&mut frame_sizes)
-        && let Some(length @ 1..) = take_varint(&mut frame_sizes)
-    {
-        frame_size = frame_size.wrapping_add(from_zigzag(change));
+    for (frame_size, length) in stretches(frame_sizes) {
+        if address >= addresses.end || rows.is_full() {
+            break;
+        }
         let end = address.saturating_add(length.into()).min(addresses.end);
         // A function with a frame saves `rbp` just below its return address.
         let bp_slot = if frame_size > 0 { -16 } else { Rule::UNCHANGED };
@@ -98,14 +96,4 @@ fn add_frame_rules(function: Function, rows: &mut Rows) {
         rows.add(address..end, Rule { bp_slot, ..cfa });
         address = end;
     }
-}
-
-/// Go's varints are protobuf's.
-fn take_varint(bytes: &mut &[u8]) -> Option<u32> {
-    Some(prost::encoding::decode_varint(bytes).ok()? as u32)
-}
-
-/// A signed number whose sign is stored in the lowest bit.
-fn from_zigzag(number: u32) -> i32 {
-    (number >> 1) as i32 ^ -((number & 1) as i32)
 }
