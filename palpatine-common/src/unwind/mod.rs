@@ -55,4 +55,9 @@ impl Ending {
         Self::Unwalked,
         Self::StackSwitch,
     ];
+
+    /// Whether a walk of a copy ends so because the copy lacks what the live memory has.
+    pub fn is_end_of_copy(self) -> bool {
+        matches!(self, Self::CopyTooShort | Self::StackSwitch)
+    }
 }

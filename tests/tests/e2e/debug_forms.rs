@@ -261,3 +261,13 @@ fn names_and_paths_need_not_be_utf_8() {
     }
     assert!(dir.run("palpatine annotate").stdout.contains("BURN"));
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_has_its_names_and_lines() {
+    needs!(PerfEvents, RealCpu);
+    let dir = Workdir::new();
+    dir.compile_with("narrow", "-g -m32 -nostdlib -static");
+    assert_eq!(dir.record("-- ./narrow").names()[0], "narrow");
+    assert!(dir.report("--by line").names()[0].ends_with("narrow.c:4"));
+}

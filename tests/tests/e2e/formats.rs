@@ -82,6 +82,8 @@ fn a_group_read_counts_for_each_member_and_side_records_for_none() {
             "--show-task-events --show-mmap-events --show-switch-events --show-round-events";
         dir.run(&format!("perf script -i data > plain; perf script {sides} -i data > sides"));
         assert_eq!(dir.report("sides").summary(), dir.report("plain").summary(), "{flags}");
+        dir.run("perf script -F +misc,+flags -i data > fields");
+        assert_eq!(dir.report("fields").summary(), dir.report("plain").summary(), "{flags}");
     }
 }
 

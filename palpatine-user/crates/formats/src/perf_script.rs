@@ -20,7 +20,7 @@ use crate::passed_over::PassedOver;
 /// What perf prints in place of the file for a call that was inlined.
 const INLINED: &str = "inlined";
 
-/// The line that starts a sample: `COMM [PID/]TID [CPU] [TIME:] [PERIOD] EVENT: [FRAME]`. The user
+/// The line that starts a sample: `COMM [PID/]TID [CPU] [MISC] [DATE CLOCK] [TIME:] [PERIOD] EVENT: [FRAME]`. The user
 /// chooses the fields with `-F`.
 struct Header<'a> {
     /// The thread's name, which may hold spaces and numbers.
@@ -40,7 +40,7 @@ impl<'a> Header<'a> {
         /// The first two words are at least the name and the id, even if one ends in a colon.
         const NAME_AND_ID: usize = 2;
         /// How many words before the first colon the id is looked for.
-        const ID_REACH: usize = 4;
+        const ID_REACH: usize = 7;
         let words: Vec<&str> = line.split_whitespace().collect();
         let first_colon =
             NAME_AND_ID + words.iter().skip(NAME_AND_ID).position(|word| word.ends_with(':'))?;
@@ -57,6 +57,13 @@ impl<'a> Header<'a> {
             None => (None, parse_id(id)?),
         };
         take_field(&mut fields, parse_cpu);
+        // The letters for the CPU's mode, and the date with the time of day.
+        skip_field(&mut fields, |word| {
+            word.len() <= 2 && word.chars().all(|c| "KUHGg".contains(c))
+        });
+        if skip_field(&mut fields, |word| word.len() == 10 && word.split('-').count() == 3) {
+            fields = fields.get(1..)?;
+        }
         let time = take_field(&mut fields, parse_time);
         let period = take_field(&mut fields, |word| word.parse().ok());
         let (event, rest) = match fields.first() {
@@ -76,7 +83,14 @@ impl<'a> Header<'a> {
 
     /// The sampled frame, which the header has if no stack follows.
     fn frame(&self) -> Option<FrameLine<'a>> {
-        FrameLine::parse(self.rest).filter(|_| self.rest.trim_end().ends_with(')'))
+        // `-F +addr` puts an address of data before the instruction's.
+        let is_address = |word: &&str| u64::from_str_radix(word, 16).is_ok();
+        let words: Vec<&str> = self.rest.split_whitespace().collect();
+        let address =
+            words[..words.len().saturating_sub(2)].iter().copied().take_while(is_address).last();
+        let frame = &self.rest[address.map_or(0, |word| offset_in(self.rest, word))..];
+        let is_frame = self.rest.trim_end().ends_with(')') && words.first().is_some_and(is_address);
+        FrameLine::parse(frame).filter(|_| is_frame)
     }
 }
 
@@ -90,6 +104,11 @@ fn take_field<T>(fields: &mut &[&str], parse: impl Fn(&str) -> Option<T>) -> Opt
     let value = parse(fields.first()?)?;
     *fields = &fields[1..];
     Some(value)
+}
+
+/// Takes an optional field off the front of `fields`, and returns whether it was there.
+fn skip_field(fields: &mut &[&str], is_field: impl Fn(&str) -> bool) -> bool {
+    take_field(fields, |word| is_field(word).then_some(())).is_some()
 }
 
 /// A pid or a tid. perf prints -1 for an unknown one, which becomes 0.

@@ -229,10 +229,10 @@ fn book_delta(delta: &Delta, batch: &mut BatchBuilder) {
     }
 }
 
-/// A copy has only 64 KB, so it may not get as far as the kernel did.
+/// A copy has only 64 KB of one stack, so it may not get as far as the kernel did.
 fn is_improvement(copy: &UnwoundStack, count: &Count) -> bool {
     let had_nothing = [Ending::Loading as u32, Ending::Unwalked as u32].contains(&count.ending);
-    !copy.addresses.is_empty() && (copy.ending != Ending::CopyTooShort || had_nothing)
+    !copy.addresses.is_empty() && (!copy.ending.is_end_of_copy() || had_nothing)
 }
 
 /// Books a count with the native user frames of its copy, and all others from its chain.

@@ -89,7 +89,7 @@ impl Unwinding {
     pub fn note_unwound_copy(&mut self, pid: u32, ending: Ending, processes: &mut Processes) {
         self.failed_walks.entry(pid).or_insert(0);
         // Copies ask for the tables that they need, but a short one can't tell what lies further up.
-        if ending == Ending::CopyTooShort
+        if ending.is_end_of_copy()
             && let Some(image) = processes.live(pid).filter(|image| !image.copies_help())
         {
             for file in image.space.mappings().filter_map(|mapping| mapping.file.as_ref()) {

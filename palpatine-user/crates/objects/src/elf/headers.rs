@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef};
 use palpatine_profile::Segment;
@@ -22,12 +22,21 @@ const LONGEST_BUILD_ID: usize = 64;
 const LONGEST_SECTION_NAME: usize = 256;
 
 impl Elf {
-    /// `None` unless it is a 64-bit little-endian ELF file. Damaged section headers cost only the
+    /// `None` unless it is a little-endian ELF file. Damaged section headers cost only the
     /// sections, as a program runs without them too.
     pub fn parse(file: File) -> Option<Self> {
+        let mut start = [0; 5];
+        file.read_exact_at(&mut start, 0).ok()?;
+        match start {
+            [.., elf::ELFCLASS32] => Self::parse_as::<FileHeader32<LE>>(file),
+            _ => Self::parse_as::<FileHeader64<LE>>(file),
+        }
+    }
+
+    fn parse_as<Header: FileHeader<Endian = LE>>(file: File) -> Option<Self> {
         let stamp = Stamp::of(&file)?;
         let data = &ReadCache::new(Cursor { file: &file, position: 0, size: stamp.size });
-        let header = FileHeader64::<LE>::parse(data).ok()?;
+        let header = Header::parse(data).ok()?;
         if !header.is_little_endian()
             || header.phnum(LE, data).ok()? > MOST_SEGMENTS
             || header.shnum(LE, data).unwrap_or(0) > MOST_SECTIONS
@@ -42,12 +51,12 @@ impl Elf {
         let mut eh_frame_hdr = None;
         for program in header.program_headers(LE, data).ok()? {
             let (offset, size) = program.file_range(LE);
-            let segment = Segment { offset, address: program.p_vaddr(LE), size };
+            let segment = Segment { offset, address: program.p_vaddr(LE).into(), size };
             match program.p_type(LE) {
                 elf::PT_LOAD => {
                     segments.push(segment);
                     memory_end =
-                        segment.address.saturating_add(program.p_memsz(LE)).max(memory_end);
+                        segment.address.saturating_add(program.p_memsz(LE).into()).max(memory_end);
                     if program.p_flags(LE) & elf::PF_X != 0 {
                         code.push(segment);
                     }
@@ -68,7 +77,8 @@ impl Elf {
             stamp,
             owner: file.metadata().ok()?.uid(),
             is_arm64: header.e_machine(LE) == elf::EM_AARCH64,
-            entry_address: header.e_entry(LE),
+            entry_address: header.e_entry(LE).into(),
+            is_32_bit: !header.is_class_64(),
             build_id,
             segments,
             code,
@@ -81,7 +91,10 @@ impl Elf {
 }
 
 /// The last GNU build id in a segment of notes.
-fn build_id_in<'a>(segment: &ProgramHeader64<LE>, data: impl ReadRef<'a>) -> Option<&'a [u8]> {
+fn build_id_in<'a>(
+    segment: &'a impl ProgramHeader<Endian = LE>,
+    data: impl ReadRef<'a>,
+) -> Option<&'a [u8]> {
     let notes = segment.notes(LE, data).ok()??.map_while(Result::ok);
     let build_ids = notes
         .filter(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID);
@@ -89,16 +102,19 @@ fn build_id_in<'a>(segment: &ProgramHeader64<LE>, data: impl ReadRef<'a>) -> Opt
 }
 
 /// The GNU build id of a file without segments, such as the one that `dwz` makes.
-fn build_id_in_sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Option<Vec<u8>> {
+fn build_id_in_sections<'a>(
+    header: &impl FileHeader<Endian = LE>,
+    data: impl ReadRef<'a>,
+) -> Option<Vec<u8>> {
     let table = header.sections(LE, data).ok()?;
     let (_, section) = table.section_by_name(LE, b".note.gnu.build-id")?;
     let mut notes =
-        (section.sh_size(LE) < LARGEST_NOTES).then(|| section.notes(LE, data))?.ok()??;
+        (section.sh_size(LE).into() < LARGEST_NOTES).then(|| section.notes(LE, data))?.ok()??;
     Some(notes.next().ok()??.desc().iter().copied().take(LONGEST_BUILD_ID).collect())
 }
 
 /// The sections that have contents in the file. In a separate debug file, the code has none.
-fn sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Vec<Section> {
+fn sections<'a>(header: &impl FileHeader<Endian = LE>, data: impl ReadRef<'a>) -> Vec<Section> {
     let Ok(table) = header.sections(LE, data) else { return Vec::new() };
     let names_index = header.shstrndx(LE, data).unwrap_or(0);
     // A symbol table links to the section that holds its names.
@@ -108,14 +124,14 @@ fn sections<'a>(header: &FileHeader64<LE>, data: impl ReadRef<'a>) -> Vec<Sectio
         let Some((offset, size)) = section.file_range(LE) else { continue };
         let name = table.section_name(LE, section).unwrap_or_default();
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_SECTION_NAME)]);
-        let has_flag = section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0;
+        let has_flag = section.sh_flags(LE).into() & u64::from(elf::SHF_COMPRESSED) != 0;
         let (name, compression) = match name.strip_prefix(".zdebug_") {
             Some(rest) if !has_flag => (format!(".debug_{rest}"), Some(Compression::Gnu)),
             _ => (name.into(), has_flag.then_some(Compression::Standard)),
         };
         sections.push(Section {
             name,
-            extent: Segment { offset, address: section.sh_addr(LE), size },
+            extent: Segment { offset, address: section.sh_addr(LE).into(), size },
             compression,
             may_be_table: section.sh_type(LE) != elf::SHT_PROGBITS
                 || index == names_index

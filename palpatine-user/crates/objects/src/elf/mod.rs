@@ -63,7 +63,7 @@ pub(crate) struct Section {
     pub may_be_table: bool,
 }
 
-/// An open 64-bit little-endian ELF file, with its headers read. Threads can share it.
+/// An open little-endian ELF file, with its headers read. Threads can share it.
 pub struct Elf {
     file: File,
     /// As the file was when its headers were read.
@@ -72,6 +72,8 @@ pub struct Elf {
     pub(crate) owner: u32,
     /// If it is false, the code is taken for x86-64's.
     pub(crate) is_arm64: bool,
+    /// Such a file gives names and lines through blazesym and addr2line, and nothing else.
+    pub(crate) is_32_bit: bool,
     /// The address of the first instruction to run, or 0.
     pub(crate) entry_address: u64,
     /// The GNU build id, or empty if there is none.

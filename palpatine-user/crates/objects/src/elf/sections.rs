@@ -66,7 +66,11 @@ impl Elf {
         self.contents_of(self.section(name)?)
     }
 
+    /// Of a 32-bit file, it gives only the sections whose layout doesn't depend on that.
     pub(crate) fn contents_of(&self, section: &Section) -> Option<Vec<u8>> {
+        if self.is_32_bit && !section.is_dwarf() && !section.name.starts_with(".gnu_debug") {
+            return None;
+        }
         if section.compression.is_none() {
             return self.read(section.extent.offset, section.extent.size);
         }
@@ -123,6 +127,7 @@ impl Elf {
     /// The address and the contents of `.eh_frame`, which is found without section headers too.
     pub(crate) fn eh_frame(&self) -> Option<(u64, Vec<u8>)> {
         let extent = match self.section(".eh_frame") {
+            _ if self.is_32_bit => return None,
             Some(section) => section.extent,
             None => self.eh_frame_from_segment()?,
         };

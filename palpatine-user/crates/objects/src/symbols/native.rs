@@ -69,9 +69,10 @@ impl Native {
         !self.has_failed && *self.is_unchanged.get_or_insert_with(|| self.binary.elf.unchanged())
     }
 
-    /// The machine code at a file offset.
+    /// The machine code at a file offset, unless it is 32-bit code, which nothing here decodes.
     pub fn code(&mut self, offset: u64, size: u64) -> Option<Vec<u8>> {
-        if self.is_readable() { self.binary.elf.read(offset, size) } else { None }
+        let is_wanted = self.is_readable() && !self.binary.elf.is_32_bit;
+        if is_wanted { self.binary.elf.read(offset, size) } else { None }
     }
 
     /// The compiler that made the code at a file offset.

@@ -27,6 +27,9 @@ const MOST_LINKER_SECTIONS: usize = 16;
 /// The file's table, in the layout of [`palpatine_common::unwind::table`], or `None` if it has no
 /// unwind information. For a large file this takes seconds.
 pub fn table(elf: &Elf) -> Option<Vec<u32>> {
+    if elf.is_32_bit {
+        return None;
+    }
     let mut rows = Rows::new(&elf.code);
     if elf.is_arm64 && arm64::trace::add_vdso_rules(elf, &mut rows).is_some() {
         return rows.encode();
