@@ -25,8 +25,14 @@ const MOSTLY_WAITING: [&str; 4] = [
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
 /// run at once. They run first, with nothing beside them.
-const ALONE: [&str; 5] =
-    ["efficiency::", "loops::", "scales::the_tutorial_holds", "starved::", "steps::"];
+const ALONE: [&str; 6] = [
+    "efficiency::",
+    "loops::",
+    "scales::the_tutorial_holds",
+    "shares::no_rate",
+    "starved::",
+    "steps::",
+];
 
 /// Large dependencies that only the unit tests' build has, and that it leaves unoptimized. The
 /// first two are the tests' own. The binary's build of the others doesn't serve, because proptest

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use palpatine_analysis::own::{Ownership, keep_own};
-use palpatine_profile::Profile;
 use palpatine_profile::query::Grouping;
+use palpatine_profile::{BinaryKind, Profile};
 use regex_lite::Regex;
 use wildmatch::WildMatch;
 
@@ -63,6 +63,12 @@ impl OwnArgs {
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
         let Some(patterns) = &self.own else { return Ok(()) };
         let ownership = if patterns.is_empty() {
+            if profile.code.binaries.iter().all(|binary| binary.kind() == BinaryKind::Kernel) {
+                log::warn!(
+                    "this source names no binaries, so libraries count as your code; --own=PATTERN \
+                     names yours"
+                );
+            }
             Ownership::new(&profile.code)
         } else {
             Ownership::matching(&profile.code, |name| {

@@ -10,7 +10,7 @@ fn no_rate_locks_on(mode: Mode) {
     needs!(RealCpu);
     let dir = Workdir::new();
     dir.compile("lockstep");
-    for (rate, period) in [("-F 100", 10_000_000), ("", 1_001_001)] {
+    for (rate, period) in [("-F 100", 10_000_000), ("", 1_001_001), ("-c 2000000", 2_000_000)] {
         let output =
             dir.run_unstalled(&format!("palpatine record {mode} {rate} -- ./lockstep {period}"));
         let [share, ms] = numbers(&output.stdout)[..] else { panic!("{}", output.stdout) };

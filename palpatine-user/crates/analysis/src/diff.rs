@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use palpatine_profile::{Event, EventId, Profile, Sample, Total, find_event};
 
 use crate::names;
@@ -244,6 +244,14 @@ impl CommonEvent {
         let before = &profiles.before.meta;
         let after = &profiles.after.meta;
         if let Some(index) = among(&before.events, &after.events) {
+            let [old, new] = [&before.events[index.before], &after.events[index.after]];
+            ensure!(
+                old.unit == new.unit,
+                "`{}` is in {} before and in {} after; make both sources in the same way",
+                old.name,
+                old.unit,
+                new.unit
+            );
             return Ok(Self {
                 event: before.events[index.before].clone(),
                 is_sampled: true,

@@ -160,6 +160,18 @@ impl Builder {
         self.profile().data.samples.push(sample);
     }
 
+    /// Drops the samples' times if so many go back that they can't be a clock's, and returns whether
+    /// it has.
+    pub fn drop_unordered_times(&mut self) -> bool {
+        const LEAST_BACKWARDS: usize = 10;
+        let backwards = self.times.windows(2).filter(|pair| pair[1] < pair[0]).count();
+        let is_unordered = backwards >= LEAST_BACKWARDS.max(self.times.len() / 10);
+        if is_unordered {
+            self.times.clear();
+        }
+        is_unordered
+    }
+
     /// Completes the profile. `format` names its target if the file didn't.
     pub fn finish(self, format: &str) -> Profile {
         let mut profile = self.tables.profile;

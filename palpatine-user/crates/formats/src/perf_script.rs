@@ -19,6 +19,8 @@ use crate::passed_over::PassedOver;
 
 /// What perf prints in place of the file for a call that was inlined.
 const INLINED: &str = "inlined";
+/// How the fields of `-F +insn,+insnlen` start, after a sample's frame or in a line below its stack.
+const INSTRUCTION_FIELDS: [&str; 2] = [" ilen:", " insn:"];
 
 /// The line that starts a sample: `COMM [PID/]TID [CPU] [MISC] [DATE CLOCK] [TIME:] [PERIOD] EVENT: [FRAME]`. The user
 /// chooses the fields with `-F`.
@@ -83,14 +85,17 @@ impl<'a> Header<'a> {
 
     /// The sampled frame, which the header has if no stack follows.
     fn frame(&self) -> Option<FrameLine<'a>> {
-        // `-F +addr` puts an address of data before the instruction's.
-        let is_address = |word: &&str| u64::from_str_radix(word, 16).is_ok();
-        let words: Vec<&str> = self.rest.split_whitespace().collect();
+        let rest = INSTRUCTION_FIELDS.iter().fold(self.rest, |rest, field| {
+            rest.split_once(field).map_or(rest, |(before, _)| before)
+        });
+        // `-F +addr` puts an address of data before the instruction's. A name may look like one too.
+        let words: Vec<&str> = rest.split_whitespace().collect();
+        let before_name =
+            words.len().checked_sub(1 + usize::from(rest.trim_end().ends_with(')')))?;
+        let is_address = |word: &&&str| u64::from_str_radix(word, 16).is_ok();
         let address =
-            words[..words.len().saturating_sub(2)].iter().copied().take_while(is_address).last();
-        let frame = &self.rest[address.map_or(0, |word| offset_in(self.rest, word))..];
-        let is_frame = self.rest.trim_end().ends_with(')') && words.first().is_some_and(is_address);
-        FrameLine::parse(frame).filter(|_| is_frame)
+            words[..before_name.max(1).min(words.len())].iter().take_while(is_address).last()?;
+        FrameLine::parse(&rest[offset_in(rest, address)..])
     }
 }
 
@@ -173,7 +178,8 @@ pub fn recognises(lines: &[&str]) -> bool {
     let starts_stack = |(index, line): (usize, &&str)| {
         let Some(header) = Header::parse(line) else { return false };
         let below = filled.get(index + 1).filter(|next| index == 0 || next.starts_with('\t'));
-        header.frame().is_some() || below.is_some_and(|next| FrameLine::parse(next).is_some())
+        (header.frame().is_some() && line.trim_end().ends_with(')'))
+            || below.is_some_and(|next| FrameLine::parse(next).is_some())
     };
     filled.first().is_some_and(|first| is_timed(first) || side_record(first).is_some())
         || filled.iter().enumerate().any(starts_stack)
@@ -194,6 +200,11 @@ pub fn read(input: &mut dyn BufRead) -> Result<Profile> {
         }
     }
     reader.end_sample();
+
+    if reader.builder.drop_unordered_times() {
+        let warning = "its times keep going back, as with `--deltatime`, and are left out";
+        reader.builder.profile().warnings.push(warning.into());
+    }
 
     let profile = reader.builder.profile();
     ensure!(!profile.data.samples.is_empty(), "it is `perf script` output without samples");
@@ -250,6 +261,10 @@ impl Reader {
                 record.strip_prefix("LOST lost ").and_then(|count| count.trim().parse().ok());
             self.lost = self.lost.saturating_add(lost.unwrap_or(0));
             return LineKind::SideRecord;
+        }
+        if INSTRUCTION_FIELDS.iter().any(|field| line.trim_start().starts_with(field.trim_start()))
+        {
+            return LineKind::OfSample;
         }
         // A header may start with spaces, since perf aligns names to the right, but not with a tab.
         if !line.starts_with(['\t', '#'])

@@ -49,8 +49,7 @@ fn a_region_in_pprof_is_an_attribute_of_the_sample() {
 
 #[test]
 fn remarks_among_folded_stacks_are_passed_over_and_counted() {
-    let text =
-        "# run 3\n// second\nTotal samples: 10\nmain;parse 3\n//anon;solve 7\nend of output\n";
+    let text = "# run 3\n// second\nTotal samples: 10\nmain;parse 3 # see issue 12\n//anon;solve 7\nTotal 10\n";
     let profile = load(text.as_bytes()).unwrap();
     assert_eq!(as_folded(&profile), "//anon;solve 7\nmain;parse 3\n");
     assert_eq!(

@@ -29,7 +29,9 @@ pub fn canonical_event(name: &str) -> String {
     };
     let on_cores = ["cpu/", "cpu_core/", "cpu_atom/"]
         .iter()
-        .find_map(|pmu| bare.strip_prefix(pmu)?.rsplit_once('/'));
+        .find_map(|pmu| bare.strip_prefix(pmu))
+        .or_else(|| Some(bare.strip_prefix("armv")?.split_once('/')?.1))
+        .and_then(|terms| terms.rsplit_once('/'));
     match on_cores.map(|(event, _)| event).filter(|event| !event.contains('=')).unwrap_or(bare) {
         "cpu-cycles"
         | "cpu_cycles"

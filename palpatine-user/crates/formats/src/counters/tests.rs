@@ -167,6 +167,14 @@ fn a_second_header_row_has_places_or_units() {
         );
     }
     assert_eq!(
+        summary("time,task-clock,cycles\nMinutes,,millions\n1,0.5,2\n2,1,3\n"),
+        Summary {
+            totals: pairs(&[("task-clock", 1.5e6), ("cycles", 5e6)]),
+            intervals: 2,
+            seconds: 120.0
+        }
+    );
+    assert_eq!(
         summary("time,task-clock\nms,msec\n100,50\n200,25\n"),
         Summary { totals: pairs(&[("task-clock", 75e6)]), intervals: 2, seconds: 0.2 }
     );
@@ -186,6 +194,9 @@ fn an_ambiguous_file_is_refused_with_its_line() {
             "line 3 starts a second run",
         ),
         ("cycles,cycles\nmean,std\n1,2\n3,4\n", "two header rows"),
+        ("time,cycles\nticks,count\n1,2\n2,4\n", "unknown unit `ticks`"),
+        ("a,b\n1,2\n3,4\nb,a\n2,1\n", "line 4 is a header with other columns"),
+        ("CPU0,CPU1,socket0\ncycles,cycles,cycles\n1,2,3\n1,2,3\n", "by cpu and by socket"),
         ("just some words\n", "format is unknown"),
     ] {
         let error =

@@ -15,8 +15,9 @@ use crate::passed_over::PassedOver;
 const SMALLEST_PERIOD: u64 = 1000;
 /// The share of the total that rounding weights to whole numbers may move.
 const MOST_ROUNDING: f64 = 1e-3;
-/// What fractional weights are multiplied by, in the order in which it is tried.
-const SCALES: [f64; 4] = [1.0, 1e3, 1e6, 1e9];
+/// What fractional weights are multiplied by, with the unit that they then have. The first that is
+/// fine enough is taken.
+const SCALES: [(f64, &str); 3] = [(1.0, "count"), (1e3, "thousandths"), (1e9, "billionths")];
 
 /// A line with a stack.
 struct Entry<'a> {
@@ -30,10 +31,17 @@ impl<'a> Entry<'a> {
     /// `None` unless the line is a stack and a weight. Names may hold spaces, so the weight is the
     /// last word.
     fn parse(line: &'a str) -> Option<Self> {
+        let before_remark =
+            line.split_once(" # ").and_then(|(before, _)| Self::parse_whole(before));
+        before_remark.or_else(|| Self::parse_whole(line))
+    }
+
+    fn parse_whole(line: &'a str) -> Option<Self> {
         let (stack, weight) = line.trim_end().rsplit_once([' ', '\t'])?;
         let stack = stack.trim();
         let weight: f64 = weight.parse().ok()?;
-        let is_caption = !stack.contains(';') && stack.ends_with([':', '=']);
+        let is_total = ["Total", "TOTAL", "Sum"].contains(&stack);
+        let is_caption = is_total || (!stack.contains(';') && stack.ends_with([':', '=']));
         let is_stack = !stack.is_empty() && !is_caption && !is_comment(line);
         (is_stack && weight.is_finite() && weight >= 0.0).then_some(Self { stack, weight })
     }
@@ -49,10 +57,11 @@ impl<'a> Entry<'a> {
         self.stack.rsplit_once(';').is_some_and(|(_, leaf)| leaf.contains(char::is_alphabetic))
     }
 
-    /// Whether it may be a sentence that happens to end in a number.
+    /// Whether it may be a sentence that happens to end in a number, or a stack that was commented out.
     fn is_like_prose(&self) -> bool {
         let is_of_code = |c: char| ";()<>[]_`".contains(c);
-        self.stack.contains(' ') && !self.stack.contains(is_of_code)
+        self.stack.starts_with('#')
+            || (self.stack.contains(' ') && !self.stack.contains(is_of_code))
     }
 
     /// Whether another number comes before the weight.
@@ -133,7 +142,7 @@ impl Reader {
         let warnings = self.warnings();
         let event = self.builder.event("samples");
         let thread = self.builder.thread(Task::default());
-        let scale = scale_for(&self.weights);
+        let (scale, unit) = scale_for(&self.weights);
         for (stack, stated) in self.weights {
             let weight = (stated * scale).round() as u64;
             let count = (stated.round() as u64).max(1);
@@ -145,13 +154,11 @@ impl Reader {
             }
         }
         let profile = self.builder.profile();
+        profile.meta.events[event.index()].unit = unit.into();
         if scale == 1.0 {
             infer_counts(&mut profile.data.samples);
         } else {
-            profile
-                .meta
-                .notes
-                .push(format!("the weights have fractions, and are shown times {scale}"));
+            profile.meta.notes.push(format!("the weights have fractions, and are shown in {unit}"));
         }
         profile.warnings = warnings;
         self.builder.finish("folded stacks")
@@ -167,7 +174,7 @@ impl Reader {
             );
         } else if let Some(line) = self.first_like_prose.filter(|_| self.with_calls != 0) {
             warnings.push(format!(
-                "line {line} is read as a stack of one frame; if it is a remark, start it with `# `"
+                "line {line} is read as a stack; if it is a remark, start it with `# `"
             ));
         }
         warnings
@@ -175,9 +182,9 @@ impl Reader {
 }
 
 /// The least factor with which the weights survive being rounded.
-fn scale_for(weights: &[(StackId, f64)]) -> f64 {
+fn scale_for(weights: &[(StackId, f64)]) -> (f64, &'static str) {
     let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-    let is_fine_enough = |scale: &f64| {
+    let is_fine_enough = |(scale, _): &(f64, &str)| {
         let scaled = weights.iter().map(|(_, weight)| weight * scale);
         let moved: f64 = scaled.map(|weight| (weight - weight.round()).abs()).sum();
         moved <= MOST_ROUNDING * total * scale
@@ -200,11 +207,13 @@ fn infer_counts(samples: &mut [Sample]) {
 /// little, as palpatine's does: the weights are nanoseconds, and the light ones nearly multiples of it.
 fn varying_period(samples: &[Sample]) -> Option<u64> {
     const PERIODS_NS: RangeInclusive<u64> = 50_000..=200_000_000;
+    const LEAST_TOTAL_NS: f64 = 5e7;
     const MOST_VARIATION: f64 = 0.15;
     let lightest = samples.iter().map(|sample| sample.weight).min()?;
     let ratios = samples.iter().map(|sample| sample.weight as f64 / lightest as f64);
     let is_multiple = |ratio: f64| (ratio / ratio.round() - 1.0).abs() <= MOST_VARIATION;
-    let has_many = ratios.clone().sum::<f64>() >= 20.0;
+    let total = ratios.clone().sum::<f64>() * lightest as f64;
+    let has_many = total >= LEAST_TOTAL_NS.max(20.0 * lightest as f64);
     (PERIODS_NS.contains(&lightest) && has_many && ratios.into_iter().all(is_multiple))
         .then_some(lightest)
 }

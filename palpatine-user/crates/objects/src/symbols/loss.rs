@@ -45,7 +45,7 @@ impl Loss {
                 );
             }
         };
-        let state = if file.is_stale { "is of another build" } else { "is missing" };
+        let state = if file.is_stale { "is of another build or damaged" } else { "is missing" };
         format!(
             "{binary} {lack}, since {} {state}; put {remedy} beside the binary and record again, or \
              in the folder of --debug-dir",

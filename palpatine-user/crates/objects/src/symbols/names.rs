@@ -117,18 +117,23 @@ impl Names {
     }
 
     /// DWARF with line tables only has bare names, by which every `new` would be one function.
+    /// Damaged DWARF may have none.
     fn with_linker_name(
         &mut self,
         mut function: NearestFunction,
         address: u64,
         may_be_bare: bool,
     ) -> NearestFunction {
-        if may_be_bare
-            && !is_mangled(&function.calls[0].symbol)
+        let outermost = &mut function.calls[0];
+        let is_nameless = outermost.symbol.is_empty();
+        if (is_nameless || (may_be_bare && !is_mangled(&outermost.symbol)))
             && let Some(mut listed) = self.symbol_table.find(address)
-            && is_mangled(&listed.calls[0].symbol)
+            && (is_nameless || is_mangled(&listed.calls[0].symbol))
         {
-            function.calls[0].symbol = listed.calls.swap_remove(0).symbol;
+            if is_nameless && outermost.source.is_none() {
+                self.losses.push(Loss::Dwarf);
+            }
+            outermost.symbol = listed.calls.swap_remove(0).symbol;
         }
         function
     }

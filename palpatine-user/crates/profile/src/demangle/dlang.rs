@@ -5,8 +5,8 @@
 
 /// How deep types may nest.
 const DEEPEST: u32 = 64;
-/// How many types and parts are read of one name. References can repeat them exponentially.
-const MOST_STEPS: u32 = 4096;
+/// How many bytes are read for one name. References can repeat them exponentially.
+const MOST_READ: usize = 16 << 10;
 /// The letters that start a function's type, one for each calling convention.
 const CONVENTIONS: &[u8] = b"FUWVRY";
 /// The basic types from `a` to `w`.
@@ -41,7 +41,10 @@ pub fn demangle(symbol: &str) -> Option<String> {
     if symbol == "_Dmain" {
         return Some("D main".into());
     }
-    let mut parser = Parser { text: symbol.as_bytes(), at: 0, depth: 0, steps: 0 };
+    // A thunk moves `this` by some bytes, and goes on to the function whose symbol follows.
+    let thunk = symbol.strip_prefix("_DTi").map(|rest| rest.trim_start_matches(char::is_numeric));
+    let symbol = thunk.unwrap_or(symbol);
+    let mut parser = Parser { text: symbol.as_bytes(), at: 0, depth: 0, read: 0 };
     parser.eat("_D").then(|| parser.qualified_name())?
 }
 
@@ -49,7 +52,7 @@ struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     depth: u32,
-    steps: u32,
+    read: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -64,6 +67,7 @@ impl<'a> Parser<'a> {
     fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         let taken = self.rest().get(..length)?;
         self.at += length;
+        self.read += length;
         Some(taken)
     }
 
@@ -87,9 +91,8 @@ impl<'a> Parser<'a> {
 
     /// Runs a rule that may lead back to itself.
     fn nested(&mut self, rule: impl FnOnce(&mut Self) -> Option<String>) -> Option<String> {
-        self.steps += 1;
         self.depth += 1;
-        let result = (self.depth <= DEEPEST && self.steps <= MOST_STEPS).then(|| rule(self));
+        let result = (self.depth <= DEEPEST && self.read <= MOST_READ).then(|| rule(self));
         self.depth -= 1;
         result?
     }

@@ -57,6 +57,7 @@ impl Files {
         let mut merge = Merge::default();
         let mut ranks = Vec::new();
         let mut measured = Vec::new();
+        let mut dates = Dates::default();
         for path in &self.paths {
             let mut part = self.read(path, Window::default())?;
             if let Some(rank) = Rank::of(path, &part) {
@@ -67,6 +68,7 @@ impl Files {
             }
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             part.meta.labels.insert("source".into(), name.into_owned());
+            part.meta.start_unix_ns = dates.start_of(part.meta.start_unix_ns);
             part.give_rows_a_thread();
             merge.add(&part);
             measured.push(Measured {
@@ -142,6 +144,26 @@ fn open_input(path: &Path) -> Result<Box<dyn Input>> {
     let mut piped = Vec::new();
     file.read_to_end(&mut piped)?;
     Ok(Box::new(Cursor::new(piped)))
+}
+
+/// Lines up the files that have no date, whose start is 0, with the first that has one.
+#[derive(Default)]
+struct Dates {
+    /// The start of the very first file, and that of the first with a date.
+    first: Option<u64>,
+    first_dated: Option<u64>,
+}
+
+impl Dates {
+    /// The start to merge the next file at, given its own.
+    fn start_of(&mut self, own: u64) -> u64 {
+        let first = *self.first.get_or_insert(own);
+        match own {
+            0 => first,
+            _ if first == 0 => own.saturating_sub(*self.first_dated.get_or_insert(own)),
+            _ => own,
+        }
+    }
 }
 
 /// What one of several files has measured.

@@ -45,7 +45,6 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             programs: kernel.programs.clone(),
             events,
             slowdown: 1,
-            frequency: opening.settings.frequency,
             dither: Dither::default(),
             next_change: 0,
             per_cpu: PerCpu::default(),
@@ -86,8 +85,6 @@ struct AggregatedSamples {
     state: SharedState,
     events: Vec<Sampled>,
     slowdown: u32,
-    /// The samples a second that were asked for.
-    frequency: u64,
     dither: Dither,
     /// When the rates are next drawn.
     next_change: u64,
@@ -141,7 +138,7 @@ impl AggregatedSamples {
 
     /// Gives all samplers a new rate, and tells the programs what a sample then weighs.
     fn change_rates(&mut self) -> Result<()> {
-        let frequency = (self.frequency / u64::from(self.slowdown)).max(1);
+        let frequency = (events::lowest_frequency(&self.events) / u64::from(self.slowdown)).max(1);
         let dither = self.dither.next(frequency);
         self.next_change = perf::now() + SAMPLES_PER_RATE * SECOND / frequency;
         for (sampler, layout) in
@@ -153,7 +150,7 @@ impl AggregatedSamples {
             let rate = event.actual_rate(self.slowdown, dither);
             let (Rate::Period(value) | Rate::Frequency(value)) = rate;
             // Setting even the same period would drop the events since the last sample.
-            if event.spec.period.is_none() {
+            if !event.is_exact() {
                 sys::set_rate(sampler, value).context("can't change the sampling rate")?;
             }
             self.state.set_period(event.id, rate.fixed());

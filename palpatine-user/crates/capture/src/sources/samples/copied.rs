@@ -48,7 +48,8 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             last_read: 0,
             full_period: SECOND / settings.frequency,
             slow_since: None,
-            dithers: [1, SLOW].map(|times| dither.next(settings.frequency / u64::from(times))),
+            dithers: [1, SLOW]
+                .map(|times| dither.next(events::lowest_frequency(&events) / u64::from(times))),
         };
         for_each_tree(&settings.target, |root| source.attach(root, &events, settings))?;
         Ok(source)

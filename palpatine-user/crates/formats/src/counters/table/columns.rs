@@ -3,8 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use palpatine_profile::{Event, position_or_push};
 
+use super::cell;
 use super::header::{Heading, headings};
 use super::layout::{Layout, is_mostly_numbers};
+use super::units::{events_in, seconds_in, seconds_in_time_column};
 use crate::counters::numbers::Decimal;
 
 /// Words in the name of a column that holds a ratio or a state.
@@ -34,7 +36,31 @@ const SLOT_EVENTS: [&str; 3] = ["topdown-fe-bound", "topdown-be-bound", "topdown
 #[derive(Clone, Copy)]
 pub struct TimeColumn {
     pub index: usize,
-    pub units_per_second: f64,
+    pub unit_seconds: f64,
+}
+
+impl TimeColumn {
+    fn among(headings: &[Heading]) -> Result<Option<Self>> {
+        for (index, heading) in headings.iter().enumerate() {
+            if let Some(of_name) = seconds_in_time_column(&heading.name) {
+                return Ok(Some(Self {
+                    index,
+                    unit_seconds: stated_seconds(heading)?.unwrap_or(of_name),
+                }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The seconds in the unit that the row of units gives a column of time.
+fn stated_seconds(Heading { name, unit, .. }: &Heading) -> Result<Option<f64>> {
+    let seconds = seconds_in(unit);
+    ensure!(
+        seconds.is_some() || unit.is_empty(),
+        "`{name}` has the unknown unit `{unit}`; write s, ms, us or ns"
+    );
+    Ok(seconds)
 }
 
 /// A column of numbers.
@@ -62,33 +88,39 @@ pub struct Columns {
     pub ignored: Vec<usize>,
     /// `None` if nothing in the first rows tells.
     pub decimal: Option<Decimal>,
+    /// What was assumed or passed over in the header.
+    pub warnings: Vec<String>,
 }
 
 impl Columns {
     /// Fails if there is no counter, or two columns have one name.
     pub fn of(layout: &Layout) -> Result<Self> {
-        let headings = headings(layout)?;
-        let time = headings.iter().enumerate().find_map(|(index, Heading { name, unit, .. })| {
-            let of_name = time_units_per_second(name)?;
-            let units_per_second = units_per_second(unit).filter(|_| of_name == 1.0);
-            Some(TimeColumn { index, units_per_second: units_per_second.unwrap_or(of_name) })
-        });
+        let mut warnings = Vec::new();
+        let headings = headings(layout, &mut warnings)?;
+        let time = TimeColumn::among(&headings)?;
         let time_index = time.map(|time| time.index);
         let (numeric, ignored): (Vec<usize>, Vec<usize>) = (0..headings.len())
             .filter(|index| !headings[*index].name.is_empty() && Some(*index) != time_index)
             .partition(|index| is_mostly_numbers(layout.cells(*index)));
         ensure!(!numeric.is_empty(), "the table has no column of counts");
         let decimal = layout.decimal(numeric.iter().copied().chain(time_index));
-        let mut columns =
-            Self { headings, time, counters: Vec::new(), places: Vec::new(), ignored, decimal };
+        let mut columns = Self {
+            headings,
+            time,
+            counters: Vec::new(),
+            places: Vec::new(),
+            ignored,
+            decimal,
+            warnings,
+        };
         for index in numeric {
-            columns.add_counter(index)?;
+            columns.add_counter(index, layout)?;
         }
         Ok(columns)
     }
 
-    fn add_counter(&mut self, index: usize) -> Result<()> {
-        let Heading { name, unit, place } = &self.headings[index];
+    fn add_counter(&mut self, index: usize, layout: &Layout) -> Result<()> {
+        let heading @ Heading { name, unit, place } = &self.headings[index];
         let counter = position_or_push(&mut self.counters, |e| e.name == *name, || event(name));
         let new_place = || Place { name: place.clone(), columns: Vec::new() };
         let place = position_or_push(&mut self.places, |known| known.name == *place, new_place);
@@ -98,32 +130,31 @@ impl Columns {
                 "two columns are named `{name}`; rename one, and if there are two header rows, join them"
             );
         }
-        let of_clock = units_per_second(unit).filter(|_| self.counters[counter].is_time());
-        let factor = of_clock.map_or(1.0, |units| 1e9 / units);
+        let factor = if !self.counters[counter].is_time() {
+            events_in(unit).unwrap_or(1.0)
+        } else if let Some(seconds) = stated_seconds(heading)? {
+            (seconds * 1e9).round()
+        } else if is_like_milliseconds(layout.cells(index), self.decimal) {
+            self.warnings.push(format!("`{name}` has fractions, and so is read as milliseconds"));
+            1e6
+        } else {
+            1.0
+        };
         columns.push(CounterColumn { index, counter, factor });
         Ok(())
     }
 }
 
-/// For the name of a time column, such as `time` or `Elapsed (ms)`, how many of its units make a
-/// second.
-pub fn time_units_per_second(name: &str) -> Option<f64> {
-    let letters = name.chars().filter(|c| c.is_alphabetic()).collect::<String>().to_lowercase();
-    let words = ["timestamp", "time", "elapsed", "seconds"];
-    match words.iter().find_map(|word| letters.strip_prefix(word))? {
-        "" | "time" => Some(1.0),
-        unit => units_per_second(unit),
-    }
-}
-
-fn units_per_second(unit: &str) -> Option<f64> {
-    match unit {
-        "s" | "sec" | "seconds" => Some(1.0),
-        "ms" | "msec" => Some(1e3),
-        "us" | "µs" | "usec" => Some(1e6),
-        "ns" => Some(1e9),
-        _ => None,
-    }
+/// Whether a clock without a unit is as perf prints it: nanoseconds are whole, and far more.
+fn is_like_milliseconds<'a>(
+    cells: impl Iterator<Item = &'a str>,
+    decimal: Option<Decimal>,
+) -> bool {
+    const MOST_MILLISECONDS: f64 = 1e6;
+    let values: Vec<f64> =
+        cells.filter_map(|text| cell::parse(text.as_bytes(), decimal).ok()?).collect();
+    values.iter().any(|value| value.fract() != 0.0)
+        && values.iter().all(|value| *value < MOST_MILLISECONDS)
 }
 
 /// The counter for a column with this name.

@@ -6,18 +6,13 @@
 use anyhow::{Result, bail};
 use palpatine_profile::canonical_event;
 
-use super::columns::time_units_per_second;
 use super::layout::Layout;
+use super::units::{is_unit, seconds_in_time_column};
 use crate::counters::stat::is_common_event;
 
 /// How the names of the parts of a machine or a job start, whose counts can be added up.
 const PLACES: [&str; 10] =
     ["cpu", "core", "socket", "die", "node", "thread", "rank", "host", "tid", "pid"];
-/// The words of a row of units, in lower case.
-const UNITS: [&str; 24] = [
-    "s", "sec", "seconds", "ms", "msec", "us", "µs", "usec", "ns", "count", "counts", "events",
-    "#", "%", "-", "ratio", "hz", "mhz", "ghz", "w", "j", "joules", "bytes", "mib",
-];
 
 /// What the rows above the numbers say of one column.
 #[derive(Default)]
@@ -29,8 +24,9 @@ pub struct Heading {
     pub place: String,
 }
 
-/// The heading of each column. It fails if several rows of names don't fit together.
-pub fn headings(layout: &Layout) -> Result<Vec<Heading>> {
+/// The heading of each column. It fails if several rows of names don't fit together, and warns of a
+/// row that it has no use for.
+pub fn headings(layout: &Layout, warnings: &mut Vec<String>) -> Result<Vec<Heading>> {
     let widest = layout.names();
     let mut units: &[String] = &[];
     let mut name_rows = vec![widest];
@@ -52,12 +48,14 @@ pub fn headings(layout: &Layout) -> Result<Vec<Heading>> {
     for column in 0..widest.len().max(names.len()) {
         // A merged cell has its text in the first of its columns.
         let own_place = cell(places.unwrap_or_default(), column);
-        place = if own_place.is_empty() { place } else { own_place };
+        let is_repeated = filled(names).filter(|name| *name == cell(names, column)).count() > 1;
+        place = if own_place.is_empty() && is_repeated { place } else { own_place };
         // pandas names the index in a row of its own, and the levels in its place.
         let head = layout.other_head_rows().map(|(_, row)| row).chain([widest]);
         let stacked = [names].into_iter().chain(head.filter(|row| *row != units));
-        let time =
-            stacked.map(|row| cell(row, column)).find(|name| time_units_per_second(name).is_some());
+        let time = stacked
+            .map(|row| cell(row, column))
+            .find(|name| seconds_in_time_column(name).is_some());
         let name = time.filter(|_| places.is_some()).unwrap_or(cell(names, column));
         headings.push(Heading {
             name: name.to_owned(),
@@ -65,11 +63,22 @@ pub fn headings(layout: &Layout) -> Result<Vec<Heading>> {
             place: if is_place(place) { place.to_owned() } else { String::new() },
         });
     }
+    let mut kinds = headings.iter().filter_map(|heading| kind_of_place(&heading.place));
+    if let Some(first) = kinds.next()
+        && let Some(other) = kinds.find(|kind| *kind != first)
+    {
+        bail!(
+            "it has columns by {first} and by {other}, which may count the same twice; keep one kind"
+        );
+    }
     if name_rows.len() > 1 && places.is_none() && has_twice(names) {
         bail!(
             "it has two header rows, and neither names CPUs or ranks, whose counts could be added \
              up; join them into one row, with another name for each column"
         );
+    }
+    for row in name_rows.into_iter().filter(|row| *row != names) {
+        warnings.push(format!("passed over one of two header rows: `{}`", row.join(",")));
     }
     Ok(headings)
 }
@@ -91,15 +100,20 @@ fn is_event(name: &str) -> bool {
 }
 
 fn is_units(row: &[String]) -> bool {
-    let is_unit =
-        |cell: &str| cell.starts_with(['[', '(']) || UNITS.contains(&&*cell.to_lowercase());
     2 * filled(row).filter(|cell| is_unit(cell)).count() >= filled(row).count()
 }
 
-/// Whether a cell is such as `CPU3`, `rank 0` or `node-12`.
+/// The entry of [`PLACES`] for a cell such as `CPU3`, `rank 0` or `node-12`.
+fn kind_of_place(cell: &str) -> Option<&'static str> {
+    let kind =
+        Some(cell.trim_end_matches(|c: char| c.is_ascii_digit())).filter(|kind| *kind != cell)?;
+    PLACES
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(kind.trim_end_matches([' ', '-', '_'])))
+}
+
 fn is_place(cell: &str) -> bool {
-    let kind = cell.trim_end_matches(|c: char| c.is_ascii_digit());
-    kind != cell && PLACES.contains(&&*kind.trim_end_matches([' ', '-', '_']).to_lowercase())
+    kind_of_place(cell).is_some()
 }
 
 /// Whether a row names two or more places, and nothing else but perhaps the first column.

@@ -69,9 +69,10 @@ impl Layout {
 
     /// Whether the row with this index is one of the header's, or a title above it.
     pub(super) fn is_head(&self, index: usize) -> bool {
-        let is_text = || !self.rows[index].iter().any(|cell| is_number(cell));
-        index <= self.header
-            || (index < self.first_data && is_text() && name_count(&self.rows[index]) != 0)
+        let is_text = |row: &[String]| {
+            !row.iter().any(|cell| is_number(cell)) && !row.iter().all(|cell| is_missing(cell))
+        };
+        index <= self.header || (index < self.first_data && is_text(&self.rows[index]))
     }
 
     /// A column's first cells below the header.

@@ -4,6 +4,7 @@ mod cell;
 mod columns;
 mod header;
 mod layout;
+mod units;
 
 use std::io::Read;
 
@@ -37,7 +38,7 @@ pub fn read(input: impl Read, layout: &Layout) -> Result<Profile> {
         if layout.is_head(index) {
             // `Columns` has read it.
         } else if is_aside(&row, layout.names()) {
-            table.pass_over(&row);
+            table.pass_over(&row)?;
         } else {
             table.add_row(&row)?;
         }
@@ -81,6 +82,8 @@ struct Table<'a> {
     asides: PassedOver,
     /// The cells that say in words that they have no number.
     missing: PassedOver,
+    /// The line of the first count that is below 0.
+    first_negative: Option<u64>,
     data: Data,
     /// The end of the last row's interval.
     end_ns: u64,
@@ -104,6 +107,7 @@ impl<'a> Table<'a> {
             threads,
             asides: PassedOver::default(),
             missing: PassedOver::default(),
+            first_negative: None,
             data: Data::new(columns.counters.len()),
             columns,
             end_ns: 0,
@@ -112,10 +116,21 @@ impl<'a> Table<'a> {
         })
     }
 
-    fn pass_over(&mut self, row: &ByteRecord) {
-        if let Some(first) = row.iter().find(|cell| !cell.trim_ascii().is_empty()) {
-            self.asides.add(line_of(row), &String::from_utf8_lossy(first));
-        }
+    /// Fails at the header of another table that was appended, unless its columns are the same.
+    fn pass_over(&mut self, row: &ByteRecord) -> Result<()> {
+        let cells: Vec<_> =
+            row.iter().map(|cell| String::from_utf8_lossy(cell.trim_ascii())).collect();
+        let Some(first) = cells.iter().find(|cell| !cell.is_empty()) else { return Ok(()) };
+        let names = self.layout.names();
+        let known =
+            cells.iter().filter(|cell| !cell.is_empty() && names.iter().any(|name| name == *cell));
+        ensure!(
+            known.count() < 2 || cells.iter().zip(names).all(|(cell, name)| cell == name),
+            "line {} is a header with other columns; put each table in a file of its own",
+            line_of(row)
+        );
+        self.asides.add(line_of(row), first);
+        Ok(())
     }
 
     /// Adds a row as the interval that starts where the last one ended.
@@ -139,6 +154,9 @@ impl<'a> Table<'a> {
             for column in &place.columns {
                 let is_level = self.columns.counters[column.counter].is_level();
                 let number = self.number(row, column.index)?;
+                if !is_level && number.is_some_and(|count| count < 0.0) {
+                    self.first_negative.get_or_insert(line_of(row));
+                }
                 let mut reading = match number {
                     // A level is stored times its seconds, so that sums over time give its mean.
                     Some(level) if is_level => Reading::exact(level * (span.length() as f64 / 1e9)),
@@ -171,7 +189,7 @@ impl<'a> Table<'a> {
             .number(row, time.index)
             .context("the time must be a number of seconds")?)
         .with_context(|| format!("line {line} has no time; fill it in, or remove the row"))?;
-        let seconds = value / time.units_per_second;
+        let seconds = value * time.unit_seconds;
         ensure!(
             seconds > self.last_seconds && (0.0..LATEST_SECONDS).contains(&seconds),
             "the time {seconds} in line {line} doesn't follow the one before; sort the rows by time, one for each interval"
@@ -193,8 +211,7 @@ impl<'a> Table<'a> {
         }
         let mut times = (self.layout.cells(time.index))
             .filter_map(|text| cell::parse(text.as_bytes(), self.columns.decimal).ok()?);
-        let length =
-            times.nth(1).map_or(1.0, |second| second / time.units_per_second - first_seconds);
+        let length = times.nth(1).map_or(1.0, |second| second * time.unit_seconds - first_seconds);
         first_seconds - length.max(SHORTEST_ROW_SECONDS)
     }
 
@@ -203,6 +220,12 @@ impl<'a> Table<'a> {
         let mut profile =
             counters_only("table".into(), self.columns.counters, self.data, self.end_ns);
         profile.threads = self.threads;
+        profile.warnings = self.columns.warnings;
+        if let Some(line) = self.first_negative {
+            profile
+                .warnings
+                .push(format!("line {line} has a negative count, which is added as it is"));
+        }
         profile.warnings.extend(self.asides.warning("row", "with text or totals"));
         profile.warnings.extend(self.missing.warning("cell", "without a number"));
         profile.meta.interval_ns = usual_interval(&profile.data);

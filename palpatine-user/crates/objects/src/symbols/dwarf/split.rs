@@ -92,7 +92,9 @@ impl SplitUnits {
             }
             is_stale = true;
         }
-        Err(Loss::SplitFile(Absent { path: written, is_stale }))
+        let has_package = !is_stale && search.files(&self.package_paths).next().is_some();
+        let path = if has_package { with_ending(&search.binary, ".dwp") } else { written };
+        Err(Loss::SplitFile(Absent { path, is_stale: is_stale || has_package }))
     }
 }
 
