@@ -36,6 +36,8 @@ const TARGETS: [Target; 7] = [
         seed: "for format in folded csv; do
                 palpatine export $FIXTURES/format-1.plp --format $format > $SEEDS/$format
             done
+            printf 'time,CPU0,CPU1\\n,cycles,cycles\\nms,k,k\\n1,2,n/a\\n2,3,4\\n' > $SEEDS/places
+            printf '# remark\\n_D4demo__T3fixVii3TAyaZQnFZv;b 0.5\\n' > $SEEDS/mangled
             for file in $DATA/perf-stat/* $DATA/perf-script/*; do
                 head -c 2500 $file > $SEEDS/$(basename $file) || true
             done",
@@ -47,6 +49,7 @@ const TARGETS: [Target; 7] = [
     Target {
         name: "perf",
         seed: "perf record -q -N -g -F 99 -o $SEEDS/file -- sleep 0.01
+            perf record -q -N -g -e '{cpu-clock,page-faults}:S' -o $SEEDS/group -- sleep 0.01
             perf record -q -g -o - -- true > $SEEDS/pipe
             find $DATA/perf-data -size -30k -type f -exec cp {} $SEEDS ';' || true",
     },
@@ -54,6 +57,7 @@ const TARGETS: [Target; 7] = [
         name: "elf",
         seed: "small=-Wl,-z,noseparate-code
             g++ -w -O2 -g -I $W/../../include $small $W/regions.cpp -o $SEEDS/regions
+            objcopy --compress-debug-sections=zlib-gnu $SEEDS/regions $SEEDS/zdebug
             strip $SEEDS/regions -o $SEEDS/stripped
             echo 'long Py_GetVersion, _PyRuntime[12] = {1}; const long Py_Version = 0x030d00f0;' |
                 cc -xc -shared $small - -o $SEEDS/python",

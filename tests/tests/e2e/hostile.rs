@@ -105,7 +105,7 @@ fn files_that_lie_about_their_size_exhaust_nothing() {
         let peak_kb: u32 = output.stdout.split_whitespace().nth(1).unwrap().parse().unwrap();
         assert!(peak_kb < 300_000, "{program}: {peak_kb} kB");
         let has_names = dir.report("").ms("sixty") > 0.0;
-        assert_eq!(has_names, program == "lines", "{program}");
+        assert_eq!(has_names, program != "linked", "{program}");
     }
 }
 

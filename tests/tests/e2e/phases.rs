@@ -55,10 +55,11 @@ fn the_rate_follows_the_phases(mode: Mode) {
     dir.compile("schedule");
     // The second program is a new `exec` while the rate is low.
     dir.record(&format!("{mode} -- sh -c './schedule a21000; exec ./schedule b4000'"));
+    // The tolerances are how far a rate is varied.
     for (window, hertz, tolerance) in [
-        ("--to 14s", 999.0, 1.0),
-        ("--from 17s --to 21s", 99.9, 1.0),
-        ("--from 23.5s", 999.0, 1.0),
+        ("--to 14s", 999.0, 13.0),
+        ("--from 17s --to 21s", 99.9, 7.5),
+        ("--from 23.5s", 999.0, 13.0),
         ("", 750.0, 150.0),
     ] {
         let report = dir.report(window);

@@ -38,7 +38,7 @@ enum Counting {
 
 const COUNTING_PRELUDE: &str = r#"
 record() {
-    /palpatine record -q -F 199 -e cycles,instructions "$@" -- /counted
+    /palpatine record -q --no-steps -F 199 -e cycles,instructions "$@" -- /counted
     cp palpatine.plp kept
     result
 }
@@ -80,7 +80,7 @@ struct Hot {
 const UNWINDING_PRELUDE: &str = r#"
 frames() {
     mode=$1; shift
-    /palpatine record -q -F 499 --unwind $mode -- /frames "$@"
+    /palpatine record -q --no-steps -F 499 --unwind $mode -- /frames "$@"
     result $SELECTION
 }
 "#;
@@ -98,7 +98,8 @@ const UNWINDING_CASES: [Case<Hot>; 9] = [
     nearly_all_in("interrupted", "frames user interrupted 0"),
     Case {
         name: "Python",
-        script: "/palpatine record -q -F 499 -- /usr/bin/python3.11 -SE /split.py 3000; result",
+        script: "/palpatine record -q --no-steps -F 499 -- /usr/bin/python3.11 -SE /split.py 3000
+            result",
         expected: Hot { function: "sixty", least_share: 0.55 },
     },
 ];
@@ -107,7 +108,7 @@ const UNWINDING_CASES: [Case<Hot>; 9] = [
 const LOOP_PRELUDE: &str = r#"
 planted() {
     mode=$1; shift
-    /palpatine record -q --unwind $mode -- "$@" > truth
+    /palpatine record -q --no-steps --unwind $mode -- "$@" > truth
     /palpatine report --format json | tr -d '\n' | sed "s/^{/RESULT {\"truth\": $(cat truth),/"
     echo
 }

@@ -50,13 +50,15 @@ const OLD_KERNEL: Kernel = Kernel {
 
 /// How long `split` runs in each case.
 const SPLIT_MS: f64 = 2000.0;
+/// QEMU runs the page that holds a breakpoint one instruction at a time, which takes it minutes.
+/// So only one case counts steps, and its program has a page for each function.
 const PRELUDE: &str = r#"
-record() { /palpatine record -q -F 199 "$@" -- /split 2000; result; }
+record() { /palpatine record -q --no-steps -F 199 "$@" -- /split 2000; result; }
 # Waits for the background job to begin its recording, or to fail.
 await_recording() { while ! test -s palpatine.plp && kill -0 $!; do sleep 0.1; done; }
 finish() { kill $!; wait $!; result "$@" --where process=split; }
 watch() {
-    /palpatine record -q -F 199 "$@" & await_recording
+    /palpatine record -q --no-steps -F 199 "$@" & await_recording
     sh -c 'echo 0 > /sys/fs/cgroup/job/cgroup.procs; exec /split 2000'
     finish
 }
@@ -77,7 +79,7 @@ set_cpu1_online() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 
 type Check = fn(&Report) -> Result<String>;
 
-const CASES: [Case<Check>; 10] = [
+const CASES: [Case<Check>; 11] = [
     Case {
         name: "perf counter",
         script: "record --unwind kernel --count cpu-migrations,minor-faults",
@@ -89,12 +91,17 @@ const CASES: [Case<Check>; 10] = [
         expected: call_and_region,
     },
     Case { name: "no BPF", script: "record --unwind user", expected: split_without_bpf },
+    Case {
+        name: "time steps",
+        script: "/palpatine record -q -- /steps even 100 10; result",
+        expected: hundred_steps,
+    },
     Case { name: "machine", script: "watch -a", expected: split_with_bpf },
     Case { name: "cgroup", script: "watch -G /sys/fs/cgroup/job", expected: split_with_bpf },
     Case {
         name: "a CPU comes, goes and comes back",
         script: "set_cpu1_online 0
-            /palpatine record -q -F 199 -a --count minor-faults & await_recording
+            /palpatine record -q --no-steps -F 199 -a --count minor-faults & await_recording
             set_cpu1_online 1; sleep 1; taskset -c 1 /split 1000
             set_cpu1_online 0
             set_cpu1_online 1; sleep 1; taskset -c 1 /split 1000
@@ -115,12 +122,13 @@ const CASES: [Case<Check>; 10] = [
     Case {
         name: "100,000 mappings",
         script: "echo 200000 > /proc/sys/vm/max_map_count
-            /palpatine record -q -F 199 -- /mappings 100000; result",
+            /palpatine record -q --no-steps -F 199 -- /mappings 100000; result",
         expected: work_after_mappings,
     },
     Case {
         name: "Python",
-        script: "/palpatine record -q -F 199 -- /usr/bin/python3.11 -SE /split.py 2000; result",
+        script: "/palpatine record -q --no-steps -F 199 -- /usr/bin/python3.11 -SE /split.py 2000
+            result",
         expected: split_with_bpf,
     },
 ];
@@ -150,8 +158,9 @@ fn fill_guest_folder(dir: &Workdir) -> Result<()> {
     start_guest_folder(dir)?;
     dir.compile_with("split", "-DEMULATED");
     dir.compile_with("mappings", "-DEMULATED");
+    dir.compile_with("steps", "-DEMULATED -falign-functions=4096");
     dir.run(&format!(
-        "cp split mappings $W/split.py /usr/bin/setpriv guest
+        "cp split mappings steps $W/split.py /usr/bin/setpriv guest
         strip '{}' -o guest/palpatine
         cp -r --parents /usr/bin/python3.11 /usr/lib/python3.11/{{os.py,encodings}} guest
         ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} |
@@ -233,6 +242,14 @@ fn call_and_region(report: &Report) -> Result<String> {
     let regions = &report.json["regions"];
     ensure!(regions[0]["visits"] == 1, "the regions are {regions}");
     split_with_bpf(report)
+}
+
+fn hundred_steps(report: &Report) -> Result<String> {
+    check_unwound_in("kernel", report)?;
+    let steps = &report.json["iterations"][0];
+    let count = steps["count"].as_f64().unwrap_or_default();
+    ensure!(steps["method"] == "breakpoint" && (98.0..=102.0).contains(&count), "{steps}");
+    Ok(format!("{count} of 100"))
 }
 
 fn hotplug_noted(report: &Report) -> Result<String> {

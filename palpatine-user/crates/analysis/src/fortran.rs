@@ -17,6 +17,26 @@ pub(crate) struct Statement {
     pub is_formatted: bool,
 }
 
+impl Statement {
+    /// What a call of a function with this service shows of the statement that it is in.
+    fn shown_by(service: Service) -> Option<Self> {
+        match service {
+            Service::Text(direction) => Some(Self { direction, is_formatted: true }),
+            Service::FortranTransfer(direction) => Some(Self { direction, is_formatted: false }),
+            _ => None,
+        }
+    }
+
+    /// Any sign of output decides: a `write` parses the exponent that it has just printed, but a
+    /// `read` prints nothing.
+    fn learn(&mut self, seen: Self) {
+        self.is_formatted |= seen.is_formatted;
+        if seen.direction == Direction::Output {
+            self.direction = Direction::Output;
+        }
+    }
+}
+
 /// A statement's line, or without debug information, one of its calls.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Site {
@@ -52,19 +72,8 @@ impl<'a> Statements<'a> {
         for stack in stacks {
             let Some((entry, site)) = statements.entry(stack) else { continue };
             for call in code.calls(stack).take(entry + 1) {
-                match services[call.function] {
-                    Some(Service::Text(direction)) => {
-                        statements
-                            .by_site
-                            .insert(site, Statement { direction, is_formatted: true });
-                    }
-                    Some(Service::FortranTransfer(direction)) => {
-                        statements
-                            .by_site
-                            .entry(site)
-                            .or_insert(Statement { direction, is_formatted: false });
-                    }
-                    _ => {}
+                if let Some(seen) = services[call.function].and_then(Statement::shown_by) {
+                    statements.by_site.entry(site).or_insert(seen).learn(seen);
                 }
             }
         }
@@ -90,5 +99,20 @@ impl<'a> Statements<'a> {
         let entry = calls.iter().rposition(|(_, line)| self.may_transfer[line.function])?;
         let (frame, caller) = *calls.get(entry + 1)?;
         Some((entry, if caller.number == 0 { Site::Call(frame) } else { Site::Line(*caller) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_also_parses_is_output_whichever_is_seen_first() {
+        let shown = |name| Service::of_library(name, "").and_then(Statement::shown_by).unwrap();
+        for [first, second] in [["snprintf", "strtol"], ["strtol", "snprintf"]] {
+            let mut statement = shown(first);
+            statement.learn(shown(second));
+            assert_eq!(statement.direction, Direction::Output);
+        }
     }
 }

@@ -106,7 +106,7 @@ impl Service {
         }
     }
 
-    fn of_library(name: &str, library: &str) -> Option<Self> {
+    pub fn of_library(name: &str, library: &str) -> Option<Self> {
         let bare =
             LIBRARY_PREFIXES.iter().fold(name, |name, prefix| name.trim_start_matches(prefix));
         // Streams have two spellings, and libc++ has a namespace of its own.

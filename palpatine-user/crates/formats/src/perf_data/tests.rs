@@ -8,6 +8,7 @@ const SAMPLE_IP_TID_TIME: u64 = 0b111;
 const SAMPLE_READ: u64 = 1 << 4;
 const SAMPLE_CALLCHAIN: u64 = 1 << 5;
 const SAMPLE_ID: u64 = 1 << 6;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USER: u64 = -512_i64 as u64;
 const THREAD: u64 = 7 << 32 | 7;
 
@@ -17,7 +18,7 @@ fn record(kind: u64, words: &[u64]) -> Vec<u64> {
 
 /// A software event with one id.
 fn attribute(config: u64, sample_type: u64, read_format: u64, id: u64) -> Vec<u64> {
-    record(64, &[1 | 64 << 32, config, 1000, sample_type, read_format, 0, 0, 0, id])
+    record(64, &[1 | 64 << 32, config, 1000, sample_type, read_format, SAMPLE_ID_ALL, 0, 0, id])
 }
 
 fn load(records: &[Vec<u64>]) -> Profile {
@@ -75,8 +76,8 @@ fn a_deferred_call_chain_completes_its_samples() {
         attribute(0, SAMPLE_IP_TID_TIME | SAMPLE_CALLCHAIN, 0, 50),
         sample(1, 77),
         sample(2, 77),
-        record(22, &[77, 3, 0x20, 0x30, 0x40]),
-        sample(3, 78),
+        record(22, &[77, 3, 0x20, 0x30, 0x40, THREAD, 3]),
+        sample(4, 78),
     ]);
     assert_eq!(weights(&profile), [("cpu-clock", 2000, 4), ("cpu-clock", 1000, 1)]);
 }

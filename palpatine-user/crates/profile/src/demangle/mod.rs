@@ -58,7 +58,7 @@ mod tests {
             ("_D4demo6Solver4stepMFiZm", "demo.Solver.step"),
             ("_D4demo__T3sumTdZQhFNaNbNiNfAdZd", "demo.sum!(double).sum"),
             ("_D4demo5outerFiZ5innerMFNaZi.constprop.0", "demo.outer.inner"),
-            ("_D4demo__T3fixVii3TAyaZQmFZv", "demo.fix!(3, immutable(char)[]).fix"),
+            ("_D4demo__T3fixVii3TAyaZQnFZv", "demo.fix!(3, immutable(char)[]).fix"),
             ("_DTi16_D4demo6Solver4stepMFiZm", "demo.Solver.step"),
             ("_Dmain", "D main"),
             ("_DYNAMIC", "_DYNAMIC"),

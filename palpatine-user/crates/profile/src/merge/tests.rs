@@ -29,10 +29,11 @@ fn trace(names: &[&str], rows: &Rows, row_ms: u64) -> Profile {
     Profile { meta, data, span, ..Profile::default() }
 }
 
-fn copy(Profile { meta, data, threads, span, .. }: &Profile) -> Profile {
+fn copy(Profile { meta, data, processes, threads, span, .. }: &Profile) -> Profile {
     Profile {
         meta: meta.clone(),
         data: data.clone(),
+        processes: processes.clone(),
         threads: threads.clone(),
         span: *span,
         ..Profile::default()

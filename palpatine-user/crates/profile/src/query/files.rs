@@ -1,5 +1,6 @@
 //! One file as a source, or several that are merged, such as the recordings of a job's ranks.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{Cursor, ErrorKind, Read, Seek};
@@ -23,7 +24,7 @@ pub type Decoder = fn(&mut dyn Input, Window) -> Result<Profile>;
 /// Files that are read as one profile. The path `-` stands for standard input.
 ///
 /// Several files are lined up by wall-clock time, and each one's data gets the label `source`,
-/// which holds the file's name.
+/// which holds the file's name, or its path if another has the same name.
 pub struct Files {
     paths: Vec<PathBuf>,
     decode: Decoder,
@@ -58,6 +59,10 @@ impl Files {
         let mut ranks = Vec::new();
         let mut measured = Vec::new();
         let mut dates = Dates::default();
+        let mut namesakes: BTreeMap<_, usize> = BTreeMap::new();
+        for path in &self.paths {
+            *namesakes.entry(path.file_name()).or_default() += 1;
+        }
         for path in &self.paths {
             let mut part = self.read(path, Window::default())?;
             if let Some(rank) = Rank::of(path, &part) {
@@ -66,7 +71,12 @@ impl Files {
             for warning in &mut part.warnings {
                 *warning = format!("{}: {warning}", path.display());
             }
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let is_unique = namesakes[&path.file_name()] == 1;
+            let name = path
+                .file_name()
+                .filter(|_| is_unique)
+                .unwrap_or(path.as_os_str())
+                .to_string_lossy();
             part.meta.labels.insert("source".into(), name.into_owned());
             part.meta.start_unix_ns = dates.start_of(part.meta.start_unix_ns);
             part.give_rows_a_thread();

@@ -237,6 +237,10 @@ impl Processes {
         // The kernel reports an `exec` before the new environment can be read.
         if image.identity.is_stale {
             self.system.read_identity(pid, &mut image.identity, self.names_services);
+            if !image.identity.is_stale {
+                // A sample inside the `exec` may have entered the process without its job's labels.
+                image.forget_ids();
+            }
         }
 
         // A JIT maps its jitdump as code, only so that profilers get a record with the name.
