@@ -3,9 +3,10 @@
 use std::arch::naked_asm;
 use std::num::NonZeroU64;
 
+use palpatine_loops::CACHE_LINE;
+
 /// The bytes from the loop, which starts a cache line, to the instruction that never runs.
 const UNUSED_AT: u64 = 32;
-const LINE: u64 = 64;
 
 /// Counts `turns` down to 0.
 // SAFETY: it keeps to the C calling convention, and changes nothing but its argument and the flags.
@@ -21,5 +22,5 @@ pub fn start_of_small_loop() -> u64 {
 
 /// The address of the instruction that never runs.
 pub fn beside_small_loop() -> u64 {
-    (start_of_small_loop() + 1).next_multiple_of(LINE) + UNUSED_AT
+    (start_of_small_loop() + 1).next_multiple_of(CACHE_LINE) + UNUSED_AT
 }

@@ -18,6 +18,8 @@ pub struct Costs {
 fn measure() -> Option<Costs> {
     use std::num::NonZeroU64;
 
+    use palpatine_profile::statistics::median;
+
     use super::breakpoint::{Breakpoint, Watch};
     use crate::events::perf;
     use crate::host::sys;
@@ -33,17 +35,16 @@ fn measure() -> Option<Costs> {
         let mut times = [0; TRIES].map(|_| {
             let start = perf::now();
             sys::small_loop(turns);
-            perf::now() - start
+            (perf::now() - start) as f64
         });
-        times.sort_unstable();
-        times[TRIES / 2]
+        Some(median(&mut times)? as u64)
     };
     let usual_ns_with = |address: u64, turns: NonZeroU64| {
         let mut breakpoint = Breakpoint::open(THIS_THREAD, Watch::Execute(address)).ok()?;
         breakpoint.top_up(2 * TRIES as u32).ok()?;
-        Some(usual_ns(turns))
+        usual_ns(turns)
     };
-    let alone = usual_ns(MANY_TURNS);
+    let alone = usual_ns(MANY_TURNS)?;
     let beside = usual_ns_with(sys::beside_small_loop(), MANY_TURNS)?;
     let hit_ns = usual_ns_with(sys::start_of_small_loop(), NonZeroU64::MIN)?;
     log::debug!(

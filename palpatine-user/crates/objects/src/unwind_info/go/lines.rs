@@ -2,10 +2,10 @@
 
 use palpatine_profile::Segment;
 
-use super::LONGEST_NAME;
 use super::locate::{self, GO_1_20};
+use super::name_at;
 use super::tables::{Function, Tables, stretches, u32_at};
-use crate::elf::{Elf, until_nul};
+use crate::elf::Elf;
 use crate::symbols::Call;
 
 /// The offsets of 32-bit fields in a function's record.
@@ -129,5 +129,5 @@ impl<'a> Site<'a> {
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(until_nul(&bytes[..bytes.len().min(LONGEST_NAME)])).into_owned()
+    String::from_utf8_lossy(name_at(bytes)).into_owned()
 }

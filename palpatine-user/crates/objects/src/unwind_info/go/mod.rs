@@ -38,13 +38,18 @@ pub fn functions(elf: &Elf) -> Option<Vec<(Range<u64>, Box<str>)>> {
     Some(functions)
 }
 
+/// The name at the start of `table`, up to its zero byte or [`LONGEST_NAME`].
+fn name_at(table: &[u8]) -> &[u8] {
+    until_nul(&table[..table.len().min(LONGEST_NAME)])
+}
+
 /// Adds the rules for x86-64. It returns `None` unless the file has sound tables of Go.
 pub fn add_rules(elf: &Elf, rows: &mut Rows) -> Option<()> {
     let mut without_way_back = Vec::new();
     let mut current_goroutine_at = None;
     for_each_function(elf, |function| {
         let addresses = function.addresses.clone();
-        match until_nul(&function.name[..function.name.len().min(LONGEST_NAME)]) {
+        match name_at(function.name) {
             // They clear the frame pointer, since the goroutine may go on in another thread.
             b"runtime.morestack" | b"runtime.mcall" => without_way_back.push(addresses),
             b"runtime.systemstack" => {
