@@ -38,8 +38,13 @@ fn awkward_frames(mode: Mode) {
     assert_unwinds(&dir, mode, "realigned 5000", &["frames;_start;", ";main;realigned;leaf"]);
     assert_unwinds(&dir, mode, "interrupted 0", IN_HANDLER);
 
-    // A PLT entry is one jump, which on some cores gets only one sample in 500.
-    dir.record(&format!("{mode} -F 3999 -- ./frames through_plt")).assert_complete(0.98);
+    // A PLT entry is one jump, which on some cores gets only one sample in 500, and in some runs none.
+    for _ in 0..5 {
+        dir.record(&format!("{mode} -F 3999 -- ./frames through_plt")).assert_complete(0.98);
+        if dir.folded("").share(|stack| stack.contains("getcpu@plt")) > 0.0 {
+            break;
+        }
+    }
     dir.folded("").assert_holds(&["frames;_start;", ";main;through_plt"], 0.9);
     dir.folded("--focus getcpu@plt").assert_holds(&["main;through_plt;sched_getcpu@plt"], 0.3);
 
