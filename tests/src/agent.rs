@@ -63,6 +63,14 @@ impl Workdir {
         Agent { unshare, log }
     }
 
+    /// Waits until the store has the window in which the workload of [`Self::start_agent`] ended.
+    pub fn wait_until_stored(&self, store: &str) {
+        // A file's name has its end, which is rounded to a second, as the fourth number.
+        let stored = format!("$(ls {store} | cut -s -d- -f4 | sort -n | tail -n 1)");
+        let ended = format!("$(stat -c %Y {store}.done)");
+        self.wait_for(&format!("test -e {store}.done && test {stored} -gt $(({ended} + 1))"));
+    }
+
     /// Runs an agent with one-second windows until the script `workload` is over.
     pub fn run_agent(&self, store: &str, flags: &str, workload: &str) {
         let flags = format!("--window 1s --cpu-budget 100% {flags}");

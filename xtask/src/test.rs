@@ -1,6 +1,6 @@
 //! `cargo xtask test`: the unit tests, and then the end-to-end tests of the release binary.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -49,6 +49,8 @@ struct Results {
     failed_steps: Vec<String>,
     /// The standard error of all steps, where tests say that they were skipped.
     stderr: String,
+    /// What the failed tests said.
+    failures: String,
 }
 
 pub fn run(all: bool) -> Result<()> {
@@ -72,6 +74,8 @@ pub fn run(all: bool) -> Result<()> {
     );
 
     let skips = skips::check_on_host(&results.stderr);
+    // The end of a long log is what people read, and what CI systems keep.
+    eprint!("{}", results.failures);
     ensure!(results.failed_steps.is_empty(), "these failed: {}", results.failed_steps.join(", "));
     skips?;
     if all {
@@ -127,7 +131,7 @@ fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Re
     let program = build_end_to_end_tests()?;
     let harness = || {
         let mut command = Command::new(&program);
-        command.env("PALPATINE", binary);
+        command.env("PALPATINE", binary).env("RUST_BACKTRACE", "0");
         if with_slow {
             command.env("PALPATINE_SLOW_TESTS", "1");
         }
@@ -147,10 +151,12 @@ fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Re
     let waiting = std::thread::spawn(move || waiting.output());
     results.add("end-to-end tests", run_step(busy)?);
     let waiting = waiting.join().expect("running a command doesn't panic")?;
-    print!("{}", String::from_utf8_lossy(&waiting.stdout));
-    let stderr = String::from_utf8_lossy(&waiting.stderr).into_owned();
-    eprint!("{stderr}");
-    results.add("end-to-end tests that wait", Step { passed: waiting.status.success(), stderr });
+    let step = Step {
+        passed: waiting.status.success(),
+        stdout: copy_lines(waiting.stdout.as_slice(), io::stdout())?,
+        stderr: copy_lines(waiting.stderr.as_slice(), io::stderr())?,
+    };
+    results.add("end-to-end tests that wait", step);
     Ok(())
 }
 
@@ -175,26 +181,37 @@ fn build_executable(cargo: &mut Command) -> Result<PathBuf> {
 
 struct Step {
     passed: bool,
+    stdout: String,
     stderr: String,
 }
 
-/// Runs a command, and keeps a copy of its standard error while showing it.
+/// Runs a command, and keeps a copy of its output while showing it.
 fn run_step(mut command: Command) -> Result<Step> {
-    let mut child = command.stderr(Stdio::piped()).spawn()?;
-    let pipe = child.stderr.take().expect("it was piped");
-    let mut stderr = String::new();
-    for line in BufReader::new(pipe).split(b'\n') {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let stdout = child.stdout.take().expect("it was piped");
+    let stdout = std::thread::spawn(|| copy_lines(stdout, io::stdout()));
+    let stderr = copy_lines(child.stderr.take().expect("it was piped"), io::stderr())?;
+    let stdout = stdout.join().expect("copying doesn't panic")?;
+    Ok(Step { passed: child.wait()?.success(), stdout, stderr })
+}
+
+/// Passes each line on as it comes, and returns them all.
+fn copy_lines(from: impl Read, mut to: impl Write) -> io::Result<String> {
+    let mut text = String::new();
+    for line in BufReader::new(from).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned() + "\n";
-        eprint!("{line}");
-        stderr += &line;
+        to.write_all(line.as_bytes())?;
+        text += &line;
     }
-    Ok(Step { passed: child.wait()?.success(), stderr })
+    Ok(text)
 }
 
 impl Results {
     fn add(&mut self, name: &str, step: Step) {
         if !step.passed {
             self.failed_steps.push(name.to_owned());
+            // The harness puts the tests' messages between two such headings.
+            self.failures += step.stdout.split("\nfailures:\n").nth(1).unwrap_or_default();
         }
         self.stderr += &step.stderr;
     }

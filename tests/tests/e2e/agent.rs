@@ -17,7 +17,7 @@ fn the_store_is_read_and_thinned_while_it_runs() {
         "SECRET=hunter2 ./split 2000 hunter2
         dd if=/dev/zero of=/dev/null bs=30M count=1 status=none",
     );
-    dir.wait_for("test -e store.done && sleep 1 && palpatine report store --from -1s");
+    dir.wait_until_stored("store");
 
     let split = dir.report("store --where process=split");
     assert_near(split.share("sixty"), 0.6, 0.06);

@@ -243,7 +243,7 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
         silent.local_addr().unwrap()
     );
     let agent = dir.start_agent("store", &flags, "for n in 1 2 3; do ./many_stacks; done");
-    dir.wait_for("test -e store.done && sleep 1 && palpatine report store --from -1s");
+    dir.wait_until_stored("store");
     let stored = dir.report("store").figure("events>cpu-clock");
     for sink in ["pyroscope", "otlp"] {
         let sum = format!("/^{sink} many_stacks / {{ sum += $3 }}");

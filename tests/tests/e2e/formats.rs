@@ -74,7 +74,10 @@ fn a_group_read_counts_for_each_member_and_side_records_for_none() {
         "-s -d -e '{cpu-clock,page-faults}:S'",
         "-g -e cpu-clock:S",
     ] {
-        dir.run(&format!("perf record -N -F 999 --switch-events {flags} -o data -- ./split 300"));
+        // With `--show-round-events`, perf doesn't sort the CPUs' records, and can't name a sample
+        // that it reads before another CPU's mapping. So the program stays on one CPU.
+        let record = format!("perf record -N -F 999 --switch-events {flags} -o data");
+        dir.run(&format!("taskset -c 0 {record} -- ./split 300"));
         let report = dir.report("data");
         assert_totals_are_perfs(&dir, "data", &report);
         assert_eq!(report.names()[0], "sixty", "{flags}");
