@@ -70,6 +70,13 @@ impl BufferGuard {
         slot(&mut self.cpu.sides, self.side)
     }
 
+    /// Whether less than a quarter of the buffer of deltas is left.
+    #[inline(always)]
+    pub fn is_short_of_deltas(&mut self) -> bool {
+        let deltas = self.active().deltas;
+        deltas.used > deltas.capacity - deltas.capacity / 4
+    }
+
     /// The earliest start of an entry that may take in what `thread` did at `time`.
     #[inline(always)]
     fn merge_from(&self, thread: &Thread, time: u64) -> u64 {

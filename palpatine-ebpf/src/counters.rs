@@ -6,23 +6,51 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
 use palpatine_common::config::MAX_COUNTERS;
 use palpatine_common::maps::{Delta, Thread};
+use palpatine_common::mix;
 
 use crate::buffers::BufferGuard;
 use crate::maps::{config, local};
 use crate::task::Usage;
-use crate::verifier::{CONTINUE, repeat, slot};
+use crate::verifier::{CONTINUE, load, repeat, slot, store};
 use crate::{helpers, threads};
 
 /// A `bpf_perf_event_value`: the count, the enabled time and the running time.
 type Reading = [u64; 3];
 
+/// How many threads can have an [`Account`] on one CPU.
+const ACCOUNTS: usize = 8;
+
+/// What the perf counters have gained for a thread, and what isn't in the buffers yet. Threads that
+/// hand a CPU to each other are counted here, which spares each switch the clock, the map of threads
+/// and the buffers.
+#[repr(C)]
+struct Account {
+    task: u64,
+    /// The tick in which the task was known as the target's. Later, its address may be another's.
+    tick: u64,
+    /// A copy of its entry, since it may end on another CPU.
+    thread: Thread,
+    gained: [Reading; MAX_COUNTERS],
+}
+
 /// This CPU's perf counters.
 #[repr(C)]
 struct Readings {
+    /// Not 0 while [`book_in_account`] is at work, which a sample can interrupt.
+    is_taken: u64,
+    /// Not 0 if some account has gained since the accounts were last emptied.
+    has_gains: u64,
     /// The task that has been running since `last` was read.
     owner: u64,
     last: [Reading; MAX_COUNTERS],
     fresh: [Reading; MAX_COUNTERS],
+    accounts: [Account; ACCOUNTS],
+}
+
+/// The place of a task's account, before it is masked.
+#[inline(always)]
+fn account_index(task: u64) -> u64 {
+    mix(task, 0) >> 32
 }
 
 #[map]
@@ -37,6 +65,15 @@ macro_rules! counters {
         fn read_all(readings: &mut Readings) {
             $(if $index < config!(counters) {
                 read(&$name, &mut readings.fresh[$index], &readings.last[$index]);
+            })*
+        }
+
+        /// Moves what the counters have gained since the last reading to an account.
+        #[inline(always)]
+        fn gain_all(readings: &mut Readings, account: u64) {
+            let gained = &mut slot(&mut readings.accounts, account).gained;
+            $(if $index < config!(counters) {
+                gain(&mut gained[$index], &readings.fresh[$index], &mut readings.last[$index]);
             })*
         }
     };
@@ -64,6 +101,67 @@ fn read(map: &PerfEventArray<u32>, into: &mut Reading, last: &Reading) {
     }
 }
 
+#[inline(always)]
+fn gain(gained: &mut Reading, fresh: &Reading, last: &mut Reading) {
+    for part in 0..3 {
+        gained[part] += fresh[part] - last[part];
+    }
+    *last = *fresh;
+}
+
+/// Counts a context switch between two tasks that have accounts. Returns false if either has none.
+#[inline(always)]
+pub fn book_in_account(previous: u64, next: u64) -> bool {
+    let Some(readings) = local(&READINGS) else { return false };
+    let tick = helpers::tick();
+    let mut mismatch = |task: u64| {
+        let account = slot(&mut readings.accounts, account_index(task));
+        (account.task ^ task) | (account.tick ^ tick)
+    };
+    if mismatch(previous) | mismatch(next) | (readings.owner ^ previous) != 0 {
+        return false;
+    }
+    store(&mut readings.is_taken, 1);
+    read_all(readings);
+    gain_all(readings, account_index(previous));
+    store(&mut readings.owner, next);
+    store(&mut readings.has_gains, 1);
+    store(&mut readings.is_taken, 0);
+    true
+}
+
+/// Gives a task an account for the rest of this tick. It must follow [`book_perf_counters`], which
+/// has emptied the account that it replaces.
+#[inline(always)]
+pub fn open_account(buffers: &BufferGuard, task: u64, thread: &Thread) {
+    // A copy of the thread's entry wouldn't follow its regions.
+    let may_open = config!(has_regions) == 0 && thread.before_exec == 0 && !buffers.is_nested;
+    if may_open && let Some(readings) = local(&READINGS) {
+        let account = slot(&mut readings.accounts, account_index(task));
+        account.task = task;
+        account.tick = helpers::tick();
+        account.thread = *thread;
+    }
+}
+
+/// Books what one counter of one account has gained.
+extern "C" fn empty_account(
+    index: u64,
+    (buffers, readings): &mut (&mut BufferGuard, &mut Readings),
+) -> u64 {
+    let counter = index / ACCOUNTS as u64;
+    let account = slot(&mut readings.accounts, index);
+    let gained = slot(&mut account.gained, counter);
+    if gained[0] | gained[1] != 0
+        && buffers.is_enabled()
+        && !buffers.add_delta(&account.thread, buffers.now, counter as u32, gained)
+    {
+        buffers.cpu.tallies.readings_lost += 1;
+    }
+    *gained = [0; 3];
+    CONTINUE
+}
+
 /// Reads the perf counters, gives what they counted to `thread` if its `task` has been running
 /// since the last reading, and notes that `next` runs from now on.
 #[inline(always)]
@@ -76,7 +174,13 @@ pub fn book_perf_counters(
     if config!(counters) == 0 || buffers.is_nested {
         return;
     }
-    let Some(readings) = local(&READINGS) else { return };
+    let Some(readings) = local(&READINGS).filter(|readings| load(&readings.is_taken) == 0) else {
+        return;
+    };
+    if core::mem::take(&mut readings.has_gains) != 0 {
+        let entries = ACCOUNTS as u32 * config!(counters);
+        repeat(entries, &mut (&mut *buffers, &mut *readings), empty_account);
+    }
     read_all(readings);
     if let Some(thread) = thread
         && readings.owner == task

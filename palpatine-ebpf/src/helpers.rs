@@ -3,7 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{
     bpf_get_attach_cookie, bpf_get_current_cgroup_id, bpf_get_current_task,
-    bpf_get_current_uid_gid, bpf_get_smp_processor_id, bpf_ktime_get_ns,
+    bpf_get_current_uid_gid, bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns,
 };
 
 /// The address of the running task's `task_struct`, as a plain number.
@@ -45,4 +45,11 @@ pub fn now() -> u64 {
 pub fn attach_cookie(context: &impl EbpfContext) -> u64 {
     // SAFETY: the pointer is the program's own context.
     unsafe { bpf_get_attach_cookie(context.as_ptr()) }
+}
+
+/// The number of the scheduler's present tick. It is far cheaper to read than the time.
+#[inline(always)]
+pub fn tick() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_jiffies64() }
 }

@@ -4,10 +4,10 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::{debug, warn};
 use palpatine_common::config::target;
-use palpatine_common::maps::Attributes;
+use palpatine_common::maps::{Attributes, Thread};
 
 use crate::buffers::BufferGuard;
-use crate::counters::{book_perf_counters, book_usage};
+use crate::counters::{book_in_account, book_perf_counters, book_usage, open_account};
 use crate::maps::config;
 use crate::region_stack;
 use crate::sources::waits;
@@ -87,10 +87,23 @@ fn on_exit(context: RawTracePointContext) -> u32 {
         && let Some(mut buffers) = BufferGuard::acquire()
     {
         let now = buffers.now;
+        let own_tid = thread.tid;
+        join_leader_if_crowded(&mut buffers, thread);
         book_usage(&mut buffers, thread, &CurrentTask::get().usage(), now, true);
         book_perf_counters(&mut buffers, address, Some(thread), address);
+        thread.tid = own_tid;
     }
     0
+}
+
+/// When thousands of threads end at once, the collector gets no CPU to drain an entry for each. What
+/// they have used since their last samples then goes to their main thread, so that totals stay exact.
+#[inline(always)]
+fn join_leader_if_crowded(buffers: &mut BufferGuard, thread: &mut Thread) {
+    if buffers.is_short_of_deltas() && thread.tid != thread.pid {
+        thread.tid = thread.pid;
+        buffers.cpu.tallies.endings_joined += 1;
+    }
 }
 
 /// `sched_process_free`: the task's counters are final.
@@ -101,6 +114,7 @@ fn on_free(context: RawTracePointContext) -> u32 {
     if let Some(mut buffers) = BufferGuard::acquire() {
         // A zombie can linger for hours, so book the rest at the time of its exit.
         let time = thread.read_time;
+        join_leader_if_crowded(&mut buffers, thread);
         if !book_usage(&mut buffers, thread, &task.usage(), time, false) {
             buffers.cpu.tallies.readings_lost += 1;
         }
@@ -114,11 +128,17 @@ fn on_free(context: RawTracePointContext) -> u32 {
 fn on_switch(context: RawTracePointContext) -> u32 {
     let previous: u64 = context.arg(1);
     let next: u64 = context.arg(2);
+    if book_in_account(previous, next) {
+        return 0;
+    }
     let thread = threads::get(previous);
     if (thread.is_some() || threads::get(next).is_some())
         && let Some(mut buffers) = BufferGuard::acquire()
     {
         book_perf_counters(&mut buffers, previous, thread.as_deref(), next);
+        if let Some(thread) = thread {
+            open_account(&buffers, previous, thread);
+        }
     }
     0
 }

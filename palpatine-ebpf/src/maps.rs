@@ -2,8 +2,9 @@
 //!
 //! The collector sets the size of each map that is declared with one entry, here and elsewhere.
 
-use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::macros::map;
+use aya_ebpf::bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::btf_maps::{self, HashOfMaps};
+use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use palpatine_common::config::Config;
 use palpatine_common::maps::{Control, Count, Cpu, Delta, Mapping, Space, TABLE_BLOCK, Thread};
@@ -21,6 +22,16 @@ macro_rules! config {
 }
 pub(crate) use config;
 
+/// An array of any length, which the collector writes tables into in place.
+pub type TableArena =
+    btf_maps::Array<[u32; TABLE_BLOCK], 1, { (BPF_F_MMAPABLE | BPF_F_INNER_MAP) as usize }>;
+
+/// The flags of a hash map that takes memory only for the entries that it has. The loader clears
+/// them for a kernel before 6.1, whose samplers can use only preallocated maps.
+///
+/// A deleted entry's memory stays valid for as long as a program that has found it is running.
+pub const GROWING: u32 = BPF_F_NO_PREALLOC;
+
 /// What the collector changes while the programs run.
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -36,16 +47,16 @@ pub static DELTAS: Array<Delta> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// The mappings of all published processes. Each [`Space`] has a slice.
 #[map]
 pub static MAPPINGS: Array<Mapping> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-/// The unwind tables of all files, which the collector writes in place.
-#[map]
-pub static TABLES: Array<[u32; TABLE_BLOCK]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// The arenas that hold unwind tables, by [`Mapping::arena`]. The collector adds them as it needs them.
+#[btf_map]
+pub static TABLES: HashOfMaps<u32, TableArena, 1> = HashOfMaps::new();
 /// The published processes, by pid.
 #[map]
-pub static SPACES: HashMap<u32, Space> = HashMap::with_max_entries(1, 0);
+pub static SPACES: HashMap<u32, Space> = HashMap::with_max_entries(1, GROWING);
 /// The target's threads, by the address of their `task_struct`: unlike a tid, that survives `exec`
 /// and is not reused while the task can still run.
 #[map]
-pub static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, 0);
+pub static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, GROWING);
 /// The pids that the target grows from.
 #[map]
 pub static ROOTS: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);

@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use palpatine_common::maps::Thread;
 
-use crate::maps::{THREADS, config};
+use crate::maps::{GROWING, THREADS, config};
 use crate::task::{self, CurrentTask};
 use crate::verifier::{CONTINUE, STOP, repeat, slot, user_word};
 use crate::{arch, helpers};
@@ -36,7 +36,7 @@ pub struct RegionStack {
 
 /// By task, for the threads that have begun a region.
 #[map]
-static REGION_STACKS: HashMap<u64, RegionStack> = HashMap::with_max_entries(1, 0);
+static REGION_STACKS: HashMap<u64, RegionStack> = HashMap::with_max_entries(1, GROWING);
 /// The value of a new entry. It is in a map to spare the BPF stack, which has only 512 bytes.
 #[map]
 static EMPTY_STACK: Array<RegionStack> = Array::with_max_entries(1, 0);
@@ -44,7 +44,7 @@ static EMPTY_STACK: Array<RegionStack> = Array::with_max_entries(1, 0);
 /// The task's stack, if it has ever begun a region.
 #[inline(always)]
 pub fn get(task: u64) -> Option<&'static mut RegionStack> {
-    // SAFETY: entries are preallocated, and only their own thread changes them.
+    // SAFETY: the entry outlasts this program, and only its own thread changes it.
     REGION_STACKS.get_ptr_mut(task).map(|stack| unsafe { &mut *stack })
 }
 
@@ -77,7 +77,7 @@ pub fn update(thread: &mut Thread) {
             pop_returned(stack, thread, stack_pointer);
         }
         None => {
-            // SAFETY: entries are preallocated, and this only reads one word.
+            // SAFETY: the entry outlasts this program, which only reads one word.
             let leader = unsafe { THREADS.get(task::leader(address)) };
             thread.attributes.region = leader.map_or(0, |leader| leader.attributes.region);
         }

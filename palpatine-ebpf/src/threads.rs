@@ -22,7 +22,7 @@ pub enum Admission {
 /// The entry of the task at this address, if it is one of the target's.
 #[inline(always)]
 pub fn get(task: u64) -> Option<&'static mut Thread> {
-    // SAFETY: entries are preallocated, so the memory stays valid. Only the thread's own CPU writes
+    // SAFETY: the entry's memory outlasts this program. Only the thread's own CPU writes
     // to an entry, but for the sweeps, which run while the samplers are off.
     THREADS.get_ptr_mut(task).map(|thread| unsafe { &mut *thread })
 }

@@ -14,6 +14,13 @@ pub fn load<T: Copy>(place: &T) -> T {
     unsafe { core::ptr::read_volatile(place) }
 }
 
+/// Writes memory that an interrupting program reads, so LLVM must neither move nor drop the write.
+#[inline(always)]
+pub fn store<T: Copy>(place: &mut T, value: T) {
+    // SAFETY: a reference is valid to write to.
+    unsafe { core::ptr::write_volatile(place, value) }
+}
+
 /// Hides what LLVM knows of a value, so that it keeps the bounds check or mask that follows.
 #[inline(always)]
 pub fn opaque(value: u64) -> u64 {

@@ -12,7 +12,7 @@ use palpatine_common::{in_kernel, mix};
 use crate::frames::Frames;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
 use crate::task::{CurrentTask, Task};
-use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot};
+use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot, store};
 use crate::{arch, runtimes};
 
 /// The kernel's default `perf_event_max_stack`.
@@ -82,6 +82,8 @@ pub struct Walker {
     pub ending: u32,
     /// Not 0 if the collector might finish this stack from a copy.
     wants_copy: u32,
+    /// 1 if the last sample had as many kernel frames as are taken, and so probably more. Otherwise 0.
+    pub is_kernel_cut: u64,
     /// Not 0 while the hook for waits is using this walker.
     taken: u64,
     /// A copy of the process's entry, which the collector may replace during the walk.
@@ -111,8 +113,7 @@ impl Walker {
 
     #[inline(always)]
     pub fn set_taken(&mut self, is_taken: bool) {
-        // SAFETY: a reference is valid to write to.
-        unsafe { core::ptr::write_volatile(&mut self.taken, is_taken.into()) }
+        store(&mut self.taken, is_taken.into());
     }
 
     #[inline(always)]
@@ -134,11 +135,13 @@ impl Walker {
     pub fn walk_sample(&mut self, context: &PerfEventContext, thread: &mut Thread, seed: u64) {
         let leaf = arch::sampled_address(context);
         self.begin(leaf);
+        self.is_kernel_cut = 0;
         if in_kernel(leaf) {
             let into = self.frames.words[1..].as_mut_ptr().cast();
             // SAFETY: there is room for these frames. The flag skips the leaf.
             let bytes = unsafe { bpf_get_stack(context.as_ptr(), into, KERNEL_FRAMES * 8, 1) };
             self.frames.length += bytes.max(0) as u64 / 8;
+            self.is_kernel_cut = self.frames.length / u64::from(KERNEL_FRAMES);
         }
         self.enter_user_stack(in_kernel(leaf), thread, seed);
     }
@@ -168,7 +171,7 @@ impl Walker {
     #[inline(always)]
     fn walk_user(&mut self, thread: &mut Thread, seed: u64) {
         if config!(uses_tables) != 0 {
-            // SAFETY: the entry is preallocated and only copied.
+            // SAFETY: the entry outlasts this program, and is only copied.
             match unsafe { SPACES.get(thread.pid) } {
                 Some(space) if space.as_of >= thread.image_time => self.space = *space,
                 _ => return self.stop(Ending::Loading),
@@ -234,16 +237,20 @@ fn find_rule(space: &Space, address: u64, rule: &mut Rule) -> Ending {
         .and_then(|index| MAPPINGS.get(index))
         .filter(|mapping| (mapping.start..mapping.end).contains(&address));
     let Some(mapping) = mapping else { return Ending::UnknownCode };
-    let word = |index: u32| {
-        let at = mapping.table.wrapping_add(index);
-        let block = TABLES.get(at / TABLE_BLOCK as u32)?;
-        Some(block[opaque(u64::from(at)) as usize % TABLE_BLOCK])
-    };
     *rule = match mapping.table {
         Mapping::LOADING => return Ending::Loading,
         Mapping::NO_ROOM => return Ending::NoRoom,
         Mapping::NO_TABLE => Rule::FRAME_POINTER,
-        _ => {
+        table => {
+            // SAFETY: an arena outlasts the programs that have found it.
+            let arena = unsafe { TABLES.get(&mapping.arena) };
+            // A new arena may still be on its way into the map.
+            let Some(arena) = arena else { return Ending::Loading };
+            let word = |index: u32| {
+                let at = table.wrapping_add(index);
+                let block = arena.get(at / TABLE_BLOCK as u32)?;
+                Some(block[opaque(u64::from(at)) as usize % TABLE_BLOCK])
+            };
             table::find(word, address - mapping.start + mapping.offset).unwrap_or(Rule::UNSUPPORTED)
         }
     };

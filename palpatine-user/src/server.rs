@@ -13,8 +13,9 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use palpatine_analysis::phases::Phases;
+use palpatine_capture::trim_heap;
 use palpatine_profile::query::{DataSource, Grouping};
-use palpatine_profile::{Interval, Profile, random_id};
+use palpatine_profile::{Interval, Profile, Sample, random_id};
 use serde::Serialize;
 
 use crate::load::{Need, Request};
@@ -22,6 +23,8 @@ use crate::view::page::{self, Ceilings, Picker};
 
 /// How many selections stay in memory for the pages that show them.
 const CACHED_VIEWS: usize = 4;
+/// About the most bytes of those together. The newest stays in any case.
+const CACHED_BYTES: usize = 64 << 20;
 /// The bits of a view's id. JavaScript's numbers hold no more than 53 exactly.
 const VIEW_ID_BITS: u32 = 52;
 
@@ -40,6 +43,17 @@ struct View {
     labels: BTreeMap<String, BTreeSet<String>>,
 }
 
+impl View {
+    /// About the memory that it takes. A frame stands for its lines and its share of the names.
+    fn bytes(&self) -> usize {
+        const FRAME_BYTES: usize = 200;
+        let Profile { code, data, .. } = &self.profile;
+        size_of_val(&*code.nodes)
+            + code.frames.len() * FRAME_BYTES
+            + data.len() * size_of::<Sample>()
+    }
+}
+
 /// Serves one source.
 pub struct PageServer {
     source: Box<dyn DataSource>,
@@ -48,12 +62,15 @@ pub struct PageServer {
     ceilings: Ceilings,
     /// The newest is last.
     views: Mutex<VecDeque<Arc<View>>>,
+    /// Held while a page is loaded and drawn, so that many readers take no more memory than one.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl PageServer {
     /// Loads the source once, so that a wrong name or selection fails before a port is opened.
     pub fn new(source: Box<dyn DataSource>, request: Request, ceilings: Ceilings) -> Result<Self> {
-        let server = Self { source, request, ceilings, views: Mutex::default() };
+        let server =
+            Self { source, request, ceilings, views: Mutex::default(), turn: Arc::default() };
         server.view(Parameters::new())?;
         Ok(server)
     }
@@ -85,7 +102,9 @@ impl PageServer {
         let view = Arc::new(self.load(parameters)?);
         let mut views = self.views();
         views.push_back(view.clone());
-        if views.len() > CACHED_VIEWS {
+        let bytes =
+            |views: &VecDeque<Arc<View>>| views.iter().map(|view| view.bytes()).sum::<usize>();
+        while views.len() > CACHED_VIEWS || views.len() > 1 && bytes(&views) > CACHED_BYTES {
             views.pop_front();
         }
         Ok(view)
@@ -151,8 +170,16 @@ async fn whole_page(
     State(server): State<Arc<PageServer>>,
     QueryString(parameters): QueryString<Parameters>,
 ) -> Response {
+    // A reader who leaves while waiting gives up the turn. One who leaves later can't stop the work.
+    let turn = server.turn.clone().lock_owned().await;
+    let draw = move || {
+        let page = server.page(parameters);
+        trim_heap();
+        drop(turn);
+        page
+    };
     // Loading may take minutes, and the runtime has only one thread.
-    match tokio::task::spawn_blocking(move || server.page(parameters)).await {
+    match tokio::task::spawn_blocking(draw).await {
         Ok(Ok(html)) => Html(html).into_response(),
         _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

@@ -63,12 +63,13 @@ impl Workdir {
         Agent { unshare, log }
     }
 
-    /// Waits until the store has the window in which the workload of [`Self::start_agent`] ended.
+    /// Waits until the store has all of the workload of [`Self::start_agent`].
     pub fn wait_until_stored(&self, store: &str) {
-        // A file's name has its end, which is rounded to a second, as the fourth number.
+        // A file's name has its end, which is rounded to a second, as the fourth number. A sample may
+        // wait for 3 s for its stack, and then is in a later window.
         let stored = format!("$(ls {store} | cut -s -d- -f4 | sort -n | tail -n 1)");
         let ended = format!("$(stat -c %Y {store}.done)");
-        self.wait_for(&format!("test -e {store}.done && test {stored} -gt $(({ended} + 1))"));
+        self.wait_for(&format!("test -e {store}.done && test {stored} -gt $(({ended} + 4))"));
     }
 
     /// Runs an agent with one-second windows until the script `workload` is over.

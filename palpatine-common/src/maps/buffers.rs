@@ -75,6 +75,12 @@ pub struct Tallies {
     pub readings_deferred: u64,
     /// Readings lost for good because the delta buffer was full.
     pub readings_lost: u64,
+    /// Samples whose stacks had more frames in the kernel than are taken.
+    pub kernel_stacks_cut: u64,
+    /// Regions that count as part of the one around them, or as none, for want of room.
+    pub regions_missed: u64,
+    /// Last readings of threads that went to their main thread, because the delta buffer was filling up.
+    pub endings_joined: u64,
 }
 
 /// One CPU's shared state. Its size is a multiple of the cache line.
@@ -91,7 +97,7 @@ pub struct Cpu {
     pub copy_limit: u64,
     /// The last [`Count::copy`] of each event.
     pub copy_numbers: [u32; MAX_EVENTS],
-    pub padding: [u64; 4],
+    pub padding: [u64; 1],
 }
 
 const _: () = assert!(size_of::<Cpu>().is_multiple_of(64));

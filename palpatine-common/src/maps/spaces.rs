@@ -32,9 +32,10 @@ pub struct Mapping {
     pub end: u64,
     /// The file offset of `start`.
     pub offset: u64,
-    /// Where the file's table starts in `TABLES`, in 32-bit words, or one of this type's constants.
+    /// Where the file's table starts in its arena, in 32-bit words, or one of this type's constants.
     pub table: u32,
-    pub reserved: u32,
+    /// The arena's key in `TABLES`. No key is used twice.
+    pub arena: u32,
 }
 
 impl Mapping {
@@ -46,5 +47,5 @@ impl Mapping {
     pub const NO_ROOM: u32 = u32::MAX - 2;
 }
 
-/// Words in an entry of `TABLES`. Entries of one word would each be padded to 8 bytes.
+/// Words in an entry of an arena. Entries of one word would each be padded to 8 bytes.
 pub const TABLE_BLOCK: usize = 1024;

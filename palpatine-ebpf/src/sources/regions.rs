@@ -36,7 +36,9 @@ fn cross_edge(context: &ProbeContext) -> Option<()> {
     book_perf_counters(&mut buffers, address, Some(thread), address);
 
     if region_stack::get(address).is_none() {
-        region_stack::create(address)?;
+        if region_stack::create(address).is_none() {
+            buffers.cpu.tallies.regions_missed += u64::from(edge.begins());
+        }
         // Until now the thread was in its main thread's region.
         thread.attributes.region = 0;
     }
@@ -56,6 +58,7 @@ fn cross_edge(context: &ProbeContext) -> Option<()> {
     let is_recursion = stack.depth != 0 && function != 0 && innermost.function == function;
     if stack.depth >= MAX_DEPTH || is_recursion {
         stack.excess += u64::from(function == 0);
+        buffers.cpu.tallies.regions_missed += u64::from(!is_recursion);
         return None;
     }
     let outer = thread.attributes.region;
@@ -65,7 +68,8 @@ fn cross_edge(context: &ProbeContext) -> Option<()> {
     stack.depth += 1;
     thread.attributes.region = region_id(context, edge, outer, function);
     if !buffers.is_nested && buffers.is_enabled() {
-        buffers.add_delta(thread, now, Delta::VISIT, &[1, 0, 0]);
+        let is_booked = buffers.add_delta(thread, now, Delta::VISIT, &[1, 0, 0]);
+        buffers.cpu.tallies.readings_lost += u64::from(!is_booked);
     }
     Some(())
 }

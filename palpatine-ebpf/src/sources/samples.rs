@@ -113,6 +113,7 @@ fn record(
         return None;
     }
     walker.walk_sample(context, thread, buffers.seed());
+    buffers.cpu.tallies.kernel_stacks_cut += walker.is_kernel_cut;
 
     let chain = walker.frames.hash(buffers.seed());
     if !buffers.add_chain(chain, &mut walker.frames) {

@@ -17,7 +17,7 @@ use palpatine_profile::store::folder::Limits;
 use palpatine_profile::units::{SECOND, parse_size};
 
 use super::diff::parse_percent;
-use super::record::{parse_span, parse_table_memory};
+use super::record::{parse_max_threads, parse_span, parse_table_memory};
 use super::source::parse_filter;
 use super::{events, settings};
 
@@ -56,6 +56,9 @@ pub struct Args {
     /// Most memory for unwind tables
     #[arg(long, value_name = "SIZE", default_value = "20M", value_parser = parse_table_memory)]
     table_memory: u64,
+    /// Most threads that can be followed at once
+    #[arg(long, value_name = "N", default_value_t = Settings::MOST_THREADS, value_parser = parse_max_threads)]
+    max_threads: u32,
     /// Serve /metrics and /healthz at this address
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     listen: Option<SocketAddr>,
@@ -205,6 +208,8 @@ impl Args {
             window: Some(self.window),
             unwind: Unwind::Auto,
             table_memory: self.table_memory,
+            most_threads: self.max_threads,
+            separates_batches: true,
             ..Settings::plain(target)?
         })
     }

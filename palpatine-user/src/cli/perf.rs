@@ -25,7 +25,7 @@ const FOREIGN_FLAGS: &[(&[&str], &[&str], &str)] = &[
     (
         &["record", "top"],
         &["-m", "--mmap-pages"],
-        "buffers size themselves; --table-memory sets the one limit that can be raised",
+        "buffers size themselves; --table-memory and --max-threads set the limits that can be raised",
     ),
     (
         &["record"],

@@ -83,8 +83,11 @@ pub struct Args {
     #[arg(long)]
     no_steps: bool,
     /// Most memory for unwind tables
-    #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_table_memory)]
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = parse_table_memory)]
     table_memory: u64,
+    /// Most threads that the target may have at once
+    #[arg(long, value_name = "N", default_value_t = Settings::MOST_THREADS, value_parser = parse_max_threads)]
+    max_threads: u32,
     /// Print no progress, notes or summary
     #[arg(short, long)]
     quiet: bool,
@@ -118,6 +121,12 @@ fn parse_call_graph(text: &str) -> Result<UnwindArg, String> {
 pub fn parse_table_memory(text: &str) -> Result<u64, String> {
     let size = parse_size(text)?;
     if (4 << 10..=2 << 30).contains(&size) { Ok(size) } else { Err("choose from 4K to 2G".into()) }
+}
+
+pub fn parse_max_threads(text: &str) -> Result<u32, String> {
+    // No kernel has more thread ids than this.
+    let count = text.parse().ok().filter(|count| (1..=1 << 22).contains(count));
+    count.ok_or_else(|| "choose from 1 to 4194304".into())
 }
 
 /// A rank's or an array task's file has its job, task and rank in its name.
@@ -221,6 +230,8 @@ impl Args {
             delay: self.delay,
             duration: self.duration,
             table_memory: self.table_memory,
+            most_threads: self.max_threads,
+            separates_batches: false,
         })
     }
 

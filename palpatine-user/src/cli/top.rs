@@ -18,6 +18,8 @@ use crate::view::top;
 
 /// Where a command's output goes, since the screen is taken.
 const LOG: &str = "palpatine-top.log";
+/// Batches that may wait for their names, and for the screen: a minute's worth.
+const BACKLOG: usize = 100;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
         hardware_counters: true,
         counts_run_delay: true,
         unwind: Unwind::Auto,
-        table_memory: 32 << 20,
+        separates_batches: true,
         ..Settings::plain(target)?
     };
     if !args.events.is_empty() {
@@ -78,9 +80,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Runs the session and draws it, until the target ends or the user leaves.
 fn show(session: Session, supervisor: &mut Supervisor) -> Result<()> {
-    let (to_screen, updates) = mpsc::channel();
-    let pipeline = Pipeline::start(DebugInfo::All, None, move |mut batches| {
-        batches.try_for_each(|named| to_screen.send((named.batch, named.symbols)).ok())
+    let (to_screen, updates) = mpsc::sync_channel(BACKLOG);
+    let pipeline = Pipeline::start(DebugInfo::All, BACKLOG, move |mut batches| {
+        batches.try_for_each(|named| to_screen.send(named).ok())
     })?;
     let meta = session.meta.clone();
     let screen = std::thread::spawn(move || {

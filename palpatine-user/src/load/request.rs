@@ -121,7 +121,12 @@ impl Request {
             );
             grouping = Grouping::FINEST;
         }
-        Ok(Query { grouping, needs_whole_run: need != Need::No, ..self.query.clone() })
+        Ok(Query {
+            grouping,
+            needs_whole_run: need == Need::Yes,
+            prefers_whole_run: need == Need::IfTimed,
+            ..self.query.clone()
+        })
     }
 
     /// Looks for the symbols that were missing at recording time. For a store or a fleet it does so

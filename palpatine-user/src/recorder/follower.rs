@@ -6,14 +6,12 @@
 use std::collections::VecDeque;
 use std::{io, mem};
 
-use palpatine_analysis::phases::{Features, GroupId, Merger, Pacer, has_services};
+use palpatine_analysis::phases::{Features, Merger, Pacer};
 use palpatine_profile::store::Writer;
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{
-    Accounts, Batch, Data, Definitions, IdVec, Interner, Interval, Meta, ProcessId, Symbols,
-    ThreadId,
-};
+use palpatine_profile::{Accounts, Batch, Data, Definitions, Interval, Meta, Symbols};
 
+use super::threads::Threads;
 use crate::output::Output;
 
 /// A recording this long is merged. A shorter one keeps all its intervals.
@@ -22,6 +20,10 @@ const SHORTEST_MERGED: u64 = 60 * SECOND;
 const LEAST_UNMERGED_BYTES: u64 = 256 << 10;
 /// The file is rewritten in any case once this many merged bytes wait in memory.
 const MOST_BUFFERED_BYTES: usize = 8 << 20;
+/// The most stacks that wait to be encoded for the merged file.
+const MOST_BUFFERED_STACKS: usize = 1 << 17;
+/// The most samples and rows that wait for their symbols. Four stacks take the room of one.
+const MOST_UNSYMBOLIZED: usize = 1 << 19;
 /// The nanoseconds between samples that the pacer assumes if the event has no fixed period.
 const DEFAULT_PERIOD: u64 = SECOND / 1000;
 
@@ -29,7 +31,11 @@ const DEFAULT_PERIOD: u64 = SECOND / 1000;
 pub struct Follower {
     /// Batches whose symbols are still to come. Phases are told by function, so these have to wait.
     unsymbolized: VecDeque<Batch>,
+    /// How many batches were followed without waiting for their symbols, which are still to come.
+    ahead_of_symbols: usize,
     features: Features,
+    /// How many stacks have been defined since the merger last handed data on.
+    stacks_since_merge: usize,
     threads: Threads,
     /// `None` if the sampling rate is fixed.
     pacer: Option<Pacer>,
@@ -51,8 +57,10 @@ impl Follower {
         };
         Ok(Self {
             unsymbolized: VecDeque::new(),
+            ahead_of_symbols: 0,
             features: Features::default(),
-            threads: Threads { has_services: has_services(&meta.scope), ..Threads::default() },
+            stacks_since_merge: 0,
+            threads: Threads::new(meta),
             pacer: paces.then(Pacer::default),
             period,
             merger: Merger::new(meta),
@@ -61,35 +69,59 @@ impl Follower {
     }
 
     /// Takes a batch. A call of [`symbols`](Self::symbols) must follow for each, in the same order.
-    pub fn batch(&mut self, batch: Batch) {
+    pub fn batch(&mut self, batch: Batch) -> io::Result<()> {
         self.unsymbolized.push_back(batch);
+        let size = |batch: &Batch| batch.data.len() + batch.definitions.nodes.len() / 4;
+        // A symbolizer that is stuck, as on a download, must not make the samples pile up here.
+        if self.unsymbolized.iter().map(size).sum::<usize>() > MOST_UNSYMBOLIZED
+            && let Some(oldest) = self.unsymbolized.pop_front()
+        {
+            self.ahead_of_symbols += 1;
+            self.follow(oldest, Symbols::default())?;
+        }
+        Ok(())
     }
 
     /// Takes the symbols of the oldest batch that lacks them. The symbolizer's last delivery
-    /// belongs to no batch, and only goes to the merged file.
+    /// belongs to no batch.
     pub fn symbols(&mut self, symbols: Symbols) -> io::Result<()> {
-        let Some(Batch { definitions, data, accounts }) = self.unsymbolized.pop_front() else {
-            if let Some(merged) = &mut self.merged {
-                merged.symbols.append(symbols);
-            }
-            return Ok(());
-        };
-        self.features.extend(&definitions.nodes, &symbols);
-        self.threads.extend(&definitions);
+        if self.ahead_of_symbols != 0 {
+            self.ahead_of_symbols -= 1;
+        } else if let Some(batch) = self.unsymbolized.pop_front() {
+            return self.follow(batch, symbols);
+        }
+        self.features.name(&symbols);
+        if let Some(merged) = &mut self.merged {
+            merged.symbols.append(symbols);
+        }
+        Ok(())
+    }
 
-        let Threads { process_of, group_of, .. } = &self.threads;
+    fn follow(&mut self, batch: Batch, symbols: Symbols) -> io::Result<()> {
+        let Batch { definitions, data, accounts } = batch;
+        self.features.define(&definitions);
+        self.features.name(&symbols);
+        self.threads.extend(&definitions);
+        self.stacks_since_merge += definitions.nodes.len();
+
         let span = recorded_span(&accounts);
         if let Some(pacer) = &mut self.pacer {
+            let process_of = |thread| self.threads.process_of(thread);
             pacer.add(&data, span.length(), process_of, &mut self.features);
         }
-        let ready = self.merger.add(&data, span, accounts.finished, group_of, &mut self.features);
+        let ready =
+            self.merger.add(&data, span, accounts.finished, &self.threads, &mut self.features);
+        if ready.is_some() {
+            // What is still pending has come since the merge before.
+            self.features.keep_recent(mem::take(&mut self.stacks_since_merge));
+        }
 
         if let Some(merged) = &mut self.merged {
             merged.definitions.append(definitions);
             merged.symbols.append(symbols);
             merged.accounts = accounts;
-            if let Some(data) = ready {
-                merged.append(data)?;
+            if ready.is_some() || merged.definitions.nodes.len() > MOST_BUFFERED_STACKS {
+                merged.append(ready.unwrap_or_default())?;
             }
         }
         Ok(())
@@ -131,31 +163,6 @@ impl Follower {
 
 fn recorded_span(accounts: &Accounts) -> Interval {
     Interval { start: accounts.start_ns, end: accounts.end_ns }
-}
-
-/// Each thread's process, which the pacer watches, and its group, which the merger segments.
-#[derive(Default)]
-struct Threads {
-    /// Whether each service is a group. Otherwise all threads are in one.
-    has_services: bool,
-    services: Interner<String, GroupId>,
-    group_of_process: IdVec<ProcessId, GroupId>,
-    process_of: IdVec<ThreadId, Option<ProcessId>>,
-    group_of: IdVec<ThreadId, GroupId>,
-}
-
-impl Threads {
-    fn extend(&mut self, definitions: &Definitions) {
-        for process in &definitions.processes {
-            let service = if self.has_services { process.service() } else { "" };
-            self.group_of_process.push(self.services.intern(service.to_owned(), |_| {}));
-        }
-        for thread in &definitions.threads {
-            let group = thread.process.map(|process| self.group_of_process[process]);
-            self.process_of.push(thread.process);
-            self.group_of.push(group.unwrap_or(GroupId::FIRST));
-        }
-    }
 }
 
 /// The merged version of the recording. Its start is on disk already, and the rest is in memory.

@@ -4,6 +4,7 @@
 //! so neither a slow disk nor a large debug file holds up the draining.
 
 mod follower;
+mod threads;
 
 use std::io;
 use std::sync::mpsc;
@@ -19,6 +20,9 @@ use crate::output::Output;
 
 /// Entries that may wait for the disk: a minute's worth.
 const BACKLOG: usize = 300;
+/// Batches whose new frames may wait for their names: ten minutes' worth. After that the kernel's
+/// buffers fill, and count the loss.
+const UNNAMED_BACKLOG: usize = 1000;
 
 /// Something to append to the file.
 enum Entry {
@@ -47,7 +51,7 @@ impl Recorder {
             write(queue, writer, follower.transpose()?, pace)
         })?;
         let to_writer = entries.clone();
-        let pipeline = Pipeline::start(DebugInfo::All, None, move |batches| {
+        let pipeline = Pipeline::start(DebugInfo::All, UNNAMED_BACKLOG, move |batches| {
             pass_on_symbols(batches, &to_writer)
         })?;
         Ok(Self { entries, pipeline, writer })
@@ -104,7 +108,7 @@ fn write(
             Entry::Batch(batch) => {
                 writer.batch(&batch)?;
                 if let Some(follower) = &mut follower {
-                    follower.batch(*batch);
+                    follower.batch(*batch)?;
                 }
             }
             Entry::Symbols(symbols) => {

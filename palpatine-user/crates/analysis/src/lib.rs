@@ -19,6 +19,7 @@ pub mod diff;
 mod formula;
 mod fortran;
 pub mod instructions;
+pub mod limits;
 pub mod loops;
 pub mod metrics;
 pub mod names;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use palpatine_profile::{EndingId, IdVec, Overlaps, Profile, Total};
 
+use crate::limits::{self, Reached};
 use crate::metrics::{Metrics, Values};
 use crate::table::{Cost, Costs};
 
@@ -18,6 +19,8 @@ pub struct Summary {
     pub complete_stacks: Option<f64>,
     /// Why the other stacks ended early, the most frequent cause first.
     pub truncated: Vec<Truncation>,
+    /// The collector's limits that were reached.
+    pub limits: Vec<Reached>,
     /// The total of each counter.
     pub counters: Vec<Total>,
     /// The metrics that the counters allow.
@@ -62,6 +65,7 @@ impl Summary {
             events,
             samples,
             complete_stacks: knows_completeness.then(|| complete as f64 / samples as f64),
+            limits: limits::reached(profile, samples, &truncated),
             truncated,
             counters: data.totals(0..data.row_count()),
             metrics: Metrics::new(meta, &meta.counters),

@@ -55,14 +55,22 @@ pub struct Settings {
     pub delay: u64,
     /// How long it lasts from then on, unless the target ends first.
     pub duration: Option<u64>,
-    /// If set, there is one batch in this time, and each numbers its processes and threads from 0.
+    /// If set, there is one batch in this time, as for an agent.
     pub window: Option<u64>,
+    /// Whether each batch numbers its processes and threads from 0, and now and then its code too.
+    /// Otherwise ids count on, as a recording needs them to.
+    pub separates_batches: bool,
     pub unwind: Unwind,
     /// The most memory for unwind tables, in bytes.
     pub table_memory: u64,
+    /// How many of the target's threads the kernel programs can follow at once.
+    pub most_threads: u32,
 }
 
 impl Settings {
+    /// The default of [`Self::most_threads`]. Room for a thread takes 16 bytes until it is used.
+    pub const MOST_THREADS: u32 = 1 << 17;
+
     /// The least that can be recorded, for callers to build on.
     pub fn plain(target: Target) -> Result<Self> {
         Ok(Self {
@@ -78,6 +86,7 @@ impl Settings {
             hardware_counters: false,
             estimates_counters: false,
             window: None,
+            separates_batches: false,
             frequency: 19,
             adaptive: false,
             interval: SECOND,
@@ -85,7 +94,8 @@ impl Settings {
             delay: 0,
             duration: None,
             unwind: Unwind::Kernel,
-            table_memory: 4096,
+            table_memory: 256 << 20,
+            most_threads: Self::MOST_THREADS,
         })
     }
 

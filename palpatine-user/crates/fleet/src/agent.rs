@@ -1,5 +1,5 @@
-//! The agent's threads: one collects, one closes and stores windows, one serves metrics, and each
-//! sink has its own. So neither a slow disk nor a dead server holds up the sampling.
+//! The agent's threads: one collects, one closes and stores windows, one thins them, one serves
+//! metrics, and each sink has its own. So neither a slow disk nor a dead server holds up the sampling.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -18,6 +18,7 @@ use crate::budget::Budget;
 use crate::labelling::Labelling;
 use crate::monitor::Monitor;
 use crate::sinks::{Destination, Feeders};
+use crate::thinner::Thinner;
 use crate::web;
 use crate::windows::Windows;
 
@@ -62,9 +63,10 @@ impl Agent {
         let meta = session.meta.clone();
         log::info!("profiling {} at {frequency} Hz into {}", meta.target, self.store.display());
         let budget = Budget::new(self.cpu_budget * cpu_count(&meta), frequency);
+        let thinner = Thinner::start(monitor.clone())?;
         let archiver = Archiver::new(monitor, budget, session.pace());
-        let pipeline = Pipeline::start(DebugInfo::Frugal, Some(QUEUED_WINDOWS), move |batches| {
-            archiver.run(batches, Windows::new(meta, self.labelling));
+        let pipeline = Pipeline::start(DebugInfo::Frugal, QUEUED_WINDOWS, move |batches| {
+            archiver.run(batches, Windows::new(meta, self.labelling), thinner);
         })?;
 
         let outcome = session.run(&mut supervisor, |unnamed| pipeline.send(unnamed));

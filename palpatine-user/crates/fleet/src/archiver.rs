@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use palpatine_capture::{self as capture, NamedBatches, Pace};
-use palpatine_profile::store::folder::Entry;
 use palpatine_profile::units::{SECOND, plural};
 use palpatine_profile::{Profile, dates};
 
 use crate::budget::{Budget, Cost};
 use crate::calendar::Calendar;
 use crate::monitor::Monitor;
+use crate::thinner::Thinner;
 use crate::windows::Windows;
 
 /// The only writer of the store's windows.
@@ -29,7 +29,7 @@ impl Archiver {
     }
 
     /// Runs until the session has ended.
-    pub fn run(mut self, batches: NamedBatches, mut windows: Windows) {
+    pub fn run(mut self, batches: NamedBatches, mut windows: Windows, thinner: Thinner) {
         let started = Instant::now();
         let mut calendar = Calendar::starting_at(dates::now() / SECOND);
         for named in batches {
@@ -44,17 +44,17 @@ impl Archiver {
             // Thinning needs memory of its own, which shouldn't come on top of the window's.
             drop(window);
 
-            let mut has_thinned = false;
             if !is_last {
                 let now_s = calendar.date(started.elapsed().as_secs(), dates::now() / SECOND);
-                self.expire(now_s);
-                has_thinned = self.thin(now_s);
+                self.monitor.count_as_dropped(&self.monitor.store.expire(now_s));
+                thinner.request(now_s);
             }
-            if has_thinned || drops_tables {
+            if drops_tables {
                 capture::trim_heap();
             }
             self.adjust_rate(length, samples);
         }
+        thinner.finish();
     }
 
     /// A failure loses this window and no more. It is logged once, and so is the recovery.
@@ -79,33 +79,6 @@ impl Archiver {
                 status.lost_windows += 1;
                 status.store_error = Some(format!("{error:#}"));
             }
-        }
-    }
-
-    fn expire(&self, now_s: u64) {
-        self.count_as_dropped(&self.monitor.store.expire(now_s));
-    }
-
-    /// Does one step of thinning, if one is due, and returns whether it did.
-    fn thin(&self, now_s: u64) -> bool {
-        let sinks = self.monitor.sinks.iter();
-        let last_thinnable = sinks.filter_map(|sink| sink.thinning_limit()).min();
-        match self.monitor.store.thin(now_s, last_thinnable.unwrap_or(u64::MAX)) {
-            Ok(replaced) => {
-                self.count_as_dropped(&replaced);
-                !replaced.is_empty()
-            }
-            Err(error) => {
-                log::debug!("can't thin the store: {error:#}");
-                false
-            }
-        }
-    }
-
-    /// Counts the files that have left the store before a sink got them.
-    fn count_as_dropped(&self, gone: &[Entry]) {
-        for sink in &self.monitor.sinks {
-            sink.add_dropped(sink.backlog(gone));
         }
     }
 

@@ -15,5 +15,6 @@ pub mod labelling;
 mod metrics;
 mod monitor;
 pub mod sinks;
+mod thinner;
 pub mod web;
 mod windows;

@@ -66,6 +66,13 @@ impl Monitor {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Counts the files that have left the store before a sink got them.
+    pub fn count_as_dropped(&self, gone: &[Entry]) {
+        for sink in &self.sinks {
+            sink.add_dropped(sink.backlog(gone));
+        }
+    }
+
     pub fn routes(self: Arc<Self>) -> Router {
         Router::new().route("/metrics", get(scrape)).route("/healthz", get(health)).with_state(self)
     }

@@ -6,9 +6,7 @@ use std::mem;
 use palpatine_analysis::phases::Recogniser;
 use palpatine_capture::Named;
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{
-    Accounts, Batch, Data, IdVec, Interval, LiveProfile, Merge, Meta, Profile,
-};
+use palpatine_profile::{Accounts, Batch, Interval, LiveProfile, Meta, Profile};
 
 use crate::labelling::Labelling;
 
@@ -39,7 +37,7 @@ impl Windows {
         let Named { batch, mut symbols, starts_anew, sent_at } = named;
         let Batch { definitions, mut data, accounts } = batch;
         if starts_anew {
-            self.tables = LiveProfile::new(mem::take(&mut self.tables.profile.meta));
+            self.tables.start_anew();
         }
         let symbol_warnings = mem::take(&mut symbols.warnings);
         symbol_warnings.iter().for_each(|warning| log::warn!("{warning}"));
@@ -61,12 +59,7 @@ impl Windows {
         window.accounts.reached = window.accounts.reached.saturating_sub(left_out);
         self.last_totals = accounts;
 
-        let mut alone = Merge::used_part(window);
-        // The next batch numbers these from the start again.
-        window.processes = IdVec::default();
-        window.threads = IdVec::default();
-        window.attributes = IdVec::default();
-        window.data = Data::default();
+        let mut alone = self.tables.take_window();
         self.recogniser.label(&mut alone);
         alone
     }

@@ -1,5 +1,7 @@
 //! The loops that could be a program's time steps, and where a breakpoint would count each.
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::CACHE_LINE;
@@ -13,6 +15,9 @@ const MOST_EXITS: usize = 8;
 const MOST_OTHER_POINTS: usize = 8;
 /// How many blocks of a cycle with several entries are tried as its head.
 const MOST_TRIED_HEADS: usize = 256;
+/// How many visits of blocks the cycles with several entries may take in one function. A compiler's
+/// main function would take seconds, in which the collector drains nothing.
+const MOST_WORK: usize = 500_000;
 
 /// A loop that calls functions or holds other loops.
 pub struct OuterLoop {
@@ -38,7 +43,12 @@ impl OuterLoop {
 
 /// The outer loops of a function that ends at the address `end`. Each comes before those inside it.
 pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
-    let function = Function { instructions, graph: graph_with_headers(instructions), end };
+    let function = Function {
+        instructions,
+        graph: graph_with_headers(instructions),
+        end,
+        work_left: Cell::new(MOST_WORK),
+    };
     let graph = &function.graph;
     let mut loops = Vec::new();
     for (id, natural) in graph.loops.enumerate() {
@@ -52,7 +62,11 @@ pub fn outer_loops(instructions: &[Instruction], end: u64) -> Vec<OuterLoop> {
         if block.in_irreducible_cycle != Some(first) {
             continue;
         }
+        if function.work_left.get() == 0 {
+            break;
+        }
         let cycle = graph.cycle_from(first);
+        function.spend(cycle.blocks.len());
         // With the head of a cycle around it, it is only a shorter way round that one.
         let is_known = heads.iter().any(|head| cycle.blocks.binary_search(head).is_ok());
         if !is_known && let Some(head) = function.head_of_cycle(&cycle) {
@@ -69,9 +83,17 @@ struct Function<'a> {
     instructions: &'a [Instruction],
     graph: Graph,
     end: u64,
+    /// What is left of [`MOST_WORK`].
+    work_left: Cell<usize>,
 }
 
 impl Function<'_> {
+    /// Counts visits of blocks, and returns whether more are allowed.
+    fn spend(&self, visits: usize) -> bool {
+        self.work_left.set(self.work_left.get().saturating_sub(visits));
+        self.work_left.get() != 0
+    }
+
     fn calls(&self, block: BlockId) -> bool {
         let own = &self.instructions[self.graph.blocks[block].instructions.clone()];
         own.iter().any(|instruction| instruction.flow == Flow::Call)
@@ -128,7 +150,7 @@ impl Function<'_> {
         candidates.into_iter().take(MOST_TRIED_HEADS).find(|head| self.cuts(*head, cycle))
     }
 
-    /// Whether every way round passes a call that need not return.
+    /// Whether every way round passes a call that need not return, or that can't be told.
     fn hangs_on_a_return(&self, cycle: &Cycle) -> bool {
         let graph = &self.graph;
         let enters_loop = |id: BlockId| {
@@ -142,12 +164,15 @@ impl Function<'_> {
             .iter()
             .copied()
             .filter(|id| ends_in_call(graph, self.instructions, *id) && !enters_loop(*id));
-        calls.take(MOST_TRIED_HEADS).any(|call| self.cuts(call, cycle))
+        calls.take(MOST_TRIED_HEADS).any(|call| self.cuts(call, cycle)) || !self.spend(0)
     }
 
-    /// Whether every way round passes `block`.
+    /// Whether every way round passes `block`. It is false once the work is spent.
     fn cuts(&self, block: BlockId, cycle: &Cycle) -> bool {
-        cycle.entries.iter().all(|(_, entry)| !self.comes_round(*entry, block, &cycle.blocks))
+        let entries: BTreeSet<BlockId> = cycle.entries.iter().map(|(_, entry)| *entry).collect();
+        entries
+            .into_iter()
+            .all(|entry| self.spend(0) && !self.comes_round(entry, block, &cycle.blocks))
     }
 
     /// Whether `start` can run again without `cut`, within `blocks` and other than in a natural loop.
@@ -155,13 +180,16 @@ impl Function<'_> {
         let graph = &self.graph;
         let mut is_seen = graph.blocks.map(|_| false);
         let mut unvisited = vec![start];
-        while let Some(from) = unvisited.pop() {
+        while let Some(from) = unvisited.pop()
+            && !is_seen[start]
+        {
             if from == cut {
                 continue;
             }
+            self.spend(1);
             for to in graph.blocks[from].successors.iter().copied() {
-                let goes_on = blocks.binary_search(&to).is_ok() && !graph.dominates(to, from);
-                if goes_on && !std::mem::replace(&mut is_seen[to], true) {
+                if !is_seen[to] && blocks.binary_search(&to).is_ok() && !graph.dominates(to, from) {
+                    is_seen[to] = true;
                     unvisited.push(to);
                 }
             }

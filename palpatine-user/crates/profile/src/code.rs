@@ -12,6 +12,9 @@ use crate::{
 
 /// The name that stands for the frames that an unfinished stack lacks.
 pub const TRUNCATED: &str = "[truncated]";
+/// The name that stands for the calls that were folded away from stacks with few samples. It is the
+/// last call of such a stack, or the one before the last.
+pub const RARE_STACKS: &str = "[rare stacks]";
 
 /// What kind of code a [`Binary`] is, which decides what its frames' offsets mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -76,6 +79,7 @@ impl Segment {
     }
 
     /// The file offset for one of the file's own addresses, if one of `segments` holds it.
+    #[inline]
     pub fn offset_of(segments: &[Self], address: u64) -> Option<u64> {
         let found = segments.iter().find(|s| address.wrapping_sub(s.address) < s.size)?;
         Some(found.offset.wrapping_add(address.wrapping_sub(found.address)))

@@ -48,6 +48,21 @@ impl<K: Hash + Eq, I: Id> Interner<K, I> {
         I::new(self.count - 1)
     }
 
+    /// How many keys it holds.
+    pub fn known(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Drops the keys that aren't `wanted`. One that comes again gets a new id.
+    pub fn retain(&mut self, mut wanted: impl FnMut(I) -> bool) {
+        self.ids.retain(|_, id| wanted(*id));
+    }
+
+    /// Drops all keys. Ids go on counting, so a key that comes again is defined a second time.
+    pub fn forget(&mut self) {
+        self.ids.clear();
+    }
+
     /// How many ids have been handed out.
     pub fn count(&self) -> usize {
         self.count

@@ -74,6 +74,7 @@ mod ids;
 mod intern;
 mod interval;
 mod labels;
+pub mod limits;
 mod live;
 mod measurement;
 mod merge;
@@ -81,6 +82,7 @@ pub mod origin;
 mod overlap;
 pub mod pmu;
 pub mod query;
+pub mod recent;
 mod relabel;
 mod select;
 pub mod statistics;
@@ -94,7 +96,7 @@ pub use batch::{Batch, Definitions, Symbols};
 pub use builder::ProfileBuilder;
 pub use code::{
     Binary, BinaryContents, BinaryKind, Body, BodyLine, Code, Frame, Function, FunctionExtent,
-    Line, Node, Segment, TRUNCATED,
+    Line, Node, RARE_STACKS, Segment, TRUNCATED,
 };
 pub use counts::{Column, Gap, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};

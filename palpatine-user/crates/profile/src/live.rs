@@ -1,6 +1,6 @@
 //! The profile of a session that is still running.
 
-use crate::{Definitions, FunctionId, IdVec, Meta, Profile, Symbols};
+use crate::{Data, Definitions, FunctionId, IdVec, Merge, Meta, Profile, Symbols};
 
 /// Collects a session's [`Definitions`] and [`Symbols`] into tables that every analysis can read.
 pub struct LiveProfile {
@@ -15,6 +15,22 @@ impl LiveProfile {
     /// A profile with empty tables.
     pub fn new(meta: Meta) -> Self {
         Self { profile: Profile { meta, ..Profile::default() }, functions: IdVec::default() }
+    }
+
+    /// A profile that stands alone, of the data that has been put into [`Self::profile`]. The next
+    /// batch must number its processes, threads and attributes from the start again.
+    pub fn take_window(&mut self) -> Profile {
+        let window = Merge::used_part(&self.profile);
+        self.profile.processes = IdVec::default();
+        self.profile.threads = IdVec::default();
+        self.profile.attributes = IdVec::default();
+        self.profile.data = Data::default();
+        window
+    }
+
+    /// Drops all tables, for a session that numbers its code from the start again.
+    pub fn start_anew(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.profile.meta));
     }
 
     /// Adds a batch's definitions, together with the symbols of their frames.

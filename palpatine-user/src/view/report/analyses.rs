@@ -21,6 +21,8 @@ pub struct Analyses {
     pub insights: Insights,
     pub(super) loops: Vec<HotLoop>,
     pub(super) findings: Vec<Finding>,
+    /// How many findings are left out, since a limit could have falsified them.
+    pub(super) held_back: usize,
     /// The share of floating-point operations that are packed, estimated from the hot instructions.
     pub(super) vectorization: Option<f64>,
     /// Empty until [`Analyses::compare`] finds some.
@@ -37,7 +39,7 @@ impl Analyses {
         let hottest = hot_functions(profile).into_iter().take(EXAMINED_FUNCTIONS);
         let hot: Vec<Annotated> = hottest.filter_map(|hot| hot.annotate(profile)).collect();
         let main_loop = insights.iterations.first();
-        let Advice { loops, findings } = Advice::new(&Run {
+        let Advice { loops, findings, held_back } = Advice::new(&Run {
             profile,
             summary: &summary,
             hot: &hot,
@@ -50,6 +52,7 @@ impl Analyses {
             insights,
             loops,
             findings,
+            held_back,
             vectorization,
             outliers: Vec::new(),
             balance: None,

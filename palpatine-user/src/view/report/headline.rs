@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::limits::Reached;
 use palpatine_profile::Profile;
-use palpatine_profile::units::{duration, grouped, percent};
+use palpatine_profile::units::{duration, grouped, percent, plural};
 
 use super::model::Report;
 use crate::view::text::{Screen, wrap};
@@ -24,6 +25,13 @@ impl Report<'_> {
                 write_titled(out, title, &causes, screen)?;
             }
         }
+        if self.found.held_back != 0 {
+            let text = format!(
+                "{} that such a limit could falsify",
+                plural(self.found.held_back, "finding")
+            );
+            write_titled(out, "Held back: ", &text, screen)?;
+        }
         for warning in &accounts.warnings {
             write_titled(out, "Warning: ", warning, screen)?;
         }
@@ -36,7 +44,8 @@ impl Report<'_> {
         Ok(())
     }
 
-    /// The target, with those of its duration, samples and complete stacks that the source has.
+    /// The target, with those of its duration, samples and complete stacks that the source has, and
+    /// then the limits that were reached.
     fn title(&self) -> String {
         let Profile { meta, accounts, .. } = self.profile;
         let mut facts = Vec::new();
@@ -50,11 +59,14 @@ impl Report<'_> {
         if let Some(share) = self.found.summary.complete_stacks {
             facts.push(format!("{} complete stacks", percent(share)));
         }
-        if facts.is_empty() {
-            meta.target.clone()
-        } else {
-            format!("{}: {}", meta.target, facts.join(", "))
+        let mut title = meta.target.clone();
+        if !facts.is_empty() {
+            title += &format!(": {}", facts.join(", "));
         }
+        for Reached { count, effect, remedy, .. } in &self.found.summary.limits {
+            title += &format!("; {} {effect} ({remedy})", grouped(*count));
+        }
+        title
     }
 }
 

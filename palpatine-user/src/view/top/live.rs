@@ -1,13 +1,14 @@
 //! The last seconds of a running session, as a profile.
 
-use std::mem;
+use std::collections::VecDeque;
 
 use palpatine_analysis::metrics::Metrics;
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, Cost, Row, Table};
+use palpatine_capture::Named;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
-    Batch, Data, EventId, Interval, LiveProfile, Meta, Process, Profile, Sample, Symbols,
+    Accounts, Batch, Data, EventId, Interval, LiveProfile, Merge, Meta, Process, Profile, Sample,
 };
 use rustc_hash::FxHashMap;
 
@@ -21,10 +22,14 @@ const PAGE_FAULTS: usize = 1;
 
 /// A sliding window over a session's batches.
 pub struct Live {
-    /// The session's tables, with the data of the [`RECENT`] time.
-    recent: LiveProfile,
-    /// The data of the last [`HISTORY`].
-    history: Data,
+    /// The session's code, which batches share.
+    tables: LiveProfile,
+    /// Each batch of the last [`HISTORY`] as a profile of its own, the latest last.
+    history: VecDeque<Profile>,
+    /// The session's totals as of the latest batch.
+    accounts: Accounts,
+    /// The [`RECENT`] time.
+    recent: Profile,
     /// The name of the phase that each group is in, by the name of its service or of the target.
     present_phases: FxHashMap<String, String>,
 }
@@ -50,35 +55,62 @@ impl Live {
     /// An empty window.
     pub fn new(meta: Meta) -> Self {
         Self {
-            history: Data::new(meta.counters.len()),
-            recent: LiveProfile::new(meta),
+            recent: Profile {
+                meta: meta.clone(),
+                data: Data::new(meta.counters.len()),
+                ..Profile::default()
+            },
+            tables: LiveProfile::new(meta),
+            history: VecDeque::new(),
+            accounts: Accounts::default(),
             present_phases: FxHashMap::default(),
         }
     }
 
     /// The [`RECENT`] time as of the last [`refresh`](Self::refresh).
     pub fn profile(&self) -> &Profile {
-        &self.recent.profile
+        &self.recent
     }
 
-    /// Takes a batch with its symbols. Its data shows after the next [`refresh`](Self::refresh).
-    pub fn add(&mut self, batch: Batch, symbols: Symbols) {
-        self.recent.extend(batch.definitions, symbols);
-        self.recent.profile.accounts = batch.accounts;
-        self.history.append(&batch.data);
+    /// Takes a batch. Its data shows after the next [`refresh`](Self::refresh).
+    pub fn add(&mut self, named: Named) {
+        let Batch { definitions, data, accounts } = named.batch;
+        if named.starts_anew {
+            self.tables.start_anew();
+        }
+        self.tables.extend(definitions, named.symbols);
+        let window = &mut self.tables.profile;
+        // Windows that cover whole intervals are merged without cutting any.
+        let interval_at = |time: u64| Interval::around(time, window.meta.interval_ns);
+        let span = interval_at(self.accounts.end_ns).hull(interval_at(accounts.end_ns));
+        window.span = data.intervals.iter().fold(span, Interval::hull);
+        window.data = data;
+        self.accounts = accounts;
+
+        let window = self.tables.take_window();
+        let start = window.meta.start_unix_ns;
+        self.history.retain(|old| old.meta.start_unix_ns + old.span.end + HISTORY > start);
+        self.history.push_back(window);
     }
 
     /// Moves the window to the latest batch, and finds the present phases.
     pub fn refresh(&mut self) {
-        // The two windows share the tables, so the profile holds first one and then the other.
-        let profile = &mut self.recent.profile;
-        profile.data = mem::take(&mut self.history);
-        keep_last(profile, HISTORY);
-        if let Some(phases) = Phases::automatic(profile) {
+        let mut merge = Merge::default();
+        for window in &self.history {
+            merge.add(window);
+        }
+        let mut profile = merge.finish();
+        let end = self.accounts.end_ns;
+        let still_to_come = Interval::around(end, self.tables.profile.meta.interval_ns).end - end;
+        profile.span.end = profile.span.end.saturating_sub(still_to_come);
+        profile.accounts = self.accounts.clone();
+
+        keep_last(&mut profile, HISTORY);
+        if let Some(phases) = Phases::automatic(&profile) {
             self.present_phases = last_phases(&phases);
         }
-        self.history = profile.data.clone();
-        keep_last(profile, RECENT);
+        keep_last(&mut profile, RECENT);
+        self.recent = profile;
     }
 
     /// The first event's samples in one process, or in all.
@@ -148,7 +180,7 @@ impl Live {
 
 /// Narrows a profile to the whole intervals that cover its last `length` nanoseconds.
 fn keep_last(profile: &mut Profile, length: u64) {
-    let end = profile.accounts.end_ns;
+    let end = profile.span.end;
     let start = Interval::around(end.saturating_sub(length), profile.meta.interval_ns).start;
     profile.span = Interval { start, end };
     profile.data.keep(|interval, _| f64::from(interval.start >= start));

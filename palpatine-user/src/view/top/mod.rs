@@ -7,9 +7,10 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 use std::{io, mem};
 
+use palpatine_capture::Named;
 use palpatine_profile::text::clean;
 use palpatine_profile::units::{duration, grouped};
-use palpatine_profile::{Batch, Meta, Profile, Symbols};
+use palpatine_profile::{Meta, Profile};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::Layout;
@@ -36,7 +37,7 @@ pub enum End {
 }
 
 /// Takes over the terminal, and shows a session's `updates` until they end or the user leaves.
-pub fn show(meta: Meta, updates: &Receiver<(Batch, Symbols)>) -> io::Result<End> {
+pub fn show(meta: Meta, updates: &Receiver<Named>) -> io::Result<End> {
     let mut top = Top::new(meta);
     let end = ratatui::try_init().and_then(|mut terminal| top.run(&mut terminal, updates));
     // The terminal has to leave raw mode after a failure too.
@@ -80,21 +81,20 @@ impl Top {
     fn run(
         &mut self,
         terminal: &mut DefaultTerminal,
-        updates: &Receiver<(Batch, Symbols)>,
+        updates: &Receiver<Named>,
     ) -> io::Result<End> {
-        // Updates wait here during a pause. None can be dropped, since later ones use its definitions.
-        let mut backlog = Vec::new();
+        let mut has_news = false;
         let mut needs_redraw = true;
         loop {
             match updates.try_recv() {
-                Ok(update) => backlog.push(update),
+                Ok(update) => {
+                    self.live.add(update);
+                    has_news = true;
+                }
                 Err(TryRecvError::Disconnected) => return Ok(End::TargetEnded),
                 Err(TryRecvError::Empty) => {}
             }
-            if !self.is_paused && !backlog.is_empty() {
-                for (batch, symbols) in backlog.drain(..) {
-                    self.live.add(batch, symbols);
-                }
+            if !self.is_paused && mem::take(&mut has_news) {
                 self.live.refresh();
                 needs_redraw = true;
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use palpatine_analysis::limits::Reached;
 use palpatine_analysis::summary::Summary;
 use palpatine_profile::{Labels, Profile};
 use serde::Serialize;
@@ -39,6 +40,8 @@ pub struct SummaryJson<'a> {
     truncated_by_cause: NameMap<u64>,
     /// Things other than samples that the collector missed, by cause.
     missed: &'a BTreeMap<String, u64>,
+    /// The collector's limits that were reached, as `docs/limits.md` lists them.
+    limits: Vec<LimitJson>,
     /// Whether the collector ended in good order, rather than being killed or still running.
     finished: bool,
     /// What was profiled, in a few words.
@@ -57,6 +60,25 @@ pub struct SummaryJson<'a> {
     warnings: &'a [String],
     /// Figures of the collector's own work.
     collector: &'a BTreeMap<String, u64>,
+}
+
+#[derive(Serialize)]
+struct LimitJson {
+    /// A fixed word for scripts, such as `threads`. The phrases may be reworded.
+    name: &'static str,
+    /// How many things it has cost.
+    count: u64,
+    /// What those are, and what became of them.
+    effect: &'static str,
+    remedy: &'static str,
+    /// Whether the findings that it could falsify are left out.
+    holds_back_findings: bool,
+}
+
+impl From<&Reached> for LimitJson {
+    fn from(&Reached { name, count, effect, remedy, doubt }: &Reached) -> Self {
+        Self { name, count, effect, remedy, holds_back_findings: doubt.is_some() }
+    }
 }
 
 impl<'a> SummaryJson<'a> {
@@ -84,6 +106,7 @@ impl<'a> SummaryJson<'a> {
             lost_by_cause: &accounts.lost,
             truncated_by_cause: summary.truncated.iter().map(|t| (&t.cause, t.samples)).collect(),
             missed: &accounts.missed,
+            limits: summary.limits.iter().map(LimitJson::from).collect(),
             finished: accounts.finished,
             target: &meta.target,
             unwind: &meta.unwind,

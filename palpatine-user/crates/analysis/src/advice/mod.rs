@@ -34,6 +34,7 @@ use self::finding::Gain;
 pub use self::finding::{Finding, Kind};
 pub use self::loops::HotLoop;
 pub use self::run::Run;
+use crate::limits::Doubt;
 pub use crate::loops::Place;
 pub use crate::loops::gain::Factor;
 
@@ -55,13 +56,15 @@ pub struct Advice {
     pub loops: Vec<HotLoop>,
     /// The one to act on first comes first.
     pub findings: Vec<Finding>,
+    /// How many more there would be, but for a limit of the collector that could have falsified them.
+    pub held_back: usize,
 }
 
 impl Advice {
     /// Runs all checks that the profile's events allow.
     pub fn new(run: &Run) -> Self {
         let samples_time = run.profile.meta.events.first().is_some_and(Event::stands_for_time);
-        let Self { mut loops, mut findings } =
+        let Self { mut loops, mut findings, .. } =
             if samples_time { of_time(run) } else { Self::default() };
         findings.extend(counters::findings(run));
         findings.extend(starved::finding(run));
@@ -71,15 +74,19 @@ impl Advice {
             })
         };
         findings.retain(|finding| is_worthwhile(finding) || is_of_loop(finding));
+        let held_back = findings.extract_if(.., |finding| is_in_doubt(finding.kind, run)).count();
+        for hot_loop in &mut loops {
+            hot_loop.limit.take_if(|kind| is_in_doubt(*kind, run));
+        }
         rank(&mut findings);
         loops.sort_by(|a, b| b.share.total_cmp(&a.share));
-        Self { loops, findings }
+        Self { loops, findings, held_back }
     }
 }
 
 /// The hot loops, and the findings of their code and of all [`TIME_CHECKS`] that rest on enough samples.
 fn of_time(run: &Run) -> Advice {
-    let Advice { loops, mut findings } = code::examine(run);
+    let Advice { loops, mut findings, .. } = code::examine(run);
     findings.extend(TIME_CHECKS.iter().flat_map(|check| check(run)));
     // Threads spin because they wait for the slowest, so only the cause is reported.
     if findings.iter().any(|finding| finding.kind == Kind::Imbalance && is_worthwhile(finding)) {
@@ -87,7 +94,38 @@ fn of_time(run: &Run) -> Advice {
     }
     let samples = run.summary.events[EventId::FIRST].samples as f64;
     findings.retain(|finding| finding.share * samples >= MIN_SAMPLES);
-    Advice { loops, findings }
+    Advice { loops, findings, held_back: 0 }
+}
+
+/// Whether a limit that the collector reached could have falsified a finding of this kind.
+fn is_in_doubt(kind: Kind, run: &Run) -> bool {
+    use Kind::*;
+    run.summary.limits.iter().filter_map(|limit| limit.doubt).any(|doubt| match doubt {
+        Doubt::Shares => true,
+        Doubt::Counters => matches!(
+            kind,
+            Starved
+                | Imbalance
+                | MemoryBound
+                | CoreBound
+                | BackendBound
+                | BadSpeculation
+                | FrontendBound
+        ),
+        Doubt::Calls => matches!(
+            kind,
+            Spinning
+                | PageFaults
+                | SystemCalls
+                | Allocation
+                | Libm
+                | Formatting
+                | Interpreter
+                | Drift
+                | Imbalance
+        ),
+        Doubt::OuterCalls => kind == Drift,
+    })
 }
 
 fn is_worthwhile(finding: &Finding) -> bool {

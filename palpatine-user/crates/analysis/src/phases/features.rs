@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use palpatine_common::mix;
-use palpatine_profile::{Code, FrameId, FunctionId, IdVec, Line, Node, StackId, Symbols};
+use palpatine_profile::recent::{MOST_ENTRIES, MOST_STACKS, Recent};
+use palpatine_profile::{Code, Definitions, FrameId, FunctionId, Line, Node, StackId, Symbols};
 use rustc_hash::FxHashMap;
 
 /// The cache of sets is emptied when it has this many stacks, so that its memory is bounded.
@@ -26,10 +27,10 @@ impl Feature {
 /// it also serves a running session, which keeps no profile.
 #[derive(Default)]
 pub struct Features {
-    nodes: IdVec<StackId, Node>,
+    nodes: Recent<StackId, Node>,
     /// Each frame's function, and those that are inlined into it.
-    frames: IdVec<FrameId, Box<[FunctionId]>>,
-    functions: IdVec<FunctionId, Feature>,
+    frames: Recent<FrameId, Box<[FunctionId]>>,
+    functions: Recent<FunctionId, Feature>,
     sets_by_stack: FxHashMap<StackId, Rc<[Feature]>>,
     /// Lets the stacks that differ only in addresses share one set.
     sets_by_hash: FxHashMap<u64, Rc<[Feature]>>,
@@ -39,26 +40,42 @@ impl Features {
     /// The features of a whole profile's stacks.
     pub(super) fn of(code: &Code) -> Self {
         Self {
-            nodes: code.nodes.clone(),
-            frames: code.lines.map(|lines| functions_of(lines)),
-            functions: code.names.map(|name| Feature::of_name(name)),
+            nodes: code.nodes.iter().copied().collect(),
+            frames: code.lines.iter().map(|lines| functions_of(lines)).collect(),
+            functions: code.names.iter().map(|name| Feature::of_name(name)).collect(),
             ..Self::default()
         }
     }
 
-    /// Takes in a session's new stacks, with the symbols of their frames.
-    pub fn extend(&mut self, nodes: &[Node], symbols: &Symbols) {
-        self.nodes.extend(nodes.iter().copied());
+    /// Takes in a session's new stacks and frames. A frame has no functions until its symbols come.
+    pub fn define(&mut self, definitions: &Definitions) {
+        for node in &definitions.nodes {
+            self.nodes.push(*node);
+        }
+        for _ in &definitions.frames {
+            self.frames.push(Box::default());
+        }
+    }
+
+    /// Drops what a session's last `new_stacks` stacks, and the samples since those, can't refer to.
+    pub fn keep_recent(&mut self, new_stacks: usize) {
+        self.nodes.keep_last(MOST_STACKS + new_stacks);
+        // The session may just have forgotten its frames, while those samples need the old ones.
+        self.frames.keep_last(2 * MOST_ENTRIES);
+        self.functions.keep_last(4 * MOST_ENTRIES);
+    }
+
+    /// Takes in the symbols of frames that have been defined.
+    pub fn name(&mut self, symbols: &Symbols) {
         for function in &symbols.functions {
             // A stripped function has no symbol, and only its offset tells it from the others.
             let Feature(hash) = Feature::of_name(&function.symbol);
             self.functions.push(Feature(mix(hash, function.offset)));
         }
         for (frame, lines) in &symbols.lines {
-            if frame.index() >= self.frames.len() {
-                self.frames.resize(frame.index() + 1, Box::default());
+            if let Some(functions) = self.frames.get_mut(*frame) {
+                *functions = functions_of(lines);
             }
-            self.frames[*frame] = functions_of(lines);
         }
     }
 
@@ -82,9 +99,9 @@ impl Features {
     fn walk(&self, mut stack: StackId) -> Vec<Feature> {
         let mut features = Vec::new();
         while let Some(&Node::Call { parent, frame }) = self.nodes.get(stack) {
-            // A session's frame that got no lines has no entry, or an empty one.
             if let Some(functions) = self.frames.get(frame) {
-                features.extend(functions.iter().map(|function| self.functions[*function]));
+                features
+                    .extend(functions.iter().filter_map(|function| self.functions.get(*function)));
             }
             stack = parent;
         }

@@ -53,8 +53,22 @@ impl Grouping {
     }
 }
 
-/// The group of a sample's or a row's thread. Counters of the whole target go to the first group.
-#[inline]
-pub fn group_of_thread(group_of: &IdVec<ThreadId, GroupId>, thread: Option<ThreadId>) -> GroupId {
-    thread.and_then(|thread| group_of.get(thread).copied()).unwrap_or(GroupId::FIRST)
+/// Tells each thread's group.
+pub trait Groups {
+    /// How many groups there are, which is at least one.
+    fn count(&self) -> usize;
+
+    /// The group of a sample's or a row's thread. Counters of the whole target go to the first group.
+    fn of(&self, thread: Option<ThreadId>) -> GroupId;
+}
+
+impl Groups for IdVec<ThreadId, GroupId> {
+    fn count(&self) -> usize {
+        self.iter().max().map_or(1, |last| last.index() + 1)
+    }
+
+    #[inline]
+    fn of(&self, thread: Option<ThreadId>) -> GroupId {
+        thread.and_then(|thread| self.get(thread).copied()).unwrap_or(GroupId::FIRST)
+    }
 }

@@ -7,11 +7,11 @@ use std::mem;
 use std::ops::Range;
 
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Data, IdVec, Interval, Meta, ThreadId};
+use palpatine_profile::{Data, IdVec, Interval, Meta};
 
 use super::bottom_up;
 use super::features::Features;
-use super::groups::{group_of_thread, has_services};
+use super::groups::{Groups, has_services};
 use super::ids::GroupId;
 use super::piece::Piece;
 use super::reader::Reader;
@@ -82,7 +82,7 @@ impl Merger {
         data: &Data,
         recorded: Interval,
         is_last: bool,
-        group_of: &IdVec<ThreadId, GroupId>,
+        groups: &impl Groups,
         features: &mut Features,
     ) -> Option<Data> {
         self.pending.append(data);
@@ -91,12 +91,12 @@ impl Merger {
 
         self.pending.normalize();
         let window = Interval { start: self.pending_start, end: recorded.end };
-        let targets = self.merged_intervals(window, cutoff, group_of, features);
+        let targets = self.merged_intervals(window, cutoff, groups, features);
         self.recent_boundaries.retain(|boundary| boundary + REMEMBERED_TIME > recorded.end);
 
         let mut merged = self.take_before(cutoff);
         merged.move_entries(|interval, owner| {
-            let targets = &targets[group_of_thread(group_of, owner.thread)];
+            let targets = &targets[groups.of(owner.thread)];
             match targets.get(targets.partition_point(|target| target.end <= interval.start)) {
                 Some(target) if target.start < interval.end => *target,
                 // What lies in an idle gap keeps its interval.
@@ -122,10 +122,10 @@ impl Merger {
         &mut self,
         window: Interval,
         cutoff: u64,
-        group_of: &IdVec<ThreadId, GroupId>,
+        groups: &impl Groups,
         features: &mut Features,
     ) -> IdVec<GroupId, Vec<Interval>> {
-        let timelines = Timeline::by_group(&self.pending, group_of, window);
+        let timelines = Timeline::by_group(&self.pending, groups, window);
         if self.carried_boundaries.len() < timelines.len() {
             self.carried_boundaries.resize(timelines.len(), Vec::new());
         }

@@ -44,7 +44,7 @@ mod timeline;
 pub use self::cycles::{Cycle, Drift};
 pub use self::describe::{Counterpart, Phase, Phases, TopFunction};
 pub use self::features::Features;
-pub use self::groups::has_services;
+pub use self::groups::{Groups, has_services};
 pub use self::ids::{GroupId, PhaseId};
 pub use self::merging::Merger;
 pub use self::online::Recogniser;

@@ -4,7 +4,7 @@
 use std::mem;
 
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Data, EventId, IdVec, ProcessId, Sample, ThreadId};
+use palpatine_profile::{Data, EventId, ProcessId, Sample, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::features::Features;
@@ -59,17 +59,17 @@ impl Pacer {
         &mut self,
         data: &Data,
         now: u64,
-        process_of: &IdVec<ThreadId, Option<ProcessId>>,
+        process_of: impl Fn(ThreadId) -> Option<ProcessId>,
         features: &mut Features,
     ) {
         let time = now.saturating_sub(self.now) as f64;
         self.now = now;
         let mut samples: Vec<&Sample> =
             data.samples.iter().filter(|sample| sample.event == EventId::FIRST).collect();
-        samples.sort_by_key(|sample| process_of[sample.thread]);
-        for of_process in samples.chunk_by(|a, b| process_of[a.thread] == process_of[b.thread]) {
+        samples.sort_by_key(|sample| process_of(sample.thread));
+        for of_process in samples.chunk_by(|a, b| process_of(a.thread) == process_of(b.thread)) {
             let code = Signature::of_cell(of_process.iter().copied(), features);
-            let history = self.processes.entry(process_of[of_process[0].thread]).or_default();
+            let history = self.processes.entry(process_of(of_process[0].thread)).or_default();
             history.add(&Piece { time, code, ..Piece::default() }, now);
         }
         self.processes

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use palpatine_profile::{Data, IdVec, Interval, Profile, Sample, ThreadId};
 
 use super::features::Features;
-use super::groups::{Grouping, group_of_thread};
+use super::groups::{Grouping, Groups};
 use super::ids::{GroupId, PhaseId};
 use super::prototype::{Prototype, prototypes};
 use super::reader::Reader;
@@ -181,7 +181,7 @@ impl Locator<'_> {
     #[inline]
     pub fn phase_at(&mut self, interval: Interval, thread: Option<ThreadId>) -> Option<PhaseId> {
         let segments = &self.segmentation.segments;
-        let group = group_of_thread(&self.segmentation.group_of, thread);
+        let group = self.segmentation.group_of.of(thread);
         let holds = |segment: &Segment| {
             segment.group == group
                 && (segment.span.start..segment.span.end).contains(&interval.start)

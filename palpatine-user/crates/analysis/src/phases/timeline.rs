@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use palpatine_profile::{Data, IdVec, Interval, IntervalId, Overlaps, Sample, ThreadId, Total};
+use palpatine_profile::{Data, IdVec, Interval, IntervalId, Overlaps, Sample, Total};
 
-use super::groups::group_of_thread;
+use super::groups::Groups;
 use super::ids::GroupId;
 
 /// A view of one group's samples and rows by step. A step is an interval that has data, or the gap
@@ -56,20 +56,19 @@ impl<'a> Timeline<'a> {
     /// threads to tell apart, so it gives only one.
     pub(super) fn by_group(
         data: &'a Data,
-        group_of: &IdVec<ThreadId, GroupId>,
+        groups: &impl Groups,
         span: Interval,
     ) -> IdVec<GroupId, Self> {
         if data.is_trace() {
             return vec![Self::whole(data, span)].into();
         }
-        let count = group_of.iter().max().map_or(1, |last| last.index() + 1);
         let mut timelines: IdVec<GroupId, _> =
-            (0..count).map(|_| Self::empty(data, span)).collect();
+            (0..groups.count()).map(|_| Self::empty(data, span)).collect();
         for (index, sample) in (0..).zip(&data.samples) {
-            timelines[group_of[sample.thread]].samples.push(index);
+            timelines[groups.of(Some(sample.thread))].samples.push(index);
         }
         for (index, row) in (0..).zip(data.rows()) {
-            timelines[group_of_thread(group_of, row.owner.thread)].rows.push(index);
+            timelines[groups.of(row.owner.thread)].rows.push(index);
         }
         for timeline in &mut timelines {
             timeline.lay_out(span);

@@ -13,6 +13,8 @@ use crate::pipeline::Drained;
 /// The bytes of the chain buffers of all CPUs together, and the bounds for the words of each.
 const ALL_CHAINS: usize = 16 << 20;
 const CHAIN_WORDS: Range<usize> = (8 << 10)..(64 << 10);
+/// The rows of deltas of all CPUs together. With few CPUs, each has to take a larger burst of exits.
+const ALL_ROWS: u64 = 16 << 10;
 /// The deltas of a CPU that has no sampler. They come from exits and sweeps only.
 const FEW_DELTAS: u32 = 256;
 
@@ -28,7 +30,7 @@ impl Capacity {
     /// Room for 1.5 s at `rate` samples a second, which is more than two drains. A buffer that
     /// fills faster wakes the collector when it is half full.
     pub fn new(cpus: usize, rate: u64, intervals_per_second: u64, perf_counters: usize) -> Self {
-        let rows = (4 * intervals_per_second).clamp(512, 2048) as u32;
+        let rows = (4 * intervals_per_second).max(ALL_ROWS / cpus as u64).clamp(512, 2048) as u32;
         let chain_words = ALL_CHAINS / (2 * size_of::<u64>()) / cpus;
         Self {
             counts: (rate * 3 / 2).clamp(256, 32 << 10) as u32,

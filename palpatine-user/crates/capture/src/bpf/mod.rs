@@ -1,7 +1,9 @@
 //! The kernel programs, and the maps that all sources with BPF share.
 
+pub mod arenas;
 pub mod btf;
 pub mod buffers;
+mod object_file;
 pub mod programs;
 pub mod shared;
 pub mod spaces;

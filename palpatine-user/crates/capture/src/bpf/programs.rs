@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, Map, MapData};
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{Iter, PerfEvent, RawTracePoint, UProbe};
+use aya::util::KernelVersion;
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
@@ -20,12 +21,8 @@ use palpatine_common::config::Config;
 use perf_event::Counter;
 
 use super::btf;
+use super::object_file::{self, OBJECT};
 use crate::host::sys::{Plain, Shared};
-
-#[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/aarch64.o");
-#[cfg(not(target_arch = "aarch64"))]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/x86_64.o");
 
 /// The task iterator, which visits every thread.
 const SWEEP: &str = "sweep";
@@ -110,16 +107,28 @@ impl Programs {
         let namespace = fs::metadata("/proc/self/ns/pid").context("can't read /proc; mount it")?;
         let config = Config { offsets, pid_namespace: namespace.ino() as u32, ..plan.config };
 
-        match Self::load_with(Config { has_counter_times: 1, ..config }, plan) {
-            Err(error) if config.counters != 0 => {
-                log::debug!("trying again without bpf_perf_event_read_value: {error:#}");
-                Self::load_with(Config { has_counter_times: 0, ..config }, plan)
+        match Self::load_object(OBJECT, config, plan) {
+            Err(error)
+                if KernelVersion::current().is_ok_and(|is| is < KernelVersion::new(6, 1, 0)) =>
+            {
+                log::debug!("trying again with preallocated maps: {error:#}");
+                Self::load_object(&object_file::preallocated()?, config, plan)
             }
             other => other,
         }
     }
 
-    fn load_with(config: Config, plan: &LoadPlan) -> Result<Self> {
+    fn load_object(object: &[u8], config: Config, plan: &LoadPlan) -> Result<Self> {
+        match Self::load_with(object, Config { has_counter_times: 1, ..config }, plan) {
+            Err(error) if config.counters != 0 => {
+                log::debug!("trying again without bpf_perf_event_read_value: {error:#}");
+                Self::load_with(object, Config { has_counter_times: 0, ..config }, plan)
+            }
+            other => other,
+        }
+    }
+
+    fn load_with(object: &[u8], config: Config, plan: &LoadPlan) -> Result<Self> {
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let config = Plain(config);
         let log_level = if is_verbose { u8::MAX } else { 0 };
@@ -132,7 +141,7 @@ impl Programs {
         for (name, entries) in &plan.map_sizes {
             loader.map_max_entries(name, *entries);
         }
-        let mut ebpf = loader.load(OBJECT)?;
+        let mut ebpf = loader.load(object)?;
         let logger = is_verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
 
         let mut wanted = [&LIFECYCLE[..], &plan.programs].concat();

@@ -1,5 +1,6 @@
 //! Publishes processes' mappings to the kernel's unwinder.
 
+use std::mem;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -24,6 +25,8 @@ use crate::process::tables::Tables;
 /// The mappings of all published processes together. Half as many fit in one, since its old list
 /// stays until the new one is in place.
 pub const MAPPINGS: u32 = 1 << 16;
+/// How many processes can be published at once.
+pub const PROCESSES: u32 = 1 << 14;
 /// How long after its record an `exec` is sure to have ended.
 const EXEC_SETTLED: u64 = 100_000_000;
 
@@ -54,6 +57,7 @@ pub struct Spaces {
     published: FxHashMap<u32, Published>,
     /// The last [`Space::generation`].
     generation: u32,
+    refused: u64,
     uses_tables: bool,
 }
 
@@ -66,6 +70,7 @@ impl Spaces {
             pool: Pool::new(MAPPINGS),
             published: FxHashMap::default(),
             generation: 0,
+            refused: 0,
             uses_tables,
         })
     }
@@ -77,13 +82,7 @@ impl Spaces {
         // The kernel's search reads the first entry of an empty list too.
         entries[0].end = 0;
         for (entry, mapping) in entries.iter_mut().zip(image.space.mappings()) {
-            *entry = Mapping {
-                start: mapping.addresses.start.0,
-                end: mapping.addresses.end.0,
-                offset: mapping.offset.0,
-                table: table_of(mapping),
-                reserved: 0,
-            };
+            *entry = entry_of(mapping);
         }
         Some(place)
     }
@@ -164,6 +163,7 @@ impl KernelUnwinder for Spaces {
         // With either map full, this process's stacks keep coming as copies.
         if !is_inserted {
             self.withdraw(pid);
+            self.refused += u64::from(!mem::replace(&mut image.was_refused, true));
         }
         image.space.mark_published(perf::now());
     }
@@ -172,19 +172,32 @@ impl KernelUnwinder for Spaces {
         self.state.set_barrier(time);
     }
 
+    fn take_refused(&mut self) -> u64 {
+        mem::take(&mut self.refused)
+    }
+
     fn uses_tables(&self) -> bool {
         self.uses_tables
     }
 }
 
-/// The value of [`Mapping::table`].
-fn table_of(mapping: &image::Mapping) -> u32 {
-    let Some(file) = &mapping.file else { return Mapping::NO_TABLE };
+/// A mapping as the kernel programs see it.
+fn entry_of(mapping: &image::Mapping) -> Mapping {
+    let without_table = |reason: u32| Mapping {
+        start: mapping.addresses.start.0,
+        end: mapping.addresses.end.0,
+        offset: mapping.offset.0,
+        table: reason,
+        arena: 0,
+    };
+    let Some(file) = &mapping.file else { return without_table(Mapping::NO_TABLE) };
     match &*file.table.borrow() {
-        TableState::Unloaded | TableState::Building => Mapping::LOADING,
-        TableState::Ready(words) => words.start,
-        TableState::Absent => Mapping::NO_TABLE,
-        TableState::NoRoom(_) => Mapping::NO_ROOM,
+        TableState::Unloaded | TableState::Building => without_table(Mapping::LOADING),
+        TableState::Ready(place) => {
+            Mapping { table: place.words.start, arena: place.arena, ..without_table(0) }
+        }
+        TableState::Absent => without_table(Mapping::NO_TABLE),
+        TableState::NoRoom(_) => without_table(Mapping::NO_ROOM),
     }
 }
 

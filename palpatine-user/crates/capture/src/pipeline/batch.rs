@@ -4,6 +4,8 @@ use std::mem;
 
 use palpatine_common::maps::Attributes;
 use palpatine_common::mix;
+use palpatine_profile::limits::missed;
+use palpatine_profile::recent::TABLES_FORGOTTEN;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
     Accounts, Batch, CounterId, Data, EventId, FrameId, Interval, Owner, ProcessId, Reading,
@@ -25,6 +27,8 @@ use crate::runtimes::{Code, Step};
 /// Between an agent's windows, frames and stacks are forgotten when they are this old or this many.
 const CODE_LIFE: u64 = 600 * SECOND;
 const MOST_CODE: usize = 1 << 18;
+/// The most entries in the stack caches of all processes. Many may have the same stacks.
+const MOST_CACHED_STACKS: usize = 1 << 18;
 /// About this many waiting threads get a sample in each interval. More take turns.
 const WAITING_THREADS_PER_INTERVAL: u64 = 16;
 
@@ -99,6 +103,8 @@ impl BatchBuilder {
         let resolver = StackResolver::new(&mut self.code, &mut self.runtime_code, image, at.time);
         let resolved = resolver.resolve(stack);
         self.code.count_leaf(resolved.leaf, hits);
+        let unnamed = mem::take(&mut self.code.unnamed_runtime_frames);
+        self.add_missed(missed::RUNTIME_NAMES, unnamed);
         if let Some(sightings) = &mut self.sightings
             && hits != 0
         {
@@ -200,6 +206,25 @@ impl BatchBuilder {
         definitions.steps = mem::take(&mut self.steps);
         let request = self.code.take_new(&mut definitions);
         Unnamed { batch: Batch { definitions, data, accounts }, request, observed: Vec::new() }
+    }
+
+    /// Forgets the stacks, frames and threads of a recording when they have become many, as
+    /// [`palpatine_profile::recent`] describes. It must come right after [`Self::take`].
+    pub fn forget_full_tables(&mut self) {
+        let forgets_code = self.code.forget_if_full();
+        let forgets_owners = self.owners.take_fullness();
+        let cached: usize = self.processes.images().map(|image| image.stack_cache.size()).sum();
+        for image in self.processes.images() {
+            if forgets_code || cached > MOST_CACHED_STACKS {
+                image.stack_cache = StackCache::default();
+            }
+            if forgets_owners {
+                image.forget_ids();
+            }
+        }
+        if forgets_code || forgets_owners {
+            *self.accounts.work.entry(TABLES_FORGOTTEN.into()).or_default() += 1;
+        }
     }
 
     /// Numbers processes and threads from the start again, and from time to time code too, so that

@@ -7,11 +7,12 @@ use palpatine_common::hash_bytes;
 use palpatine_common::mix;
 use palpatine_objects::symbols::{JitFiles, OpenBinary, SymbolSource, kernel_base};
 use palpatine_profile::{Binary, BinaryId, BinaryKind, Frame, Interner, random_id};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::process::files::MappedFile;
 use crate::process::generated::GeneratedCode;
 
+const KERNEL: &str = "[kernel]";
 const ANONYMOUS: &str = "[anonymous code]";
 
 /// The seeds of [`Binary::id`] for binaries that have only a name. Stores and ClickHouse keep those
@@ -52,6 +53,15 @@ impl Binaries {
         std::mem::take(&mut self.changes)
     }
 
+    /// Forgets the binaries that no process maps any more. One that comes again is defined anew.
+    pub fn forget_closed(&mut self) {
+        self.open_files.retain(|_, count| *count != 0);
+        let mut open: FxHashSet<BinaryId> = self.open_files.keys().copied().collect();
+        open.extend(self.generated.values().map(|(_, binary)| *binary));
+        open.extend(self.ids.get(&hash_bytes(seed::PSEUDO, KERNEL.as_bytes())));
+        self.ids.retain(|binary| open.contains(&binary));
+    }
+
     /// The binary with this content id, which `describe` defines if it is new.
     fn intern(&mut self, id: u64, describe: impl FnOnce() -> Binary) -> BinaryId {
         self.ids.intern(id, |_| self.changes.defined.push(Binary { id, ..describe() }))
@@ -65,7 +75,7 @@ impl Binaries {
 
     /// The frame at an address in the kernel.
     pub fn kernel_frame(&mut self, address: u64) -> Frame {
-        let binary = self.named("[kernel]", BinaryKind::Kernel);
+        let binary = self.named(KERNEL, BinaryKind::Kernel);
         let base = *self.kernel_base.get_or_insert_with(|| {
             // Without the right to see kernel addresses, offsets stay addresses and get no names.
             let Some(base) = kernel_base() else { return 0 };

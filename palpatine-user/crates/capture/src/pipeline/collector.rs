@@ -7,6 +7,7 @@ use palpatine_common::maps::{Attributes, Tallies};
 use palpatine_common::notes::{NoteHeader, NoteKind};
 use palpatine_objects::address_space::StackCopy;
 use palpatine_profile::Owner;
+use palpatine_profile::limits::{lost, missed};
 use palpatine_profile::units::SECOND;
 
 use super::batch::BatchBuilder;
@@ -133,7 +134,7 @@ impl Collector {
                     observations.note_gap();
                 }
                 batch.accounts.reached += count;
-                *batch.accounts.lost.entry("ring buffer full".into()).or_default() += count;
+                *batch.accounts.lost.entry(lost::RING.into()).or_default() += count;
             }
             Delivery::Missed { what, count } => batch.add_missed(what, count),
             Delivery::Warning(warning) => batch.add_warning(warning),
@@ -146,11 +147,14 @@ impl Collector {
         for (at, change) in changes {
             self.batch.processes.apply(at, change);
         }
-        self.batch.add_missed("records of processes and mappings", lost);
+        self.batch.add_missed(missed::RECORDS, lost);
         if lost != 0 || has_gap {
             self.batch.processes.rescan(until);
         }
         self.unwinding.update(&mut self.batch.processes, until, Update::WhereWrong);
+        for file in self.batch.processes.files.newly_opened.iter_mut().flat_map(mem::take) {
+            self.unwinding.tables.request_if_slow(&file);
+        }
     }
 
     fn add_note(&mut self, note: &[u8]) {
@@ -179,12 +183,15 @@ impl Collector {
         };
         let accounts = &mut self.batch.accounts;
         accounts.reached = tallies.reached;
-        set(&mut accounts.lost, "count map full", tallies.counts_full);
-        set(&mut accounts.lost, "stack map full", tallies.chains_full);
-        set(&mut accounts.lost, "thread map full", tallies.threads_full);
+        set(&mut accounts.lost, lost::COUNTS, tallies.counts_full);
+        set(&mut accounts.lost, lost::CHAINS, tallies.chains_full);
+        set(&mut accounts.lost, lost::THREADS, tallies.threads_full);
         set(&mut accounts.lost, "came while a wait was recorded", tallies.walker_busy);
-        set(&mut accounts.missed, "threads (thread map full)", tallies.threads_missed);
-        set(&mut accounts.missed, "counter readings (counter map full)", tallies.readings_lost);
+        set(&mut accounts.missed, missed::THREADS, tallies.threads_missed);
+        set(&mut accounts.missed, missed::READINGS, tallies.readings_lost);
+        set(&mut accounts.missed, missed::KERNEL_FRAMES, tallies.kernel_stacks_cut);
+        set(&mut accounts.missed, missed::REGIONS, tallies.regions_missed);
+        set(&mut accounts.missed, missed::ENDINGS, tallies.endings_joined);
         set(&mut accounts.work, "map_entries", self.join.entries);
         set(&mut accounts.work, "stack_copies", copies);
         set(&mut accounts.work, "readings_deferred", tallies.readings_deferred);
@@ -265,8 +272,9 @@ impl Collector {
         self.warn_of_runtimes();
         let observed = self.observations.as_mut().map(|all| all.take(&mut self.batch));
         let crowded_out = mem::take(&mut self.batch.processes.files.crowded_out);
-        self.batch
-            .add_missed("mapped files, for want of descriptors (raise `ulimit -n`)", crowded_out);
+        self.batch.add_missed(missed::FILES, crowded_out);
+        self.batch.add_missed(missed::SPACES, self.unwinding.take_refused());
+        self.batch.add_missed(missed::UNWIND_ROWS, mem::take(&mut self.unwinding.tables.cut_short));
 
         let processes = &mut self.batch.processes;
         processes.forget_before(now.saturating_sub(MEMORY));

@@ -3,6 +3,7 @@
 use palpatine_common::maps::{Count, Delta, Tallies, Thread};
 use palpatine_common::snapshot::Snapshot;
 use palpatine_objects::address_space::StackCopy;
+use palpatine_profile::limits::missed;
 use palpatine_profile::{CounterId, EventId, Reading};
 
 use crate::events::records::{Change, Sample, Switch, TaskAt};
@@ -51,8 +52,7 @@ pub enum Delivery<'a> {
 
 impl Delivery<'_> {
     /// The kernel paused an event whose interrupts took too much of a CPU.
-    pub const THROTTLED: Self =
-        Self::Missed { what: "spells in which the kernel throttled sampling (lower -F)", count: 1 };
+    pub const THROTTLED: Self = Self::Missed { what: missed::THROTTLED, count: 1 };
 
     /// This many CPUs' rings may have lost records without saying so.
     pub fn unreported_losses(cpus: u64) -> Self {

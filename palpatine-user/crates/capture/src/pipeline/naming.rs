@@ -3,7 +3,8 @@
 //! Reading a large debug file can take a minute, in which the kernel's buffers must still be drained.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
@@ -11,6 +12,9 @@ use palpatine_objects::symbols::{Request, Symbolizer};
 use palpatine_profile::{Batch, Symbols, dates};
 
 use super::loops::{Meter, Observed};
+
+/// How many batches may wait with their snapshots.
+const MOST_WITH_SNAPSHOTS: usize = 16;
 
 /// A batch as the collector closes it: its new frames are binaries and offsets.
 pub struct Unnamed {
@@ -56,54 +60,50 @@ struct Job {
     sent_at: u64,
 }
 
-enum Queue {
-    Bounded(mpsc::SyncSender<Job>),
-    Unbounded(mpsc::Sender<Job>),
-}
-
 /// The sending end of the thread that names batches. That thread ends with a result of type `T`.
 pub struct Pipeline<T> {
-    queue: Queue,
+    queue: mpsc::SyncSender<Job>,
+    /// How many of the waiting batches have snapshots.
+    with_snapshots: Arc<AtomicUsize>,
     thread: JoinHandle<T>,
 }
 
 impl<T: Send + 'static> Pipeline<T> {
-    /// Starts the thread, on which `consume` takes the named batches. With a `backlog`,
-    /// [`Self::send`] blocks while that many batches are waiting.
+    /// Starts the thread, on which `consume` takes the named batches. [`Self::send`] blocks
+    /// while `backlog` batches are waiting.
     pub fn start(
         debug_info: DebugInfo,
-        backlog: Option<usize>,
+        backlog: usize,
         consume: impl FnOnce(NamedBatches) -> T + Send + 'static,
     ) -> io::Result<Self> {
-        let (queue, jobs) = match backlog {
-            Some(batches) => {
-                let (sender, jobs) = mpsc::sync_channel(batches);
-                (Queue::Bounded(sender), jobs)
-            }
-            None => {
-                let (sender, jobs) = mpsc::channel();
-                (Queue::Unbounded(sender), jobs)
-            }
-        };
+        let (queue, jobs) = mpsc::sync_channel(backlog);
+        let with_snapshots = Arc::<AtomicUsize>::default();
+        let still_waiting = Arc::clone(&with_snapshots);
         let run = move || {
             consume(NamedBatches {
                 jobs,
+                with_snapshots: still_waiting,
                 debug_info,
                 symbolizer: debug_info.symbolizer(),
                 meter: Meter::default(),
             })
         };
-        Ok(Self { queue, thread: thread::Builder::new().name("symbols".into()).spawn(run)? })
+        Ok(Self {
+            queue,
+            with_snapshots,
+            thread: thread::Builder::new().name("symbols".into()).spawn(run)?,
+        })
     }
 
     /// Hands over a batch. It fails once the consumer has stopped.
-    pub fn send(&self, unnamed: Unnamed) -> Result<()> {
+    pub fn send(&self, mut unnamed: Unnamed) -> Result<()> {
+        // Snapshots are most of a waiting batch, and loops are measured well enough with fewer.
+        if self.with_snapshots.load(Ordering::Relaxed) >= MOST_WITH_SNAPSHOTS {
+            unnamed.observed = Vec::new();
+        }
+        self.with_snapshots.fetch_add(usize::from(!unnamed.observed.is_empty()), Ordering::Relaxed);
         let job = Job { unnamed, sent_at: dates::now() };
-        let sent = match &self.queue {
-            Queue::Bounded(queue) => queue.send(job),
-            Queue::Unbounded(queue) => queue.send(job),
-        };
-        sent.ok().context("batches are no longer taken")
+        self.queue.send(job).ok().context("batches are no longer taken")
     }
 
     /// Waits until the consumer has had every batch, and returns its result.
@@ -116,6 +116,7 @@ impl<T: Send + 'static> Pipeline<T> {
 /// The batches of a [`Pipeline`], in their order. Each is named when it is taken.
 pub struct NamedBatches {
     jobs: mpsc::Receiver<Job>,
+    with_snapshots: Arc<AtomicUsize>,
     debug_info: DebugInfo,
     symbolizer: Symbolizer,
     meter: Meter,
@@ -127,6 +128,7 @@ impl Iterator for NamedBatches {
     fn next(&mut self) -> Option<Named> {
         let Job { unnamed: Unnamed { batch, request, observed }, sent_at } =
             self.jobs.recv().ok()?;
+        self.with_snapshots.fetch_sub(usize::from(!observed.is_empty()), Ordering::Relaxed);
         let starts_anew = request.starts_anew;
         if starts_anew {
             self.symbolizer = self.debug_info.symbolizer();

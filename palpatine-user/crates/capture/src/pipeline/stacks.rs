@@ -5,7 +5,8 @@ use palpatine_common::hash_bytes;
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
 use palpatine_objects::address_space::Address;
-use palpatine_profile::{BinaryKind, EndingId, Frame, FrameId, Node, StackId};
+use palpatine_profile::limits::ending;
+use palpatine_profile::{BinaryKind, EndingId, Frame, FrameId, Node, RARE_STACKS, StackId};
 
 use super::aging::Aging;
 use super::catalog::CodeCatalog;
@@ -17,17 +18,17 @@ use crate::runtimes::{self, Code, Step};
 pub fn ending_name(ending: Ending) -> &'static str {
     match ending {
         Ending::Complete => palpatine_profile::COMPLETE,
-        Ending::TooDeep => "deeper than 1024 frames",
+        Ending::TooDeep => ending::TOO_DEEP,
         Ending::Unreadable => "unreadable stack",
         Ending::UnknownCode => "return to unknown code",
-        Ending::Loading => "tables still loading",
+        Ending::Loading => ending::LOADING,
         Ending::NoFramePointer => "no unwind table and no frame pointer",
         Ending::Unsupported => "unsupported unwind rule",
         Ending::Replaced => "library just replaced",
-        Ending::Unwalked => "wait whose stack was not taken",
+        Ending::Unwalked => ending::UNWALKED,
         Ending::StackSwitch => "caller on another stack",
-        Ending::NoRoom => "table memory full",
-        Ending::CopyTooShort => "deeper than the 64 KB copy",
+        Ending::NoRoom => ending::NO_ROOM,
+        Ending::CopyTooShort => ending::COPY_TOO_SHORT,
     }
 }
 
@@ -169,6 +170,7 @@ impl<'a> StackResolver<'a> {
         }
         let Some(code) = self.runtime_code.get(frame.code) else {
             self.is_cacheable = false;
+            self.catalog.unnamed_runtime_frames += 1;
             return Some(self.placeholder(&format!("[{}]", language().to_lowercase())));
         };
         let call = code.call_at(frame.position)?;
@@ -217,6 +219,10 @@ impl<'a> StackResolver<'a> {
             other => other,
         };
         let mut stack = self.catalog.stack(Node::Root(EndingId::new(ending as usize)));
+        if self.catalog.is_short_of_ids() {
+            let frame = self.placeholder(RARE_STACKS);
+            return self.catalog.stack(Node::Call { parent: stack, frame });
+        }
         for frame in frames.iter().rev() {
             stack = self.catalog.stack(Node::Call { parent: stack, frame: *frame });
         }

@@ -41,6 +41,9 @@ pub trait KernelUnwinder {
     /// have changed their meaning.
     fn set_barrier(&mut self, time: u64);
 
+    /// How many processes have found no room since the last call. Their stacks come as copies.
+    fn take_refused(&mut self) -> u64;
+
     /// Whether it uses the tables. Without them it can't walk a runtime's frames either.
     fn uses_tables(&self) -> bool;
 }
@@ -62,6 +65,11 @@ impl Unwinding {
     /// Whether the frames of language runtimes are walked.
     pub fn walks_runtimes(&self) -> bool {
         self.kernel.as_ref().is_some_and(|kernel| kernel.uses_tables())
+    }
+
+    /// As [`KernelUnwinder::take_refused`].
+    pub fn take_refused(&mut self) -> u64 {
+        self.kernel.as_mut().map_or(0, |kernel| kernel.take_refused())
     }
 
     /// Tells the kernel of the processes that have changed up to `now`.

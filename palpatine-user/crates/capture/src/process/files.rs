@@ -5,7 +5,6 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +18,7 @@ use palpatine_profile::BinaryId;
 use palpatine_profile::units::SECOND;
 use rustc_hash::FxHashMap;
 
+use super::arenas::Place;
 use super::system::{Located, System};
 use crate::host::procfs::{self, Region};
 use crate::host::sys;
@@ -44,8 +44,7 @@ pub enum TableState {
     /// No stack has needed it yet, or it was evicted.
     Unloaded,
     Building,
-    /// It lies in these words of the tables' memory.
-    Ready(Range<u32>),
+    Ready(Place),
     /// The file has no unwind information, or can't be read.
     Absent,
     /// It needs this many words, which weren't free.
@@ -94,6 +93,11 @@ impl MappedFile {
         }
     }
 
+    /// Its bytes when it was opened, or 0 if it couldn't be.
+    pub fn size(&self) -> u64 {
+        self.original.as_ref().map_or(0, |original| original.stamp.size)
+    }
+
     /// Parses the file on first use, since most mapped files are never sampled.
     pub fn elf(&self) -> Option<&Arc<Elf>> {
         let parse = || match self.copy.take() {
@@ -140,6 +144,8 @@ pub struct Files {
     copied_bytes: u64,
     /// How many files weren't kept open for want of descriptors, since this was last reset.
     pub crowded_out: u64,
+    /// The files that were opened since this was last taken. `None` unless someone takes them.
+    pub newly_opened: Option<Vec<Rc<MappedFile>>>,
 }
 
 impl Files {
@@ -179,6 +185,9 @@ impl Files {
         }
         self.copy_if_fresh(&mut file);
         let file = Rc::new(file);
+        if let Some(new) = &mut self.newly_opened {
+            new.push(file.clone());
+        }
         if let Some(outdated) = self.by_inode.insert(inode, file.clone()) {
             self.outdated.push(outdated);
         }

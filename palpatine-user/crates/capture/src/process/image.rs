@@ -42,6 +42,12 @@ pub struct StackCache {
     pub callers: FxHashMap<u64, StackId>,
 }
 
+impl StackCache {
+    pub fn size(&self) -> usize {
+        self.stacks.len() + self.callers.len()
+    }
+}
+
 #[derive(Default)]
 pub struct Image {
     /// When it was forked or began its `exec`, or 0 if that was before the recording.
@@ -70,6 +76,8 @@ pub struct Image {
     pub threads: FxHashMap<u32, Thread>,
     live_threads: usize,
     pub stack_cache: StackCache,
+    /// Whether the kernel's unwinder has ever had no room for it.
+    pub was_refused: bool,
     /// Stack copies in a row that didn't complete a stack.
     futile_copies: u32,
 }

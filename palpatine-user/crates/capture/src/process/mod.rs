@@ -3,6 +3,7 @@
 //! Nothing here opens a perf event or a BPF map. It learns of processes from the records that it
 //! is given, and asks a [`system::System`] for the rest.
 
+pub mod arenas;
 pub mod copies;
 pub mod data;
 pub mod exec;

@@ -14,9 +14,10 @@ use super::transcript::{Entry, Event, Stack};
 use crate::events::records::{Sample, TaskAt};
 use crate::events::registry::{Registry, Sampling};
 use crate::pipeline::{Collector, CopyId, Delivery, Drained, SideBand, Unwinding, ending_name};
+use crate::process::arenas::Arenas;
 use crate::process::copies::OwnedCopy;
 use crate::process::processes::{Processes, Scope};
-use crate::process::tables::{Memory, Tables};
+use crate::process::tables::Tables;
 use crate::sources::{Round, Source, Sources};
 use crate::{DebugInfo, NamedBatches, Pipeline};
 
@@ -121,9 +122,8 @@ pub fn play(entries: Vec<Entry>, system: FakeSystem) -> Profile {
         endings: Ending::ALL.map(|ending| ending_name(ending).into()).to_vec(),
         ..Meta::default()
     };
-    let memory = Memory::Own(vec![0; TABLE_WORDS as usize]);
-    let unwinding =
-        Unwinding::new(Tables::new(memory, TABLE_WORDS, &Arc::default()).unwrap(), None);
+    let arenas = Arenas::new(TABLE_WORDS, None);
+    let unwinding = Unwinding::new(Tables::new(arenas, &Arc::default()).unwrap(), None);
     let processes = Processes::new(Scope::All, Box::new(system));
     let mut sources = Sources {
         all: vec![Box::new(Player { entries: entries.into() })],
@@ -131,7 +131,7 @@ pub fn play(entries: Vec<Entry>, system: FakeSystem) -> Profile {
         clock: Box::new(move || clock.next().unwrap()),
     };
 
-    let pipeline = Pipeline::start(DebugInfo::All, None, |batches| gather(meta, batches)).unwrap();
+    let pipeline = Pipeline::start(DebugInfo::All, 1, |batches| gather(meta, batches)).unwrap();
     for _ in 0..round_count {
         pipeline.send(sources.batch(false)).unwrap();
     }

@@ -237,8 +237,10 @@ impl Session {
                 () = &mut stop, if duration.is_some() => return Ok(()),
                 () = &mut next_batch => {
                     sink(self.sources.batch(false))?;
-                    if window.is_some() {
+                    if self.settings.separates_batches {
                         self.sources.collector.batch.start_window();
+                    } else {
+                        self.sources.collector.batch.forget_full_tables();
                     }
                     if self.follow_cpus()? {
                         relays.shutdown().await;

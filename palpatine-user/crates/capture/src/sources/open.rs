@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use palpatine_common::config::target;
-use palpatine_common::maps::TABLE_BLOCK;
 use palpatine_profile::units::SECOND;
 use tokio::sync::Notify;
 
@@ -12,16 +11,18 @@ use super::aggregates::Aggregates;
 use super::plan::{Kernel, MapSize, Opener, Opening, Plan};
 use super::side_band::SideBandSource;
 use super::source::{Source, Sources};
+use crate::bpf::arenas::TableArenas;
 use crate::bpf::buffers::{BufferLayout, Capacity};
 use crate::bpf::programs::{Programs, SharedPrograms};
 use crate::bpf::spaces::{self, Spaces};
 use crate::events::perf;
+use crate::host::cpus;
 use crate::host::target::Target;
-use crate::host::{cpus, procfs};
 use crate::pipeline::{Collector, Unwinding};
+use crate::process::arenas::{Arenas, most_arenas};
 use crate::process::processes::{Processes, Scope};
 use crate::process::system::LiveSystem;
-use crate::process::tables::{Memory, Tables};
+use crate::process::tables::Tables;
 use crate::settings::Settings;
 
 /// The kernel programs, accepted by the kernel but not yet attached.
@@ -30,8 +31,6 @@ pub struct Loaded {
     layout: BufferLayout,
     /// The CPUs that have buffers: the target's, and those that may yet come online.
     pub buffered_cpus: Vec<usize>,
-    /// The size of `TABLES`.
-    table_words: u32,
 }
 
 impl Loaded {
@@ -64,43 +63,44 @@ impl Loaded {
             config.cgroup = cgroup.id()?;
         }
 
-        let threads = thread_capacity(settings, cpu_count);
-        let wanted_blocks =
-            (settings.table_memory as usize / size_of::<u32>()).div_ceil(TABLE_BLOCK);
-        let table_blocks = if settings.uses_tables() { wanted_blocks as u32 } else { 1 };
+        let threads = settings.most_threads;
         let sizes = &mut plan.load.map_sizes;
         sizes.extend(layout.map_sizes());
         sizes.extend([
             ("THREADS", threads),
-            ("SPACES", threads / 2),
+            ("SPACES", spaces::PROCESSES),
             ("ROOTS", settings.target.roots().len().max(1) as u32),
             ("MAPPINGS", spaces::MAPPINGS),
-            ("TABLES", table_blocks),
+            ("TABLES", most_arenas(table_words(settings))),
             // A ring's size is in bytes, and a power of two: 256 KiB for each of 2 to 32 CPUs.
             ("NOTES", (cpu_count.clamp(2, 32).next_power_of_two() as u32) << 18),
         ]);
         sizes.extend(plan.map_sizes.iter().map(|(name, size)| match size {
             MapSize::PerCpu(entries) => (*name, possible_cpus as u32 * entries),
-            MapSize::HalfOfThreads => (*name, threads / 2),
+            MapSize::PerThread => (*name, threads),
         }));
 
         let kernel =
             Kernel { programs: SharedPrograms::new(Programs::load(&plan.load)?), possible_cpus };
-        Ok(Self { kernel, layout, buffered_cpus, table_words: table_blocks * TABLE_BLOCK as u32 })
+        Ok(Self { kernel, layout, buffered_cpus })
     }
 
     /// Opens the sources of the plan that it was loaded for. `wake` is notified when a round is due.
     pub fn open(self, plan: Plan, wake: &Arc<Notify>) -> Result<Sources> {
-        let Self { kernel, layout, table_words, .. } = self;
+        let Self { kernel, layout, .. } = self;
         let Plan { settings, registry, openers, .. } = plan;
-        let memory = Memory::Kernel(kernel.programs.lock().share("TABLES", table_words)?);
+        let in_kernel = TableArenas::new(&mut kernel.programs.lock())?;
+        let arenas = Arenas::new(table_words(settings), Some(Box::new(in_kernel)));
         let spaces =
             Spaces::new(&mut kernel.programs.lock(), kernel.possible_cpus, settings.uses_tables())?;
-        let unwinding =
-            Unwinding::new(Tables::new(memory, table_words, wake)?, Some(Box::new(spaces)));
+        let unwinding = Unwinding::new(Tables::new(arenas, wake)?, Some(Box::new(spaces)));
         let mut processes =
             Processes::new(scope_of(&settings.target), Box::<LiveSystem>::default());
         processes.names_services = matches!(settings.target, Target::Cgroup(_) | Target::All);
+        // On a whole machine, most large libraries belong to processes that are never sampled.
+        if settings.uses_tables() && !processes.names_services {
+            processes.files.newly_opened = Some(Vec::new());
+        }
         // The kernel sends copies only where it uses tables, but the stacks of adopted waits need them.
         let mut collector = Collector::new(registry, processes, unwinding, settings.interval, true);
 
@@ -122,8 +122,7 @@ pub fn open_without_bpf(plan: Plan, wake: &Arc<Notify>) -> Result<Sources> {
     // The side band goes first: it is small, and the samples take all the memory that is left.
     let mut all: Vec<Box<dyn Source>> =
         vec![Box::new(SideBandSource::of_target(&settings.target)?)];
-    let words = settings.table_memory as usize / size_of::<u32>();
-    let tables = Tables::new(Memory::Own(vec![0; words]), words as u32, wake)?;
+    let tables = Tables::new(Arenas::new(table_words(settings), None), wake)?;
     // Inherited events report only the target's own processes.
     let processes = Processes::new(Scope::All, Box::<LiveSystem>::default());
     let unwinding = Unwinding::new(tables, None);
@@ -162,13 +161,9 @@ fn with_running_processes(
     Sources { all, collector, clock: Box::new(perf::now) }
 }
 
-/// The entries of `THREADS`: twice the threads that the target may have already, and room to grow.
-fn thread_capacity(settings: &Settings, cpus: usize) -> u32 {
-    let is_command = matches!(settings.target, Target::Command(_));
-    let existing = if is_command { 0 } else { procfs::thread_count() };
-    let is_agent = settings.window.is_some();
-    let growth = if is_agent { (4096 * cpus).clamp(16_384, 32_768) } else { 8192 };
-    (2 * existing + growth + 64 * cpus) as u32
+/// The cap on unwind tables, in their own unit.
+fn table_words(settings: &Settings) -> u32 {
+    (settings.table_memory / size_of::<u32>() as u64) as u32
 }
 
 /// Which of the whole machine's side-band records concern the target.

@@ -41,8 +41,8 @@ type OpenWithoutBpf = dyn FnOnce(&mut Opening) -> Result<Box<dyn Source>>;
 pub enum MapSize {
     /// This many entries for each possible CPU.
     PerCpu(u32),
-    /// An entry for every other thread that can be followed.
-    HalfOfThreads,
+    /// An entry for each thread that can be followed.
+    PerThread,
 }
 
 /// The sources of one way to record, with BPF or without. Planning needs no privileges.

@@ -57,7 +57,7 @@ impl RecordedFile {
 
     /// Its unwind table, which is built on first use.
     pub fn unwind_table(&self) -> Option<&[u32]> {
-        self.table.get_or_init(|| unwind_info::table(self.elf()?)).as_deref()
+        self.table.get_or_init(|| Some(unwind_info::table(self.elf()?)?.words)).as_deref()
     }
 
     /// False for `[vdso]`, `//anon` and the like.

@@ -86,7 +86,7 @@ pub struct Elf {
     pub memory_end: u64,
     pub(crate) sections: Vec<Section>,
     /// The segment `PT_GNU_EH_FRAME`, which points to `.eh_frame`.
-    eh_frame_hdr: Option<Segment>,
+    pub(crate) eh_frame_hdr: Option<Segment>,
 }
 
 impl Elf {

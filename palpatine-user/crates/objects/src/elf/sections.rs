@@ -124,6 +124,11 @@ impl Elf {
         Self::parse(file)
     }
 
+    /// The size of `.eh_frame`, or 0 if no section has that name.
+    pub fn unwind_bytes(&self) -> u64 {
+        self.section(".eh_frame").map_or(0, |section| section.extent.size)
+    }
+
     /// The address and the contents of `.eh_frame`, which is found without section headers too.
     pub(crate) fn eh_frame(&self) -> Option<(u64, Vec<u8>)> {
         let extent = match self.section(".eh_frame") {

@@ -62,6 +62,12 @@ impl HotFunctions {
         }
     }
 
+    /// Starts to count from nothing, since all functions will be defined anew.
+    pub fn forget_counts(&mut self) {
+        self.candidates.clear();
+        self.total_samples = 0;
+    }
+
     /// Adds to the total that shares are taken of. It covers samples in unnamed code too.
     pub fn add_to_total(&mut self, samples: u64) {
         self.total_samples += samples;

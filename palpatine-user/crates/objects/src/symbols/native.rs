@@ -157,11 +157,11 @@ impl Native {
     /// The last resort, which gives a function's bounds, and a name only for Go.
     fn find_in_unwind_info(&self, address: u64) -> Option<Found> {
         let UnwindFunction { addresses, name } = self.unwind_function(address)?;
-        Some(Found { addresses: addresses.clone(), calls: vec![Call::named(&**name)] })
+        Some(Found { addresses, calls: vec![Call::named(name)] })
     }
 
-    fn unwind_function(&self, address: u64) -> Option<&UnwindFunction> {
-        self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(address)
+    fn unwind_function(&self, address: u64) -> Option<UnwindFunction> {
+        self.bounds.get_or_init(|| Bounds::new(&self.binary.elf)).find(&self.binary.elf, address)
     }
 
     /// The code around `address` that is the `nearest` function's, or `None` if that function is
@@ -175,8 +175,8 @@ impl Native {
         // DWARF gives no single range for a function that is split into a hot and a cold part.
         let is_split = nearest.size.is_some() || start == 0;
         let has_lines = nearest.calls[0].source.is_some();
-        match self.unwind_function(address).map(|function| &function.addresses) {
-            Some(bounds) if is_split || bounds.contains(&start) => Some(bounds.clone()),
+        match self.unwind_function(address).map(|function| function.addresses) {
+            Some(bounds) if is_split || bounds.contains(&start) => Some(bounds),
             None if is_split || start == address => Some(address..address),
             // Assembly with neither a size nor unwind information: only line numbers vouch for it.
             None if has_lines => Some(start..start),

@@ -17,6 +17,8 @@ pub struct Request {
     /// Whether binaries, frames and stacks are numbered from 0 again. Such a request has to go to
     /// a new [`Symbolizer`](super::Symbolizer).
     pub starts_anew: bool,
+    /// Whether the collector has forgotten all earlier frames, and so won't count samples in them.
+    pub forgets_earlier: bool,
     /// The binaries whose frames can be named from this request on.
     pub opened: Vec<(BinaryId, SymbolSource)>,
     /// The new frames. Their ids count on from the frames of earlier requests.

@@ -1,6 +1,7 @@
 //! Answers a collector's requests with the names of its new frames.
 
-use palpatine_profile::{BinaryId, Frame, FrameId, FunctionId, IdVec, Symbols};
+use palpatine_profile::recent::Recent;
+use palpatine_profile::{BinaryId, Frame, FrameId, FunctionId, Symbols};
 use rustc_hash::FxHashMap;
 
 use super::budget::DwarfBudget;
@@ -37,7 +38,7 @@ pub struct Symbolizer {
     resolvers: FxHashMap<BinaryId, Resolver>,
     tables: SymbolTables,
     /// For each frame, the function whose machine code it is in, if it was named at once.
-    function_of_frame: IdVec<FrameId, Option<FunctionId>>,
+    function_of_frame: Recent<FrameId, Option<FunctionId>>,
     pub(super) hot_functions: HotFunctions,
     /// What the resolvers of generated code have taken of [`MOST_JIT_BYTES`].
     jit_bytes: usize,
@@ -88,6 +89,11 @@ impl Symbolizer {
     /// Works through a request in the order in which its parts depend on each other: binaries,
     /// their frames, the samples in those, and last the binaries that are gone.
     fn answer(&mut self, mut request: Request) -> Symbols {
+        if request.forgets_earlier {
+            self.function_of_frame.keep_last(0);
+            self.tables.forget();
+            self.hot_functions.forget_counts();
+        }
         for (binary, source) in request.opened {
             self.open(binary, source);
         }
@@ -186,7 +192,7 @@ impl Symbolizer {
         // The total comes first, so that a function's share doesn't depend on the order of leaves.
         self.hot_functions.add_to_total(leaves.iter().map(|leaf| u64::from(leaf.samples)).sum());
         for leaf in leaves {
-            if let Some(function) = self.function_of_frame[leaf.frame]
+            if let Some(&Some(function)) = self.function_of_frame.get(leaf.frame)
                 && let Some(code) = self.hot_functions.count(function, leaf.samples.into())
             {
                 self.keep_code(code, new);

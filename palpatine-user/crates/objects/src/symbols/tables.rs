@@ -33,6 +33,12 @@ impl SymbolTables {
         FunctionId::new(self.functions.count())
     }
 
+    /// Frees its memory. A function or a file that comes again gets a new id.
+    pub fn forget(&mut self) {
+        self.functions.forget();
+        self.sources.forget();
+    }
+
     /// The id of a source file, which is added to `new` if it had none.
     pub fn source(&mut self, path: String, new: &mut Symbols) -> SourceId {
         self.sources.intern(path, |path| new.sources.push(path.clone()))

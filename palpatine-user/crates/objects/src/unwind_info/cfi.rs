@@ -10,8 +10,11 @@ use gimli::{
     Operation, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use palpatine_common::unwind::Rule;
+use rustc_hash::FxHashMap;
 
 use super::encode::Rows;
+use super::index::Excerpt;
+use super::x86_64::plain;
 use super::{arm64, x86_64};
 use crate::elf::Elf;
 
@@ -35,23 +38,48 @@ pub enum Sections {
 
 /// Adds the file's rules to `rows`, and returns the addresses of the functions that they are for.
 pub fn add_rules(elf: &Elf, sections: Sections, rows: &mut Rows) -> Vec<Range<u64>> {
-    // arm64 has an instruction of its own, for signed return addresses.
-    let vendor = if elf.is_arm64 { Vendor::AArch64 } else { Vendor::Default };
     let mut functions = Vec::new();
     if let Some((address, bytes)) = elf.eh_frame() {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let mut section = EhFrame::new(&bytes, LittleEndian);
-        section.set_vendor(vendor);
-        add_section_rules(elf, &section, &bases, rows, &mut functions);
+        section.set_vendor(vendor(elf));
+        if elf.is_arm64 {
+            add_section_rules(elf, &section, &bases, rows, &mut functions);
+        } else {
+            add_mostly_plain_rules(elf, address, &bytes, rows, &mut functions);
+        }
     }
     if sections == Sections::All
         && let Some(bytes) = elf.contents(".debug_frame")
     {
         let mut section = DebugFrame::new(&bytes, LittleEndian);
-        section.set_vendor(vendor);
+        section.set_vendor(vendor(elf));
         add_section_rules(elf, &section, &BaseAddresses::default(), rows, &mut functions);
     }
     functions
+}
+
+/// The addresses of the function in an excerpt, unless it is malformed or was discarded.
+pub fn function_of(excerpt: &Excerpt) -> Option<Range<u64>> {
+    let bases = BaseAddresses::default().set_eh_frame(excerpt.address);
+    let mut function = None;
+    for_each_entry(&EhFrame::new(&excerpt.bytes, LittleEndian), &bases, |fde| {
+        function = Some(addresses(fde))
+    });
+    function
+}
+
+/// Adds the rules of the function in an excerpt.
+pub fn add_excerpt_rules(elf: &Elf, excerpt: &Excerpt, rows: &mut Rows) {
+    let bases = BaseAddresses::default().set_eh_frame(excerpt.address);
+    let mut section = EhFrame::new(&excerpt.bytes, LittleEndian);
+    section.set_vendor(vendor(elf));
+    add_section_rules(elf, &section, &bases, rows, &mut Vec::new());
+}
+
+/// arm64 has an instruction of its own, for signed return addresses.
+fn vendor(elf: &Elf) -> Vendor {
+    if elf.is_arm64 { Vendor::AArch64 } else { Vendor::Default }
 }
 
 /// The addresses of each function that has an entry. It is much faster than reading the rules.
@@ -104,30 +132,100 @@ fn add_section_rules<'a, S: UnwindSection<Bytes<'a>>>(
 ) {
     let mut context = UnwindContext::new();
     for_each_entry(section, bases, |fde| {
-        let function = addresses(fde);
-        functions.push(function.clone());
-        if fde.is_signal_trampoline() {
-            rows.add(function, Rule::SIGNAL);
-            return;
-        }
-        let parse = |expression| operations(section, fde, expression);
-        let mut described_up_to = function.start;
-        if let Ok(mut table) = fde.rows(section, bases, &mut context) {
-            while let Ok(Some(row)) = table.next_row()
-                && !rows.is_full()
-            {
-                let span = row.start_address()..row.end_address().min(function.end);
-                described_up_to = span.end;
-                if elf.is_arm64 {
-                    rows.add(span, arm64::cfi::rule(row).unwrap_or(Rule::UNSUPPORTED));
-                } else {
-                    x86_64::cfi::add_rules(elf, &function, span, row, &parse, rows);
-                }
+        functions.push(addresses(fde));
+        add_entry_rules(elf, section, bases, fde, &mut context, rows);
+    });
+}
+
+/// The same for x86-64's `.eh_frame`, which has these `bytes` from `address` on. It goes through
+/// the functions in the order of their addresses, which spares sorting their rows.
+fn add_mostly_plain_rules(
+    elf: &Elf,
+    address: u64,
+    bytes: &[u8],
+    rows: &mut Rows,
+    functions: &mut Vec<Range<u64>>,
+) {
+    let section = EhFrame::new(bytes, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(address);
+    let start = Instant::now();
+    let parse_any = |offset: usize| {
+        section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()
+    };
+    let mut is_plain = FxHashMap::default();
+    // Each function's address, the offset of its entry, and whether its common part is plain.
+    let mut listed = Vec::new();
+    let mut entries = section.entries(&bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let offset = partial.offset();
+        let common = partial.cie_offset();
+        let check = || start.elapsed() < TIME_LIMIT && plain::is_plain(&section, &bases, common);
+        let plain = is_plain
+            .entry(common)
+            .or_insert_with(check)
+            .then(|| plain::Entry::parse(bytes, address, offset));
+        match plain.flatten() {
+            Some(plain) => listed.push((plain.function.start, offset, true)),
+            None if start.elapsed() >= TIME_LIMIT => break,
+            None => {
+                listed.extend(parse_any(offset).map(|fde| (fde.initial_address(), offset, false)))
             }
         }
-        // Without a rule, the rest of a malformed entry would be unwound by a guess.
-        rows.add(described_up_to..function.end, Rule::UNSUPPORTED);
-    });
+    }
+    // Linkers leave the entries of discarded functions at address 0.
+    listed.retain(|(function, ..)| *function != 0);
+    listed.sort_unstable_by_key(|(function, ..)| *function);
+
+    let mut context = UnwindContext::new();
+    let mut own_rows = Vec::new();
+    for (_, offset, is_plain) in listed {
+        if is_plain
+            && let Some(entry) = plain::Entry::parse(bytes, address, offset)
+            && entry.rows(&mut own_rows).is_some()
+        {
+            for (span, rule) in own_rows.drain(..) {
+                x86_64::cfi::add_rule(elf, &entry.function, span, rule, rows);
+            }
+            functions.push(entry.function);
+        } else if start.elapsed() < TIME_LIMIT
+            && let Some(fde) = parse_any(offset)
+        {
+            functions.push(addresses(&fde));
+            add_entry_rules(elf, &section, &bases, &fde, &mut context, rows);
+        }
+    }
+}
+
+fn add_entry_rules<'a, S: UnwindSection<Bytes<'a>>>(
+    elf: &Elf,
+    section: &S,
+    bases: &BaseAddresses,
+    fde: &Fde<'a>,
+    context: &mut UnwindContext<usize>,
+    rows: &mut Rows,
+) {
+    let function = addresses(fde);
+    if fde.is_signal_trampoline() {
+        return rows.add(function, Rule::SIGNAL);
+    }
+    let parse = |expression| operations(section, fde, expression);
+    let mut described_up_to = function.start;
+    if let Ok(mut table) = fde.rows(section, bases, context) {
+        while let Ok(Some(row)) = table.next_row()
+            && !rows.is_full()
+        {
+            let span = row.start_address()..row.end_address().min(function.end);
+            described_up_to = span.end;
+            if elf.is_arm64 {
+                rows.add(span, arm64::cfi::rule(row).unwrap_or(Rule::UNSUPPORTED));
+            } else {
+                x86_64::cfi::add_rules(elf, &function, span, row, &parse, rows);
+            }
+        }
+    }
+    // Without a rule, the rest of a malformed entry would be unwound by a guess.
+    rows.add(described_up_to..function.end, Rule::UNSUPPORTED);
 }
 
 /// The first operations of a DWARF expression, or `None` if it is malformed.

@@ -6,6 +6,8 @@ use palpatine_common::unwind::Rule;
 use palpatine_common::unwind::table::{HEADER, PAGE_BITS, RULE_BITS};
 use palpatine_profile::{Interner, Segment};
 
+use super::Table;
+
 /// The rows of a table that is ten times that of the largest compilers and browsers.
 const MOST_ROWS: usize = 1 << 26;
 /// A row has this many values for its rule's number.
@@ -15,7 +17,7 @@ const PAGE_BYTES: u32 = 1 << PAGE_BITS;
 const NO_RULE: u32 = 0;
 
 /// The rule that holds from a file offset up to the next row's.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Row {
     offset: u32,
     /// An index of [`Rows::rules`].
@@ -32,7 +34,8 @@ pub struct Rows<'a> {
     ranges_offered: usize,
     /// The distinct rules. Far fewer than rows, since most functions have alike frames.
     rules: Vec<Rule>,
-    rule_numbers: Interner<Rule, usize>,
+    /// By the bits of a rule, which are quicker to hash than its fields.
+    rule_numbers: Interner<u128, usize>,
 }
 
 impl<'a> Rows<'a> {
@@ -58,7 +61,7 @@ impl<'a> Rows<'a> {
         let Some(start) = self.offset_of(addresses.start) else { return };
         // The end of a range may be that of its segment, and so have no offset itself.
         let Some(last) = self.offset_of(addresses.end - 1) else { return };
-        let rule = self.rule_numbers.intern(rule, |rule| self.rules.push(*rule)) as u32;
+        let rule = self.rule_numbers.intern(bytemuck::cast(rule), |_| self.rules.push(rule)) as u32;
         // A range that follows the last one replaces that one's end, and may simply continue it.
         if self.rows.last() == Some(&Row { offset: start, rule: NO_RULE }) {
             self.rows.pop();
@@ -75,10 +78,14 @@ impl<'a> Rows<'a> {
         Segment::offset_of(self.code, address)?.try_into().ok()
     }
 
-    /// The table's words, or `None` if it has no rows.
-    pub fn encode(mut self) -> Option<Vec<u32>> {
-        // At one offset, the end of a range sorts before the start of the next, which wins.
-        self.rows.sort_unstable();
+    /// The table, or `None` if it has no rows.
+    pub fn encode(mut self) -> Option<Table> {
+        let is_beyond_rows =
+            |segment: &Segment| segment.offset.saturating_add(segment.size) > 1 << 32;
+        let is_cut_short = self.is_full() || self.code.iter().any(is_beyond_rows);
+        // At one offset, the end of a range sorts before the start of the next, which wins. Most
+        // rows are in order already, which this kind of sort makes use of.
+        self.rows.sort_by_key(|row| u64::from(row.offset) << 32 | u64::from(row.rule));
         let mut rows = (self.rows.chunk_by(|a, b| a.offset == b.offset))
             .map(|at_one_offset| at_one_offset[at_one_offset.len() - 1])
             .peekable();
@@ -109,7 +116,7 @@ impl<'a> Rows<'a> {
         words[(HEADER + page_count) as usize] = rules_start;
         words[..HEADER as usize].copy_from_slice(&[first_page, page_count, rules_start]);
         words.extend_from_slice(bytemuck::cast_slice(&self.rules));
-        Some(words)
+        Some(Table { words, is_cut_short })
     }
 }
 
@@ -139,7 +146,7 @@ mod tests {
                 at += length;
             }
             expected.push((at..at + 99_999, Rule::FRAME_POINTER));
-            let words = rows.encode().unwrap();
+            let words = rows.encode().unwrap().words;
             for (range, rule) in expected.into_iter().filter(|(range, _)| !range.is_empty()) {
                 for at in [range.start, range.start.midpoint(range.end - 1), range.end - 1] {
                     prop_assert_eq!(table::find(|i| words.get(i as usize).copied(), 0x1800 + at), Some(rule));

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::folding::{Folded, Folding, Leaf};
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
-    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, SourceId,
-    StackId, StepWindow, ThreadId,
+    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, RARE_STACKS,
+    SourceId, StackId, StepWindow, ThreadId,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -25,6 +26,10 @@ pub struct Importer<'a> {
     stacks: Copies<StackId>,
     threads: Copies<ThreadId>,
     attributes: Copies<AttributesId>,
+    /// `None` if all stacks stay whole.
+    pub folding: Option<Folding>,
+    /// The frame of [`RARE_STACKS`], once it is needed.
+    marker: Option<FrameId>,
 }
 
 impl<'a> Importer<'a> {
@@ -38,6 +43,8 @@ impl<'a> Importer<'a> {
             stacks: none_copied(&part.code.nodes),
             threads: none_copied(&part.threads),
             attributes: none_copied(&part.attributes),
+            folding: None,
+            marker: None,
         }
     }
 
@@ -72,8 +79,61 @@ impl<'a> Importer<'a> {
         self.attributes[attributes]
     }
 
-    /// Copies a stack, and the machine code of the function that it ends in.
+    /// Copies a sample's stack, and the machine code of the function that it ends in.
     pub fn stack(&mut self, stack: StackId) -> StackId {
+        let folded = self.folding.as_ref().and_then(|folding| folding.fold(&self.part.code, stack));
+        let copy = match folded {
+            Some(folded) => self.folded_stack(stack, folded),
+            None => self.whole_stack(stack),
+        };
+        self.leaf_body(stack);
+        copy
+    }
+
+    fn folded_stack(&mut self, stack: StackId, Folded { callers, leaf }: Folded) -> StackId {
+        let code = &self.part.code;
+        let is_marked = code
+            .calls(callers)
+            .next()
+            .is_some_and(|call| code.functions[call.function].symbol == RARE_STACKS);
+        let mut copy = self.whole_stack(callers);
+        let keeps_all_calls = code.nodes[stack].parent() == Some(callers) && leaf != Leaf::Nothing;
+        if !is_marked && !keeps_all_calls {
+            let marker = self.marker();
+            copy = self.whole.node(copy, marker);
+        }
+        let frame = match leaf {
+            Leaf::Frame(frame) => self.frame(frame),
+            Leaf::Function(function) => {
+                let function = self.function(function);
+                self.frame_of_name(function)
+            }
+            Leaf::Nothing => return copy,
+        };
+        // A stack that an earlier folding left without its leaf needs no second marker.
+        if Some(frame) == self.marker && !keeps_all_calls {
+            return copy;
+        }
+        self.whole.node(copy, frame)
+    }
+
+    fn marker(&mut self) -> FrameId {
+        if let Some(marker) = self.marker {
+            return marker;
+        }
+        let function =
+            self.whole.function(Function { symbol: RARE_STACKS.into(), ..Function::default() });
+        let marker = self.frame_of_name(function);
+        *self.marker.insert(marker)
+    }
+
+    /// A frame that has neither an address nor a line.
+    fn frame_of_name(&mut self, function: FunctionId) -> FrameId {
+        let line = Line { function, source: None, number: 0 };
+        self.whole.frame(Frame { binary: None, offset: 0 }, vec![line])
+    }
+
+    fn whole_stack(&mut self, stack: StackId) -> StackId {
         // A loop and not recursion, since another tool's file may have stacks of any depth.
         let mut missing = Vec::new();
         let mut outermost = stack;
@@ -97,7 +157,6 @@ impl<'a> Importer<'a> {
             copy = self.whole.node(copy, frame);
             self.stacks[original] = Some(copy);
         }
-        self.leaf_body(stack);
         copy
     }
 
@@ -204,4 +263,24 @@ impl<'a> Importer<'a> {
             self.whole.profile.code.bodies.insert(function, body);
         }
     }
+}
+
+/// The same profile with new tables, which have only what its data uses, and each thing once.
+pub fn rebuild(mut old: Profile, folding: Option<Folding>) -> ProfileBuilder {
+    let mut new = ProfileBuilder::default();
+    new.profile.meta = old.meta.clone();
+    let mut data = std::mem::take(&mut old.data);
+    let mut importer = Importer::new(&old, &mut new);
+    importer.folding = folding;
+    for sample in &mut data.samples {
+        sample.stack = importer.stack(sample.stack);
+    }
+    data.move_owners(|_, owner| importer.owner(owner));
+    importer.measurements(0);
+    importer.steps(0);
+
+    new.profile.code.machine = old.code.machine;
+    let Profile { span, left_out, accounts, warnings, .. } = old;
+    new.profile = Profile { data, span, left_out, accounts, warnings, ..new.profile };
+    new
 }

@@ -1,6 +1,7 @@
 //! Puts profiles together by wall-clock time. It takes only the entries that their data uses.
 
 mod counters;
+mod folding;
 mod import;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use self::counters::{PartColumn, add_times, positions_in};
+use self::folding::Folding;
 use self::import::Importer;
+pub(crate) use self::import::rebuild;
 use crate::units::SECOND;
 use crate::{
     Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Reading, Sample,
@@ -17,6 +20,9 @@ use crate::{
 /// Intervals get longer whenever there are more samples and rows than this. So memory depends on
 /// the distinct threads and stacks, and not on how many parts there are.
 const MOST_ENTRIES: usize = 1 << 19;
+
+/// The bytes for stacks when many files are read as one.
+pub(crate) const READING_BUDGET: usize = 1 << 30;
 
 /// One profile in the making, from any number of parts: windows of a store, ranks of a job or hosts
 /// of a fleet. All names of one event or counter become one.
@@ -31,6 +37,8 @@ pub struct Merge {
     /// The length of the grid that intervals are widened to, in nanoseconds.
     step: u64,
     most_entries: usize,
+    /// About the most bytes for stacks.
+    budget: usize,
 }
 
 impl Default for Merge {
@@ -49,7 +57,15 @@ impl Merge {
             is_timed: Vec::new(),
             step,
             most_entries: MOST_ENTRIES,
+            budget: usize::MAX,
         }
+    }
+
+    /// Keeps the stacks within about this many bytes, and within twice that for moments. Beyond
+    /// that, those with the fewest samples are folded into their callers: see
+    /// [`RARE_STACKS`](crate::RARE_STACKS). All totals stay exact.
+    pub fn with_budget(self, bytes: usize) -> Self {
+        Self { budget: bytes, ..self }
     }
 
     /// A copy of a profile without the table entries that its data doesn't use.
@@ -69,7 +85,10 @@ impl Merge {
 
         let step = self.step;
         let time_of = |id: IntervalId| widened(shifted(part.data.intervals.get(id), zero), step);
+        let is_large = folding::bytes_of(&part.code) > self.budget / 2;
+        let folding = is_large.then(|| Folding::to_fit(part, self.budget / 2));
         let mut importer = Importer::new(part, &mut self.whole);
+        importer.folding = folding;
         for sample in &part.data.samples {
             let sample = Sample {
                 thread: importer.thread(sample.thread),
@@ -99,7 +118,17 @@ impl Merge {
             importer.steps(zero);
         }
         self.add_machine(part);
+        self.keep_to_budget();
         self.make_room();
+    }
+
+    fn keep_to_budget(&mut self) {
+        if folding::bytes_of(&self.whole.profile.code) > self.budget {
+            // The indexes of the old tables go first, to make room for the new ones.
+            let profile = std::mem::take(&mut self.whole).profile;
+            let folding = Folding::to_fit(&profile, self.budget / 2);
+            self.whole = rebuild(profile, Some(folding));
+        }
     }
 
     /// Makes room for a part's counters, and returns what it has for each of the whole's.

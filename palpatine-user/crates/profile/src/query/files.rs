@@ -11,7 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 use super::request::Query;
 use super::source::{Answer, DataSource};
 use crate::dates::Moment;
+use crate::merge::READING_BUDGET;
+use crate::store::Outline;
 use crate::{Event, Interval, Merge, Meta, Profile, Window, store};
+
+/// With more stacks than this, a query that only prefers the whole run gets the time that it selects.
+const MOST_STACKS_OF_WHOLE_RUN: u64 = 1 << 19;
+const ONLY_CHOSEN_TIME: &str = "this recording has many stacks, so phases were found in the chosen time \
+    alone; `palpatine phases` has the numbers for --phase";
 
 /// The bytes of a file, whether they are on disk or came through a pipe.
 pub trait Input: Read + Seek {}
@@ -53,9 +60,15 @@ impl Files {
         profile.with_context(|| format!("can't read {}", path.display()))
     }
 
+    fn answer(&self, profile: Profile, query: &Query) -> Result<Answer> {
+        let zero = profile.meta.start_unix_ns;
+        let selected = query.window(zero, zero.saturating_add(profile.span.end));
+        Answer::unfiltered(self, profile, query, selected)
+    }
+
     /// Merges all the files, with only one of them in memory at a time.
     fn read_merged(&self) -> Result<Profile> {
-        let mut merge = Merge::default();
+        let mut merge = Merge::default().with_budget(READING_BUDGET);
         let mut ranks = Vec::new();
         let mut measured = Vec::new();
         let mut dates = Dates::default();
@@ -108,13 +121,22 @@ impl fmt::Display for Files {
 
 impl DataSource for Files {
     fn load(&self, query: &Query) -> Result<Answer> {
-        let profile = match self.paths.as_slice() {
-            [path] => self.read(path, window_to_decode(query))?,
-            _ => self.read_merged()?,
+        let [path] = self.paths.as_slice() else { return self.answer(self.read_merged()?, query) };
+        let may_narrow = query.bounds().next().is_some() && !query.needs_whole_run;
+        let outline = (may_narrow && path.is_file()).then(|| Outline::of(File::open(path).ok()?));
+        let is_too_large = |outline: &Outline| outline.stacks > MOST_STACKS_OF_WHOLE_RUN;
+        let Some(outline) =
+            outline.flatten().filter(|outline| !query.prefers_whole_run || is_too_large(outline))
+        else {
+            return self.answer(self.read(path, Window::default())?, query);
         };
-        let zero = profile.meta.start_unix_ns;
-        let selected = query.window(zero, zero.saturating_add(profile.span.end));
-        Answer::unfiltered(self, profile, query, selected)
+
+        let mut answer = self.answer(self.read(path, window_to_decode(query, &outline))?, query)?;
+        if query.prefers_whole_run {
+            answer.profile.keep_window(std::mem::take(&mut answer.window))?;
+            answer.profile.meta.notes.push(ONLY_CHOSEN_TIME.into());
+        }
+        Ok(answer)
     }
 
     fn can_reload(&self) -> bool {
@@ -125,11 +147,16 @@ impl DataSource for Files {
     }
 }
 
-/// The time of a single file that has to be decoded. Only offsets from its start can narrow that,
-/// since a file's date and its length are unknown until it has been read.
-fn window_to_decode(query: &Query) -> Window {
-    let has_only_offsets = query.bounds().all(|moment| matches!(moment, Moment::After(_)));
-    if has_only_offsets && !query.needs_whole_run { query.window(0, 0) } else { Window::default() }
+/// The time of a recording that has to be decoded, counted from its start.
+fn window_to_decode(query: &Query, outline: &Outline) -> Window {
+    let zero = outline.start_unix_ns;
+    let selected = query.window(zero, zero.saturating_add(outline.end_ns));
+    // A recording that is still growing may end later by the time that it is read.
+    let to = selected.to.filter(|_| !matches!(query.to, Some(Moment::Ago(_))));
+    Window {
+        from: selected.from.map(|time| time.saturating_sub(zero)),
+        to: to.map(|time| time.saturating_sub(zero)),
+    }
 }
 
 /// Opens a file for a decoder. Decoders seek, so what comes through a pipe is read into memory.

@@ -38,6 +38,8 @@ pub struct Query {
     /// Whether a file's [`Answer`](super::Answer) has to hold the time outside the selection too.
     /// Phases are found on a whole run, so that their ids are the same in any part of it.
     pub needs_whole_run: bool,
+    /// The same, except for a recording with so many stacks that loading them all would be slow.
+    pub prefers_whole_run: bool,
 }
 
 impl Query {

@@ -69,6 +69,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether a chunk of data may have any in this time.
+    pub fn reaches(&self, time: Interval) -> bool {
+        self.span.start <= time.end && time.start <= self.span.end
+    }
+
     fn write(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.put_slice(SYNC_MARKER);
@@ -141,6 +146,12 @@ impl Encoder {
         out.put_slice(&compressed);
         Ok(())
     }
+}
+
+/// A place in a file that a [`Decoder`] can go back to.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    remaining: u64,
 }
 
 /// Reads chunks in order, stepping over damage.
@@ -240,6 +251,21 @@ impl<R: Read + Seek> Decoder<R> {
             self.damaged += 1;
         }
         Ok(message)
+    }
+
+    /// Where the current chunk's body is, for [`Self::body_at`].
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { remaining: self.remaining }
+    }
+
+    /// The message of a chunk that [`Self::next`] has passed, or an empty one if that is damaged.
+    pub fn body_at<M: Message + Default>(
+        &mut self,
+        bookmark: Bookmark,
+        header: &Header,
+    ) -> io::Result<M> {
+        self.advance(self.remaining as i64 - bookmark.remaining as i64)?;
+        Ok(self.body(header)?.unwrap_or_default())
     }
 
     /// The current chunk's uncompressed body, or `None` if it is damaged.

@@ -4,6 +4,8 @@ mod attributes;
 mod chunk;
 mod columns;
 pub mod folder;
+mod needed;
+mod outline;
 mod read;
 mod schema;
 #[cfg(test)]
@@ -13,5 +15,6 @@ mod write;
 pub use chunk::is_recording;
 #[cfg(feature = "fuzz")]
 pub use chunk::reframe;
+pub(crate) use outline::Outline;
 pub use read::read;
 pub use write::{Writer, write_whole};

@@ -6,10 +6,12 @@ use anyhow::{Context, Result};
 
 use super::chunk::{Decoder, kind};
 use super::columns::{self, optional, sums};
+use super::needed::Needed;
 use super::{attributes, schema};
+use crate::recent::TABLES_FORGOTTEN;
 use crate::{
     Binary, BinaryKind, Body, BodyLine, Data, EndingId, Frame, FrameId, Function, FunctionId, Id,
-    IdVec, Interval, Line, Meta, Node, Process, Profile, StepWindow, Thread,
+    IdVec, Interval, Line, Meta, Node, Process, Profile, StepWindow, Thread, merge,
 };
 
 /// The name of the table entries that stand in for those of damaged chunks.
@@ -17,7 +19,7 @@ const LOST: &str = "[damaged]";
 /// The most stand-ins in one file. It keeps a damaged index from using up all memory.
 const MOST_STAND_INS: usize = 1 << 22;
 
-/// Loads a recording: all its definitions, and the data of the chunks that overlap `wanted`.
+/// Loads a recording: the data of the chunks that overlap `wanted`, and the code that it refers to.
 ///
 /// Damaged chunks and an unfinished end are skipped, and [`Profile::warnings`] says so.
 pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
@@ -27,7 +29,8 @@ pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
 }
 
 /// Like [`read`], but without demangling, for a profile that is only to be merged.
-pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
+pub fn read_unnamed(mut input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
+    let needed = if wanted == Interval::ALL { None } else { Needed::find(&mut input, wanted)? };
     let mut chunks = Decoder::new(input)?;
     let first = chunks.next()?.filter(|header| header.kind == kind::META);
     let meta: Option<Meta> = first.map(|header| chunks.body(&header)).transpose()?.flatten();
@@ -39,17 +42,26 @@ pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile
     let mut last_start = 0;
     while let Some(header) = chunks.next()? {
         let is_misnumbered = match header.kind {
-            kind::DEFINITIONS => {
-                chunks.body(&header)?.is_some_and(|chunk| loader.add_definitions(chunk).is_none())
-            }
-            kind::SYMBOLS => {
-                chunks.body(&header)?.is_some_and(|chunk| loader.add_symbols(chunk).is_none())
-            }
-            kind::DATA if header.span.start <= wanted.end && wanted.start <= header.span.end => {
-                if let Some(chunk) = chunks.body(&header)?
-                    && columns::decode(&chunk, &mut loader.profile).is_none()
-                {
-                    orphans.push(chunk);
+            kind::DEFINITIONS => chunks.body(&header)?.is_some_and(|mut chunk| {
+                if let Some(needed) = &needed {
+                    needed.narrow_definitions(&mut chunk);
+                }
+                loader.add_definitions(chunk).is_none()
+            }),
+            kind::SYMBOLS => chunks.body(&header)?.is_some_and(|mut chunk| {
+                if let Some(needed) = &needed {
+                    needed.narrow_symbols(&mut chunk);
+                }
+                loader.add_symbols(chunk).is_none()
+            }),
+            kind::DATA if header.reaches(wanted) => {
+                if let Some(mut chunk) = chunks.body(&header)? {
+                    if let Some(needed) = &needed {
+                        needed.narrow_data(&mut chunk);
+                    }
+                    if columns::decode(&chunk, &mut loader.profile).is_none() {
+                        orphans.push(chunk);
+                    }
                 }
                 last_start = last_start.max(header.span.start);
                 false
@@ -81,6 +93,9 @@ pub fn read_unnamed(input: impl Read + Seek, wanted: Interval) -> Result<Profile
     profile.data.normalize();
     attributes::join_threads(&mut profile);
     profile.code.fill_lines();
+    if profile.accounts.work.contains_key(TABLES_FORGOTTEN) {
+        profile = merge::rebuild(profile, None).profile;
+    }
     Ok(profile)
 }
 

@@ -16,7 +16,7 @@ use crate::own::is_runtime;
 pub(super) fn examine(run: &Run) -> Advice {
     let mut advice = Advice::default();
     for function in run.hot {
-        let Advice { loops, findings } = examine_function(&Listing { run, function });
+        let Advice { loops, findings, .. } = examine_function(&Listing { run, function });
         advice.loops.extend(loops);
         advice.findings.extend(findings);
     }
@@ -29,8 +29,8 @@ fn examine_function(listing: &Listing) -> Advice {
     // Users can't change the system's code. They can make it wait less, though.
     if is_runtime(code, function.function) {
         return Advice {
-            loops: Vec::new(),
             findings: Vec::from_iter(functions::spinning(listing)),
+            ..Advice::default()
         };
     }
     // What is wrong with a whole function, such as a build without optimization, has to be put
@@ -60,7 +60,7 @@ fn examine_function(listing: &Listing) -> Advice {
             recommend_tuned_blas(finding);
         }
     }
-    Advice { loops: hot_loops, findings }
+    Advice { loops: hot_loops, findings, ..Advice::default() }
 }
 
 fn recommend_tuned_blas(finding: &mut Finding) {

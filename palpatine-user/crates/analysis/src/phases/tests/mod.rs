@@ -190,7 +190,7 @@ fn merging_keeps_totals_and_boundaries() {
     // Some boundaries fall just after and just before the edge of a window.
     let schedule = [(0, 5030), (1, 150), (0, 4980), (2, 30_000), (1, 200), (2, 200), (0, 20_000)];
     let mut profile = scheduled(&schedule, 999, 0.1);
-    let group_of = IdVec::from(vec![GroupId::FIRST]);
+    let group_of: IdVec<palpatine_profile::ThreadId, _> = IdVec::from(vec![GroupId::FIRST]);
     let mut features = Features::of(&profile.code);
     let mut merger = Merger::new(&profile.meta);
     let mut merged = Data::new(0);
@@ -214,12 +214,11 @@ fn merging_keeps_totals_and_boundaries() {
 #[test]
 fn the_rate_falls_when_steady_and_rises_for_anything_new() {
     let profile = scheduled(&[(0, 30_000), (1, 10_000), (0, 300_000)], 999, 0.1);
-    let process_of = IdVec::from(vec![Some(ProcessId::FIRST)]);
     let mut features = Features::of(&profile.code);
     let mut pacer = Pacer::default();
     let mut slowdown_by_second = vec![(0, 1)];
     for (data, end) in batches(&profile) {
-        pacer.add(&data, end, &process_of, &mut features);
+        pacer.add(&data, end, |_| Some(ProcessId::FIRST), &mut features);
         slowdown_by_second.push((end / 1000 / MS, pacer.slowdown(MS, None)));
     }
     slowdown_by_second.dedup_by_key(|(_, slowdown)| *slowdown);

@@ -5,12 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use procfs::{Current, FromRead, LoadAverage, MountEntry};
-
-/// How many threads the machine has, or 0 if that can't be read.
-pub fn thread_count() -> usize {
-    LoadAverage::current().map_or(0, |load| load.max as usize)
-}
+use procfs::{FromRead, MountEntry};
 
 /// The value of the sysctl `kernel.NAME`. The `procfs` crate has none of those for perf events.
 pub fn setting(name: &str) -> Option<i64> {

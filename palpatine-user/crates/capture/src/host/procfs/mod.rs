@@ -16,7 +16,7 @@ pub use files::{
     OWN_FOLDER, Scheduled, age, cgroups, context_switches, environment, is_main_thread,
     is_runnable, may_use_debug_registers, scheduled, status,
 };
-pub use machine::{first_cpu, mount_point, setting, thread_count};
+pub use machine::{first_cpu, mount_point, setting};
 #[cfg(feature = "fuzz")]
 pub use maps::region;
 pub use maps::{Region, data_regions, regions};

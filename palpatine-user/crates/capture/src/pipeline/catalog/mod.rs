@@ -4,6 +4,7 @@ use std::mem;
 
 use palpatine_common::maps::Attributes;
 use palpatine_objects::symbols::{Call, Leaf, Request};
+use palpatine_profile::recent::{MOST_ENTRIES, MOST_STACKS};
 use palpatine_profile::{
     AttributesId, Definitions, Frame, FrameId, Interner, Labels, Node, Process, ProcessId, StackId,
     Thread, ThreadId,
@@ -24,6 +25,8 @@ pub struct CodeCatalog {
     new_nodes: Vec<Node>,
     /// The frames that are new, and what else the symbolizer is to know.
     request: Request,
+    /// How often a language runtime's frame had no note to name it, since this was last taken.
+    pub unnamed_runtime_frames: u64,
 }
 
 impl CodeCatalog {
@@ -35,6 +38,27 @@ impl CodeCatalog {
     /// How many frames and stacks it holds.
     pub fn size(&self) -> usize {
         self.frames.count() + self.stacks.count()
+    }
+
+    /// Forgets its stacks if it has too many, and its frames likewise. Returns whether it did. Ids
+    /// count on, so those that were handed out stay right.
+    pub fn forget_if_full(&mut self) -> bool {
+        let has_many_frames = self.frames.known() >= MOST_ENTRIES;
+        if has_many_frames {
+            self.frames.forget();
+            self.binaries.forget_closed();
+            self.request.forgets_earlier = true;
+        }
+        let forgets_stacks = has_many_frames || self.stacks.known() >= MOST_STACKS;
+        if forgets_stacks {
+            self.stacks.forget();
+        }
+        forgets_stacks
+    }
+
+    /// Whether so many stacks have been defined that their ids may run out.
+    pub fn is_short_of_ids(&self) -> bool {
+        self.stacks.count() > i32::MAX as usize
     }
 
     pub fn frame(&mut self, frame: Frame) -> FrameId {
@@ -61,6 +85,16 @@ impl CodeCatalog {
     /// Moves what is new into `definitions`, and returns what the symbolizer is to do for it.
     pub fn take_new(&mut self, definitions: &mut Definitions) -> Request {
         let BinaryChanges { defined, opened, closed } = self.binaries.take_changes();
+        // A request may have to wait, and so should be small.
+        self.request.leaves.sort_unstable_by_key(|leaf| leaf.frame);
+        self.request.leaves.dedup_by(|next, kept| {
+            let is_same = next.frame == kept.frame;
+            if is_same {
+                kept.samples = kept.samples.saturating_add(next.samples);
+            }
+            is_same
+        });
+        self.request.leaves.shrink_to_fit();
         definitions.binaries = defined;
         definitions.frames = self.request.frames.clone();
         definitions.nodes = mem::take(&mut self.new_nodes);
@@ -75,6 +109,8 @@ pub struct OwnerCatalog {
     new: Definitions,
     process_count: usize,
     thread_count: usize,
+    /// How many of the threads have been forgotten.
+    forgotten_threads: usize,
     attribute_sets: Interner<Labels, AttributesId>,
     /// Spares making the labels of attributes that came before.
     known_attributes: FxHashMap<Attributes, AttributesId>,
@@ -123,6 +159,15 @@ impl OwnerCatalog {
             self.attribute_sets.intern(labels, |labels| self.new.attributes.push(labels.clone()));
         self.known_attributes.insert(raw, id);
         Some(id)
+    }
+
+    /// Whether it is time for the images to forget their threads' ids. Each true answer starts a new count.
+    pub fn take_fullness(&mut self) -> bool {
+        let is_full = self.thread_count - self.forgotten_threads >= MOST_ENTRIES;
+        if is_full {
+            self.forgotten_threads = self.thread_count;
+        }
+        is_full
     }
 
     /// The processes, threads and attributes that are new.

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
+use crate::process::arenas::Arenas;
 use crate::process::processes::Scope;
-use crate::process::tables::Memory;
 use crate::replay::{FakeSystem, region, symbol_address};
 
 const AT: TaskAt = TaskAt { pid: 2, tid: 2, time: SECOND };
@@ -26,7 +26,7 @@ impl Scene {
         Self {
             copies: Copies::new(true),
             processes: Processes::new(Scope::All, Box::new(system)),
-            tables: Tables::new(Memory::Own(vec![0; 4096]), 4096, &Arc::default()).unwrap(),
+            tables: Tables::new(Arenas::new(4096, None), &Arc::default()).unwrap(),
             copy: OwnedCopy {
                 cursor: Cursor::without_registers(work, 0x7000),
                 bytes,

@@ -5,7 +5,7 @@ use super::*;
 use crate::replay::{fixture, symbol_address};
 
 fn tables(words: u32) -> Tables {
-    Tables::new(Memory::Own(vec![0; words as usize]), words, &Arc::default()).unwrap()
+    Tables::new(Arenas::new(words, None), &Arc::default()).unwrap()
 }
 
 fn open(name: &str) -> Rc<MappedFile> {

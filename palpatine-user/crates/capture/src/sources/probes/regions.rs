@@ -36,7 +36,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let visits = plan.registry.add_counted(Event::new(VISITS));
     plan.registry.route_deltas(Delta::VISIT, DeltaValues::Exact([Some(visits), None, None]));
     plan.load.config.has_regions = 1;
-    plan.map_sizes.push(("REGION_STACKS", MapSize::HalfOfThreads));
+    plan.map_sizes.push(("REGION_STACKS", MapSize::PerThread));
     plan.add_with_bpf(&[Program::Uprobe { name: PROGRAM }], |kernel, opening| {
         opening.collector.batch.regions.functions = functions;
         Ok(Regions { hook: uprobes.attach(&kernel.programs, &opening.settings.target)? })

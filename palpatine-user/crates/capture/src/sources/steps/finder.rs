@@ -23,6 +23,8 @@ use crate::runtimes::{self, InterpretedLoop, Step};
 const LARGEST_FUNCTION: u64 = 512 << 10;
 /// With more functions than this, all that is known of them is forgotten.
 const MOST_FUNCTIONS: usize = 4096;
+/// The same for the addresses of one file.
+const MOST_ADDRESSES: usize = 1 << 13;
 
 /// A loop in one process.
 pub struct Site {
@@ -51,6 +53,8 @@ struct Library {
     file: Weak<MappedFile>,
     /// `None` if the file's loops are never a program's time steps.
     bounds: Option<Bounds>,
+    /// The function around each of the file's own addresses that was asked for.
+    functions: FxHashMap<u64, Option<std::ops::Range<u64>>>,
     /// By the file's own address of a function.
     loops: FxHashMap<u64, Vec<OuterLoop>>,
 }
@@ -63,7 +67,12 @@ impl Library {
         let bounds = file.elf().filter(|_| !is_machinery).map(|elf| Bounds::new(elf));
         // A goroutine moves between threads, and a breakpoint doesn't follow it.
         let bounds = bounds.filter(|bounds| !bounds.is_go());
-        Self { file: Rc::downgrade(file), bounds, loops: FxHashMap::default() }
+        Self {
+            file: Rc::downgrade(file),
+            bounds,
+            functions: FxHashMap::default(),
+            loops: FxHashMap::default(),
+        }
     }
 }
 
@@ -86,6 +95,11 @@ impl Finder {
     /// Forgets the files that are no longer mapped, and all functions if they are many.
     pub fn trim(&mut self) {
         self.libraries.retain(|_, library| library.file.strong_count() != 0);
+        for library in
+            self.libraries.values_mut().filter(|library| library.functions.len() > MOST_ADDRESSES)
+        {
+            library.functions.clear();
+        }
         let native: usize = self.libraries.values().map(|library| library.loops.len()).sum();
         if native + self.interpreted.len() > MOST_FUNCTIONS {
             *self = Self::default();
@@ -103,7 +117,9 @@ impl Finder {
         let bias = load_bias(mapping)?;
         let library =
             self.libraries.entry(Rc::as_ptr(&file)).or_insert_with(|| Library::new(&file));
-        let function = library.bounds.as_ref()?.addresses_around(address.wrapping_sub(bias))?;
+        let own_address = address.wrapping_sub(bias);
+        let find = || library.bounds.as_ref()?.addresses_around(file.elf()?, own_address);
+        let function = library.functions.entry(own_address).or_insert_with(find).clone()?;
         Some(Located { file, library, bias, function })
     }
 

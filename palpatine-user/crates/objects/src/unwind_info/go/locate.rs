@@ -27,11 +27,15 @@ const MODULE_FUNCTION_DATA_AT: u64 = 320;
 const HEADER_NAMES_AT: u64 = 32;
 const WORD: usize = 8;
 
+/// Whether the file has a section that only Go's linker makes.
+pub fn is_go(elf: &Elf) -> bool {
+    [".go.buildinfo", ".note.go.buildid", ".gopclntab"].iter().any(|name| elf.has_section(name))
+}
+
 /// The address of the tables, and the bytes from there to the end of their section.
 pub fn tables(elf: &Elf) -> Option<(u64, Vec<u8>)> {
-    let is_go =
-        [".go.buildinfo", ".note.go.buildid", ".gopclntab"].iter().any(|n| elf.has_section(n));
-    let mut sections = TABLE_SECTIONS.iter().filter(|_| is_go).filter_map(|name| elf.section(name));
+    let mut sections =
+        TABLE_SECTIONS.iter().filter(|_| is_go(elf)).filter_map(|name| elf.section(name));
     sections.find_map(|section| {
         let mut bytes = elf.contents_of(section)?;
         let start = WORD * bytes.as_chunks().0.iter().position(is_header)?;

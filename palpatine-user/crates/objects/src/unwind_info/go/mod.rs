@@ -11,6 +11,7 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 use palpatine_common::unwind::{Kind, Rule, register};
 
 pub use self::lines::GoLines;
+pub use self::locate::is_go;
 use self::tables::{Function, for_each_function, stretches};
 use super::encode::Rows;
 use crate::elf::{Elf, until_nul};

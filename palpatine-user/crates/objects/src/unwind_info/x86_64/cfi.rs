@@ -36,9 +36,14 @@ pub fn add_rules(
         add_plt_rules(span, after_push, rows);
         return;
     }
-    let rule = rule(row, parse).unwrap_or(Rule::UNSUPPORTED);
+    add_rule(elf, function, span, rule(row, parse).unwrap_or(Rule::UNSUPPORTED), rows);
+}
+
+/// Adds the rule that `function`'s entry has for `span`, unless its code shows that to be wrong.
+#[inline]
+pub fn add_rule(elf: &Elf, function: &Range<u64>, span: Range<u64>, rule: Rule, rows: &mut Rows) {
     // Assembly often declares a frame and then describes nothing that it does.
-    if rule == Rule::ENTRY && span == *function && trace::makes_frame(elf, function) {
+    if span == *function && rule == Rule::ENTRY && trace::makes_frame(elf, function) {
         trace::add_rules(elf, span, rows);
     } else {
         rows.add(span, rule);

@@ -3,6 +3,7 @@
 //! One agent writes it, through a [`Store`]. Any number of processes may [`read`] it meanwhile
 //! without a lock, since files appear whole by renaming and never change afterwards.
 
+mod attempts;
 mod entry;
 mod marker;
 mod reader;

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::entry::{Entry, Listing};
+use crate::merge::READING_BUDGET;
 use crate::{Interval, Merge, Profile, dates};
 
 /// How often a reader starts over because the files have changed under it.
@@ -41,7 +42,7 @@ pub fn read(folder: &Path, mut choose: impl FnMut(Interval) -> Interval) -> Resu
 
 /// `None` if a file has gone since it was listed: its data may be in a thinned file by now.
 fn merge(folder: &Path, entries: &[Entry]) -> Result<Option<Profile>> {
-    let mut merge = Merge::default();
+    let mut merge = Merge::default().with_budget(READING_BUDGET);
     let mut damaged = Vec::new();
     for entry in entries {
         match entry.load(folder) {

@@ -8,6 +8,10 @@ use super::entry::{Entry, is_transient};
 use crate::units::SECOND;
 use crate::{Merge, Profile};
 
+/// The bytes for the stacks of one output. With more, the rarest are folded into their callers.
+const BUDGET: usize = 64 << 20;
+const MOST_HALVINGS: u32 = 4;
+
 /// One step of thinning.
 #[derive(Clone, Copy)]
 struct Tier {
@@ -40,18 +44,24 @@ impl Tier {
         }
     }
 
-    /// The oldest run of files that share a period and are all due. The tier's times are in
-    /// seconds.
-    fn due_files(self, entries: &[Entry], now_s: u64, last_thinnable: u64) -> Option<&[Entry]> {
-        let period_end = |entry: &Entry| (entry.start_s / self.period + 1) * self.period;
-        let is_due = |entry: &Entry| {
+    /// The runs of files that share a period and are all due, the oldest first. The tier's times are
+    /// in seconds.
+    fn due_files(
+        self,
+        entries: &[Entry],
+        now_s: u64,
+        last_thinnable: u64,
+    ) -> impl Iterator<Item = &[Entry]> {
+        let period_end = move |entry: &Entry| (entry.start_s / self.period + 1) * self.period;
+        let is_due = move |entry: &Entry| {
             entry.level + 1 == self.level
                 && entry.last_window <= last_thinnable
                 && period_end(entry) + self.age <= now_s
         };
-        let same_period = |a: &Entry, b: &Entry| a.start_s / self.period == b.start_s / self.period;
-        let mut runs = entries.chunk_by(|a, b| a.level == b.level && same_period(a, b));
-        runs.find(|run| run.iter().all(is_due))
+        let same_period =
+            move |a: &Entry, b: &Entry| a.start_s / self.period == b.start_s / self.period;
+        let runs = entries.chunk_by(move |a, b| a.level == b.level && same_period(a, b));
+        runs.filter(move |run| run.iter().all(is_due))
     }
 }
 
@@ -64,24 +74,29 @@ pub struct Job {
 }
 
 impl Job {
-    /// The next job that is due, if any. Windows with numbers above `last_thinnable` stay as they
-    /// are.
-    pub fn next(
+    /// The jobs that are due. Windows with numbers above `last_thinnable` stay as they are.
+    pub fn due(
         entries: &[Entry],
         now_s: u64,
         thin_after_s: u64,
         last_thinnable: u64,
-    ) -> Option<Self> {
-        TIERS.into_iter().find_map(|tier| {
+    ) -> impl Iterator<Item = Self> {
+        TIERS.into_iter().flat_map(move |tier| {
             let tier = tier.in_seconds(thin_after_s);
-            let inputs = tier.due_files(entries, now_s, last_thinnable)?.to_vec();
-            Some(Self { inputs, level: tier.level, interval_s: tier.interval })
+            let job = move |inputs: &[Entry]| Self {
+                inputs: inputs.to_vec(),
+                level: tier.level,
+                interval_s: tier.interval,
+            };
+            tier.due_files(entries, now_s, last_thinnable).map(job)
         })
     }
 
     /// The new file's entry, without its size, and its contents. `None` if no input can be read.
-    pub fn run(&self, folder: &Path) -> Result<Option<(Entry, Profile)>> {
-        let mut merge = Merge::with_step(self.interval_s * SECOND);
+    /// Each earlier failure halves the memory that it takes.
+    pub fn run(&self, folder: &Path, failures: u32) -> Result<Option<(Entry, Profile)>> {
+        let budget = BUDGET >> failures.min(MOST_HALVINGS);
+        let mut merge = Merge::with_step(self.interval_s * SECOND).with_budget(budget);
         let mut merged = Vec::new();
         for entry in &self.inputs {
             match entry.load(folder) {

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
+use super::attempts::{self, Attempts};
 use super::entry::{Entry, Listing};
 use super::marker::Lock;
 use super::thinning::Job;
@@ -30,8 +31,8 @@ pub struct Limits {
 
 /// A store that is locked for writing.
 ///
-/// One thread is to [`add`](Self::add), [`expire`](Self::expire) and [`thin`](Self::thin). Others
-/// may load its windows meanwhile, and note how far they have come.
+/// One thread is to [`add`](Self::add) and [`expire`](Self::expire), and one to [`thin`](Self::thin).
+/// Others may load its windows meanwhile, and note how far they have come.
 pub struct Store {
     folder: PathBuf,
     id: u64,
@@ -45,6 +46,7 @@ struct State {
     entries: Vec<Entry>,
     /// The highest window number that has been given out.
     newest_window: u64,
+    attempts: Attempts,
 }
 
 impl Store {
@@ -155,21 +157,49 @@ impl Store {
     /// Merges one group of old files into a thinner one, and returns the files that it replaced.
     /// Windows with numbers above `last_thinnable` stay as they are. `now_s` is in seconds since
     /// 1970.
+    ///
+    /// # Errors
+    /// If it fails, the files stay as they are, and that group isn't tried again for a while. The
+    /// same holds if the process ends meanwhile.
     pub fn thin(&self, now_s: u64, last_thinnable: u64) -> Result<Vec<Entry>> {
         let thin_after_s = self.limits.thin_after / SECOND;
-        let job = Job::next(&self.state().entries, now_s, thin_after_s, last_thinnable);
+        let mut state = self.state();
+        let job = Job::due(&state.entries, now_s, thin_after_s, last_thinnable)
+            .find(|job| state.attempts.may_try(&job.inputs[0], now_s));
         let Some(job) = job else { return Ok(Vec::new()) };
-        let output = match job.run(&self.folder)? {
+        let failures = state.attempts.begin(&job.inputs[0], now_s, thin_after_s);
+        drop(state);
+        self.save_attempts()?;
+
+        let output = match job.run(&self.folder, failures)? {
             Some((entry, profile)) => Some(self.save(entry, &profile)?),
             None => None,
         };
         let mut state = self.state();
-        let first_window = job.inputs[0].first_window;
-        let at = state.entries.partition_point(|entry| entry.first_window < first_window);
-        state.entries.splice(at..at + job.inputs.len(), output);
+        let State { entries, attempts, .. } = &mut *state;
+        // Some of the inputs may have expired meanwhile.
+        let replaced: Vec<Entry> =
+            entries.extract_if(.., |entry| job.inputs.contains(entry)).collect();
+        if let Some(output) = output {
+            let at = entries.partition_point(|entry| entry.first_window < output.first_window);
+            entries.insert(at, output);
+        }
+        attempts.succeed(&job.inputs[0], entries);
         drop(state);
-        self.delete(&job.inputs);
-        Ok(job.inputs)
+        self.delete(&replaced);
+        if let Err(error) = self.save_attempts() {
+            log::debug!("the store still counts a finished job as failed: {error}");
+        }
+        Ok(replaced)
+    }
+
+    fn save_attempts(&self) -> io::Result<()> {
+        let text = self.state().attempts.text();
+        if text.is_empty() {
+            fs::remove_file(self.folder.join(attempts::FILE))
+        } else {
+            self.write_atomically(attempts::FILE, text.as_bytes())
+        }
     }
 
     /// Writes an entry's file, and returns the entry with its size.
@@ -216,6 +246,8 @@ impl State {
             fs::remove_file(entry.path(folder))?;
         }
         let newest_window = current.last().map_or(0, |entry| entry.last_window);
-        Ok(Self { lock, entries: current, newest_window })
+        let attempts =
+            Attempts::parse(&fs::read_to_string(folder.join(attempts::FILE)).unwrap_or_default());
+        Ok(Self { lock, entries: current, newest_window, attempts })
     }
 }
