@@ -1,6 +1,6 @@
 //! `palpatine record`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use palpatine_capture::{
     EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
 };
+use palpatine_profile::Interval;
+use palpatine_profile::store::{self, Outline};
 use palpatine_profile::units::{parse_duration, parse_size};
 
 use super::events::{self, EventFileArgs};
@@ -299,13 +301,25 @@ fn record(
     ran.map(|()| path)
 }
 
+/// A recording with more stacks than this, each caller counting as one, gets only its first line.
+/// Loading it would take more memory than recording it did.
+const MOST_SUMMED_STACKS: u64 = 1 << 20;
+
 /// Prints a short report of the recording to standard error, unless it went to a pipe.
 fn summarize(path: &Path) -> Result<()> {
     let file = fs::metadata(path)?;
     if file.is_file() {
-        let profile = crate::load::file(path)?;
+        let screen = Screen::of(io::stderr());
         let mut text = Vec::new();
-        view::report::brief(&mut text, &profile, path, file.len(), Screen::of(io::stderr()))?;
+        let outline = Outline::of(File::open(path)?);
+        if outline.is_some_and(|outline| outline.stacks > MOST_SUMMED_STACKS) {
+            let no_time = Interval { start: u64::MAX, end: u64::MAX };
+            let accounts_only = store::read(File::open(path)?, no_time)?;
+            view::report::accounts(&mut text, &accounts_only, screen)?;
+        } else {
+            view::report::brief(&mut text, &crate::load::file(path)?, screen)?;
+        }
+        view::report::how_to_read(&mut text, path, file.len())?;
         io::stderr().write_all(&text)?;
     }
     Ok(())

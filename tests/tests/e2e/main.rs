@@ -1,6 +1,7 @@
 //! The release binary on the real kernel. Each truth comes from the workload or from another tool.
 
 mod agent;
+mod bounds;
 mod broken_bpf;
 mod counting;
 mod debug_forms;

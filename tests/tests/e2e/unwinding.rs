@@ -201,6 +201,18 @@ fn unmapped_tables_make_way_under_the_cap() {
 }
 
 #[test]
+fn one_short_compile_has_whole_stacks() {
+    needs!(Bpf, Program("rustc"));
+    let dir = Workdir::new();
+    dir.write(
+        "short.rs",
+        "pub fn sort(words: &mut [String]) { words.sort(); words.sort_unstable() }",
+    );
+    // The benchmark has the exact figure, which depends on how busy the machine is.
+    dir.record("-- rustc -O --crate-type lib --emit=obj short.rs").assert_complete(0.7);
+}
+
+#[test]
 fn a_huge_library_does_not_stall_the_draining() {
     needs!(Bpf, Program("rustc"));
     let dir = Workdir::new();

@@ -1,6 +1,7 @@
 //! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
 
 mod agent;
+mod bounds;
 mod cost;
 mod database;
 mod jobs;
@@ -10,6 +11,7 @@ mod peers;
 mod phases;
 mod procfs;
 mod profilers;
+mod released;
 mod sizes;
 mod stalls;
 mod steps;
@@ -28,6 +30,12 @@ use crate::{debian, tools};
 pub enum Part {
     /// Completeness, CPU, memory and size on five workloads
     Peers,
+    /// The collector's CPU time and memory, as ratios to perf's and the last release's
+    Collector,
+    /// Memory and time with many distinct stacks
+    Stacks,
+    /// Complete stacks of one short compile
+    Compiles,
     /// The stall of one sample
     Stall,
     /// What measuring loops adds to the collector's CPU time
@@ -74,6 +82,9 @@ pub fn run(parts: &[Part]) -> Result<()> {
         let dir = &testbed.dir;
         match part {
             Part::Peers => peers::workloads(&testbed),
+            Part::Collector => peers::collector(&testbed),
+            Part::Stacks => bounds::stacks(&testbed),
+            Part::Compiles => bounds::compiles(&testbed),
             Part::Stall => stalls::stall(&testbed),
             Part::Loops => peers::loops(&testbed),
             Part::Steps => steps::run(&testbed),

@@ -1,11 +1,12 @@
 //! Whole recordings of real workloads.
 
 use anyhow::Result;
+use palpatine_tests::Workdir;
 use palpatine_tests::simulations::{gromacs, hpcc, lammps};
 
 use super::cost::{self, Cost};
 use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
-use super::{Testbed, interleaved, median, print_header, seconds_of};
+use super::{Testbed, interleaved, median, print_header, released, seconds_of};
 
 const ROUNDS: usize = 3;
 const HERTZ: u32 = 999;
@@ -83,13 +84,47 @@ fn compare(
     Ok(())
 }
 
-pub fn workloads(testbed: &Testbed) -> Result<()> {
-    let dir = &testbed.dir;
-    dir.compile("ping_pong");
+/// The command that compiles 120 files, four at a time.
+fn c_build(dir: &Workdir) -> String {
     dir.write(
         "Makefile",
         "all: $(shell seq -f unit%g.o 120)\nunit%.o:\n\tcc -O2 -g -c $(W)/frames.c -o $@\n",
     );
+    "make -sB -j4".into()
+}
+
+/// What the collector costs, beside perf's DWARF mode and the last release.
+pub fn collector(testbed: &Testbed) -> Result<()> {
+    const SAMPLES_ONLY: Profiler = Profiler::Palpatine("--no-loops --no-steps");
+    released::build()?;
+    let dir = &testbed.dir;
+    dir.run("palpatine doctor --roofline");
+    print_header("Workload | Tool | Collector CPU s | Once running, ms/s | Over perf's | Peak MB");
+    for (title, workload) in
+        [("LAMMPS", lammps(dir, 450)), ("HPCC", hpcc(dir, 2000)), ("C build", c_build(dir))]
+    {
+        let profilers = [PERF_DWARF, Profiler::Released, PALPATINE, SAMPLES_ONLY];
+        let results = interleaved(ROUNDS, &profilers, |profiler| {
+            cost::measure(dir, &testbed.script(profiler, HERTZ, &workload))
+        })?;
+        let steady = |costs: &[Cost]| median(costs.iter().map(|cost| cost.steady_ms_per_second));
+        for (profiler, costs) in profilers.iter().zip(&results) {
+            println!(
+                "| {title} | {} | {:.2} | {:.2} | {:.2} | {:.0} |",
+                profiler.name(),
+                median(costs.iter().map(|cost| cost.cpu_seconds)),
+                steady(costs),
+                steady(costs) / steady(&results[0]),
+                median(costs.iter().map(|cost| cost.peak_mb))
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn workloads(testbed: &Testbed) -> Result<()> {
+    let dir = &testbed.dir;
+    dir.compile("ping_pong");
     print_header(&format!("Workload | {COLUMNS}"));
     let profilers =
         [Profiler::None, PALPATINE, PALPATINE_USER, PERF, PERF_DWARF, Profiler::Bpftrace];
@@ -97,7 +132,7 @@ pub fn workloads(testbed: &Testbed) -> Result<()> {
         ("LAMMPS", lammps(dir, 450)),
         ("GROMACS", gromacs(dir, 1600)),
         ("HPCC", hpcc(dir, 2000)),
-        ("C build", "make -sB -j4".into()),
+        ("C build", c_build(dir)),
         ("Ping-pong", "taskset -c 0 ./ping_pong 4000".into()),
     ] {
         compare(testbed, title, &profilers, "cpu-clock", &workload)?;

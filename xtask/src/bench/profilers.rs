@@ -5,12 +5,16 @@ use std::path::Path;
 use palpatine_tests::paths::virtual_env;
 use palpatine_tests::{Folded, Stack, Workdir};
 
+use super::released;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
     /// The workload runs alone.
     None,
     /// `palpatine record` with these flags.
     Palpatine(&'static str),
+    /// The last release's `palpatine record`.
+    Released,
     /// `perf record` with these flags.
     Perf(&'static str),
     Bpftrace,
@@ -32,9 +36,18 @@ impl Profiler {
             Self::None => "no profiler".into(),
             PALPATINE => "palpatine".into(),
             Self::Palpatine(flags) => format!("palpatine `{flags}`"),
+            Self::Released => format!("palpatine {}", released::COMMIT),
             Self::Perf(flags) => format!("perf `{flags}`"),
             Self::Bpftrace => "bpftrace".into(),
             Self::PySpy => "py-spy `--native`".into(),
+        }
+    }
+
+    /// The palpatine that goes with it.
+    pub fn program(self) -> String {
+        match self {
+            Self::Released => released::binary().display().to_string(),
+            _ => "palpatine".into(),
         }
     }
 
@@ -45,6 +58,7 @@ impl Profiler {
         match self {
             Self::None => "sh workload".into(),
             Self::Palpatine(flags) => format!("palpatine record {flags} {common}"),
+            Self::Released => format!("{} record {common}", self.program()),
             Self::Perf(flags) => format!("perf record -N {flags} {common}"),
             Self::PySpy => format!(
                 "'{}' record --native --subprocesses -r {hertz} -f raw -o output -- sh workload",
@@ -63,7 +77,7 @@ impl Profiler {
         match self {
             Self::Palpatine(_) => Some("palpatine report output -n 0"),
             Self::Perf(_) => Some("perf report -i output --stdio"),
-            Self::None | Self::Bpftrace | Self::PySpy => None,
+            Self::None | Self::Released | Self::Bpftrace | Self::PySpy => None,
         }
     }
 
@@ -72,7 +86,9 @@ impl Profiler {
         let mut stacks = Vec::new();
         match self {
             Self::None | Self::PySpy => return None,
-            Self::Palpatine(_) => return Some(dir.report("output").figure("complete_stacks")),
+            Self::Palpatine(_) | Self::Released => {
+                return Some(dir.report("output").figure("complete_stacks"));
+            }
             Self::Perf(_) => {
                 let text = dir.run("perf script -i output --no-inline -F ip,sym").stdout;
                 for frames in text.split("\n\n") {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use palpatine_tests::Workdir;
 
-use super::{cost, print_header};
+use super::{cost, print_header, released};
 
 const USUAL_STACKS: u32 = 50_000;
 const MANY_STACKS: u32 = 10 * USUAL_STACKS;
@@ -19,6 +19,7 @@ const GENERATOR: &str = r#"BEGIN {
 }"#;
 
 pub fn run(dir: &Workdir) -> Result<()> {
+    released::build()?;
     for stacks in [USUAL_STACKS, MANY_STACKS] {
         dir.run(&format!("awk -v n={stacks} '{GENERATOR}' > script{stacks}"));
         for format in ["folded", "pprof", "plp"] {
@@ -27,7 +28,9 @@ pub fn run(dir: &Workdir) -> Result<()> {
             ));
         }
     }
-    print_header("Source | 50,000 stacks: s | MB | 500,000 stacks: s | MB");
+    print_header(
+        "Source | 50,000 stacks: s | MB | 500,000 stacks: s | MB | Over the last release's time",
+    );
     for (file, title) in [
         ("plp", "recording"),
         ("pprof", "pprof"),
@@ -36,9 +39,17 @@ pub fn run(dir: &Workdir) -> Result<()> {
     ] {
         let usual = cost::time(dir, &format!("palpatine report {file}{USUAL_STACKS}"));
         let many = cost::time(dir, &format!("palpatine report {file}{MANY_STACKS}"));
+        let released = cost::time(
+            dir,
+            &format!("{} report {file}{MANY_STACKS}", released::binary().display()),
+        );
         println!(
-            "| {title} | {:.2} | {:.0} | {:.2} | {:.0} |",
-            usual.seconds, usual.peak_mb, many.seconds, many.peak_mb
+            "| {title} | {:.2} | {:.0} | {:.2} | {:.0} | {:.2} |",
+            usual.seconds,
+            usual.peak_mb,
+            many.seconds,
+            many.peak_mb,
+            many.seconds / released.seconds
         );
     }
     Ok(())

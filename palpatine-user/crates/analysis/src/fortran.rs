@@ -44,10 +44,17 @@ enum Site {
     Call(FrameId),
 }
 
+/// Whether a function is known to be a part of a transfer, or is nameless and may be one.
+pub(crate) fn may_transfer(code: &Code, function: FunctionId, service: Option<Service>) -> bool {
+    matches!(service, Some(Service::FortranTransfer(_)))
+        || code.functions[function].symbol.is_empty()
+            && code.library_of(function).starts_with("libgfortran")
+}
+
 /// The statements of a profile that transfer data.
 pub(crate) struct Statements<'a> {
     code: &'a Code,
-    /// Whether each function is known to be a part of a transfer, or is nameless and may be one.
+    /// As the function of that name tells.
     may_transfer: IdVec<FunctionId, bool>,
     by_site: FxHashMap<Site, Statement>,
 }
@@ -59,11 +66,8 @@ impl<'a> Statements<'a> {
         services: &IdVec<FunctionId, Option<Service>>,
         stacks: impl Iterator<Item = StackId>,
     ) -> Self {
-        let may_transfer = services.enumerate().map(|(id, service)| {
-            matches!(service, Some(Service::FortranTransfer(_)))
-                || code.functions[id].symbol.is_empty()
-                    && code.library_of(id).starts_with("libgfortran")
-        });
+        let may_transfer =
+            services.enumerate().map(|(id, service)| may_transfer(code, id, *service));
         let mut statements =
             Self { code, may_transfer: may_transfer.collect(), by_site: FxHashMap::default() };
         if !statements.may_transfer.contains(&true) {

@@ -309,6 +309,19 @@ impl Code {
         self.stack(stack).flat_map(|frame| &self.lines[frame])
     }
 
+    /// For each stack, whether any of its calls is one that `matches`. It takes one pass over them all.
+    pub fn stacks_with(&self, matches: impl Fn(&Line) -> bool) -> IdVec<StackId, bool> {
+        let is_match = self.lines.map(|lines| lines.iter().any(&matches));
+        let mut holds = IdVec::from(Vec::with_capacity(self.nodes.len()));
+        for node in &self.nodes {
+            holds.push(match *node {
+                Node::Root(_) => false,
+                Node::Call { parent, frame } => holds[parent] | is_match[frame],
+            });
+        }
+        holds
+    }
+
     /// For each stack, why its walk ended.
     pub fn endings(&self) -> IdVec<StackId, EndingId> {
         let mut endings = IdVec::from(Vec::with_capacity(self.nodes.len()));

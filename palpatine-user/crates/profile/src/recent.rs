@@ -10,11 +10,12 @@ use std::marker::PhantomData;
 use crate::Id;
 
 /// A batch's samples refer to its own stacks, and to at most this many of those just before.
-pub const MOST_STACKS: usize = 1 << 19;
+pub const MOST_STACKS: usize = 400_000;
 /// The same for frames, and for threads.
-pub const MOST_ENTRIES: usize = 1 << 17;
+pub const MOST_ENTRIES: usize = 100_000;
 /// The entry of [`Accounts::work`](crate::Accounts::work) that counts how often a session forgot
-/// its tables. A recording that has it may define one thing several times.
+/// its frames or its threads. The reader of such a recording joins the entries that are equal. Equal
+/// stacks may stay apart, as those do that differ only in addresses.
 pub const TABLES_FORGOTTEN: &str = "tables_forgotten";
 
 /// Like an [`IdVec`](crate::IdVec), but its oldest entries can be dropped.

@@ -16,14 +16,8 @@ use crate::view::text::{Screen, wrap};
 /// How many phases and functions it lists.
 const ROWS: usize = 5;
 
-/// Sums up a recording of `bytes` that has just been written to `path`, and says how to read it.
-pub fn brief(
-    out: &mut dyn Write,
-    profile: &Profile,
-    path: &Path,
-    bytes: u64,
-    screen: Screen,
-) -> io::Result<()> {
+/// Sums up a recording that has just been written.
+pub fn brief(out: &mut dyn Write, profile: &Profile, screen: Screen) -> io::Result<()> {
     let mut table = Table::new(profile, &By::Function).map_err(io::Error::other)?;
     let has_self_cost = |row: &Row| row.self_cost.iter().any(|cost| cost.samples != 0);
     table.rows.retain(|row| has_self_cost(row) || row.calls.is_some());
@@ -48,6 +42,21 @@ pub fn brief(
         let hint = format!("{}{place}. The report says what to try.", best.title);
         writeln!(out, "\n{}", wrap(&hint, 0, screen.width))?;
     }
+    Ok(())
+}
+
+/// The first lines alone, for a recording that was loaded without its samples.
+pub fn accounts(out: &mut dyn Write, profile: &Profile, screen: Screen) -> io::Result<()> {
+    let mut report = Report::new(profile, Table::EMPTY, None);
+    let accounts = &profile.accounts;
+    report.found.summary.samples = accounts.reached.saturating_sub(accounts.lost_samples());
+    writeln!(out)?;
+    report.headline(out, screen)?;
+    writeln!(out, "It has too many distinct stacks to sum up here.")
+}
+
+/// Says how to read a recording of `bytes` that has just been written to `path`.
+pub fn how_to_read(out: &mut dyn Write, path: &Path, bytes: u64) -> io::Result<()> {
     let path = path.to_string_lossy();
     let path = clean(&path);
     writeln!(out, "Wrote {path} ({}). Read it with: palpatine report {path}", size(bytes))

@@ -20,7 +20,7 @@ mod text;
 mod tree;
 
 pub use self::analyses::Analyses;
-pub use self::brief::brief;
+pub use self::brief::{accounts, brief, how_to_read};
 pub use self::findings::FindingJson;
 pub use self::json::ReportSummaryJson;
 pub use self::loops::LoopJson;

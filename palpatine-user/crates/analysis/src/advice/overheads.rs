@@ -11,7 +11,7 @@ use super::language::Language;
 use super::run::Run;
 use super::spinning::is_known_to_spin;
 use crate::balance::Activity;
-use crate::fortran::Statements;
+use crate::fortran::{Statements, may_transfer};
 use crate::loops::Place;
 use crate::names::starts_with_any;
 use crate::own::{Ownership, is_runtime};
@@ -64,7 +64,12 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let services = Service::of_all(code);
     let overhead_of: IdVec<FunctionId, Option<Overhead>> =
         services.enumerate().map(|(id, service)| Overhead::of(code, id, *service)).collect();
-    let stacks: Vec<StackCost> = by_stack(first_event_samples(run.profile)).collect();
+    let is_served = code.stacks_with(|call| {
+        overhead_of[call.function].is_some()
+            || may_transfer(code, call.function, services[call.function])
+    });
+    let served = first_event_samples(run.profile).filter(|sample| is_served[sample.stack]);
+    let stacks: Vec<StackCost> = by_stack(served).collect();
     let statements = Statements::new(code, &services, stacks.iter().map(|costly| costly.stack));
     let ownership = Ownership::new(code);
     let activities = Activity::of_stacks(code);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::annotated::Annotated;
 use super::instruction::{AccessNote, Instruction};
 use super::loops::{self, Loop, MeasuredWeight};
-use crate::table::{Cost, Costs, StackCost, by_stack};
+use crate::table::{Cost, Costs, by_leaf};
 
 /// A function that has samples in its own machine code.
 pub struct HotFunction {
@@ -30,8 +30,7 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
     let code = &profile.code;
     let zeros = || Cost::zeros(profile.meta.events.len());
     let mut functions: FxHashMap<FunctionId, HotFunction> = FxHashMap::default();
-    for StackCost { stack, event, cost } in by_stack(&profile.data.samples) {
-        let Some(leaf) = code.stack(stack).next() else { continue };
+    for ((leaf, event), cost) in by_leaf(code, &profile.data.samples) {
         let Some(outermost) = code.lines[leaf].last() else { continue };
         let hot = functions.entry(outermost.function).or_insert_with(|| HotFunction {
             function: outermost.function,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use palpatine_profile::{EventId, IdVec, Interval, Overlaps, Profile, Sample, Total};
+use rustc_hash::FxHashMap;
 
 use super::cycles::{self, Cycle};
 use super::ids::{GroupId, PhaseId};
@@ -12,7 +13,7 @@ use super::piece::{Level, Piece};
 use super::segmentation::Segmentation;
 use super::settings::Settings;
 use crate::metrics::{Metrics, Values};
-use crate::table::{By, Cost, Costs, Table};
+use crate::table::{Cost, Costs, by_leaf};
 
 /// How many of a phase's hottest functions are listed.
 const TOP_FUNCTIONS: usize = 5;
@@ -227,16 +228,21 @@ fn event_costs(profile: &Profile, samples: &[&Sample]) -> Costs {
 
 /// `events` are the costs of all of `samples`.
 fn top_functions(profile: &Profile, samples: &[&Sample], events: &Costs) -> Vec<TopFunction> {
-    let table = Table::of_samples(profile, &By::Function, samples.iter().copied());
-    let mut functions = Vec::new();
-    for row in table.rows.into_iter().take(TOP_FUNCTIONS) {
-        let cost = row.self_cost[EventId::FIRST];
-        if cost.weight != 0 {
-            let share = cost.share_of(events[EventId::FIRST]);
-            functions.push(TopFunction { name: row.name, share });
-        }
+    let code = &profile.code;
+    let running = samples.iter().copied().filter(|sample| sample.event == EventId::FIRST);
+    // As in a table, the functions of one name and library are one.
+    let mut costs: FxHashMap<(&str, &str), Cost> = FxHashMap::default();
+    for ((leaf, _), cost) in by_leaf(code, running) {
+        let function = code.lines[leaf][0].function;
+        *costs.entry((&code.names[function], code.library_of(function))).or_default() += cost;
     }
-    functions
+    let mut costs: Vec<_> = costs.into_iter().filter(|(_, cost)| cost.weight != 0).collect();
+    costs.sort_unstable_by_key(|(function, cost)| (Reverse(cost.weight), *function));
+    let top = |((name, _), cost): ((&str, _), Cost)| TopFunction {
+        name: name.into(),
+        share: cost.share_of(events[EventId::FIRST]),
+    };
+    costs.into_iter().take(TOP_FUNCTIONS).map(top).collect()
 }
 
 /// A phase in terms that hold in any source: functions by name, and signals by name.

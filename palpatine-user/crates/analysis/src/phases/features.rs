@@ -3,6 +3,7 @@
 //! Phases are told apart by inclusive shares, for which neither the order of a stack's calls nor
 //! their addresses matter, and a recursive function counts once.
 
+use std::mem;
 use std::rc::Rc;
 
 use palpatine_common::mix;
@@ -11,7 +12,7 @@ use palpatine_profile::{Code, Definitions, FrameId, FunctionId, Line, Node, Stac
 use rustc_hash::FxHashMap;
 
 /// The cache of sets is emptied when it has this many stacks, so that its memory is bounded.
-const MOST_CACHED: usize = 1 << 16;
+const MOST_CACHED: usize = 1 << 14;
 
 /// A function, known by a hash of its name. Unlike an id, that is the same in every recording.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,26 +24,50 @@ impl Feature {
     }
 }
 
+/// A frame's function, and those that are inlined into it. Most have none of those, and so need no
+/// further memory to be read.
+#[derive(Default)]
+enum FrameFeatures {
+    /// A session's frame whose symbols haven't come.
+    #[default]
+    Unknown,
+    One(Feature),
+    Several(Box<[Feature]>),
+}
+
+impl FrameFeatures {
+    fn of(lines: &[Line], functions: &Recent<FunctionId, Feature>) -> Self {
+        let features: Vec<Feature> =
+            lines.iter().filter_map(|line| functions.get(line.function).copied()).collect();
+        match features[..] {
+            [feature] => Self::One(feature),
+            _ => Self::Several(features.into()),
+        }
+    }
+}
+
 /// Turns stacks into sets of functions. It has its own copy of the tables that this takes, so that
 /// it also serves a running session, which keeps no profile.
 #[derive(Default)]
 pub struct Features {
     nodes: Recent<StackId, Node>,
-    /// Each frame's function, and those that are inlined into it.
-    frames: Recent<FrameId, Box<[FunctionId]>>,
+    frames: Recent<FrameId, FrameFeatures>,
     functions: Recent<FunctionId, Feature>,
     sets_by_stack: FxHashMap<StackId, Rc<[Feature]>>,
     /// Lets the stacks that differ only in addresses share one set.
     sets_by_hash: FxHashMap<u64, Rc<[Feature]>>,
+    /// The functions of the last stack that was walked.
+    walked: Vec<Feature>,
 }
 
 impl Features {
     /// The features of a whole profile's stacks.
     pub(super) fn of(code: &Code) -> Self {
+        let functions = code.names.iter().map(|name| Feature::of_name(name)).collect();
         Self {
             nodes: code.nodes.iter().copied().collect(),
-            frames: code.lines.iter().map(|lines| functions_of(lines)).collect(),
-            functions: code.names.iter().map(|name| Feature::of_name(name)).collect(),
+            frames: code.lines.iter().map(|lines| FrameFeatures::of(lines, &functions)).collect(),
+            functions,
             ..Self::default()
         }
     }
@@ -53,7 +78,7 @@ impl Features {
             self.nodes.push(*node);
         }
         for _ in &definitions.frames {
-            self.frames.push(Box::default());
+            self.frames.push(FrameFeatures::Unknown);
         }
     }
 
@@ -73,8 +98,8 @@ impl Features {
             self.functions.push(Feature(mix(hash, function.offset)));
         }
         for (frame, lines) in &symbols.lines {
-            if let Some(functions) = self.frames.get_mut(*frame) {
-                *functions = functions_of(lines);
+            if let Some(features) = self.frames.get_mut(*frame) {
+                *features = FrameFeatures::of(lines, &self.functions);
             }
         }
     }
@@ -89,28 +114,34 @@ impl Features {
             self.sets_by_stack.clear();
             self.sets_by_hash.clear();
         }
-        let features = self.walk(stack);
-        let hash = features.iter().fold(1, |hash, Feature(feature)| mix(hash, *feature));
-        let set = self.sets_by_hash.entry(hash).or_insert_with(|| features.into());
+        self.walk(stack);
+        let hash = self.walked.iter().fold(1, |hash, Feature(feature)| mix(hash, *feature));
+        let set = self.sets_by_hash.entry(hash).or_insert_with(|| self.walked[..].into());
         self.sets_by_stack.insert(stack, Rc::clone(set));
         Rc::clone(set)
     }
 
-    fn walk(&self, mut stack: StackId) -> Vec<Feature> {
-        let mut features = Vec::new();
+    /// Puts a stack's functions into `walked`.
+    fn walk(&mut self, mut stack: StackId) {
+        self.walked.clear();
+        // A recursion repeats a few functions, and passing over most repeats leaves little to sort.
+        let mut latest = [Feature(0); 32];
+        let mut add = |feature: Feature| {
+            if mem::replace(&mut latest[feature.0 as usize % latest.len()], feature) != feature {
+                self.walked.push(feature);
+            }
+        };
         while let Some(&Node::Call { parent, frame }) = self.nodes.get(stack) {
-            if let Some(functions) = self.frames.get(frame) {
-                features
-                    .extend(functions.iter().filter_map(|function| self.functions.get(*function)));
+            match self.frames.get(frame) {
+                Some(FrameFeatures::One(feature)) => add(*feature),
+                Some(FrameFeatures::Several(features)) => {
+                    features.iter().copied().for_each(&mut add)
+                }
+                Some(FrameFeatures::Unknown) | None => {}
             }
             stack = parent;
         }
-        features.sort_unstable();
-        features.dedup();
-        features
+        self.walked.sort_unstable();
+        self.walked.dedup();
     }
-}
-
-fn functions_of(lines: &[Line]) -> Box<[FunctionId]> {
-    lines.iter().map(|line| line.function).collect()
 }

@@ -159,6 +159,9 @@ fn holding_line(code: &Code, window: &StepWindow) -> Line {
     exits.filter(|line| line.number != 0).min_by_key(|line| line.number).unwrap_or(head)
 }
 
+/// About the most samples that are searched for a loop's callees.
+const SEARCHED_SAMPLES: usize = 50_000;
+
 impl CountedLoop {
     /// The series, named after the loop's callee if it has only one that matters.
     pub fn named_series(&self, profile: &Profile) -> Series {
@@ -168,15 +171,18 @@ impl CountedLoop {
         let is_inside = |time: Interval| {
             self.series.span.start <= time.start && time.end <= self.series.span.end
         };
+        let is_holder = code.names.map(|name| name == holder);
+        let mut calls: Vec<&Line> = Vec::new();
         let mut callees: FxHashMap<Option<&str>, f64> = FxHashMap::default();
-        for sample in first_event_samples(profile) {
+        for sample in
+            first_event_samples(profile).step_by(data.samples.len() / SEARCHED_SAMPLES + 1)
+        {
             if self.series.threads.contains(&sample.thread)
                 && is_inside(data.intervals.get(sample.interval))
             {
-                let calls: Vec<&Line> = code.calls(sample.stack).collect();
-                if let Some(at) =
-                    calls.iter().rposition(|line| code.names[line.function] == *holder)
-                {
+                calls.clear();
+                calls.extend(code.calls(sample.stack));
+                if let Some(at) = calls.iter().rposition(|line| is_holder[line.function]) {
                     let callee = at.checked_sub(1).map(|callee| calls[callee].function);
                     let named = callee.filter(|callee| !code.functions[*callee].symbol.is_empty());
                     *callees.entry(named.map(|callee| &*code.names[callee])).or_default() +=

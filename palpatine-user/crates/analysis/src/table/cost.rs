@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::AddAssign;
 
-use palpatine_profile::{EventId, IdVec, Profile, Sample, StackId};
+use palpatine_profile::{Code, EventId, FrameId, IdVec, Profile, Sample, StackId};
 use rustc_hash::FxHashMap;
 
 /// The sum of some samples of one event.
@@ -99,16 +99,27 @@ pub(crate) struct StackCost {
 pub(crate) fn by_stack<'a>(
     samples: impl IntoIterator<Item = &'a Sample>,
 ) -> impl Iterator<Item = StackCost> {
-    // The map's order is the order in which callers add up variances, and so decides the last digit
-    // of a printed error. Plain indexes as keys keep it independent of how an id is represented.
-    let mut costs: FxHashMap<(u32, u32), Cost> = FxHashMap::default();
+    let mut costs: FxHashMap<(StackId, EventId), Cost> = FxHashMap::default();
     for sample in samples {
-        let key = (sample.stack.index() as u32, sample.event.index() as u32);
-        *costs.entry(key).or_default() += Cost::of(sample);
+        *costs.entry((sample.stack, sample.event)).or_default() += Cost::of(sample);
     }
-    costs.into_iter().map(|((stack, event), cost)| StackCost {
-        stack: StackId::new(stack as usize),
-        event: EventId::new(event as usize),
-        cost,
-    })
+    let mut costs: Vec<StackCost> =
+        costs.into_iter().map(|((stack, event), cost)| StackCost { stack, event, cost }).collect();
+    // Stacks with neighbouring ids lie together in memory, so walking them in order is far quicker.
+    costs.sort_unstable_by_key(|costly| (costly.stack, costly.event));
+    costs.into_iter()
+}
+
+/// Sums samples by their innermost frame and their event. Those without a frame are left out.
+pub(crate) fn by_leaf<'a>(
+    code: &Code,
+    samples: impl IntoIterator<Item = &'a Sample>,
+) -> FxHashMap<(FrameId, EventId), Cost> {
+    let mut costs: FxHashMap<_, Cost> = FxHashMap::default();
+    for sample in samples {
+        if let Some(leaf) = code.nodes[sample.stack].frame() {
+            *costs.entry((leaf, sample.event)).or_default() += Cost::of(sample);
+        }
+    }
+    costs
 }

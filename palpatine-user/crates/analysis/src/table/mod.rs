@@ -12,7 +12,7 @@ use palpatine_profile::{Profile, Sample, position_or_push};
 
 pub use self::by::{By, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME};
 pub use self::cost::{Cost, CostKind, Costs};
-pub(crate) use self::cost::{StackCost, by_stack, first_event_samples};
+pub(crate) use self::cost::{StackCost, by_leaf, by_stack, first_event_samples};
 pub use self::rows::{Cell, NO_OWN_CODE, Row, UNLABELLED};
 use crate::names;
 

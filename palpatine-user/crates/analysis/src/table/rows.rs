@@ -1,10 +1,12 @@
 //! Charges samples and counter readings to the rows of a table.
 
+use std::mem;
+use std::ops::Range;
+
 use palpatine_profile::{
     Code, FrameId, IdVec, Interner, Labels, Line, Overlaps, Owner, Profile, REGION, RUN_DELAY,
     Sample, Total, find_event, ids,
 };
-use rustc_hash::FxHashMap;
 
 use super::by::By;
 use super::cost::{Cost, Costs, StackCost, by_stack};
@@ -67,8 +69,6 @@ impl Row {
 }
 
 ids! {
-    /// A row of a table that is being built.
-    RowId,
     /// A combination of values of a table's keys of code, or of its other keys.
     CellsId,
 }
@@ -158,7 +158,9 @@ pub(super) fn of_code<'a>(
         profile,
         keys,
         places: Combinations::new(keys, By::is_code),
-        places_of_frame: profile.code.frames.map(|_| Vec::new()),
+        places_of_frame: profile.code.frames.map(|_| 0..0),
+        frame_places: Vec::new(),
+        charges: Vec::new(),
     };
     if labels.keys.is_empty() {
         return charger.rows(&[], samples);
@@ -185,8 +187,23 @@ struct Charger<'a> {
     profile: &'a Profile,
     keys: &'a [By],
     places: Combinations<'a>,
-    /// Making a cell allocates, so the places of a frame's lines are looked up only once.
-    places_of_frame: IdVec<FrameId, Vec<CellsId>>,
+    /// Making a cell allocates, so the places of a frame's lines are looked up only once. Each frame
+    /// has a range of `frame_places`, which is empty until then.
+    places_of_frame: IdVec<FrameId, Range<u32>>,
+    frame_places: Vec<CellsId>,
+    /// For each place, and then for each event. They are all zero between two calls of [`Self::rows`].
+    charges: Vec<Charge>,
+}
+
+/// What one place has been charged in one event. The tables of a walk are flat and small, since its
+/// time goes to waiting for them.
+#[derive(Clone, Copy, Default)]
+struct Charge {
+    self_cost: Cost,
+    total_cost: Cost,
+    /// A place that is in a stack several times, as in a recursion, is charged once. This is the number
+    /// of the last walk that charged it, which counts from 1.
+    last_walk: usize,
 }
 
 impl Charger<'_> {
@@ -196,43 +213,55 @@ impl Charger<'_> {
         labels: &[Cell],
         samples: impl IntoIterator<Item = &'s Sample>,
     ) -> Vec<Row> {
-        let code = &self.profile.code;
-        let mut rows: IdVec<RowId, Row> = IdVec::default();
-        // A row that is in a stack several times, as in a recursion, is charged once. So each has the
-        // number of the last walk that charged it, which counts from 1.
-        let mut row_of: FxHashMap<CellsId, (RowId, usize)> = FxHashMap::default();
+        let events = self.profile.meta.events.len();
+        let mut charged = Vec::new();
         for (walk, StackCost { stack, event, cost }) in (1..).zip(by_stack(samples)) {
             let mut is_innermost = true;
-            for frame in code.stack(stack) {
-                let places = &mut self.places_of_frame[frame];
-                if places.is_empty() {
-                    let lines = code.lines[frame].iter();
-                    places.extend(
-                        lines.map(|line| self.places.intern(|key| Cell::of_line(code, key, line))),
-                    );
-                }
-                for &place in places.iter() {
-                    let (id, last_walk) = row_of.entry(place).or_insert_with(|| {
-                        (
-                            rows.push(new_row(
-                                self.profile,
-                                self.keys,
-                                &self.places.cells[place],
-                                labels,
-                            )),
-                            0,
-                        )
-                    });
-                    if std::mem::take(&mut is_innermost) {
-                        rows[*id].self_cost[event] += cost;
+            for frame in self.profile.code.stack(stack) {
+                let places = self.places_of(frame);
+                for &place in &self.frame_places[places] {
+                    let charge = &mut self.charges[place.index() * events + event.index()];
+                    if mem::take(&mut is_innermost) {
+                        charge.self_cost += cost;
                     }
-                    if std::mem::replace(last_walk, walk) != walk {
-                        rows[*id].total_cost[event] += cost;
+                    if charge.last_walk == 0 {
+                        charged.push(place);
+                    }
+                    if mem::replace(&mut charge.last_walk, walk) != walk {
+                        charge.total_cost += cost;
                     }
                 }
             }
         }
-        rows.into_iter().collect()
+        charged.sort_unstable();
+        charged.dedup();
+
+        let take_row = |place: CellsId| {
+            let mut row = new_row(self.profile, self.keys, &self.places.cells[place], labels);
+            let charges = self.charges[place.index() * events..].iter_mut().map(mem::take);
+            for (event, charge) in row.self_cost.ids().zip(charges) {
+                row.self_cost[event] = charge.self_cost;
+                row.total_cost[event] = charge.total_cost;
+            }
+            row
+        };
+        charged.into_iter().map(take_row).collect()
+    }
+
+    /// Where `frame_places` has those of a frame's lines.
+    fn places_of(&mut self, frame: FrameId) -> Range<usize> {
+        if self.places_of_frame[frame].is_empty() {
+            let code = &self.profile.code;
+            let start = self.frame_places.len() as u32;
+            for line in &code.lines[frame] {
+                self.frame_places.push(self.places.intern(|key| Cell::of_line(code, key, line)));
+            }
+            self.places_of_frame[frame] = start..self.frame_places.len() as u32;
+            let charges = self.places.cells.len() * self.profile.meta.events.len();
+            self.charges.resize(charges, Charge::default());
+        }
+        let Range { start, end } = self.places_of_frame[frame];
+        start as usize..end as usize
     }
 }
 

@@ -13,7 +13,7 @@ use palpatine_profile::{
 };
 
 use super::aging::Aging;
-use super::catalog::{CodeCatalog, OwnerCatalog};
+use super::catalog::{CodeCatalog, Forgotten, OwnerCatalog};
 use super::naming::Unnamed;
 use super::regions::RegionNames;
 use super::sightings::Sightings;
@@ -211,18 +211,18 @@ impl BatchBuilder {
     /// Forgets the stacks, frames and threads of a recording when they have become many, as
     /// [`palpatine_profile::recent`] describes. It must come right after [`Self::take`].
     pub fn forget_full_tables(&mut self) {
-        let forgets_code = self.code.forget_if_full();
+        let forgotten = self.code.forget_if_full();
         let forgets_owners = self.owners.take_fullness();
         let cached: usize = self.processes.images().map(|image| image.stack_cache.size()).sum();
         for image in self.processes.images() {
-            if forgets_code || cached > MOST_CACHED_STACKS {
+            if forgotten != Forgotten::Nothing || cached > MOST_CACHED_STACKS {
                 image.stack_cache = StackCache::default();
             }
             if forgets_owners {
                 image.forget_ids();
             }
         }
-        if forgets_code || forgets_owners {
+        if forgotten == Forgotten::StacksAndFrames || forgets_owners {
             *self.accounts.work.entry(TABLES_FORGOTTEN.into()).or_default() += 1;
         }
     }

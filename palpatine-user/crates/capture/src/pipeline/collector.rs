@@ -68,8 +68,8 @@ impl Collector {
     ) -> Self {
         Self {
             batch: BatchBuilder::new(registry, processes, interval),
+            copies: Copies::new(copies_use_tables, unwinding.walks_runtimes()),
             unwinding,
-            copies: Copies::new(copies_use_tables),
             join: Join::default(),
             switch_waits: None,
             observations: None,
@@ -256,6 +256,11 @@ impl Collector {
                 }
             }
         }
+    }
+
+    /// Whether the unwind table of a large file is on its way.
+    pub fn is_building_large_table(&self) -> bool {
+        self.unwinding.tables.is_building_large()
     }
 
     /// Whether some stacks still wait for their tables.

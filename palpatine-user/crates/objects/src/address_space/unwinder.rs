@@ -116,12 +116,24 @@ impl Unwinder {
         copy: &StackCopy,
         rules: &mut impl Rules<F>,
     ) -> UnwoundStack {
+        self.unwind_beyond(space, time, copy, rules, &mut |_| None)
+    }
+
+    /// The same, but `beyond` is asked for the words above the copy.
+    pub fn unwind_beyond<F>(
+        &mut self,
+        space: &AddressSpace<F>,
+        time: u64,
+        copy: &StackCopy,
+        rules: &mut impl Rules<F>,
+        beyond: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> UnwoundStack {
         let mut cursor = copy.cursor;
         let bottom = cursor.stack_pointer();
         let mut ran_past_copy = false;
         let mut read = |address: u64| {
             let offset = usize::try_from(address.checked_sub(bottom)?).ok()?;
-            let word = copy.word(offset);
+            let word = copy.word(offset).or_else(|| beyond(address));
             // A copy also ends at a page that was never touched, as in a large frame.
             ran_past_copy = word.is_none() && (copy.is_cut || offset >= LARGEST_COPY);
             word

@@ -15,6 +15,6 @@ mod write;
 pub use chunk::is_recording;
 #[cfg(feature = "fuzz")]
 pub use chunk::reframe;
-pub(crate) use outline::Outline;
+pub use outline::Outline;
 pub use read::read;
 pub use write::{Writer, write_whole};

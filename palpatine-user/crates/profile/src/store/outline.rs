@@ -6,6 +6,7 @@ use super::chunk::{Decoder, kind};
 use super::schema;
 use crate::Meta;
 
+/// The size and the time of a recording, found without loading it.
 pub struct Outline {
     /// As in [`Meta::start_unix_ns`].
     pub start_unix_ns: u64,

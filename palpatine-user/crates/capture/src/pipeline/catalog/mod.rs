@@ -16,6 +16,13 @@ use crate::pipeline::binaries::{Binaries, BinaryChanges};
 use crate::pipeline::regions::RegionNames;
 use crate::process::image::{self, Image};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Forgotten {
+    Nothing,
+    Stacks,
+    StacksAndFrames,
+}
+
 /// The ids of code. They outlive an agent's window, since most stacks come again.
 #[derive(Default)]
 pub struct CodeCatalog {
@@ -40,20 +47,21 @@ impl CodeCatalog {
         self.frames.count() + self.stacks.count()
     }
 
-    /// Forgets its stacks if it has too many, and its frames likewise. Returns whether it did. Ids
-    /// count on, so those that were handed out stay right.
-    pub fn forget_if_full(&mut self) -> bool {
-        let has_many_frames = self.frames.known() >= MOST_ENTRIES;
-        if has_many_frames {
+    /// Forgets its stacks if it has too many, and its frames likewise. Ids count on, so those that
+    /// were handed out stay right.
+    pub fn forget_if_full(&mut self) -> Forgotten {
+        if self.frames.known() >= MOST_ENTRIES {
+            self.stacks.forget();
             self.frames.forget();
             self.binaries.forget_closed();
             self.request.forgets_earlier = true;
-        }
-        let forgets_stacks = has_many_frames || self.stacks.known() >= MOST_STACKS;
-        if forgets_stacks {
+            Forgotten::StacksAndFrames
+        } else if self.stacks.known() >= MOST_STACKS {
             self.stacks.forget();
+            Forgotten::Stacks
+        } else {
+            Forgotten::Nothing
         }
-        forgets_stacks
     }
 
     /// Whether so many stacks have been defined that their ids may run out.

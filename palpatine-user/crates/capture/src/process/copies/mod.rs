@@ -1,16 +1,20 @@
 //! Unwinds copies of user stacks, holding back those whose tables are still being built.
 
+mod outer_stacks;
+
 use std::collections::VecDeque;
 
 use palpatine_common::unwind::{Cursor, Ending, Rule};
-use palpatine_objects::address_space::{Frame, Rules, StackCopy, Unwinder, UnwoundStack};
+use palpatine_objects::address_space::{Address, Frame, Rules, StackCopy, Unwinder, UnwoundStack};
 use palpatine_profile::units::SECOND;
 
+use self::outer_stacks::{OuterStacks, Reading};
+use crate::events::perf;
 use crate::events::records::TaskAt;
 use crate::process::files::MappedFile;
 use crate::process::image::Mapping;
 use crate::process::processes::Processes;
-use crate::process::tables::Tables;
+use crate::process::tables::{LARGE_FILE, Tables};
 use crate::runtimes::Runtime;
 
 /// The bytes of all copies that may wait for tables.
@@ -82,6 +86,8 @@ impl Rules<MappedFile> for ImageRules<'_> {
 pub struct Copies<T> {
     unwinder: Unwinder,
     uses_tables: bool,
+    /// `None` if all samples are copies, which come too late and too often for it.
+    outer_stacks: Option<OuterStacks>,
     /// From the oldest on.
     waiting: VecDeque<Waiting<T>>,
     waiting_bytes: usize,
@@ -92,11 +98,13 @@ pub struct Copies<T> {
 }
 
 impl<T> Copies<T> {
-    /// Without `uses_tables`, only frame pointers are followed.
-    pub fn new(uses_tables: bool) -> Self {
+    /// Without `uses_tables`, only frame pointers are followed. `are_stopgaps` says that copies come
+    /// only until the kernel can walk a stack itself.
+    pub fn new(uses_tables: bool, are_stopgaps: bool) -> Self {
         Self {
             unwinder: Unwinder::default(),
             uses_tables,
+            outer_stacks: are_stopgaps.then(OuterStacks::default),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             tried_version: 0,
@@ -155,10 +163,40 @@ impl<T> Copies<T> {
         processes: &mut Processes,
         tables: &mut Tables,
     ) -> UnwoundStack {
-        let image = processes.image_at(at);
+        let (image, system) = processes.image_and_system(at);
         let mut rules =
             ImageRules { tables: self.uses_tables.then_some(tables), runtime: image.runtime };
-        let stack = self.unwinder.unwind(&image.space, at.time, copy, &mut rules);
+        let mut stack = self.unwinder.unwind(&image.space, at.time, copy, &mut rules);
+
+        // Other files' tables come within milliseconds, and then the kernel reads the whole stack.
+        let is_in_large_file = |address: &u64| {
+            let mapping = image.space.lookup(Address(*address), at.time);
+            mapping
+                .and_then(|mapping| mapping.file.as_ref())
+                .is_some_and(|file| file.size() >= LARGE_FILE)
+        };
+        if let Some(outer_stacks) = &mut self.outer_stacks
+            && stack.ending == Ending::CopyTooShort
+            && stack.addresses.iter().any(is_in_large_file)
+        {
+            let read = |address: u64, length: usize| {
+                let started = perf::now();
+                let bytes = system.memory(at.pid, address, length)?;
+                Some(Reading { bytes, started, ended: perf::now() })
+            };
+            // The walk goes on past a word that isn't confirmed, so that the next sample finds its pages.
+            let mut is_confirmed = true;
+            let mut beyond = |address: u64| {
+                let word = outer_stacks.word(at, address, read)?;
+                is_confirmed &= word.is_confirmed;
+                Some(word.value)
+            };
+            let whole =
+                self.unwinder.unwind_beyond(&image.space, at.time, copy, &mut rules, &mut beyond);
+            if is_confirmed && whole.ending == Ending::Complete {
+                stack = whole;
+            }
+        }
         if stack.ending != Ending::Loading {
             image.count_copy(stack.ending == Ending::Complete);
         }

@@ -96,6 +96,11 @@ impl Processes {
 
     /// The image that a sample belongs to. A process not seen before is read from `/proc`.
     pub fn image_at(&mut self, at: TaskAt) -> &mut Image {
+        self.image_and_system(at).0
+    }
+
+    /// The same, for a caller that also has to ask the machine about it.
+    pub fn image_and_system(&mut self, at: TaskAt) -> (&mut Image, &dyn System) {
         if !self.images.contains_key(&at.pid) {
             self.scan(at.pid, at.time);
         }
@@ -106,7 +111,7 @@ impl Processes {
             unknown.end = Some(at.time);
             images.insert(0, unknown);
         }
-        &mut images[begun.saturating_sub(1)]
+        (&mut images[begun.saturating_sub(1)], &*self.system)
     }
 
     /// The start of the process's next image after `at`, if an `exec` began that one.

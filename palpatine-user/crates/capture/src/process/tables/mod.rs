@@ -16,7 +16,7 @@ use crate::process::arenas::Arenas;
 use crate::process::files::{MappedFile, TableState};
 
 /// Files from this size on are built by a thread of their own, so that small ones don't wait.
-const LARGE_FILE: u64 = 16 << 20;
+pub const LARGE_FILE: u64 = 16 << 20;
 /// The bytes of unwind information from which a table takes over 20 ms, as a compiler's does.
 const SLOW_TO_BUILD: u64 = 3 << 20;
 
@@ -148,6 +148,11 @@ impl Tables {
             self.cut_short += u64::from(table.as_ref().is_some_and(|table| table.is_cut_short));
             Some(Built { file: file.upgrade()?, words: table.map(|table| table.words) })
         })
+    }
+
+    /// Whether the table of a large file is being built.
+    pub fn is_building_large(&self) -> bool {
+        self.building.values().filter_map(Weak::upgrade).any(|file| file.size() >= LARGE_FILE)
     }
 
     /// Whether a table of this many words fits now.

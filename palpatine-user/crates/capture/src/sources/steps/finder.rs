@@ -21,6 +21,10 @@ use crate::runtimes::{self, InterpretedLoop, Step};
 
 /// The bytes of the largest function that is searched. Main loops are often in very long ones.
 const LARGEST_FUNCTION: u64 = 512 << 10;
+/// How much code may be searched at once, and how long it takes to earn a further byte. A byte can
+/// take 0.4 µs, and a compiler's outer functions have millions.
+const FIRST_BYTES: u64 = 192 << 10;
+const NANOSECONDS_A_BYTE: u64 = 20_000;
 /// With more functions than this, all that is known of them is forgotten.
 const MOST_FUNCTIONS: usize = 4096;
 /// The same for the addresses of one file.
@@ -81,6 +85,8 @@ pub struct Finder {
     libraries: FxHashMap<*const MappedFile, Library>,
     /// By the id of a runtime's code.
     interpreted: FxHashMap<u64, Vec<InterpretedLoop>>,
+    /// The machine code that has been searched so far.
+    searched_bytes: u64,
 }
 
 /// An address of a process, in the terms of the file that it is in.
@@ -102,7 +108,7 @@ impl Finder {
         }
         let native: usize = self.libraries.values().map(|library| library.loops.len()).sum();
         if native + self.interpreted.len() > MOST_FUNCTIONS {
-            *self = Self::default();
+            *self = Self { searched_bytes: self.searched_bytes, ..Self::default() };
         }
     }
 
@@ -153,7 +159,16 @@ impl Finder {
         at: TaskAt,
         batch: &mut BatchBuilder,
     ) -> Option<Vec<Site>> {
+        let allowance = FIRST_BYTES + at.time.saturating_sub(batch.origin) / NANOSECONDS_A_BYTE;
+        let bytes_left = allowance.saturating_sub(self.searched_bytes);
         let Located { file, library, bias, function } = self.locate(address, at, batch)?;
+        let is_new = !library.loops.contains_key(&function.start);
+        let cost = Some(function.end - function.start)
+            .filter(|size| is_new && *size <= LARGEST_FUNCTION)
+            .unwrap_or(0);
+        if cost > bytes_left {
+            return None;
+        }
         let read = || {
             let elf = file.elf()?;
             let size =
@@ -172,13 +187,10 @@ impl Finder {
             exits: found.exits.iter().map(|exit| Step::Native(exit.wrapping_add(bias))).collect(),
             is_doubtful: found.is_doubtful,
         };
-        Some(
-            loops
-                .iter()
-                .filter(|found| found.holds(address.wrapping_sub(bias)))
-                .map(site)
-                .collect(),
-        )
+        let around = loops.iter().filter(|found| found.holds(address.wrapping_sub(bias)));
+        let sites = around.map(site).collect();
+        self.searched_bytes += cost;
+        Some(sites)
     }
 
     fn interpreted_loops(

@@ -35,6 +35,8 @@ const FEW_SAMPLES: u64 = 12;
 const MANY_SAMPLES: u64 = 300;
 /// The most processes that are followed at once. Each may take three descriptors.
 const MOST_FOLLOWED: usize = 256;
+/// For how long after the start a look may wait for a large file's unwind table, in nanoseconds.
+const LONGEST_DEFERRAL: u64 = 500_000_000;
 
 pub fn plan(plan: &mut Plan) -> Result<()> {
     let settings = plan.settings;
@@ -88,6 +90,30 @@ impl Steps {
         }
     }
 
+    /// Acts on the samples since the last call.
+    fn update(&mut self, now: u64, batch: &mut BatchBuilder) {
+        let Some(mut sightings) = batch.sightings.take() else { return };
+        for (pid, threads) in &sightings.processes {
+            self.choose_thread(*pid, threads, batch);
+        }
+        let has_armed = self.follow(now, &mut sightings, batch);
+        self.finder.trim();
+
+        // A process that isn't followed yet keeps its samples until it has enough of them.
+        let has_room = self.followed.len() < MOST_FOLLOWED;
+        sightings.processes.retain(|pid, threads| {
+            threads.retain(|tid, _| {
+                batch.processes.live(*pid).is_some_and(|live| live.has_live_thread(*tid))
+            });
+            has_room && !threads.is_empty()
+        });
+        let settled = self.followed.iter().filter(|(_, thread)| thread.iterates());
+        sightings.chosen = settled.map(|(pid, thread)| (*pid, thread.at.tid)).collect();
+        batch.sightings = Some(sightings);
+        self.next_look =
+            if has_armed { Some(now + SHORTEST_PAUSE) } else { early_look_after(now, self.start) };
+    }
+
     /// Updates every followed thread. Returns whether a breakpoint is new.
     fn follow(&mut self, now: u64, sightings: &mut Sightings, batch: &mut BatchBuilder) -> bool {
         let mut has_armed = false;
@@ -134,31 +160,16 @@ impl Source for Steps {
     }
 
     fn look(&mut self, now: u64, collector: &mut Collector) {
-        let batch = &mut collector.batch;
-        let Some(mut sightings) = batch.sightings.take() else { return };
-        for (pid, threads) in &sightings.processes {
-            self.choose_thread(*pid, threads, batch);
+        // Searching would delay the table, and the stacks that lack it tell little.
+        if collector.is_building_large_table() && now < self.start + LONGEST_DEFERRAL {
+            self.next_look = Some(now + SHORTEST_PAUSE);
+        } else {
+            self.update(now, &mut collector.batch);
         }
-        let has_armed = self.follow(now, &mut sightings, batch);
-        self.finder.trim();
-
-        // A process that isn't followed yet keeps its samples until it has enough of them.
-        let has_room = self.followed.len() < MOST_FOLLOWED;
-        sightings.processes.retain(|pid, threads| {
-            threads.retain(|tid, _| {
-                batch.processes.live(*pid).is_some_and(|live| live.has_live_thread(*tid))
-            });
-            has_room && !threads.is_empty()
-        });
-        let settled = self.followed.iter().filter(|(_, thread)| thread.iterates());
-        sightings.chosen = settled.map(|(pid, thread)| (*pid, thread.at.tid)).collect();
-        batch.sightings = Some(sightings);
-        self.next_look =
-            if has_armed { Some(now + SHORTEST_PAUSE) } else { early_look_after(now, self.start) };
     }
 
     fn wind_down(&mut self, now: u64, collector: &mut Collector) -> Result<WindDown> {
-        self.look(now, collector);
+        self.update(now, &mut collector.batch);
         for (_, thread) in self.followed.drain() {
             thread.finish(&mut collector.batch);
         }

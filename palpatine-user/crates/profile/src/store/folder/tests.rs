@@ -191,3 +191,26 @@ fn every_frame_of_a_cut_window_has_a_function() {
         }
     }
 }
+
+#[test]
+fn a_job_that_fails_waits_and_holds_up_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with(folder.path(), LIMITS, &[0, 10, 600]);
+    let before = stored_totals(folder.path());
+    // A link to itself can't be opened, for a reason that may pass.
+    let first = store.entries()[0].path(folder.path());
+    let aside = folder.path().join("aside");
+    fs::rename(&first, &aside).unwrap();
+    std::os::unix::fs::symlink(&first, &first).unwrap();
+    let now = START + 30_000;
+    assert!(store.thin(now, u64::MAX).is_err());
+    fs::rename(&aside, &first).unwrap();
+
+    // The next agent knows of the failure, as it would of a crash.
+    drop(store);
+    let store = Store::open(folder.path(), LIMITS).unwrap();
+    let thinned_at = |time: u64| store.thin(time, u64::MAX).unwrap().len();
+    assert_eq!([now, now + 599, now + 600].map(thinned_at), [1, 0, 2]);
+    assert_eq!(stored_totals(folder.path()), before);
+    assert!(!folder.path().join(super::attempts::FILE).exists());
+}

@@ -1,0 +1,107 @@
+//! Many threads and many distinct stacks, and what is said when a fixed limit is reached.
+
+use nix::sys::signal::Signal;
+use palpatine_tests::{Workdir, assert_near, needs, real_or_emulated};
+
+#[test]
+fn the_one_thread_that_works_is_found_among_many() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("idlers");
+    let report = dir.record(&format!("-- ./idlers {} 500", real_or_emulated(12_000, 2000)));
+    assert_near(report.ms("work"), 500.0, 60.0);
+    assert!(report.summary()["missed"].get("threads (thread map full)").is_none());
+    report.assert_accounted();
+    // Most of the rest is in `clone`, whose last instructions have no unwind information.
+    report.assert_complete(0.9);
+}
+
+#[test]
+fn a_limit_is_in_the_first_line_and_holds_findings_back() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("idlers");
+    let copy = "dd if=/dev/zero of=/dev/null bs=1 count=1000000 status=none";
+    let workload = format!("-- sh -c '{copy}; ./idlers 150 10'");
+    assert_ne!(dir.record(&workload).findings(), &serde_json::json!([]));
+
+    let report = dir.record(&format!("--max-threads 100 {workload}"));
+    assert_eq!(report.findings(), &serde_json::json!([]));
+    let limit = &report.summary()["limits"][0];
+    assert_eq!(limit["name"], "threads");
+    // The shell, the main thread and the worker need room too, and `dd` may not be freed yet.
+    assert!((52..=54).contains(&limit["count"].as_u64().unwrap()), "{limit}");
+    let text = dir.run("palpatine report").stdout;
+    assert!(text.lines().next().unwrap().contains("threads not followed (raise --max-threads)"));
+    assert!(text.contains("Held back:"), "{text}");
+}
+
+#[test]
+fn every_waiting_thread_has_its_stack() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("idlers");
+    let idlers = dir.spawn("exec ./idlers 1000 60000 > ready");
+    dir.wait_for("test -s ready && sleep 0.2");
+    dir.run(&format!("palpatine record --off-cpu -p {} -d 1s", idlers.pid()));
+    let blocked = dir.folded("-e off-cpu");
+    let is_idle =
+        |stack: &str| !stack.contains("[truncated]") && stack.contains("start_thread;idle;");
+    // The main thread waits as well.
+    assert_near(blocked.share(is_idle), 1000.0 / 1001.0, 0.001);
+}
+
+#[test]
+fn forgotten_stacks_are_defined_again_and_a_time_needs_only_its_own() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("wanderer");
+    // Each sample brings about 95 new stacks, so the collector has to forget them twice.
+    let output = dir.run("palpatine record -F 2999 -- ./wanderer 4500 100");
+    assert!(output.stderr.contains("too many distinct stacks to sum up"), "{}", output.stderr);
+    let whole = dir.report("");
+    whole.assert_accounted();
+    whole.assert_complete(0.99);
+    assert_near(whole.share("major"), 0.75, 0.08);
+    let depth = |stack: &str| stack.matches(";turn").count();
+    assert!(dir.folded("").share(|stack| stack.contains(";major") && depth(stack) != 101) < 0.01);
+
+    // A phase's number needs the whole run, and so all definitions.
+    let phases: Vec<_> = (dir.phases("").json["phases"].as_array().unwrap().iter())
+        .map(|phase| format!("--phase {}", phase["id"]))
+        .collect();
+    for time in ["--from 2s --to 2500ms", "--from -500ms"] {
+        let alone = dir.run(&format!("palpatine export --format folded {time} | sort")).stdout;
+        let of_whole =
+            format!("palpatine export --format folded {time} {} | sort", phases.join(" "));
+        assert!(alone.len() > 10_000 && alone == dir.run(&of_whole).stdout, "{time}");
+    }
+    let notes = dir.report("--from 2s --to 2500ms").summary()["notes"].to_string();
+    assert!(notes.contains("in the chosen time alone"), "{notes}");
+}
+
+#[test]
+fn thinning_folds_rare_stacks_and_keeps_every_total() {
+    needs!(Bpf, Namespaces);
+    let dir = Workdir::new();
+    dir.compile("wanderer");
+    dir.run_agent("store", "-F 2999", "./wanderer 4000 100");
+    let before = dir.report("store --where process=wanderer");
+
+    // A file's name says when it is due. These names put all into one period, long ago.
+    dir.run("cd store; for file in *.plp; do mv $file $(cut -d- -f1,2 <<< $file)-0-1-0.plp; done");
+    let agent = dir.start_agent("store", "--window 1s --max-age 100000d", "true");
+    dir.wait_for("! ls store/*-0-1-0.plp");
+    assert!(agent.stop(Signal::SIGTERM).success());
+
+    let after = dir.report("store --where process=wanderer");
+    for total in ["samples", "events>cpu-clock", "counters>task-clock"] {
+        assert_eq!(after.figure(total), before.figure(total), "{total}");
+    }
+    for function in ["major", "minor"] {
+        assert_eq!(after.ms(function), before.ms(function), "{function}");
+    }
+    assert_eq!(after.total_cost("main", "cpu-clock"), before.total_cost("main", "cpu-clock"));
+    let text = dir.run("palpatine report store").stdout;
+    assert!(text.contains("in rare stacks folded"), "{text}");
+}
