@@ -90,7 +90,7 @@ impl Follower {
         } else if let Some(batch) = self.unsymbolized.pop_front() {
             return self.follow(batch, symbols);
         }
-        self.features.name(&symbols);
+        self.features.extend(&Definitions::default(), &symbols);
         if let Some(merged) = &mut self.merged {
             merged.symbols.append(symbols);
         }
@@ -99,8 +99,7 @@ impl Follower {
 
     fn follow(&mut self, batch: Batch, symbols: Symbols) -> io::Result<()> {
         let Batch { definitions, data, accounts } = batch;
-        self.features.define(&definitions);
-        self.features.name(&symbols);
+        self.features.extend(&definitions, &symbols);
         self.threads.extend(&definitions);
         self.stacks_since_merge += definitions.nodes.len();
 

@@ -41,7 +41,7 @@ fn every_waiting_thread_has_its_stack() {
     needs!(Bpf);
     let dir = Workdir::new();
     dir.compile("idlers");
-    let idlers = dir.spawn("exec ./idlers 1000 60000 > ready");
+    let idlers = dir.spawn("./idlers 1000 60000 > ready");
     dir.wait_for("test -s ready && sleep 0.2");
     dir.run(&format!("palpatine record --off-cpu -p {} -d 1s", idlers.pid()));
     let blocked = dir.folded("-e off-cpu");
@@ -90,7 +90,7 @@ fn thinning_folds_rare_stacks_and_keeps_every_total() {
 
     // A file's name says when it is due. These names put all into one period, long ago.
     dir.run("cd store; for file in *.plp; do mv $file $(cut -d- -f1,2 <<< $file)-0-1-0.plp; done");
-    let agent = dir.start_agent("store", "--window 1s --max-age 100000d", "true");
+    let agent = dir.start_agent("store", "--window 1s --max-age 36000d", "true");
     dir.wait_for("! ls store/*-0-1-0.plp");
     assert!(agent.stop(Signal::SIGTERM).success());
 

@@ -60,7 +60,7 @@ fn thinning(dir: &Workdir) -> Result<()> {
             profiler.program()
         ));
         dir.write("preparation", "PATH=$PWD/bin:$PATH");
-        let agent = dir.start_agent("copy", "--window 1s --max-age 100000d", "true");
+        let agent = dir.start_agent("copy", "--window 1s --max-age 36000d", "true");
         dir.wait_for("! ls copy/*-0-1-0.plp");
         let peak = status_bytes(agent.pid(), "VmHWM") + BpfUsage::of(agent.pid()).bytes;
         agent.stop(Signal::SIGTERM);

@@ -44,8 +44,8 @@ pub fn measure(dir: &Workdir, script: &str) -> Result<Cost> {
     let mut child = dir.command(script).stdout(Stdio::null()).stderr(log).spawn()?;
     let cpu_clock = clock_getcpuclockid(Pid::from_raw(child.id() as i32))?;
     let mut cost = Cost::default();
-    let mut peak_resident_bytes = 0f64;
-    let mut peak_bpf_bytes = 0f64;
+    let mut peak_bytes = 0f64;
+    let mut last_bpf_bytes = 0.0;
     let mut begun = None;
     let mut warm = None;
     for poll in 0.. {
@@ -60,10 +60,13 @@ pub fn measure(dir: &Workdir, script: &str) -> Result<Cost> {
         }
         if poll % POLLS_A_BPF_READING == 0 {
             let bpf = BpfUsage::of(child.id());
-            peak_bpf_bytes = peak_bpf_bytes.max(bpf.bytes);
+            if bpf.bytes != 0.0 {
+                last_bpf_bytes = bpf.bytes;
+            }
             cost.sampler_ns = cost.sampler_ns.max(bpf.sampler_ns);
         }
-        peak_resident_bytes = peak_resident_bytes.max(status_bytes(child.id(), "VmHWM"));
+        // A map's pages join the resident size as they are touched, so both are taken as of one moment.
+        peak_bytes = peak_bytes.max(status_bytes(child.id(), "VmHWM") + last_bpf_bytes);
 
         let is_workload_running = dir.path("begun").exists() && !dir.path("over").exists();
         if !is_workload_running {
@@ -78,7 +81,7 @@ pub fn measure(dir: &Workdir, script: &str) -> Result<Cost> {
                 1e3 * (cpu_seconds - warm.cpu_seconds) / (wall_seconds - warm.wall_seconds);
         }
     }
-    cost.peak_mb = (peak_resident_bytes + peak_bpf_bytes) / 1e6;
+    cost.peak_mb = peak_bytes / 1e6;
     Ok(cost)
 }
 

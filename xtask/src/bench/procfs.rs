@@ -52,11 +52,14 @@ impl BpfUsage {
                 usage.hook_ns += field(&info, "run_time_ns");
             }
         }
-        // A mapped array has no descriptor. Only its touched pages are resident, but the kernel
-        // holds all.
         let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
-        for mapping in smaps.split("anon_inode:bpf-map").skip(1) {
-            usage.bytes += 1024.0 * (field(mapping, "Size") - field(mapping, "Rss"));
+        for (at, _) in smaps.match_indices("anon_inode:bpf-map") {
+            let (before, fields) = smaps.split_at(at);
+            // A ring is mapped twice over, read-only, and its descriptor has counted it already. A mapped
+            // array has no descriptor. Only its touched pages are resident, but the kernel holds all.
+            let is_ring = before.lines().next_back().is_some_and(|line| line.contains(" r--s "));
+            let held = if is_ring { 0.0 } else { field(fields, "Size") };
+            usage.bytes += 1024.0 * (held - field(fields, "Rss"));
         }
         usage
     }

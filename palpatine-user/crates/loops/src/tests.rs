@@ -99,7 +99,7 @@ fn measure_loops(routine: Routine, fill: impl Fn(u64, &mut Snapshot)) -> Vec<Mea
     let observe = |number: u64| {
         let mut snapshot = Snapshot { time: number * PERIOD, ..Snapshot::zeroed() };
         fill(number, &mut snapshot);
-        Observation { snapshot, period: Some(PERIOD), burst: 0 }
+        Observation { snapshot: Box::new(snapshot), period: Some(PERIOD), burst: 0 }
     };
     let observations: Vec<Observation> = (0..200).map(observe).collect();
     let mut process = OneFunction(Loaded { code: Rc::new(Prepared::new(routine)), bias: 0 });

@@ -312,6 +312,9 @@ impl Code {
     /// For each stack, whether any of its calls is one that `matches`. It takes one pass over them all.
     pub fn stacks_with(&self, matches: impl Fn(&Line) -> bool) -> IdVec<StackId, bool> {
         let is_match = self.lines.map(|lines| lines.iter().any(&matches));
+        if !is_match.contains(&true) {
+            return self.nodes.map(|_| false);
+        }
         let mut holds = IdVec::from(Vec::with_capacity(self.nodes.len()));
         for node in &self.nodes {
             holds.push(match *node {

@@ -63,6 +63,9 @@ impl Activity {
     pub(crate) fn of_stacks(code: &Code) -> IdVec<StackId, Self> {
         let of_functions: IdVec<FunctionId, Option<Self>> =
             code.functions.ids().map(|function| Self::of_function(code, function)).collect();
+        if !of_functions.iter().any(|activity| matches!(activity, Some(Self::Mpi | Self::OpenMp))) {
+            return code.nodes.map(|_| Self::Computing);
+        }
         let mut of_stacks: IdVec<StackId, Self> = Vec::with_capacity(code.nodes.len()).into();
         for node in &code.nodes {
             let mut activity = Self::Computing;

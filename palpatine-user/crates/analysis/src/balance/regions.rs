@@ -153,21 +153,12 @@ pub fn join_workers(profile: &mut Profile) {
 
 /// For each stack, whether it is inside the OpenMP runtime or a region.
 pub(super) fn in_regions(code: &Code) -> IdVec<StackId, bool> {
-    let mut inside: IdVec<StackId, bool> = IdVec::default();
     let is_runtime: IdVec<FunctionId, bool> = code
         .functions
         .ids()
         .map(|id| Activity::of_function(code, id) == Some(Activity::OpenMp))
         .collect();
-    for node in &code.nodes {
-        inside.push(match *node {
-            Node::Root(_) => false,
-            Node::Call { parent, frame } => {
-                inside[parent] || code.lines[frame].iter().any(|line| is_runtime[line.function])
-            }
-        });
-    }
-    inside
+    code.stacks_with(|line| is_runtime[line.function])
 }
 
 #[cfg(test)]

@@ -142,11 +142,14 @@ impl Piece {
         for (left, right) in self.code.outer_join(&other.code) {
             let difference = self.code.share_of(&left) - other.code.share_of(&right);
             let size = difference.abs() * scale;
-            // The score is at most the size, so most functions need no logarithms.
-            if size > best.score {
+            // The score is the least of three, so most functions need no logarithms.
+            if size <= best.score {
+                continue;
+            }
+            let variance = self.variance(&left) + other.variance(&right);
+            let welch = difference.powi(2) / variance.max(1e-12);
+            if welch / LEAST_EVIDENCE > best.score {
                 let likelihood = likelihood_ratio(self.proportion(&left), other.proportion(&right));
-                let variance = self.variance(&left) + other.variance(&right);
-                let welch = difference.powi(2) / variance.max(1e-12);
                 let evidence = likelihood.min(welch) / LEAST_EVIDENCE;
                 best.consider(Measure::Function(left.feature), size.min(evidence));
             }

@@ -82,8 +82,14 @@ impl Signature {
         self.cells += other.cells;
         self.samples += other.samples;
         self.weight += other.weight;
-        self.entries.extend(&other.entries);
-        self.merge_equal_entries();
+        let mut entries = Vec::with_capacity(self.entries.len() + other.entries.len());
+        let sum = |(a, b): (Entry, Entry)| Entry {
+            feature: a.feature,
+            weight: a.weight + b.weight,
+            squares: a.squares + b.squares,
+        };
+        entries.extend(self.outer_join(other).map(sum));
+        self.entries = entries;
         if self.entries.len() > 2 * KEPT_FUNCTIONS {
             let heavier_first = |a: &Entry, b: &Entry| b.weight.total_cmp(&a.weight);
             self.entries.select_nth_unstable_by(KEPT_FUNCTIONS, heavier_first);

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use palpatine_profile::{Interval, Line, Profile, Sample};
+use palpatine_profile::{Interval, Line, Profile, Sample, StackId};
 
 use super::series::{Series, Timed};
 use crate::balance::mpi_call_name;
 use crate::own::{Ownership, is_runtime};
 use crate::table::first_event_samples;
 
+/// About the most stacks that are walked for one span of time.
+const MOST_WALKED_STACKS: f64 = 20_000.0;
 /// A step is slow if it takes this many times as long as those around it.
 const SLOW_FACTOR: f64 = 1.3;
 /// How many slow steps are looked into, how many are listed, and how many of those with one cause.
@@ -122,16 +124,16 @@ impl<'a> Inquiry<'a> {
         let grid = meta.interval_ns.max(1);
         let covered = Interval::around(span.start, grid).hull(Interval::around(span.end, grid));
         let mut spending = Spending { covered, ..Spending::default() };
-        let mut by_stack = BTreeMap::new();
+        let mut by_stack = Vec::new();
         for sample in
             self.samples[from..].iter().take_while(|sample| time_of(sample).start < span.end)
         {
-            *by_stack.entry(sample.stack).or_insert(0.0) += sample.weight as f64;
+            by_stack.push((sample.stack, sample.weight as f64));
             spending.samples += sample.count as f64;
             spending.covered = spending.covered.hull(time_of(sample));
         }
-        for (stack, time) in by_stack {
-            spending.time += time;
+        spending.time = by_stack.iter().map(|(_, time)| time).sum();
+        for (stack, time) in thinned(by_stack, spending.time / MOST_WALKED_STACKS) {
             let mut calls: Vec<&Line> = code.calls(stack).collect();
             calls.reverse();
             let innermost_own = calls.iter().rposition(|line| self.is_own(line));
@@ -293,4 +295,24 @@ fn explanation(growths: impl Iterator<Item = (Growth, Spent)>, extra: f64) -> Op
         large.iter().filter(|(_, spent)| spent.is_own).min_by_key(|(_, spent)| Reverse(spent.depth))
     });
     chosen.map(|(growth, _)| growth.clone())
+}
+
+/// Sums the times of each stack. One with less than `least_time` is passed over, and its time goes to
+/// the next one that is listed, which keeps the shares of functions and spares most of the walking.
+fn thinned(mut times: Vec<(StackId, f64)>, least_time: f64) -> Vec<(StackId, f64)> {
+    times.sort_by_key(|(stack, _)| *stack);
+    let mut listed = Vec::new();
+    let mut passed_over = 0.0;
+    for same in times.chunk_by(|(a, _), (b, _)| a == b) {
+        let (stack, _) = same[0];
+        let time: f64 = same.iter().map(|(_, time)| time).sum();
+        if time >= least_time {
+            listed.push((stack, time));
+        } else if passed_over + time >= least_time {
+            listed.push((stack, std::mem::take(&mut passed_over) + time));
+        } else {
+            passed_over += time;
+        }
+    }
+    listed
 }

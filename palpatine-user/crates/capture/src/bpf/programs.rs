@@ -1,5 +1,6 @@
 //! Loads the kernel programs, and attaches them.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
 use std::io::Read;
@@ -73,6 +74,8 @@ pub struct Programs {
     loaded: Vec<Program>,
     /// Arrays of perf events. The kernel empties such a map when it is closed.
     event_arrays: HashMap<String, Array<MapData, i32>>,
+    /// The names of the arrays that have been mapped.
+    mapped: RefCell<Vec<String>>,
     /// Carries the kernel side's diagnostics, under `-v`.
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -147,7 +150,13 @@ impl Programs {
         let mut wanted = [&LIFECYCLE[..], &plan.programs].concat();
         // The sampler needs the most of a kernel, so on an old one its refusal is the one to report.
         wanted.sort_by_key(|program| !matches!(program, Program::Overflow { .. }));
-        let mut programs = Self { ebpf, loaded: Vec::new(), event_arrays: HashMap::new(), logger };
+        let mut programs = Self {
+            ebpf,
+            loaded: Vec::new(),
+            event_arrays: HashMap::new(),
+            mapped: RefCell::default(),
+            logger,
+        };
         for program in wanted {
             programs.verify(program)?;
         }
@@ -198,8 +207,17 @@ impl Programs {
     /// Maps the first `length` entries of an array into memory. Each user may map it for itself.
     pub fn share<T: Pod>(&self, name: &str, length: u32) -> Result<Shared<T>> {
         let Some(Map::Array(data)) = self.ebpf.map(name) else { bail!("`{name}` is not an array") };
+        self.mapped.borrow_mut().push(name.into());
         Shared::map(data.fd().as_fd(), length as usize)
             .with_context(|| format!("can't map `{name}`"))
+    }
+
+    /// Closes the descriptors of mapped arrays, once each user has mapped those that it needs. The
+    /// programs and the mappings keep them alive.
+    pub fn close_mapped_arrays(&mut self) {
+        for name in self.mapped.take() {
+            self.ebpf.take_map(&name);
+        }
     }
 
     /// Tells the programs which processes the target grows from.

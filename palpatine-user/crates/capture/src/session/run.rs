@@ -84,6 +84,7 @@ impl Session {
             "at most {MAX_EVENTS} events can be sampled at once"
         );
         perf::check_frequency(settings.frequency)?;
+        sys::return_large_blocks();
         let pace = Pace { slowdown: Arc::new(1.into()), wake: Arc::default() };
         let cpus = HotplugState::current();
         let mut notes = Vec::new();

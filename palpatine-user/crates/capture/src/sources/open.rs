@@ -110,6 +110,7 @@ impl Loaded {
         all.insert(0, Box::new(SideBandSource::of_machine(settings)?));
 
         let mut programs = kernel.programs.lock();
+        programs.close_mapped_arrays();
         programs.set_roots(&settings.target.roots())?;
         programs.attach_hooks()?;
         Ok(with_running_processes(all, collector, settings))

@@ -41,7 +41,7 @@ pub const STACK: &str = "stack";
 
 /// A sample with its registers.
 pub struct Observation {
-    pub snapshot: Snapshot,
+    pub snapshot: Box<Snapshot>,
     /// The nanoseconds of CPU time that the sample stands for, if that is known.
     pub period: Option<u64>,
     /// Between two observations of a thread with the same number, none was left out.

@@ -11,13 +11,13 @@ use super::symbol::{Call, Symbol};
 const LARGEST_FUNCTION: u64 = 128 << 10;
 
 /// One symbol. Of several at one address, the one that is listed last sorts last, and names the
-/// code.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// code. It is packed, since a kernel has over a hundred thousand.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(4))]
 struct Function {
     address: u64,
-    /// The bounds of its name in [`Kernel::names`].
-    name_start: u32,
-    name_end: u32,
+    /// Where its name starts in [`Kernel::names`].
+    name: u32,
 }
 
 /// The resolver for the running kernel, with the modules that were loaded when it was made.
@@ -26,7 +26,7 @@ pub struct Kernel {
     base: u64,
     /// Sorted by address.
     functions: Vec<Function>,
-    /// All names, one after the other, which spares an allocation for each.
+    /// All names, each on a line, which spares an allocation for each.
     names: String,
 }
 
@@ -36,9 +36,8 @@ impl Kernel {
         let mut functions = Vec::new();
         let mut names = String::new();
         for_each_function(|address, name| {
-            let name_start = names.len() as u32;
-            names.push_str(name);
-            functions.push(Function { address, name_start, name_end: names.len() as u32 });
+            functions.push(Function { address, name: names.len() as u32 });
+            names.extend([name, "\n"]);
             ControlFlow::Continue(())
         });
         functions.sort_unstable();
@@ -53,7 +52,7 @@ impl Kernel {
         if address - function.address >= LARGEST_FUNCTION {
             return None;
         }
-        let name = &self.names[function.name_start as usize..function.name_end as usize];
+        let name = self.names[function.name as usize..].lines().next()?;
         let start = function.address.wrapping_sub(self.base);
         Some(Symbol { start, size: 0, calls: vec![Call::named(name)] })
     }

@@ -100,3 +100,13 @@ pub fn trim_heap() {
         libc::malloc_trim(0)
     };
 }
+
+/// Makes large blocks of memory go back to the kernel when they are freed. glibc would stop that at
+/// the first one, and each thread would then hold on to its own peak.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers and is thread-safe.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10)
+    };
+}

@@ -101,7 +101,11 @@ impl Observations {
         }
         let nominal = self.full_period.map(|period| period * u64::from(self.slowdown));
         let period = if self.is_weight_time { Some(snapshot.weight) } else { nominal };
-        self.taken.push(Observation { snapshot: *snapshot, period, burst: self.bursts.number });
+        self.taken.push(Observation {
+            snapshot: Box::new(*snapshot),
+            period,
+            burst: self.bursts.number,
+        });
     }
 
     /// Plans the next burst. It comes before [`Self::take`], so that sources can pass it on.
