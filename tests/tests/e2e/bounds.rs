@@ -99,7 +99,9 @@ fn thinning_folds_rare_stacks_and_keeps_every_total() {
         assert_eq!(after.figure(total), before.figure(total), "{total}");
     }
     for function in ["major", "minor"] {
-        assert_eq!(after.ms(function), before.ms(function), "{function}");
+        let [after, before] =
+            [&after, &before].map(|report| report.self_cost(function, "cpu-clock"));
+        assert_eq!(after, before, "{function}");
     }
     assert_eq!(after.total_cost("main", "cpu-clock"), before.total_cost("main", "cpu-clock"));
     let text = dir.run("palpatine report store").stdout;

@@ -95,18 +95,23 @@ fn c_build(dir: &Workdir) -> String {
 
 /// What the collector costs, beside perf's DWARF mode and the last release.
 pub fn collector(testbed: &Testbed) -> Result<()> {
+    const LONG: &str = "LAMMPS, ten times as long";
     const SAMPLES_ONLY: Profiler = Profiler::Palpatine("--no-loops --no-steps");
     released::build()?;
     let dir = &testbed.dir;
     dir.run("palpatine doctor --roofline");
     print_header("Workload | Tool | Collector CPU s | Once running, ms/s | Over perf's | Peak MB");
-    for (title, workload) in
-        [("LAMMPS", lammps(dir, 450)), ("HPCC", hpcc(dir, 2000)), ("C build", c_build(dir))]
-    {
+    for (title, workload) in [
+        ("LAMMPS", lammps(dir, 450)),
+        ("HPCC", hpcc(dir, 2000)),
+        ("C build", c_build(dir)),
+        (LONG, lammps(dir, 4500)),
+    ] {
         let profilers = [PERF_DWARF, Profiler::Released, PALPATINE, SAMPLES_ONLY];
-        let results = interleaved(ROUNDS, &profilers, |profiler| {
-            cost::measure(dir, &testbed.script(profiler, HERTZ, &workload))
-        })?;
+        let results =
+            interleaved(if title == LONG { 1 } else { ROUNDS }, &profilers, |profiler| {
+                cost::measure(dir, &testbed.script(profiler, HERTZ, &workload))
+            })?;
         let steady = |costs: &[Cost]| median(costs.iter().map(|cost| cost.steady_ms_per_second));
         for (profiler, costs) in profilers.iter().zip(&results) {
             println!(

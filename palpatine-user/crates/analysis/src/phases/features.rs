@@ -9,9 +9,11 @@ use std::rc::Rc;
 use palpatine_common::mix;
 use palpatine_profile::recent::{MOST_ENTRIES, MOST_STACKS, Recent};
 use palpatine_profile::{
-    Code, Definitions, FrameId, FunctionId, Line, Node, StackId, Symbols, ids,
+    Definitions, FrameId, FunctionId, Line, Node, Profile, StackId, Symbols, ids,
 };
 use rustc_hash::FxHashMap;
+
+use super::slight::slight_functions;
 
 /// The cache of sets is emptied when it has this many paths, so that its memory is bounded.
 const MOST_CACHED: usize = 1 << 14;
@@ -34,15 +36,21 @@ impl Feature {
 enum FrameFeatures {
     /// A session's frame whose symbols haven't come.
     Unknown,
+    /// Its functions are all too slight to make a phase.
+    Nothing,
     One(Feature),
     Several(Box<[Feature]>),
 }
 
 impl FrameFeatures {
-    fn of(lines: &[Line], functions: &Recent<FunctionId, Feature>) -> Self {
+    fn of<'a>(
+        lines: impl IntoIterator<Item = &'a Line>,
+        functions: &Recent<FunctionId, Feature>,
+    ) -> Self {
         let features: Vec<Feature> =
-            lines.iter().filter_map(|line| functions.get(line.function).copied()).collect();
+            lines.into_iter().filter_map(|line| functions.get(line.function).copied()).collect();
         match features[..] {
+            [] => Self::Nothing,
             [feature] => Self::One(feature),
             _ => Self::Several(features.into()),
         }
@@ -93,9 +101,14 @@ pub struct Features {
 
 impl Features {
     /// The features of a whole profile's stacks.
-    pub(super) fn of(code: &Code) -> Self {
+    pub(super) fn of(profile: &Profile) -> Self {
+        let code = &profile.code;
         let functions = code.names.iter().map(|name| Feature::of_name(name)).collect();
-        let frames = code.lines.iter().map(|lines| FrameFeatures::of(lines, &functions)).collect();
+        let is_slight = slight_functions(profile);
+        let of_frame = |lines: &Vec<Line>| {
+            FrameFeatures::of(lines.iter().filter(|line| !is_slight[line.function]), &functions)
+        };
+        let frames = code.lines.iter().map(of_frame).collect();
         let mut features = Self { frames, functions, ..Self::default() };
         features.add_stacks(&code.nodes);
         features
@@ -134,6 +147,9 @@ impl Features {
 
     /// The path that a further call makes of another.
     fn follow(&mut self, outer: Option<PathId>, frame: FrameId) -> Option<PathId> {
+        if let Some(FrameFeatures::Nothing) = self.frames.get(frame) {
+            return outer;
+        }
         let outer_sum = outer.and_then(|path| self.paths.get(path)).map_or(0, |link| link.sum);
         let key = mix(outer_sum, frame.index() as u64 + 1);
         let slot = key as usize % CACHED_OUTCOMES;
@@ -192,7 +208,7 @@ impl Features {
             match self.frames.get(frame) {
                 Some(FrameFeatures::One(feature)) => self.walked.push(*feature),
                 Some(FrameFeatures::Several(features)) => self.walked.extend(features),
-                Some(FrameFeatures::Unknown) | None => {}
+                Some(FrameFeatures::Unknown | FrameFeatures::Nothing) | None => {}
             }
         }
         self.walked.sort_unstable();

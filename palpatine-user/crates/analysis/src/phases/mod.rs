@@ -37,6 +37,7 @@ mod segmentation;
 mod settings;
 mod signals;
 mod signature;
+mod slight;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -56,7 +56,7 @@ impl Segmentation {
         let signals = Signals::new(meta, settings)?;
         let Grouping { names, group_of } = Grouping::new(profile);
         let timelines = Timeline::by_group(&profile.data, &group_of, profile.span);
-        let mut features = signals.uses_code.then(|| Features::of(&profile.code));
+        let mut features = signals.uses_code.then(|| Features::of(profile));
 
         let mut segmentation = Self {
             groups: IdVec::default(),

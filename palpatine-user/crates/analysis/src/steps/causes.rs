@@ -11,7 +11,7 @@ use crate::own::{Ownership, is_runtime};
 use crate::table::first_event_samples;
 
 /// About the most stacks that are walked for one span of time.
-const MOST_WALKED_STACKS: f64 = 20_000.0;
+const MOST_WALKED_STACKS: f64 = 5000.0;
 /// A step is slow if it takes this many times as long as those around it.
 const SLOW_FACTOR: f64 = 1.3;
 /// How many slow steps are looked into, how many are listed, and how many of those with one cause.
@@ -103,9 +103,8 @@ impl<'a> Inquiry<'a> {
             .filter(|sample| is_time && series.threads.contains(&sample.thread))
             .collect();
         let ownership = Ownership::new(&profile.code);
-        let has_own_code = samples
-            .iter()
-            .any(|sample| profile.code.calls(sample.stack).any(|line| ownership.is_own(line)));
+        let is_in_own_code = profile.code.stacks_with(|line| ownership.is_own(line));
+        let has_own_code = samples.iter().any(|sample| is_in_own_code[sample.stack]);
         Self { profile, series, samples, ownership: has_own_code.then_some(ownership) }
     }
 

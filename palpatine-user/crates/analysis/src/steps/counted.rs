@@ -160,7 +160,7 @@ fn holding_line(code: &Code, window: &StepWindow) -> Line {
 }
 
 /// About the most samples that are searched for a loop's callees.
-const SEARCHED_SAMPLES: usize = 50_000;
+const SEARCHED_SAMPLES: usize = 10_000;
 
 impl CountedLoop {
     /// The series, named after the loop's callee if it has only one that matters.

@@ -99,15 +99,32 @@ pub(crate) struct StackCost {
 pub(crate) fn by_stack<'a>(
     samples: impl IntoIterator<Item = &'a Sample>,
 ) -> impl Iterator<Item = StackCost> {
-    let mut costs: FxHashMap<(StackId, EventId), Cost> = FxHashMap::default();
+    /// Sums are made whenever the list has grown fourfold, so it stays in proportion to the distinct stacks.
+    const FIRST_LIMIT: usize = 1 << 16;
+    let mut costs = Vec::new();
+    let mut limit = FIRST_LIMIT;
     for sample in samples {
-        *costs.entry((sample.stack, sample.event)).or_default() += Cost::of(sample);
+        costs.push(StackCost { stack: sample.stack, event: sample.event, cost: Cost::of(sample) });
+        if costs.len() == limit {
+            add_up(&mut costs);
+            limit = FIRST_LIMIT.max(4 * costs.len());
+        }
     }
-    let mut costs: Vec<StackCost> =
-        costs.into_iter().map(|((stack, event), cost)| StackCost { stack, event, cost }).collect();
-    // Stacks with neighbouring ids lie together in memory, so walking them in order is far quicker.
-    costs.sort_unstable_by_key(|costly| (costly.stack, costly.event));
+    add_up(&mut costs);
     costs.into_iter()
+}
+
+/// Sorts by stack, and joins equal entries. Stacks with neighbouring ids lie together in memory, so
+/// walking them in this order is far quicker too.
+fn add_up(costs: &mut Vec<StackCost>) {
+    costs.sort_by_key(|costly| (costly.stack, costly.event));
+    costs.dedup_by(|next, kept| {
+        let is_equal = (next.stack, next.event) == (kept.stack, kept.event);
+        if is_equal {
+            kept.cost += next.cost;
+        }
+        is_equal
+    });
 }
 
 /// Sums samples by their innermost frame and their event. Those without a frame are left out.

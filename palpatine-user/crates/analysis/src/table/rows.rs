@@ -4,8 +4,8 @@ use std::mem;
 use std::ops::Range;
 
 use palpatine_profile::{
-    Code, FrameId, IdVec, Interner, Labels, Line, Overlaps, Owner, Profile, REGION, RUN_DELAY,
-    Sample, Total, find_event, ids,
+    Code, FrameId, IdVec, Interner, Labels, Line, Node, Overlaps, Owner, Profile, REGION,
+    RUN_DELAY, Sample, Total, find_event, ids,
 };
 
 use super::by::By;
@@ -215,9 +215,12 @@ impl Charger<'_> {
     ) -> Vec<Row> {
         let events = self.profile.meta.events.len();
         let mut charged = Vec::new();
-        for (walk, StackCost { stack, event, cost }) in (1..).zip(by_stack(samples)) {
+        let mut walk = 0;
+        let costs: Vec<StackCost> = by_stack(samples).collect();
+        walk_all(&self.profile.code, &costs, |&StackCost { event, cost, .. }, frames| {
+            walk += 1;
             let mut is_innermost = true;
-            for frame in self.profile.code.stack(stack) {
+            for &frame in frames {
                 let places = self.places_of(frame);
                 for &place in &self.frame_places[places] {
                     let charge = &mut self.charges[place.index() * events + event.index()];
@@ -232,7 +235,7 @@ impl Charger<'_> {
                     }
                 }
             }
-        }
+        });
         charged.sort_unstable();
         charged.dedup();
 
@@ -249,19 +252,48 @@ impl Charger<'_> {
     }
 
     /// Where `frame_places` has those of a frame's lines.
+    #[inline]
     fn places_of(&mut self, frame: FrameId) -> Range<usize> {
         if self.places_of_frame[frame].is_empty() {
-            let code = &self.profile.code;
-            let start = self.frame_places.len() as u32;
-            for line in &code.lines[frame] {
-                self.frame_places.push(self.places.intern(|key| Cell::of_line(code, key, line)));
-            }
-            self.places_of_frame[frame] = start..self.frame_places.len() as u32;
-            let charges = self.places.cells.len() * self.profile.meta.events.len();
-            self.charges.resize(charges, Charge::default());
+            self.add_places(frame);
         }
         let Range { start, end } = self.places_of_frame[frame];
         start as usize..end as usize
+    }
+
+    #[cold]
+    fn add_places(&mut self, frame: FrameId) {
+        let code = &self.profile.code;
+        let start = self.frame_places.len() as u32;
+        for line in &code.lines[frame] {
+            self.frame_places.push(self.places.intern(|key| Cell::of_line(code, key, line)));
+        }
+        self.places_of_frame[frame] = start..self.frame_places.len() as u32;
+        let charges = self.places.cells.len() * self.profile.meta.events.len();
+        self.charges.resize(charges, Charge::default());
+    }
+}
+
+/// Calls `visit` with each stack's frames, from the innermost out. Several stacks are walked in step,
+/// since each step waits for memory, and those waits then overlap.
+fn walk_all(code: &Code, stacks: &[StackCost], mut visit: impl FnMut(&StackCost, &[FrameId])) {
+    const IN_STEP: usize = 16;
+    let mut frames: [Vec<FrameId>; IN_STEP] = Default::default();
+    let mut positions = Vec::new();
+    for some in stacks.chunks(IN_STEP) {
+        positions.extend(some.iter().map(|costly| costly.stack).enumerate());
+        while !positions.is_empty() {
+            positions.retain_mut(|(index, stack)| {
+                let Node::Call { parent, frame } = code.nodes[*stack] else { return false };
+                frames[*index].push(frame);
+                *stack = parent;
+                true
+            });
+        }
+        for (costly, frames) in some.iter().zip(&mut frames) {
+            visit(costly, frames);
+            frames.clear();
+        }
     }
 }
 

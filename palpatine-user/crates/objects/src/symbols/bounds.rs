@@ -1,5 +1,8 @@
 //! The bounds of functions from unwind information, which stripping leaves in place.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use crate::elf::Elf;
 use crate::unwind_info::{self, Index, UnwindFunction};
 
@@ -9,7 +12,8 @@ pub struct Bounds(Functions);
 
 enum Functions {
     /// The file's own index, which takes a quarter of the memory and no time to make.
-    Indexed(Index),
+    /// It comes with the ends of the functions that were found in it, by their starts.
+    Indexed(Index, RefCell<BTreeMap<u64, u64>>),
     /// Sorted by their first address.
     Listed(Vec<UnwindFunction>),
 }
@@ -17,7 +21,7 @@ enum Functions {
 impl Bounds {
     pub fn new(elf: &Elf) -> Self {
         if let Some(index) = unwind_info::whole_index(elf) {
-            return Self(Functions::Indexed(index));
+            return Self(Functions::Indexed(index, RefCell::default()));
         }
         let mut functions = unwind_info::functions(elf);
         functions.sort_by_key(|function| function.addresses.start);
@@ -37,7 +41,15 @@ impl Bounds {
     /// The function that holds one of `elf`'s own addresses.
     pub(crate) fn find(&self, elf: &Elf, address: u64) -> Option<UnwindFunction> {
         let before = match &self.0 {
-            Functions::Indexed(index) => unwind_info::function_before(elf, index, address),
+            Functions::Indexed(index, found) => {
+                let mut found = found.borrow_mut();
+                let addresses = match found.range(..=address).next_back() {
+                    Some((start, end)) if address < *end => *start..*end,
+                    _ => unwind_info::function_before(elf, index, address)?,
+                };
+                found.insert(addresses.start, addresses.end);
+                Some(UnwindFunction { addresses, name: Box::default() })
+            }
             Functions::Listed(all) => {
                 let started = all.partition_point(|function| function.addresses.start <= address);
                 all[..started].last().cloned()

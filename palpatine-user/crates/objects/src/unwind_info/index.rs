@@ -14,6 +14,8 @@ const INDEX_AT: u64 = 12;
 const INDEX_ENTRY_BYTES: usize = 8;
 /// Entries are a few hundred bytes at most, and this bounds the time that a crafted one takes.
 const LONGEST_RECORD: u32 = 64 << 10;
+/// Most are no longer than this, and so take only one read.
+const USUAL_RECORD: u64 = 256;
 /// A record starts with its length. A function's goes on with the distance back to its common part.
 const LENGTH_BYTES: usize = 4;
 
@@ -71,11 +73,14 @@ impl Index {
 /// The record at one of the file's addresses, with its length.
 fn record(elf: &Elf, address: u64) -> Option<Vec<u8>> {
     let offset = Segment::offset_of(&elf.segments, address)?;
-    let length = u32::from_le_bytes(word_at(elf, offset)?);
-    if length > LONGEST_RECORD {
-        return None;
+    let mut bytes = elf.read(offset, USUAL_RECORD.min(elf.size().saturating_sub(offset)))?;
+    let length = u32::from_le_bytes(*bytes.first_chunk()?);
+    let size = Some(length).filter(|length| *length <= LONGEST_RECORD)? as usize + LENGTH_BYTES;
+    if size > bytes.len() {
+        return elf.read(offset, size as u64);
     }
-    elf.read(offset, u64::from(length) + LENGTH_BYTES as u64)
+    bytes.truncate(size);
+    Some(bytes)
 }
 
 fn word_at(elf: &Elf, offset: u64) -> Option<[u8; 4]> {

@@ -149,9 +149,8 @@ pub(crate) fn whole_index(elf: &Elf) -> Option<Index> {
 }
 
 /// The function that starts last, at or before one of the file's own addresses.
-pub(crate) fn function_before(elf: &Elf, index: &Index, address: u64) -> Option<UnwindFunction> {
-    let addresses = cfi::function_of(&index.excerpt(elf, address)?)?;
-    Some(UnwindFunction { addresses, name: Box::default() })
+pub(crate) fn function_before(elf: &Elf, index: &Index, address: u64) -> Option<Range<u64>> {
+    cfi::function_of(&index.excerpt(elf, address)?)
 }
 
 /// Each function that has unwind information, in no particular order.

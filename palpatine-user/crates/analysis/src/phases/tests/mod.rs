@@ -191,7 +191,7 @@ fn merging_keeps_totals_and_boundaries() {
     let schedule = [(0, 5030), (1, 150), (0, 4980), (2, 30_000), (1, 200), (2, 200), (0, 20_000)];
     let mut profile = scheduled(&schedule, 999, 0.1);
     let group_of: IdVec<palpatine_profile::ThreadId, _> = IdVec::from(vec![GroupId::FIRST]);
-    let mut features = Features::of(&profile.code);
+    let mut features = Features::of(&profile);
     let mut merger = Merger::new(&profile.meta);
     let mut merged = Data::new(0);
     for (data, end) in batches(&profile) {
@@ -214,7 +214,7 @@ fn merging_keeps_totals_and_boundaries() {
 #[test]
 fn the_rate_falls_when_steady_and_rises_for_anything_new() {
     let profile = scheduled(&[(0, 30_000), (1, 10_000), (0, 300_000)], 999, 0.1);
-    let mut features = Features::of(&profile.code);
+    let mut features = Features::of(&profile);
     let mut pacer = Pacer::default();
     let mut slowdown_by_second = vec![(0, 1)];
     for (data, end) in batches(&profile) {

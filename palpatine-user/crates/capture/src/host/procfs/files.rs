@@ -39,8 +39,8 @@ pub fn is_main_thread(folder: &Path) -> bool {
 
 /// How often the task has left a CPU, by its own will or not.
 pub fn context_switches(folder: &Path) -> Option<u64> {
-    let status = parsed_status(folder)?;
-    Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
+    let count = |name| status(folder, name)?.parse::<u64>().ok();
+    Some(count("voluntary_ctxt_switches")? + count("nonvoluntary_ctxt_switches")?)
 }
 
 /// The scheduler's sums for one thread, in nanoseconds.

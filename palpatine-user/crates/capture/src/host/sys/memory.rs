@@ -102,11 +102,13 @@ pub fn trim_heap() {
 }
 
 /// Makes large blocks of memory go back to the kernel when they are freed. glibc would stop that at
-/// the first one, and each thread would then hold on to its own peak.
+/// the first one, and each thread would then hold on to its own peak. Small ones stay for a while,
+/// since faulting them in again costs more.
 pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: the call takes no pointers and is thread-safe.
+    // SAFETY: the calls take no pointers and are thread-safe.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10)
-    };
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
 }

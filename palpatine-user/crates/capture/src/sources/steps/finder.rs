@@ -27,8 +27,6 @@ const FIRST_BYTES: u64 = 192 << 10;
 const NANOSECONDS_A_BYTE: u64 = 20_000;
 /// With more functions than this, all that is known of them is forgotten.
 const MOST_FUNCTIONS: usize = 4096;
-/// The same for the addresses of one file.
-const MOST_ADDRESSES: usize = 1 << 13;
 
 /// A loop in one process.
 pub struct Site {
@@ -57,8 +55,6 @@ struct Library {
     file: Weak<MappedFile>,
     /// `None` if the file's loops are never a program's time steps.
     bounds: Option<Bounds>,
-    /// The function around each of the file's own addresses that was asked for.
-    functions: FxHashMap<u64, Option<std::ops::Range<u64>>>,
     /// By the file's own address of a function.
     loops: FxHashMap<u64, Vec<OuterLoop>>,
 }
@@ -71,12 +67,7 @@ impl Library {
         let bounds = file.elf().filter(|_| !is_machinery).map(|elf| Bounds::new(elf));
         // A goroutine moves between threads, and a breakpoint doesn't follow it.
         let bounds = bounds.filter(|bounds| !bounds.is_go());
-        Self {
-            file: Rc::downgrade(file),
-            bounds,
-            functions: FxHashMap::default(),
-            loops: FxHashMap::default(),
-        }
+        Self { file: Rc::downgrade(file), bounds, loops: FxHashMap::default() }
     }
 }
 
@@ -101,11 +92,6 @@ impl Finder {
     /// Forgets the files that are no longer mapped, and all functions if they are many.
     pub fn trim(&mut self) {
         self.libraries.retain(|_, library| library.file.strong_count() != 0);
-        for library in
-            self.libraries.values_mut().filter(|library| library.functions.len() > MOST_ADDRESSES)
-        {
-            library.functions.clear();
-        }
         let native: usize = self.libraries.values().map(|library| library.loops.len()).sum();
         if native + self.interpreted.len() > MOST_FUNCTIONS {
             *self = Self { searched_bytes: self.searched_bytes, ..Self::default() };
@@ -123,9 +109,8 @@ impl Finder {
         let bias = load_bias(mapping)?;
         let library =
             self.libraries.entry(Rc::as_ptr(&file)).or_insert_with(|| Library::new(&file));
-        let own_address = address.wrapping_sub(bias);
-        let find = || library.bounds.as_ref()?.addresses_around(file.elf()?, own_address);
-        let function = library.functions.entry(own_address).or_insert_with(find).clone()?;
+        let function =
+            library.bounds.as_ref()?.addresses_around(file.elf()?, address.wrapping_sub(bias))?;
         Some(Located { file, library, bias, function })
     }
 

@@ -34,6 +34,8 @@ const SHORTEST_TURN: u64 = SECOND / 20;
 const MOST_SWITCHES: f64 = 3000.0;
 /// How often it is checked whether the thread may have breakpoints.
 const CHECK_PAUSE: u64 = SECOND / 2;
+/// A younger thread is taken to have run for this long, since its start has switches of its own.
+const SHORTEST_LIFE: u64 = SECOND / 10;
 /// The most loops that are remembered. One without a breakpoint is forgotten after [`MEMORY`].
 const MOST_LOOPS: usize = 64;
 const MEMORY: u64 = 10 * SECOND;
@@ -225,10 +227,17 @@ impl FollowedThread {
     /// Finds out, from time to time, whether breakpoints would be in someone's way or cost too much.
     fn check(&mut self, now: u64) {
         let Some(switches) = procfs::context_switches(&self.folder) else { return };
-        let switches_often = self.checked.is_some_and(|(time, before)| {
-            let allowed = MOST_SWITCHES * (now - time).max(CHECK_PAUSE) as f64 / 1e9;
-            switches.saturating_sub(before) as f64 > allowed
-        });
+        // The first check goes by the thread's life so far. Without BPF, even a breakpoint that has been
+        // removed again keeps the kernel from switching perf's events the quick way.
+        let (elapsed, before) = match self.checked {
+            Some((time, before)) => ((now - time).max(CHECK_PAUSE), before),
+            None => (
+                procfs::scheduled(&self.folder).map_or(0, |life| life.running).max(SHORTEST_LIFE),
+                0,
+            ),
+        };
+        let switches_often =
+            switches.saturating_sub(before) as f64 > MOST_SWITCHES * elapsed as f64 / 1e9;
         if !switches_often && self.checked.is_some_and(|(time, _)| now < time + CHECK_PAUSE) {
             return;
         }

@@ -31,7 +31,11 @@ pub fn decode(address: u64, bytes: &[u8]) -> Vec<Instruction> {
         let meaning = *meanings.entry(mnemonic).or_insert_with(|| Meaning::of(mnemonic));
         describe(&decoded, info_factory.info(&decoded), meaning)
     };
-    decoder.into_iter().map(describe_next).collect()
+    // An instruction is large, so a list that grew step by step would spend its time on copying.
+    const USUAL_BYTES: usize = 4;
+    let mut instructions = Vec::with_capacity(bytes.len() / USUAL_BYTES);
+    instructions.extend(decoder.into_iter().map(describe_next));
+    instructions
 }
 
 pub fn disassemble(address: u64, bytes: &[u8]) -> Vec<String> {
