@@ -47,9 +47,18 @@ struct Readings {
     accounts: [Account; ACCOUNTS],
 }
 
-/// The place of a task's account, before it is masked.
+impl Readings {
+    /// The place of a task's account, before it is masked. Each task has two to choose from, so that
+    /// no pair of threads keeps evicting each other.
+    #[inline(always)]
+    fn place_of(&mut self, task: u64) -> u64 {
+        let first = first_place(task);
+        first ^ u64::from(slot(&mut self.accounts, first).task != task)
+    }
+}
+
 #[inline(always)]
-fn account_index(task: u64) -> u64 {
+fn first_place(task: u64) -> u64 {
     mix(task, 0) >> 32
 }
 
@@ -115,7 +124,8 @@ pub fn book_in_account(previous: u64, next: u64) -> bool {
     let Some(readings) = local(&READINGS) else { return false };
     let tick = helpers::tick();
     let mut mismatch = |task: u64| {
-        let account = slot(&mut readings.accounts, account_index(task));
+        let place = readings.place_of(task);
+        let account = slot(&mut readings.accounts, place);
         (account.task ^ task) | (account.tick ^ tick)
     };
     if mismatch(previous) | mismatch(next) | (readings.owner ^ previous) != 0 {
@@ -123,7 +133,8 @@ pub fn book_in_account(previous: u64, next: u64) -> bool {
     }
     store(&mut readings.is_taken, 1);
     read_all(readings);
-    gain_all(readings, account_index(previous));
+    let place = readings.place_of(previous);
+    gain_all(readings, place);
     store(&mut readings.owner, next);
     store(&mut readings.has_gains, 1);
     store(&mut readings.is_taken, 0);
@@ -137,9 +148,12 @@ pub fn open_account(buffers: &BufferGuard, task: u64, thread: &Thread) {
     // A copy of the thread's entry wouldn't follow its regions.
     let may_open = config!(has_regions) == 0 && thread.before_exec == 0 && !buffers.is_nested;
     if may_open && let Some(readings) = local(&READINGS) {
-        let account = slot(&mut readings.accounts, account_index(task));
+        let tick = helpers::tick();
+        let first = first_place(task);
+        let place = if slot(&mut readings.accounts, first).tick == tick { readings.place_of(task) } else { first };
+        let account = slot(&mut readings.accounts, place);
         account.task = task;
-        account.tick = helpers::tick();
+        account.tick = tick;
         account.thread = *thread;
     }
 }

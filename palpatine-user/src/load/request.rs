@@ -8,7 +8,7 @@ use palpatine_analysis::balance::join_workers;
 use palpatine_analysis::phases::{self, Phases, Segmentation};
 use palpatine_analysis::written::WrittenNames;
 use palpatine_objects::symbols;
-use palpatine_profile::query::{Answer, DataSource, Grouping, Owners};
+use palpatine_profile::query::{Answer, DataSource, Grouping, Owners, WholeRun};
 use palpatine_profile::{Interval, Meta, Profile, Query, dates};
 use regex_lite::Regex;
 
@@ -121,12 +121,12 @@ impl Request {
             );
             grouping = Grouping::FINEST;
         }
-        Ok(Query {
-            grouping,
-            needs_whole_run: need == Need::Yes,
-            prefers_whole_run: need == Need::IfTimed,
-            ..self.query.clone()
-        })
+        let whole_run = match need {
+            Need::No => WholeRun::Unneeded,
+            Need::IfTimed => WholeRun::Preferred,
+            Need::Yes => WholeRun::Needed,
+        };
+        Ok(Query { grouping, whole_run, ..self.query.clone() })
     }
 
     /// Looks for the symbols that were missing at recording time. For a store or a fleet it does so

@@ -19,7 +19,7 @@ const SHORTEST_MERGED: u64 = 60 * SECOND;
 /// Rewriting is worth it once the file's unmerged tail has this many bytes.
 const LEAST_UNMERGED_BYTES: u64 = 256 << 10;
 /// The file is rewritten in any case once this many merged bytes wait in memory.
-const MOST_BUFFERED_BYTES: usize = 8 << 20;
+const MOST_BUFFERED_BYTES: usize = 4 << 20;
 /// The most stacks that wait to be encoded for the merged file.
 const MOST_BUFFERED_STACKS: usize = 1 << 17;
 /// The most samples and rows that wait for their symbols. Four stacks take the room of one.
@@ -77,6 +77,7 @@ impl Follower {
             && let Some(oldest) = self.unsymbolized.pop_front()
         {
             self.ahead_of_symbols += 1;
+            self.merger.keep_intervals_until(oldest.accounts.end_ns);
             self.follow(oldest, Symbols::default())?;
         }
         Ok(())
@@ -128,7 +129,7 @@ impl Follower {
 
     /// The factor by which the sampling may slow down at present.
     pub fn slowdown(&self) -> u32 {
-        match &self.pacer {
+        match self.pacer.as_ref().filter(|_| self.ahead_of_symbols == 0) {
             Some(pacer) => pacer.slowdown(self.period, self.merger.short_segment()),
             None => 1,
         }

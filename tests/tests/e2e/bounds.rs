@@ -1,7 +1,7 @@
 //! Many threads and many distinct stacks, and what is said when a fixed limit is reached.
 
 use nix::sys::signal::Signal;
-use palpatine_tests::{Workdir, assert_near, needs, real_or_emulated};
+use palpatine_tests::{Json, Workdir, assert_near, needs, real_or_emulated};
 
 #[test]
 fn the_one_thread_that_works_is_found_among_many() {
@@ -106,4 +106,34 @@ fn thinning_folds_rare_stacks_and_keeps_every_total() {
     assert_eq!(after.total_cost("main", "cpu-clock"), before.total_cost("main", "cpu-clock"));
     let text = dir.run("palpatine report store").stdout;
     assert!(text.contains("in rare stacks folded"), "{text}");
+}
+
+#[test]
+fn forgotten_threads_and_frames_are_joined_again() {
+    needs!(Bpf, RealCpu);
+    let dir = Workdir::new();
+    dir.compile("sprawl");
+    let report = dir.record("-F 19999 -- ./sprawl 110000 7000");
+    assert!(report.figure("collector>tables_forgotten") >= 2.0, "{}", report.summary());
+    report.assert_accounted();
+    assert_eq!(report.names().iter().filter(|name| **name == "long_way").count(), 1);
+    assert_near(report.ms("long_way"), 7000.0, 700.0);
+    let threads = dir.report("--by thread --where thread=sprawler");
+    assert_eq!(threads.rows().len(), 1);
+    assert_near(threads.figure("counters>task-clock"), 7e9, 2e8);
+}
+
+#[test]
+fn threads_that_hand_a_cpu_to_each_other_keep_their_counts() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("ping_pong");
+    dir.record("--count cpu-clock -- taskset -c 0 ./ping_pong 500");
+    let by_process = dir.report("--by pid --where process=ping_pong");
+    assert_eq!(by_process.rows().len(), 2);
+    for row in by_process.rows() {
+        // The scheduler's own figure leaves out interrupts and stolen time.
+        let ratio = row["counters"]["cpu-clock"].number() / row["counters"]["task-clock"].number();
+        assert!((0.75..1.5).contains(&ratio), "{row}");
+    }
 }

@@ -57,7 +57,7 @@ const LIMITS: [Limit; 20] = {
         limit("thread_samples", Lost(lost::THREADS), "samples of threads not followed", "raise --max-threads", Some(Shares)),
         limit("counts", Lost(lost::COUNTS), "lost to a full count buffer", "lower -F", Some(Shares)),
         limit("chains", Lost(lost::CHAINS), "lost to a full stack buffer", "lower -F", Some(Shares)),
-        limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or record with BPF", Some(Shares)),
+        limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or raise `ulimit -l`", Some(Shares)),
         limit("deltas", Missed(missed::READINGS), "counter readings lost", "raise -I, or count fewer events", Some(Counters)),
         limit("endings", Missed(missed::ENDINGS), "readings of ending threads given to their main thread", "use --by process", None),
         limit("throttling", Missed(missed::THROTTLED), "spells of throttled sampling", "lower -F", None),
@@ -70,7 +70,7 @@ const LIMITS: [Limit; 20] = {
         limit("note_ring", Missed(missed::RUNTIME_NAMES), "interpreted frames unnamed", "lower -F", Some(Calls)),
         limit("table_memory", Truncated(ending::NO_ROOM), "stacks without their unwind table", "raise --table-memory", Some(Calls)),
         limit("frames", Truncated(ending::TOO_DEEP), "stacks cut at 1,024 frames", "read totals as lower bounds", Some(OuterCalls)),
-        limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "record with BPF, and for longer", Some(OuterCalls)),
+        limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "use BPF, or --delay", Some(OuterCalls)),
         limit("copies", OftenTruncated(ending::LOADING), "stacks ahead of their unwind table", "lower -F, or use --delay", Some(OuterCalls)),
         limit("wait_walks", OftenTruncated(ending::UNWALKED), "waits without a stack", "choose a smaller target", None),
     ]

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use crate::Id;
 
 /// A batch's samples refer to its own stacks, and to at most this many of those just before.
-pub const MOST_STACKS: usize = 400_000;
+pub const MOST_STACKS: usize = 250_000;
 /// The same for frames, and for threads.
 pub const MOST_ENTRIES: usize = 100_000;
 /// The entry of [`Accounts::work`](crate::Accounts::work) that counts how often a session forgot

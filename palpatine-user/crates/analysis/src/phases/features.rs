@@ -116,6 +116,10 @@ impl Features {
 
     /// Takes in a session's new stacks and frames, with the symbols that have come for them.
     pub fn extend(&mut self, definitions: &Definitions, symbols: &Symbols) {
+        // The sets that were made before a frame's name came lack its functions.
+        if symbols.lines.iter().any(|(frame, _)| *frame < self.frames.next_id()) {
+            self.sets_by_path.clear();
+        }
         for _ in &definitions.frames {
             self.frames.push(FrameFeatures::Unknown);
         }

@@ -42,6 +42,8 @@ pub struct Merger {
     pending: Data,
     /// When the pending data starts.
     pending_start: u64,
+    /// The intervals that start before this time stay as they are.
+    unmerged_until: u64,
     /// The times of recent boundaries. It stays empty if each service is a group.
     recent_boundaries: VecDeque<u64>,
     /// For each group, the boundaries that the last window found in the [`BLIND_START`] of this one.
@@ -56,6 +58,7 @@ impl Merger {
             signals: Signals::new(meta, &Settings::default()).unwrap_or_default(),
             pending: Data::new(meta.counters.len()),
             pending_start: 0,
+            unmerged_until: 0,
             recent_boundaries: VecDeque::new(),
             carried_boundaries: IdVec::default(),
         }
@@ -64,6 +67,12 @@ impl Merger {
     /// The data that it has taken and not yet handed on. It may not be normalized.
     pub fn pending(&self) -> &Data {
         &self.pending
+    }
+
+    /// Keeps the pending intervals up to `time`, since their functions aren't known, and so neither
+    /// are their boundaries.
+    pub fn keep_intervals_until(&mut self, time: u64) {
+        self.unmerged_until = Interval::around(time, self.meta.interval_ns).end;
     }
 
     /// The lower quartile of the lengths of the recent segments, if there were several.
@@ -98,7 +107,10 @@ impl Merger {
         merged.move_entries(|interval, owner| {
             let targets = &targets[groups.of(owner.thread)];
             match targets.get(targets.partition_point(|target| target.end <= interval.start)) {
-                Some(target) if target.start < interval.end => *target,
+                _ if interval.start < self.unmerged_until => interval,
+                Some(target) if target.start < interval.end => {
+                    Interval { start: target.start.max(self.unmerged_until), ..*target }
+                }
                 // What lies in an idle gap keeps its interval.
                 _ => interval,
             }

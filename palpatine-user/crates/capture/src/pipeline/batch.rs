@@ -228,14 +228,16 @@ impl BatchBuilder {
     }
 
     /// Numbers processes and threads from the start again, and from time to time code too, so that
-    /// no table of an agent grows for ever. It must come right after [`Self::take`].
-    pub fn start_window(&mut self) {
+    /// no table of an agent grows for ever. It must come right after [`Self::take`]. Code is renewed
+    /// by its age only for an agent, since all debug information is then read again.
+    pub fn start_window(&mut self, is_agent: bool) {
         self.owners = OwnerCatalog::default();
         for image in self.processes.images() {
             image.forget_ids();
         }
         let now = self.accounts.end_ns;
-        if now - self.code_renewed < CODE_LIFE && self.code.size() < MOST_CODE {
+        let is_old = is_agent && now - self.code_renewed >= CODE_LIFE;
+        if !is_old && self.code.size() < MOST_CODE {
             return;
         }
         self.code_renewed = now;

@@ -66,9 +66,13 @@ impl Collector {
         interval: u64,
         copies_use_tables: bool,
     ) -> Self {
+        let mut copies = Copies::new(copies_use_tables);
+        if unwinding.is_in_kernel() {
+            copies.read_beyond_copies();
+        }
         Self {
             batch: BatchBuilder::new(registry, processes, interval),
-            copies: Copies::new(copies_use_tables, unwinding.walks_runtimes()),
+            copies,
             unwinding,
             join: Join::default(),
             switch_waits: None,
@@ -295,7 +299,7 @@ impl Collector {
 
     /// Says what the stacks lack of the language runtimes that were sampled.
     fn warn_of_runtimes(&mut self) {
-        let is_walked = self.unwinding.walks_runtimes();
+        let is_walked = self.unwinding.is_in_kernel();
         let sampled = self.batch.processes.files.all().filter(|file| file.binary.get().is_some());
         let warnings: Vec<String> =
             sampled.filter_map(|file| file.runtime()?.shortfall(is_walked)).collect();

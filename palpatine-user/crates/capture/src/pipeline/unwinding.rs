@@ -62,8 +62,8 @@ impl Unwinding {
         Self { tables, kernel, failed_walks: FxHashMap::default() }
     }
 
-    /// Whether the frames of language runtimes are walked.
-    pub fn walks_runtimes(&self) -> bool {
+    /// Whether the kernel walks stacks with the tables. Only then has it the frames of language runtimes.
+    pub fn is_in_kernel(&self) -> bool {
         self.kernel.as_ref().is_some_and(|kernel| kernel.uses_tables())
     }
 

@@ -239,7 +239,7 @@ impl Session {
                 () = &mut next_batch => {
                     sink(self.sources.batch(false))?;
                     if self.settings.separates_batches {
-                        self.sources.collector.batch.start_window();
+                        self.sources.collector.batch.start_window(window.is_some());
                     } else {
                         self.sources.collector.batch.forget_full_tables();
                     }

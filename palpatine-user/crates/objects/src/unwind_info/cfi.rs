@@ -137,8 +137,52 @@ fn add_section_rules<'a, S: UnwindSection<Bytes<'a>>>(
     });
 }
 
-/// The same for x86-64's `.eh_frame`, which has these `bytes` from `address` on. It goes through
-/// the functions in the order of their addresses, which spares sorting their rows.
+/// An entry of x86-64's `.eh_frame`.
+struct Listed {
+    /// The address of its function.
+    start: u64,
+    offset: usize,
+    has_plain_common_part: bool,
+}
+
+/// The entries of x86-64's `.eh_frame`, which has these `bytes` from `address` on, by their functions' addresses.
+fn list_entries(address: u64, bytes: &[u8], deadline: Instant) -> Vec<Listed> {
+    let section = EhFrame::new(bytes, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(address);
+    let mut plain_common_parts = FxHashMap::default();
+    let mut listed = Vec::new();
+    let mut entries = section.entries(&bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let offset = partial.offset();
+        let common = partial.cie_offset();
+        let check = || Instant::now() < deadline && plain::is_plain(&section, &bases, common);
+        if *plain_common_parts.entry(common).or_insert_with(check)
+            && let Some(entry) = plain::Entry::parse(bytes, address, offset)
+        {
+            listed.push(Listed {
+                start: entry.function.start,
+                offset,
+                has_plain_common_part: true,
+            });
+        } else if Instant::now() >= deadline {
+            break;
+        } else if let Ok(fde) = partial.parse(EhFrame::cie_from_offset) {
+            listed.push(Listed {
+                start: fde.initial_address(),
+                offset,
+                has_plain_common_part: false,
+            });
+        }
+    }
+    // Linkers leave the entries of discarded functions at address 0.
+    listed.retain(|entry| entry.start != 0);
+    listed.sort_unstable_by_key(|entry| entry.start);
+    listed
+}
+
+/// Like [`add_section_rules`], for x86-64's `.eh_frame`. It goes through the functions in the order of
+/// their addresses, which spares sorting their rows.
 fn add_mostly_plain_rules(
     elf: &Elf,
     address: u64,
@@ -146,50 +190,27 @@ fn add_mostly_plain_rules(
     rows: &mut Rows,
     functions: &mut Vec<Range<u64>>,
 ) {
+    /// Reading the clock takes a tenth as long as a plain entry does.
+    const ENTRIES_A_CHECK: usize = 16;
     let section = EhFrame::new(bytes, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(address);
-    let start = Instant::now();
-    let parse_any = |offset: usize| {
-        section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()
-    };
-    let mut is_plain = FxHashMap::default();
-    // Each function's address, the offset of its entry, and whether its common part is plain.
-    let mut listed = Vec::new();
-    let mut entries = section.entries(&bases);
-    while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let offset = partial.offset();
-        let common = partial.cie_offset();
-        let check = || start.elapsed() < TIME_LIMIT && plain::is_plain(&section, &bases, common);
-        let plain = is_plain
-            .entry(common)
-            .or_insert_with(check)
-            .then(|| plain::Entry::parse(bytes, address, offset));
-        match plain.flatten() {
-            Some(plain) => listed.push((plain.function.start, offset, true)),
-            None if start.elapsed() >= TIME_LIMIT => break,
-            None => {
-                listed.extend(parse_any(offset).map(|fde| (fde.initial_address(), offset, false)))
-            }
-        }
-    }
-    // Linkers leave the entries of discarded functions at address 0.
-    listed.retain(|(function, ..)| *function != 0);
-    listed.sort_unstable_by_key(|(function, ..)| *function);
-
+    let deadline = Instant::now() + TIME_LIMIT;
     let mut context = UnwindContext::new();
     let mut own_rows = Vec::new();
-    for (_, offset, is_plain) in listed {
-        if is_plain
-            && let Some(entry) = plain::Entry::parse(bytes, address, offset)
+    for (number, listed) in list_entries(address, bytes, deadline).into_iter().enumerate() {
+        if number % ENTRIES_A_CHECK == 0 && (rows.is_full() || Instant::now() >= deadline) {
+            return rows.give_up();
+        }
+        if listed.has_plain_common_part
+            && let Some(entry) = plain::Entry::parse(bytes, address, listed.offset)
             && entry.rows(&mut own_rows).is_some()
         {
             for (span, rule) in own_rows.drain(..) {
                 x86_64::cfi::add_rule(elf, &entry.function, span, rule, rows);
             }
             functions.push(entry.function);
-        } else if start.elapsed() < TIME_LIMIT
-            && let Some(fde) = parse_any(offset)
+        } else if let Ok(fde) =
+            section.fde_from_offset(&bases, listed.offset.into(), EhFrame::cie_from_offset)
         {
             functions.push(addresses(&fde));
             add_entry_rules(elf, &section, &bases, &fde, &mut context, rows);

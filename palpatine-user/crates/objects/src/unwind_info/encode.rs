@@ -52,6 +52,11 @@ impl<'a> Rows<'a> {
         self.ranges_offered >= MOST_ROWS / 2 || self.rules.len() >= MOST_RULES
     }
 
+    /// Makes it full, so that its table counts as cut short.
+    pub fn give_up(&mut self) {
+        self.ranges_offered = MOST_ROWS;
+    }
+
     /// Sets the rule for a range of the file's addresses. What lies outside its code is ignored.
     pub fn add(&mut self, addresses: Range<u64>, rule: Rule) {
         self.ranges_offered += 1;

@@ -3,12 +3,10 @@
 //! A folded stack keeps the calls that enough samples share, then has [`RARE_STACKS`], and then its
 //! own innermost frame. So all totals stay exact, and so do the self costs of all but the rarest
 //! functions.
-//!
-//! [`RARE_STACKS`]: crate::RARE_STACKS
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Code, FrameId, FunctionId, IdVec, Node, Profile, StackId};
+use crate::{Code, FrameId, FunctionId, IdVec, Node, Profile, RARE_STACKS, StackId};
 
 /// About what a stack takes in a merge, with its index and a sample.
 const STACK_BYTES: usize = 80;
@@ -22,12 +20,17 @@ pub fn bytes_of(code: &Code) -> usize {
     code.nodes.len() * STACK_BYTES + code.frames.len() * FRAME_BYTES
 }
 
+/// Whether a frame stands for what an earlier folding took away.
+pub fn is_marker(code: &Code, frame: FrameId) -> bool {
+    code.functions[code.lines[frame][0].function].symbol == RARE_STACKS
+}
+
 /// What a folded stack keeps of its innermost frame.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Leaf {
     Frame(FrameId),
-    /// The frame's function, without its address and its line.
-    Function(FunctionId),
+    /// This frame's function and those inlined into it, without its address and its lines.
+    Functions(FrameId),
     Nothing,
 }
 
@@ -46,6 +49,8 @@ pub struct Folding {
     /// The samples whose innermost frame or function it is.
     in_frame: IdVec<FrameId, u32>,
     in_function: IdVec<FunctionId, u32>,
+    /// The first frame that has the same functions.
+    first_alike: IdVec<FrameId, FrameId>,
     /// The samples that a stack or a frame needs to stay.
     least: u32,
 }
@@ -54,7 +59,13 @@ impl Folding {
     /// Folds about as little as leaves the stacks of the profile's samples no more than `bytes`.
     pub fn to_fit(profile: &Profile, bytes: usize) -> Self {
         let code = &profile.code;
+        let mut by_functions = FxHashMap::default();
+        let first_alike = code.lines.enumerate().map(|(frame, lines)| {
+            let functions: Vec<FunctionId> = lines.iter().map(|line| line.function).collect();
+            *by_functions.entry(functions).or_insert(frame)
+        });
         let mut folding = Self {
+            first_alike: first_alike.collect(),
             in_stack: code.nodes.map(|_| 0),
             in_frame: code.frames.map(|_| 0),
             in_function: code.functions.map(|_| 0),
@@ -91,10 +102,12 @@ impl Folding {
             callers = outer;
         }
         let function = code.lines[frame][0].function;
-        let leaf = if self.in_frame[frame] >= self.least {
+        let leaf = if is_marker(code, frame) && callers != parent {
+            Leaf::Nothing
+        } else if self.in_frame[frame] >= self.least || is_marker(code, frame) {
             Leaf::Frame(frame)
         } else if self.in_function[function] >= self.least / FUNCTION_ADVANTAGE {
-            Leaf::Function(function)
+            Leaf::Functions(self.first_alike[frame])
         } else {
             Leaf::Nothing
         };

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::folding::{Folded, Folding, Leaf};
+use super::folding::{Folded, Folding, Leaf, is_marker};
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
     FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, RARE_STACKS,
@@ -83,37 +83,29 @@ impl<'a> Importer<'a> {
     pub fn stack(&mut self, stack: StackId) -> StackId {
         let folded = self.folding.as_ref().and_then(|folding| folding.fold(&self.part.code, stack));
         let copy = match folded {
-            Some(folded) => self.folded_stack(stack, folded),
+            Some(folded) => self.folded_stack(folded),
             None => self.whole_stack(stack),
         };
         self.leaf_body(stack);
         copy
     }
 
-    fn folded_stack(&mut self, stack: StackId, Folded { callers, leaf }: Folded) -> StackId {
+    fn folded_stack(&mut self, Folded { callers, leaf }: Folded) -> StackId {
         let code = &self.part.code;
-        let is_marked = code
-            .calls(callers)
-            .next()
-            .is_some_and(|call| code.functions[call.function].symbol == RARE_STACKS);
         let mut copy = self.whole_stack(callers);
-        let keeps_all_calls = code.nodes[stack].parent() == Some(callers) && leaf != Leaf::Nothing;
-        if !is_marked && !keeps_all_calls {
+        if !code.nodes[callers].frame().is_some_and(|frame| is_marker(code, frame)) {
             let marker = self.marker();
             copy = self.whole.node(copy, marker);
         }
         let frame = match leaf {
             Leaf::Frame(frame) => self.frame(frame),
-            Leaf::Function(function) => {
-                let function = self.function(function);
-                self.frame_of_name(function)
+            Leaf::Functions(frame) => {
+                let functions: Vec<_> =
+                    code.lines[frame].iter().map(|line| self.function(line.function)).collect();
+                self.frame_of_names(&functions)
             }
             Leaf::Nothing => return copy,
         };
-        // A stack that an earlier folding left without its leaf needs no second marker.
-        if Some(frame) == self.marker && !keeps_all_calls {
-            return copy;
-        }
         self.whole.node(copy, frame)
     }
 
@@ -123,14 +115,14 @@ impl<'a> Importer<'a> {
         }
         let function =
             self.whole.function(Function { symbol: RARE_STACKS.into(), ..Function::default() });
-        let marker = self.frame_of_name(function);
+        let marker = self.frame_of_names(&[function]);
         *self.marker.insert(marker)
     }
 
-    /// A frame that has neither an address nor a line.
-    fn frame_of_name(&mut self, function: FunctionId) -> FrameId {
-        let line = Line { function, source: None, number: 0 };
-        self.whole.frame(Frame { binary: None, offset: 0 }, vec![line])
+    /// A frame that has neither an address nor lines.
+    fn frame_of_names(&mut self, functions: &[FunctionId]) -> FrameId {
+        let line = |&function| Line { function, source: None, number: 0 };
+        self.whole.frame(Frame { binary: None, offset: 0 }, functions.iter().map(line).collect())
     }
 
     fn whole_stack(&mut self, stack: StackId) -> StackId {

@@ -135,3 +135,86 @@ fn modes_and_kinds_of_core_stay_apart() {
     );
     assert_eq!(positions(&["cpu-cycles", "cycles"]), [5, 0]);
 }
+
+/// A profile of these stacks, from the root in. Each number is a frame of a function of its own,
+/// into which one of four others is inlined.
+fn of_stacks(stacks: &[(Vec<u8>, u64)]) -> Profile {
+    use crate::{COMPLETE, Frame, Function, Line, Process, Thread};
+    let mut builder = ProfileBuilder::default();
+    let thread = builder.thread(Process::default(), Thread::default());
+    let interval = builder.profile.data.intervals.push(Interval { start: 0, end: SECOND });
+    for (frames, count) in stacks {
+        let mut stack = builder.root(COMPLETE);
+        for number in frames {
+            let lines =
+                [format!("inlined{}", number % 4), format!("f{number}")].map(|symbol| Line {
+                    function: builder.function(Function { symbol, ..Function::default() }),
+                    source: None,
+                    number: 1,
+                });
+            let frame =
+                builder.frame(Frame { binary: None, offset: (*number).into() }, lines.into());
+            stack = builder.node(stack, frame);
+        }
+        let event = EventId::FIRST;
+        let sample = Sample {
+            interval,
+            thread,
+            attributes: None,
+            stack,
+            event,
+            count: *count,
+            weight: 7 * count,
+        };
+        builder.profile.data.samples.push(sample);
+    }
+    let mut profile = builder.profile;
+    profile.meta.events = vec![Event::new("cycles")];
+    profile.span.end = SECOND;
+    profile.code.complete();
+    profile
+}
+
+/// The weight of each stack, by its names from the root in.
+fn by_names(profile: &Profile) -> BTreeMap<Vec<&str>, u64> {
+    let code = &profile.code;
+    let mut weights = BTreeMap::new();
+    for sample in &profile.data.samples {
+        let mut names: Vec<&str> =
+            code.calls(sample.stack).map(|line| &*code.names[line.function]).collect();
+        names.reverse();
+        *weights.entry(names).or_default() += sample.weight;
+    }
+    weights
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(17), ..Config::default() })]
+    #[test]
+    fn folding_keeps_totals_and_marks_every_gap(
+        parts in prop::collection::vec(
+            prop::collection::vec((prop::collection::vec(0..9u8, 1..7), 1..4u64), 1..80), 1..6),
+        budget in 2000..40_000usize,
+    ) {
+        let mut merge = Merge::default().with_budget(budget);
+        for part in &parts {
+            merge.add(&of_stacks(part));
+        }
+        let folded = merge.finish();
+        let whole = of_stacks(&parts.concat());
+        let [before, after] = [&whole, &folded].map(by_names);
+        prop_assert!(folding::bytes_of(&folded.code) <= budget);
+        prop_assert_eq!(after.values().sum::<u64>(), before.values().sum::<u64>());
+        for (names, weight) in &after {
+            // What it says is true of at least so much of the original.
+            let parts: Vec<_> = names.split(|name| *name == crate::RARE_STACKS).collect();
+            let fits = |original: &[&str]| match parts[..] {
+                [all] => original == all,
+                [callers, leaf] => original.starts_with(callers) && original.ends_with(leaf),
+                _ => false,
+            };
+            let possible: u64 = before.iter().filter(|(original, _)| fits(original)).map(|(_, weight)| weight).sum();
+            prop_assert!(*weight <= possible, "{names:?}");
+        }
+    }
+}

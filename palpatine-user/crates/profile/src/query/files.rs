@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::request::Query;
+use super::request::{Query, WholeRun};
 use super::source::{Answer, DataSource};
 use crate::dates::Moment;
 use crate::merge::READING_BUDGET;
@@ -122,17 +122,11 @@ impl fmt::Display for Files {
 impl DataSource for Files {
     fn load(&self, query: &Query) -> Result<Answer> {
         let [path] = self.paths.as_slice() else { return self.answer(self.read_merged()?, query) };
-        let may_narrow = query.bounds().next().is_some() && !query.needs_whole_run;
-        let outline = (may_narrow && path.is_file()).then(|| Outline::of(File::open(path).ok()?));
-        let is_too_large = |outline: &Outline| outline.stacks > MOST_STACKS_OF_WHOLE_RUN;
-        let Some(outline) =
-            outline.flatten().filter(|outline| !query.prefers_whole_run || is_too_large(outline))
-        else {
+        let Some(window) = window_to_decode(path, query) else {
             return self.answer(self.read(path, Window::default())?, query);
         };
-
-        let mut answer = self.answer(self.read(path, window_to_decode(query, &outline))?, query)?;
-        if query.prefers_whole_run {
+        let mut answer = self.answer(self.read(path, window)?, query)?;
+        if query.whole_run == WholeRun::Preferred {
             answer.profile.keep_window(std::mem::take(&mut answer.window))?;
             answer.profile.meta.notes.push(ONLY_CHOSEN_TIME.into());
         }
@@ -147,16 +141,28 @@ impl DataSource for Files {
     }
 }
 
-/// The time of a recording that has to be decoded, counted from its start.
-fn window_to_decode(query: &Query, outline: &Outline) -> Window {
-    let zero = outline.start_unix_ns;
-    let selected = query.window(zero, zero.saturating_add(outline.end_ns));
+/// The time of a single file that has to be decoded, counted from its start. `None` is all of it.
+fn window_to_decode(path: &Path, query: &Query) -> Option<Window> {
+    if query.bounds().next().is_none() || query.whole_run == WholeRun::Needed {
+        return None;
+    }
+    // A pipe can be read only once, and other tools' files have no outline.
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    let outline = file.and_then(Outline::of);
+    let is_large =
+        outline.as_ref().is_some_and(|outline| outline.stacks > MOST_STACKS_OF_WHOLE_RUN);
+    if query.whole_run == WholeRun::Preferred && !is_large {
+        return None;
+    }
+    let Some(Outline { start_unix_ns: zero, end_ns, .. }) = outline else {
+        let has_only_offsets = query.bounds().all(|moment| matches!(moment, Moment::After(_)));
+        return has_only_offsets.then(|| query.window(0, 0));
+    };
+    let selected = query.window(zero, zero.saturating_add(end_ns));
     // A recording that is still growing may end later by the time that it is read.
     let to = selected.to.filter(|_| !matches!(query.to, Some(Moment::Ago(_))));
-    Window {
-        from: selected.from.map(|time| time.saturating_sub(zero)),
-        to: to.map(|time| time.saturating_sub(zero)),
-    }
+    let from_start = |time: u64| time.saturating_sub(zero);
+    Some(Window { from: selected.from.map(from_start), to: to.map(from_start) })
 }
 
 /// Opens a file for a decoder. Decoders seek, so what comes through a pipe is read into memory.

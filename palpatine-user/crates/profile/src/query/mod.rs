@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::files::{Decoder, Files, Input};
-pub use self::request::{Grouping, Owners, Query, parameters};
+pub use self::request::{Grouping, Owners, Query, WholeRun, parameters};
 pub use self::source::{Answer, DataSource};
 pub use self::store::StoreFolder;
 use crate::Profile;

@@ -37,9 +37,19 @@ pub struct Query {
     pub grouping: Grouping,
     /// Whether a file's [`Answer`](super::Answer) has to hold the time outside the selection too.
     /// Phases are found on a whole run, so that their ids are the same in any part of it.
-    pub needs_whole_run: bool,
-    /// The same, except for a recording with so many stacks that loading them all would be slow.
-    pub prefers_whole_run: bool,
+    pub whole_run: WholeRun,
+}
+
+/// Whether a [`Query`] wants the time outside its selection too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WholeRun {
+    /// The selected time is enough.
+    #[default]
+    Unneeded,
+    /// It does, except of a recording with so many stacks that loading them all would be slow.
+    Preferred,
+    /// It does, whatever that takes.
+    Needed,
 }
 
 impl Query {

@@ -253,6 +253,12 @@ impl<R: Read + Seek> Decoder<R> {
         Ok(message)
     }
 
+    /// Keeps it from reading what was appended after `start` was taken. That must be the first place
+    /// of another decoder of the same file, and this one must be at its own first.
+    pub fn end_as_for(&mut self, start: Bookmark) {
+        self.remaining = self.remaining.min(start.remaining);
+    }
+
     /// Where the current chunk's body is, for [`Self::body_at`].
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { remaining: self.remaining }

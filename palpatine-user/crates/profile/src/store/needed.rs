@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 use std::mem;
 
-use super::chunk::{Decoder, kind};
+use super::chunk::{Bookmark, Decoder, kind};
 use super::columns::{differences, sums};
 use super::schema;
 use crate::{Interval, StepWindow};
@@ -43,6 +43,8 @@ impl Kept {
 }
 
 pub struct Needed {
+    /// The start of the file as it was then. One that is still growing has needs that this lacks.
+    pub start: Bookmark,
     stacks: Kept,
     frames: Kept,
     functions: Kept,
@@ -52,6 +54,7 @@ impl Needed {
     /// What the data in `wanted` refers to. `None` if that is all of the data.
     pub fn find(input: impl Read + Seek, wanted: Interval) -> anyhow::Result<Option<Self>> {
         let mut chunks = Decoder::new(input)?;
+        let start = chunks.bookmark();
         let mut all = Vec::new();
         while let Some(header) = chunks.next()? {
             all.push((chunks.bookmark(), header));
@@ -81,7 +84,7 @@ impl Needed {
                 lines.filter(|(frame, _)| frames.has(*frame)).map(|(_, function)| function),
             );
         }
-        Ok(Some(Self { stacks: Kept::new(stacks), frames, functions: Kept::new(functions) }))
+        Ok(Some(Self { start, stacks: Kept::new(stacks), frames, functions: Kept::new(functions) }))
     }
 
     pub fn narrow_data(&self, chunk: &mut schema::Data) {

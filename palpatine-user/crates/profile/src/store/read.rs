@@ -32,6 +32,9 @@ pub fn read(input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
 pub fn read_unnamed(mut input: impl Read + Seek, wanted: Interval) -> Result<Profile> {
     let needed = if wanted == Interval::ALL { None } else { Needed::find(&mut input, wanted)? };
     let mut chunks = Decoder::new(input)?;
+    if let Some(needed) = &needed {
+        chunks.end_as_for(needed.start);
+    }
     let first = chunks.next()?.filter(|header| header.kind == kind::META);
     let meta: Option<Meta> = first.map(|header| chunks.body(&header)).transpose()?.flatten();
     let meta = meta.context("the recording's first chunk, which names its events, is damaged")?;

@@ -98,18 +98,23 @@ pub struct Copies<T> {
 }
 
 impl<T> Copies<T> {
-    /// Without `uses_tables`, only frame pointers are followed. `are_stopgaps` says that copies come
-    /// only until the kernel can walk a stack itself.
-    pub fn new(uses_tables: bool, are_stopgaps: bool) -> Self {
+    /// Without `uses_tables`, only frame pointers are followed.
+    pub fn new(uses_tables: bool) -> Self {
         Self {
             unwinder: Unwinder::default(),
             uses_tables,
-            outer_stacks: are_stopgaps.then(OuterStacks::default),
+            outer_stacks: None,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             tried_version: 0,
             done: Vec::new(),
         }
+    }
+
+    /// Lets it finish a stack from the process's own memory. That is for copies which come only until
+    /// the kernel can walk the stacks itself.
+    pub fn read_beyond_copies(&mut self) {
+        self.outer_stacks = Some(OuterStacks::default());
     }
 
     pub fn any_waiting(&self) -> bool {

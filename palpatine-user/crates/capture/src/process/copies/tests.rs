@@ -24,7 +24,7 @@ impl Scene {
         let [work, start] = ["parent_work", "_start"].map(|name| symbol_address("parent", name));
         let bytes = (start + 1).to_le_bytes().to_vec();
         Self {
-            copies: Copies::new(true, false),
+            copies: Copies::new(true),
             processes: Processes::new(Scope::All, Box::new(system)),
             tables: Tables::new(Arenas::new(4096, None), &Arc::default()).unwrap(),
             copy: OwnedCopy {

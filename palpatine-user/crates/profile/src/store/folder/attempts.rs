@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::entry::Entry;
 
-/// The name of their file, which has a line `WINDOW FAILURES NEXT_TRY` for each.
+/// The name of their file, which has a line `WINDOW FAILURES CRASHES NEXT_TRY` for each.
 pub const FILE: &str = ".thinning";
 /// The pause after a job's first failure is this many times shorter than the age at which thinning
 /// starts. It doubles with each further one.
@@ -17,6 +17,8 @@ const MOST_DOUBLINGS: u32 = 8;
 #[derive(Clone, Copy, Default)]
 struct Attempt {
     failures: u32,
+    /// Those of the failures in which the job never returned.
+    crashes: u32,
     /// In seconds since 1970.
     next_try_s: u64,
 }
@@ -31,14 +33,15 @@ impl Attempts {
             let mut words = line.split(' ');
             let window = words.next()?.parse().ok()?;
             let failures = words.next()?.parse().ok()?;
-            Some((window, Attempt { failures, next_try_s: words.next()?.parse().ok()? }))
+            let crashes = words.next()?.parse().ok()?;
+            Some((window, Attempt { failures, crashes, next_try_s: words.next()?.parse().ok()? }))
         };
         Self(text.lines().filter_map(parse_line).collect())
     }
 
     pub fn text(&self) -> String {
         let line = |(window, attempt): (&u64, &Attempt)| {
-            format!("{window} {} {}\n", attempt.failures, attempt.next_try_s)
+            format!("{window} {} {} {}\n", attempt.failures, attempt.crashes, attempt.next_try_s)
         };
         self.0.iter().map(line).collect()
     }
@@ -48,16 +51,25 @@ impl Attempts {
         self.0.get(&first.first_window).is_none_or(|attempt| attempt.next_try_s <= now_s)
     }
 
-    /// Counts a job as failed, until [`Self::succeed`] says otherwise. Returns its earlier failures.
+    /// Counts a job as crashed, until [`Self::fail`] or [`Self::succeed`] says otherwise. Returns how
+    /// often it has crashed before.
     pub fn begin(&mut self, first: &Entry, now_s: u64, thin_after_s: u64) -> u32 {
         let attempt = self.0.entry(first.first_window).or_default();
-        let failures = attempt.failures;
+        let Attempt { failures, crashes, .. } = *attempt;
         let pause = (thin_after_s / PAUSES_IN_AGE).max(1) << failures.min(MOST_DOUBLINGS);
         *attempt = Attempt {
             failures: failures.saturating_add(1),
+            crashes: crashes.saturating_add(1),
             next_try_s: now_s.saturating_add(pause),
         };
-        failures
+        crashes
+    }
+
+    /// Notes that the job has ended with an error, such as a full disk's.
+    pub fn fail(&mut self, first: &Entry) {
+        if let Some(attempt) = self.0.get_mut(&first.first_window) {
+            attempt.crashes = attempt.crashes.saturating_sub(1);
+        }
     }
 
     /// Forgets a job's failures, and those of jobs whose files have left the store.

@@ -7,6 +7,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::attempts;
+
+/// Files are written under a name that starts with this, and then renamed.
+pub const STAGED_PREFIX: &str = ".staged-";
 const MARKER: &str = "palpatine-store";
 /// A store holds the stacks of every user's processes, so only its owner may enter it.
 const FOLDER_MODE: u32 = 0o700;
@@ -61,9 +65,15 @@ impl Lock {
     }
 }
 
-/// The root of a new volume counts as empty, although it has a `lost+found`.
+/// The root of a new volume counts as empty, although it has a `lost+found`. So does a store whose
+/// hidden files `rm *` has left.
 fn is_empty(folder: &Path) -> io::Result<bool> {
-    Ok(fs::read_dir(folder)?.flatten().all(|file| file.file_name() == "lost+found"))
+    let is_left_over = |name: &str| {
+        name == "lost+found" || name == attempts::FILE || name.starts_with(STAGED_PREFIX)
+    };
+    Ok(fs::read_dir(folder)?
+        .flatten()
+        .all(|file| is_left_over(&file.file_name().to_string_lossy())))
 }
 
 /// The agent is privileged, so it must not follow a link that someone has put in the marker's

@@ -93,9 +93,9 @@ impl Job {
     }
 
     /// The new file's entry, without its size, and its contents. `None` if no input can be read.
-    /// Each earlier failure halves the memory that it takes.
-    pub fn run(&self, folder: &Path, failures: u32) -> Result<Option<(Entry, Profile)>> {
-        let budget = BUDGET >> failures.min(MOST_HALVINGS);
+    /// Each earlier crash, which may have been for want of memory, halves what it takes.
+    pub fn run(&self, folder: &Path, crashes: u32) -> Result<Option<(Entry, Profile)>> {
+        let budget = BUDGET >> crashes.min(MOST_HALVINGS);
         let mut merge = Merge::with_step(self.interval_s * SECOND).with_budget(budget);
         let mut merged = Vec::new();
         for entry in &self.inputs {

@@ -5,18 +5,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::attempts::{self, Attempts};
 use super::entry::{Entry, Listing};
-use super::marker::Lock;
+use super::marker::{Lock, STAGED_PREFIX};
 use super::thinning::Job;
 use crate::Profile;
 use crate::store::write_whole;
 use crate::units::SECOND;
-
-/// Files are written under a name that starts with this, and then renamed.
-const STAGED_PREFIX: &str = ".staged-";
 
 /// How much a store keeps.
 #[derive(Clone, Copy)]
@@ -167,29 +164,42 @@ impl Store {
         let job = Job::due(&state.entries, now_s, thin_after_s, last_thinnable)
             .find(|job| state.attempts.may_try(&job.inputs[0], now_s));
         let Some(job) = job else { return Ok(Vec::new()) };
-        let failures = state.attempts.begin(&job.inputs[0], now_s, thin_after_s);
+        let crashes = state.attempts.begin(&job.inputs[0], now_s, thin_after_s);
         drop(state);
-        self.save_attempts()?;
 
-        let output = match job.run(&self.folder, failures)? {
-            Some((entry, profile)) => Some(self.save(entry, &profile)?),
-            None => None,
-        };
+        let replaced =
+            self.save_attempts().map_err(Into::into).and_then(|()| self.replace(&job, crashes));
         let mut state = self.state();
         let State { entries, attempts, .. } = &mut *state;
+        match replaced {
+            Ok(_) => attempts.succeed(&job.inputs[0], entries),
+            Err(_) => attempts.fail(&job.inputs[0]),
+        }
+        drop(state);
+        if let Err(error) = self.save_attempts() {
+            log::debug!("the store counts a job that has ended as crashed: {error}");
+        }
+        replaced
+    }
+
+    /// Puts a job's output in the place of its inputs, and returns those.
+    fn replace(&self, job: &Job, crashes: u32) -> Result<Vec<Entry>> {
+        let merged = job.run(&self.folder, crashes)?;
+        // A file in a folder that has lost its marker would keep it from becoming a store again.
+        ensure!(!self.state().lock.is_deleted()?, "the store has been deleted");
+        let output = merged.map(|(entry, profile)| self.save(entry, &profile)).transpose()?;
+
+        let mut state = self.state();
         // Some of the inputs may have expired meanwhile.
         let replaced: Vec<Entry> =
-            entries.extract_if(.., |entry| job.inputs.contains(entry)).collect();
+            state.entries.extract_if(.., |entry| job.inputs.contains(entry)).collect();
         if let Some(output) = output {
-            let at = entries.partition_point(|entry| entry.first_window < output.first_window);
-            entries.insert(at, output);
+            let at =
+                state.entries.partition_point(|entry| entry.first_window < output.first_window);
+            state.entries.insert(at, output);
         }
-        attempts.succeed(&job.inputs[0], entries);
         drop(state);
         self.delete(&replaced);
-        if let Err(error) = self.save_attempts() {
-            log::debug!("the store still counts a finished job as failed: {error}");
-        }
         Ok(replaced)
     }
 
