@@ -44,12 +44,13 @@ impl BufferGuard {
     #[inline(always)]
     pub fn acquire() -> Option<Self> {
         let control = entry(&CONTROL, 0)?;
-        let now = helpers::now();
         let cpu = entry(&CPUS, helpers::current_cpu())?;
         let index = local(&INDEX)?;
         // Either the collector sees `busy`, or we see its new `side`.
         let is_nested = fetch_add(&mut cpu.busy, 1) != 0;
         let side = load(&control.side);
+        // A sample that came before `busy` rose has booked its thread, and this must be later than that.
+        let now = helpers::now();
         Some(Self { control, cpu, index, side, is_nested, now })
     }
 

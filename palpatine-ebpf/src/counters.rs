@@ -254,7 +254,7 @@ pub fn book_usage(
     }
     let switches = usage.switches - thread.switches;
     let stayed_on_cpu = running && usage.time_off_cpu == thread.time_off_cpu;
-    let ran = if stayed_on_cpu { time - thread.read_time } else { 0 };
+    let ran = if stayed_on_cpu { time.saturating_sub(thread.read_time) } else { 0 };
     let cpu_time = thread.cpu_time.advance(usage.cpu_time, ran);
     let delta =
         [cpu_time.estimate - thread.cpu_time.estimate, usage.faults - thread.faults, switches];

@@ -110,12 +110,13 @@ fn thinning_folds_rare_stacks_and_keeps_every_total() {
 
 #[test]
 fn forgotten_threads_and_frames_are_joined_again() {
-    needs!(Bpf, RealCpu);
+    needs!(SlowTests, Bpf, RealCpu);
     let dir = Workdir::new();
     dir.compile("sprawl");
-    let report = dir.record("-F 19999 -- ./sprawl 110000 7000");
+    let report = dir.record("-F 19999 -- ./sprawl 130000 7000");
     assert!(report.figure("collector>tables_forgotten") >= 2.0, "{}", report.summary());
     report.assert_accounted();
+    assert!(report.figure("metrics>cpus_utilized") < 2.5, "{}", report.summary());
     assert_eq!(report.names().iter().filter(|name| **name == "long_way").count(), 1);
     assert_near(report.ms("long_way"), 7000.0, 700.0);
     let threads = dir.report("--by thread --where thread=sprawler");

@@ -123,3 +123,32 @@ fn attributes_come_back_on_their_samples_and_leave_the_threads_whole() {
         assert!(written.contains(&found), "{found:?}");
     }
 }
+
+#[test]
+fn entries_that_were_defined_again_are_joined() {
+    let mut profile =
+        read(Cursor::new(write(&[(1, 5, 1.0), (2, 7, 2.0), (3, 5, 4.0)])), ALL).unwrap();
+    let sizes = |profile: &Profile| {
+        [profile.code.frames.len(), profile.code.nodes.len(), profile.threads.len()]
+    };
+    assert_eq!(sizes(&profile), [3, 6, 3]);
+    profile.accounts.work.insert(recent::TABLES_FORGOTTEN.into(), 1);
+    let mut bytes = Vec::new();
+    write_whole(&mut bytes, &profile).unwrap();
+
+    let joined = read(Cursor::new(bytes), ALL).unwrap();
+    assert_eq!(sizes(&joined), [2, 3, 1]);
+    assert_eq!(entries(&joined), entries(&profile));
+}
+
+#[test]
+fn a_part_of_the_time_brings_only_its_own_stacks() {
+    let part = read(Cursor::new(write(&ten())), Interval { start: 41, end: 59 }).unwrap();
+    assert_eq!(entries(&part), ten()[4..6]);
+    assert_eq!([part.code.frames.len(), part.code.nodes.len()], [2, 4]);
+    for sample in &part.data.samples {
+        let offsets: Vec<_> =
+            part.code.stack(sample.stack).map(|frame| part.code.frames[frame].offset).collect();
+        assert_eq!(offsets, [sample.weight]);
+    }
+}
