@@ -150,7 +150,11 @@ pub fn open_account(buffers: &BufferGuard, task: u64, thread: &Thread) {
     if may_open && let Some(readings) = local(&READINGS) {
         let tick = helpers::tick();
         let first = first_place(task);
-        let place = if slot(&mut readings.accounts, first).tick == tick { readings.place_of(task) } else { first };
+        let place = if slot(&mut readings.accounts, first).tick == tick {
+            readings.place_of(task)
+        } else {
+            first
+        };
         let account = slot(&mut readings.accounts, place);
         account.task = task;
         account.tick = tick;

@@ -38,7 +38,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
             _ => buffers.now,
         };
         if threads::admit(child, buffers.now, image_time, launched) == Admission::NoRoom {
-            buffers.cpu.tallies.threads_missed += 1;
+            // Before the start, the first sweep is still to count those that it can find.
+            let is_ours_to_count = buffers.is_enabled() || config!(target) == target::COMMAND;
+            buffers.cpu.tallies.threads_missed += u64::from(is_ours_to_count);
             warn!(&context, "no room to follow thread {}", task::tid(child));
         } else if buffers.is_enabled() {
             waits::start_first_wait(child, buffers.now);
@@ -174,7 +176,8 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
     let is_wanted = threads::target_is_cgroup_or_machine()
         || config!(target) == target::PROCESSES && threads::is_root(task.0);
     if is_wanted && threads::admit(task.0, now, 0, false) == Admission::NoRoom {
-        buffers.cpu.tallies.threads_missed += 1;
+        // Later sweeps only meet those that the first one or the hook on forks has counted.
+        buffers.cpu.tallies.threads_missed += u64::from(!buffers.is_enabled());
     }
     0
 }

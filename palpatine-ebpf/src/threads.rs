@@ -83,6 +83,7 @@ pub fn admit(task: u64, now: u64, image_time: u64, before_exec: bool) -> Admissi
         wait: Wait {
             since: 0,
             woken: 0,
+            place: 0,
             stack: WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 },
         },
     };

@@ -71,6 +71,8 @@ pub struct Wait {
     pub since: u64,
     /// When the thread became ready to run, or 0 while it is blocked.
     pub woken: u64,
+    /// A hash of where `stack` was walked, or 0 if it isn't worth using again.
+    pub place: u64,
     pub stack: WaitStack,
 }
 

@@ -25,11 +25,12 @@ const MOST_DEBT: u64 = 100_000_000;
 /// The bit of a task's state for its last switch, after which it never runs again.
 const TASK_DEAD: u64 = 0x80;
 
-/// The stack of an earlier wait.
+/// The stack of an earlier wait. Each thread keeps its last one, and these serve threads that wait
+/// at several places in turn.
 #[repr(C)]
 struct CachedStack {
     /// A hash of the thread, its instruction and its stack pointer.
-    key: u64,
+    place: u64,
     stack: WaitStack,
 }
 
@@ -109,6 +110,7 @@ pub fn adopt(thread: &mut Thread, task: AnyTask, now: u64) {
             ending: Ending::Unwalked as u32,
             copy: WaitStack::ADOPTED,
         };
+        thread.wait.place = 0;
         thread.wait.woken = if state == 0 { now } else { 0 };
         thread.wait.since = now;
     }
@@ -167,13 +169,18 @@ fn take_stack(
     let walker = Walker::get()?;
     let UserPosition { instruction: leaf, stack_pointer } = arch::user_position(CurrentTask::get());
     let image = buffers.seed() ^ thread.image_time;
-    let key = mix(mix(image, leaf), stack_pointer ^ u64::from(thread.tid) << 40);
-    let cached = slot(&mut limit.cache, key);
+    let place = mix(mix(image, leaf), stack_pointer ^ u64::from(thread.tid) << 40);
+    let cached = slot(&mut limit.cache, place);
     let debt = limit.paid_off.saturating_sub(buffers.now);
-    if cached.key == key && debt > MOST_DEBT {
+    if debt > MOST_DEBT && thread.wait.place == place {
+        return Some(());
+    }
+    if debt > MOST_DEBT && cached.place == place {
+        thread.wait.place = place;
         thread.wait.stack = cached.stack;
         return Some(());
     }
+    thread.wait.place = 0;
     thread.wait.stack = WaitStack { chain: 0, leaf, ending: Ending::Unwalked as u32, copy: 0 };
     if debt > 2 * MOST_DEBT {
         return None;
@@ -194,7 +201,11 @@ fn take_stack(
             buffers.cpu.copies += 1;
         }
     }
-    *cached = CachedStack { key, stack: thread.wait.stack };
+    // A stack that only lacked its table will be whole when it is next walked.
+    if walker.ending != Ending::Loading as u32 || thread.wait.stack.copy != 0 {
+        thread.wait.place = place;
+        *cached = CachedStack { place, stack: thread.wait.stack };
+    }
     Some(())
 }
 

@@ -37,6 +37,33 @@ fn a_limit_is_in_the_first_line_and_holds_findings_back() {
 }
 
 #[test]
+fn a_running_thread_that_finds_no_room_is_counted_once() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("idlers");
+    let idlers = dir.spawn("./idlers 300 60000 > ready");
+    dir.wait_for("test -s ready && sleep 0.2");
+    for waits in ["", "--off-cpu"] {
+        let report = dir.record(&format!("--max-threads 100 {waits} -d 0.3s -p {}", idlers.pid()));
+        // The main thread and the worker come on top.
+        assert_eq!(report.summary()["limits"][0]["count"], 202);
+    }
+}
+
+#[test]
+fn threads_that_wait_more_often_than_stacks_are_walked_keep_theirs() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("nappers");
+    let nappers = dir.spawn(&format!("./nappers {} > ready", real_or_emulated(1000, 50)));
+    dir.wait_for("test -s ready");
+    // They begin 10,000 waits a second, and a CPU walks 2,000 stacks.
+    dir.run(&format!("palpatine record --off-cpu -d 3s -p {}", nappers.pid()));
+    let report = dir.report("--from 2s");
+    assert!(report.figure("complete_stacks") > 0.99, "{}", report.summary());
+}
+
+#[test]
 fn every_waiting_thread_has_its_stack() {
     needs!(Bpf);
     let dir = Workdir::new();
@@ -58,7 +85,7 @@ fn forgotten_stacks_are_defined_again_and_a_time_needs_only_its_own() {
     dir.compile("wanderer");
     // Each sample brings about 95 new stacks, so the collector has to forget them twice.
     let output = dir.run("palpatine record -F 2999 -- ./wanderer 4500 100");
-    assert!(output.stderr.contains("too many distinct stacks to sum up"), "{}", output.stderr);
+    assert!(output.stderr.contains("too many or too deep to sum up"), "{}", output.stderr);
     let whole = dir.report("");
     whole.assert_accounted();
     whole.assert_complete(0.99);

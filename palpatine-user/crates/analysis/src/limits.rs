@@ -55,11 +55,11 @@ const LIMITS: [Limit; 20] = {
     [
         limit("threads", Missed(missed::THREADS), "threads not followed", "raise --max-threads", Some(Shares)),
         limit("thread_samples", Lost(lost::THREADS), "samples of threads not followed", "raise --max-threads", Some(Shares)),
-        limit("counts", Lost(lost::COUNTS), "lost to a full count buffer", "lower -F", Some(Shares)),
-        limit("chains", Lost(lost::CHAINS), "lost to a full stack buffer", "lower -F", Some(Shares)),
+        limit("counts", Lost(lost::COUNTS), "lost to a full count map", "lower -F, or leave palpatine a CPU", Some(Shares)),
+        limit("chains", Lost(lost::CHAINS), "lost to a full stack map", "lower -F", Some(Shares)),
         limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or raise `ulimit -l`", Some(Shares)),
         limit("deltas", Missed(missed::READINGS), "counter readings lost", "raise -I, or count fewer events", Some(Counters)),
-        limit("endings", Missed(missed::ENDINGS), "readings of ending threads given to their main thread", "use --by process", None),
+        limit("endings", Missed(missed::ENDINGS), "last readings of threads booked to their main thread", "`report --by process` is exact", None),
         limit("throttling", Missed(missed::THROTTLED), "spells of throttled sampling", "lower -F", None),
         limit("side_band_ring", Missed(missed::RECORDS), "records of processes and mappings lost", "leave palpatine a CPU", None),
         limit("descriptors", Missed(missed::FILES), "files not opened", "raise `ulimit -n`", Some(Calls)),
@@ -70,9 +70,9 @@ const LIMITS: [Limit; 20] = {
         limit("note_ring", Missed(missed::RUNTIME_NAMES), "interpreted frames unnamed", "lower -F", Some(Calls)),
         limit("table_memory", Truncated(ending::NO_ROOM), "stacks without their unwind table", "raise --table-memory", Some(Calls)),
         limit("frames", Truncated(ending::TOO_DEEP), "stacks cut at 1,024 frames", "read totals as lower bounds", Some(OuterCalls)),
-        limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "use BPF, or --delay", Some(OuterCalls)),
-        limit("copies", OftenTruncated(ending::LOADING), "stacks ahead of their unwind table", "lower -F, or use --delay", Some(OuterCalls)),
-        limit("wait_walks", OftenTruncated(ending::UNWALKED), "waits without a stack", "choose a smaller target", None),
+        limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "record for longer, with BPF", Some(OuterCalls)),
+        limit("copies", OftenTruncated(ending::LOADING), "stacks ahead of their unwind table", "record for longer", Some(OuterCalls)),
+        limit("wait_walks", OftenTruncated(ending::UNWALKED), "waits without a stack", "`report --by thread` is exact", None),
     ]
 };
 

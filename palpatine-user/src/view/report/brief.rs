@@ -52,7 +52,7 @@ pub fn accounts(out: &mut dyn Write, profile: &Profile, screen: Screen) -> io::R
     report.found.summary.samples = accounts.reached.saturating_sub(accounts.lost_samples());
     writeln!(out)?;
     report.headline(out, screen)?;
-    writeln!(out, "It has too many distinct stacks to sum up here.")
+    writeln!(out, "Its distinct stacks are too many or too deep to sum up here.")
 }
 
 /// Says how to read a recording of `bytes` that has just been written to `path`.

@@ -178,14 +178,11 @@ impl Top {
 
     fn status(&self) -> String {
         let Profile { meta, accounts, .. } = self.live.profile();
-        let state = if self.is_paused {
-            "paused".into()
-        } else {
-            format!("the last {}", duration(RECENT as f64))
-        };
+        let state = if self.is_paused { "paused on" } else { "the last" };
         format!(
-            "palpatine top: {}, {state} of {}; {} samples, {} lost",
+            "palpatine top: {}, {state} {} of {}; {} samples so far, {} lost",
             meta.target,
+            duration(RECENT as f64),
             meta.events[0].name,
             grouped(accounts.reached),
             grouped(accounts.lost_samples())

@@ -17,7 +17,7 @@ use crate::sources::plan::Plan;
 use crate::sources::source::{Source, WindDown};
 
 /// The counts a second that a CPU's buffer has room for, before it wakes the collector.
-const COUNTS_PER_SECOND: u64 = 4000;
+const COUNTS_PER_SECOND: u64 = 16_000;
 
 const HOOKS: [Program; 2] = [
     Program::Hook { name: "on_wakeup", tracepoint: "sched_wakeup" },
