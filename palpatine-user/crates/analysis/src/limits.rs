@@ -138,9 +138,7 @@ fn folded_samples(profile: &Profile) -> u64 {
 fn is_folded(code: &Code, stack: StackId) -> bool {
     let leaf = code.nodes[stack];
     let last_two = [Some(leaf), leaf.parent().map(|parent| code.nodes[parent])];
-    let mut lines =
-        last_two.into_iter().flatten().filter_map(Node::frame).flat_map(|frame| &code.lines[frame]);
-    lines.any(|line| code.names[line.function] == RARE_STACKS)
+    last_two.into_iter().flatten().filter_map(Node::frame).any(|frame| code.is_rare_stacks(frame))
 }
 
 #[cfg(test)]

@@ -309,6 +309,11 @@ impl Code {
         self.stack(stack).flat_map(|frame| &self.lines[frame])
     }
 
+    /// Whether a frame is [`RARE_STACKS`], which stands for calls that were folded away.
+    pub fn is_rare_stacks(&self, frame: FrameId) -> bool {
+        self.lines[frame].iter().any(|line| self.functions[line.function].symbol == RARE_STACKS)
+    }
+
     /// For each stack, whether any of its calls is one that `matches`. It takes one pass over them all.
     pub fn stacks_with(&self, matches: impl Fn(&Line) -> bool) -> IdVec<StackId, bool> {
         let is_match = self.lines.map(|lines| lines.iter().any(&matches));

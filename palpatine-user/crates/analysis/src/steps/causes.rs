@@ -8,7 +8,7 @@ use palpatine_profile::{Interval, Line, Profile, Sample, StackId};
 use super::series::{Series, Timed};
 use crate::balance::mpi_call_name;
 use crate::own::{Ownership, is_runtime};
-use crate::table::first_event_samples;
+use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// About the most stacks that are walked for one span of time.
 const MOST_WALKED_STACKS: f64 = 5000.0;
@@ -123,16 +123,16 @@ impl<'a> Inquiry<'a> {
         let grid = meta.interval_ns.max(1);
         let covered = Interval::around(span.start, grid).hull(Interval::around(span.end, grid));
         let mut spending = Spending { covered, ..Spending::default() };
-        let mut by_stack = Vec::new();
-        for sample in
-            self.samples[from..].iter().take_while(|sample| time_of(sample).start < span.end)
-        {
-            by_stack.push((sample.stack, sample.weight as f64));
+        let within = self.samples[from..]
+            .iter()
+            .copied()
+            .take_while(|sample| time_of(sample).start < span.end);
+        for sample in within.clone() {
+            spending.time += sample.weight as f64;
             spending.samples += sample.count as f64;
             spending.covered = spending.covered.hull(time_of(sample));
         }
-        spending.time = by_stack.iter().map(|(_, time)| time).sum();
-        for (stack, time) in thinned(by_stack, spending.time / MOST_WALKED_STACKS) {
+        for (stack, time) in thinned(by_stack(within), spending.time / MOST_WALKED_STACKS) {
             let mut calls: Vec<&Line> = code.calls(stack).collect();
             calls.reverse();
             let innermost_own = calls.iter().rposition(|line| self.is_own(line));
@@ -296,15 +296,13 @@ fn explanation(growths: impl Iterator<Item = (Growth, Spent)>, extra: f64) -> Op
     chosen.map(|(growth, _)| growth.clone())
 }
 
-/// Sums the times of each stack. One with less than `least_time` is passed over, and its time goes to
+/// The time of each stack. One with less than `least_time` is passed over, and its time goes to
 /// the next one that is listed, which keeps the shares of functions and spares most of the walking.
-fn thinned(mut times: Vec<(StackId, f64)>, least_time: f64) -> Vec<(StackId, f64)> {
-    times.sort_by_key(|(stack, _)| *stack);
+fn thinned(costs: impl Iterator<Item = StackCost>, least_time: f64) -> Vec<(StackId, f64)> {
     let mut listed = Vec::new();
     let mut passed_over = 0.0;
-    for same in times.chunk_by(|(a, _), (b, _)| a == b) {
-        let (stack, _) = same[0];
-        let time: f64 = same.iter().map(|(_, time)| time).sum();
+    for StackCost { stack, cost, .. } in costs {
+        let time = cost.weight as f64;
         if time >= least_time {
             listed.push((stack, time));
         } else if passed_over + time >= least_time {

@@ -68,13 +68,18 @@ impl Arenas {
 
     /// Whether a table of this many words fits now.
     pub fn has_room(&self, words: u32) -> bool {
-        words <= self.unused() || self.by_key.values().any(|arena| arena.free.largest() >= words)
+        words <= self.unused() || self.has_gap(words)
+    }
+
+    /// Whether one of the present arenas has this many free words in a row.
+    fn has_gap(&self, words: u32) -> bool {
+        self.by_key.values().any(|arena| arena.free.largest() >= words)
     }
 
     /// Copies a table in. `None` if there is no room.
     pub fn store(&mut self, table: &[u32]) -> Option<Place> {
         let size = table.len() as u32;
-        if !self.by_key.values().any(|arena| arena.free.largest() >= size) {
+        if !self.has_gap(size) {
             self.grow(size)?;
         }
         self.by_key.iter_mut().find_map(|(key, arena)| {

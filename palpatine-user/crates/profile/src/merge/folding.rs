@@ -1,12 +1,12 @@
 //! Keeps a merge within a budget, by folding the stacks with the fewest samples into their callers.
 //!
-//! A folded stack keeps the calls that enough samples share, then has [`RARE_STACKS`], and then its
-//! own innermost frame. So all totals stay exact, and so do the self costs of all but the rarest
-//! functions.
+//! A folded stack keeps the calls that enough samples share, then has
+//! [`RARE_STACKS`](crate::RARE_STACKS), and then its own innermost frame. So all totals stay exact, and
+//! so do the self costs of all but the rarest functions.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Code, FrameId, FunctionId, IdVec, Node, Profile, RARE_STACKS, StackId};
+use crate::{Code, FrameId, FunctionId, IdVec, Node, Profile, StackId};
 
 /// About what a stack takes in a merge, with its index and a sample.
 const STACK_BYTES: usize = 80;
@@ -18,11 +18,6 @@ const FUNCTION_ADVANTAGE: u32 = 64;
 /// About how many bytes a merge needs for these stacks.
 pub fn bytes_of(code: &Code) -> usize {
     code.nodes.len() * STACK_BYTES + code.frames.len() * FRAME_BYTES
-}
-
-/// Whether a frame stands for what an earlier folding took away.
-pub fn is_marker(code: &Code, frame: FrameId) -> bool {
-    code.functions[code.lines[frame][0].function].symbol == RARE_STACKS
 }
 
 /// What a folded stack keeps of its innermost frame.
@@ -102,9 +97,9 @@ impl Folding {
             callers = outer;
         }
         let function = code.lines[frame][0].function;
-        let leaf = if is_marker(code, frame) && callers != parent {
+        let leaf = if code.is_rare_stacks(frame) && callers != parent {
             Leaf::Nothing
-        } else if self.in_frame[frame] >= self.least || is_marker(code, frame) {
+        } else if self.in_frame[frame] >= self.least || code.is_rare_stacks(frame) {
             Leaf::Frame(frame)
         } else if self.in_function[function] >= self.least / FUNCTION_ADVANTAGE {
             Leaf::Functions(self.first_alike[frame])

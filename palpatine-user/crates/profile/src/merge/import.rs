@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::folding::{Folded, Folding, Leaf, is_marker};
+use super::folding::{Folded, Folding, Leaf};
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
     FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, RARE_STACKS,
@@ -93,7 +93,7 @@ impl<'a> Importer<'a> {
     fn folded_stack(&mut self, Folded { callers, leaf }: Folded) -> StackId {
         let code = &self.part.code;
         let mut copy = self.whole_stack(callers);
-        if !code.nodes[callers].frame().is_some_and(|frame| is_marker(code, frame)) {
+        if !code.nodes[callers].frame().is_some_and(|frame| code.is_rare_stacks(frame)) {
             let marker = self.marker();
             copy = self.whole.node(copy, marker);
         }
