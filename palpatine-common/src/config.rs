@@ -6,7 +6,11 @@ use bytemuck::{Pod, Zeroable};
 /// Most events that can be sampled at once.
 pub const MAX_EVENTS: usize = 16;
 /// Most perf counters that can be read at once, besides those kept in `task_struct`.
-pub const MAX_COUNTERS: usize = 16;
+pub const MAX_COUNTERS: usize = 64;
+
+/// Set in a sampler's cookie, beside its event's index, if perf takes the call chain of its samples.
+/// The kernel demands that of precise events, and then hands out that chain, which starts with a mark.
+pub const HAS_CALL_CHAIN: u64 = 1 << 32;
 
 /// Most functions whose calls can be counted at once.
 pub const MAX_PROBES: usize = 64;
@@ -35,7 +39,7 @@ pub struct Config {
     pub target: u32,
     /// Inode number of the collector's PID namespace.
     pub pid_namespace: u32,
-    /// How many of the `COUNTER_n` maps are filled.
+    /// How many entries each CPU has in `COUNTERS`.
     pub counters: u32,
     /// 0 on kernels that refuse `bpf_perf_event_read_value`, which alone gives enabled times.
     pub has_counter_times: u32,

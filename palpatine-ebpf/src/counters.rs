@@ -1,6 +1,5 @@
 //! Turns running totals into deltas for each thread.
 
-use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
@@ -65,57 +64,49 @@ fn first_place(task: u64) -> u64 {
 #[map]
 static READINGS: PerCpuArray<Readings> = PerCpuArray::with_max_entries(1, 0);
 
-/// aya sizes a perf event array by the CPU count, so each counter has a map of its own.
-macro_rules! counters {
-    ($($index:literal $name:ident)*) => {
-        $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
+/// Each CPU's counters, one CPU after the other. The collector replaces it by one of that size.
+#[map]
+static COUNTERS: PerfEventArray<u32> = PerfEventArray::new(0);
 
-        #[inline(always)]
-        fn read_all(readings: &mut Readings) {
-            $(if $index < config!(counters) {
-                read(&$name, &mut readings.fresh[$index], &readings.last[$index]);
-            })*
-        }
-
-        /// Moves what the counters have gained since the last reading to an account.
-        #[inline(always)]
-        fn gain_all(readings: &mut Readings, account: u64) {
-            let gained = &mut slot(&mut readings.accounts, account).gained;
-            $(if $index < config!(counters) {
-                gain(&mut gained[$index], &readings.fresh[$index], &mut readings.last[$index]);
-            })*
-        }
-    };
+#[inline(always)]
+fn read_all(readings: &mut Readings) {
+    let first = helpers::current_cpu() * config!(counters);
+    repeat(config!(counters), &mut (readings, first), read);
 }
 
-counters!(0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_5 6 COUNTER_6
-    7 COUNTER_7 8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13
-    14 COUNTER_14 15 COUNTER_15);
-
-/// Reads one counter on this CPU. One that can't be read keeps its `last` value.
-#[inline(always)]
-fn read(map: &PerfEventArray<u32>, into: &mut Reading, last: &Reading) {
-    let map = (&raw const *map).cast_mut().cast();
-    let cpu = BPF_F_CURRENT_CPU;
+/// Reads one counter of this CPU. One that can't be read keeps its last value.
+extern "C" fn read(index: u64, (readings, first): &mut (&mut Readings, u32)) -> u64 {
+    let map = (&raw const COUNTERS).cast_mut().cast();
+    let place = u64::from(*first + index as u32);
+    let fresh = slot(&mut readings.fresh, index);
+    let last = slot(&mut readings.last, index);
     let failed = if config!(has_counter_times) != 0 {
         // SAFETY: `bpf_perf_event_value` is three `u64`s.
-        unsafe { bpf_perf_event_read_value(map, cpu, into.as_mut_ptr().cast(), 24) != 0 }
+        unsafe { bpf_perf_event_read_value(map, place, fresh.as_mut_ptr().cast(), 24) != 0 }
     } else {
         // SAFETY: the helper has no preconditions.
-        into[0] = unsafe { bpf_perf_event_read(map, cpu) };
-        (into[0] as i64) < 0
+        fresh[0] = unsafe { bpf_perf_event_read(map, place) };
+        (fresh[0] as i64) < 0
     };
     if failed {
-        *into = *last;
+        *fresh = *last;
+    } else if fresh[0] < last[0] || fresh[1] < last[1] {
+        // The collector has opened the counter anew.
+        *last = [0; 3];
     }
+    CONTINUE
 }
 
-#[inline(always)]
-fn gain(gained: &mut Reading, fresh: &Reading, last: &mut Reading) {
+/// Moves what one counter has gained since the last reading to an account.
+extern "C" fn gain(index: u64, (readings, account): &mut (&mut Readings, u64)) -> u64 {
+    let gained = slot(&mut slot(&mut readings.accounts, *account).gained, index);
+    let fresh = slot(&mut readings.fresh, index);
+    let last = slot(&mut readings.last, index);
     for part in 0..3 {
         gained[part] += fresh[part] - last[part];
     }
     *last = *fresh;
+    CONTINUE
 }
 
 /// Counts a context switch between two tasks that have accounts. Returns false if either has none.
@@ -134,7 +125,7 @@ pub fn book_in_account(previous: u64, next: u64) -> bool {
     store(&mut readings.is_taken, 1);
     read_all(readings);
     let place = readings.place_of(previous);
-    gain_all(readings, place);
+    repeat(config!(counters), &mut (&mut *readings, place), gain);
     store(&mut readings.owner, next);
     store(&mut readings.has_gains, 1);
     store(&mut readings.is_taken, 0);
@@ -227,10 +218,6 @@ extern "C" fn credit(
 ) -> u64 {
     let fresh = slot(&mut readings.fresh, index);
     let last = slot(&mut readings.last, index);
-    // A counter starts again when its CPU has been offline.
-    if fresh[0] < last[0] || fresh[1] < last[1] {
-        *last = [0; 3];
-    }
     let delta = [fresh[0] - last[0], fresh[1] - last[1], fresh[2] - last[2]];
     *last = *fresh;
     if !buffers.add_delta(thread, buffers.now, index as u32, &delta) {

@@ -5,6 +5,7 @@ use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::config::HAS_CALL_CHAIN;
 use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK, Thread};
 use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
@@ -13,7 +14,7 @@ use crate::frames::Frames;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
 use crate::task::{CurrentTask, Task};
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot, store};
-use crate::{arch, runtimes};
+use crate::{arch, helpers, runtimes};
 
 /// The kernel's default `perf_event_max_stack`.
 const KERNEL_FRAMES: u32 = 127;
@@ -138,8 +139,11 @@ impl Walker {
         self.is_kernel_cut = 0;
         if in_kernel(leaf) {
             let into = self.frames.words[1..].as_mut_ptr().cast();
-            // SAFETY: there is room for these frames. The flag skips the leaf.
-            let bytes = unsafe { bpf_get_stack(context.as_ptr(), into, KERNEL_FRAMES * 8, 1) };
+            // The leaf is skipped, and so is the mark before it if the chain is perf's own.
+            let skipped = 1 + ((helpers::attach_cookie(context) / HAS_CALL_CHAIN) & 1);
+            // SAFETY: there is room for these frames.
+            let bytes =
+                unsafe { bpf_get_stack(context.as_ptr(), into, KERNEL_FRAMES * 8, skipped) };
             self.frames.length += bytes.max(0) as u64 / 8;
             self.is_kernel_cut = self.frames.length / u64::from(KERNEL_FRAMES);
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use palpatine_analysis::phases::{Phases, Segmentation, Settings};
 use palpatine_analysis::table::{By, CostKind, Table};
 use palpatine_analysis::{metrics, names};
-use palpatine_capture::{self as capture, EventSpec};
+use palpatine_capture::{self as capture, EventList};
 use palpatine_fleet::clickhouse;
 use palpatine_formats::{self as formats, Marks, otlp};
 use palpatine_objects::elf::Elf;
@@ -97,7 +97,7 @@ fn typed(text: &str) {
     metrics::parse_definition(text).ok();
     names::template(text);
     names::class(text);
-    EventSpec::parse_list(text).ok();
+    EventList::parse(text).ok();
     pmu::vendor_file::parse(text).ok();
     clickhouse::Database::new(text, Duration::ZERO).ok();
 }

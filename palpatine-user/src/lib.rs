@@ -8,6 +8,7 @@ pub mod fuzz;
 mod load;
 mod output;
 mod recorder;
+mod self_test;
 mod server;
 mod view;
 

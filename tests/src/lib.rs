@@ -4,6 +4,7 @@
 mod agent;
 pub mod broken_bpf;
 mod daemon;
+pub mod fake;
 mod fallback;
 mod folded;
 mod json;

@@ -7,7 +7,7 @@ var kept [64][]byte
 
 //go:noinline
 func leaf(state uint64) uint64 {
-	for i := 0; i < 20000; i++ {
+	for i := 0; i < 100000; i++ {
 		state = state*6364136223846793005 + 1
 	}
 	return state
@@ -15,7 +15,7 @@ func leaf(state uint64) uint64 {
 
 //go:noinline
 func worker(id int, done *sync.WaitGroup) {
-	for i := 0; i < 15000; i++ {
+	for i := 0; i < 3000; i++ {
 		kept[id] = make([]byte, 1024+leaf(uint64(i))%4096)
 	}
 	done.Done()

@@ -3,6 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::config::HAS_CALL_CHAIN;
 use palpatine_common::in_kernel;
 use palpatine_common::maps::{Count, Thread};
 
@@ -21,7 +22,7 @@ const DONE: u32 = 0;
 /// The return value that makes the kernel also write its ordinary sample, with a copy of the stack.
 const COPY: u32 = 1;
 
-/// Runs at each sample of any task on this CPU. The cookie is the event's index.
+/// Runs at each sample of any task on this CPU. The cookie has the event's index.
 ///
 /// It is declared by hand because aya's `#[perf_event]` would drop the return value.
 #[unsafe(no_mangle)]
@@ -99,7 +100,7 @@ fn record(
     buffers: &mut BufferGuard,
     thread: &mut Thread,
 ) -> Option<u32> {
-    let event = helpers::attach_cookie(context);
+    let event = helpers::attach_cookie(context) & !HAS_CALL_CHAIN;
     let period = sample_period(context);
     let fixed_period = *slot(&mut buffers.control.periods, event);
     let weight = if fixed_period == 0 { period } else { fixed_period };

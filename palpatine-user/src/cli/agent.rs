@@ -44,7 +44,7 @@ pub struct Args {
     /// The most that profiling may take of all the machine's CPUs; above it, the rate falls
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_percent)]
     cpu_budget: f64,
-    /// Events to count besides CPU time, faults, switches, cycles and instructions
+    /// Events to count besides CPU time, faults, switches, cycles and instructions, or presets as for `record`
     #[arg(long, value_name = "EVENTS")]
     count: Vec<String>,
     /// Split perf counters exactly, with a hook on every context switch
@@ -200,7 +200,7 @@ impl Args {
 
     fn capture_settings(&self, target: Target) -> Result<Settings> {
         Ok(Settings {
-            counters: events::distinct(&self.count)?,
+            counters: events::parse(&self.count)?,
             hardware_counters: self.no_hardware_counters != Some(true),
             estimates_counters: self.exact_counters != Some(true),
             frequency: self.frequency,

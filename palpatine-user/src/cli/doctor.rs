@@ -2,10 +2,14 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use palpatine_capture::doctor::{self, Check};
+use palpatine_capture::known::Program;
 use serde::Serialize;
 
+use super::Tripped;
+use super::events::EventFileArgs;
+use crate::self_test::{self, Comparison, Verdict};
 use crate::view::text::{Screen, wrap};
 use crate::view::{self, Format};
 
@@ -18,6 +22,14 @@ pub struct Args {
     /// Also measure the roofline's ceilings, which takes a second of every CPU
     #[arg(long)]
     roofline: bool,
+    /// Also measure built-in work whose truth is known, for up to a minute; exits with 3 if a figure is wrong
+    #[arg(long)]
+    self_test: bool,
+    /// Be one of the programs that the self-test records
+    #[arg(long, hide = true, value_name = "PROGRAM")]
+    be: Option<ProgramArg>,
+    #[command(flatten)]
+    event_files: EventFileArgs,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -27,19 +39,51 @@ pub struct Args {
 struct DoctorJson<'a> {
     /// Each thing that was tried, in the order of the text.
     checks: &'a [Check],
+    /// With `--self-test`, each figure beside its truth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_test: Option<&'a [Comparison]>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ProgramArg {
+    Split,
+    Loop,
 }
 
 /// Prints the checks. A lack is no error, since palpatine works with most of them.
 pub fn run(args: &Args) -> Result<()> {
+    if let Some(program) = args.be {
+        let program = match program {
+            ProgramArg::Split => Program::Split,
+            ProgramArg::Loop => Program::Loop,
+        };
+        return super::print(|out| writeln!(out, "{}", program.run()));
+    }
+    args.event_files.load()?;
     let mut checks = doctor::checks();
     if args.roofline {
         checks.push(doctor::roofline());
     }
-    super::print(|out| match args.format {
-        Format::Text => write_text(out, &checks, Screen::of(io::stdout())),
-        Format::Json => view::json(out, &DoctorJson { checks: &checks }),
-        Format::Csv => view::csv_of_structs(out, checks.into_iter()),
-    })
+    let has_bpf = checks.iter().any(|check| check.name == doctor::BPF && check.ok);
+    let comparisons = args.self_test.then(|| self_test::run(has_bpf));
+    let has_failed = comparisons.iter().flatten().any(|each| each.verdict == Verdict::Failed);
+    let screen = Screen::of(io::stdout());
+    super::print(|out| match (args.format, comparisons) {
+        (Format::Text, None) => write_text(out, &checks, screen),
+        (Format::Text, Some(comparisons)) => {
+            write_text(out, &checks, screen)?;
+            view::self_test::text(out, &comparisons, screen)
+        }
+        (Format::Json, comparisons) => {
+            view::json(out, &DoctorJson { checks: &checks, self_test: comparisons.as_deref() })
+        }
+        (Format::Csv, None) => view::csv_of_structs(out, checks.into_iter()),
+        (Format::Csv, Some(comparisons)) => view::csv_of_structs(out, comparisons.into_iter()),
+    })?;
+    if has_failed {
+        bail!(Tripped("the self-test has failed".into()));
+    }
+    Ok(())
 }
 
 fn write_text(out: &mut dyn Write, checks: &[Check], screen: Screen) -> io::Result<()> {

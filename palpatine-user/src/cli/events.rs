@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValue;
 use palpatine_analysis::metrics::{Metrics, parse_definition};
-use palpatine_capture::{EventSpec, add_vendor_events};
+use palpatine_capture::{EventList, EventSpec, add_vendor_events};
 use palpatine_profile::Meta;
 use palpatine_profile::pmu::{Core, vendor_file};
 
@@ -34,14 +34,25 @@ fn load_event_file(path: &Path) -> Result<()> {
 }
 
 /// The events of a flag that takes a list and may be repeated.
-pub fn parse(lists: &[String]) -> Result<Vec<EventSpec>> {
-    if lists.is_empty() { Ok(Vec::new()) } else { EventSpec::parse_list(&lists.join(",")) }
+pub fn parse(lists: &[String]) -> Result<EventList> {
+    if lists.is_empty() { Ok(EventList::default()) } else { EventList::parse(&lists.join(",")) }
 }
 
-/// The events of a flag that takes a list and may be repeated, with only the first of each name.
-pub fn distinct(lists: &[String]) -> Result<Vec<EventSpec>> {
+/// Like [`parse`], for the events to sample. Of each name only the first is kept.
+pub fn to_sample(lists: &[String]) -> Result<Vec<EventSpec>> {
+    let list = parse(lists)?;
+    if let Some(preset) = list.sockets.first() {
+        let name = preset.name();
+        bail!("`{name}` counts for whole sockets, and can't be sampled; use `--count {name}`");
+    }
+    if let Some(field) = list.events.iter().find(|event| event.is_slots_field()) {
+        bail!("`{}` can only be counted, and not sampled; use `--count topdown`", field.name);
+    }
+    for note in &list.notes {
+        log::info!("{note}");
+    }
     let mut events: Vec<EventSpec> = Vec::new();
-    for event in parse(lists)? {
+    for event in list.events {
         if !events.iter().any(|earlier| earlier.is_named(&event.name)) {
             events.push(event);
         }
@@ -100,7 +111,9 @@ impl clap::ValueEnum for CoreArg {
                 value.help("Also Kaby Lake to Comet Lake, Cascade Lake and Cooper Lake")
             }
             Core::Icelake => value.help("Also Tiger Lake and Rocket Lake"),
-            Core::Sapphirerapids => value.help("Also Emerald Rapids"),
+            Core::Alderlake => value.help("Also Raptor Lake and Meteor Lake"),
+            Core::Lunarlake => value.help("Also Arrow Lake"),
+            Core::NeoverseN2 => value.help("Up to revision r0p2"),
             _ => value,
         })
     }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use palpatine_capture::{
-    EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, local_ranks, own_job,
+    EventSpec, Session, Settings, Supervisor, Target, Unwind, exit_like, is_shortage, local_ranks,
+    own_job,
 };
 use palpatine_profile::Interval;
 use palpatine_profile::store::{self, Outline};
@@ -51,7 +52,7 @@ pub struct Args {
     /// Events to sample, as perf names them [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
-    /// Events to count besides the default ones, or the presets topdown, flops, cache, tlb and roofline
+    /// Events to count besides the default ones, or the presets topdown, flops, cache, tlb, roofline, dram and energy
     #[arg(long, value_name = "EVENTS")]
     count: Vec<String>,
     /// Count the calls of these functions exactly, with uprobes; GLOB@FILE names the file
@@ -75,7 +76,7 @@ pub struct Args {
     /// perf's name for --unwind: fp, or dwarf or lbr for the default
     #[arg(long, value_name = "MODE", value_parser = parse_call_graph, conflicts_with = "unwind")]
     call_graph: Option<UnwindArg>,
-    /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches
+    /// Don't count cycles, instructions and branch-misses, which needs a hook on context switches, nor DRAM traffic and energy
     #[arg(long)]
     no_hardware_counters: bool,
     /// Don't measure hot loops, which reads the registers at some samples
@@ -175,9 +176,14 @@ pub fn run(args: Args) -> Result<()> {
         log::set_max_level(log::LevelFilter::Warn);
     }
     let settings = args.settings()?;
+    let target = settings.target.clone();
     let mut supervisor = args.user.supervisor()?;
-    let output = Output::create(&target::expand(&args.output.unwrap_or_else(default_output))?)?;
-    let mut session = Session::open(settings)?;
+    let path = target::expand(&args.output.unwrap_or_else(default_output))?;
+    let opened = Output::create(&path).and_then(|output| Ok((output, Session::open(settings)?)));
+    let (output, mut session) = match opened {
+        Ok(opened) => opened,
+        Err(error) => return target::run_all_the_same(&target, &mut supervisor, error),
+    };
     if local_ranks().is_some() {
         session.meta.labels.extend(own_job());
     }
@@ -187,6 +193,12 @@ pub fn run(args: Args) -> Result<()> {
 
     let merges = args.interval.is_none();
     let recorded = record(session, output, &mut supervisor, merges, is_quiet);
+    let recorded = match recorded {
+        Err(error) if !supervisor.has_started() => {
+            return target::run_all_the_same(&target, &mut supervisor, error);
+        }
+        other => other,
+    };
     match &recorded {
         Ok(path) if !is_quiet => {
             if let Err(error) = summarize(path) {
@@ -202,12 +214,16 @@ pub fn run(args: Args) -> Result<()> {
 impl Args {
     fn settings(&self) -> Result<Settings> {
         self.event_files.load()?;
-        let mut events = events::distinct(&self.events)?;
+        let mut events = events::to_sample(&self.events)?;
         if events.is_empty() {
             events.push(EventSpec::parse("cpu-clock")?);
         }
         for event in &mut events {
             event.period = event.period.or(self.period);
+        }
+        let mut counters = events::parse(&self.count)?;
+        if !self.no_hardware_counters {
+            counters.add_usable_sockets();
         }
         let target = self.target.resolve()?;
         Ok(Settings {
@@ -215,7 +231,7 @@ impl Args {
             target,
             adaptive: self.frequency.is_none() && events.iter().all(|event| event.period.is_none()),
             events,
-            counters: events::distinct(&self.count)?,
+            counters,
             calls: self.calls.clone(),
             regions: Some(self.regions.clone()),
             off_cpu: self.off_cpu,
@@ -255,13 +271,13 @@ impl Args {
 }
 
 /// Lets the command finish, whatever became of the recording, and exits as it did. The recording's
-/// failure decides the status only if the command succeeded.
+/// failure decides the status only if the command succeeded, and never if it was a mere shortage.
 fn wait_for_command(supervisor: &mut Supervisor, recorded: Result<()>) -> Result<()> {
     if supervisor.is_running() {
         log::info!("the recording is over; waiting for the command to end");
     }
     match supervisor.wait()? {
-        Some(status) if recorded.is_ok() || !status.success() => {
+        Some(status) if recorded.as_ref().err().is_none_or(is_shortage) || !status.success() => {
             if let Err(error) = recorded {
                 log::error!("{error:#}");
             }

@@ -30,7 +30,7 @@ const DEFAULT_EVENTS: &str = "{task-clock,context-switches,cpu-migrations,page-f
 )]
 #[command(mut_group("target", |group| group.arg("list")))]
 pub struct Args {
-    /// Events as perf names them, or the presets topdown, flops, cache, tlb and roofline
+    /// Events as perf names them, or the presets topdown, flops, cache, tlb, roofline, dram and energy
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
     /// Also count what Top-down needs
@@ -119,7 +119,11 @@ pub fn run(args: Args) -> Result<()> {
     // Whatever can be refused is checked before the command starts.
     let target = args.target.resolve()?;
     let overflow = if args.passes { Overflow::Rerun } else { Overflow::Multiplex };
-    let plan = Plan::new(&events::parse(&args.event_lists())?, overflow)?;
+    let mut wanted = events::parse(&args.event_lists())?;
+    if args.events.is_empty() {
+        wanted.add_usable_sockets();
+    }
+    let plan = Plan::new(&wanted, overflow)?;
     let runs = args.runs.unwrap_or(1) as usize * plan.passes.len();
     ensure!(
         runs == 1 || matches!(target, Target::Command(_)),
@@ -142,7 +146,13 @@ pub fn run(args: Args) -> Result<()> {
         profile.data.append(&row);
     };
     let schedule = Schedule { interval: args.interval, duration: args.duration };
-    let status = count(target, &plan, runs, schedule, &mut supervisor, &mut deliver)?;
+    let status = match count(&target, &plan, runs, schedule, &mut supervisor, &mut deliver) {
+        Err(error) if !supervisor.has_started() => {
+            drop(output);
+            return target::run_all_the_same(&target, &mut supervisor, error);
+        }
+        other => other?,
+    };
 
     let mut spread = None;
     if runs > 1 {
@@ -184,7 +194,7 @@ fn empty_profile(target: &Target, plan: &Plan, interval: Option<u64>) -> Profile
 /// Makes `runs` runs, which take the plan's passes in turn. Returns the status of the first command
 /// that failed, or else of the last one.
 fn count(
-    target: Target,
+    target: &Target,
     plan: &Plan,
     runs: usize,
     schedule: Schedule,
@@ -192,12 +202,12 @@ fn count(
     deliver: &mut dyn FnMut(Data),
 ) -> Result<Option<ExitStatus>> {
     if matches!(target, Target::Cgroup(_) | Target::All) {
-        count_by_thread(target, plan, schedule, supervisor, deliver)?;
+        count_by_thread(target.clone(), plan, schedule, supervisor, deliver)?;
         return Ok(None);
     }
     let mut reported: Option<ExitStatus> = None;
     for pass in plan.passes.iter().cycle().take(runs) {
-        let status = count_tree(&target, pass, &plan.counters, schedule, supervisor, deliver)?;
+        let status = count_tree(target, plan, pass, schedule, supervisor, deliver)?;
         if reported.is_none_or(|earlier| earlier.success()) {
             reported = status;
         }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use palpatine_capture::{Cgroup, Supervisor, Target, own_job};
+use anyhow::{Error, Result, bail};
+use palpatine_capture::{Cgroup, Supervisor, Target, exit_like, is_shortage, own_job};
 use palpatine_objects::privileges::INVOKER;
 
 // What to measure. A doc comment here would become the help text of each command that uses it.
@@ -43,6 +43,20 @@ impl TargetArgs {
             Ok(Target::All)
         }
     }
+}
+
+/// Returns the `error` that has kept a measurement from starting, unless that is a lack of memory or
+/// descriptors and the target is a command. A job mustn't fail for its profiler's sake, so this then
+/// runs the command unmeasured, and exits as it does.
+pub fn run_all_the_same(target: &Target, supervisor: &mut Supervisor, error: Error) -> Result<()> {
+    let Target::Command(words) = target else { return Err(error) };
+    if !is_shortage(&error) {
+        return Err(error);
+    }
+    log::warn!("the command runs, but nothing is measured: {error:#}");
+    supervisor.environment.clear();
+    supervisor.start(words, None)?;
+    supervisor.wait()?.map_or(Ok(()), |status| exit_like(status))
 }
 
 // Whom to run a command as.

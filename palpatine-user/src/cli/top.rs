@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
         ..Settings::plain(target)?
     };
     if !args.events.is_empty() {
-        settings.events = events::distinct(&args.events)?;
+        settings.events = events::to_sample(&args.events)?;
     }
     let mut supervisor = args.user.supervisor()?;
     let mut session = Session::open(settings)?;

@@ -20,6 +20,7 @@ pub mod quantities;
 pub mod report;
 pub mod scaling;
 pub mod schema;
+pub mod self_test;
 pub mod stat;
 mod steps;
 pub mod text;

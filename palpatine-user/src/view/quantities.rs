@@ -12,6 +12,7 @@ pub fn amount(event: &Event, value: f64) -> String {
     match event.unit.as_str() {
         _ if event.is_time() => units::duration(value),
         "bytes" if value >= 0.0 => units::size(value as u64),
+        "joules" => format!("{} J", units::significant(value)),
         _ => units::count(value),
     }
 }

@@ -146,9 +146,15 @@ fn few_descriptors_cost_only_names(mode: Mode) {
     assert!(output.stderr.contains("raise `ulimit -n`"), "{}", output.stderr);
     dir.report("").assert_accounted();
 
-    let too_few = format!("ulimit -n 10; palpatine record {mode} -- touch started");
-    dir.assert_fails(&too_few, 1, "ulimit -n");
-    assert!(!dir.path("started").exists());
+    // However few there are, the job runs, and its status is the one that counts.
+    for limit in (8..72).step_by(4) {
+        for command in [format!("record {mode}"), "stat".into()] {
+            let script = format!("ulimit -n {limit}; palpatine {command} -- sh -c 'echo ran'");
+            assert_eq!(dir.run(&script).stdout, "ran\n");
+        }
+    }
+    let too_few = dir.run(&format!("ulimit -n 10; palpatine record {mode} -- true"));
+    assert!(too_few.stderr.contains("nothing is measured") && too_few.stderr.contains("ulimit -n"));
 }
 
 #[test]

@@ -1,11 +1,9 @@
 //! Recording as a user with no privileges and an ordinary limit on locked memory.
 
+use palpatine_tests::fake::AS_NOBODY;
 use palpatine_tests::{Need, Workdir, needs};
 
 use crate::counting::OwnUsage;
-
-const AS_NOBODY: &str =
-    "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
 
 /// A folder with a copy of palpatine that `nobody` may run. Where the machine gives ordinary users
 /// no perf events, this checks that palpatine says so, and returns `None`.

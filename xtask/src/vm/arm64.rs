@@ -44,7 +44,24 @@ record() {
 }
 "#;
 const WINDOW: &str = "result kept --from 1s --to 2s";
-const COUNTING_CASES: [Case<Counting>; 7] = [
+const COUNTING_CASES: [Case<Counting>; 9] = [
+    // The PMU has seven counters. These are nine events, and so take turns.
+    Case {
+        name: "agent with too many events",
+        script: "events=r08,r08:u,r08:k,r11,r11:u,r11:k,instructions:u
+            /palpatine agent --store turns --window 1s -F 999 --cpu-budget 100% --count $events &
+            while ! ls turns | grep -q plp && kill -0 $!; do sleep 1; done
+            /counted; kill $!; wait
+            result turns --where process=counted",
+        expected: Counting::Agent,
+    },
+    Case {
+        name: "BPF with too many events",
+        script: "/palpatine record -q --no-steps -F 199 --unwind kernel \\
+                --count '{r08,r08:u,r08:k,r11,r11:u},{r11:k,instructions:u,instructions:k,cycles:u}' -- /counted
+            result",
+        expected: Counting::Stat,
+    },
     Case {
         name: "agent",
         script: "/palpatine agent --store store --window 1s -F 199 --cpu-budget 100% &
@@ -69,6 +86,21 @@ const COUNTING_CASES: [Case<Counting>; 7] = [
     Case { name: "BPF intervals", script: WINDOW, expected: Counting::Window },
     Case { name: "no BPF", script: "record --unwind user", expected: Counting::Record("user") },
     Case { name: "no BPF intervals", script: WINDOW, expected: Counting::Window },
+];
+
+/// The self-test as it is, and with the code of cycles in the place of that of instructions. What
+/// is expected is the verdict on the count of instructions.
+const SELF_TEST_PRELUDE: &str = r#"
+self_test() { echo "RESULT $(/palpatine doctor --self-test --format json "$@" | tr -d '\n')"; }
+"#;
+const SELF_TEST_CASES: [Case<&str>; 2] = [
+    Case { name: "self-test", script: "self_test", expected: "passed" },
+    Case {
+        name: "self-test with a wrong code",
+        script: r#"echo '{"events": {"instructions": {"code": "0x11"}}}' > wrong.json
+            self_test --event-file wrong.json"#,
+        expected: "failed",
+    },
 ];
 
 /// A function that must have more than a share of the time, in complete stacks.
@@ -170,6 +202,13 @@ pub fn run() -> Result<()> {
             Ok(found.to_string())
         },
     )?;
+    guest(WITH_PMU).run_cases(
+        &dir,
+        "arm64",
+        SELF_TEST_PRELUDE,
+        &SELF_TEST_CASES,
+        check_self_test,
+    )?;
     let mut recorded_cpu_ns = 0.0;
     guest(WITH_PMU).run_cases(&dir, "arm64", COUNTING_PRELUDE, &COUNTING_CASES, |how, report| {
         check_counting(how, report, &mut recorded_cpu_ns)
@@ -220,6 +259,22 @@ fn check_unwinding(hot: &Hot, report: &Report) -> Result<String> {
     let figures = format!("{:.1}% of the time, {:.1}% complete", 100.0 * share, 100.0 * complete);
     ensure!(share > hot.least_share && complete > 0.98, "{figures}: {}", report.summary());
     Ok(figures)
+}
+
+/// The count of instructions must have the `expected` verdict, and no other check may fail.
+fn check_self_test(expected: &&str, output: &Report) -> Result<String> {
+    let checks = &output.json["self_test"];
+    let counted = checks.entry("check", "additions: instructions");
+    ensure!(counted["verdict"] == *expected, "{counted}");
+    let with = |verdict| {
+        let all = checks.as_array().into_iter().flatten();
+        all.filter(move |check| check["verdict"] == verdict)
+    };
+    ensure!(with("failed").all(|check| check == counted), "{:?}", Vec::from_iter(with("failed")));
+    // Instructions, cycles, sampling, unwinding and loops can be checked here.
+    let [passed, failed, not_run] = ["passed", "failed", "not_run"].map(|of| with(of).count());
+    ensure!(passed + failed >= 13, "{:?}", Vec::from_iter(with("not_run")));
+    Ok(format!("{passed} passed, {failed} failed, {not_run} not run"))
 }
 
 /// `recorded_cpu_ns` carries a recording's CPU time on to the case that looks at a window of it.

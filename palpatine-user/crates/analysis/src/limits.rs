@@ -1,7 +1,7 @@
 //! Which of the collector's fixed limits a profile ran into, and what can't be trusted because of that.
 
 use palpatine_profile::limits::{ending, lost, missed};
-use palpatine_profile::{Code, Node, Profile, RARE_STACKS, StackId};
+use palpatine_profile::{Code, Node, Profile, RARE_STACKS, StackId, find_event};
 
 use crate::summary::Truncation;
 
@@ -45,7 +45,7 @@ struct Limit {
 
 /// `docs/limits.md` lists them for users.
 #[rustfmt::skip]
-const LIMITS: [Limit; 20] = {
+const LIMITS: [Limit; 21] = {
     use {Count::*, Doubt::*};
     const fn limit(
         name: &'static str, count: Count, effect: &'static str, remedy: &'static str, doubt: Option<Doubt>,
@@ -58,6 +58,7 @@ const LIMITS: [Limit; 20] = {
         limit("counts", Lost(lost::COUNTS), "lost to a full count map", "lower -F, or leave palpatine a CPU", Some(Shares)),
         limit("chains", Lost(lost::CHAINS), "lost to a full stack map", "lower -F", Some(Shares)),
         limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or raise `ulimit -l`", Some(Shares)),
+        limit("ring_cpus", Missed(missed::UNCOVERED), "ms of CPU time not sampled", "bind it before palpatine starts, or raise `ulimit -l`", Some(Shares)),
         limit("deltas", Missed(missed::READINGS), "counter readings lost", "raise -I, or count fewer events", Some(Counters)),
         limit("endings", Missed(missed::ENDINGS), "last readings of threads booked to their main thread", "`report --by process` is exact", None),
         limit("throttling", Missed(missed::THROTTLED), "spells of throttled sampling", "lower -F", None),
@@ -112,6 +113,9 @@ pub fn reached(profile: &Profile, samples: u64, truncated: &[Truncation]) -> Vec
             Count::Missed(cause @ missed::READINGS) => {
                 (*accounts.missed.get(cause)?, profile.data.row_count() as u64)
             }
+            Count::Missed(cause @ missed::UNCOVERED) => {
+                (*accounts.missed.get(cause)?, cpu_milliseconds(profile))
+            }
             Count::Missed(cause) => (*accounts.missed.get(cause)?, all_samples),
             Count::Truncated(cause) | Count::OftenTruncated(cause) => (ended_by(cause), samples),
             Count::Folded => (folded_samples(profile), samples),
@@ -124,6 +128,13 @@ pub fn reached(profile: &Profile, samples: u64, truncated: &[Truncation]) -> Vec
         (count != 0 && is_notable).then_some(Reached { name, count, effect, remedy, doubt })
     };
     LIMITS.iter().chain([&FOLDING]).filter_map(check).collect()
+}
+
+fn cpu_milliseconds(profile: &Profile) -> u64 {
+    let rows = 0..profile.data.row_count();
+    let column = find_event(&profile.meta.counters, "task-clock");
+    let total = column.and_then(|column| profile.data.columns[column].total(rows).value());
+    (total.unwrap_or(0.0) / 1e6) as u64
 }
 
 fn folded_samples(profile: &Profile) -> u64 {

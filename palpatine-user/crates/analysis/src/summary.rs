@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use palpatine_profile::{EndingId, IdVec, Overlaps, Profile, Total};
+use palpatine_profile::{EndingId, IdVec, Overlaps, Profile, Reading, Total};
 
 use crate::limits::{self, Reached};
 use crate::metrics::{Metrics, Values};
@@ -61,13 +61,21 @@ impl Summary {
         let samples = by_ending.iter().copied().fold(0, u64::saturating_add);
         let knows_completeness = samples != 0 && !meta.unwind.is_empty();
         let complete = by_ending[EndingId::COMPLETE];
+        let mut counters = data.totals(0..data.row_count());
+        for (total, counter) in counters.iter_mut().zip(&meta.counters) {
+            // A selection of threads has none of the sockets' readings, which is not a count of 0.
+            if counter.is_for_sockets() && total.is_empty() {
+                *total = Total::default();
+                *total += Reading::UNKNOWN;
+            }
+        }
         Self {
             events,
             samples,
             complete_stacks: knows_completeness.then(|| complete as f64 / samples as f64),
             limits: limits::reached(profile, samples, &truncated),
             truncated,
-            counters: data.totals(0..data.row_count()),
+            counters,
             metrics: Metrics::new(meta, &meta.counters),
             overlaps: Overlaps::of_rows(data, 0..data.row_count()),
         }

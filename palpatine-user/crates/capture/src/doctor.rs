@@ -2,14 +2,20 @@
 
 use std::path::Path;
 
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::resource::{Resource, getrlimit};
+use palpatine_profile::units::size;
 use serde::Serialize;
 
-use crate::events::names::usable_events;
+use crate::events::names::{CPU, usable_events};
 use crate::events::perf;
+use crate::events::ring_budget::RingBudget;
+use crate::events::sockets::SocketPreset;
 use crate::host::ceilings::Ceilings;
 use crate::host::{cgroup, cpus, facts, machine, permissions, procfs};
 use crate::{bpf, session};
+
+/// The name of the check of the kernel programs.
+pub const BPF: &str = "BPF";
 
 /// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
 #[derive(Default, Serialize)]
@@ -58,23 +64,36 @@ pub fn checks() -> Vec<Check> {
         Check::new("perf events", perf_events()),
         Check::new("kernel samples", kernel_samples()),
         Check::new("BTF", btf()),
-        Check::new("BPF", bpf_programs()),
+        Check::new(BPF, bpf_programs()),
         Check::new("hardware PMU", pmu()),
+        Check::new("CPU events", core()),
+        Check::new("DRAM traffic", socket_counters(SocketPreset::Dram)),
+        Check::new("energy", socket_counters(SocketPreset::Energy)),
         Check::new("kernel names", kernel_names()),
         Check::new("cgroups", cgroups()),
         Check::new("locked memory", locked_memory()),
+        Check::new("descriptors", descriptors()),
         Check::new("events", events()),
     ]
 }
 
-/// Measures the roofline's ceilings, which takes about a second of every CPU, and 1 GiB.
+/// Measures the roofline's ceilings, which takes about a second of every CPU, and 1 GiB or more.
 /// It also renews those of one core, which loops are compared with.
 pub fn roofline() -> Check {
     machine::calibrate();
-    let Ceilings { gflops, bandwidth } = Ceilings::measure();
+    let ceilings = Ceilings::measure();
+    let Ceilings { cpus, gflops, bandwidth, working_set, caches } = ceilings;
     let detail = format!(
-        "all CPUs together do {gflops:.1} GFLOP/s in double precision, and read {bandwidth:.1} GB/s"
+        "{cpus} CPUs together do {gflops:.1} GFLOP/s in double precision, and read \
+         {bandwidth:.1} GB/s from {}, past {} of caches",
+        size(working_set),
+        size(caches)
     );
+    if !ceilings.outgrows_caches() {
+        let remedy =
+            "there is too little free memory to outgrow the caches, so that bandwidth is too high";
+        return Check::new("roofline", Outcome::lacks(detail, remedy));
+    }
     let command = format!(
         "palpatine export --format html --peak-gflops {gflops:.1} --peak-bandwidth {bandwidth:.1}"
     );
@@ -167,6 +186,39 @@ fn pmu() -> Outcome {
     )
 }
 
+/// Which presets there are, and what decides their groups and formulas.
+fn core() -> Outcome {
+    let labels = facts::labels();
+    let mut facts: Vec<String> =
+        ["cpu_id", "cpu_revision"].iter().filter_map(|name| labels.get(*name).cloned()).collect();
+    facts.extend(labels.get("smt").map(|state| format!("SMT {state}")));
+    if let Some(watchdog) = procfs::setting("nmi_watchdog") {
+        facts.push(format!("NMI watchdog {}", if watchdog == 0 { "off" } else { "on" }));
+    }
+    let facts = facts.join(", ");
+    match CPU.core {
+        Some(core) => Outcome::works(format!("those of {} are built in ({facts})", core.name())),
+        None => Outcome::lacks(
+            format!(
+                "this CPU is unknown, so presets have only the events that Linux names ({facts})"
+            ),
+            "add its vendor's events with --event-file, and define metrics with --metric",
+        ),
+    }
+}
+
+fn socket_counters(preset: SocketPreset) -> Outcome {
+    match preset.check() {
+        Ok(()) => Outcome::works("it is counted for whole sockets"),
+        Err(error) => {
+            let message = error.to_string();
+            let (lack, remedy) =
+                message.split_once("; ").unwrap_or((&message, "see `perf events` above"));
+            Outcome::lacks(lack, remedy)
+        }
+    }
+}
+
 fn kernel_names() -> Outcome {
     if palpatine_objects::symbols::kernel_base().is_some() {
         return Outcome::works("/proc/kallsyms gives addresses");
@@ -187,26 +239,47 @@ fn cgroups() -> Outcome {
     }
 }
 
-/// Perf's rings are locked memory. The kernel grants a user `perf_event_mlock_kb` for each CPU, and
-/// charges the rest to the process's `RLIMIT_MEMLOCK`.
+/// What a recording without BPF gets: by itself, and as one of a job's ranks on each CPU.
 fn locked_memory() -> Outcome {
-    /// A little more than a ring of 512 KiB, which holds 8 stack copies: 8 ms of slack at 999 Hz.
-    const ENOUGH_KIB_PER_CPU: u64 = 576;
-    const ADVISED_KIB_PER_CPU: u64 = 2048;
-    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft);
-    if limit == RLIM_INFINITY || nix::unistd::geteuid().is_root() {
-        return Outcome::works("perf's buffers are not limited");
+    /// It holds 8 stack copies: 8 ms of slack at 999 Hz.
+    const ENOUGH_RING: usize = 512 << 10;
+    let cpus = cpus::online().map_or(1, |cpus| cpus.len());
+    let alone = RingBudget::of_rank(1);
+    let of_rank = RingBudget::of_rank(cpus as u32);
+    let ring = |budget: RingBudget, cpus| budget.sizes(cpus).samples;
+    let raise = format!("run `ulimit -l {}`, or lower -F", (2 * ENOUGH_RING * cpus.max(8)) >> 10);
+    if alone.most_cpus() < cpus || of_rank.most_cpus() == 0 {
+        let detail = format!(
+            "without BPF, only {} of {cpus} CPUs can have rings, and {} for a rank on each CPU",
+            alone.most_cpus(),
+            of_rank.most_cpus().min(cpus)
+        );
+        return Outcome::lacks(detail, raise);
     }
-    let cpus = cpus::online().map_or(1, |cpus| cpus.len() as u64);
-    let granted_kib = procfs::setting("perf_event_mlock_kb").unwrap_or(0) as u64;
-    let kib_per_cpu = granted_kib + limit / cpus / 1024;
-    let detail = format!("{kib_per_cpu} KiB of perf buffers for each CPU");
-    if kib_per_cpu >= ENOUGH_KIB_PER_CPU {
-        return Outcome::works(detail);
+    let detail = format!(
+        "without BPF, rings of {} KiB on all {cpus} CPUs, or of {} KiB for a rank bound to each",
+        ring(alone, cpus) >> 10,
+        ring(of_rank, 1) >> 10
+    );
+    if ring(alone, cpus).min(ring(of_rank, 1)) < ENOUGH_RING {
+        return Outcome::lacks(format!("{detail}; samples may be lost"), raise);
+    }
+    Outcome::works(detail)
+}
+
+fn descriptors() -> Outcome {
+    /// What a recording without BPF takes, which is more than with it.
+    const PER_CPU: u64 = 8;
+    /// For the target's binaries and the collector itself.
+    const OTHERS: u64 = 512;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
+    let wanted = OTHERS + PER_CPU * cpus::online().map_or(1, |cpus| cpus.len() as u64);
+    if limit >= wanted {
+        return Outcome::works(format!("the hard limit is {limit}, and all CPUs need {wanted}"));
     }
     Outcome::lacks(
-        format!("only {detail}; samples may be lost without BPF"),
-        format!("run `ulimit -l {}`, or lower -F", ADVISED_KIB_PER_CPU * cpus),
+        format!("the hard limit is {limit}, so a recording may cover only some CPUs or binaries"),
+        format!("raise the hard limit of `ulimit -n` to {wanted}"),
     )
 }
 

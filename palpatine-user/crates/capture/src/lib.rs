@@ -12,6 +12,7 @@
 //! - `sources`: each kind of data that the kernel delivers.
 //! - `session`: the choice of sources, and the loop that reads them.
 //! - `stat` and `doctor`, which count and check without a session.
+//! - `known`: work whose counts and profile are known, for the self-test.
 
 mod bpf;
 pub mod doctor;
@@ -19,6 +20,7 @@ mod events;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod host;
+pub mod known;
 mod pipeline;
 mod process;
 #[cfg(test)]
@@ -29,7 +31,11 @@ mod settings;
 mod sources;
 pub mod stat;
 
-pub use self::events::names::{EventOrigin, UsableEvent, add_vendor_events, usable_events};
+pub use self::events::names::{
+    EventList, EventOrigin, UsableEvent, add_vendor_events, usable_events,
+};
+pub use self::events::perf::{can_sample, has_pmu, is_shortage};
+pub use self::events::sockets::SocketPreset;
 pub use self::events::spec::EventSpec;
 pub use self::host::cgroup::Cgroup;
 pub use self::host::command::{StartError, Supervisor, exit_like};

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use palpatine_profile::units::SECOND;
 
+use crate::events::names::EventList;
 use crate::events::spec::EventSpec;
 use crate::host::target::Target;
 
@@ -25,7 +26,7 @@ pub struct Settings {
     /// The events to sample.
     pub events: Vec<EventSpec>,
     /// The events to count, beyond the default ones.
-    pub counters: Vec<EventSpec>,
+    pub counters: EventList,
     /// Patterns of functions whose calls are counted.
     pub calls: Vec<String>,
     /// Patterns of functions that are regions, and `@FILE` for files with USDT probes. With `None`,
@@ -42,6 +43,7 @@ pub struct Settings {
     /// Whether to count cycles, instructions and branch misses where there is a PMU.
     pub hardware_counters: bool,
     /// Whether counters go to threads by their overflows, which needs no hook on context switches.
+    /// It is turned off for events that can't be counted so.
     pub estimates_counters: bool,
     /// Samples a second on a busy CPU, for each event that has no period of its own.
     pub frequency: u64,
@@ -76,7 +78,7 @@ impl Settings {
         Ok(Self {
             target,
             events: vec![EventSpec::parse("cpu-clock")?],
-            counters: Vec::new(),
+            counters: EventList::default(),
             calls: Vec::new(),
             regions: None,
             off_cpu: false,

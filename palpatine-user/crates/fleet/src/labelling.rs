@@ -11,12 +11,15 @@ use wildmatch::WildMatch;
 use crate::kubelet::Pods;
 
 /// Labels that rules can name, besides the user's own.
-pub const BUILT_IN: [&str; 18] = [
+pub const BUILT_IN: [&str; 21] = [
     "host",
     "kernel",
     "arch",
     "cpu_model",
     "cpu_id",
+    "cpu_revision",
+    "cpu_slots",
+    "smt",
     "cpus",
     "process",
     "service",

@@ -118,18 +118,24 @@ impl Total {
         Some(Reading { value: self.value()? * share, gap: Gap::Estimated, ..gap })
     }
 
+    /// What the readings without times stand for. Beside a counter that waited for its turn they
+    /// stand for nothing: they are the blanks of rows that were made for other counters.
+    fn exact_time(self) -> u64 {
+        if self.gap == Gap::None { 0 } else { self.exact }
+    }
+
     /// The estimate for all of the enabled time, unless the counter never ran.
     pub fn value(self) -> Option<f64> {
-        match (self.enabled - self.blind).saturating_add(self.exact) {
+        match (self.enabled - self.blind).saturating_add(self.exact_time()) {
             _ if self.blind == 0 => Some(self.value),
-            0 => None,
+            0 => (self.value != 0.0).then_some(self.value),
             seen => Some(self.value * (seen as f64 + self.blind as f64) / seen as f64),
         }
     }
 
     /// The share of the enabled time in which it counted.
     pub fn coverage(self) -> f64 {
-        let exact = self.exact as f64;
+        let exact = self.exact_time() as f64;
         if self.running == self.enabled {
             1.0
         } else {
@@ -149,7 +155,7 @@ impl Total {
 
     /// The sum as one reading, whose gaps no later sum estimates again.
     pub fn reading(self) -> Reading {
-        let exact = if self.enabled == 0 { 0 } else { self.exact };
+        let exact = self.exact_time();
         let running = self.running.saturating_add(exact);
         Reading {
             value: self.value().unwrap_or(0.0),
@@ -247,5 +253,17 @@ mod tests {
         assert_eq!(total.value(), None);
         total += Reading::scaled(50, 10, 5);
         assert_eq!((total.value(), total.coverage()), (Some(200.0), 0.25));
+    }
+
+    #[test]
+    fn a_blank_does_not_turn_a_missed_turn_into_a_count_of_zero() {
+        let mut missed = Total::default();
+        missed += Reading::default();
+        missed += Reading::scaled(0, 10, 0);
+        assert_eq!(missed.value(), None);
+        let mut total = Total::default();
+        total += missed.reading();
+        total += Reading::scaled(50, 10, 10);
+        assert_eq!(total.value(), Some(100.0));
     }
 }

@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use crate::pmu::CORE_KINDS;
+
 /// The event of `--off-cpu` for the time that a thread is blocked.
 pub const OFF_CPU: &str = "off-cpu";
 /// The event of `--off-cpu` for the time that a thread is ready to run but has no CPU.
@@ -12,6 +14,22 @@ pub const RUN_DELAY: &str = "run-delay";
 pub const WALL_CLOCK: &str = "wall-clock";
 /// The counter of how often a region began.
 pub const VISITS: &str = "region-visits";
+
+/// The counters that cover whole sockets, with all that runs on them.
+pub mod socket {
+    /// Starts the name of each of them.
+    pub const PREFIX: &str = "socket-";
+    /// The bytes that the memory controllers read.
+    pub const DRAM_READ: &str = "socket-dram-read";
+    /// The bytes that they wrote.
+    pub const DRAM_WRITE: &str = "socket-dram-write";
+    /// The bytes that they read and wrote, where the hardware doesn't tell those apart.
+    pub const DRAM_TRAFFIC: &str = "socket-dram-traffic";
+    /// The joules that the CPU packages took.
+    pub const ENERGY: &str = "socket-energy";
+    /// The joules that their memory took.
+    pub const DRAM_ENERGY: &str = "socket-dram-energy";
+}
 
 /// The position of the event spelled `name`, or else of one that means the same.
 pub fn find_event(events: &[Event], name: &str) -> Option<usize> {
@@ -27,11 +45,10 @@ pub fn canonical_event(name: &str) -> String {
         Some((bare, modifiers)) if modifiers.chars().all(|c| "ukhpgids".contains(c)) => bare,
         _ => &name,
     };
-    let on_cores = ["cpu/", "cpu_core/", "cpu_atom/"]
-        .iter()
-        .find_map(|pmu| bare.strip_prefix(pmu))
-        .or_else(|| Some(bare.strip_prefix("armv")?.split_once('/')?.1))
-        .and_then(|terms| terms.rsplit_once('/'));
+    let is_of_cores =
+        |pmu: &str| pmu == "cpu" || CORE_KINDS.contains(&pmu) || pmu.starts_with("armv");
+    let on_cores = (bare.split_once('/').filter(|(pmu, _)| is_of_cores(pmu)))
+        .and_then(|(_, terms)| terms.rsplit_once('/'));
     match on_cores.map(|(event, _)| event).filter(|event| !event.contains('=')).unwrap_or(bare) {
         "cpu-cycles"
         | "cpu_cycles"
@@ -82,7 +99,7 @@ pub struct Event {
     /// As the user or the source spelled it.
     #[prost(string, tag = "1")]
     pub name: String,
-    /// `nanoseconds`, `count`, `level` or `calls`.
+    /// `nanoseconds`, `count`, `bytes`, `joules`, `level` or `calls`.
     #[prost(string, tag = "2")]
     pub unit: String,
     /// The sampling period at the start, if it was a fixed one.
@@ -98,14 +115,21 @@ impl Event {
 
     /// Whether `other` counts the same thing in the same modes and on the same cores, under any name.
     pub fn is_same(&self, other: &Self) -> bool {
-        let core_kind = |event: &Self| {
-            let pmu = event.name.split_once('/').map(|(pmu, _)| pmu.to_ascii_lowercase());
-            pmu.filter(|pmu| pmu.starts_with("cpu_"))
-        };
         self.unit == other.unit
             && self.mode() == other.mode()
-            && core_kind(self) == core_kind(other)
+            && self.core_kind() == other.core_kind()
             && self.meaning() == other.meaning()
+    }
+
+    /// The one of [`CORE_KINDS`] that it is limited to, if any.
+    pub fn core_kind(&self) -> Option<&'static str> {
+        let (pmu, _) = self.name.split_once('/')?;
+        CORE_KINDS.into_iter().find(|kind| kind.eq_ignore_ascii_case(pmu))
+    }
+
+    /// Whether it is one of the [`socket`] counters.
+    pub fn is_for_sockets(&self) -> bool {
+        self.name.starts_with(socket::PREFIX)
     }
 
     /// Its canonical name, with one name for CPU time, whichever clock or tool measured it.
@@ -120,20 +144,15 @@ impl Event {
         }
     }
 
-    /// An event whose unit follows from its name: nanoseconds for clocks, and else a count.
+    /// An event whose unit follows from its name, such as nanoseconds for a clock.
     pub fn new(name: &str) -> Self {
-        let is_time = matches!(
-            canonical_event(name).as_str(),
-            "cpu-clock"
-                | "task-clock"
-                | OFF_CPU
-                | RUN_QUEUE
-                | RUN_DELAY
-                | WALL_CLOCK
-                | "user_time"
-                | "system_time"
-        );
-        let unit = if is_time { "nanoseconds" } else { "count" };
+        let unit = match canonical_event(name).as_str() {
+            "cpu-clock" | "task-clock" | OFF_CPU | RUN_QUEUE | RUN_DELAY | WALL_CLOCK
+            | "user_time" | "system_time" => "nanoseconds",
+            socket::DRAM_READ | socket::DRAM_WRITE | socket::DRAM_TRAFFIC => "bytes",
+            socket::ENERGY | socket::DRAM_ENERGY => "joules",
+            _ => "count",
+        };
         Self { name: name.to_owned(), unit: unit.to_owned(), period: 0 }
     }
 
@@ -167,7 +186,7 @@ impl Event {
         let (_, modifiers) = self
             .name
             .rsplit_once([':', '/'])
-            .filter(|(_, letters)| letters.chars().all(|c| "ukhpGHDIS".contains(c)))?;
+            .filter(|(_, letters)| letters.chars().all(|c| "ukhpPGHDIS".contains(c)))?;
         match (modifiers.contains('u'), modifiers.contains('k')) {
             (true, false) => Some('u'),
             (false, true) => Some('k'),

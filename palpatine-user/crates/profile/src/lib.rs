@@ -103,7 +103,7 @@ pub use data::{Data, Owner, Row, Sample};
 pub use demangle::demangle;
 pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Scheduling, Thread};
 pub use event::{
-    Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event,
+    Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, socket,
     split_events,
 };
 pub use ids::{

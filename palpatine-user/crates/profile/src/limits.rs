@@ -27,6 +27,8 @@ pub mod missed {
     pub const FILES: &str = "mapped files, for want of descriptors (raise `ulimit -n`)";
     /// The kernel stopped a sampler that took too much time.
     pub const THROTTLED: &str = "spells in which the kernel throttled sampling (lower -F)";
+    /// Without BPF, the target ran on CPUs that had no ring for its samples.
+    pub const UNCOVERED: &str = "milliseconds of CPU time (no ring on that CPU)";
     /// The kernel's unwinder had no room for a process, or for its mappings.
     pub const SPACES: &str = "processes in the kernel's unwinder (mapping table full)";
     /// A file had more unwind information than a table can hold.

@@ -17,8 +17,9 @@ use crate::view::text::{Screen, wrap};
 use crate::view::{efficiency, steps};
 
 /// The metrics that a line about a phase has room for. A narrow screen drops the last ones first.
-const METRICS: [&str; 8] = [
+const METRICS: [&str; 10] = [
     "ipc",
+    "dram_gb_per_s",
     "retiring",
     "bad_speculation",
     "frontend_bound",
@@ -26,6 +27,7 @@ const METRICS: [&str; 8] = [
     "branch_mpki",
     "cache_mpki",
     "cpus_utilized",
+    "socket_watts",
 ];
 /// How many services are shown, unless the user asks for everything.
 const MOST_GROUPS: usize = 8;

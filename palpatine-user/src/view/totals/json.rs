@@ -30,6 +30,8 @@ pub struct SummaryJson<'a> {
     coverage: NameMap<f64>,
     /// For each metric that rests on a part of the time, the share in which all its counters counted.
     metric_coverage: NameMap<f64>,
+    /// For each metric that could be misread, what to know of it: that it is a bound, for example.
+    metric_caveats: NameMap<&'static str>,
     /// For each metric that the counters don't allow, what it needs.
     absent_metrics: NameMap<String>,
     /// The samples that reached the sampler, whether they were kept or lost.
@@ -100,6 +102,9 @@ impl<'a> SummaryJson<'a> {
             coverage: coverage.filter(|(_, share)| *share < 1.0).collect(),
             metric_coverage: (values.iter())
                 .filter_map(|(metric, _)| Some((&metric.name, values.coverage(&metric.name)?)))
+                .collect(),
+            metric_caveats: (values.iter())
+                .filter_map(|(metric, _)| Some((&metric.name, metric.caveat?)))
                 .collect(),
             absent_metrics: absent.collect(),
             reached: accounts.reached,

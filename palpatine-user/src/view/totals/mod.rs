@@ -59,7 +59,8 @@ pub fn text(
         if !matches!(known.style, Style::Slots(_)) {
             let coverage = values.coverage(&known.name);
             let remark = coverage.map(|share| format!("from {} of the time", percent(share)));
-            grid.row([known.label.clone(), metric(known, value), remark.unwrap_or_default()]);
+            let remarks: Vec<&str> = remark.as_deref().into_iter().chain(known.caveat).collect();
+            grid.row([known.label.clone(), metric(known, value), remarks.join("; ")]);
         }
     }
     grid.write(out, screen)?;
@@ -119,6 +120,11 @@ fn top_down(out: &mut dyn Write, values: &Values, screen: Screen) -> io::Result<
     if !levels.is_empty() {
         writeln!(out)?;
         grid.write(out, screen)?;
+    }
+    if let Some((node, _)) = values.iter().find(|(node, _)| node.name == RETIRING)
+        && let Some(caveat) = node.caveat
+    {
+        writeln!(out, "  {}", wrap(&format!("These shares are {caveat}."), 2, screen.width))?;
     }
     if levels.contains(&MEMORY_LEVEL) {
         let remark = "  The levels of memory are shares of cycles, not of slots.";

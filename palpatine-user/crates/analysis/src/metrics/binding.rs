@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use palpatine_profile::pmu::Core;
-use palpatine_profile::{Event, canonical_event, find_event};
+use palpatine_profile::pmu::Cpu;
+use palpatine_profile::{Event, canonical_event};
 
+use super::hybrid::Cores;
 use super::metric::{AbsentMetric, Input, Lack, Metric};
 use crate::formula::{Formula, Operator};
 
@@ -14,8 +15,9 @@ const DURATION: &str = "duration_time";
 /// Everything that a name in a formula can refer to.
 pub(super) struct Scope<'a> {
     pub events: &'a [Event],
-    /// The kind of core, which gives constants and the meaning of raw event codes.
-    pub core: Option<Core>,
+    /// It gives constants, and the meaning of raw event codes.
+    pub cpu: Cpu,
+    pub cores: &'a Cores,
     /// The metrics that have been defined so far.
     pub present: &'a [Metric],
     /// The metrics that couldn't be. A formula that names one lacks what that one lacks.
@@ -61,43 +63,51 @@ impl Scope<'_> {
         if name == DURATION {
             return Ok(Formula::Leaf(Input::Duration));
         }
-        match self.core.and_then(|core| core.constant(name)) {
+        match self.cpu.constant(name) {
             Some(constant) => Ok(Formula::Number(constant)),
             None => Err(self.lack(name)),
         }
     }
 
-    /// The count of the event that `name` means.
-    ///
-    /// An event that is spelled like `name` is taken as it is. Otherwise a count of all modes is
-    /// preferred, and then the sum of the user's and the kernel's counts.
+    /// The count of the event that `name` means. One that is spelled just so is taken as it is,
+    /// unless it covers the wrong cores.
     fn event(&self, name: &str) -> Option<Formula<Input>> {
-        let count = |index| Formula::Leaf(Input::Event(index));
-        let index = find_event(self.events, name).or_else(|| self.raw_event(name))?;
-        // A level is no count. It is found as the metric that averages it.
-        if self.events[index].is_level() {
-            return None;
-        }
-        if self.events[index].name.eq_ignore_ascii_case(name) {
-            return Some(count(index));
+        if let Some(index) = self.events.iter().position(|e| e.name.eq_ignore_ascii_case(name))
+            && (name.contains('/') || self.cores.is_all())
+        {
+            return self.count(index);
         }
         let canonical = canonical_event(name);
-        let in_mode = |mode: Option<char>| {
-            let matches = |e: &Event| e.mode() == mode && canonical_event(&e.name) == canonical;
-            self.events.iter().position(matches)
-        };
+        let sum = self.cores.sum(|kind| self.on_kind(&canonical, kind));
+        sum.or_else(|| self.count(self.raw_event(name)?))
+    }
+
+    /// The count of an event on one kind of core, or without a `kind` on all. A count of all modes
+    /// is preferred, and then the sum of the user's and the kernel's counts.
+    fn on_kind(&self, canonical: &str, kind: Option<&str>) -> Option<Formula<Input>> {
+        let matches =
+            |event: &Event| event.core_kind() == kind && canonical_event(&event.name) == canonical;
+        let in_mode =
+            |mode| self.events.iter().position(|event| event.mode() == mode && matches(event));
         if let Some(all_modes) = in_mode(None) {
-            return Some(count(all_modes));
+            return self.count(all_modes);
         }
-        Some(match in_mode(Some('u')).zip(in_mode(Some('k'))) {
-            Some((user, kernel)) => Formula::apply(Operator::Add, count(user), count(kernel)),
-            None => count(index),
-        })
+        match (in_mode(Some('u')), in_mode(Some('k'))) {
+            (Some(user), Some(kernel)) => {
+                Some(Formula::apply(Operator::Add, self.count(user)?, self.count(kernel)?))
+            }
+            (user, kernel) => self.count(user.or(kernel)?),
+        }
+    }
+
+    /// A level is no count. It is found as the metric that averages it.
+    fn count(&self, index: usize) -> Option<Formula<Input>> {
+        (!self.events[index].is_level()).then_some(Formula::Leaf(Input::Event(index)))
     }
 
     /// The index of an event that was given by its code, as in `r01c2`, if the core calls it `name`.
     fn raw_event(&self, name: &str) -> Option<usize> {
-        let config = self.core?.event_config(name)?;
+        let config = self.cpu.core?.event_config(name)?;
         self.events.iter().position(|event| {
             let code = event.name.strip_prefix('r');
             code.is_some_and(|code| u64::from_str_radix(code, 16) == Ok(config))
@@ -112,7 +122,7 @@ impl Scope<'_> {
         // An unknown name with an underscore is a constant of the core. Naming the core helps only
         // if there are counts of slots, which are what the constants are for.
         let counts_slots = || self.events.iter().any(|e| e.name.to_lowercase().contains("_slot"));
-        if name.starts_with('_') && counts_slots() {
+        if name.starts_with('_') && self.cpu.core.is_none() && counts_slots() {
             Lack::Core
         } else {
             Lack::Event(name.to_owned())

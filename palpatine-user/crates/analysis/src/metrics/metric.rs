@@ -29,6 +29,7 @@ pub(crate) enum Input {
 }
 
 /// A formula whose events are all present.
+#[derive(Clone)]
 pub struct Metric {
     /// Its key in JSON and in formulas, such as `ipc`.
     pub name: String,
@@ -36,10 +37,16 @@ pub struct Metric {
     pub label: String,
     /// How its value is shown.
     pub style: Style,
+    /// What a reader must know so as not to misread it, such as that it is only a bound.
+    pub caveat: Option<&'static str>,
     pub(super) formula: Formula<Input>,
 }
 
 impl Metric {
+    pub(super) fn new(name: &str, label: &str, style: Style, formula: Formula<Input>) -> Self {
+        Self { name: name.into(), label: label.into(), style, caveat: None, formula }
+    }
+
     /// The indexes of the events that it needs.
     pub(super) fn events(&self) -> BTreeSet<usize> {
         let mut events = BTreeSet::new();

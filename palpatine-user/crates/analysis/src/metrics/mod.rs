@@ -6,6 +6,7 @@
 
 mod binding;
 mod definitions;
+mod hybrid;
 mod metric;
 #[cfg(test)]
 mod published;
@@ -13,12 +14,13 @@ mod published;
 mod tests;
 
 use anyhow::{Context, Result, bail, ensure};
-use palpatine_profile::pmu::Core;
-use palpatine_profile::{Event, Meta, Overlaps, Total};
+use palpatine_profile::pmu::Cpu;
+use palpatine_profile::{Event, Meta, Overlaps, Total, find_event};
 
 use self::binding::Scope;
 use self::definitions::Definition;
 pub use self::definitions::{ShareRange, UsualShares};
+use self::hybrid::Cores;
 pub(crate) use self::metric::Input;
 pub use self::metric::{AbsentMetric, Lack, Metric, Style, Values};
 use crate::formula::{self, Formula, Operator};
@@ -33,7 +35,10 @@ pub struct Metrics {
     /// In the order of their definitions, intermediate steps included.
     present: Vec<Metric>,
     absent: Vec<AbsentMetric>,
-    core: Option<Core>,
+    cpu: Cpu,
+    cores: Cores,
+    /// The indexes of the events that count for whole sockets.
+    socket_events: Vec<usize>,
     /// Describes `fp_inefficiency`, which compares a row with the whole and so has no formula.
     fp_inefficiency: Metric,
 }
@@ -66,30 +71,79 @@ impl Metrics {
     /// Binds the built-in metrics and the user's to `events`, which are either the source's
     /// counters or its sampled events.
     pub fn new(meta: &Meta, events: &[Event]) -> Self {
+        let cpu = Cpu::of(&meta.labels);
+        let mut metrics = Self::for_cores(meta, events, Cores::all(cpu, events));
+        if metrics.cores.are_mixed() {
+            metrics.add_lacking(Self::for_cores(meta, events, Cores::Performance));
+        }
+        metrics.doubt_smt(events);
+        metrics
+    }
+
+    fn for_cores(meta: &Meta, events: &[Event], cores: Cores) -> Self {
+        let no_formula = Formula::Number(0.0);
         let mut metrics = Self {
             present: Vec::new(),
             absent: Vec::new(),
-            core: Core::of(&meta.labels),
-            fp_inefficiency: Metric {
-                name: "fp_inefficiency".into(),
-                label: "FP inefficiency".into(),
-                style: Style::Number,
-                formula: Formula::Number(0.0),
-            },
+            cpu: Cpu::of(&meta.labels),
+            cores,
+            socket_events: (0..events.len()).filter(|i| events[*i].is_for_sockets()).collect(),
+            fp_inefficiency: Metric::new(
+                "fp_inefficiency",
+                "FP inefficiency",
+                Style::Number,
+                no_formula,
+            ),
         };
         metrics.define_levels(events);
         for definition in definitions::built_in() {
             // A ratio that the source itself holds, as a level, takes the place of the formula.
             if metrics.present.iter().all(|metric| metric.name != definition.name) {
                 let bound = metrics.bind_built_in(definition, events);
-                metrics.define(definition.name, definition.label, definition.style, bound);
+                let Definition { name, label, style, caveat, .. } = *definition;
+                let metric =
+                    |formula| Metric { caveat, ..Metric::new(name, label, style, formula) };
+                metrics.define(name, bound.map(metric));
             }
         }
         for (name, formula) in user_definitions(meta) {
             let bound = metrics.bind(&formula, events);
-            metrics.define(name, name, Style::Number, bound);
+            metrics.define(name, bound.map(|bound| Metric::new(name, name, Style::Number, bound)));
         }
         metrics
+    }
+
+    /// Takes over the metrics that exist only for the `performance` cores, and marks them so.
+    fn add_lacking(&mut self, performance: Self) {
+        for mut metric in performance.present {
+            if self.lack(&metric.name).is_some() && !is_intermediate(&metric.name) {
+                metric.label += " (P-cores)";
+                metric.caveat = metric.caveat.or(Some("of the performance cores alone"));
+                self.define(&metric.name.clone(), Ok(metric));
+            }
+        }
+        // The user's own metrics stay last.
+        let place = |name: &str| definitions::built_in().position(|known| known.name == name);
+        self.present.sort_by_key(|metric| place(&metric.name).unwrap_or(usize::MAX));
+    }
+
+    /// Marks Skylake's Top-down if the source doesn't tell how much of the core a thread had.
+    fn doubt_smt(&mut self, events: &[Event]) {
+        let has = |name: &str| find_event(events, name).is_some();
+        let tells_share = ["one_thread_active", "thread_any", "thread_p_any"]
+            .iter()
+            .any(|event| has(&format!("cpu_clk_unhalted.{event}")));
+        if self.cpu.smt.is_some() || tells_share || !has("uops_retired.retire_slots") {
+            return;
+        }
+        for metric in &mut self.present {
+            if matches!(metric.style, Style::Slots(1 | 2)) {
+                metric.caveat = Some(
+                    "right only if the core's other hardware thread was idle or off, which this \
+                     source doesn't tell",
+                );
+            }
+        }
     }
 
     /// Defines each level's mean over time. Its readings are the level times their seconds.
@@ -102,7 +156,8 @@ impl Metrics {
             );
             let mean =
                 Formula::apply(Operator::Divide, Formula::Leaf(Input::Event(index)), seconds);
-            self.define(&event.name.to_lowercase(), &event.name, Style::Number, Ok(mean));
+            let name = event.name.to_lowercase();
+            self.define(&name, Ok(Metric::new(&name, &event.name, Style::Number, mean)));
         }
     }
 
@@ -134,24 +189,18 @@ impl Metrics {
     }
 
     /// Adds a metric as present or as absent, in place of any earlier one of that name.
-    fn define(
-        &mut self,
-        name: &str,
-        label: &str,
-        style: Style,
-        bound: Result<Formula<Input>, Lack>,
-    ) {
+    fn define(&mut self, name: &str, bound: Result<Metric, Lack>) {
         self.present.retain(|metric| metric.name != name);
         self.absent.retain(|absent| absent.name != name);
-        let name = name.to_owned();
         match bound {
-            Ok(formula) => self.present.push(Metric { name, label: label.into(), style, formula }),
-            Err(lack) => self.absent.push(AbsentMetric { name, lack }),
+            Ok(metric) => self.present.push(metric),
+            Err(lack) => self.absent.push(AbsentMetric { name: name.to_owned(), lack }),
         }
     }
 
     fn scope<'a>(&'a self, events: &'a [Event]) -> Scope<'a> {
-        Scope { events, core: self.core, present: &self.present, absent: &self.absent }
+        let Self { present, absent, cpu, cores, .. } = self;
+        Scope { events, cpu: *cpu, cores, present, absent }
     }
 
     /// Binds a formula over these metrics and `events`, which must be those that they were made for.
@@ -221,7 +270,11 @@ impl Metrics {
             let overlap = overlaps.of(events.iter().copied()).filter(|_| events.len() > 1);
             let share = overlap.as_ref().map_or(1.0, |overlap| overlap.share);
             let total = |index: usize| -> Option<Total> {
-                let whole = (*totals.get(index)?).into()?;
+                let whole: Total = (*totals.get(index)?).into()?;
+                // The readings of sockets belong to no thread, so a selection may have none.
+                if whole.is_empty() && self.socket_events.contains(&index) {
+                    return None;
+                }
                 Some(overlap.as_ref().map_or(whole, |overlap| overlap.totals[index]))
             };
             // Scaling to the whole time leaves a ratio as it is, and makes a sum or a rate right.

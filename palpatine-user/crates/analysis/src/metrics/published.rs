@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use palpatine_profile::pmu::{Core, Encoding, Preset, vendor_file, x86};
-use palpatine_profile::{Event, Meta, find_event, split_events};
+use palpatine_profile::pmu::{Core, Cpu, Encoding, Preset, vendor_file, x86};
+use palpatine_profile::{Event, Meta, find_event};
 use serde_json::Value;
 
 use crate::formula;
@@ -88,12 +88,10 @@ fn encodings_are_amds() {
 }
 
 /// The events of some presets on one core.
-fn preset_events(core: Core, presets: &[Preset]) -> Vec<Event> {
-    let lists: Vec<String> =
-        presets.iter().filter_map(|preset| preset.events(Some(core))).collect();
-    let groups = lists.iter().flat_map(|list| split_events(list));
-    let mut names: Vec<&str> =
-        groups.flat_map(|group| split_events(group.trim_matches(['{', '}']))).collect();
+fn preset_events(core: Core, smt: bool, presets: &[Preset]) -> Vec<Event> {
+    let cpu = Cpu { core: Some(core), smt: Some(smt), width: None };
+    let mut names =
+        presets.iter().flat_map(|preset| preset.groups(cpu)).collect::<Vec<_>>().concat();
     names.sort_unstable();
     names.dedup();
     names.into_iter().map(Event::new).collect()
@@ -107,6 +105,12 @@ fn made_up_count(event: &str) -> f64 {
         "instructions" => 1050.0,
         "ex_ret_ops" | "op_retired" | "uops_retired.retire_slots" => 1100.0,
         "de_src_op_disp.all" | "op_spec" | "uops_issued.any" => 1300.0,
+        "topdown-retiring" | "topdown-bad-spec" | "topdown-fe-bound" | "topdown-be-bound" => 500.0,
+        "slots" => 2000.0,
+        "topdown-heavy-ops"
+        | "topdown-br-mispredict"
+        | "topdown-fetch-lat"
+        | "topdown-mem-bound" => 10.0 * event.len() as f64,
         _ if event.contains("slot") || event.ends_with("delivered.core") => {
             1400.0 + 10.0 * event.len() as f64
         }
@@ -128,8 +132,14 @@ struct Measurement {
 
 impl Measurement {
     fn new(core: Core, preset: Preset) -> Self {
-        let events = preset_events(core, &[preset]);
-        let meta = Meta { labels: [("core".into(), core.name().into())].into(), ..Meta::default() };
+        Self::with_smt(core, preset, false)
+    }
+
+    fn with_smt(core: Core, preset: Preset, smt: bool) -> Self {
+        let events = preset_events(core, smt, &[preset]);
+        let labels = [("core", core.name()), ("smt", if smt { "on" } else { "off" })];
+        let labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let meta = Meta { labels: labels.into(), ..Meta::default() };
         let bound = Metrics::new(&meta, &events);
         let values = bound.values(|index| Some(made_up_count(&events[index].name)), 1000);
         let metrics = values.iter().map(|(metric, value)| (metric.name.clone(), value)).collect();
@@ -202,6 +212,8 @@ fn intel_event(name: &str) -> &str {
         "PERF_METRICS.HEAVY_OPERATIONS" => "topdown-heavy-ops",
         "PERF_METRICS.BRANCH_MISPREDICTS" => "topdown-br-mispredict",
         "PERF_METRICS.MEMORY_BOUND" => "topdown-mem-bound",
+        "PERF_METRICS.FETCH_LATENCY" => "topdown-fetch-lat",
+        "TOPDOWN.SLOTS:perf_metrics" => "slots",
         other => other,
     }
 }
@@ -233,10 +245,12 @@ fn formulas_are_intels() {
         "L1_Bound",
         "L3_Bound",
         "Store_Bound",
+        "Bad_Speculation",
+        "Frontend_Bound",
+        "Fetch_Latency",
     ];
-    let on_skylake = ["Bad_Speculation", "Frontend_Bound", "Fetch_Latency"];
     for (core, name, further) in [
-        (Core::Skylake, "SKX/metrics/skylakex", &on_skylake[..]),
+        (Core::Skylake, "SKX/metrics/skylakex", &[][..]),
         (Core::Sapphirerapids, "SPR/metrics/sapphirerapids", &["L2_Bound"]),
     ] {
         let Some(file) = published_json(&format!("intel/{name}_metrics.json")) else { continue };
@@ -250,9 +264,17 @@ fn formulas_are_intels() {
 
 #[test]
 fn presets_have_only_known_events() {
-    let generic = ["cycles", "instructions", "branch-misses", "cache-references", "cache-misses"];
+    let generic = [
+        "cycles",
+        "instructions",
+        "branch-misses",
+        "cache-references",
+        "cache-misses",
+        "branches",
+        "stalled-cycles-frontend",
+    ];
     for core in Core::ALL {
-        for Event { name, .. } in preset_events(core, &Preset::ALL) {
+        for Event { name, .. } in preset_events(core, true, &Preset::ALL) {
             let is_known = generic.contains(&name.as_str()) || core.event_config(&name).is_some();
             assert!(is_known, "{name} of {core:?}");
         }
@@ -275,11 +297,12 @@ fn each_preset_gives_its_metrics() {
         }
         check(Preset::Flops, &["flops_per_cycle"]);
         check(Preset::Roofline, &["arithmetic_intensity"]);
+        if matches!(core, Core::Zen2 | Core::Zen3) {
+            check(Preset::Topdown, &["frontend_stall_ratio"]);
+            continue;
+        }
         let mut nodes = vec!["core_bound"];
-        if matches!(
-            core,
-            Core::Skylake | Core::Icelake | Core::Sapphirerapids | Core::Zen4 | Core::Zen5
-        ) {
+        if !core.name().starts_with("neoverse") {
             nodes.extend(["light_operations", "machine_clears", "fetch_bandwidth"]);
         }
         check(Preset::Topdown, &nodes);

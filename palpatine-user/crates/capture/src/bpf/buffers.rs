@@ -1,7 +1,5 @@
 //! The collector's side of the double buffers (see [`palpatine_common::maps::Buffers`]).
 
-use std::ops::Range;
-
 use anyhow::Result;
 use palpatine_common::maps::{Buffer, Buffers, Count, Delta};
 
@@ -10,11 +8,13 @@ use super::shared::SharedState;
 use crate::host::sys::Shared;
 use crate::pipeline::Drained;
 
-/// The bytes of the chain buffers of all CPUs together, and the bounds for the words of each.
-const ALL_CHAINS: usize = 16 << 20;
-const CHAIN_WORDS: Range<usize> = (8 << 10)..(64 << 10);
-/// The rows of deltas of all CPUs together. With few CPUs, each has to take a larger burst of exits.
-const ALL_ROWS: u64 = 16 << 10;
+/// The bytes that the counts, the chains and the deltas may each have on all CPUs together, while
+/// that leaves each CPU what it needs.
+const SHARED_BYTES: usize = 8 << 20;
+/// The most bytes that a CPU gets beyond its part of those. Together they are 1 MiB.
+const MOST_COUNT_BYTES: usize = 512 << 10;
+const MOST_CHAIN_BYTES: usize = 64 << 10;
+const MOST_DELTA_BYTES: usize = 448 << 10;
 /// The deltas of a CPU that has no sampler. They come from exits and sweeps only.
 const FEW_DELTAS: u32 = 256;
 
@@ -27,16 +27,38 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Room for 1.5 s at `rate` samples a second, which is more than two drains. A buffer that
-    /// fills faster wakes the collector when it is half full.
+    /// With few CPUs there is room for more than two drains, and for bursts. With many, there is
+    /// enough for one. A buffer that fills faster wakes the collector when it is half full.
     pub fn new(cpus: usize, rate: u64, intervals_per_second: u64, perf_counters: usize) -> Self {
-        let rows = (4 * intervals_per_second).max(ALL_ROWS / cpus as u64).clamp(512, 2048) as u32;
-        let chain_words = ALL_CHAINS / (2 * size_of::<u64>()) / cpus;
+        let per_row = 1 + perf_counters as u64;
+        let counts =
+            Demand { needed: (rate * 3 / 4).max(256), wanted: (rate * 3 / 2).clamp(256, 32 << 10) };
+        let chains = Demand { needed: 4 << 10, wanted: 64 << 10 };
+        let deltas = Demand {
+            needed: (intervals_per_second * 3 / 2).max(128) * per_row,
+            wanted: 2048 * per_row,
+        };
         Self {
-            counts: (rate * 3 / 2).clamp(256, 32 << 10) as u32,
-            chains: chain_words.clamp(CHAIN_WORDS.start, CHAIN_WORDS.end) as u32,
-            deltas: rows * (1 + perf_counters as u32),
+            counts: counts.entries::<Count>(cpus, MOST_COUNT_BYTES),
+            chains: chains.entries::<u64>(cpus, MOST_CHAIN_BYTES),
+            deltas: deltas.entries::<Delta>(cpus, MOST_DELTA_BYTES),
         }
+    }
+}
+
+/// The entries that one side of a CPU's buffer should have.
+struct Demand {
+    /// To last from one drain to the next.
+    needed: u64,
+    /// Where there is memory to spare.
+    wanted: u64,
+}
+
+impl Demand {
+    fn entries<T>(&self, cpus: usize, most_bytes: usize) -> u32 {
+        let entries_in = |bytes: usize| (bytes / (2 * size_of::<T>())) as u64;
+        let granted = entries_in(SHARED_BYTES / cpus).max(self.needed.min(entries_in(most_bytes)));
+        granted.min(self.wanted) as u32
     }
 }
 
@@ -140,6 +162,18 @@ impl DoubleBuffers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_flags_take_more_than_the_cap() {
+        for cpus in [1, 2, 24, 64, 256, 1024] {
+            let Capacity { counts, chains, deltas } =
+                Capacity::new(cpus, u32::MAX.into(), 1000, 64);
+            let side = counts as usize * size_of::<Count>()
+                + chains as usize * size_of::<u64>()
+                + deltas as usize * size_of::<Delta>();
+            assert!(2 * side * cpus <= (24 << 20) + (cpus << 20), "{cpus}");
+        }
+    }
 
     #[test]
     fn sparse_cpus_get_their_own_buffers_by_number() {

@@ -22,5 +22,7 @@ pub fn obstacle() -> Option<String> {
 /// Why the programs didn't load, in one line: without the verifier's log.
 pub fn brief(error: &anyhow::Error) -> String {
     let first_line = |text: String| text.lines().next().unwrap_or_default().to_owned();
-    format!("{}: {}", first_line(error.to_string()), first_line(error.root_cause().to_string()))
+    let mut parts = vec![first_line(error.to_string()), first_line(error.root_cause().to_string())];
+    parts.dedup();
+    parts.join(": ")
 }

@@ -23,7 +23,7 @@ use perf_event::Counter;
 
 use super::btf;
 use super::object_file::{self, OBJECT};
-use crate::host::sys::{Plain, Shared};
+use crate::host::sys::{self, Plain, Shared};
 
 /// The task iterator, which visits every thread.
 const SWEEP: &str = "sweep";
@@ -76,6 +76,8 @@ pub struct Programs {
     event_arrays: HashMap<String, Array<MapData, i32>>,
     /// The names of the arrays that have been mapped.
     mapped: RefCell<Vec<String>>,
+    /// Whether the programs get the enabled and running times of the counters that they read.
+    pub has_counter_times: bool,
     /// Carries the kernel side's diagnostics, under `-v`.
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -155,12 +157,27 @@ impl Programs {
             loaded: Vec::new(),
             event_arrays: HashMap::new(),
             mapped: RefCell::default(),
+            has_counter_times: config.0.has_counter_times != 0,
             logger,
         };
+        if config.0.counters != 0 {
+            let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+            programs.widen_event_array("COUNTERS", cpus as u32 * config.0.counters)?;
+        }
         for program in wanted {
             programs.verify(program)?;
         }
         Ok(programs)
+    }
+
+    /// Gives an array of perf events this many entries. It must come before any program is loaded.
+    fn widen_event_array(&mut self, name: &str, entries: u32) -> Result<()> {
+        let Some(Map::PerfEventArray(placeholder)) = self.ebpf.map(name) else {
+            bail!("`{name}` is not an array of events")
+        };
+        let array = MapData::from_fd(sys::replace_event_array(placeholder.fd().as_fd(), entries)?)?;
+        self.event_arrays.insert(name.into(), Array::try_from(Map::Array(array))?);
+        Ok(())
     }
 
     fn verify(&mut self, program: Program) -> Result<()> {
@@ -229,20 +246,22 @@ impl Programs {
         Ok(())
     }
 
-    /// Puts a perf event for each of some CPUs into an array of events.
+    /// Puts perf events into an array, each at its index. The array keeps them open.
     pub fn set_events<'a>(
         &mut self,
         name: &str,
         events: impl Iterator<Item = (usize, &'a Counter)>,
     ) -> Result<()> {
-        if let Some(Map::PerfEventArray(data)) = self.ebpf.take_map(name) {
+        if !self.event_arrays.contains_key(name)
+            && let Some(Map::PerfEventArray(data)) = self.ebpf.take_map(name)
+        {
             // aya's own type for these maps only opens events for output.
             self.event_arrays.insert(name.into(), Array::try_from(Map::Array(data))?);
         }
         let array = self.event_arrays.get_mut(name);
         let array = array.with_context(|| format!("`{name}` is not an array of events"))?;
-        for (cpu, event) in events {
-            array.set(cpu as u32, event.as_raw_fd(), 0)?;
+        for (index, event) in events {
+            array.set(index as u32, event.as_raw_fd(), 0)?;
         }
         Ok(())
     }

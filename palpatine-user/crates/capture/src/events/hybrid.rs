@@ -18,9 +18,12 @@ const PMU_TYPE_SHIFT: u32 = 32;
 pub static CORE_PMUS: LazyLock<CorePmus> = LazyLock::new(|| CorePmus::read(Path::new(DEVICES)));
 
 /// The PMU of one kind of core.
-struct CorePmu {
-    pmu_type: PmuType,
-    cpus: Vec<usize>,
+#[derive(PartialEq)]
+pub struct CorePmu {
+    /// Its folder's name in sysfs.
+    pub name: String,
+    pub pmu_type: PmuType,
+    pub cpus: Vec<usize>,
 }
 
 /// A PMU for each kind of core, in the order of their types. Empty if all cores are alike.
@@ -28,35 +31,48 @@ pub struct CorePmus(Vec<CorePmu>);
 
 impl CorePmus {
     fn read(devices: &Path) -> Self {
-        let core_pmu =
-            |pmu: Pmu| Some(CorePmu { pmu_type: pmu.pmu_type().ok()?, cpus: pmu.cpus()? });
+        let core_pmu = |pmu: Pmu| {
+            let name = pmu.name().to_string_lossy().into_owned();
+            let cpus = pmu.cpus().filter(|cpus| !cpus.is_empty())?;
+            Some(CorePmu { name, pmu_type: pmu.pmu_type().ok()?, cpus })
+        };
         let mut pmus: Vec<CorePmu> = Pmu::all(devices).filter_map(core_pmu).collect();
         pmus.sort_by_key(|pmu| pmu.pmu_type);
         Self(if pmus.len() > 1 { pmus } else { Vec::new() })
     }
 
-    /// The PMUs that a group has to be opened on to follow a task everywhere. The single entry
-    /// `None` means once, on no PMU in particular.
-    pub fn of_group(&self, group: &[EventSpec]) -> Vec<Option<PmuType>> {
-        let types = self.0.iter().map(|pmu| pmu.pmu_type);
-        // A group can't span PMUs, so one member in a PMU's own encoding ties all to that PMU.
-        if let Some(named) = types.clone().find(|pmu| group.iter().any(|event| event.pmu == *pmu)) {
-            return vec![Some(named)];
+    pub fn all(&self) -> &[CorePmu] {
+        &self.0
+    }
+
+    /// The one kind of core that an event is limited to, if any.
+    pub fn kind_of(&self, event: &EventSpec) -> Option<&CorePmu> {
+        // A raw event goes to the PMU whose type is that of raw events.
+        let pmu_type = event.core_pmu.unwrap_or(event.pmu);
+        self.0.iter().find(|pmu| pmu.pmu_type == pmu_type)
+    }
+
+    /// The kinds of core that a group has to be opened on to follow a task everywhere. The single
+    /// entry `None` means once, on no PMU in particular.
+    pub fn of_group(&self, group: &[EventSpec]) -> Vec<Option<&CorePmu>> {
+        // A group can't span PMUs, so one member that is limited to a kind ties all to that kind.
+        if let Some(kind) = group.iter().find_map(|event| self.kind_of(event)) {
+            return vec![Some(kind)];
         }
-        let has_generic_event = group.iter().any(|event| event.pmu.is_generic());
-        if has_generic_event && !self.0.is_empty() { types.map(Some).collect() } else { vec![None] }
+        if self.0.is_empty() || !group.iter().any(|event| event.pmu.is_generic()) {
+            return vec![None];
+        }
+        self.0.iter().map(Some).collect()
     }
 
     /// Makes a generic event use the PMU of `cpu`. Returns false if the event belongs to another
     /// kind of core, and so can't be opened on this CPU.
-    pub fn select_for_cpu(&self, builder: &mut Builder, cpu: usize) -> bool {
-        let of_event = PmuType(builder.attrs().type_);
-        let of_cpu = self.0.iter().find(|pmu| pmu.cpus.contains(&cpu)).map(|pmu| pmu.pmu_type);
+    pub fn select_for_cpu(&self, builder: &mut Builder, event: &EventSpec, cpu: usize) -> bool {
+        let of_cpu = self.0.iter().find(|pmu| pmu.cpus.contains(&cpu));
         if let Some(pmu) = of_cpu {
-            select(builder, pmu);
+            select(builder, pmu.pmu_type);
         }
-        let is_for_one_kind = self.0.iter().any(|pmu| pmu.pmu_type == of_event);
-        !is_for_one_kind || of_cpu == Some(of_event)
+        self.kind_of(event).is_none_or(|kind| Some(kind) == of_cpu)
     }
 }
 
@@ -86,16 +102,23 @@ mod tests {
             fs::write(folder.join("cpus"), cpus).unwrap();
         }
         let pmus = CorePmus::read(devices.path());
-        let pmus_of = |name| pmus.of_group(&[EventSpec::parse(name).unwrap()]);
-        assert_eq!(pmus_of("instructions"), [Some(PmuType(4)), Some(PmuType(10))]);
-        assert_eq!(pmus_of("r01c2"), [Some(PmuType(4))]);
-        assert_eq!(pmus_of("cs"), [None]);
+        let event = |name| EventSpec::parse(name).unwrap();
+        let kinds_of = |event| -> Vec<_> {
+            pmus.of_group(&[event]).iter().map(|kind| kind.map(|pmu| pmu.pmu_type.0)).collect()
+        };
+        let on_small_cores = EventSpec { core_pmu: Some(PmuType(10)), ..event("instructions") };
+        assert_eq!(kinds_of(event("instructions")), [Some(4), Some(10)]);
+        assert_eq!(kinds_of(on_small_cores.clone()), [Some(10)]);
+        assert_eq!(kinds_of(event("r01c2")), [Some(4)]);
+        assert_eq!(kinds_of(event("cs")), [None]);
 
-        let counter = |name| EventSpec::parse(name).unwrap().counter(Modes::UserAndKernel);
-        let mut generic = counter("instructions");
-        assert!(pmus.select_for_cpu(&mut generic, 5));
-        assert_eq!(generic.attrs().config, (10 << 32) + 1);
-        assert!(pmus.select_for_cpu(&mut counter("r01c2"), 1));
-        assert!(!pmus.select_for_cpu(&mut counter("r01c2"), 5));
+        let config_on = |event: &EventSpec, cpu| {
+            let mut builder = event.counter(Modes::UserAndKernel);
+            pmus.select_for_cpu(&mut builder, event, cpu).then(|| builder.attrs().config)
+        };
+        assert_eq!(config_on(&event("instructions"), 5), Some((10 << 32) + 1));
+        assert_eq!(config_on(&on_small_cores, 1), None);
+        assert_eq!(config_on(&event("r01c2"), 1), Some(0x1c2));
+        assert_eq!(config_on(&event("r01c2"), 5), None);
     }
 }

@@ -1,7 +1,10 @@
 //! The events and counters of a recording. Each source registers its own, and gets their ids.
 
+use anyhow::Result;
 use palpatine_profile::{CounterId, Event, EventId, IdVec};
 use rustc_hash::FxHashMap;
+
+use crate::events::spec::EventSpec;
 
 /// What the weight of a sampled event's sample means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,11 @@ impl TaskCounters {
     /// perf's names for them, in the order of [`Self::ids`].
     pub const NAMES: [&str; 3] = ["task-clock", "page-faults", "context-switches"];
 
+    /// The perf events that count the same, in the order of [`Self::ids`].
+    pub fn events() -> Result<Vec<EventSpec>> {
+        Self::NAMES.into_iter().map(EventSpec::parse).collect()
+    }
+
     pub fn ids(self) -> [CounterId; 3] {
         [self.cpu_time, self.faults, self.switches]
     }
@@ -43,7 +51,8 @@ pub struct WaitEvents {
 pub enum DeltaValues {
     /// Each value is what the counter in its place gained. The unused places come last.
     Exact([Option<CounterId>; 3]),
-    /// The values are one counter's gain, its enabled time and its running time.
+    /// The values are one counter's gain, its enabled time and its running time. The times are 0
+    /// where the kernel programs can't know them.
     Multiplexed(CounterId),
 }
 

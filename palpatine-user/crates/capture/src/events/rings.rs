@@ -3,17 +3,17 @@
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
-use anyhow::{Result, bail};
-use nix::sched::{CpuSet, sched_setaffinity};
+use anyhow::{Context, Result};
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::prctl;
-use nix::unistd::Pid;
 use perf_event::{Builder, Counter, Sampler};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::events::hybrid::CORE_PMUS;
 use crate::events::perf;
 use crate::events::records::{self, Layout, Record};
-use crate::host::sys;
+use crate::events::spec::EventSpec;
+use crate::host::{cpus, sys};
 
 /// A record's header has 16 bits for its size.
 const LARGEST_RECORD: usize = 1 << 16;
@@ -28,6 +28,8 @@ pub struct Rings {
     /// Events that write to the rings.
     writers: Vec<Counter>,
     rings: Vec<Ring>,
+    /// Becomes readable when any ring reaches its watermark.
+    readiness: Option<Epoll>,
     /// By perf's id of each writer that samples.
     layouts: FxHashMap<u64, Layout>,
     /// The CPUs whose ring may have been full at some time.
@@ -61,23 +63,19 @@ impl Rings {
                 Ok(Ring { cpu: *cpu, owner: owner.sampled(bytes)? })
             };
             match cpus.iter().zip(owners).map(map).collect::<io::Result<_>>() {
-                Ok(rings) => return Ok(Self { rings, bytes, ..Self::default() }),
+                Ok(rings) => return Self::watching(rings, bytes).context("can't wait for a ring"),
                 Err(_) if bytes / 2 >= *sizes.start() => bytes /= 2,
-                Err(error) => bail!(
-                    "can't lock {} KiB for perf's buffers: {error}; raise `ulimit -l` or kernel.perf_event_mlock_kb",
-                    (bytes * cpus.len()) >> 10
-                ),
+                Err(error) => return Err(perf::explain_lock(&error, bytes * cpus.len())),
             }
         }
     }
 
-    /// Rings for side-band records. Each record wakes the reader, which has files to open, unless
-    /// it `is_patient`: then it sleeps until a ring is half full.
-    pub fn side_band(cpus: &[usize], owner: Builder, is_patient: bool) -> Result<Self> {
-        const ALL_RINGS: usize = 8 << 20;
-        let largest = (ALL_RINGS / cpus.len()).clamp(64 << 10, 512 << 10);
-        let watermark = |size| if is_patient { size / 2 } else { 1 };
-        Self::open(cpus, 16 << 10..=largest, owner, watermark)
+    fn watching(rings: Vec<Ring>, bytes: usize) -> io::Result<Self> {
+        let readiness = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for ring in &rings {
+            sys::add_to_epoll(&readiness, &ring.owner)?;
+        }
+        Ok(Self { rings, readiness: Some(readiness), bytes, ..Self::default() })
     }
 
     /// Opens `event` on each ring's CPU, and returns those events. One that samples needs a `layout`.
@@ -86,9 +84,30 @@ impl Rings {
         event: &mut Builder,
         layout: Option<Layout>,
     ) -> io::Result<&mut [Counter]> {
+        self.add_where(event, layout, |_, _| true)
+    }
+
+    /// Like [`Self::add_writer`], for the sampler of `spec`, on the CPUs that have that event.
+    pub fn add_sampler(
+        &mut self,
+        spec: &EventSpec,
+        event: &mut Builder,
+        layout: Layout,
+    ) -> Result<&mut [Counter]> {
+        self.add_where(event, Some(layout), |event, cpu| CORE_PMUS.select_for_cpu(event, spec, cpu))
+            .map_err(|error| perf::explain(error, &format!("sample `{}`", spec.name), Some(spec)))
+    }
+
+    /// `prepare` adapts the event to a CPU, or returns false to leave that out.
+    fn add_where(
+        &mut self,
+        event: &mut Builder,
+        layout: Option<Layout>,
+        prepare: impl Fn(&mut Builder, usize) -> bool,
+    ) -> io::Result<&mut [Counter]> {
         let first = self.writers.len();
         for Ring { cpu, owner } in &self.rings {
-            if !CORE_PMUS.select_for_cpu(event, *cpu) {
+            if !prepare(event, *cpu) {
                 continue;
             }
             let writer = event.one_cpu(*cpu).build()?;
@@ -131,22 +150,19 @@ impl Rings {
             let cpu = ring.cpu;
             let ring = ring.owner.as_raw_fd();
             let visit = move || -> Result<()> {
-                let mut only = CpuSet::new();
-                only.set(cpu)?;
-                sched_setaffinity(Pid::from_raw(0), &only)?;
+                cpus::bind_to(&[cpu])?;
                 let writer = perf::dummy().comm(true).enabled(true).one_cpu(cpu).build()?;
                 sys::share_ring(&writer, &ring)?;
                 Ok(prctl::set_name(c"losses")?)
             };
-            let outcome = std::thread::Builder::new().spawn(visit).map(|thread| thread.join());
-            unreached += u64::from(!matches!(outcome, Ok(Ok(Ok(())))));
+            unreached += u64::from(!matches!(cpus::on_own_thread(visit), Some(Ok(()))));
         }
         unreached
     }
 
-    /// Each becomes readable when its ring reaches the watermark.
-    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.rings.iter().map(|ring| ring.owner.as_raw_fd())
+    /// One that becomes readable when a ring reaches its watermark, unless there are no rings.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        self.readiness.iter().map(|epoll| epoll.0.as_raw_fd()).collect()
     }
 
     /// Hands over each CPU's records up to the time `until`. Later ones stay in their rings: what

@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use palpatine_profile::Event;
 
+use crate::events::hybrid::CORE_PMUS;
+
 /// The PMU that provides an event: the value of `perf_event_attr.type`. Beyond the fixed ones
 /// below, the kernel numbers PMUs as they register, and sysfs has those numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +57,11 @@ pub struct EventSpec {
     pub(crate) exclude_user: bool,
     /// `precise_ip`, from 0 to 3: each `p` modifier asks for less skid.
     pub(crate) precision: u8,
+    /// The PMU of cores that its name or its encoding belongs to. On a hybrid CPU it then counts on
+    /// that kind of core alone.
+    pub(crate) core_pmu: Option<PmuType>,
+    /// Whether it keeps its counter while others take turns.
+    pub(crate) is_pinned: bool,
     /// Neighbours in a list that have the same group are counted together.
     pub(crate) group: Option<GroupId>,
 }
@@ -85,7 +92,18 @@ impl EventSpec {
 
     /// Whether it is an event of the CPU's cores, which most virtual machines can't count.
     pub fn needs_pmu(&self) -> bool {
-        self.pmu.is_generic() || self.pmu == PmuType::RAW
+        self.pmu.is_generic() || self.pmu == PmuType::RAW || self.core_pmu.is_some()
+    }
+
+    /// Whether it is a field of Intel's metrics register. Such an event needs no counter, can't be
+    /// sampled, and opens only in a group that `slots` leads.
+    pub fn is_slots_field(&self) -> bool {
+        const FIELDS: std::ops::RangeInclusive<u64> = 0x80..=0x87;
+        let [config, ..] = self.config;
+        // Arm has events with the same numbers.
+        self.name.to_ascii_lowercase().contains("topdown-")
+            && config & 0xff == 0
+            && FIELDS.contains(&(config >> 8))
     }
 
     /// Whether it is one of the kernel's tracepoints, such as `sched:sched_switch`.
@@ -97,6 +115,7 @@ impl EventSpec {
     pub fn same_as(&self, other: &Self) -> bool {
         self.pmu == other.pmu
             && self.config == other.config
+            && CORE_PMUS.kind_of(self) == CORE_PMUS.kind_of(other)
             && self.exclude_kernel == other.exclude_kernel
             && self.exclude_user == other.exclude_user
     }
@@ -110,4 +129,10 @@ impl EventSpec {
 /// Splits a list into its groups, each with its leader first. A lone event is a group of one.
 pub fn groups(events: &[EventSpec]) -> impl Iterator<Item = &[EventSpec]> {
     events.chunk_by(|event, next| event.group.is_some() && event.group == next.group)
+}
+
+/// Makes one group of these events, apart from all others.
+pub fn grouped(events: impl IntoIterator<Item = EventSpec>) -> impl Iterator<Item = EventSpec> {
+    let group = Some(GroupId::unique());
+    events.into_iter().map(move |event| EventSpec { group, ..event })
 }

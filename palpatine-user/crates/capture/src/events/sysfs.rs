@@ -26,6 +26,11 @@ impl Pmu {
         entries(devices).map(|entry| Self { folder: entry.path() })
     }
 
+    /// The PMU of this machine that has this name.
+    pub fn named(name: &str) -> Self {
+        Self { folder: Path::new(DEVICES).join(name) }
+    }
+
     pub fn name(&self) -> &OsStr {
         self.folder.file_name().unwrap_or_default()
     }
@@ -38,6 +43,16 @@ impl Pmu {
     /// with the CPUs to open its events on.
     pub fn is_uncore(&self) -> bool {
         self.folder.join("cpumask").exists()
+    }
+
+    /// The CPUs to open the events of an [uncore](Self::is_uncore) PMU on: one for each socket.
+    pub fn socket_cpus(&self) -> Vec<usize> {
+        cpus::read(self.folder.join("cpumask")).unwrap_or_default()
+    }
+
+    /// Whether it counts in the cores.
+    pub fn is_core(&self) -> bool {
+        self.name() == "cpu" || self.folder.join("cpus").exists()
     }
 
     /// The CPUs that it serves, if it is the PMU of one kind of core.

@@ -8,37 +8,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use palpatine_profile::Reading;
-use perf_event::{Builder, Counter, ReadFormat};
+use perf_event::{CountAndTime, Counter, ReadFormat};
 
-use crate::events::hybrid::{self, CORE_PMUS};
-use crate::events::perf::{self, Modes};
-use crate::events::spec::{self, EventSpec, PmuType};
+use crate::events::groups::{self, Starvation};
+use crate::events::hybrid::{CORE_PMUS, CorePmu};
+use crate::events::perf;
+use crate::events::spec::{self, EventSpec};
+use crate::events::trees::{TreeRoot, Trees};
 
 /// How often a group that is changing is read again, and the pause before each time.
 const READ_ATTEMPTS: usize = 1000;
 const READ_PAUSE: Duration = Duration::from_micros(100);
-
-/// The task at the top of the tree that an inherited event observes.
-#[derive(Clone, Copy)]
-pub enum TreeRoot {
-    /// A running thread, from now on.
-    Thread(u32),
-    /// The commands that the calling thread starts, each from its `exec` on. The event stays
-    /// disabled in palpatine itself, which never calls `exec`.
-    Command,
-}
-
-impl TreeRoot {
-    /// Makes an event observe this task, and the threads and children that it starts.
-    pub fn follow(self, mut builder: Builder<'static>) -> Builder<'static> {
-        match self {
-            Self::Thread(tid) => builder.observe_pid(tid as i32).enabled(true),
-            Self::Command => builder.enable_on_exec(true),
-        };
-        builder.inherit(true);
-        builder
-    }
-}
 
 /// A counter as the kernel gives it, or the difference between two such. It isn't scaled.
 #[derive(Clone, Copy, Default)]
@@ -60,53 +40,69 @@ impl RawCount {
             running: self.running.saturating_sub(earlier.running),
         }
     }
-}
 
-/// One group of events, open on one task and one kind of core.
-struct OpenGroup {
-    /// The leader first.
-    counters: Vec<Counter>,
-    /// The position of the leader in [`Totals::events`]. The other members follow it.
-    first_event: usize,
-    /// A task's copies for the kinds of core are enabled together and take turns at running, so
-    /// only the first of them adds its enabled time.
-    adds_enabled_time: bool,
-}
-
-/// Counts a list of events over any number of process trees, and gives their sums.
-pub struct Totals {
-    events: Vec<EventSpec>,
-    groups: Vec<OpenGroup>,
-    /// Each event's sum at the last reading.
-    previous: Vec<RawCount>,
-}
-
-impl Totals {
-    /// Nothing is counted before [`add_tree`](Self::add_tree).
-    pub fn new(events: Vec<EventSpec>) -> Self {
-        Self { previous: vec![RawCount::default(); events.len()], events, groups: Vec::new() }
+    /// What falls to `part` of the `whole` time in which a counter gained this much.
+    pub fn share(self, part: u64, whole: u64) -> Self {
+        let share = |value: u64| (u128::from(value) * u128::from(part) / u128::from(whole)) as u64;
+        Self {
+            count: share(self.count),
+            enabled: share(self.enabled),
+            running: share(self.running),
+        }
     }
 
-    /// Opens all events on one more tree.
-    pub fn add_tree(&mut self, root: TreeRoot) -> Result<()> {
-        let modes = perf::permitted_modes();
-        let mut first_event = 0;
-        for group in spec::groups(&self.events) {
-            for (index, pmu) in CORE_PMUS.of_group(group).into_iter().enumerate() {
-                let counters = open_group(group, root, modes, pmu)?;
-                self.groups.push(OpenGroup {
-                    counters,
-                    first_event,
-                    adds_enabled_time: index == 0,
-                });
-            }
-            first_event += group.len();
-        }
+    /// The present state of a counter that was opened with [`TIMES`].
+    pub fn read(counter: &mut Counter) -> io::Result<Self> {
+        let CountAndTime { count, time_enabled, time_running } = counter.read_count_and_time()?;
+        Ok(Self { count, enabled: time_enabled, running: time_running })
+    }
+}
+
+/// Makes a reading of a counter come with its enabled and running times.
+pub const TIMES: ReadFormat = ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
+
+/// One group of events on one kind of core, with its copies on all trees.
+struct Group {
+    /// The positions of its events in [`Totals::events`], the leader first.
+    members: Vec<usize>,
+    kind: Option<&'static CorePmu>,
+    /// Whether its enabled time counts where [`Totals::residencies`] has none. A task's copies for
+    /// the kinds of core are enabled together and take turns at running, so only the first adds it.
+    adds_enabled_time: bool,
+    /// For each tree, the counter of each member.
+    trees: Vec<Vec<Counter>>,
+    /// Each member's sum over the trees at the last reading.
+    previous: Vec<RawCount>,
+    /// How far its running time is ahead of the time on its kind of core, which is read earlier.
+    lead: u64,
+    starvation: Starvation,
+}
+
+impl Group {
+    fn new(members: Vec<usize>, kind: Option<&'static CorePmu>, adds_enabled_time: bool) -> Self {
+        let previous = vec![RawCount::default(); members.len()];
+        let starvation = Starvation::default();
+        Self { members, kind, adds_enabled_time, trees: Vec::new(), previous, lead: 0, starvation }
+    }
+
+    fn specs(&self, events: &[EventSpec]) -> Vec<EventSpec> {
+        self.members.iter().map(|member| events[*member].clone()).collect()
+    }
+
+    fn add_tree(&mut self, events: &[EventSpec], root: TreeRoot) -> Result<()> {
+        self.trees.push(groups::open(&self.specs(events), root, self.kind)?);
         Ok(())
     }
 
-    /// What each event has advanced by since the last call.
-    pub fn read_deltas(&mut self) -> io::Result<Vec<RawCount>> {
+    /// Its enabled time in a reading, from the time `on_kind` of core and its `running` time.
+    fn enabled_time(&mut self, on_kind: u64, running: u64) -> u64 {
+        let enabled = on_kind.saturating_sub(self.lead).max(running);
+        self.lead = self.lead + enabled - on_kind;
+        enabled
+    }
+
+    /// What each member has advanced by since the last call.
+    fn read_deltas(&mut self) -> io::Result<Vec<RawCount>> {
         for _ in 0..READ_ATTEMPTS {
             match self.read_sums() {
                 Ok(sums) => {
@@ -123,24 +119,152 @@ impl Totals {
             }
         }
         // Nothing is lost: the next reading includes what this one missed.
-        Ok(vec![RawCount::default(); self.events.len()])
+        Ok(vec![RawCount::default(); self.members.len()])
     }
 
-    /// Each event's sum over all trees and kinds of core.
     fn read_sums(&mut self) -> io::Result<Vec<RawCount>> {
         let nanoseconds = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as u64;
-        let mut sums = vec![RawCount::default(); self.events.len()];
-        for group in &mut self.groups {
-            let values = group.counters[0].read_group()?;
-            for (sum, member) in sums[group.first_event..].iter_mut().zip(values.iter()) {
+        let mut sums = vec![RawCount::default(); self.members.len()];
+        for counters in &mut self.trees {
+            // Each read interrupts the target, so a group is read at once.
+            let values = counters[0].read_group()?;
+            for (sum, member) in sums.iter_mut().zip(values.iter()) {
                 sum.count += member.value();
+                sum.enabled += nanoseconds(values.time_enabled());
                 sum.running += nanoseconds(values.time_running());
-                if group.adds_enabled_time {
-                    sum.enabled += nanoseconds(values.time_enabled());
-                }
             }
         }
         Ok(sums)
+    }
+}
+
+/// Counts a list of events over any number of process trees, and gives their sums.
+pub struct Totals {
+    events: Vec<EventSpec>,
+    groups: Vec<Group>,
+    /// For each kind of core, a pinned counter whose running time is the time spent on that kind.
+    /// An event of one kind is enabled on the others too, and must not be scaled up for those.
+    residencies: Vec<Group>,
+    /// What each event has gained, as far as that has been read but not handed out.
+    gained: Vec<RawCount>,
+}
+
+impl Totals {
+    /// Opens all events on these trees.
+    pub fn open(events: Vec<EventSpec>, trees: &Trees) -> Result<Self> {
+        let mut totals = Self::new(events);
+        trees.for_each(|root| totals.add_tree(root))?;
+        Ok(totals)
+    }
+
+    /// Nothing is counted before [`add_tree`](Self::add_tree).
+    pub fn new(events: Vec<EventSpec>) -> Self {
+        let mut groups = Vec::new();
+        let mut first = 0;
+        for group in spec::groups(&events) {
+            for (index, kind) in CORE_PMUS.of_group(group).into_iter().enumerate() {
+                groups.push(Group::new((first..first + group.len()).collect(), kind, index == 0));
+            }
+            first += group.len();
+        }
+        let is_used = |kind: &&CorePmu| groups.iter().any(|group| group.kind == Some(kind));
+        let kinds = CORE_PMUS.all().iter().filter(is_used);
+        let residencies = kinds.map(|kind| Group::new(vec![0], Some(kind), true)).collect();
+        Self { gained: vec![RawCount::default(); events.len()], events, groups, residencies }
+    }
+
+    /// Opens all events on one more tree.
+    pub fn add_tree(&mut self, root: TreeRoot) -> Result<()> {
+        for group in &mut self.groups {
+            group.add_tree(&self.events, root)?;
+        }
+        // It has a fixed counter that little else needs. Arm's cores lack it.
+        let clock = [EventSpec { is_pinned: true, ..EventSpec::parse("ref-cycles")? }];
+        if self.residencies.iter_mut().any(|group| group.add_tree(&clock, root).is_err()) {
+            self.residencies.clear();
+        }
+        Ok(())
+    }
+
+    /// What each event has advanced by since the last call.
+    pub fn read_deltas(&mut self) -> io::Result<Vec<RawCount>> {
+        self.read()?;
+        Ok(self.gained.iter_mut().map(std::mem::take).collect())
+    }
+
+    /// Reads the counters, and keeps their gains for the next [`Self::read_deltas`].
+    pub fn read(&mut self) -> io::Result<()> {
+        let mut times_on_kinds = Vec::new();
+        for group in &mut self.residencies {
+            // A pinned counter that has lost its place can't be read.
+            if let Ok(deltas) = group.read_deltas() {
+                times_on_kinds.push((group.kind, deltas[0].running));
+            }
+        }
+        let now = perf::now();
+        for group in &mut self.groups {
+            let deltas = group.read_deltas()?;
+            let RawCount { enabled, running, .. } = deltas[0];
+            let on_kind = times_on_kinds.iter().find(|(kind, _)| *kind == group.kind);
+            let enabled = match on_kind {
+                Some((_, time)) => group.enabled_time(*time, running),
+                None if group.adds_enabled_time => enabled,
+                None => 0,
+            };
+            if on_kind.is_some() || group.kind.is_none() {
+                group.starvation.note(now, enabled, running);
+            }
+            for (member, delta) in group.members.iter().zip(deltas) {
+                let gained = &mut self.gained[*member];
+                gained.count += delta.count;
+                gained.enabled += enabled;
+                gained.running += running;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether some group has several events on the PMU, and so could be split.
+    pub fn has_hardware_groups(&self) -> bool {
+        let takes_counter = |member: &&usize| self.events[**member].needs_pmu();
+        self.groups.iter().any(|group| group.members.iter().filter(takes_counter).count() > 1)
+    }
+
+    /// Replaces each group that has stopped getting time by its smallest parts, on the `trees` that
+    /// the target has by now. Returns a warning for each. It judges by the readings so far.
+    pub fn split_starved(&mut self, trees: impl Fn() -> Trees) -> Vec<String> {
+        let now = perf::now();
+        let mut warnings = Vec::new();
+        for index in 0..self.groups.len() {
+            let group = &self.groups[index];
+            if !group.starvation.is_starved(now) {
+                continue;
+            }
+            let parts = groups::smallest_parts(&group.specs(&self.events));
+            if parts.len() == 1 {
+                continue;
+            }
+            let part_of = |part: Vec<usize>| {
+                let members = part.into_iter().map(|member| group.members[member]).collect();
+                Group::new(members, group.kind, group.adds_enabled_time)
+            };
+            let mut parts: Vec<Group> = parts.into_iter().map(part_of).collect();
+            let opened = trees().for_each(|root| {
+                parts.iter_mut().try_for_each(|part| part.add_tree(&self.events, root))
+            });
+            match opened {
+                Ok(()) => {
+                    warnings.push(groups::split_warning(&self.events[group.members[0]]));
+                    self.groups[index] = parts.remove(0);
+                    self.groups.append(&mut parts);
+                }
+                Err(error) => {
+                    log::debug!("a group that gets no time stays as it is: {error:#}");
+                    self.groups[index].starvation = Starvation::default();
+                }
+            }
+        }
+        warnings
     }
 
     /// A delta of the event at this position, scaled up to the time in which it was enabled.
@@ -152,35 +276,4 @@ impl Totals {
             Reading::scaled(delta.count, delta.enabled, delta.running.min(delta.enabled))
         }
     }
-}
-
-/// Opens a group on a tree, and on one kind of core if `pmu` is given. The leader comes first.
-fn open_group(
-    group: &[EventSpec],
-    root: TreeRoot,
-    modes: Modes,
-    pmu: Option<PmuType>,
-) -> Result<Vec<Counter>> {
-    let mut counters: Vec<Counter> = Vec::new();
-    for event in group {
-        let mut builder = root.follow(event.counter(modes));
-        if let Some(pmu) = pmu {
-            hybrid::select(&mut builder, pmu);
-        }
-        // Each read interrupts the target, so a group is read at once.
-        builder.read_format(
-            ReadFormat::GROUP
-                | ReadFormat::ID
-                | ReadFormat::TOTAL_TIME_ENABLED
-                | ReadFormat::TOTAL_TIME_RUNNING,
-        );
-        let has_leader = !counters.is_empty();
-        let opened = match counters.first_mut() {
-            // An enabled member counts exactly when its leader does.
-            Some(leader) => builder.enabled(true).build_with_group(leader),
-            None => builder.build(),
-        };
-        counters.push(opened.map_err(|error| perf::explain_member(error, event, has_leader))?);
-    }
-    Ok(counters)
 }

@@ -100,13 +100,7 @@ pub struct Quota {
 impl Quota {
     /// The lowest quota among a process's cgroups that is used up in a tenth of its periods or more.
     pub fn that_throttles(pid: u32) -> Option<Self> {
-        let listed = procfs::cgroups(&procfs::folder(pid)?)?;
-        let of_version_1 = listed.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-            let has_cpu = controllers.split(',').any(|controller| controller == "cpu");
-            has_cpu.then(|| Path::new("/sys/fs/cgroup").join(controllers).join(path))
-        });
-        let own = of_version_1.or_else(|| Some(Cgroup::listed_in(&listed)?.folder))?;
+        let own = folder_for(pid, "cpu")?;
         own.ancestors().filter_map(Self::throttling_in).min_by(|a, b| a.cpus.total_cmp(&b.cpus))
     }
 
@@ -125,6 +119,26 @@ impl Quota {
         let mut numbers = limit.split_whitespace().map(|number| number.parse::<u32>().ok());
         Some(Self { cpus: f64::from(numbers.next()??) / f64::from(numbers.next()??.max(1)) })
     }
+}
+
+/// The bytes that this process's cgroups of either version limit it to, if they do.
+pub fn own_memory_limit() -> Option<u64> {
+    let limit_in = |folder: &Path| {
+        let read = |name: &str| fs::read_to_string(folder.join(name)).ok();
+        read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()
+    };
+    folder_for(std::process::id(), "memory")?.ancestors().filter_map(limit_in).min()
+}
+
+/// The folder of a process's cgroup in the hierarchy that has this controller.
+fn folder_for(pid: u32, controller: &str) -> Option<PathBuf> {
+    let listed = procfs::cgroups(&procfs::folder(pid)?)?;
+    let of_version_1 = listed.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        let has_controller = controllers.split(',').any(|name| name == controller);
+        has_controller.then(|| Path::new("/sys/fs/cgroup").join(controllers).join(path))
+    });
+    of_version_1.or_else(|| Some(Cgroup::listed_in(&listed)?.folder))
 }
 
 fn is_cgroup(path: &Path) -> bool {

@@ -54,6 +54,10 @@ impl StartError {
         if self.is_not_found() { 127 } else { 126 }
     }
 
+    pub(crate) fn errno(&self) -> Option<i32> {
+        self.cause.raw_os_error()
+    }
+
     fn is_not_found(&self) -> bool {
         self.cause.kind() == io::ErrorKind::NotFound
     }
@@ -142,6 +146,11 @@ impl Supervisor {
         self.child = Some(child);
         self.status = None;
         Ok(())
+    }
+
+    /// Whether any command has been started.
+    pub fn has_started(&self) -> bool {
+        self.child.is_some()
     }
 
     /// Whether a command has been started, and not yet been seen to end.

@@ -34,7 +34,9 @@ pub fn read(path: impl AsRef<Path>) -> Option<Vec<usize>> {
 /// The CPUs that can run tasks. Their numbers may have gaps.
 pub fn online() -> Result<Vec<usize>> {
     const LIST: &str = "/sys/devices/system/cpu/online";
-    read(LIST).with_context(|| format!("can't read {LIST}; mount sysfs on /sys"))
+    let list = fs::read_to_string(LIST).with_context(|| format!("can't read {LIST}"))?;
+    let cpus = parse(&list).filter(|cpus| !cpus.is_empty());
+    cpus.with_context(|| format!("{LIST} lists no CPUs; mount sysfs on /sys"))
 }
 
 /// The CPUs that are present but offline, and so may come online later.
@@ -67,22 +69,44 @@ impl HotplugState {
     }
 }
 
+/// The CPUs that a thread may run on, or none if it has ended. The id 0 is the calling thread's.
+pub fn affinity(tid: u32) -> Vec<usize> {
+    let Ok(allowed) = sched_getaffinity(Pid::from_raw(tid as i32)) else { return Vec::new() };
+    (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu) == Ok(true)).collect()
+}
+
+/// Binds the calling thread to these CPUs. It fails if its cpuset has none of them.
+pub fn bind_to(cpus: &[usize]) -> nix::Result<()> {
+    let mut set = CpuSet::new();
+    for cpu in cpus {
+        set.set(*cpu)?;
+    }
+    sched_setaffinity(Pid::from_raw(0), &set)
+}
+
 /// The CPUs of this process's cpuset. Its affinity would be too few, since a child can widen that.
 pub fn own_cpuset(online: &[usize]) -> Option<Vec<usize>> {
-    let mut every_cpu = CpuSet::new();
-    for cpu in online {
-        every_cpu.set(*cpu).ok()?;
-    }
     // The kernel cuts a request for every CPU down to the cpuset, in either cgroup version. A
     // thread of its own makes the request, so that the command doesn't inherit the wider affinity.
-    let request = move || {
-        let this_thread = Pid::from_raw(0);
-        sched_setaffinity(this_thread, &every_cpu).ok()?;
-        sched_getaffinity(this_thread).ok()
-    };
-    let thread = std::thread::Builder::new().spawn(request).ok()?;
-    let granted = thread.join().ok().flatten()?;
-    Some(online.iter().copied().filter(|cpu| granted.is_set(*cpu) == Ok(true)).collect())
+    on_own_thread(|| bind_to(online).ok().map(|()| affinity(0))).flatten()
+}
+
+/// Does `work` on a new thread, whose affinity and perf events end with it. `None` if there is no
+/// such thread to be had.
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, work).ok()?.join().ok()
+    })
+}
+
+/// Whether any core runs several hardware threads. `None` if the kernel doesn't say.
+pub fn has_smt() -> Option<bool> {
+    match fs::read_to_string("/sys/devices/system/cpu/smt/active") {
+        Ok(state) => Some(state.trim() == "1"),
+        Err(_) => {
+            Some(read("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list")?.len() > 1)
+        }
+    }
 }
 
 #[cfg(test)]

@@ -20,6 +20,9 @@ pub fn labels() -> BTreeMap<String, String> {
         ("arch", Some(std::env::consts::ARCH.to_owned())),
         ("cpu_model", cpu.get("model name").cloned()),
         ("cpu_id", cpu_id(&cpu)),
+        ("cpu_revision", arm_revision(&cpu)),
+        ("cpu_slots", arm_slots()),
+        ("smt", cpus::has_smt().map(|is_on| if is_on { "on" } else { "off" }.to_owned())),
         ("cpus", cpus::online().ok().map(|cpus| cpus.len().to_string())),
     ];
     labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
@@ -34,6 +37,19 @@ fn cpu_id(cpu: &BTreeMap<String, String>) -> Option<String> {
             fields.iter().map(|field| cpu.get(*field).map(String::as_str)).collect();
         Some(values?.join("-"))
     })
+}
+
+/// An Arm core's revision as its manuals write it, such as `r0p3`.
+fn arm_revision(cpu: &BTreeMap<String, String>) -> Option<String> {
+    let variant = u32::from_str_radix(cpu.get("CPU variant")?.trim_start_matches("0x"), 16).ok()?;
+    Some(format!("r{variant}p{}", cpu.get("CPU revision")?))
+}
+
+/// The pipeline slots in a cycle, if an Arm PMU states them.
+fn arm_slots() -> Option<String> {
+    let text = fs::read_to_string("/sys/bus/event_source/devices/armv8_pmuv3_0/caps/slots").ok()?;
+    let slots = u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()?;
+    (slots != 0).then(|| slots.to_string())
 }
 
 /// Why BPF must not be used on this kernel, if that is so. Everything else is found by trying it,

@@ -2,6 +2,7 @@
 //!
 //! This is the crate's lowest layer, and uses none of its other modules.
 
+pub mod caches;
 pub mod ceilings;
 pub mod cgroup;
 pub mod clock;

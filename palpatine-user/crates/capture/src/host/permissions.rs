@@ -5,7 +5,8 @@ use crate::host::procfs;
 /// Each value is the capability's bit in a set, from `linux/capability.h`.
 #[derive(Clone, Copy)]
 enum Capability {
-    /// Includes the other two, which Linux 5.8 split off from it.
+    IpcLock = 14,
+    /// Includes the next two, which Linux 5.8 split off from it.
     SysAdmin = 21,
     Perfmon = 38,
     Bpf = 39,
@@ -20,6 +21,11 @@ impl Capability {
 /// Whether this process has the capabilities to load tracing programs.
 pub fn may_use_bpf() -> bool {
     Capability::SysAdmin.is_held() || (Capability::Bpf.is_held() && Capability::Perfmon.is_held())
+}
+
+/// Whether the kernel lets this process lock any amount of memory for perf's rings.
+pub fn may_lock_any_memory() -> bool {
+    Capability::IpcLock.is_held() || procfs::setting("perf_event_paranoid") == Some(-1)
 }
 
 /// The command that gives palpatine all it needs: BPF, perf events, kernel names, and other

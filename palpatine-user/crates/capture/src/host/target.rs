@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,6 +10,7 @@ use crate::host::cgroup::Cgroup;
 use crate::host::{cpus, procfs};
 
 /// The tasks that are measured. Each kind includes the threads and children that they start.
+#[derive(Clone)]
 pub enum Target {
     /// A program to start, and its arguments.
     Command(Vec<OsString>),
@@ -77,6 +79,30 @@ impl Target {
             Self::Cgroup(cgroup) => cgroup.processes(),
             Self::All => procfs::processes().collect(),
         }
+    }
+
+    /// The live processes of a command or of `-p`, from `/proc`, when it has been followed for the
+    /// time `since_start`. `known` are some of them, such as those that have lost their parents.
+    pub(crate) fn family(&self, known: &[u32], since_start: Duration) -> Vec<u32> {
+        let mut family = [&self.roots(), known].concat();
+        family.sort_unstable();
+        family.dedup();
+        // The children that a running process had before the start aren't part of the target.
+        let is_recent = |pid| {
+            let age = procfs::folder(pid).and_then(|folder| procfs::age(&folder));
+            matches!(self, Self::Command(_)) || age.is_some_and(|age| age <= since_start)
+        };
+        let mut next = 0;
+        while let Some(parent) = family.get(next) {
+            for child in procfs::children(*parent) {
+                if !family.contains(&child) && is_recent(child) {
+                    family.push(child);
+                }
+            }
+            next += 1;
+        }
+        family.retain(|pid| *pid != std::process::id());
+        family
     }
 
     /// The online CPUs that the target can run on: those of its cpuset, or all if that is unknown.

@@ -181,6 +181,27 @@ impl BatchBuilder {
         }
     }
 
+    /// Like [`Self::add_readings`], for one of a thread's perf counters. Those come one by one, and
+    /// share a row where they can, since each row has room for dozens.
+    pub fn add_reading(&mut self, time: u64, owner: Owner, counter: CounterId, reading: Reading) {
+        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        if let Some(last) = self.data.row_count().checked_sub(1)
+            && self.data.row(last).owner == owner
+            && self.data.row_interval(last) == interval
+            && self.data.columns[counter.index()].get(last) == Reading::default()
+        {
+            self.data.columns[counter.index()].set(last, reading);
+        } else {
+            self.add_readings(time, owner, [(counter, reading)]);
+        }
+    }
+
+    /// What a counter has gained in this batch so far.
+    pub fn counted(&self, counter: CounterId) -> f64 {
+        let total = self.data.columns[counter.index()].total(0..self.data.row_count());
+        total.value().unwrap_or(0.0)
+    }
+
     /// Counts something other than samples that the recording lacks.
     pub fn add_missed(&mut self, what: &str, count: u64) {
         if count != 0 {

@@ -93,6 +93,7 @@ impl Collector {
             Delivery::SideBand(side_band) => self.follow_processes(side_band),
             Delivery::Note(note) => self.add_note(note),
             Delivery::Buffers(drained) => self.join.add_buffers(drained, batch),
+            Delivery::Turn { cpu, source, share } => self.join.deltas.set_share(cpu, source, share),
             Delivery::Tallies { tallies, copies } => self.set_tallies(&tallies, copies),
             Delivery::OpenWaits { threads, now, shortest } => {
                 self.join.add_open_waits(threads, now, shortest, batch);

@@ -19,6 +19,8 @@ pub enum Delivery<'a> {
     Note(&'a [u8]),
     /// What the kernel programs aggregated on one CPU.
     Buffers(Drained<'a>),
+    /// The share of the time that a source of deltas has lately had on one CPU's PMU.
+    Turn { cpu: usize, source: u32, share: f64 },
     /// The kernel programs' totals since the start, with the stack copies that they asked for.
     Tallies { tallies: Tallies, copies: u64 },
     /// The threads that the kernel programs follow, for those that are in the middle of a wait.

@@ -3,21 +3,20 @@
 //! Every sample is counted in the kernel, copy or not. A copy only replaces the unfinished user
 //! part of a stack, so a copy that is late or lost costs completeness and never a sample.
 
-use palpatine_common::maps::{Count, Delta, Thread};
+use palpatine_common::maps::{Count, Thread};
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
 use palpatine_objects::address_space::{Address, UnwoundStack};
-use palpatine_profile::{EventId, Reading};
+use palpatine_profile::EventId;
 use rustc_hash::FxHashMap;
 
 use super::aging::Aging;
 use super::batch::{BatchBuilder, Samples};
 use super::delivery::{CopyId, Drained};
+use super::deltas::Deltas;
 use super::open_waits::OpenWaits;
 use super::stacks::RawStack;
 use crate::events::records::TaskAt;
-use crate::events::registry::DeltaValues;
-use crate::host::labels::TaskIds;
 use crate::process::copies::LONGEST_WAIT;
 use crate::runtimes::{self, Code};
 
@@ -63,6 +62,7 @@ pub struct Join {
     held: Vec<HeldCount>,
     ready: FxHashMap<CopyId, ReadyCopy>,
     open_waits: OpenWaits,
+    pub deltas: Deltas,
     /// How many counts the kernel has delivered.
     pub entries: u64,
 }
@@ -99,7 +99,7 @@ impl Join {
         }
         // Deltas go first: they say which cgroup and user the samples belong to.
         for delta in drained.deltas {
-            book_delta(delta, batch);
+            self.deltas.book(delta, drained.cpu, batch);
         }
         self.entries += drained.counts.len() as u64;
         for mut count in drained.counts.iter().copied() {
@@ -204,29 +204,6 @@ fn task_of(count: &Count) -> TaskAt {
 
 fn is_wait(count: &Count, batch: &BatchBuilder) -> bool {
     batch.registry.is_wait(event_of(count))
-}
-
-fn book_delta(delta: &Delta, batch: &mut BatchBuilder) {
-    let at = TaskAt { pid: delta.pid, tid: delta.tid, time: delta.time };
-    if delta.cgroup != 0 {
-        batch.processes.identify(at, TaskIds { cgroup: delta.cgroup, uid: delta.user });
-    }
-    let owner = batch.owner(at, delta.attributes);
-    match batch.registry.delta_values(delta.source) {
-        Some(DeltaValues::Exact(counters)) => {
-            let readings = delta.values.map(|value| Reading::exact(value as f64));
-            batch.add_readings(at.time, owner, counters.into_iter().flatten().zip(readings));
-        }
-        Some(DeltaValues::Multiplexed(counter)) => {
-            let [count, enabled, running] = delta.values;
-            batch.add_readings(
-                at.time,
-                owner,
-                [(counter, Reading::scaled(count, enabled, running))],
-            );
-        }
-        None => log::debug!("a delta has the unknown source {}", delta.source),
-    }
 }
 
 /// A copy has only 64 KB of one stack, so it may not get as far as the kernel did.

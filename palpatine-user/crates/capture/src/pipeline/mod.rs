@@ -10,6 +10,7 @@ mod binaries;
 mod catalog;
 mod collector;
 mod delivery;
+mod deltas;
 mod join;
 mod loops;
 mod naming;

@@ -51,6 +51,7 @@ impl FakeSystem {
 impl System for FakeSystem {
     fn threads(&self, pid: u32) -> Vec<Task> {
         let main_thread = |process: &Process| Task {
+            cpu: 0,
             tid: pid,
             name: process.name.clone(),
             alive: true,

@@ -1,5 +1,7 @@
 //! One recording, from the choice of its sources to the last batch.
 
+mod counters;
+mod coverage;
 mod jitdumps;
 mod mode;
 mod run;

@@ -1,45 +1,46 @@
 //! Chooses between recording with BPF and without, and opens the sources.
 
+use std::fs::File;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow};
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::sync::Notify;
 
+use super::counters;
+use super::coverage::{self, Coverage};
 use crate::bpf;
 use crate::events::perf;
-use crate::events::registry::TaskCounters;
+use crate::events::ring_budget::RingBudget;
 use crate::events::spec::EventSpec;
 use crate::host::permissions;
 use crate::host::target::Target;
 use crate::settings::{Settings, Unwind};
 use crate::sources::{self, Loaded, Plan, Sources};
 
-/// The counters that a recording has by default where there is a PMU.
-const HARDWARE_COUNTERS: &str = "{cycles,instructions},branch-misses";
-/// Those of an agent. Each estimated counter interrupts as often as a sampler, so it has fewer.
-const ESTIMATED_COUNTERS: &str = "cycles,instructions";
+/// The bounds of the descriptors that the events leave for starting the command, for the
+/// collector's own loop, and for the target's binaries.
+const SPARE_DESCRIPTORS: std::ops::RangeInclusive<u64> = 16..=64;
 
 pub enum Mode {
     WithBpf {
         /// The CPUs that samplers can move to.
         buffered_cpus: Vec<usize>,
     },
-    WithoutBpf,
-}
-
-/// Why BPF isn't used.
-struct Obstacle {
-    reason: String,
-    is_out_of_descriptors: bool,
+    WithoutBpf {
+        /// `None` if every CPU that the target may run on has rings.
+        coverage: Option<Box<Coverage>>,
+    },
 }
 
 /// Opens the sources of the best mode that works, and adds to `notes` what the recording will lack.
 pub fn open(
-    settings: &Settings,
+    settings: &mut Settings,
     wake: &Arc<Notify>,
     notes: &mut Vec<String>,
 ) -> Result<(Mode, Sources)> {
-    let perf_counters = perf_counters(settings, notes)?;
+    let _spare = hold_spare_descriptors()?;
+    let perf_counters = counters::choose(settings, notes)?;
     // It is planned in any case, since that finds the flags which can't do without it.
     let mut plan = sources::plan_with_bpf(settings, &perf_counters)?;
     if let Some(file) = &plan.shared_file {
@@ -48,39 +49,103 @@ pub fn open(
             "other processes use {file}, so it has no probes in the target's children"
         ));
     }
+    let needing_flag = flag_that_needs_bpf(&plan);
+    let mut notes_with_bpf = std::mem::take(&mut plan.notes);
+    let mut notes_without_bpf = std::mem::take(&mut plan.notes_without_bpf);
     let obstacle = match load(&mut plan) {
         Ok(loaded) => {
             let mode = Mode::WithBpf { buffered_cpus: loaded.buffered_cpus.clone() };
-            return Ok((mode, loaded.open(plan, wake)?));
+            match loaded.open(plan, wake) {
+                Ok(sources) => {
+                    notes.append(&mut notes_with_bpf);
+                    return Ok((mode, sources));
+                }
+                // With BPF, every CPU of the cpuset needs descriptors and rings.
+                Err(error) if perf::is_shortage(&error) && needing_flag.is_none() => {
+                    Obstacle::from(error)
+                }
+                Err(error) => return Err(error),
+            }
         }
-        Err(obstacle) => obstacle,
+        Err(obstacle) => {
+            drop(plan);
+            obstacle
+        }
     };
-    if let Some(flag) = flag_that_needs_bpf(&plan) {
-        bail!("{flag} needs BPF ({}); {}", obstacle.reason, obstacle.remedy());
+    if let Some(flag) = needing_flag {
+        return Err(obstacle.refuse(flag));
     }
 
-    notes.append(&mut plan.notes_without_bpf);
-    let sources =
-        sources::open_without_bpf(sources::plan_without_bpf(settings, &perf_counters)?, wake)?;
+    notes.append(&mut notes_without_bpf);
+    let opened = open_without_bpf(settings, &perf_counters, wake, notes)?;
     let blind = if perf::may_observe_kernel() { "" } else { ", time in the kernel is not sampled" };
     notes.push(format!(
         "recording without BPF ({}): stacks end at 64 KB, counters are not split by thread{blind}",
         obstacle.reason
     ));
-    Ok((Mode::WithoutBpf, sources))
+    Ok(opened)
+}
+
+fn hold_spare_descriptors() -> Result<Vec<File>> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let count = (limit / 4).clamp(*SPARE_DESCRIPTORS.start(), *SPARE_DESCRIPTORS.end());
+    // As many again are needed for a moment, to look at the machine.
+    let held: std::io::Result<Vec<File>> = (0..count + 4).map(|_| File::open("/")).collect();
+    let mut held = held.context("there are too few file descriptors; raise `ulimit -n`")?;
+    held.truncate(count as usize);
+    Ok(held)
+}
+
+/// Opens the sources with rings on as many CPUs as the locked memory and the descriptors allow.
+fn open_without_bpf(
+    settings: &Settings,
+    perf_counters: &[EventSpec],
+    wake: &Arc<Notify>,
+    notes: &mut Vec<String>,
+) -> Result<(Mode, Sources)> {
+    let cpuset = settings.target.cpus()?;
+    let mut most = RingBudget::own().most_cpus().max(1);
+    let mut remedy = "bind it to fewer CPUs, or raise `ulimit -l`";
+    loop {
+        let cpus = coverage::first_cpus(&settings.target, &cpuset, most);
+        let mut plan = sources::plan_without_bpf(settings, perf_counters)?;
+        let mut plan_notes = std::mem::take(&mut plan.notes);
+        let opened = sources::open_without_bpf(plan, &cpus, wake).and_then(|sources| {
+            let follow = || {
+                Coverage::open(cpus.clone(), cpuset.clone(), most, &settings.target).map(Box::new)
+            };
+            Ok(((cpus.len() < cpuset.len()).then(follow).transpose()?, sources))
+        });
+        match opened {
+            Ok((coverage, sources)) => {
+                notes.append(&mut plan_notes);
+                if coverage.as_ref().is_some_and(|coverage| coverage.is_short()) {
+                    notes.push(format!(
+                        "there is room for perf's rings on only {most} of the target's CPUs, so they \
+                         follow it, and miss a moment after each move; {remedy}"
+                    ));
+                }
+                return Ok((Mode::WithoutBpf { coverage }, sources));
+            }
+            Err(error) if perf::is_shortage(&error) && cpus.len() > 1 => {
+                log::debug!("trying again with fewer than {} CPUs: {error:#}", cpus.len());
+                most = cpus.len() / 2;
+                if perf::errno(&error) == Some(libc::EMFILE) {
+                    remedy = "bind it to fewer CPUs, or raise `ulimit -n`";
+                }
+            }
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 fn load(plan: &mut Plan) -> Result<Loaded, Obstacle> {
     let is_declined = plan.settings.unwind == Unwind::User;
     let reason = if is_declined { Some("--unwind user".to_owned()) } else { bpf::obstacle() };
     if let Some(reason) = reason {
-        return Err(Obstacle { reason, is_out_of_descriptors: false });
+        return Err(Obstacle { reason, shortage: None });
     }
-    Loaded::new(plan).map_err(|error| {
-        log::debug!("{error:#}");
-        let is_out_of_descriptors = perf::errno(&error) == Some(libc::EMFILE);
-        Obstacle { reason: bpf::brief(&error), is_out_of_descriptors }
-    })
+    Ok(Loaded::new(plan)?)
 }
 
 /// Has the kernel verify the programs of a plain recording with one counter, and drops them again.
@@ -90,15 +155,34 @@ pub fn try_bpf() -> Result<()> {
     Loaded::new(&mut sources::plan_with_bpf(&settings, &counters)?).map(drop)
 }
 
+/// Why BPF isn't used.
+struct Obstacle {
+    reason: String,
+    /// The error, if it was for want of memory or descriptors.
+    shortage: Option<anyhow::Error>,
+}
+
+impl From<anyhow::Error> for Obstacle {
+    fn from(error: anyhow::Error) -> Self {
+        log::debug!("{error:#}");
+        Self { reason: bpf::brief(&error), shortage: Some(error).filter(perf::is_shortage) }
+    }
+}
+
 impl Obstacle {
-    fn remedy(&self) -> String {
-        if self.is_out_of_descriptors {
-            "raise `ulimit -n`".into()
-        } else if permissions::may_use_bpf() {
+    /// The error for a flag that can't do without BPF.
+    fn refuse(self, flag: &str) -> anyhow::Error {
+        if let Some(error) = self.shortage {
+            let is_descriptors = perf::errno(&error) == Some(libc::EMFILE);
+            let remedy = if is_descriptors { "raise `ulimit -n`" } else { "give it more memory" };
+            return error.context(format!("{flag} needs BPF, which has no room here ({remedy})"));
+        }
+        let remedy = if permissions::may_use_bpf() {
             "`palpatine doctor` has details".into()
         } else {
             format!("use sudo, or run `{}`", permissions::setcap_line())
-        }
+        };
+        anyhow!("{flag} needs BPF ({}); {remedy}", self.reason)
     }
 }
 
@@ -115,29 +199,4 @@ fn flag_that_needs_bpf(plan: &Plan) -> Option<&'static str> {
             plan.needed_by.or((settings.unwind == Unwind::Kernel).then_some("--unwind kernel"))
         }
     }
-}
-
-/// The events to count through perf: those asked for and the default ones, each once, and without
-/// those that the kernel keeps for each task.
-fn perf_counters(settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<EventSpec>> {
-    let mut defaults = Vec::new();
-    if settings.hardware_counters {
-        let list = if settings.estimates_counters { ESTIMATED_COUNTERS } else { HARDWARE_COUNTERS };
-        defaults = EventSpec::parse_list(list)?;
-        defaults.retain(perf::can_count);
-        if defaults.is_empty() {
-            notes.push(
-                "no hardware PMU here, so cycles, instructions and branch-misses are not counted"
-                    .into(),
-            );
-        }
-    }
-    let task_counters = EventSpec::parse_list(&TaskCounters::NAMES.join(","))?;
-    let mut counters: Vec<EventSpec> = Vec::new();
-    for event in settings.counters.iter().chain(&defaults) {
-        if !task_counters.iter().chain(&counters).any(|known| known.same_as(event)) {
-            counters.push(event.clone());
-        }
-    }
-    Ok(counters)
 }

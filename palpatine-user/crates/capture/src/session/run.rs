@@ -78,7 +78,7 @@ pub struct Session {
 
 impl Session {
     /// Opens every event, so that what can't work is refused before the command starts.
-    pub fn open(settings: Settings) -> Result<Self> {
+    pub fn open(mut settings: Settings) -> Result<Self> {
         ensure!(
             settings.events.len() <= MAX_EVENTS,
             "at most {MAX_EVENTS} events can be sampled at once"
@@ -88,7 +88,7 @@ impl Session {
         let pace = Pace { slowdown: Arc::new(1.into()), wake: Arc::default() };
         let cpus = HotplugState::current();
         let mut notes = Vec::new();
-        let (mode, sources) = mode::open(&settings, &pace.wake, &mut notes)?;
+        let (mode, sources) = mode::open(&mut settings, &pace.wake, &mut notes)?;
         if settings.off_cpu {
             notes.push(
                 "`report -e off-cpu` shows blocked time, and `-e wall-clock` all time together"
@@ -101,7 +101,7 @@ impl Session {
         let unwind = match mode {
             _ if !settings.uses_tables() => "fp",
             Mode::WithBpf { .. } => "kernel",
-            Mode::WithoutBpf => "user",
+            Mode::WithoutBpf { .. } => "user",
         };
         let registry = &sources.collector.batch.registry;
         let meta = Meta {
@@ -142,12 +142,13 @@ impl Session {
 
     /// Starts the command, and waits for its `exec`, which is time 0.
     fn launch(&mut self, words: &[OsString], supervisor: &mut Supervisor) -> Result<()> {
-        if matches!(self.mode, Mode::WithoutBpf) {
+        if matches!(self.mode, Mode::WithoutBpf { .. }) {
             self.ask_for_perf_maps(supervisor);
         }
         self.jitdumps = JitdumpFolder::ask_for(&mut supervisor.environment);
         let mut hooks: Vec<_> =
             self.sources.all.iter_mut().filter_map(|source| source.command_hook()).collect();
+        let launched = perf::now();
         if hooks.is_empty() {
             supervisor.start(words, None)?;
         } else {
@@ -160,6 +161,14 @@ impl Session {
         loop {
             self.sources.round(Round::Urgent);
             if self.origin() != 0 {
+                return Ok(());
+            }
+            if let Mode::WithoutBpf { coverage: Some(coverage) } = &mut self.mode
+                && coverage.is_short()
+            {
+                // It has started on a CPU that has no ring.
+                self.sources.set_origin(launched);
+                coverage.follow(&mut self.sources, &self.settings);
                 return Ok(());
             }
             ensure!(
@@ -207,6 +216,7 @@ impl Session {
         let mut relays = relay(self.sources.descriptors(), &wake)?;
         let signals = sys::watch(&supervisor.signals)?;
         let has_ticks = self.sources.needs_ticks();
+        let debounces = matches!(self.mode, Mode::WithBpf { .. });
         let ticker = Ticker::new(origin, has_ticks.then_some(interval * intervals_per_reading))?;
         self.sources.collector.batch.accounts.start_ns = delay;
 
@@ -234,9 +244,17 @@ impl Session {
                 () = &mut start, if is_delayed => {
                     is_delayed = false;
                     self.sources.enable()?;
+                    if let Mode::WithoutBpf { coverage: Some(coverage) } = &mut self.mode {
+                        coverage.begin();
+                    }
                 }
                 () = &mut stop, if duration.is_some() => return Ok(()),
                 () = &mut next_batch => {
+                    if let Mode::WithoutBpf { coverage: Some(coverage) } = &mut self.mode
+                        && !is_delayed
+                    {
+                        coverage.account(&mut self.sources);
+                    }
                     sink(self.sources.batch(false))?;
                     if self.settings.separates_batches {
                         self.sources.collector.batch.start_window(window.is_some());
@@ -251,12 +269,18 @@ impl Session {
                     next_batch.as_mut().reset(at(present.end));
                 }
                 () = look, if next_look.is_some() => { self.sources.look(); }
-                ticked = ticker.next() => ticked.and_then(|()| self.sources.tick())?,
+                ticked = ticker.next() => {
+                    ticked.and_then(|()| self.sources.tick())?;
+                    if self.follow_target() {
+                        relays.shutdown().await;
+                        relays = relay(self.sources.descriptors(), &wake)?;
+                    }
+                }
                 () = &mut debounce, if is_debouncing => is_debouncing = false,
                 () = wake.notified(), if !is_debouncing => {
                     self.sources.round(Round::Urgent);
                     // Rings of whole samples can't wait: they wake us only when they are filling up.
-                    if !has_ticks {
+                    if debounces {
                         is_debouncing = true;
                         debounce.as_mut().reset(Instant::now() + DEBOUNCE);
                     }
@@ -281,6 +305,12 @@ impl Session {
             && processes.live_pids().next().is_none()
     }
 
+    /// Moves the rings if the target has left the CPUs that have some, and returns whether it has.
+    fn follow_target(&mut self) -> bool {
+        let Mode::WithoutBpf { coverage: Some(coverage) } = &mut self.mode else { return false };
+        coverage.look(&mut self.sources, &self.settings)
+    }
+
     /// Opens the per-CPU events anew if CPUs have come or gone, and returns whether it has.
     fn follow_cpus(&mut self) -> Result<bool> {
         let Mode::WithBpf { buffered_cpus } = &self.mode else { return Ok(false) };
@@ -298,6 +328,9 @@ impl Session {
 
     /// Stops the sources, and waits for the tables that the last stacks need.
     async fn last_batch(&mut self) -> Result<Unnamed> {
+        if let Mode::WithoutBpf { coverage: Some(coverage) } = &mut self.mode {
+            coverage.finish(&mut self.sources);
+        }
         self.sources.stop()?;
         let end = perf::now().saturating_sub(self.origin());
         while self.sources.collector.is_waiting_for_tables() {

@@ -39,6 +39,7 @@ const WITH_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     loops::plan_with_bpf,
     counters::plan_run_delay_by_thread,
     steps::plan,
+    counters::plan_sockets,
 ];
 
 /// Plans each source that works without BPF.
@@ -49,6 +50,7 @@ const WITHOUT_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     loops::plan_without_bpf,
     counters::plan_run_delay_of_target,
     steps::plan,
+    counters::plan_sockets,
 ];
 
 /// Plans a recording with BPF. `perf_counters` are the events to count through perf.

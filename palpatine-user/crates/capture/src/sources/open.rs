@@ -16,6 +16,7 @@ use crate::bpf::buffers::{BufferLayout, Capacity};
 use crate::bpf::programs::{Programs, SharedPrograms};
 use crate::bpf::spaces::{self, Spaces};
 use crate::events::perf;
+use crate::events::trees::Trees;
 use crate::host::cpus;
 use crate::host::target::Target;
 use crate::pipeline::{Collector, Unwinding};
@@ -72,8 +73,8 @@ impl Loaded {
             ("ROOTS", settings.target.roots().len().max(1) as u32),
             ("MAPPINGS", spaces::MAPPINGS),
             ("TABLES", most_arenas(table_words(settings))),
-            // A ring's size is in bytes, and a power of two: 256 KiB for each of 2 to 32 CPUs.
-            ("NOTES", (cpu_count.clamp(2, 32).next_power_of_two() as u32) << 18),
+            // A ring's size is in bytes, and a power of two: 256 KiB for each of 2 to 16 CPUs.
+            ("NOTES", (cpu_count.clamp(2, 16).next_power_of_two() as u32) << 18),
         ]);
         sizes.extend(plan.map_sizes.iter().map(|(name, size)| match size {
             MapSize::PerCpu(entries) => (*name, possible_cpus as u32 * entries),
@@ -105,7 +106,10 @@ impl Loaded {
         let mut collector = Collector::new(registry, processes, unwinding, settings.interval, true);
 
         let mut all: Vec<Box<dyn Source>> = vec![Box::new(Aggregates::open(&kernel, &layout)?)];
-        all.extend(open_each(openers, Some(&kernel), settings, &mut collector)?);
+        let cpus = &settings.target.cpus()?;
+        let trees = &Trees::of(&settings.target);
+        let mut opening = Opening { settings, cpus, trees, collector: &mut collector };
+        all.extend(open_each(openers, Some(&kernel), &mut opening)?);
         // It is opened last, so that the rings of stack copies get the locked memory first.
         all.insert(0, Box::new(SideBandSource::of_machine(settings)?));
 
@@ -117,32 +121,32 @@ impl Loaded {
     }
 }
 
-/// Opens the sources of a plan that needs no kernel programs. `wake` is notified when a round is due.
-pub fn open_without_bpf(plan: Plan, wake: &Arc<Notify>) -> Result<Sources> {
+/// Opens the sources of a plan that needs no kernel programs, with rings on these `cpus`. `wake`
+/// is notified when a round is due.
+pub fn open_without_bpf(plan: Plan, cpus: &[usize], wake: &Arc<Notify>) -> Result<Sources> {
     let Plan { settings, registry, openers, .. } = plan;
-    // The side band goes first: it is small, and the samples take all the memory that is left.
-    let mut all: Vec<Box<dyn Source>> =
-        vec![Box::new(SideBandSource::of_target(&settings.target)?)];
     let tables = Tables::new(Arenas::new(table_words(settings), None), wake)?;
     // Inherited events report only the target's own processes.
     let processes = Processes::new(Scope::All, Box::<LiveSystem>::default());
     let unwinding = Unwinding::new(tables, None);
     let mut collector =
         Collector::new(registry, processes, unwinding, settings.interval, settings.uses_tables());
-    all.extend(open_each(openers, None, settings, &mut collector)?);
+    let trees = &Trees::of(&settings.target);
+    let mut opening = Opening { settings, cpus, trees, collector: &mut collector };
+    // The side band goes first: it is small, and the samples take all the memory that is left.
+    let mut all: Vec<Box<dyn Source>> = vec![Box::new(SideBandSource::of_target(&opening)?)];
+    all.extend(open_each(openers, None, &mut opening)?);
     Ok(with_running_processes(all, collector, settings))
 }
 
 fn open_each(
     openers: Vec<Opener>,
     kernel: Option<&Kernel>,
-    settings: &Settings,
-    collector: &mut Collector,
+    opening: &mut Opening,
 ) -> Result<Vec<Box<dyn Source>>> {
-    let mut opening = Opening { settings, cpus: &settings.target.cpus()?, collector };
     let open = |opener| match (opener, kernel) {
-        (Opener::WithoutBpf(open), _) => open(&mut opening),
-        (Opener::WithBpf(open), Some(kernel)) => open(kernel, &mut opening),
+        (Opener::WithoutBpf(open), _) => open(opening),
+        (Opener::WithBpf(open), Some(kernel)) => open(kernel, opening),
         (Opener::WithBpf(_), None) => {
             bail!("a source needs the kernel programs, which aren't loaded")
         }

@@ -10,14 +10,17 @@ use super::source::Source;
 use crate::bpf::programs::{LoadPlan, Program, SharedPrograms};
 use crate::events::registry::Registry;
 use crate::events::spec::EventSpec;
+use crate::events::trees::Trees;
 use crate::pipeline::Collector;
 use crate::settings::Settings;
 
 /// What a source is opened with.
 pub struct Opening<'a> {
     pub settings: &'a Settings,
-    /// The online CPUs that the target may run on.
+    /// The CPUs to open events on. With BPF they are all that the target may run on.
     pub cpus: &'a [usize],
+    /// What inherited events are to observe.
+    pub trees: &'a Trees,
     pub collector: &'a mut Collector,
 }
 
@@ -58,6 +61,8 @@ pub struct Plan<'a> {
     pub counts_per_second: u64,
     /// The first flag that can't do without BPF.
     pub needed_by: Option<&'static str>,
+    /// What the user is to be told if this plan is carried out.
+    pub notes: Vec<String>,
     /// What the user is to be told if BPF turns out to be unavailable.
     pub notes_without_bpf: Vec<String>,
     /// The first file with probes that other processes use too.
@@ -79,6 +84,7 @@ impl<'a> Plan<'a> {
             map_sizes: Vec::new(),
             counts_per_second: 0,
             needed_by: None,
+            notes: Vec::new(),
             notes_without_bpf: Vec::new(),
             shared_file: None,
             openers: Vec::new(),

@@ -3,45 +3,53 @@
 use std::os::fd::RawFd;
 
 use anyhow::Result;
-use perf_event::Builder;
 
+use super::plan::Opening;
 use super::source::Source;
 use crate::events::perf;
 use crate::events::records::Record;
+use crate::events::ring_budget::{self, RingBudget};
 use crate::events::rings::Rings;
-use crate::events::totals::TreeRoot;
-use crate::host::target::Target;
-use crate::host::{cpus, procfs};
+use crate::host::cpus;
 use crate::pipeline::{Collector, Delivery, SideBand};
 use crate::settings::Settings;
 
+/// The bytes of all rings of a machine together, and the least that each should have.
+const ALL_RINGS: usize = 8 << 20;
+const LEAST_WANTED: usize = 64 << 10;
+
 pub struct SideBandSource {
     rings: Rings,
+    is_of_machine: bool,
 }
 
 impl SideBandSource {
     /// The records of every process on every CPU. The collector picks out the target's.
     pub fn of_machine(settings: &Settings) -> Result<Self> {
-        let mut owner = perf::dummy();
-        owner.any_pid();
-        // A process that gets a sample wakes an agent with its stack copy. The others can wait.
-        let is_patient = settings.window.is_some();
-        let mut source = Self { rings: Rings::side_band(&cpus::online()?, owner, is_patient)? };
-        source.add_writer(perf::side_band().any_pid())?;
-        source.rings.enable()?;
-        Ok(source)
+        let cpus = cpus::online()?;
+        let mut owner = perf::side_band();
+        owner.any_pid().enabled(true);
+        let (least, most) = ring_budget::SIDE_BAND.into_inner();
+        let largest = (ALL_RINGS / cpus.len()).clamp(LEAST_WANTED, most);
+        // Each record wakes the reader, which has files to open. An agent is woken by the stack copy
+        // of a process that gets a sample, and the others can wait.
+        let watermark = |size| if settings.window.is_some() { size / 2 } else { 1 };
+        Ok(Self {
+            rings: Rings::open(&cpus, least..=largest, owner, watermark)?,
+            is_of_machine: true,
+        })
     }
 
     /// The records of the target alone, from events that its children inherit.
-    pub fn of_target(target: &Target) -> Result<Self> {
-        let mut source = Self { rings: Rings::side_band(&target.cpus()?, perf::dummy(), false)? };
-        for_each_tree(target, |root| source.add_writer(&mut root.follow(perf::side_band())))?;
-        Ok(source)
-    }
-
-    fn add_writer(&mut self, event: &mut Builder) -> Result<()> {
-        let added = self.rings.add_writer(event, None);
-        added.map(drop).map_err(|error| perf::explain(error, "follow processes", None))
+    pub fn of_target(opening: &Opening) -> Result<Self> {
+        let largest = RingBudget::own().sizes(opening.cpus.len()).side_band;
+        let sizes = *ring_budget::SIDE_BAND.start()..=largest;
+        let mut rings = Rings::open(opening.cpus, sizes, perf::dummy(), |_| 1)?;
+        opening.trees.for_each(|root| {
+            let added = rings.add_writer(&mut root.follow(perf::side_band()), None);
+            added.map(drop).map_err(|error| perf::explain(error, "follow processes", None))
+        })?;
+        Ok(Self { rings, is_of_machine: false })
     }
 
     fn read_into(&mut self, side_band: &mut SideBand) {
@@ -55,7 +63,7 @@ impl SideBandSource {
 
 impl Source for SideBandSource {
     fn descriptors(&self) -> Vec<RawFd> {
-        self.rings.descriptors().collect()
+        self.rings.descriptors()
     }
 
     fn read(&mut self, until: u64, collector: &mut Collector) {
@@ -73,22 +81,12 @@ impl Source for SideBandSource {
         self.rings = Rings::default();
     }
 
-    fn reopen_cpus(&mut self, _: &[usize], settings: &Settings) -> Result<()> {
-        *self = Self::of_machine(settings)?;
+    fn reopen_cpus(&mut self, opening: &Opening) -> Result<()> {
+        *self = if self.is_of_machine {
+            Self::of_machine(opening.settings)?
+        } else {
+            Self::of_target(opening)?
+        };
         Ok(())
     }
-}
-
-/// Calls `attach` for each place where an inherited event has to be opened to cover the target.
-pub fn for_each_tree(
-    target: &Target,
-    mut attach: impl FnMut(TreeRoot) -> Result<()>,
-) -> Result<()> {
-    if matches!(target, Target::Command(_)) {
-        attach(TreeRoot::Command)?;
-    }
-    for pid in target.running() {
-        procfs::each_thread(pid, |tid| attach(TreeRoot::Thread(tid)))?;
-    }
-    Ok(())
 }

@@ -4,6 +4,8 @@ use std::os::fd::RawFd;
 
 use anyhow::Result;
 
+use super::plan::Opening;
+use crate::events::trees::Trees;
 use crate::pipeline::{Collector, Delivery, Unnamed};
 use crate::settings::Settings;
 
@@ -87,11 +89,11 @@ pub trait Source {
         Ok(())
     }
 
-    /// Closes its per-CPU events, after CPUs have come or gone.
+    /// Closes its per-CPU events, after CPUs have come or gone, or the target has moved.
     fn close_cpus(&mut self) {}
 
-    /// Opens its events on these CPUs again, and lets them run.
-    fn reopen_cpus(&mut self, _cpus: &[usize], _settings: &Settings) -> Result<()> {
+    /// Opens its events again, on other CPUs, and lets them run.
+    fn reopen_cpus(&mut self, _opening: &Opening) -> Result<()> {
         Ok(())
     }
 
@@ -205,16 +207,33 @@ impl Sources {
         self.close_cpus();
         let what = "spells in which a CPU had come or gone, and may not have been sampled";
         self.collector.deliver(Delivery::Missed { what, count: 1 });
-        // The side band is opened last, as at the start.
+        let is_open = self.reopen_cpus(cpus, &Trees::Running(Vec::new()), settings);
+        self.collector.batch.processes.rescan((self.clock)());
+        Ok(is_open)
+    }
+
+    /// Moves the inherited events to these CPUs and to the target's present `processes`, which may
+    /// have done anything while they ran elsewhere. Returns false if that failed.
+    pub fn follow(&mut self, cpus: &[usize], processes: &[u32], settings: &Settings) -> bool {
+        let closed = self.round(Round::Full);
+        self.close_cpus();
+        let is_open = self.reopen_cpus(cpus, &Trees::Running(processes.to_vec()), settings);
+        self.collector.batch.processes.catch_up(processes, closed);
+        is_open
+    }
+
+    /// Returns false if that failed, which leaves none open.
+    fn reopen_cpus(&mut self, cpus: &[usize], trees: &Trees, settings: &Settings) -> bool {
+        let opening = Opening { settings, cpus, trees, collector: &mut self.collector };
+        // The side band is opened last, so that the samples get the locked memory first.
         let reopened =
-            self.all.iter_mut().rev().try_for_each(|source| source.reopen_cpus(cpus, settings));
+            self.all.iter_mut().rev().try_for_each(|source| source.reopen_cpus(&opening));
         if let Err(error) = &reopened {
             // The CPUs may still be changing.
             log::warn!("nothing is sampled until the next try: {error:#}");
             self.close_cpus();
         }
-        self.collector.batch.processes.rescan((self.clock)());
-        Ok(reopened.is_ok())
+        reopened.is_ok()
     }
 
     fn close_cpus(&mut self) {

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::schedule::{Schedule, single_row};
 use crate::host::command::Supervisor;
 use crate::host::target::Target;
-use crate::{Session, Settings, Unwind};
+use crate::{EventList, Session, Settings, Unwind};
 
 const SECOND: u64 = 1_000_000_000;
 /// A thread's counts are taken at its samples, so an interval needs a few for its edges to be good.
@@ -33,7 +33,11 @@ pub fn count_by_thread(
     let interval = schedule.interval.unwrap_or(SECOND);
     let frequency = SAMPLES_PER_INTERVAL * SECOND / interval;
     let mut session = Session::open(Settings {
-        counters: plan.passes.concat(),
+        counters: EventList {
+            events: plan.passes.concat(),
+            sockets: plan.sockets.clone(),
+            ..EventList::default()
+        },
         frequency: frequency.clamp(LOWEST_FREQUENCY, HIGHEST_FREQUENCY),
         interval,
         duration: schedule.duration,

@@ -1,17 +1,13 @@
 //! Decides which events are counted, and in which run.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use palpatine_profile::Event;
 
 use super::packing::pack;
-use crate::events::perf;
-use crate::events::spec::{self, EventSpec, GroupId};
-use crate::events::totals::{Totals, TreeRoot};
-
-/// How long a trial group is left open before it is asked whether it has run.
-const TRIAL_TIME: Duration = Duration::from_micros(200);
+use crate::events::names::EventList;
+use crate::events::sockets::{self, SocketCounters, SocketPreset};
+use crate::events::spec::{self, EventSpec};
+use crate::events::{groups, perf};
 
 /// What to do when there are more events than the PMU has counters.
 #[derive(Clone, Copy)]
@@ -26,6 +22,8 @@ pub enum Overflow {
 pub struct Plan {
     /// The events of each run that it takes to cover them all.
     pub passes: Vec<Vec<EventSpec>>,
+    /// What every run counts for whole sockets.
+    pub sockets: Vec<SocketPreset>,
     /// The columns of the result: each event once, though it may be in several groups.
     pub counters: Vec<Event>,
     /// What the user should know of the counts, such as which events are left out.
@@ -35,16 +33,21 @@ pub struct Plan {
 impl Plan {
     /// Plans for the events that this machine can count, and notes the others. Fails if none is
     /// left.
-    pub fn new(wanted: &[EventSpec], overflow: Overflow) -> Result<Self> {
+    pub fn new(wanted: &EventList, overflow: Overflow) -> Result<Self> {
         // If nothing opens at all, the cause is of more use than a list of every event.
         perf::dummy().build().map_err(|error| perf::explain(error, "open perf events", None))?;
-        let Availability { usable, lacking } = Availability::of(wanted);
-        let mut notes = Vec::new();
+        let Availability { usable, lacking } = Availability::of(&wanted.events);
+        let mut notes = wanted.notes.clone();
         if !lacking.is_empty() {
             notes.push(lack_note(&lacking));
         }
-        if usable.is_empty() {
-            bail!("{}; `palpatine stat --list` shows what can be", notes.concat());
+        let for_sockets = SocketCounters::open(&wanted.sockets).map(|open| open.counters);
+        let for_sockets = for_sockets.unwrap_or_else(|error| {
+            notes.push(format!("DRAM traffic and energy are not counted: {error:#}"));
+            Vec::new()
+        });
+        if usable.is_empty() && wanted.sockets.is_empty() {
+            bail!("{}; `palpatine stat --list` shows what can be", notes.join("; "));
         }
         if !perf::may_observe_kernel() {
             notes.push("without privileges, only events in user mode are counted".into());
@@ -56,11 +59,18 @@ impl Plan {
                 counters.push(event.describe());
             }
         }
+        let sockets = if for_sockets.is_empty() { Vec::new() } else { wanted.sockets.clone() };
+        if !sockets.is_empty() {
+            notes.push(sockets::NOTE.into());
+        }
+        counters.extend(for_sockets);
+        let usable = groups::fit(&usable, &[], &mut notes);
         let passes = match overflow {
+            Overflow::Rerun if usable.is_empty() => vec![usable],
             Overflow::Multiplex => vec![usable],
             Overflow::Rerun => split_into_passes(&usable),
         };
-        Ok(Self { passes, counters, notes })
+        Ok(Self { passes, sockets, counters, notes })
     }
 }
 
@@ -78,8 +88,7 @@ impl<'a> Availability<'a> {
         for group in spec::groups(events) {
             let leader = &group[0];
             for event in group {
-                // Some members, such as Top-down's, can't be opened without their leader.
-                if perf::can_count(event) || fit_together([leader, event]) {
+                if groups::can_count_in(Some(leader), event) {
                     sorted.usable.push(event.clone());
                 } else if !sorted.lacking.contains(&event.name.as_str()) {
                     sorted.lacking.push(&event.name);
@@ -101,23 +110,7 @@ fn lack_note(names: &[&str]) -> String {
 
 /// Splits events into few passes that need no multiplexing. Groups stay whole.
 fn split_into_passes(events: &[EventSpec]) -> Vec<Vec<EventSpec>> {
-    let groups: Vec<&[EventSpec]> = spec::groups(events).collect();
-    let passes = pack(&groups, |pass| fit_together(pass.iter().copied().flatten()));
+    let all_groups: Vec<&[EventSpec]> = spec::groups(events).collect();
+    let passes = pack(&all_groups, |pass| groups::fit_together(&pass.concat(), &[]));
     passes.iter().map(|pass| pass.concat()).collect()
-}
-
-/// Whether the PMU can count all of these events all the time.
-///
-/// They are tried as one group on this thread. That it opens isn't enough: the kernel checks a
-/// group against an empty PMU, while others, such as the NMI watchdog, may hold counters for good.
-fn fit_together<'a>(events: impl IntoIterator<Item = &'a EventSpec>) -> bool {
-    let group = Some(GroupId::unique());
-    let on_pmu = events.into_iter().filter(|event| !event.is_software());
-    let mut trial = Totals::new(on_pmu.map(|event| EventSpec { group, ..event.clone() }).collect());
-    let this_thread = nix::unistd::gettid().as_raw() as u32;
-    if trial.add_tree(TreeRoot::Thread(this_thread)).is_err() {
-        return false;
-    }
-    std::thread::sleep(TRIAL_TIME);
-    trial.read_deltas().is_ok_and(|deltas| deltas.iter().all(|delta| delta.running != 0))
 }

@@ -24,23 +24,35 @@ pub fn positions_in(known: &mut Vec<Event>, events: &[Event]) -> Vec<usize> {
 pub struct PartColumn<'a> {
     /// `None` if the part lacks the counter.
     readings: Option<(&'a Column, Total)>,
+    /// The reading of each row if it does.
+    lacking: Reading,
+}
+
+/// The reading of a counter in a source that lacks it. One rank counts the sockets for all the
+/// others on its node, so nothing is to be estimated for those.
+pub fn lacking(counter: &Event) -> Reading {
+    if counter.is_for_sockets() { Reading::default() } else { Reading::UNKNOWN }
 }
 
 impl<'a> PartColumn<'a> {
-    pub fn new(part: &'a Data, column: Option<usize>) -> Self {
+    pub fn new(part: &'a Data, counter: &Event, column: Option<usize>) -> Self {
         let column = column.and_then(|index| part.columns.get(index));
-        Self { readings: column.map(|column| (column, column.total(0..part.row_count()))) }
+        let readings = column.map(|column| (column, column.total(0..part.row_count())));
+        Self { readings, lacking: lacking(counter) }
     }
 
     /// Whether the counter didn't count all the time.
     pub fn is_incomplete(&self) -> bool {
-        self.readings.is_none_or(|(_, total)| total.coverage() < 1.0)
+        match self.readings {
+            Some((_, total)) => total.coverage() < 1.0,
+            None => self.lacking.gap != Gap::None,
+        }
     }
 
     /// A row's reading. A gap is estimated here, once, from the source that has it: the other
     /// sources may run at any pace.
     pub fn get(&self, row: usize) -> Reading {
-        let Some((column, total)) = self.readings else { return Reading::UNKNOWN };
+        let Some((column, total)) = self.readings else { return self.lacking };
         let reading = column.get(row);
         if reading.gap == Gap::Open { total.estimate(reading).unwrap_or(reading) } else { reading }
     }

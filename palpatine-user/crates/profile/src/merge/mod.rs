@@ -13,9 +13,7 @@ use self::folding::Folding;
 use self::import::Importer;
 pub(crate) use self::import::rebuild;
 use crate::units::SECOND;
-use crate::{
-    Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Reading, Sample,
-};
+use crate::{Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample};
 
 /// Intervals get longer whenever there are more samples and rows than this. So memory depends on
 /// the distinct threads and stacks, and not on how many parts there are.
@@ -138,16 +136,17 @@ impl Merge {
         let mut columns = Vec::new();
         for (counter, event) in meta.counters.iter().enumerate() {
             let column =
-                PartColumn::new(&part.data, positions.iter().position(|at| *at == counter));
+                PartColumn::new(&part.data, event, positions.iter().position(|at| *at == counter));
             let mut has_gaps = column.is_incomplete() && part.data.row_count() != 0;
             if counter == data.columns.len() {
                 let mut earlier = Column::default();
-                (0..data.row_count()).for_each(|row| earlier.set(row, Reading::UNKNOWN));
+                (0..data.row_count()).for_each(|row| earlier.set(row, counters::lacking(event)));
                 has_gaps |= earlier.has_gaps();
                 data.columns.push(earlier);
                 self.is_timed.push(false);
             }
-            if !self.is_timed[counter] && (has_gaps || event.is_level()) {
+            let needs_times = (has_gaps || event.is_level()) && !event.is_for_sockets();
+            if !self.is_timed[counter] && needs_times {
                 self.is_timed[counter] = true;
                 add_times(data, counter);
             }

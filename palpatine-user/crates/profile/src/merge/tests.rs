@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::Reading;
 use crate::{Data, Event, Overlaps, Owner, Window, find_event};
 
 /// A trace's cycles in each row, which are missing where the flag is false.

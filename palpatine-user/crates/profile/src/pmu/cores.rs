@@ -1,8 +1,8 @@
 //! The CPU cores that palpatine knows, and how it recognises them.
 
-use std::collections::BTreeMap;
-
-use super::tables::{self, EventTable};
+use super::design::Design;
+use super::{amd, arm, intel};
+use crate::Labels;
 
 /// The cores that have built-in events and Top-down formulas.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -11,16 +11,30 @@ pub enum Core {
     Skylake,
     /// Intel Ice Lake, and also Tiger Lake and Rocket Lake.
     Icelake,
-    /// Intel Sapphire Rapids, and also Emerald Rapids.
+    /// Intel Sapphire Rapids.
     Sapphirerapids,
+    /// Intel Emerald Rapids.
+    Emeraldrapids,
+    /// Intel Granite Rapids.
+    Graniterapids,
+    /// Intel's hybrid Alder Lake, and also Raptor Lake and Meteor Lake.
+    Alderlake,
+    /// Intel's hybrid Lunar Lake, and also Arrow Lake.
+    Lunarlake,
+    /// AMD Zen 2.
+    Zen2,
+    /// AMD Zen 3.
+    Zen3,
     /// AMD Zen 4.
     Zen4,
     /// AMD Zen 5.
     Zen5,
     /// Arm Neoverse N1.
     NeoverseN1,
-    /// Arm Neoverse N2.
+    /// Arm Neoverse N2 up to revision r0p2, whose count of stalled slots needs a correction.
     NeoverseN2,
+    /// Arm Neoverse N2 from revision r0p3 on.
+    NeoverseN2R0p3,
     /// Arm Neoverse V1.
     NeoverseV1,
     /// Arm Neoverse V2.
@@ -29,14 +43,21 @@ pub enum Core {
 
 impl Core {
     /// Every core.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 16] = [
         Self::Skylake,
         Self::Icelake,
         Self::Sapphirerapids,
+        Self::Emeraldrapids,
+        Self::Graniterapids,
+        Self::Alderlake,
+        Self::Lunarlake,
+        Self::Zen2,
+        Self::Zen3,
         Self::Zen4,
         Self::Zen5,
         Self::NeoverseN1,
         Self::NeoverseN2,
+        Self::NeoverseN2R0p3,
         Self::NeoverseV1,
         Self::NeoverseV2,
     ];
@@ -47,31 +68,48 @@ impl Core {
     }
 
     /// The core that a host's labels describe: by the label `core` if the user has named one, and
-    /// otherwise by `cpu_id`.
-    pub fn of(labels: &BTreeMap<String, String>) -> Option<Self> {
+    /// otherwise by `cpu_id` and `cpu_revision`.
+    pub fn of(labels: &Labels) -> Option<Self> {
         match labels.get("core") {
             Some(name) => Self::named(name),
-            None => Self::with_cpu_id(labels.get("cpu_id")?),
+            None => Self::identify(labels.get("cpu_id")?, labels.get("cpu_revision")),
         }
     }
 
     /// The id is `VENDOR-FAMILY-MODEL-STEPPING` on x86, with decimal numbers, and
     /// `IMPLEMENTER-PART` on Arm. Both are spelled as in `/proc/cpuinfo`.
-    fn with_cpu_id(id: &str) -> Option<Self> {
+    fn identify(id: &str, revision: Option<&String>) -> Option<Self> {
+        const INTEL: &str = "GenuineIntel";
+        const AMD: &str = "AuthenticAMD";
+        const ARM: &str = "0x41";
+        const MICROSOFT: &str = "0x6d";
+
         let mut fields = id.split('-');
         let vendor = fields.next()?;
         let family = fields.next()?;
         let model: u32 = fields.next().and_then(|model| model.parse().ok()).unwrap_or(0);
         Some(match (vendor, family, model) {
-            ("GenuineIntel", "6", 0x4e | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6 | 0x55) => Self::Skylake,
-            ("GenuineIntel", "6", 0x6a | 0x6c | 0x7d | 0x7e | 0x8c | 0x8d | 0xa7) => Self::Icelake,
-            ("GenuineIntel", "6", 0x8f | 0xcf) => Self::Sapphirerapids,
-            ("AuthenticAMD", "25", 0x10..=0x1f | 0x60..=0xaf) => Self::Zen4,
-            ("AuthenticAMD", "26", 0..=0x4f | 0x60..=0x7f) => Self::Zen5,
-            ("0x41", "0xd0c", _) => Self::NeoverseN1,
-            ("0x41", "0xd49", _) => Self::NeoverseN2,
-            ("0x41", "0xd40", _) => Self::NeoverseV1,
-            ("0x41", "0xd4f", _) => Self::NeoverseV2,
+            (INTEL, "6", 0x4e | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6 | 0x55) => Self::Skylake,
+            (INTEL, "6", 0x6a | 0x6c | 0x7d | 0x7e | 0x8c | 0x8d | 0xa7) => Self::Icelake,
+            (INTEL, "6", 0x8f) => Self::Sapphirerapids,
+            (INTEL, "6", 0xcf) => Self::Emeraldrapids,
+            (INTEL, "6", 0xad | 0xae) => Self::Graniterapids,
+            (INTEL, "6", 0x97 | 0x9a | 0xb7 | 0xba | 0xbf | 0xaa | 0xac | 0xb5) => Self::Alderlake,
+            (INTEL, "6", 0xbd | 0xc5 | 0xc6) => Self::Lunarlake,
+            (AMD, "23", 0x30..=0x4f | 0x60..=0x7f | 0x90..=0x91 | 0xa0..=0xaf) => Self::Zen2,
+            (AMD, "25", 0..=0x0f | 0x20..=0x5f) => Self::Zen3,
+            (AMD, "25", 0x10..=0x1f | 0x60..=0xaf) => Self::Zen4,
+            (AMD, "26", 0..=0x4f | 0x60..=0x7f | 0xd0..=0xd7) => Self::Zen5,
+            (ARM, "0xd0c", _) => Self::NeoverseN1,
+            // Without the revision, two shares of Top-down could be 20 points off.
+            (ARM, "0xd49", _) => match revision?.as_str() {
+                "r0p0" | "r0p1" | "r0p2" => Self::NeoverseN2,
+                _ => Self::NeoverseN2R0p3,
+            },
+            // The Cobalt 100 is an N2 of revision r0p0.
+            (MICROSOFT, "0xd49", _) => Self::NeoverseN2,
+            (ARM, "0xd40", _) => Self::NeoverseV1,
+            (ARM, "0xd4f", _) => Self::NeoverseV2,
             _ => return None,
         })
     }
@@ -82,62 +120,55 @@ impl Core {
             Self::Skylake => "skylake",
             Self::Icelake => "icelake",
             Self::Sapphirerapids => "sapphirerapids",
+            Self::Emeraldrapids => "emeraldrapids",
+            Self::Graniterapids => "graniterapids",
+            Self::Alderlake => "alderlake",
+            Self::Lunarlake => "lunarlake",
+            Self::Zen2 => "zen2",
+            Self::Zen3 => "zen3",
             Self::Zen4 => "zen4",
             Self::Zen5 => "zen5",
             Self::NeoverseN1 => "neoverse-n1",
             Self::NeoverseN2 => "neoverse-n2",
+            Self::NeoverseN2R0p3 => "neoverse-n2-r0p3",
             Self::NeoverseV1 => "neoverse-v1",
             Self::NeoverseV2 => "neoverse-v2",
         }
     }
 
-    /// The name of each built-in event, in lower case, with its raw `perf_event_attr.config`.
+    pub(super) fn design(self) -> &'static Design {
+        match self {
+            Self::Sapphirerapids | Self::Emeraldrapids | Self::Graniterapids => &intel::RAPIDS,
+            Self::Skylake => &intel::SKYLAKE,
+            Self::Icelake => &intel::ICE_LAKE,
+            Self::Alderlake => &intel::ALDER_LAKE,
+            Self::Lunarlake => &intel::LUNAR_LAKE,
+            Self::Zen2 => &amd::ZEN_2,
+            Self::Zen3 => &amd::ZEN_3,
+            Self::Zen4 => &amd::ZEN_4,
+            Self::Zen5 => &amd::ZEN_5,
+            Self::NeoverseN1 => &arm::N1,
+            Self::NeoverseN2 => &arm::N2,
+            Self::NeoverseN2R0p3 => &arm::N2_R0P3,
+            Self::NeoverseV1 => &arm::V1,
+            Self::NeoverseV2 => &arm::V2,
+        }
+    }
+
+    /// The name of each built-in event, in lower case, with its raw `perf_event_attr.config`. On a
+    /// hybrid CPU they are those of the performance cores.
     pub fn events(self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.event_tables().iter().copied().flatten().copied()
+        self.design().events.iter().copied().flatten().copied()
+    }
+
+    /// Like [`Self::events`], for the efficiency cores of a hybrid CPU.
+    pub fn efficiency_events(self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.design().efficiency_events.iter().copied()
     }
 
     /// The raw `perf_event_attr.config` of the built-in event with this lower-case name.
     pub fn event_config(self, name: &str) -> Option<u64> {
         self.events().find(|(known, _)| *known == name).map(|(_, config)| config)
-    }
-
-    fn event_tables(self) -> &'static [EventTable] {
-        use tables::*;
-        match self {
-            Self::Skylake => &[INTEL, LAKES, SKYLAKE],
-            Self::Icelake => &[INTEL, LAKES, SLOTS, ICELAKE],
-            Self::Sapphirerapids => &[INTEL, SLOTS, SAPPHIRE_RAPIDS],
-            Self::Zen4 => &[ZEN, ZEN_4],
-            Self::Zen5 => &[ZEN, ZEN_5],
-            Self::NeoverseN1 => &[NEOVERSE],
-            Self::NeoverseN2 | Self::NeoverseV1 | Self::NeoverseV2 => &[NEOVERSE, NEOVERSE_SLOTS],
-        }
-    }
-
-    /// A figure of the core's design that formulas can name, if this core needs it.
-    ///
-    /// | Name | Meaning |
-    /// |---|---|
-    /// | `_width` | Pipeline slots in a cycle |
-    /// | `_overcount` | Arm: the stalled slots that each cycle counts too many |
-    /// | `_refetch` | Arm: the front-end stall cycles that belong to each mispredicted branch |
-    /// | `_parts` | Arm: the 128-bit parts of a scalable vector |
-    pub fn constant(self, name: &str) -> Option<f64> {
-        let constants: &[(&str, f64)] = match self {
-            Self::Zen4 => &[("_width", 6.0)],
-            Self::Zen5 => &[("_width", 8.0)],
-            Self::NeoverseN2 => {
-                &[("_width", 5.0), ("_overcount", 1.0), ("_refetch", 1.0), ("_parts", 1.0)]
-            }
-            Self::NeoverseV1 => {
-                &[("_width", 8.0), ("_overcount", 0.0), ("_refetch", 4.0), ("_parts", 2.0)]
-            }
-            Self::NeoverseV2 => {
-                &[("_width", 8.0), ("_overcount", 0.0), ("_refetch", 1.0), ("_parts", 1.0)]
-            }
-            Self::Skylake | Self::Icelake | Self::Sapphirerapids | Self::NeoverseN1 => &[],
-        };
-        constants.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
     }
 }
 
@@ -158,5 +189,13 @@ mod tests {
         assert_eq!(core(&[id, ("core", "ZEN4")]), Some(Core::Zen4));
         assert_eq!(core(&[("cpu_id", "0x41-0xd4f")]), Some(Core::NeoverseV2));
         assert_eq!(core(&[("cpu_id", "GenuineIntel")]), None);
+    }
+
+    #[test]
+    fn an_n2_is_known_only_with_its_revision() {
+        let id = ("cpu_id", "0x41-0xd49");
+        assert_eq!(core(&[id]), None);
+        assert_eq!(core(&[id, ("cpu_revision", "r0p2")]), Some(Core::NeoverseN2));
+        assert_eq!(core(&[id, ("cpu_revision", "r1p0")]), Some(Core::NeoverseN2R0p3));
     }
 }

@@ -1,5 +1,9 @@
 //! The events that Linux defines for every machine, from `linux/perf_event.h`.
 
+use std::sync::LazyLock;
+
+use palpatine_profile::canonical_event;
+
 use crate::events::spec::{EventSpec, PmuType};
 
 /// In the order of `enum perf_hw_id`, so each name's index is its `config`.
@@ -32,6 +36,13 @@ const CACHES: [&str; 7] = ["l1-dcache", "l1-icache", "llc", "dtlb", "itlb", "bra
 /// For each `perf_hw_cache_op_id`, the name of its accesses and then that of its misses.
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+
+/// The generic event with this name, or with one that means the same.
+pub fn find(name: &str) -> Option<EventSpec> {
+    static EVENTS: LazyLock<Vec<EventSpec>> = LazyLock::new(events);
+    let canonical = canonical_event(name);
+    EVENTS.iter().find(|event| event.name == canonical).cloned()
+}
 
 /// Every generic event under its canonical name, whether or not this machine can count it.
 pub fn events() -> Vec<EventSpec> {

@@ -3,10 +3,13 @@
 //! sysfs.
 
 mod generic;
+mod list;
 mod parse;
-mod terms;
+mod presets;
+pub(super) mod terms;
 mod usable;
 mod vendor;
 
+pub use list::EventList;
 pub use usable::{EventOrigin, UsableEvent, usable_events};
-pub use vendor::add_vendor_events;
+pub use vendor::{CPU, add_vendor_events};

@@ -1,22 +1,20 @@
-//! Parses events and lists of them.
-//!
-//! An event is `NAME[:MODIFIERS]`, `NAME/TERMS/[MODIFIERS]` or `PMU/TERMS/[MODIFIERS]`. A list has
-//! events, presets and `{GROUPS}[:MODIFIERS]`, with commas between them.
+//! Parses one event: `NAME[:MODIFIERS]`, `NAME/TERMS/[MODIFIERS]` or `PMU/TERMS/[MODIFIERS]`.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use palpatine_profile::pmu::{Encoding, Preset};
-use palpatine_profile::{canonical_event, split_events};
+use palpatine_profile::canonical_event;
+use palpatine_profile::pmu::{CORE_KINDS, Encoding};
 
 use super::{generic, terms, vendor};
+use crate::events::hybrid::{CORE_PMUS, CorePmu};
 use crate::events::perf;
-use crate::events::spec::{EventSpec, GroupId, PmuType};
+use crate::events::spec::{EventSpec, PmuType};
 use crate::events::sysfs::{DEVICES, Pmu};
 
 /// User, kernel and hypervisor mode, and precision. perf's guest and host have no effect.
-const MODIFIERS: &str = "ukhpGH";
+const MODIFIERS: &str = "ukhpPGH";
 /// The largest `precise_ip`.
 const MOST_PRECISION: usize = 3;
 /// How many edits away a known name may be to be suggested for an unknown one.
@@ -25,52 +23,23 @@ const MOST_TYPOS: usize = 3;
 impl EventSpec {
     /// Parses one event. Whether this machine can count it shows only when it is opened.
     pub fn parse(text: &str) -> Result<Self> {
-        parse_event(text, Path::new(DEVICES))
-    }
-
-    /// Parses a list of events, `{groups}` and presets.
-    pub fn parse_list(list: &str) -> Result<Vec<Self>> {
-        let mut events = Vec::new();
-        for item in split_events(list) {
-            if let Some(preset) = Preset::named(item) {
-                events.extend(Self::parse_list(&preset_list(preset, item)?)?);
-            } else if let Some(rest) = item.strip_prefix('{') {
-                let (members, modifiers) = rest
-                    .split_once('}')
-                    .with_context(|| format!("the group `{item}` lacks its closing brace"))?;
-                events.extend(parse_group(members, modifiers.trim_start_matches(':'))?);
-            } else {
-                events.push(Self::parse(item)?);
-            }
+        let mut event = parse_event(text, Path::new(DEVICES))?;
+        if let Some(kind) = CORE_PMUS.kind_of(&event) {
+            limit_to(&mut event, kind);
         }
-        Ok(events)
+        Ok(event)
     }
 }
 
-/// The list that a preset stands for on this machine. `name` is the user's spelling of it.
-fn preset_list(preset: Preset, name: &str) -> Result<String> {
-    ensure!(
-        perf::has_pmu(),
-        "`{name}` needs a hardware PMU, and this machine has none, like most virtual machines; \
-         `palpatine record` gives advice without one"
-    );
-    preset.events(*vendor::CORE).with_context(|| {
-        format!(
-            "palpatine has no `{name}` events for this CPU; \
-             name them with -e and --event-file, and define metrics with --metric"
-        )
-    })
-}
-
-/// The group's modifiers are appended to each member's own, and so become part of its name.
-fn parse_group(members: &str, modifiers: &str) -> Result<Vec<EventSpec>> {
-    let group = Some(GroupId::unique());
-    let parse_member = |member: &str| {
-        let needs_colon = !modifiers.is_empty() && !member.contains([':', '/']);
-        let colon = if needs_colon { ":" } else { "" };
-        Ok(EventSpec { group, ..EventSpec::parse(&format!("{member}{colon}{modifiers}"))? })
-    };
-    split_events(members).map(parse_member).collect()
+/// Limits an event to one kind of core. A plain name gets that kind's PMU, as in
+/// `cpu_core/r01c2/u`, so that no metric takes it for a count of all cores.
+pub(super) fn limit_to(event: &mut EventSpec, kind: &CorePmu) {
+    event.core_pmu = Some(kind.pmu_type);
+    if CORE_KINDS.contains(&kind.name.as_str())
+        && let Ok(Parts { base, terms: None, modifiers }) = Parts::split(&event.name)
+    {
+        event.name = format!("{}/{base}/{modifiers}", kind.name);
+    }
 }
 
 /// An event's text in its three parts.
@@ -111,10 +80,17 @@ fn parse_event(text: &str, devices: &Path) -> Result<EventSpec> {
     let Parts { base, terms, modifiers } = Parts::split(text)?;
     let pmu = Pmu { folder: devices.join(base.to_ascii_lowercase()) };
     let names_pmu = terms.is_some() && !base.is_empty() && pmu.folder.exists();
-    let mut event = if names_pmu { blank_event(&pmu)? } else { look_up(base, devices)? };
+    let terms = terms.unwrap_or_default();
+    let (first_term, other_terms) = terms.split_once(',').unwrap_or((terms, ""));
+    let (mut event, terms) = if !names_pmu {
+        (look_up(base, devices)?, terms)
+    } else if let Some(event) = look_up_on(&pmu, first_term.trim())? {
+        (event, other_terms)
+    } else {
+        (blank_event(&pmu)?, terms)
+    };
     event.name = text.to_owned();
-    terms::apply(&mut event, &pmu, terms.unwrap_or_default())
-        .with_context(|| format!("in the event `{text}`"))?;
+    terms::apply(&mut event, &pmu, terms).with_context(|| format!("in the event `{text}`"))?;
 
     if let Some(letter) = modifiers.chars().find(|letter| !is_modifier(*letter)) {
         bail!("the event `{text}` has the unknown modifier `{letter}`; use u, k or p");
@@ -124,7 +100,16 @@ fn parse_event(text: &str, devices: &Path) -> Result<EventSpec> {
     event.exclude_kernel = names_modes && !modifiers.contains('k');
     event.exclude_user = names_modes && !modifiers.contains('u');
     event.precision = modifiers.matches('p').count().min(MOST_PRECISION) as u8;
+    if modifiers.contains('P') {
+        event.precision = highest_precision(&event);
+    }
     Ok(event)
+}
+
+/// The most precision with which an event can be sampled here.
+fn highest_precision(event: &EventSpec) -> u8 {
+    let works = |&precision: &u8| perf::can_sample(&EventSpec { precision, ..event.clone() });
+    (1..=MOST_PRECISION as u8).rev().find(works).unwrap_or(0)
 }
 
 /// An event of this PMU, for terms to fill in.
@@ -133,22 +118,49 @@ fn blank_event(pmu: &Pmu) -> Result<EventSpec> {
     ensure!(
         !pmu.is_uncore(),
         "the PMU `{}` counts for a whole socket, which can't be split between threads; \
-         use `perf stat -a` for it",
+         count `dram` or `energy`, or use `perf stat -a` for it",
         pmu.name().display(),
     );
-    Ok(EventSpec::new(pmu_type, 0))
+    Ok(EventSpec { core_pmu: pmu.is_core().then_some(pmu_type), ..EventSpec::new(pmu_type, 0) })
+}
+
+/// The generic, raw or vendor's event with this name on a PMU of cores, as in `cpu_core/cycles/`.
+fn look_up_on(pmu: &Pmu, name: &str) -> Result<Option<EventSpec>> {
+    if !pmu.is_core() || is_listed_by_kernel(name) || pmu.format(name).is_some() {
+        return Ok(None);
+    }
+    let blank = blank_event(pmu)?;
+    if let Some(generic) = generic::find(name).filter(|event| event.pmu.is_generic()) {
+        return Ok(Some(EventSpec { core_pmu: blank.core_pmu, ..generic }));
+    }
+    let encoding = raw_config(name).map(Encoding::from);
+    let encoding = encoding.or_else(|| vendor::find_on(&pmu.name().to_string_lossy(), name));
+    Ok(encoding
+        .map(|Encoding { config, config1 }| EventSpec { config: [config, config1, 0], ..blank }))
+}
+
+/// Whether it is one of Linux's own names for Intel's Top-down. A hypervisor may hide those events,
+/// and their codes then open all the same but count something else. Only sysfs tells.
+fn is_listed_by_kernel(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name == "slots" || name.starts_with("topdown-")
 }
 
 /// The event with this name, from the first source that knows it.
 fn look_up(name: &str, devices: &Path) -> Result<EventSpec> {
     let canonical = canonical_event(name);
-    if let Some(event) = generic::events().into_iter().find(|event| event.name == canonical) {
+    // A vendor's name for a generic event stands for that, but a file may redefine the event itself.
+    if let Some(event) = generic::find(name).filter(|event| vendor::find(&event.name).is_none()) {
         return Ok(event);
     }
     if let Some(config) = raw_config(&canonical) {
         return Ok(EventSpec::new(PmuType::RAW, config));
     }
-    if let Some(Encoding { config, config1 }) = vendor::find(name) {
+    let mut pmus: Vec<Pmu> = Pmu::all(devices).collect();
+    pmus.sort_by_key(|pmu| pmu.pmu_type().ok());
+    let asks_kernel = is_listed_by_kernel(name) && pmus.iter().any(Pmu::is_core);
+    let of_vendor = vendor::find(name).or_else(|| vendor::find(&canonical));
+    if let Some(Encoding { config, config1 }) = of_vendor.filter(|_| !asks_kernel) {
         let config = [config, config1, 0];
         return Ok(EventSpec { pmu: PmuType::RAW, config, ..EventSpec::default() });
     }
@@ -161,9 +173,9 @@ fn look_up(name: &str, devices: &Path) -> Result<EventSpec> {
         })?;
         return Ok(EventSpec::new(PmuType::TRACEPOINT, id));
     }
-    if let Some(pmu) = Pmu::all(devices).find(|pmu| pmu.has_alias(&canonical)) {
-        let mut event = blank_event(&pmu)?;
-        terms::apply(&mut event, &pmu, &canonical)?;
+    if let Some(pmu) = pmus.iter().find(|pmu| pmu.has_alias(&canonical)) {
+        let mut event = blank_event(pmu)?;
+        terms::apply(&mut event, pmu, &canonical)?;
         return Ok(event);
     }
     Err(unknown_event(name, &canonical))
@@ -202,7 +214,6 @@ fn unknown_event(name: &str, canonical: &str) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::spec::groups;
 
     fn parse(name: &str) -> Result<(u32, u64)> {
         let devices = tempfile::tempdir()?;
@@ -230,6 +241,9 @@ mod tests {
             ("cpu/event=0x1a0,umask=2,inv/u", (8, 0x1_0080_02a0)),
             ("cpu/mem-loads/", (8, 0x1cd)),
             ("mem-loads", (8, 0x1cd)),
+            ("cpu/cycles/u", (0, 0)),
+            ("cpu/instructions,period=9/", (0, 1)),
+            ("cpu/r01c2/", (8, 0x1c2)),
             ("page-faults/period=1/", (1, 2)),
         ] {
             assert_eq!(parse(name).unwrap(), expected, "{name}");
@@ -248,23 +262,5 @@ mod tests {
             let message = format!("{:#}", parse(name).unwrap_err());
             assert!(message.contains(expected), "{message}");
         }
-    }
-
-    #[test]
-    fn a_group_passes_its_modifiers_on() {
-        let events = EventSpec::parse_list("cs,{cycles,instructions}:u,{cycles,branches}").unwrap();
-        let names: Vec<Vec<&str>> =
-            groups(&events).map(|group| group.iter().map(|event| &*event.name).collect()).collect();
-        assert_eq!(
-            names,
-            [vec!["cs"], vec!["cycles:u", "instructions:u"], vec!["cycles", "branches"]]
-        );
-    }
-
-    #[test]
-    fn commas_inside_terms_do_not_split_a_list() {
-        let events = EventSpec::parse_list("page-faults/period=5,name=pf/, cycles:k").unwrap();
-        assert_eq!((&*events[0].name, events[0].period), ("pf", Some(5)));
-        assert!(events[1].exclude_user && !events[1].exclude_kernel);
     }
 }

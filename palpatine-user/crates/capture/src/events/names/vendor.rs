@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use palpatine_profile::pmu::{Core, Encoding};
+use palpatine_profile::pmu::{CORE_KINDS, Cpu, Encoding, PERFORMANCE_CORES};
 
 use crate::host::facts;
 
-/// This machine's core, if palpatine knows it.
-pub static CORE: LazyLock<Option<Core>> = LazyLock::new(|| Core::of(&facts::labels()));
+/// This machine's CPU.
+pub static CPU: LazyLock<Cpu> = LazyLock::new(|| Cpu::of(&facts::labels()));
 
 /// The known events by their lower-case names. It starts with the core's built-in ones.
 fn table() -> MutexGuard<'static, BTreeMap<String, Encoding>> {
     static TABLE: LazyLock<Mutex<BTreeMap<String, Encoding>>> = LazyLock::new(|| {
-        let built_in = CORE.iter().flat_map(|core| core.events());
+        let built_in = CPU.core.iter().flat_map(|core| core.events());
         Mutex::new(built_in.map(|(name, config)| (name.to_owned(), config.into())).collect())
     });
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -28,6 +28,16 @@ pub fn add_vendor_events(events: BTreeMap<String, Encoding>) {
 /// The event with this name, in any letter case.
 pub fn find(name: &str) -> Option<Encoding> {
     table().get(&name.to_ascii_lowercase()).copied()
+}
+
+/// Like [`find`], on the PMU with this name. The efficiency cores of a hybrid CPU encode the same
+/// events in other ways.
+pub fn find_on(pmu: &str, name: &str) -> Option<Encoding> {
+    if pmu == PERFORMANCE_CORES || !CORE_KINDS.contains(&pmu) {
+        return find(name);
+    }
+    let mut events = CPU.core?.efficiency_events();
+    events.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, config)| config.into())
 }
 
 /// The names of all known events, in order.

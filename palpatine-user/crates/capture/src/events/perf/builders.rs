@@ -7,6 +7,7 @@ use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag};
 
 use super::rate::Rate;
+use crate::events::hybrid::{self, CORE_PMUS};
 use crate::events::records;
 use crate::events::spec::EventSpec;
 
@@ -38,7 +39,10 @@ impl EventSpec {
         builder.exclude_kernel(exclude_kernel).exclude_user(self.exclude_user);
         // Some PMUs, such as `msr`, refuse every exclusion. So the hypervisor is left out only
         // along with another mode.
-        builder.exclude_hv(exclude_kernel || self.exclude_user);
+        builder.exclude_hv(exclude_kernel || self.exclude_user).pinned(self.is_pinned);
+        if let Some(kind) = CORE_PMUS.kind_of(self) {
+            hybrid::select(&mut builder, kind.pmu_type);
+        }
         builder
     }
 

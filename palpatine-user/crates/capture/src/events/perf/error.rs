@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use super::support::{can_count, has_pmu};
 use crate::events::spec::EventSpec;
+use crate::host::command::StartError;
 use crate::host::permissions;
 
 /// A perf event didn't open. The message takes the place of the errno's own text, so the errno
@@ -27,12 +28,29 @@ pub fn errno(error: &anyhow::Error) -> Option<i32> {
     error.chain().find_map(|cause| {
         if let Some(error) = cause.downcast_ref::<OpenError>() {
             error.errno
+        } else if let Some(error) = cause.downcast_ref::<StartError>() {
+            error.errno()
         } else if let Some(error) = cause.downcast_ref::<io::Error>() {
             error.raw_os_error()
         } else {
             cause.downcast_ref::<nix::Error>().map(|errno| *errno as i32)
         }
     })
+}
+
+/// Whether an error comes from a lack of memory, descriptors or threads, so that less may work.
+pub fn is_shortage(error: &anyhow::Error) -> bool {
+    matches!(errno(error), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN))
+}
+
+/// Explains why rings of this many bytes in all couldn't be mapped.
+pub fn explain_lock(error: &io::Error, bytes: usize) -> anyhow::Error {
+    let message = format!(
+        "can't lock {} KiB for perf's buffers ({error}); raise `ulimit -l` or kernel.perf_event_mlock_kb",
+        bytes >> 10
+    );
+    // The kernel answers a request beyond the limit with EPERM.
+    OpenError { message, errno: Some(libc::ENOMEM) }.into()
 }
 
 /// Explains why an event didn't open. `action` completes "can't ...", and `event` is the user's
@@ -69,6 +87,16 @@ fn diagnose(error: &io::Error, event: Option<&EventSpec>) -> String {
             "this machine has no hardware PMU, like most virtual machines; \
              use a software event such as cpu-clock",
         ),
+        Some(libc::EINVAL) if event.is_some_and(EventSpec::is_slots_field) => String::from(
+            "it can only be counted, in a group that `slots` leads; the preset `topdown` does that",
+        ),
+        Some(libc::EOPNOTSUPP | libc::EINVAL)
+            if event.is_some_and(|event| event.precision != 0) =>
+        {
+            format!(
+                "this CPU can't sample it so precisely ({error}); `:P` takes the most that it can"
+            )
+        }
         Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL) if event.is_some() => format!(
             "this CPU or kernel doesn't support it in this form ({error}); \
              `palpatine stat --list` shows the events"

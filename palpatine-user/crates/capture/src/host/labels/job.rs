@@ -26,6 +26,14 @@ const LOCAL_SIZE_VARIABLES: [&str; 4] = [
     "PALS_LOCAL_SIZE",
     "SLURM_STEP_TASKS_PER_NODE",
 ];
+/// The variables that number the ranks on this machine from 0. The first that is set counts.
+const LOCAL_RANK_VARIABLES: [&str; 5] = [
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "FLUX_TASK_LOCAL_ID",
+    "SLURM_LOCALID",
+];
 /// The most bytes of a value. No real id is longer, and any user can set these variables.
 const LONGEST_VALUE: usize = 64;
 
@@ -42,6 +50,13 @@ pub fn local_ranks() -> Option<u32> {
     // Slurm lists a count for each node, as in `4(x2),3`. The first stands for all.
     let leading_count = |name| std::env::var(name).ok()?.split(['(', ',']).next()?.parse().ok();
     Some(LOCAL_SIZE_VARIABLES.into_iter().find_map(leading_count).unwrap_or(1))
+}
+
+/// Whether this process measures what all ranks on its machine share: it is the first, or no rank.
+pub fn speaks_for_node() -> bool {
+    let Some(rank) = own_job().remove("rank") else { return true };
+    let local_rank = LOCAL_RANK_VARIABLES.into_iter().find_map(|name| std::env::var(name).ok());
+    local_rank.unwrap_or(rank) == "0"
 }
 
 /// The job labels in the bytes of `/proc/PID/environ`.

@@ -7,4 +7,4 @@ mod job;
 #[cfg(feature = "fuzz")]
 pub use cgroups::of_cgroups;
 pub use identity::{CgroupLabelCache, Identity, TaskIds};
-pub use job::{local_ranks, own_job};
+pub use job::{local_ranks, own_job, speaks_for_node};

@@ -3,20 +3,16 @@
 mod cache;
 mod calibration;
 
-use std::fs;
-use std::path::Path;
-
 use palpatine_profile::Machine;
-use palpatine_profile::units::parse_size;
 
-use crate::host::{facts, sys};
+use crate::host::{caches, facts, sys};
 
 /// What is known without measuring anything. It has ceilings if an earlier run has left them.
 pub fn describe() -> Machine {
     let mut machine = Machine {
         cpu_id: facts::labels().remove("cpu_id").unwrap_or_default(),
         vector_bytes: sys::usual_vector_bytes(),
-        caches: data_caches(),
+        caches: caches::sizes(0),
         ceilings: None,
     };
     machine.ceilings = cache::load(&machine);
@@ -32,15 +28,4 @@ pub fn calibrate() -> Machine {
         log::debug!("the core's ceilings will be measured again next time: {error:#}");
     }
     machine
-}
-
-/// The sizes of the first CPU's data caches, from the first level on.
-fn data_caches() -> Vec<u64> {
-    let folder = Path::new("/sys/devices/system/cpu/cpu0/cache");
-    let read = |index: u32, name: &str| {
-        fs::read_to_string(folder.join(format!("index{index}/{name}"))).ok()
-    };
-    let kinds = (0..).map_while(|index| Some((index, read(index, "type")?)));
-    let of_data = kinds.filter(|(_, kind)| kind.trim() != "Instruction");
-    of_data.filter_map(|(index, _)| parse_size(read(index, "size")?.trim()).ok()).collect()
 }

@@ -5,11 +5,16 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use procfs::{FromRead, MountEntry};
+use procfs::{FromRead, Meminfo, MountEntry};
 
 /// The value of the sysctl `kernel.NAME`. The `procfs` crate has none of those for perf events.
 pub fn setting(name: &str) -> Option<i64> {
     fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).ok()?.trim().parse().ok()
+}
+
+/// The bytes that programs can still take without swapping.
+pub fn available_memory() -> Option<u64> {
+    Meminfo::from_file("/proc/meminfo").ok()?.mem_available
 }
 
 /// Where the first file system of this type is mounted.

@@ -30,15 +30,23 @@ struct Entry {
 /// The tasks in `/proc` itself or in a `task` folder. Those of outer namespaces are left out, but
 /// those of another namespace at our depth are not.
 fn entries(list: &Path) -> impl Iterator<Item = Entry> + use<> {
-    fs::read_dir(list).into_iter().flatten().flatten().filter_map(|entry| {
-        let outer_id: u32 = entry.file_name().to_str()?.parse().ok()?;
+    fs::read_dir(list)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| Entry::of(entry.file_name().to_str()?.parse().ok()?))
+}
+
+impl Entry {
+    /// The task that `/proc` knows by this id, unless it is in an outer namespace.
+    fn of(outer_id: u32) -> Option<Self> {
         let folder = PathBuf::from(format!("/proc/{outer_id}"));
         let id = match *NAMESPACE_DEPTH {
             0 => outer_id,
             depth => status(&folder, "NSpid")?.split_whitespace().nth(depth)?.parse().ok()?,
         };
-        Some(Entry { id, folder })
-    })
+        Some(Self { id, folder })
+    }
 }
 
 /// A process's folder. The process may be gone all the same.
@@ -85,6 +93,8 @@ pub struct Task {
     pub alive: bool,
     /// Whether it is alive, but neither running nor ready to run.
     pub is_blocked: bool,
+    /// The CPU that it last ran on.
+    pub cpu: usize,
     /// Its folder in `/proc`.
     pub folder: PathBuf,
 }
@@ -97,7 +107,8 @@ impl Task {
         let stat = Stat::from_file(own_stat).ok()?;
         let alive = !matches!(stat.state, 'Z' | 'X');
         let is_blocked = alive && stat.state != 'R';
-        Some(Self { tid: id, name: stat.comm, alive, is_blocked, folder })
+        let cpu = stat.processor.unwrap_or(0) as usize;
+        Some(Self { tid: id, name: stat.comm, alive, is_blocked, cpu, folder })
     }
 }
 
@@ -105,6 +116,18 @@ impl Task {
 pub fn threads(pid: u32) -> Vec<Task> {
     let Some(folder) = folder(pid) else { return Vec::new() };
     entries(&folder.join("task")).filter_map(Task::read).collect()
+}
+
+/// The processes that any thread of a process has started, and that haven't been waited for.
+pub fn children(pid: u32) -> Vec<u32> {
+    let Some(process) = folder(pid) else { return Vec::new() };
+    let mut children = Vec::new();
+    for thread in fs::read_dir(process.join("task")).into_iter().flatten().flatten() {
+        let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        let listed = list.split_whitespace().filter_map(|id| Entry::of(id.parse().ok()?));
+        children.extend(listed.map(|child| child.id));
+    }
+    children
 }
 
 /// The folder of one thread of a process.

@@ -1,9 +1,10 @@
-//! Calls that make new file descriptors.
+//! Calls that make file descriptors, or wait for them.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -38,4 +39,11 @@ pub fn watch(source: &impl AsRawFd) -> io::Result<AsyncFd<OwnedFd>> {
     let copy = unsafe { own_descriptor(libc::fcntl(original, libc::F_DUPFD_CLOEXEC, 0).into()) }?;
     // SAFETY: the result owns the descriptor, which therefore stays open while it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+}
+
+/// Makes `epoll` wake its own waiter whenever `source` has news.
+pub fn add_to_epoll(epoll: &Epoll, source: &impl AsRawFd) -> io::Result<()> {
+    // SAFETY: `source` keeps the descriptor open for the length of this call.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(source.as_raw_fd()) };
+    Ok(epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?)
 }

@@ -162,6 +162,26 @@ impl Processes {
         }
     }
 
+    /// Like [`Self::rescan`], after a time without records in which these processes may have been
+    /// forked, or have called `exec`. A new name is taken for the latter.
+    pub fn catch_up(&mut self, pids: &[u32], time: u64) {
+        for &pid in pids {
+            let main = self.system.threads(pid).into_iter().find(|task| task.tid == pid);
+            if let Some(main) = main
+                && self.live(pid).is_some_and(|image| image.name != main.name)
+            {
+                self.exec(TaskAt { pid, tid: pid, time }, main.name);
+                if let Some(image) = self.live(pid) {
+                    // That `exec` is over, and no records of its mappings will come.
+                    image.exec = None;
+                }
+            } else if self.live(pid).is_none() {
+                self.scan(pid, time);
+            }
+        }
+        self.rescan(time);
+    }
+
     /// Notes the cgroup and the user that the kernel saw a thread with. Those of another thread
     /// than the main one count only until the main thread's are known.
     pub fn identify(&mut self, at: TaskAt, ids: TaskIds) {

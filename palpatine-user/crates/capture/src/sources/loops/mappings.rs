@@ -4,19 +4,18 @@
 //! can't crowd out the records of code. Where they are lost or can't be had, `/proc` stands in.
 
 use anyhow::Result;
-use perf_event::Builder;
 
 use crate::events::perf;
 use crate::events::records::{Change, Record};
+use crate::events::ring_budget::{DATA_MAPPINGS, RingBudget};
 use crate::events::rings::Rings;
-use crate::events::totals::TreeRoot;
-use crate::host::target::Target;
+use crate::events::trees::{TreeRoot, Trees};
 use crate::pipeline::{Collector, Delivery};
 use crate::sources::plan::Opening;
 use crate::sources::source::Source;
 
-/// The bytes of each CPU's ring. A record takes about a hundred.
-const RING: std::ops::RangeInclusive<usize> = (8 << 10)..=(64 << 10);
+/// The bytes of all rings of a machine together.
+const ALL_RINGS: usize = 4 << 20;
 
 pub struct DataMappings {
     rings: Rings,
@@ -25,24 +24,25 @@ pub struct DataMappings {
 impl DataMappings {
     /// The records of every process on the target's CPUs. The collector picks out the target's.
     pub fn of_machine(opening: &Opening) -> Self {
-        let mut owner = perf::dummy();
-        owner.any_pid();
-        Self::open(opening.cpus, owner, perf::data_mappings().any_pid().enabled(true))
+        let mut owner = perf::data_mappings();
+        owner.any_pid().enabled(true);
+        let largest = (ALL_RINGS / opening.cpus.len()).min(*DATA_MAPPINGS.end());
+        Self::or_none(Rings::open(opening.cpus, *DATA_MAPPINGS.start()..=largest, owner, |size| {
+            size
+        }))
     }
 
     /// The records of a command. A process that is running already has mapped its arrays.
     pub fn of_target(opening: &Opening) -> Self {
-        let is_command = matches!(opening.settings.target, Target::Command(_));
-        let cpus = if is_command { opening.cpus } else { &[] };
-        Self::open(cpus, perf::dummy(), &mut TreeRoot::Command.follow(perf::data_mappings()))
+        let cpus = if matches!(opening.trees, Trees::Command) { opening.cpus } else { &[] };
+        let sizes = *DATA_MAPPINGS.start()..=RingBudget::own().sizes(cpus.len()).data_mappings;
+        Self::or_none(Rings::open(cpus, sizes, perf::dummy(), |size| size).and_then(|mut rings| {
+            rings.add_writer(&mut TreeRoot::Command.follow(perf::data_mappings()), None)?;
+            Ok(rings)
+        }))
     }
 
-    fn open(cpus: &[usize], owner: Builder, writer: &mut Builder) -> Self {
-        let opened =
-            Rings::open(cpus, RING, owner, |size| size).and_then(|mut rings| -> Result<_> {
-                rings.add_writer(writer, None)?;
-                Ok(rings)
-            });
+    fn or_none(opened: Result<Rings>) -> Self {
         let opened =
             opened.inspect_err(|error| log::debug!("no records of data mappings: {error:#}"));
         Self { rings: opened.unwrap_or_default() }

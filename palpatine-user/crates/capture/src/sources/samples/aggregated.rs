@@ -7,8 +7,10 @@ use std::ops::RangeInclusive;
 use std::os::fd::{OwnedFd, RawFd};
 
 use anyhow::{Context, Result, ensure};
+use palpatine_common::config::HAS_CALL_CHAIN;
 use palpatine_profile::EventId;
 use palpatine_profile::units::SECOND;
+use perf_event::SampleFlag;
 use rustc_hash::FxHashMap;
 
 use super::events::{self, Sampled};
@@ -20,7 +22,7 @@ use crate::events::rings::Rings;
 use crate::host::sys;
 use crate::pipeline::{Collector, CopyId, Delivery};
 use crate::settings::Settings;
-use crate::sources::plan::Plan;
+use crate::sources::plan::{Opening, Plan};
 use crate::sources::source::Source;
 
 const PROGRAM: &str = "on_sample";
@@ -114,15 +116,16 @@ impl AggregatedSamples {
                 spec.name
             );
             let mut builder = spec.sampler(*rate, Modes::UserAndKernel);
-            let samplers = rings
-                .add_writer(builder.any_pid(), Some(Layout::plain(*id, rate.fixed())))
-                .map_err(|error| {
-                    perf::explain(error, &format!("sample `{}`", spec.name), Some(spec))
-                })?;
-            for sampler in samplers {
-                let link =
-                    sys::attach(programs.overflow_program(PROGRAM)?, sampler, id.index() as u64);
-                links.push(link.context("can't attach the sampler")?);
+            let mut layout = Layout::plain(*id, rate.fixed());
+            let mut cookie = id.index() as u64;
+            if spec.precision != 0 {
+                builder.sample(SampleFlag::CALLCHAIN);
+                layout.has_kernel_stack = true;
+                cookie |= HAS_CALL_CHAIN;
+            }
+            for sampler in rings.add_sampler(spec, builder.any_pid(), layout)? {
+                let link = sys::attach(programs.overflow_program(PROGRAM)?, sampler, cookie);
+                links.extend(link.context("can't attach the sampler")?);
             }
         }
         // The copies of waits' stacks share these rings, and so the bound on copies.
@@ -172,7 +175,7 @@ impl AggregatedSamples {
 
 impl Source for AggregatedSamples {
     fn descriptors(&self) -> Vec<RawFd> {
-        self.per_cpu.rings.descriptors().collect()
+        self.per_cpu.rings.descriptors()
     }
 
     fn enable(&mut self, _: &mut Collector) -> Result<()> {
@@ -220,8 +223,8 @@ impl Source for AggregatedSamples {
         self.per_cpu = PerCpu::default();
     }
 
-    fn reopen_cpus(&mut self, cpus: &[usize], settings: &Settings) -> Result<()> {
-        self.per_cpu = self.open_cpus(cpus, settings)?;
+    fn reopen_cpus(&mut self, opening: &Opening) -> Result<()> {
+        self.per_cpu = self.open_cpus(opening.cpus, opening.settings)?;
         self.change_rates()?;
         Ok(self.per_cpu.rings.enable()?)
     }

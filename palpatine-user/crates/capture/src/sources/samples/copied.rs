@@ -3,7 +3,6 @@
 //! Events are inherited by the target's children. A command inherits them from this very thread,
 //! where they stay disabled until an `exec` that never comes.
 
-use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
 use anyhow::Result;
@@ -18,19 +17,16 @@ use rustc_hash::FxHashMap;
 use super::events::{self, Sampled};
 use crate::events::perf::{self, Dither, Modes};
 use crate::events::records::{Layout, Record, Sample, Switch, TaskAt};
+use crate::events::ring_budget::{self, RingBudget};
 use crate::events::rings::Rings;
-use crate::events::totals::TreeRoot;
+use crate::events::trees::TreeRoot;
 use crate::pipeline::{Collector, Delivery};
 use crate::settings::Settings;
-use crate::sources::plan::Plan;
-use crate::sources::side_band::for_each_tree;
+use crate::sources::plan::{Opening, Plan};
 use crate::sources::source::{Source, WindDown};
 
 /// The room that a sample takes in a ring.
 const SAMPLE_RECORD: usize = 64 << 10;
-/// The bytes of all rings together, and the bounds for each.
-const ALL_RINGS: usize = 256 << 20;
-const RING: RangeInclusive<usize> = (128 << 10)..=(8 << 20);
 /// An inherited event can't change its rate, so each has a twin that is this much slower.
 const SLOW: u32 = 10;
 
@@ -38,10 +34,9 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let events = events::register(plan);
     plan.add(move |opening| {
         let settings = opening.settings;
-        let largest = (ALL_RINGS / opening.cpus.len()).min(*RING.end());
         let mut dither = Dither::default();
         let mut source = CopiedSamples {
-            rings: Rings::open(opening.cpus, *RING.start()..=largest, perf::dummy(), watermark)?,
+            rings: Rings::default(),
             sees_kernel: perf::may_observe_kernel(),
             records_waits: settings.off_cpu,
             recorded: Interval { start: u64::MAX, end: u64::MAX },
@@ -50,8 +45,9 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
             slow_since: None,
             dithers: [1, SLOW]
                 .map(|times| dither.next(events::lowest_frequency(&events) / u64::from(times))),
+            events,
         };
-        for_each_tree(&settings.target, |root| source.attach(root, &events, settings))?;
+        source.reopen_cpus(opening)?;
         Ok(source)
     });
     Ok(())
@@ -65,6 +61,7 @@ fn watermark(size: usize) -> usize {
 struct CopiedSamples {
     /// The samplers, and the events that report context switches.
     rings: Rings,
+    events: Vec<Sampled>,
     /// Whether this user may sample the kernel.
     sees_kernel: bool,
     records_waits: bool,
@@ -81,30 +78,29 @@ struct CopiedSamples {
 }
 
 impl CopiedSamples {
-    fn attach(&mut self, root: TreeRoot, events: &[Sampled], settings: &Settings) -> Result<()> {
+    fn attach(&mut self, root: TreeRoot, settings: &Settings) -> Result<()> {
         if !self.sees_kernel || self.records_waits {
             let added =
                 self.rings.add_writer(root.follow(perf::dummy()).context_switch(true), None);
             added.map_err(|error| perf::explain(error, "count context switches", None))?;
         }
-        for event in events {
+        for event in 0..self.events.len() {
             self.attach_sampler(root, event, false)?;
-        }
-        if settings.adaptive {
-            for event in events {
+            if settings.adaptive {
                 self.attach_sampler(root, event, true)?;
             }
         }
         Ok(())
     }
 
-    fn attach_sampler(&mut self, root: TreeRoot, event: &Sampled, is_slow: bool) -> Result<()> {
+    fn attach_sampler(&mut self, root: TreeRoot, event: usize, is_slow: bool) -> Result<()> {
+        let event = &self.events[event];
         let Sampled { id, spec, .. } = event;
         let slowdown = if is_slow { SLOW } else { 1 };
         let rate = event.actual_rate(slowdown, self.dithers[usize::from(is_slow)]);
         let modes = if self.sees_kernel { Modes::UserAndKernel } else { Modes::UserOnly };
         let mut builder = root.follow(spec.sampler(rate, modes));
-        if is_slow {
+        if is_slow != self.slow_since.is_some() {
             builder.enabled(false).enable_on_exec(false);
         }
         if self.sees_kernel {
@@ -115,10 +111,7 @@ impl CopiedSamples {
             is_slow,
             ..Layout::plain(*id, rate.fixed())
         };
-        let added = self.rings.add_writer(&mut builder, Some(layout));
-        added
-            .map(drop)
-            .map_err(|error| perf::explain(error, &format!("sample `{}`", spec.name), Some(spec)))
+        self.rings.add_sampler(spec, &mut builder, layout).map(drop)
     }
 }
 
@@ -169,7 +162,7 @@ fn snapshot_if_due(
 
 impl Source for CopiedSamples {
     fn descriptors(&self) -> Vec<RawFd> {
-        self.rings.descriptors().collect()
+        self.rings.descriptors()
     }
 
     /// The events themselves run from the start, since an inherited one can't be enabled in time.
@@ -246,6 +239,17 @@ impl Source for CopiedSamples {
         self.rings.disable()?;
         self.recorded.end = perf::now();
         Ok(())
+    }
+
+    fn close_cpus(&mut self) {
+        self.rings = Rings::default();
+    }
+
+    fn reopen_cpus(&mut self, opening: &Opening) -> Result<()> {
+        let largest = RingBudget::own().sizes(opening.cpus.len()).samples;
+        let sizes = *ring_budget::SAMPLES.start()..=largest;
+        self.rings = Rings::open(opening.cpus, sizes, perf::dummy(), watermark)?;
+        opening.trees.for_each(|root| self.attach(root, opening.settings))
     }
 
     /// The round of the last batch reads the losses that this brings out.

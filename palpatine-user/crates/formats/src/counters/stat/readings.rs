@@ -4,11 +4,10 @@
 //! anything twice, and to keep the share of the time that the count rests on.
 
 use palpatine_profile::Reading;
+use palpatine_profile::pmu::CORE_KINDS;
 
 use super::line::{Count, Line};
 
-/// The PMUs of a hybrid CPU's kinds of core.
-const CORE_KINDS: [&str; 3] = ["cpu_core/", "cpu_atom/", "cpu_lowpower/"];
 /// perf prints a share as a percentage with two decimals, so a count with `0.00` had less than
 /// this.
 const SMALLEST_SHARE: f64 = 1e-4;
@@ -26,7 +25,7 @@ const LONGEST_WAIT_NS: u64 = 50_000_000;
 
 /// The event that a kind of core's event is a part of: `cycles:u` for `cpu_atom/cycles/u`.
 pub fn across_cores(event: &str) -> Option<String> {
-    let terms = CORE_KINDS.iter().find_map(|kind| event.strip_prefix(kind))?;
+    let terms = CORE_KINDS.iter().find_map(|kind| event.strip_prefix(kind)?.strip_prefix('/'))?;
     Some(match terms.rsplit_once('/')? {
         (name, "") => name.to_owned(),
         (name, modifiers) => format!("{name}:{}", modifiers.trim_start_matches(':')),
