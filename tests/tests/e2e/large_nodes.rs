@@ -85,7 +85,7 @@ fn a_rank_that_changes_its_affinity_is_followed() {
     record(&dir, &bound, "-- taskset -c 1 ./split 1000");
     let moved = dir.report("out.plp --where process=split");
     assert_near(moved.ms("main"), 920.0, 130.0);
-    moved.assert_complete(0.98);
+    assert!(moved.figure("complete_stacks") > 0.98);
 }
 
 #[test]

@@ -11,7 +11,13 @@ const ON_CPU_0: &str = "taskset -c 0";
 #[macro_export]
 macro_rules! needs_fakes {
     () => {
-        palpatine_tests::needs!(Namespaces, TwoCpus, Program("setpriv"), UnprivilegedPerfEvents)
+        palpatine_tests::needs!(
+            Namespaces,
+            RealCpu,
+            TwoCpus,
+            Program("setpriv"),
+            UnprivilegedPerfEvents
+        )
     };
 }
 
