@@ -57,7 +57,8 @@ pub fn run(args: &Args) -> Result<()> {
             ProgramArg::Split => Program::Split,
             ProgramArg::Loop => Program::Loop,
         };
-        return super::print(|out| writeln!(out, "{}", program.run()));
+        let truth = serde_json::to_string(&program.run()?)?;
+        return super::print(|out| writeln!(out, "{truth}"));
     }
     args.event_files.load()?;
     let mut checks = doctor::checks();

@@ -260,11 +260,7 @@ impl Args {
             || !matches!(target, Target::Command(_));
         let wanted = self.call_graph.unwrap_or(self.unwind);
         if wanted == UnwindArg::Auto && local_ranks() > Some(MOST_RANKS) && !needs_bpf {
-            log::info!(
-                "each rank's samplers would interrupt the others, so BPF isn't used; \
-                 `--unwind kernel` insists"
-            );
-            return Unwind::User;
+            return Unwind::AmongRanks;
         }
         wanted.into()
     }

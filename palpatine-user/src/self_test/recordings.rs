@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use palpatine_capture::known::{DEPTH, HEAVY_SHARE, STRIDE_BYTES, TRIPS};
+use palpatine_capture::known::{DEPTH, HEAVY_SHARE, STRIDE_BYTES, TRIPS, Truth};
 use palpatine_capture::{EventSpec, can_sample};
 use serde_json::Value;
 
@@ -20,7 +20,8 @@ const INSTRUCTIONS: &str = "instructions:u";
 pub fn run(has_bpf: bool) -> Vec<Comparison> {
     let mut all = Vec::new();
     let can = |event| EventSpec::parse(event).is_ok_and(|event| can_sample(&event));
-    let needs = |event| lack_unless(can(event), "this machine or user can't sample that event");
+    let needs =
+        |event| lack_unless(can(event), &format!("this machine or user can't sample {event}"));
     let counts = can(INSTRUCTIONS);
     let modes = [
         ("with BPF", "kernel", lack_unless(has_bpf, "BPF can't be used")),
@@ -34,7 +35,7 @@ pub fn run(has_bpf: bool) -> Vec<Comparison> {
         let split = Subject::new(name, need, "split", &flags);
         all.extend([
             split.share(),
-            split.compare("sampling", "sampled / counted CPU time", 0.9..=1.05, sampled_time),
+            split.compare("sampling", "sampled / known CPU time", 0.9..=1.05, sampled_time),
             split.compare("unwinding", "stacks with all their callers", 0.97..=1.0, whole_stacks),
         ]);
         let instructions =
@@ -59,10 +60,12 @@ fn lack_unless(is_met: bool, lack: &str) -> Result<(), NoValue> {
 
 /// What palpatine makes of one of the known programs.
 struct Recording {
-    /// What the program printed: its own count of instructions.
-    printed: String,
+    /// What the program printed.
+    truth: Truth,
     report: Value,
     folded: String,
+    /// Without the start, when the unwind tables are still loading.
+    folded_later: String,
 }
 
 impl Recording {
@@ -92,32 +95,33 @@ impl Recording {
         ]);
         record.args(flags).arg("--").arg(&own_binary).args(["doctor", "--be", program]);
         Ok(Self {
-            printed: run(&mut record)?,
+            truth: serde_json::from_str(&run(&mut record)?)?,
             report: serde_json::from_str(&run(&mut palpatine(&["report", "--format", "json"]))?)?,
             folded: run(&mut palpatine(&["export", "--format", "folded"]))?,
-        })
-    }
-
-    /// Each stack's frames in user space, from the root on, with its weight. Frames are only compared
-    /// with each other, since a stripped binary has no names.
-    fn stacks(&self) -> impl Iterator<Item = (Vec<&str>, f64)> {
-        self.folded.lines().filter_map(|line| {
-            let (frames, weight) = line.rsplit_once(' ')?;
-            let in_user_space = frames.split(';').filter(|frame| !frame.ends_with("_[k]"));
-            Some((in_user_space.collect(), weight.parse().ok()?))
+            folded_later: run(&mut palpatine(&["export", "--format", "folded", "--from", "0.8s"]))?,
         })
     }
 
     /// The weight of each leaf with its caller, the heaviest first.
     fn leaves(&self) -> Vec<(Vec<&str>, f64)> {
         let mut weights: BTreeMap<Vec<&str>, f64> = BTreeMap::new();
-        for (mut frames, weight) in self.stacks() {
+        for (mut frames, weight) in stacks(&self.folded) {
             *weights.entry(frames.split_off(frames.len().saturating_sub(2))).or_default() += weight;
         }
         let mut leaves: Vec<_> = weights.into_iter().collect();
         leaves.sort_by(|(_, a), (_, b)| b.total_cmp(a));
         leaves
     }
+}
+
+/// Each folded stack's frames in user space, from the root on, with its weight. Frames are only
+/// compared with each other, since a stripped binary has no names.
+fn stacks(folded: &str) -> impl Iterator<Item = (Vec<&str>, f64)> {
+    folded.lines().filter_map(|line| {
+        let (frames, weight) = line.rsplit_once(' ')?;
+        let in_user_space = frames.split(';').filter(|frame| !frame.ends_with("_[k]"));
+        Some((in_user_space.collect(), weight.parse().ok()?))
+    })
 }
 
 /// A recording under its name in the checks, or why there is none.
@@ -159,9 +163,11 @@ impl Subject {
     }
 }
 
+/// Nearly all of the program's time is in its heaviest leaf.
 fn sampled_time(recording: &Recording) -> Option<f64> {
-    let summary = &recording.report["summary"];
-    Some(summary["events"]["cpu-clock"].as_f64()? / summary["counters"]["task-clock"].as_f64()?)
+    let leaf = *recording.leaves().first()?.0.last()?;
+    let in_leaf = stacks(&recording.folded).filter(|(frames, _)| frames.last() == Some(&leaf));
+    Some(in_leaf.map(|(_, weight)| weight).sum::<f64>() / recording.truth.cpu_time as f64)
 }
 
 /// The share of the heaviest leaf whose stacks have the planted recursion, and go on above it.
@@ -169,7 +175,8 @@ fn whole_stacks(recording: &Recording) -> Option<f64> {
     let leaf = *recording.leaves().first()?.0.last()?;
     let mut all = 0.0;
     let mut whole = 0.0;
-    for (frames, weight) in recording.stacks().filter(|(frames, _)| frames.last() == Some(&leaf)) {
+    let later = stacks(&recording.folded_later);
+    for (frames, weight) in later.filter(|(frames, _)| frames.last() == Some(&leaf)) {
         let has_recursion = frames.chunk_by(|a, b| a == b).any(|same| same.len() == DEPTH);
         all += weight;
         if has_recursion && !frames.contains(&"[truncated]") {
@@ -180,6 +187,6 @@ fn whole_stacks(recording: &Recording) -> Option<f64> {
 }
 
 fn counted_instructions(recording: &Recording) -> Option<f64> {
-    let known: f64 = recording.printed.trim().parse().ok()?;
+    let known = recording.truth.instructions as f64;
     Some(recording.report["summary"]["counters"][INSTRUCTIONS].as_f64()? / known)
 }

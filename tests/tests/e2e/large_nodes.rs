@@ -89,6 +89,40 @@ fn a_rank_that_changes_its_affinity_is_followed() {
 }
 
 #[test]
+fn children_that_end_during_a_move_cost_no_rings() {
+    needs_fakes!();
+    let dir = node();
+    dir.write(
+        "job",
+        "for j in 1 2 3; do (for i in $(seq 50); do ./split 2; done) & done; wait
+        taskset -c 0 ./split 600 & ./split 600; wait",
+    );
+    let report = record(&dir, &format!("taskset -c 0 {RANK} {AS_NOBODY}"), "-- taskset -c 1 sh job");
+    assert!(uncovered_ms(&report) < 450.0, "{}", report.summary());
+}
+
+#[test]
+fn a_rank_with_more_threads_than_descriptors_keeps_its_busy_ones() {
+    needs_fakes!();
+    needs!(Program("/usr/bin/python3"));
+    let dir = node();
+    dir.write(
+        "many.py",
+        "import os, threading, time
+done = threading.Event()
+for _ in range(300): threading.Thread(target=done.wait).start()
+time.sleep(0.3)
+os.sched_setaffinity(0, {1})
+end = time.process_time() + 2
+while time.process_time() < end: sum(range(2000))
+done.set()",
+    );
+    let wrapper = format!("taskset -c 0 {RANK} {AS_NOBODY} prlimit --nofile=1024");
+    let report = record(&dir, &wrapper, "-- /usr/bin/python3 many.py");
+    assert!(report.figure("events>cpu-clock") > 1.4e9, "{}", report.summary());
+}
+
+#[test]
 fn an_unbound_rank_does_with_less_and_says_so() {
     needs_fakes!();
     let dir = node();

@@ -220,6 +220,12 @@ fn a_hybrid_cpu_counts_each_kind_of_core_for_its_own_time() {
     assert_near(report.figure("counters>cpu_core/cycles/") / all, 0.75, 0.04);
     assert_near(report.figure("counters>cpu_atom/cycles/") / all, 0.25, 0.04);
 
+    let report = stat(&dir, "", &format!("-e ref-cycles,cycles -- {on_both}"));
+    for event in ["ref-cycles", "cycles"] {
+        assert_near(report.summary()["coverage"][event].as_f64().unwrap_or(1.0), 1.0, 0.02);
+        assert!(report.figure(&format!("counters>{event}")) > 1e8);
+    }
+
     // The large cores have 12 slots in a nanosecond, and the small ones 10.
     let report = stat(&dir, "", &format!("-e topdown,flops -- {on_both}"));
     assert_near(report.figure("metrics>retiring"), (0.6 * 36.0 + 0.3 * 10.0) / 46.0, 0.015);

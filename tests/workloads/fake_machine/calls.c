@@ -71,11 +71,31 @@ static int stand_in(const struct event *event, struct perf_event_attr *attr) {
     return cpu >= REAL_CPUS ? 0 : cpu;
 }
 
+/* Gives an event its group's share of the time up to this `clock`. */
+static void book_time(struct event *event, uint64_t clock) {
+    event->running_time += (clock - event->clock_time) * share_of_time(event->leader, faked, faked_count);
+    event->clock_time = clock;
+}
+
+/* Notes a group that has been started and will never count, unless it is only being tried. */
+static void note_if_starved(const struct event *event) {
+    if (event->cpu < REAL_CPUS && !event->may_be_trial && event->leader->is_enabled && !can_run(event->leader, faked, faked_count))
+        note("starved %lu\n", event->config);
+}
+
+/* Books the time that a group has had with its present members, before another one joins. */
+static void settle(struct event *leader, int descriptor) {
+    uint64_t words[200];
+    if (REAL(SYS_read, descriptor, words, sizeof words) > 0)
+        book_time(leader, words[2]);
+}
+
 static long open_event(const struct perf_event_attr *asked, int pid, int cpu, int group, long flags) {
     struct event *event = calloc(1, sizeof *event);
     *event = (struct event){
         .is_open = true,
         .is_enabled = !asked->disabled || asked->enable_on_exec,
+        .may_be_trial = pid != -1 && !asked->enable_on_exec,
         .is_pinned = asked->pinned,
         .is_sampling = asked->sample_period != 0,
         .has_frequency = asked->freq,
@@ -94,6 +114,8 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
         return -1;
     }
 
+    if (event->leader != event && event->leader->pmu && event->leader->read_format)
+        settle(event->leader, group);
     struct event *last = event->leader;
     while (last->next)
         last = last->next;
@@ -101,9 +123,7 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
     by_descriptor[descriptor] = event;
     if (event->pmu) {
         faked[faked_count++] = event;
-        bool is_trial = pid != -1 && !asked->enable_on_exec && event->is_enabled;
-        if (cpu < REAL_CPUS && !is_trial && event->leader->is_enabled && !can_run(event->leader, faked, faked_count))
-            note("starved %lu\n", event->config);
+        note_if_starved(event);
         if (asked->freq)
             note("frequency %lu\n", event->config);
     }
@@ -169,9 +189,7 @@ long syscall(long number, ...) {
 static void plant(struct event *event, uint64_t *words) {
     bool is_group = event->read_format & PERF_FORMAT_GROUP;
     uint64_t *running = &words[2];
-    double share = share_of_time(event->leader, faked, faked_count);
-    event->running_time += (*running - event->clock_time) * share;
-    event->clock_time = *running;
+    book_time(event, *running);
     *running = event->running_time;
     /* A group's counts follow its times, each with an id. A single count comes first. */
     uint64_t *count = is_group ? &words[3] : &words[0];
@@ -195,6 +213,8 @@ int ioctl(int descriptor, unsigned long request, void *argument) {
     struct event *event = event_at(descriptor);
     if (event && (request == PERF_EVENT_IOC_ENABLE || request == PERF_EVENT_IOC_DISABLE))
         event->is_enabled = request == PERF_EVENT_IOC_ENABLE;
+    if (event && event->pmu && request == PERF_EVENT_IOC_ENABLE)
+        note_if_starved(event);
     if (event && event->is_inert && (request == PERF_EVENT_IOC_ENABLE || request == PERF_EVENT_IOC_SET_OUTPUT))
         return 0;
     /* A clock would take a new frequency for a period. */

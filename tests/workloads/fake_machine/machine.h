@@ -45,7 +45,7 @@ struct pmu {
 };
 
 struct event {
-    bool is_open, is_enabled, is_inert, is_pinned, is_sampling, has_frequency, is_in_map;
+    bool is_open, is_enabled, is_inert, is_pinned, is_sampling, has_frequency, is_in_map, may_be_trial;
     /* NULL for an event that isn't faked. */
     const struct pmu *pmu;
     uint64_t config, read_format;

@@ -58,7 +58,7 @@ const LIMITS: [Limit; 21] = {
         limit("counts", Lost(lost::COUNTS), "lost to a full count map", "lower -F, or leave palpatine a CPU", Some(Shares)),
         limit("chains", Lost(lost::CHAINS), "lost to a full stack map", "lower -F", Some(Shares)),
         limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or raise `ulimit -l`", Some(Shares)),
-        limit("ring_cpus", Missed(missed::UNCOVERED), "ms of CPU time not sampled", "bind it before palpatine starts, or raise `ulimit -l`", Some(Shares)),
+        limit("ring_cpus", Missed(missed::UNCOVERED), "ms of CPU time not sampled", "bind it before palpatine starts, or raise `ulimit -l` and `-n`", Some(Shares)),
         limit("deltas", Missed(missed::READINGS), "counter readings lost", "raise -I, or count fewer events", Some(Counters)),
         limit("endings", Missed(missed::ENDINGS), "last readings of threads booked to their main thread", "`report --by process` is exact", None),
         limit("throttling", Missed(missed::THROTTLED), "spells of throttled sampling", "lower -F", None),
@@ -121,8 +121,9 @@ pub fn reached(profile: &Profile, samples: u64, truncated: &[Truncation]) -> Vec
             Count::Folded => (folded_samples(profile), samples),
         };
         let has_share = |share: f64| count as f64 >= share * whole as f64;
-        let is_notable =
-            !matches!(limit.count, Count::OftenTruncated(_)) || has_share(NOTABLE_SHARE);
+        let is_everyday =
+            matches!(limit.count, Count::OftenTruncated(_) | Count::Missed(missed::UNCOVERED));
+        let is_notable = !is_everyday || has_share(NOTABLE_SHARE);
         let Limit { name, effect, remedy, doubt, .. } = *limit;
         let doubt = doubt.filter(|_| has_share(MISLEADING_SHARE));
         (count != 0 && is_notable).then_some(Reached { name, count, effect, remedy, doubt })

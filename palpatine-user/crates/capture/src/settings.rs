@@ -16,6 +16,8 @@ pub enum Unwind {
     Kernel,
     /// In the collector, from copies of the stack. It needs no privileges.
     User,
+    /// Like [`Self::User`], since too many ranks of a job are on this machine for BPF.
+    AmongRanks,
     /// By frame pointers only, in the kernel if BPF is allowed.
     FramePointers,
 }

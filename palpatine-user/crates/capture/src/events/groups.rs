@@ -37,9 +37,13 @@ pub fn open(group: &[EventSpec], root: TreeRoot, kind: Option<&CorePmu>) -> Resu
         let opened = match counters.first_mut() {
             // An enabled member counts exactly when its leader does.
             Some(leader) => builder.enabled(true).build_with_group(leader),
-            None => builder.build(),
+            None => builder.enabled(false).build(),
         };
         counters.push(opened.map_err(|error| perf::explain_member(error, event, has_leader))?);
+    }
+    // A leader that ran before its members joined would hide that the whole group gets no time.
+    if let (TreeRoot::Thread(_), Some(leader)) = (root, counters.first_mut()) {
+        leader.enable()?;
     }
     Ok(counters)
 }
@@ -61,9 +65,10 @@ pub fn fit_together(events: &[EventSpec], pinned: &[EventSpec]) -> bool {
             events.iter().filter(|event| event.needs_pmu()).filter(is_here).cloned().collect()
         };
         let mut group = on_kind(events);
-        // Only `slots` can lead the fields of Top-down.
-        if let Some(field) = group.iter().position(EventSpec::is_slots_field) {
-            group[..field].rotate_right(usize::from(field != 0));
+        // Only `slots` can lead the fields of Top-down, and it stands right before the first.
+        let first_field = group.iter().position(EventSpec::is_slots_field);
+        if let Some(slots) = first_field.and_then(|field| field.checked_sub(1)) {
+            group.swap(0, slots);
         }
         let pinned = on_kind(pinned);
         group.is_empty() || cpus::on_own_thread(|| gets_time(&group, &pinned, kind)).unwrap_or(true)

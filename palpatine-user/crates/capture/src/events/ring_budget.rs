@@ -61,7 +61,8 @@ impl RingBudget {
 
     /// How many CPUs can have rings that are of use. It may be 0.
     pub fn most_cpus(self) -> usize {
-        let least = PLANNED_SAMPLES + 2 * SIDE_BAND.start() + DATA_MAPPINGS.start() + headers();
+        let others = 2 * power_of_two(0, SIDE_BAND) + power_of_two(0, DATA_MAPPINGS);
+        let least = PLANNED_SAMPLES + others + headers();
         self.bytes.saturating_sub(RESERVE) / least
     }
 
@@ -80,9 +81,10 @@ fn headers() -> usize {
     3 * ::procfs::page_size() as usize
 }
 
-/// The largest power of two up to `most`, within `bounds`.
+/// The largest power of two up to `most`, within `bounds`. No ring is smaller than a page.
 fn power_of_two(most: usize, bounds: RangeInclusive<usize>) -> usize {
-    1 << most.clamp(*bounds.start(), *bounds.end()).ilog2()
+    let bytes = most.clamp(*bounds.start(), *bounds.end()).max(::procfs::page_size() as usize);
+    1 << bytes.ilog2()
 }
 
 #[cfg(test)]

@@ -73,8 +73,8 @@ struct Group {
     trees: Vec<Vec<Counter>>,
     /// Each member's sum over the trees at the last reading.
     previous: Vec<RawCount>,
-    /// How far its running time is ahead of the time on its kind of core, which is read earlier.
-    lead: u64,
+    /// The enabled time that it has been given beyond the time on its kind of core.
+    advance: u64,
     starvation: Starvation,
 }
 
@@ -82,7 +82,15 @@ impl Group {
     fn new(members: Vec<usize>, kind: Option<&'static CorePmu>, adds_enabled_time: bool) -> Self {
         let previous = vec![RawCount::default(); members.len()];
         let starvation = Starvation::default();
-        Self { members, kind, adds_enabled_time, trees: Vec::new(), previous, lead: 0, starvation }
+        Self {
+            members,
+            kind,
+            adds_enabled_time,
+            trees: Vec::new(),
+            previous,
+            advance: 0,
+            starvation,
+        }
     }
 
     fn specs(&self, events: &[EventSpec]) -> Vec<EventSpec> {
@@ -94,10 +102,11 @@ impl Group {
         Ok(())
     }
 
-    /// Its enabled time in a reading, from the time `on_kind` of core and its `running` time.
+    /// Its enabled time in a reading: the time `on_kind` of core. That is read a moment earlier, and
+    /// so may be less than its `running` time. The difference is advanced from the next reading.
     fn enabled_time(&mut self, on_kind: u64, running: u64) -> u64 {
-        let enabled = on_kind.saturating_sub(self.lead).max(running);
-        self.lead = self.lead + enabled - on_kind;
+        let enabled = on_kind.saturating_sub(self.advance).max(running);
+        self.advance = self.advance + enabled - on_kind;
         enabled
     }
 
@@ -178,12 +187,20 @@ impl Totals {
         for group in &mut self.groups {
             group.add_tree(&self.events, root)?;
         }
-        // It has a fixed counter that little else needs. Arm's cores lack it.
-        let clock = [EventSpec { is_pinned: true, ..EventSpec::parse("ref-cycles")? }];
+        let clock = [self.residency_clock()?];
         if self.residencies.iter_mut().any(|group| group.add_tree(&clock, root).is_err()) {
             self.residencies.clear();
         }
         Ok(())
+    }
+
+    /// The event of [`Self::residencies`]. Reference cycles have a fixed counter that nothing else
+    /// can use, so they cost no other event its place, unless they are to be counted themselves.
+    fn residency_clock(&self) -> Result<EventSpec> {
+        let fixed = EventSpec::parse("ref-cycles")?;
+        let is_taken = self.events.iter().any(|event| event.name.contains("ref-cycles"));
+        let event = if is_taken { EventSpec::parse("branches")? } else { fixed };
+        Ok(EventSpec { is_pinned: true, ..event })
     }
 
     /// What each event has advanced by since the last call.

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use perf_event::Builder;
 
+use crate::events::perf;
 use crate::host::procfs;
 use crate::host::target::Target;
 
@@ -41,6 +42,8 @@ pub enum Trees {
     OwnThread,
     /// Each thread of these processes.
     Running(Vec<u32>),
+    /// These threads, as far as they are still there and may be observed.
+    Threads(Vec<u32>),
 }
 
 impl Trees {
@@ -57,11 +60,27 @@ impl Trees {
         let pids = match self {
             Self::Command => return attach(TreeRoot::Command),
             Self::OwnThread => return attach(TreeRoot::own_thread()),
+            Self::Threads(tids) => {
+                return tids.iter().try_for_each(|tid| {
+                    unless_errno(attach(TreeRoot::Thread(*tid)), &[libc::ESRCH, libc::EACCES])
+                });
+            }
             Self::Running(pids) => pids,
         };
         for pid in pids {
-            procfs::each_thread(*pid, |tid| attach(TreeRoot::Thread(tid)))?;
+            // A thread that is on its way out is still listed.
+            procfs::each_thread(*pid, |tid| {
+                unless_errno(attach(TreeRoot::Thread(tid)), &[libc::ESRCH])
+            })?;
         }
         Ok(())
+    }
+}
+
+/// The outcome of an opening, except that a failure with one of these numbers counts as none.
+fn unless_errno(opened: Result<()>, ignored: &[i32]) -> Result<()> {
+    match opened {
+        Err(error) if perf::errno(&error).is_some_and(|errno| ignored.contains(&errno)) => Ok(()),
+        other => other,
     }
 }

@@ -4,6 +4,6 @@ mod memory;
 mod program;
 
 pub use memory::{Chain, Stream, cache_sizes};
-pub use program::{DEPTH, HEAVY_SHARE, Program, STRIDE_BYTES, TRIPS};
+pub use program::{DEPTH, HEAVY_SHARE, Program, STRIDE_BYTES, TRIPS, Truth};
 
 pub use crate::host::sys::kernels::*;

@@ -3,6 +3,11 @@
 use std::hint::black_box;
 use std::num::NonZeroU64;
 
+use anyhow::Result;
+use perf_event::Builder;
+use perf_event::events::Software;
+use serde::{Deserialize, Serialize};
+
 use crate::host::procfs::own_cpu_time;
 use crate::host::sys::kernels::{INSTRUCTIONS_PER_TURN, add_integers, read_strided};
 
@@ -27,9 +32,25 @@ pub enum Program {
     Loop,
 }
 
+/// What a program has counted itself.
+#[derive(Serialize, Deserialize)]
+pub struct Truth {
+    /// Those of the two functions of [`Program::Split`].
+    pub instructions: u64,
+    /// The nanoseconds that it was on a CPU. Like samples, they include the interrupts.
+    pub cpu_time: u64,
+}
+
 impl Program {
-    /// Runs it, and returns the instructions of its two functions if it has those.
-    pub fn run(self) -> u64 {
+    /// Runs it, and returns what it knows of that run.
+    pub fn run(self) -> Result<Truth> {
+        let mut clock = Builder::new(Software::TASK_CLOCK).enabled(true).build()?;
+        let instructions = self.work();
+        Ok(Truth { instructions, cpu_time: clock.read()? })
+    }
+
+    /// Returns the instructions of its two functions, if it has those.
+    fn work(self) -> u64 {
         let turns = |count: u64| NonZeroU64::MIN.saturating_add(count - 1);
         match self {
             Self::Split => descend(DEPTH, &|| {

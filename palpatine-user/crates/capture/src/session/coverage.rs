@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit};
 use palpatine_profile::limits::missed;
 use perf_event::{Builder, Counter};
 
@@ -26,6 +27,9 @@ const FEW_CPUS: usize = 8;
 const NOTABLE_TIME: u64 = 1_000_000;
 /// A look or a move is followed by a pause this many times as long.
 const PAUSE_FACTOR: u64 = 50;
+/// Spare CPUs get rings only up to this many pairs of a thread and a CPU. Each pair takes some
+/// descriptors, and about 0.1 ms in which nothing is sampled.
+const FEW_PAIRS: usize = 256;
 /// How often in a row the events are opened again because threads started meanwhile.
 const MOST_REPEATS: u32 = 3;
 
@@ -40,6 +44,7 @@ pub fn first_cpus(target: &Target, cpuset: &[usize], most: usize) -> Vec<usize> 
 /// Where some threads are, and where they may be.
 #[derive(Default)]
 struct Threads {
+    /// Those that want a CPU now come first.
     tids: Vec<u32>,
     /// The CPUs that any of them may run on.
     allowed: Vec<usize>,
@@ -90,8 +95,17 @@ fn choose(threads: &Threads, cpuset: &[usize], present: &[usize], most: usize) -
     add_new(&mut chosen, &spare);
     chosen.retain(|cpu| cpuset.contains(cpu));
     let room = if can_cover_all { needed.len() } else { 2 * needed.len() };
-    chosen.truncate(room.max(FEW_CPUS).min(most));
+    let affordable = (FEW_PAIRS / threads.tids.len().max(1)).max(needed.len());
+    chosen.truncate(room.max(FEW_CPUS).min(affordable).min(most));
     if chosen.is_empty() { cpuset[..1].to_vec() } else { chosen }
+}
+
+/// How many threads can have events on so many CPUs, with half of the descriptors.
+fn most_threads(cpus: usize, settings: &Settings) -> usize {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize);
+    // Each sampler has a twin. The side band and the clock are the other two.
+    let per_pair = 2 * settings.events.len() + 2;
+    (limit / 2 / per_pair / cpus).max(1)
 }
 
 /// Inherited events that count nothing. Their running time is how long the target has run where
@@ -208,7 +222,7 @@ impl Coverage {
         has_moved
     }
 
-    /// Moves the rings to where the target is, and returns whether it has done that.
+    /// Moves the rings to where the target is, and returns whether it has touched them.
     pub fn follow(&mut self, sources: &mut Sources, settings: &Settings) -> bool {
         let batch = &sources.collector.batch;
         let known: Vec<u32> = batch.processes.live_pids().collect();
@@ -216,35 +230,50 @@ impl Coverage {
         let pids = settings.target.family(&known, since_start);
         let threads = Threads::of(&pids);
         let cpus = choose(&threads, &self.cpuset, &self.cpus, self.most);
-        let is_no_better = cpus.iter().all(|cpu| self.cpus.contains(cpu))
-            // With more busy CPUs than rings, any choice misses some.
-            || (threads.in_use.len() > self.most && self.cpus.len() == self.most);
         let has_new_process = pids.iter().any(|pid| !known.contains(pid));
-        // If time keeps escaping though all CPUs have rings, some thread lacks the events.
-        let has_lost_thread = self.is_puzzled && threads.allowed.len() <= self.most;
-        let needs_attaching = has_new_process || has_lost_thread || self.repeats != 0;
-        if pids.is_empty() || (is_no_better && !needs_attaching) {
+        let is_worthwhile =
+            has_new_process || self.may_lack_a_thread(&threads) || self.gains_by(&cpus, &threads);
+        if pids.is_empty() || !is_worthwhile {
             return false;
         }
 
         log::debug!("the rings move to the CPUs {cpus:?}");
+        let attached = threads.tids.iter().take(most_threads(cpus.len(), settings));
+        let trees = Trees::Threads(attached.copied().collect());
         self.on_earlier_rings += std::mem::take(&mut self.on_rings).time();
-        let clocks = (sources.follow(&cpus, &pids, settings))
-            .then(|| Clocks::on_each(&cpus, &Trees::Running(pids.clone())).ok())
-            .flatten();
-        let Some(clocks) = clocks else {
-            // Descriptors or memory ran out, so the next try is with fewer.
-            self.most = (cpus.len() / 2).max(1);
-            self.cpus.clear();
-            return true;
-        };
-        self.on_rings = clocks;
-        self.cpus = cpus;
-        // A thread that started after the others were listed may have inherited only some events.
-        let now_running = Threads::of(&settings.target.family(&pids, since_start));
-        let is_complete = now_running.tids.iter().all(|tid| threads.tids.contains(tid));
-        self.repeats = if is_complete { 0 } else { (self.repeats + 1) % (MOST_REPEATS + 1) };
+        self.cpus.clear();
+        let moved = sources.follow(&cpus, &trees, &pids, settings);
+        match moved.and_then(|()| Clocks::on_each(&cpus, &trees)) {
+            Ok(clocks) => {
+                self.on_rings = clocks;
+                self.cpus = cpus;
+                self.plan_repeat(&threads, &settings.target.family(&pids, since_start));
+            }
+            // All time escapes from now on, so there will be another try.
+            Err(error) if perf::is_shortage(&error) => self.most = (cpus.len() / 2).max(1),
+            Err(error) => log::debug!("the rings couldn't move: {error:#}"),
+        }
         true
+    }
+
+    /// Whether rings on these `cpus` would miss less than the present ones.
+    fn gains_by(&self, cpus: &[usize], threads: &Threads) -> bool {
+        // With more busy CPUs than rings, any choice misses some.
+        let is_hopeless = threads.in_use.len() > self.most && self.cpus.len() == self.most;
+        !is_hopeless && cpus.iter().any(|cpu| !self.cpus.contains(cpu))
+    }
+
+    /// Whether some thread seems to lack the events, as when time keeps escaping though all of the
+    /// target's CPUs have rings.
+    fn may_lack_a_thread(&self, threads: &Threads) -> bool {
+        self.repeats != 0 || (self.is_puzzled && threads.allowed.len() <= self.most)
+    }
+
+    /// A thread that started after the `listed` ones may have inherited only some of the events, so
+    /// the move is then repeated.
+    fn plan_repeat(&mut self, listed: &Threads, pids: &[u32]) {
+        let is_complete = Threads::of(pids).tids.iter().all(|tid| listed.tids.contains(tid));
+        self.repeats = if is_complete { 0 } else { (self.repeats + 1) % (MOST_REPEATS + 1) };
     }
 
     /// Forgets the time that has escaped so far, since the recording begins only now.

@@ -140,8 +140,13 @@ fn open_without_bpf(
 }
 
 fn load(plan: &mut Plan) -> Result<Loaded, Obstacle> {
-    let is_declined = plan.settings.unwind == Unwind::User;
-    let reason = if is_declined { Some("--unwind user".to_owned()) } else { bpf::obstacle() };
+    let reason = match plan.settings.unwind {
+        Unwind::User => Some("--unwind user".to_owned()),
+        Unwind::AmongRanks => bpf::obstacle().or(Some(
+            "so many ranks' samplers would interrupt each other; `--unwind kernel` insists".into(),
+        )),
+        _ => bpf::obstacle(),
+    };
     if let Some(reason) = reason {
         return Err(Obstacle { reason, shortage: None });
     }
@@ -165,7 +170,11 @@ struct Obstacle {
 impl From<anyhow::Error> for Obstacle {
     fn from(error: anyhow::Error) -> Self {
         log::debug!("{error:#}");
-        Self { reason: bpf::brief(&error), shortage: Some(error).filter(perf::is_shortage) }
+        let reason = match perf::errno(&error) {
+            Some(libc::EMFILE) => "it needs more file descriptors; raise `ulimit -n`".into(),
+            _ => bpf::brief(&error),
+        };
+        Self { reason, shortage: Some(error).filter(perf::is_shortage) }
     }
 }
 

@@ -207,23 +207,29 @@ impl Sources {
         self.close_cpus();
         let what = "spells in which a CPU had come or gone, and may not have been sampled";
         self.collector.deliver(Delivery::Missed { what, count: 1 });
-        let is_open = self.reopen_cpus(cpus, &Trees::Running(Vec::new()), settings);
+        let reopened = self.reopen_cpus(cpus, &Trees::Running(Vec::new()), settings);
         self.collector.batch.processes.rescan((self.clock)());
-        Ok(is_open)
+        Ok(reopened.is_ok())
     }
 
-    /// Moves the inherited events to these CPUs and to the target's present `processes`, which may
-    /// have done anything while they ran elsewhere. Returns false if that failed.
-    pub fn follow(&mut self, cpus: &[usize], processes: &[u32], settings: &Settings) -> bool {
+    /// Moves the inherited events to these CPUs and `trees` of the target's present `processes`,
+    /// which may have done anything while they ran elsewhere. A failure leaves none open.
+    pub fn follow(
+        &mut self,
+        cpus: &[usize],
+        trees: &Trees,
+        processes: &[u32],
+        settings: &Settings,
+    ) -> Result<()> {
         let closed = self.round(Round::Full);
         self.close_cpus();
-        let is_open = self.reopen_cpus(cpus, &Trees::Running(processes.to_vec()), settings);
+        let reopened = self.reopen_cpus(cpus, trees, settings);
         self.collector.batch.processes.catch_up(processes, closed);
-        is_open
+        reopened
     }
 
-    /// Returns false if that failed, which leaves none open.
-    fn reopen_cpus(&mut self, cpus: &[usize], trees: &Trees, settings: &Settings) -> bool {
+    /// A failure leaves none open, and is logged.
+    fn reopen_cpus(&mut self, cpus: &[usize], trees: &Trees, settings: &Settings) -> Result<()> {
         let opening = Opening { settings, cpus, trees, collector: &mut self.collector };
         // The side band is opened last, so that the samples get the locked memory first.
         let reopened =
@@ -233,7 +239,7 @@ impl Sources {
             log::warn!("nothing is sampled until the next try: {error:#}");
             self.close_cpus();
         }
-        reopened.is_ok()
+        reopened
     }
 
     fn close_cpus(&mut self) {

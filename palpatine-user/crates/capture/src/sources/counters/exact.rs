@@ -57,17 +57,19 @@ impl ExactCounters {
         let mut counters: Vec<Counter> = Vec::new();
         for event in members.iter().map(|member| &self.events[*member]) {
             let mut builder = event.counter(Modes::UserAndKernel);
-            builder.any_pid().one_cpu(cpu).enabled(true).read_format(TIMES);
+            let has_leader = !counters.is_empty();
+            builder.any_pid().one_cpu(cpu).enabled(has_leader).read_format(TIMES);
             if !CORE_PMUS.select_for_cpu(&mut builder, event, cpu) {
                 return Ok(());
             }
-            let has_leader = !counters.is_empty();
             let opened = match counters.first_mut() {
                 Some(leader) => builder.build_with_group(leader),
                 None => builder.build(),
             };
             counters.push(opened.map_err(|error| perf::explain_member(error, event, has_leader))?);
         }
+        // The leader starts last, so that its running time is that of the whole group.
+        counters[0].enable()?;
         for (member, counter) in members.iter().zip(&counters) {
             let name = &self.events[*member].name;
             let entry = (cpu * self.events.len() + member, counter);
