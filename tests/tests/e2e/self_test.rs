@@ -39,9 +39,11 @@ fn wrong_counts_fail_it() {
     let output = dir.try_run("./fake -- doctor --self-test --format json");
     assert_eq!(output.status.code(), Some(3), "{}", output.stderr);
     let output = output.json();
-    for area in ["basic", "flops", "cache", "tlb", "topdown", "dram"] {
+    for area in ["basic", "flops", "cache", "tlb", "topdown"] {
         assert!(verdicts_of(&output, area).contains(&"failed"), "{area}: {output}");
     }
+    // The faked traffic follows the time, which may happen to give the right bytes.
+    assert!(output["self_test"].entry("area", "dram")["measured"].is_number());
     let retiring = output["self_test"].entry("check", "additions: retiring");
     assert_eq!(retiring["verdict"], "passed");
 }
