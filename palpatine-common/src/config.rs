@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::calls;
+
 /// Most events that can be sampled at once.
 pub const MAX_EVENTS: usize = 16;
 /// Most perf counters that can be read at once, besides those kept in `task_struct`.
@@ -55,7 +57,23 @@ pub struct Config {
     pub has_regions: u32,
     /// Not 0 if some samples get a snapshot of their registers.
     pub takes_snapshots: u32,
+    /// Not 0 if the pages that become resident are sampled.
+    pub records_memory: u32,
+    /// The index of the event for those pages.
+    pub growth_event: u32,
+    /// Not 0 if reads, writes and syncs are recorded.
+    pub records_io: u32,
+    /// The indexes of the events for the bytes that are read and written, and for the calls' time.
+    pub read_event: u32,
+    pub write_event: u32,
+    pub io_time_event: u32,
+    /// The bytes of a page.
+    pub page_size: u32,
+    pub reserved: u32,
     pub offsets: Offsets,
+    pub files: FileOffsets,
+    /// The kind of each system call.
+    pub calls: [u8; calls::NUMBERS],
 }
 
 /// Byte offsets in kernel structures. aya-ebpf has no CO-RE, so the collector reads them from BTF,
@@ -83,4 +101,35 @@ pub struct Offsets {
     pub cgroup_parent: u32,
     pub cgroup_node: u32,
     pub node_id: u32,
+    /// These two are 0 in a kernel without I/O accounting.
+    pub task_read: u32,
+    pub task_written: u32,
+    /// The counts of the pages of files, of anonymous and of shared memory. They are 0 if the kernel
+    /// keeps them in a way that we don't know.
+    pub mm_resident: [u32; 3],
+    pub reserved: u32,
+}
+
+/// The offsets that lead from a descriptor to its path.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FileOffsets {
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_length: u32,
+    pub table_entries: u32,
+    pub file_inode: u32,
+    pub file_dentry: u32,
+    pub file_mount: u32,
+    pub inode_mode: u32,
+    pub dentry_parent: u32,
+    /// The hash and the length of its name, in one word.
+    pub dentry_hash: u32,
+    pub dentry_name: u32,
+    /// Where the `vfsmount` that files point at is in its `mount`.
+    pub mount_public: u32,
+    pub mount_root: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub reserved: u32,
 }

@@ -3,6 +3,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod calls;
 pub mod chain;
 pub mod config;
 pub mod cpu_time;
@@ -11,6 +12,7 @@ pub mod notes;
 pub mod regions;
 pub mod runtimes;
 pub mod snapshot;
+pub mod subjects;
 pub mod unwind;
 
 /// Folds `word` into `hash`. Each step is a bijection of `hash`, so two sequences of one length

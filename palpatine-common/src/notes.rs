@@ -22,12 +22,18 @@ pub struct NoteHeader {
 pub enum NoteKind {
     /// A [`RegionNote`](crate::regions::RegionNote).
     Region,
+    /// A [`FileNote`](crate::subjects::FileNote).
+    File,
+    /// A [`WaitNote`](crate::subjects::WaitNote).
+    Wait,
     /// A function of a language runtime, in that runtime's own layout.
     Code(RuntimeKind),
 }
 
-/// The number of [`NoteKind::Region`]. Notes of code have the number of their runtime.
+/// The numbers of the kinds. Notes of code have the number of their runtime, from 2 to 15.
 const REGION: u32 = 1;
+const FILE: u32 = 16;
+const WAIT: u32 = 17;
 
 impl NoteHeader {
     /// The header of a note of this kind.
@@ -35,6 +41,8 @@ impl NoteHeader {
     pub const fn new(kind: NoteKind, id: u64) -> Self {
         let kind = match kind {
             NoteKind::Region => REGION,
+            NoteKind::File => FILE,
+            NoteKind::Wait => WAIT,
             NoteKind::Code(runtime) => runtime as u32,
         };
         Self { kind, reserved: 0, id }
@@ -44,6 +52,8 @@ impl NoteHeader {
     pub fn kind(self) -> Option<NoteKind> {
         match self.kind {
             REGION => Some(NoteKind::Region),
+            FILE => Some(NoteKind::File),
+            WAIT => Some(NoteKind::Wait),
             other => RuntimeKind::from_number(other).map(NoteKind::Code),
         }
     }

@@ -88,8 +88,8 @@ impl BufferGuard {
     /// Adds a sample to its count. Returns false if there is no room.
     #[inline(always)]
     pub fn add_count(&mut self, thread: &Thread, sample: &Count, may_merge: bool) -> bool {
-        let owner = sample.tid ^ sample.attributes.bits() ^ (sample.event << 24);
-        let key = mix(sample.chain ^ sample.leaf, owner.into());
+        let owner = u64::from(sample.tid ^ (sample.event << 24)) ^ sample.attributes.bits();
+        let key = mix(mix(sample.chain ^ sample.leaf, owner), 0);
         let recent = *slot(&mut self.index.counts, key);
         let from = self.merge_from(thread, sample.time);
         if let Some(old) = written(&self.active().counts, recent).and_then(|i| entry(&COUNTS, i)) {
@@ -97,11 +97,8 @@ impl BufferGuard {
             let differs = (old.chain ^ sample.chain)
                 | (old.leaf ^ sample.leaf)
                 | u64::from((old.tid ^ sample.tid) | (old.event ^ sample.event))
-                | u64::from(
-                    (old.ending ^ sample.ending)
-                        | (old.copy ^ sample.copy)
-                        | (old.attributes.bits() ^ sample.attributes.bits()),
-                );
+                | u64::from((old.ending ^ sample.ending) | (old.copy ^ sample.copy))
+                | (old.attributes.bits() ^ sample.attributes.bits());
             if differs == 0 && old.time >= from && may_merge {
                 old.samples += 1;
                 old.weight += sample.weight;
@@ -113,6 +110,15 @@ impl BufferGuard {
         *new = *sample;
         *slot(&mut self.index.counts, key) = at;
         true
+    }
+
+    /// Adds a count that a hook has made, and tallies it.
+    #[inline(never)]
+    pub fn book(&mut self, thread: &Thread, count: &Count, may_merge: bool) -> bool {
+        let is_added = self.add_count(thread, count, may_merge);
+        self.cpu.tallies.reached += 1;
+        self.cpu.tallies.counts_full += u64::from(!is_added);
+        is_added
     }
 
     /// Sends a chain unless the collector has it. Returns false if there is no room.
@@ -141,40 +147,65 @@ impl BufferGuard {
         source: u32,
         values: &[u64; 3],
     ) -> bool {
+        let Some(delta) = self.delta(thread, time, source) else { return false };
+        delta.values[0] += values[0];
+        delta.values[1] += values[1];
+        delta.values[2] += values[2];
+        true
+    }
+
+    /// Books a reading of a level, as its last and its highest value. Returns false if there is no room.
+    #[inline(never)]
+    pub fn add_level(&mut self, thread: &Thread, source: u32, level: u64) -> bool {
+        let Some(delta) = self.delta(thread, self.now, source) else { return false };
+        delta.values[0] = level;
+        delta.values[1] = delta.values[1].max(level);
+        true
+    }
+
+    /// Books a change of resident memory, which is never merged with another.
+    #[inline(never)]
+    pub fn add_change(&mut self, thread: &Thread, source: u32, values: &[u64; 3]) {
+        match self.new_delta(thread, self.now, source) {
+            Some((_, delta)) => delta.values = *values,
+            None => self.cpu.tallies.memory_changes_lost += 1,
+        }
+    }
+
+    /// The entry for what a source gains in a thread at `time`.
+    #[inline(always)]
+    fn delta(&mut self, thread: &Thread, time: u64, source: u32) -> Option<&'static mut Delta> {
         let attributes = thread.attributes.bits();
-        let key = mix(u64::from(source ^ attributes) << 32, u64::from(thread.tid));
+        let key = mix(mix(attributes, source.into()), u64::from(thread.tid));
         let recent = *slot(&mut self.index.deltas, key);
         let from = self.merge_from(thread, time);
         if let Some(old) = written(&self.active().deltas, recent).and_then(|i| entry(&DELTAS, i))
-            && u64::from(
-                (old.source ^ source)
-                    | (old.tid ^ thread.tid)
-                    | (old.attributes.bits() ^ attributes),
-            ) | (old.cgroup ^ thread.cgroup)
+            && u64::from((old.source ^ source) | (old.tid ^ thread.tid))
+                | (old.attributes.bits() ^ attributes)
+                | (old.cgroup ^ thread.cgroup)
                 == 0
             && old.time >= from
         {
-            old.values[0] += values[0];
-            old.values[1] += values[1];
-            old.values[2] += values[2];
-            return true;
+            return Some(old);
         }
-        let Some(at) = reserve(&mut self.active().deltas, 1) else { return false };
-        let Some(new) = entry(&DELTAS, at) else { return false };
-        let Thread { pid, tid, cgroup, user, attributes, .. } = *thread;
-        *new = Delta {
-            time,
-            values: *values,
-            pid,
-            tid,
-            source,
-            user,
-            cgroup,
-            attributes,
-            reserved: 0,
-        };
+        let (at, new) = self.new_delta(thread, time, source)?;
         *slot(&mut self.index.deltas, key) = at;
-        true
+        Some(new)
+    }
+
+    /// A new entry whose values are 0, with its position.
+    #[inline(always)]
+    fn new_delta(
+        &mut self,
+        thread: &Thread,
+        time: u64,
+        source: u32,
+    ) -> Option<(u32, &'static mut Delta)> {
+        let at = reserve(&mut self.active().deltas, 1)?;
+        let new = entry(&DELTAS, at)?;
+        let Thread { pid, tid, cgroup, user, attributes, .. } = *thread;
+        *new = Delta { time, values: [0; 3], pid, tid, source, user, cgroup, attributes };
+        Some((at, new))
     }
 }
 

@@ -260,5 +260,14 @@ pub fn book_usage(
     thread.faults = usage.faults;
     thread.switches = usage.switches;
     thread.time_off_cpu = usage.time_off_cpu;
+
+    let [read, written] = usage.transferred;
+    let delta = [read - thread.transferred[0], written - thread.transferred[1], 0];
+    let wanted = delta[0] | delta[1] != 0 && thread.before_exec == 0 && buffers.is_enabled();
+    if wanted && !buffers.add_delta(thread, time, Delta::TRANSFERS, &delta) {
+        buffers.cpu.tallies.readings_deferred += 1;
+        return false;
+    }
+    thread.transferred = usage.transferred;
     true
 }

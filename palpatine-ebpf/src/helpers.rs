@@ -3,7 +3,8 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{
     bpf_get_attach_cookie, bpf_get_current_cgroup_id, bpf_get_current_task,
-    bpf_get_current_uid_gid, bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns,
+    bpf_get_current_uid_gid, bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_jiffies64,
+    bpf_ktime_get_ns,
 };
 
 /// The address of the running task's `task_struct`, as a plain number.
@@ -52,4 +53,10 @@ pub fn attach_cookie(context: &impl EbpfContext) -> u64 {
 pub fn tick() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_jiffies64() }
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_prandom_u32() }
 }

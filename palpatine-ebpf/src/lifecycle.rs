@@ -9,11 +9,11 @@ use palpatine_common::maps::{Attributes, Thread};
 use crate::buffers::BufferGuard;
 use crate::counters::{book_in_account, book_perf_counters, book_usage, open_account};
 use crate::maps::config;
-use crate::region_stack;
 use crate::sources::waits;
 use crate::task::{self, AnyTask, CurrentTask, Task};
 use crate::threads::{self, Admission};
 use crate::verifier::untyped;
+use crate::{region_stack, resident};
 
 /// `sched_process_fork`, which new threads pass through too.
 #[raw_tracepoint]
@@ -75,6 +75,8 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     thread.mm = task.mm();
     thread.image_time = now;
     thread.attributes = Attributes::NONE;
+    thread.resident = 0;
+    thread.paging = resident::paging_from_now(task::field(address, config!(offsets.task_mm)));
     region_stack::forget(address);
     debug!(&context, "process {} starts a new image", thread.pid);
     0
@@ -170,6 +172,8 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
         book_usage(&mut buffers, thread, &task.usage(), now, false);
         if buffers.is_enabled() {
             waits::adopt(thread, task, now);
+        } else {
+            thread.paging = resident::paging_from_now(thread.mm);
         }
         return 0;
     }

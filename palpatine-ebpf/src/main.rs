@@ -16,12 +16,15 @@
 mod arch;
 mod buffers;
 mod counters;
+mod files;
 mod frames;
 mod helpers;
+mod hook_stacks;
 mod lifecycle;
 mod maps;
 mod notes;
 mod region_stack;
+mod resident;
 mod runtimes;
 mod sources;
 mod task;

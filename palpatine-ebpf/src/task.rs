@@ -1,9 +1,10 @@
 //! Reads from `task_struct`.
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
-use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
+use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_probe_read_kernel};
+use palpatine_common::calls;
 
-use crate::maps::config;
+use crate::maps::{CONFIG, config};
+use crate::verifier::{load, opaque};
 
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const PID_LEVELS: u64 = 32;
@@ -21,6 +22,26 @@ pub struct Usage {
     pub switches: u64,
     /// As in [`Thread::time_off_cpu`](palpatine_common::maps::Thread::time_off_cpu).
     pub time_off_cpu: u64,
+    /// The bytes that its calls of `read`, `write` and the like have moved.
+    pub transferred: [u64; 2],
+}
+
+/// The system call that a task is in.
+pub struct SystemCall {
+    /// One of [`calls`].
+    pub kind: u8,
+    pub arguments: [u64; 5],
+}
+
+/// The one of [`calls`] for a system call's number, which is negative outside any.
+#[inline(always)]
+pub fn kind_of_call(number: i64) -> u8 {
+    let index = opaque(number as u64) as usize & (calls::NUMBERS - 1);
+    match number {
+        ..0 => calls::NONE,
+        _ if number >= calls::NUMBERS as i64 => calls::OTHER,
+        _ => load(&CONFIG.calls[index]),
+    }
 }
 
 /// The two user registers that tell where a task is.
@@ -44,6 +65,10 @@ pub trait Task: Copy {
                 + self.word(config!(offsets.task_major_faults)),
             switches: self.word(config!(offsets.task_voluntary_switches))
                 + self.word(config!(offsets.task_involuntary_switches)),
+            transferred: match config!(offsets.task_read) {
+                0 => [0; 2],
+                read => [self.word(read), self.word(config!(offsets.task_written))],
+            },
         }
     }
 
@@ -102,9 +127,12 @@ impl Task for AnyTask {
 /// A field of a kernel structure, or 0 if it can't be read.
 #[inline(always)]
 pub fn field<T: Default>(object: u64, offset: u32) -> T {
-    // SAFETY: the helper returns an error for a bad address.
-    unsafe { bpf_probe_read_kernel(object.wrapping_add(u64::from(offset)) as *const T) }
-        .unwrap_or_default()
+    let mut value = T::default();
+    let address = object.wrapping_add(u64::from(offset)) as *const _;
+    // The helper writes zeros if it fails. A test of its result would double the verifier's paths.
+    // SAFETY: it writes only `value`, which is a number.
+    unsafe { bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address) };
+    value
 }
 
 /// The task's thread id in the collector's PID namespace, or 0 if it is outside.

@@ -6,8 +6,8 @@ use palpatine_common::cpu_time::CpuTime;
 use palpatine_common::maps::{Attributes, Thread, Wait, WaitStack};
 
 use crate::maps::{ROOTS, THREADS, config};
-use crate::region_stack;
 use crate::task::{self, AnyTask, Task};
+use crate::{region_stack, resident};
 
 /// What [`admit`] did.
 #[derive(PartialEq)]
@@ -65,27 +65,35 @@ pub fn admit(task: u64, now: u64, image_time: u64, before_exec: bool) -> Admissi
         return Admission::Outside;
     }
     let usage = AnyTask(task).usage();
+    let mm = AnyTask(task).mm();
     let thread = Thread {
         pid: task::pid(task),
         tid,
         before_exec: before_exec.into(),
-        mm: AnyTask(task).mm(),
+        mm,
         image_time,
         read_time: now,
         cpu_time: CpuTime::new(usage.cpu_time),
         faults: usage.faults,
         switches: usage.switches,
+        transferred: usage.transferred,
         time_off_cpu: usage.time_off_cpu,
         cgroup: 0,
         user: 0,
+        resident: 0,
         attributes: Attributes::NONE,
         runtime_state: 0,
+        call_start: 0,
         wait: Wait {
             since: 0,
             woken: 0,
             place: 0,
             stack: WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 },
+            futex: 0,
+            kind: 0,
+            subject: 0,
         },
+        paging: resident::paging_from_now(mm),
     };
     #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy takes BPF stack")]
     match THREADS.insert(task, &thread, u64::from(BPF_NOEXIST)) {

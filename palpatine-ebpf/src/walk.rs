@@ -76,6 +76,14 @@ struct CachedRule {
     rule: Rule,
 }
 
+/// The hook that is using a [`Walker`]. Samples can't be interrupted, and need no claim.
+pub enum User {
+    Nobody,
+    /// That on context switches.
+    Switch,
+    OtherHook,
+}
+
 /// The state of a walk. It lives in a map, where the verifier doesn't track it.
 #[repr(C)]
 pub struct Walker {
@@ -85,8 +93,8 @@ pub struct Walker {
     wants_copy: u32,
     /// 1 if the last sample had as many kernel frames as are taken, and so probably more. Otherwise 0.
     pub is_kernel_cut: u64,
-    /// Not 0 while the hook for waits is using this walker.
-    taken: u64,
+    /// A [`User`]. Whatever interrupts one must keep away from the walker and the buffers.
+    user: u64,
     /// A copy of the process's entry, which the collector may replace during the walk.
     space: Space,
     cursor: Cursor,
@@ -107,14 +115,25 @@ impl Walker {
         config!(uses_tables) != 0 && load(&self.wants_copy) != 0
     }
 
+    /// The [`User`] that has it.
     #[inline(always)]
-    pub fn is_taken(&self) -> bool {
-        load(&self.taken) != 0
+    pub fn user(&self) -> u64 {
+        load(&self.user)
+    }
+
+    /// Takes it until [`Self::release`], unless a program that was interrupted has it.
+    #[inline(always)]
+    pub fn claim(&mut self, user: User) -> bool {
+        let is_free = self.user() == User::Nobody as u64;
+        if is_free {
+            store(&mut self.user, user as u64);
+        }
+        is_free
     }
 
     #[inline(always)]
-    pub fn set_taken(&mut self, is_taken: bool) {
-        store(&mut self.taken, is_taken.into());
+    pub fn release(&mut self) {
+        store(&mut self.user, User::Nobody as u64);
     }
 
     #[inline(always)]
@@ -124,9 +143,9 @@ impl Walker {
         self.wants_copy = 0;
     }
 
-    /// Walks the user stack of a thread that leaves its CPU.
+    /// Walks the user stack of a thread that is in the kernel.
     #[inline(always)]
-    pub fn walk_wait(&mut self, leaf: u64, thread: &mut Thread, seed: u64) {
+    pub fn walk_hook(&mut self, leaf: u64, thread: &mut Thread, seed: u64) {
         self.begin(leaf);
         self.enter_user_stack(false, thread, seed);
     }

@@ -1,6 +1,6 @@
 """receiver.py PORT_FILE: takes Pyroscope's pushes within its default limits, and OTLP.
 
-It prints `PROTOCOL SERVICE WEIGHT` for each profile, and `broken` for a request that breaks a rule.
+It prints `PROTOCOL SERVICE WEIGHT NAME` for each profile, and `broken` for a request that breaks a rule.
 Of each protocol's requests, the second is told to retry. With the header `X-Refuse`, all get 400,
 or a partial success if the header says `partly`.
 """
@@ -44,22 +44,22 @@ def pprof_weight(encoded):
 
 
 def pyroscope(request, body):
-    """Checks a push, and yields each profile's service and weight."""
+    """Checks a push, and yields each profile's service, weight and name."""
     assert len(body) <= 2_000_000
     assert request.headers["X-Scope-OrgID"] == "tenant"
     for series in json.loads(body)["series"]:
         labels = {label["name"]: label["value"] for label in series["labels"]}
         assert len(labels) == len(series["labels"]) <= 30
-        assert labels["__name__"] == "process_cpu"
+        assert re.fullmatch("[a-z_]+", labels["__name__"])
         assert all(re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]*", name) for name in labels)
         assert "pid" not in labels
         for sample in series["samples"]:
             encoded = gzip.decompress(base64.b64decode(sample["rawProfile"]))
-            yield labels["service_name"], pprof_weight(encoded)
+            yield labels["service_name"], pprof_weight(encoded), labels["__name__"]
 
 
 def otlp(request, body):
-    """Checks an export request, and yields each profile's service and weight."""
+    """Checks an export request, and yields each profile's service, weight and name."""
     assert len(body) <= 4 << 20
     assert request.headers["Content-Type"] == "application/x-protobuf"
     message = ExportProfilesServiceRequest.FromString(body)
@@ -70,8 +70,10 @@ def otlp(request, body):
     for resource in message.resource_profiles:
         attributes = {pair.key: pair.value.string_value for pair in resource.resource.attributes}
         assert attributes["host.name"]
-        samples = resource.scope_profiles[0].profiles[0].samples
-        yield attributes["service.name"], sum(sample.values[0] for sample in samples)
+        for profile in resource.scope_profiles[0].profiles:
+            weight = sum(sample.values[0] for sample in profile.samples)
+            name = dictionary.string_table[profile.sample_type.type_strindex]
+            yield attributes["service.name"], weight, name
 
 
 PROTOCOLS = {"/push.v1.PusherService/Push": pyroscope, "/v1development/profiles": otlp}
@@ -100,8 +102,8 @@ def answer(request, body):
     except AssertionError:
         print("broken", traceback.format_exc(), flush=True)
         return Reply(400, b"over a limit")
-    for service, weight in profiles:
-        print(protocol.__name__, service, weight, flush=True)
+    for profile in profiles:
+        print(protocol.__name__, *profile, flush=True)
     return Reply(200)
 
 

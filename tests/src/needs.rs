@@ -29,6 +29,8 @@ pub enum Need {
     /// A kernel with BTF and `bpf_loop`, and the right to run programs on every CPU.
     Bpf,
     HardwarePmu,
+    /// A kernel that lets this process use io_uring.
+    IoUring,
     /// A debug register for an execute breakpoint.
     Breakpoints,
     /// A writable version 2 hierarchy.
@@ -71,6 +73,7 @@ impl Need {
             Self::KernelAddresses => probes::kernel_addresses(),
             Self::Bpf => probes::bpf(),
             Self::HardwarePmu => probes::hardware_pmu(),
+            Self::IoUring => probes::io_uring(),
             Self::Breakpoints => probes::breakpoints(),
             Self::Cgroups => probes::cgroups(),
             Self::CpuQuotas => probes::cpu_cgroup().map(drop),
@@ -133,6 +136,7 @@ impl fmt::Display for Need {
             Self::Program(name) | Self::File(name) => write!(out, "`{name}`"),
             Self::PythonPackages => write!(out, "Python packages"),
             Self::OutsideData(name) => write!(out, "`{name}` in PALPATINE_DATA"),
+            Self::IoUring => write!(out, "io_uring"),
             Self::SlowTests => write!(out, "minutes"),
         }
     }

@@ -1,7 +1,7 @@
 //! Asks the kernel what it allows, with system calls of our own. This shares no code with palpatine
 //! or its libraries, so that their faults can't change the answers.
 
-#![allow(unsafe_code, reason = "libc has no wrappers for `bpf` and `perf_event_open`")]
+#![allow(unsafe_code, reason = "libc has no wrappers for `bpf`, `perf_event_open` and io_uring")]
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -139,6 +139,15 @@ pub fn cpu_cgroup() -> Result<String, String> {
     let folder =
         String::from_utf8_lossy(&output.map_err(|error| error.to_string())?.stdout).into_owned();
     require(!folder.is_empty(), "this cgroup can't hand the CPU controller down").map(|()| folder)
+}
+
+pub fn io_uring() -> Result<(), String> {
+    let mut parameters = [0_u64; 15];
+    // SAFETY: `parameters` has the size of a `struct io_uring_params`, and the result is new.
+    unsafe {
+        let result = libc::syscall(libc::SYS_io_uring_setup, 1, parameters.as_mut_ptr());
+        close_or_error("io_uring_setup", result)
+    }
 }
 
 /// Every test asks this, and the kernel's BTF is megabytes long, so the answer is kept.

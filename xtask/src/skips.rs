@@ -14,6 +14,7 @@ const CI_MAY_LACK: [Need; 4] = [
     // Few virtual machines have one. `cargo xtask vm --arm64` has an emulated one.
     Need::HardwarePmu,
     // Raising the limit would change the whole machine. `cargo xtask vm` raises it in its guests.
+    Need::IoUring,
     Need::ManyMappings,
     Need::SlowTests,
 ];

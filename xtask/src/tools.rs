@@ -20,7 +20,7 @@ pub const WORKLOADS: &str =
 /// Debian's packages for the programs that the tests compile, compare and look with.
 const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
     libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils \
-    llvm dwz xz-utils";
+    llvm dwz xz-utils strace libjemalloc2";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy numba pandas";
 /// Each CPython whose frames are read, and an older one.
 const PYTHON_VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];

@@ -81,6 +81,10 @@ pub struct Tallies {
     pub regions_missed: u64,
     /// Last readings of threads that went to their main thread, because the delta buffer was filling up.
     pub endings_joined: u64,
+    /// Changes of resident memory that were lost because the delta buffer was full.
+    pub memory_changes_lost: u64,
+    /// Calls that submitted transfers in a batch, which aren't recorded.
+    pub submissions: u64,
 }
 
 /// One CPU's shared state. Its size is a multiple of the cache line.
@@ -97,7 +101,7 @@ pub struct Cpu {
     pub copy_limit: u64,
     /// The last [`Count::copy`] of each event.
     pub copy_numbers: [u32; MAX_EVENTS],
-    pub padding: [u64; 1],
+    pub padding: [u64; 7],
 }
 
 const _: () = assert!(size_of::<Cpu>().is_multiple_of(64));
@@ -108,16 +112,18 @@ const _: () = assert!(size_of::<Cpu>().is_multiple_of(64));
 pub struct Attributes {
     /// The innermost region that the thread is in, or 0.
     pub region: u32,
+    /// The file of a transfer or the cause of a wait, or 0.
+    pub subject: u32,
 }
 
 impl Attributes {
     /// Those of a thread that has none.
-    pub const NONE: Self = Self { region: 0 };
+    pub const NONE: Self = Self { region: 0, subject: 0 };
 
     /// All attributes in one number, to hash and to compare without a branch for each.
     #[inline(always)]
-    pub const fn bits(self) -> u32 {
-        self.region
+    pub const fn bits(self) -> u64 {
+        (self.subject as u64) << 32 | self.region as u64
     }
 }
 
@@ -145,7 +151,6 @@ pub struct Count {
     /// An [`Ending`](crate::unwind::Ending).
     pub ending: u32,
     pub attributes: Attributes,
-    pub reserved: u32,
 }
 
 /// What some counters advanced by in one (interval, thread).
@@ -159,14 +164,13 @@ pub struct Delta {
     pub values: [u64; 3],
     pub pid: u32,
     pub tid: u32,
-    /// [`Delta::TASK`], [`Delta::VISIT`] or the index of a perf counter.
+    /// One of this type's constants, or the index of a perf counter.
     pub source: u32,
     /// The thread's user id. It is known only if `cgroup` is.
     pub user: u32,
     /// The id of the thread's version 2 cgroup, or 0 if it is unknown.
     pub cgroup: u64,
     pub attributes: Attributes,
-    pub reserved: u32,
 }
 
 impl Delta {
@@ -174,4 +178,24 @@ impl Delta {
     pub const TASK: u32 = 0xff;
     /// The source whose first value counts how often the thread began its region.
     pub const VISIT: u32 = 0xfe;
+    /// The bytes that the thread read, and those that it wrote.
+    pub const TRANSFERS: u32 = 0xfd;
+    /// How often it synced the file that is its subject.
+    pub const SYNCS: u32 = 0xfc;
+    /// No gains, but the resident bytes of its process: the last reading, and the highest.
+    pub const RESIDENT: u32 = 0xfb;
+
+    // Changes of resident memory. Each has a delta of its own.
+
+    /// At an address, so many bytes became resident, spread over so many. A count with the same
+    /// thread and time has the stack.
+    pub const GROWTH: u32 = 0xf0;
+    /// From an address on, so many bytes were given back, at that time.
+    pub const RELEASE: u32 = 0xf1;
+    /// From an address on, so many bytes were moved to that address.
+    pub const MOVE: u32 = 0xf2;
+    /// The heap now ends at an address.
+    pub const BREAK: u32 = 0xf3;
+    /// The process's resident bytes have fallen to so many.
+    pub const FALL: u32 = 0xf4;
 }

@@ -27,6 +27,8 @@ pub struct Thread {
     pub faults: u64,
     /// Voluntary and involuntary context switches together.
     pub switches: u64,
+    /// The bytes that it has read and written, as far as they are booked.
+    pub transferred: [u64; 2],
     /// The scheduler's clock at its last update of the thread, less the thread's CPU time. It changes
     /// whenever the thread gets a CPU. `switches` can't tell that: it counts departures.
     pub time_off_cpu: u64,
@@ -34,17 +36,38 @@ pub struct Thread {
     pub cgroup: u64,
     /// Its user id at that time.
     pub user: u32,
+    /// The resident pages of its process, as it last booked them.
+    pub resident: u32,
     /// What its samples carry at present.
     pub attributes: Attributes,
     /// Whatever its runtime's walker wants to remember, such as the address of a `PyThreadState`.
     pub runtime_state: u64,
+    /// When its present read, write or sync began, or 0.
+    pub call_start: u64,
     pub wait: Wait,
+    pub paging: Paging,
+}
+
+/// What sampling resident memory needs to remember. Sizes are in pages.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Paging {
+    /// When the thread's present fault or call first changed its resident memory, or 0.
+    pub changed: u64,
+    /// Its faults since its last sample that made something resident.
+    pub pending: u32,
+    /// At this many it takes the next sample.
+    pub threshold: u32,
+    /// In a main thread: how much of the process's resident memory samples have accounted for.
+    pub booked: u32,
+    /// In a main thread: the kernel's count when `booked` last changed.
+    pub counted: u32,
 }
 
 impl Thread {
     /// The part of its present wait from `start` to `end`, as one sample of `event`.
     #[inline(always)]
-    pub fn wait_count(&self, event: u32, start: u64, end: u64) -> Count {
+    pub fn wait_count(&self, event: u32, subject: u32, start: u64, end: u64) -> Count {
         let WaitStack { chain, leaf, ending, copy } = self.wait.stack;
         Count {
             time: start,
@@ -57,8 +80,7 @@ impl Thread {
             copy,
             event,
             ending,
-            attributes: self.attributes,
-            reserved: 0,
+            attributes: Attributes { subject, ..self.attributes },
         }
     }
 }
@@ -74,6 +96,12 @@ pub struct Wait {
     /// A hash of where `stack` was walked, or 0 if it isn't worth using again.
     pub place: u64,
     pub stack: WaitStack,
+    /// The address of the futex that it waits for, or 0.
+    pub futex: u64,
+    /// One of [`wait_kind`](crate::subjects::wait_kind).
+    pub kind: u32,
+    /// The id of the note that explains its blocked part.
+    pub subject: u32,
 }
 
 impl Wait {
@@ -85,7 +113,7 @@ impl Wait {
     }
 }
 
-/// The stack at which a thread left its CPU. The fields are those of a [`Count`].
+/// The stack at which a hook found a thread, as when it left its CPU. The fields are those of a [`Count`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct WaitStack {

@@ -48,7 +48,8 @@ pub struct Layout {
     pub ascii_size: u32,
     /// The size of any other string's header.
     pub compact_size: u32,
-    pub reserved: u32,
+    /// How far `_PyRuntime._finalizing` is before `interpreters`.
+    pub finalizing_before: u32,
 }
 
 /// A string as CPython stores it. Of a long one it holds the end, which says more of a path.

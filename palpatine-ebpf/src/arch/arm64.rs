@@ -3,19 +3,23 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::calls;
 use palpatine_common::snapshot::Snapshot;
 use palpatine_common::unwind::{Cursor, register};
 
-use crate::task::{CurrentTask, UserPosition};
+use crate::task::{self, CurrentTask, SystemCall, UserPosition};
 use crate::verifier::load;
 
-/// `struct user_pt_regs`, which the kernel's `pt_regs` starts with.
+/// The start of the kernel's `pt_regs`. A sample's context has only the fields up to `state`.
 #[repr(C)]
 struct Registers {
     general: [u64; 31],
     sp: u64,
     pc: u64,
     state: u64,
+    /// A call's result takes the place of its first argument in `general`.
+    first_argument: u64,
+    call: i32,
 }
 
 const FRAME_POINTER: usize = 29;
@@ -65,6 +69,28 @@ pub const PUSHES_RETURN: bool = false;
 pub fn user_position(task: CurrentTask) -> UserPosition {
     let saved = saved(task);
     UserPosition { instruction: load(&saved.pc), stack_pointer: load(&saved.sp) }
+}
+
+/// Where the task's user code returns to, if its function has no frame, as `memset` and `write` don't.
+#[inline(always)]
+pub fn leaf_return(task: CurrentTask) -> u64 {
+    load(&saved(task).general[LINK])
+}
+
+/// The one of [`calls`] that the task is in. Those of a 32-bit task have other numbers.
+#[inline(always)]
+pub fn kind_of_call(task: CurrentTask) -> u8 {
+    let saved = saved(task);
+    let is_64_bit = load(&saved.state) & IS_32_BIT == 0;
+    if is_64_bit { task::kind_of_call(load(&saved.call).into()) } else { calls::OTHER }
+}
+
+/// The system call that the task is in, or is about to return from.
+#[inline(always)]
+pub fn system_call(task: CurrentTask) -> SystemCall {
+    let Registers { first_argument, general: [_, x1, x2, x3, x4, ..], .. } = saved(task);
+    let arguments = [load(first_argument), load(x1), load(x2), load(x3), load(x4)];
+    SystemCall { kind: kind_of_call(task), arguments }
 }
 
 /// The task's user registers.

@@ -4,11 +4,12 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::programs::PerfEventContext;
+use palpatine_common::calls;
 use palpatine_common::snapshot::Snapshot;
 use palpatine_common::unwind::Cursor;
 
-use crate::task::{CurrentTask, UserPosition};
-use crate::verifier::load;
+use crate::task::{self, CurrentTask, SystemCall, UserPosition};
+use crate::verifier::{load, user_word};
 
 /// The code segment of 32-bit user programs.
 const USER32_CS: u16 = 0x23;
@@ -66,6 +67,27 @@ pub const PUSHES_RETURN: bool = true;
 pub fn user_position(task: CurrentTask) -> UserPosition {
     let saved = saved(task);
     UserPosition { instruction: load(&saved.rip), stack_pointer: load(&saved.rsp) }
+}
+
+/// Where the task's user code returns to, if its function has no frame, as `memset` and `write` don't.
+#[inline(always)]
+pub fn leaf_return(task: CurrentTask) -> u64 {
+    user_word(load(&saved(task).rsp))
+}
+
+/// The one of [`calls`] that the task is in. Those of a 32-bit task have other numbers.
+#[inline(always)]
+pub fn kind_of_call(task: CurrentTask) -> u8 {
+    let saved = saved(task);
+    if is_64_bit(saved) { task::kind_of_call(load(&saved.orig_rax) as i64) } else { calls::OTHER }
+}
+
+/// The system call that the task is in, or is about to return from.
+#[inline(always)]
+pub fn system_call(task: CurrentTask) -> SystemCall {
+    let pt_regs { rdi, rsi, rdx, r10, r8, .. } = saved(task);
+    let arguments = [load(rdi), load(rsi), load(rdx), load(r10), load(r8)];
+    SystemCall { kind: kind_of_call(task), arguments }
 }
 
 /// The task's user registers.

@@ -6,6 +6,7 @@ use palpatine_common::maps::Thread;
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 
 use crate::frames::Frames;
+use crate::maps::SPACES;
 
 /// What a walker is told of a sample.
 #[derive(Clone, Copy)]
@@ -26,5 +27,17 @@ pub fn walk(layout: &RuntimeLayout, frames: &mut Frames, thread: &mut Thread, st
     match layout.kind() {
         Some(RuntimeKind::Python) => python::walk(layout.get(), frames, thread, start),
         None => {}
+    }
+}
+
+/// Whether the running thread's process has a runtime that is tearing itself down before the exit.
+#[inline(always)]
+pub fn is_shutting_down(thread: &Thread) -> bool {
+    // SAFETY: the entry outlasts this program, and is only read.
+    let space = unsafe { SPACES.get(thread.pid) };
+    let Some(space) = space.filter(|space| space.as_of >= thread.image_time) else { return false };
+    match space.runtime.kind() {
+        Some(RuntimeKind::Python) => python::is_finalizing(space.runtime.get()),
+        None => false,
     }
 }

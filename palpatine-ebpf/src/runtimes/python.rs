@@ -106,6 +106,12 @@ pub fn walk(layout: &Layout, frames: &mut Frames, thread: &mut Thread, start: St
     repeat(MAX_STEPS, &mut walk, step);
 }
 
+/// Whether `Py_FinalizeEx` has begun to free the program's objects.
+#[inline(always)]
+pub fn is_finalizing(layout: &Layout) -> bool {
+    user_word(layout.interpreters - u64::from(layout.finalizing_before)) != 0
+}
+
 /// Moves on to the next thread state, and stops at one of the running thread.
 extern "C" fn try_next_thread_state(_: u64, Walk { state, layout, .. }: &mut Walk) -> u64 {
     if state.next_thread_state(layout) && load(&state.frame) == 0 { CONTINUE } else { STOP }

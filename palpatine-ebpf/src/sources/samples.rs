@@ -14,8 +14,8 @@ use crate::maps::config;
 use crate::task::{CurrentTask, Task};
 use crate::threads::{self, Admission};
 use crate::verifier::slot;
-use crate::walk::Walker;
-use crate::{arch, helpers, region_stack};
+use crate::walk::{User, Walker};
+use crate::{arch, helpers, region_stack, resident};
 
 /// The return value that ends the handling of a sample.
 const DONE: u32 = 0;
@@ -56,6 +56,7 @@ extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
     }
     book_usage(&mut buffers, thread, &CurrentTask::get().usage(), now, true);
     book_perf_counters(&mut buffers, address, Some(thread), address);
+    resident::book(&mut buffers, thread);
     record(&context, &mut buffers, thread).unwrap_or(DONE)
 }
 
@@ -108,11 +109,14 @@ fn record(
         snapshots::take(thread, buffers.now, weight);
     }
     let walker = Walker::get()?;
-    buffers.cpu.tallies.reached += 1;
-    if config!(records_waits) != 0 && buffers.is_nested && walker.is_taken() {
-        buffers.cpu.tallies.walker_busy += 1;
+    if buffers.is_nested && walker.user() != User::Nobody as u64 {
+        // The time in any other hook is palpatine's own, and so is no loss.
+        let is_lost = u64::from(walker.user() == User::Switch as u64);
+        buffers.cpu.tallies.reached += is_lost;
+        buffers.cpu.tallies.walker_busy += is_lost;
         return None;
     }
+    buffers.cpu.tallies.reached += 1;
     walker.walk_sample(context, thread, buffers.seed());
     buffers.cpu.tallies.kernel_stacks_cut += walker.is_kernel_cut;
 
@@ -135,7 +139,6 @@ fn record(
         event: event as u32,
         ending: walker.ending,
         attributes: thread.attributes,
-        reserved: 0,
     };
     if !buffers.add_count(thread, &sample, true) {
         buffers.cpu.tallies.counts_full += 1;

@@ -47,6 +47,15 @@ pub struct Args {
     /// Events to count besides CPU time, faults, switches, cycles and instructions, or presets as for `record`
     #[arg(long, value_name = "EVENTS")]
     count: Vec<String>,
+    /// Also record the time that threads wait, with locks and wakers
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
+    off_cpu: Option<bool>,
+    /// Also record which stacks make memory resident, and hold it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
+    memory: Option<bool>,
+    /// Also record reads, writes and syncs; the store and the sinks then get the paths of files
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
+    io: Option<bool>,
     /// Split perf counters exactly, with a hook on every context switch
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = settings::parse_switch)]
     exact_counters: Option<bool>,
@@ -203,6 +212,9 @@ impl Args {
             counters: events::parse(&self.count)?,
             hardware_counters: self.no_hardware_counters != Some(true),
             estimates_counters: self.exact_counters != Some(true),
+            off_cpu: self.off_cpu == Some(true),
+            memory: self.memory == Some(true),
+            io: self.io == Some(true),
             frequency: self.frequency,
             adaptive: true,
             window: Some(self.window),

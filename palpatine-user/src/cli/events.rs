@@ -40,6 +40,11 @@ pub fn parse(lists: &[String]) -> Result<EventList> {
 
 /// Like [`parse`], for the events to sample. Of each name only the first is kept.
 pub fn to_sample(lists: &[String]) -> Result<Vec<EventSpec>> {
+    for name in lists.iter().flat_map(|list| palpatine_profile::split_events(list)) {
+        if let Some(flag) = palpatine_profile::Event::flag(name) {
+            bail!("`{name}` isn't sampled by itself; record with {flag}");
+        }
+    }
     let list = parse(lists)?;
     if let Some(preset) = list.sockets.first() {
         let name = preset.name();

@@ -64,6 +64,12 @@ pub struct Args {
     /// Also record the time that threads are blocked, and that they wait for a CPU
     #[arg(long)]
     off_cpu: bool,
+    /// Also record which stacks make memory resident, and what they hold at the peak and at the end
+    #[arg(long)]
+    memory: bool,
+    /// Also record reads, writes and syncs, by stack and by file
+    #[arg(long)]
+    io: bool,
     /// Start recording after this long
     #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = parse_duration)]
     delay: u64,
@@ -235,6 +241,8 @@ impl Args {
             calls: self.calls.clone(),
             regions: Some(self.regions.clone()),
             off_cpu: self.off_cpu,
+            memory: self.memory,
+            io: self.io,
             measures_loops: !self.no_loops,
             counts_steps: !self.no_steps,
             counts_run_delay: true,
@@ -257,6 +265,8 @@ impl Args {
     fn unwind_mode(&self, target: &Target) -> Unwind {
         let needs_bpf = !self.calls.is_empty()
             || !self.regions.is_empty()
+            || self.memory
+            || self.io
             || !matches!(target, Target::Command(_));
         let wanted = self.call_graph.unwrap_or(self.unwind);
         if wanted == UnwindArg::Auto && local_ranks() > Some(MOST_RANKS) && !needs_bpf {

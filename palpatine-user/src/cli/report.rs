@@ -24,7 +24,7 @@ use crate::view::{self, Format, json};
 #[derive(clap::Args)]
 pub struct Args {
     /// Group by function, class, template, library, file, line, thread, process, phase, time[=STEP],
-    /// data, mpi-call or any label, or by several of those
+    /// data, path, lock, waker, wait, mpi-call or any label, or by several of those
     #[arg(long, value_name = "KEY[,KEY...]", default_value = "function")]
     by: Keys,
     /// perf's name for --by, with perf's keys
@@ -130,12 +130,21 @@ pub fn run(args: &Args) -> Result<()> {
     let mut found = Analyses::new(&profile, phases);
     let rows_divide_time = keys.prepare(&mut profile, phases, &found.insights.names)?;
     let kind = if args.inclusive { CostKind::TotalCost } else { CostKind::SelfCost };
-    found.compare(&profile, phases, &keys.all[0], kind);
+    let own_events = keys.own_events(&profile);
+    if own_events.is_empty() {
+        found.compare(&profile, phases, &keys.all[0], kind);
+    } else if request.query.events.is_empty() {
+        profile.keep_events(&own_events)?;
+        found.sum_up_again(&profile);
+    }
     args.own.apply(&mut profile)?;
 
     let mut table = Table::by_keys(&profile, &keys.all)?;
     if args.inclusive {
         table.sort_by_total();
+    }
+    if !own_events.is_empty() {
+        table.put_locks_first();
     }
     if rows_divide_time {
         table.sort_by_time();

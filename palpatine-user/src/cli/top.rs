@@ -11,6 +11,7 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 use palpatine_capture::{
     DebugInfo, Pipeline, Session, Settings, Supervisor, Target, Unwind, exit_like,
 };
+use palpatine_profile::Event;
 
 use super::events;
 use super::target::TargetArgs;
@@ -30,7 +31,7 @@ pub struct Args {
     /// Samples a second on each busy CPU
     #[arg(short = 'F', long = "freq", value_name = "HZ", default_value_t = 199, value_parser = clap::value_parser!(u64).range(1..=100_000))]
     frequency: u64,
-    /// The event to sample [default: cpu-clock]
+    /// The event to sample, or one of those of record's --off-cpu, --memory and --io [default: cpu-clock]
     #[arg(short, long = "event", value_name = "EVENT")]
     events: Vec<String>,
     #[command(flatten)]
@@ -55,7 +56,12 @@ pub fn run(args: &Args) -> Result<()> {
         separates_batches: true,
         ..Settings::plain(target)?
     };
-    if !args.events.is_empty() {
+    let flag = args.events.first().and_then(|name| Event::flag(name));
+    settings.off_cpu = flag == Some("--off-cpu");
+    settings.memory = flag == Some("--memory");
+    settings.io = flag == Some("--io");
+    let shown = args.events.first().filter(|_| flag.is_some()).cloned();
+    if !args.events.is_empty() && shown.is_none() {
         settings.events = events::to_sample(&args.events)?;
     }
     let mut supervisor = args.user.supervisor()?;
@@ -69,24 +75,25 @@ pub fn run(args: &Args) -> Result<()> {
     // A message would be drawn across the screen.
     let level = log::max_level();
     log::set_max_level(log::LevelFilter::Off);
-    let shown = show(session, &mut supervisor);
+    let outcome = show(session, shown, &mut supervisor);
     log::set_max_level(level);
-    shown?;
+    outcome?;
     match supervisor.wait()? {
         Some(status) => exit_like(status),
         None => Ok(()),
     }
 }
 
-/// Runs the session and draws it, until the target ends or the user leaves.
-fn show(session: Session, supervisor: &mut Supervisor) -> Result<()> {
+/// Runs the session and draws it, until the target ends or the user leaves. Without an `event` it
+/// shows the first.
+fn show(session: Session, event: Option<String>, supervisor: &mut Supervisor) -> Result<()> {
     let (to_screen, updates) = mpsc::sync_channel(BACKLOG);
     let pipeline = Pipeline::start(DebugInfo::All, BACKLOG, move |mut batches| {
         batches.try_for_each(|named| to_screen.send(named).ok())
     })?;
     let meta = session.meta.clone();
     let screen = std::thread::spawn(move || {
-        let shown = top::show(meta, &updates);
+        let shown = top::show(meta, event, &updates);
         // Leaving is the same as Ctrl-C, which the command gets too.
         if !matches!(shown, Ok(top::End::TargetEnded)) {
             kill(Pid::this(), Signal::SIGINT).ok();

@@ -2,14 +2,14 @@
 
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use palpatine_analysis::balance::{RANK, label_mpi_calls};
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::{By, MPI_CALL, MPI_SITE, PHASE, TIME};
 use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::query::{Grouping, Owners};
 use palpatine_profile::units::{duration, parse_duration};
-use palpatine_profile::{Code, DATA, Line, Profile};
+use palpatine_profile::{Code, DATA, Event, Line, Profile, Sample, wait};
 
 /// Without a step of the user's, `time` has at most this many values.
 const USUAL_TIMES: u64 = 50;
@@ -86,6 +86,44 @@ impl Keys {
         matches!(self.grouping().owners, Owners::ByLabel(_)) || stored.count() == 0
     }
 
+    /// Those of the profile's events that have these keys, unless all do.
+    pub fn own_events(&self, profile: &Profile) -> Vec<String> {
+        let names =
+            self.all.iter().map(By::events).find(|names| !names.is_empty()).unwrap_or_default();
+        names
+            .iter()
+            .filter(|name| profile.meta.event(name).is_some())
+            .map(|name| (*name).into())
+            .collect()
+    }
+
+    /// Says how to record what a key of files or of waits needs, and gives the other waits a `lock` too.
+    fn prepare_calls(&self, profile: &mut Profile) -> Result<()> {
+        let has = |profile: &Profile, label| profile.require_label(label).is_ok();
+        if self.has(wait::LOCK) && has(profile, wait::KIND) {
+            let remark = |sample: &Sample| {
+                let label = |name| profile.label(sample.owner(), name);
+                label(wait::KIND)
+                    .filter(|_| label(wait::LOCK).is_none())
+                    .map(|kind| format!("[no lock: {kind}]"))
+            };
+            let mut remarks =
+                profile.data.samples.iter().map(remark).collect::<Vec<_>>().into_iter();
+            profile.label_samples(wait::LOCK, |_| remarks.next().flatten());
+        }
+        for key in self.all.iter().filter(|key| !has(profile, key.name())) {
+            let Some(flag) = key.events().first().and_then(|name| Event::flag(name)) else {
+                continue;
+            };
+            bail!(
+                "nothing in this source has a `{}`; record with {flag}, and with BPF, which `palpatine doctor` \
+                 checks",
+                key.name()
+            );
+        }
+        Ok(())
+    }
+
     /// Gives the samples the labels that these keys need. Returns whether those divide the time.
     pub fn prepare(
         &self,
@@ -93,6 +131,7 @@ impl Keys {
         phases: Option<&Phases>,
         names: &WrittenNames,
     ) -> Result<bool> {
+        self.prepare_calls(profile)?;
         if self.has(DATA) {
             profile.label_data();
             ensure!(

@@ -54,7 +54,9 @@ pub fn locate(names: &[PathBuf]) -> Result<Box<dyn DataSource>> {
 
 /// Loads all of one file. Its name is taken literally.
 pub fn file(path: &Path) -> Result<Profile> {
-    in_any_format(vec![path.into()]).select(&Query::default())
+    let mut profile = in_any_format(vec![path.into()]).select(&Query::default())?;
+    palpatine_analysis::resources::name_waits(&mut profile);
+    Ok(profile)
 }
 
 fn in_any_format(paths: Vec<PathBuf>) -> Files {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use palpatine_analysis::balance::join_workers;
 use palpatine_analysis::phases::{self, Phases, Segmentation};
+use palpatine_analysis::resources::name_waits;
 use palpatine_analysis::written::WrittenNames;
 use palpatine_objects::symbols;
 use palpatine_profile::query::{Answer, DataSource, Grouping, Owners, WholeRun};
@@ -74,6 +75,7 @@ impl Request {
         let query = self.query_for(source, need, grouping)?;
         let Answer { mut profile, labels, window } = source.load(&query)?;
         self.name_frames(source, &mut profile)?;
+        name_waits(&mut profile);
         (self.add_metrics)(&mut profile.meta)?;
         // A choice of threads may leave out the one that shows the regions' callers.
         if self.joins_workers {
@@ -92,6 +94,7 @@ impl Request {
                 segmentation.keep(&mut profile, &self.phases)?;
             }
         }
+        profile.average_amounts();
         profile.keep_events(&query.events)?;
         let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
         self.keep_stacks(&mut profile)?;

@@ -64,8 +64,6 @@ struct Recording {
     truth: Truth,
     report: Value,
     folded: String,
-    /// Without the start, when the unwind tables are still loading.
-    folded_later: String,
 }
 
 impl Recording {
@@ -98,7 +96,6 @@ impl Recording {
             truth: serde_json::from_str(&run(&mut record)?)?,
             report: serde_json::from_str(&run(&mut palpatine(&["report", "--format", "json"]))?)?,
             folded: run(&mut palpatine(&["export", "--format", "folded"]))?,
-            folded_later: run(&mut palpatine(&["export", "--format", "folded", "--from", "0.8s"]))?,
         })
     }
 
@@ -175,8 +172,9 @@ fn whole_stacks(recording: &Recording) -> Option<f64> {
     let leaf = *recording.leaves().first()?.0.last()?;
     let mut all = 0.0;
     let mut whole = 0.0;
-    let later = stacks(&recording.folded_later);
-    for (frames, weight) in later.filter(|(frames, _)| frames.last() == Some(&leaf)) {
+    for (frames, weight) in
+        stacks(&recording.folded).filter(|(frames, _)| frames.last() == Some(&leaf))
+    {
         let has_recursion = frames.chunk_by(|a, b| a == b).any(|same| same.len() == DEPTH);
         all += weight;
         if has_recursion && !frames.contains(&"[truncated]") {

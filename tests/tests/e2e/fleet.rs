@@ -260,7 +260,7 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
     assert!(dir.read("other.log").contains("dropped"));
     let received = dir.read("receiver.log");
     assert!(!received.contains("broken"), "{received}");
-    assert!(received.contains("refused"), "{received}");
+    assert!(received.contains("refused") && received.contains(" process_cpu\n"), "{received}");
     let sent_again = dir.run("grep refused receiver.log | sort | uniq -d").stdout;
     assert_eq!(sent_again, "");
 }

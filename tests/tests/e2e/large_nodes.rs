@@ -97,7 +97,8 @@ fn children_that_end_during_a_move_cost_no_rings() {
         "for j in 1 2 3; do (for i in $(seq 50); do ./split 2; done) & done; wait
         taskset -c 0 ./split 600 & ./split 600; wait",
     );
-    let report = record(&dir, &format!("taskset -c 0 {RANK} {AS_NOBODY}"), "-- taskset -c 1 sh job");
+    let report =
+        record(&dir, &format!("taskset -c 0 {RANK} {AS_NOBODY}"), "-- taskset -c 1 sh job");
     assert!(uncovered_ms(&report) < 450.0, "{}", report.summary());
 }
 

@@ -12,6 +12,7 @@ mod phases;
 mod procfs;
 mod profilers;
 mod released;
+mod resources;
 mod sizes;
 mod stalls;
 mod steps;
@@ -46,6 +47,8 @@ pub enum Part {
     Kernel,
     /// Slowdown of a pair that switches all the time
     Switches,
+    /// What `--memory` and `--io` cost, beside heaptrack and strace
+    Resources,
     /// Eight sampled events
     Events,
     /// Memory over a run ten times as long
@@ -90,6 +93,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Steps => steps::run(&testbed),
             Part::Kernel => kernel_time::run(&testbed),
             Part::Switches => stalls::switches(&testbed),
+            Part::Resources => resources::run(dir),
             Part::Events => peers::events(&testbed),
             Part::Memory => peers::memory(&testbed),
             Part::Phases => phases::accuracy(dir),

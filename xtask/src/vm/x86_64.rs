@@ -79,7 +79,7 @@ set_cpu1_online() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 
 type Check = fn(&Report) -> Result<String>;
 
-const CASES: [Case<Check>; 11] = [
+const CASES: [Case<Check>; 13] = [
     Case {
         name: "perf counter",
         script: "record --unwind kernel --count cpu-migrations,minor-faults",
@@ -120,6 +120,21 @@ const CASES: [Case<Check>; 11] = [
         expected: kernel_names,
     },
     Case {
+        name: "files and waits",
+        script: "cd /tmp; /palpatine record -q --no-steps -F 199 --io --off-cpu -- /transfers
+            result --by path; cd /",
+        expected: planted_bytes,
+    },
+    Case {
+        name: "killed for memory",
+        script: "echo +memory > /sys/fs/cgroup/cgroup.subtree_control
+            mkdir /sys/fs/cgroup/small; echo 48M > /sys/fs/cgroup/small/memory.max
+            /palpatine record -q --no-steps -F 199 --memory -- \
+                sh -c 'echo 0 > /sys/fs/cgroup/small/cgroup.procs; exec /hoard endless'
+            result",
+        expected: kill_comes_first,
+    },
+    Case {
         name: "100,000 mappings",
         script: "echo 200000 > /proc/sys/vm/max_map_count
             /palpatine record -q --no-steps -F 199 -- /mappings 100000; result",
@@ -158,9 +173,11 @@ fn fill_guest_folder(dir: &Workdir) -> Result<()> {
     start_guest_folder(dir)?;
     dir.compile_with("split", "-DEMULATED");
     dir.compile_with("mappings", "-DEMULATED");
+    dir.compile_with("hoard", "-DEMULATED");
+    dir.compile("transfers");
     dir.compile_with("steps", "-DEMULATED -falign-functions=4096");
     dir.run(&format!(
-        "cp split mappings steps $W/split.py /usr/bin/setpriv guest
+        "cp split mappings steps hoard transfers $W/split.py /usr/bin/setpriv guest
         strip '{}' -o guest/palpatine
         cp -r --parents /usr/bin/python3.11 /usr/lib/python3.11/{{os.py,encodings}} guest
         ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} |
@@ -276,4 +293,19 @@ fn work_after_mappings(report: &Report) -> Result<String> {
     ensure!(report.ms("main") > 800.0, "{summary}");
     ensure!(report.figure("lost") == 0.0, "{summary}");
     Ok(format!("{:.0} of 1000 ms", report.ms("work")))
+}
+
+fn planted_bytes(report: &Report) -> Result<String> {
+    let moved =
+        ["io-read", "io-write"].map(|event| report.self_cost("/tmp/data", event) / 65_536.0);
+    ensure!(moved == [220.0, 400.0], "{moved:?} blocks in {:?}", report.names());
+    Ok("all bytes".into())
+}
+
+fn kill_comes_first(report: &Report) -> Result<String> {
+    let first = &report.findings()[0];
+    ensure!(first["kind"] == "out_of_memory" && first.to_string().contains("archive"), "{first}");
+    let held = report.total_cost("archive", "memory-peak") / f64::from(1 << 20);
+    ensure!((43.0..50.0).contains(&held), "`archive` held {held} MiB: {}", report.summary());
+    Ok(format!("{held:.1} of 48 MiB"))
 }

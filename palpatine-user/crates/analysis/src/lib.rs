@@ -6,6 +6,7 @@
 //! | Which phases and time steps did it go through? | [`phases`], [`steps`] |
 //! | Where did the time go? | [`summary`], [`table`], [`call_tree`], [`own`], [`neighbours`], [`regions`], [`instructions`] |
 //! | Why, and what is worth trying? | [`metrics`], [`loops`], [`balance`], [`peers`], [`bloat`], [`advice`] |
+//! | Where did the memory go, which files were used, and who held the lock? | [`resources`] |
 //! | What changed? | [`diff`], [`scaling`] |
 //!
 //! A source can sample several events. Where an analysis needs just one, as a ranking does, it
@@ -30,6 +31,7 @@ pub mod peers;
 pub mod phases;
 pub mod regions;
 pub mod repeats;
+pub mod resources;
 pub mod scaling;
 mod services;
 pub mod steps;

@@ -45,7 +45,7 @@ struct Limit {
 
 /// `docs/limits.md` lists them for users.
 #[rustfmt::skip]
-const LIMITS: [Limit; 21] = {
+const LIMITS: [Limit; 23] = {
     use {Count::*, Doubt::*};
     const fn limit(
         name: &'static str, count: Count, effect: &'static str, remedy: &'static str, doubt: Option<Doubt>,
@@ -60,6 +60,8 @@ const LIMITS: [Limit; 21] = {
         limit("sample_ring", Lost(lost::RING), "lost to a full ring", "lower -F, or raise `ulimit -l`", Some(Shares)),
         limit("ring_cpus", Missed(missed::UNCOVERED), "ms of CPU time not sampled", "bind it before palpatine starts, or raise `ulimit -l` and `-n`", Some(Shares)),
         limit("deltas", Missed(missed::READINGS), "counter readings lost", "raise -I, or count fewer events", Some(Counters)),
+        limit("memory_changes", Missed(missed::MEMORY_CHANGES), "changes of resident memory lost", "leave palpatine a CPU", None),
+        limit("subjects", Missed(missed::SUBJECTS), "files, locks or wakers without their own rows", "record a shorter time", None),
         limit("endings", Missed(missed::ENDINGS), "last readings of threads booked to their main thread", "`report --by process` is exact", None),
         limit("throttling", Missed(missed::THROTTLED), "spells of throttled sampling", "lower -F", None),
         limit("side_band_ring", Missed(missed::RECORDS), "records of processes and mappings lost", "leave palpatine a CPU", None),

@@ -21,6 +21,8 @@ pub struct Summary {
     pub truncated: Vec<Truncation>,
     /// The collector's limits that were reached.
     pub limits: Vec<Reached>,
+    /// The most bytes that the processes had resident at once, if the source knows that.
+    pub peak_resident: Option<u64>,
     /// The total of each counter.
     pub counters: Vec<Total>,
     /// The metrics that the counters allow.
@@ -75,6 +77,7 @@ impl Summary {
             complete_stacks: knows_completeness.then(|| complete as f64 / samples as f64),
             limits: limits::reached(profile, samples, &truncated),
             truncated,
+            peak_resident: profile.peak_resident(),
             counters,
             metrics: Metrics::new(meta, &meta.counters),
             overlaps: Overlaps::of_rows(data, 0..data.row_count()),

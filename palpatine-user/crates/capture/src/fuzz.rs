@@ -1,5 +1,7 @@
 //! Entry points for `cargo xtask fuzz`.
 
+use bytemuck::Zeroable;
+use palpatine_common::config::Config;
 use palpatine_objects::elf::Elf;
 use palpatine_profile::EventId;
 
@@ -26,7 +28,7 @@ pub fn kernel_data(bytes: &[u8]) {
     procfs::region(bytes);
     labels::of_cgroups(&String::from_utf8_lossy(bytes));
     cpus::parse(&String::from_utf8_lossy(&bytes[..bytes.len().min(64)]));
-    bpf::btf::offsets(bytes).ok();
+    bpf::btf::add_offsets(&mut Config { records_io: 1, ..Config::zeroed() }, bytes).ok();
 }
 
 /// Looks in a file for runtimes and for probes.

@@ -36,6 +36,10 @@ pub struct Settings {
     pub regions: Option<Vec<String>>,
     /// Whether to record the time in which threads wait.
     pub off_cpu: bool,
+    /// Whether to sample the memory that becomes resident.
+    pub memory: bool,
+    /// Whether to record reads, writes and syncs.
+    pub io: bool,
     /// Whether to measure hot loops from the registers at samples.
     pub measures_loops: bool,
     /// Whether to find the main loop of a command or a process, and to count it with a breakpoint.
@@ -84,6 +88,8 @@ impl Settings {
             calls: Vec::new(),
             regions: None,
             off_cpu: false,
+            memory: false,
+            io: false,
             measures_loops: false,
             counts_steps: false,
             counts_run_delay: false,
@@ -101,6 +107,11 @@ impl Settings {
             table_memory: 256 << 20,
             most_threads: Self::MOST_THREADS,
         })
+    }
+
+    /// Whether hooks take stacks, as well as samples.
+    pub(crate) fn has_hook_stacks(&self) -> bool {
+        self.off_cpu || self.memory || self.io
     }
 
     /// Whether stacks are unwound with tables, rather than by frame pointers alone.

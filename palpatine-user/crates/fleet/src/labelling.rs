@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
-use palpatine_profile::{Labels, Owner, Profile};
+use palpatine_profile::{Labels, Owner, Profile, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
@@ -84,6 +84,12 @@ impl Rules {
             window.data.samples.iter().filter(|sample| rejected.contains(&sample.owner()));
         let left_out = left_out.map(|sample| sample.count).sum();
         window.data.keep(|_, owner| if rejected.contains(&owner) { 0.0 } else { 1.0 });
+        let is_kept = |thread: &ThreadId| !rejected.contains(&Owner::from(*thread));
+        let threads: Vec<ThreadId> = window.threads.ids().filter(is_kept).collect();
+        let pids: FxHashSet<u32> =
+            threads.iter().filter_map(|thread| Some(window.process_of(*thread)?.pid)).collect();
+        window.accounts.kills.retain(|kill| pids.contains(&kill.pid));
+        window.keep_residences_of(threads);
         left_out
     }
 }

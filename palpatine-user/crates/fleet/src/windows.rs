@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use palpatine_analysis::phases::Recogniser;
+use palpatine_analysis::resources::name_waits;
 use palpatine_capture::Named;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{Accounts, Batch, Interval, LiveProfile, Meta, Profile};
@@ -53,14 +54,16 @@ impl Windows {
             anchor(window.meta.start_unix_ns, sent_at.saturating_sub(accounts.end_ns));
         window.span = span;
         window.data = data;
-        let left_out = self.labelling.apply(window);
         window.accounts = gains(&accounts, &self.last_totals);
+        let left_out = self.labelling.apply(window);
         window.accounts.warnings.extend(symbol_warnings);
         window.accounts.reached = window.accounts.reached.saturating_sub(left_out);
         self.last_totals = accounts;
 
+        name_waits(&mut self.tables.profile);
         let mut alone = self.tables.take_window();
         self.recogniser.label(&mut alone);
+        alone.spread_amounts();
         alone
     }
 
@@ -95,6 +98,7 @@ fn gains(now: &Accounts, before: &Accounts) -> Accounts {
         missed: gains_by_cause(&now.missed, &before.missed),
         work: gains_by_cause(&now.work, &before.work),
         warnings: now.warnings.clone(),
+        kills: now.kills.iter().filter(|kill| !before.kills.contains(kill)).cloned().collect(),
         ..Accounts::default()
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use fxprof_processed_profile as fx;
 use palpatine_profile::{
-    EndingId, EventId, IdVec, Owner, ProcessId, Profile, Sample, StackId, TRUNCATED,
+    EndingId, EventId, IdVec, ProcessId, Profile, REGION, Sample, StackId, TRUNCATED, ThreadId,
 };
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,8 @@ use crate::marks::Marks;
 
 /// The sampling interval that is stated for an event that isn't a clock. The format needs one.
 const NOMINAL_INTERVAL_NS: u64 = 1_000_000;
+/// The most samples that one is split into, which is enough for two terabytes.
+const MOST_FULL_WEIGHTS: usize = 1024;
 
 /// Writes the first event, which the profile must have. Weights are in samples at the full rate.
 pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
@@ -26,11 +28,19 @@ pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Resul
     Ok(serde_json::to_writer(out, &converter.out)?)
 }
 
+/// Whether weights are written as bytes, and not as samples.
+fn is_in_bytes(profile: &Profile) -> bool {
+    profile.meta.events[0].unit == "bytes"
+}
+
 /// The weight of the first event that counts as one sample.
 ///
 /// That is the shortest period, which is that of the full rate. For an event that isn't a clock and
 /// whose period varies freely, as under a fixed frequency, it is the mean period.
 fn sample_unit(profile: &Profile) -> f64 {
+    if is_in_bytes(profile) {
+        return 1.0;
+    }
     let samples = || profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST);
     let periods = samples().map(|sample| sample.weight / sample.count.max(1));
     let shortest = periods.min().unwrap_or(1).max(1);
@@ -47,6 +57,9 @@ fn timestamp(nanoseconds: u64) -> fx::Timestamp {
     fx::Timestamp::from_nanos_since_reference(nanoseconds)
 }
 
+/// A thread has a track for each of its regions.
+type TrackKey<'a> = (ThreadId, Option<&'a String>);
+
 /// Builds Firefox's profile, and remembers the handles that it gave out.
 struct Converter<'a> {
     profile: &'a Profile,
@@ -59,12 +72,11 @@ struct Converter<'a> {
     user_category: fx::CategoryHandle,
     kernel_category: fx::CategoryHandle,
     processes: FxHashMap<Option<ProcessId>, fx::ProcessHandle>,
-    /// A thread has a track for each set of attributes, and so one for each of its regions.
-    tracks: FxHashMap<Owner, fx::ThreadHandle>,
+    tracks: FxHashMap<TrackKey<'a>, fx::ThreadHandle>,
     /// The track that carries the markers.
     first_track: Option<fx::ThreadHandle>,
     /// Each track has a table of stacks of its own.
-    stacks: FxHashMap<(Owner, StackId), Option<fx::StackHandle>>,
+    stacks: FxHashMap<(TrackKey<'a>, StackId), Option<fx::StackHandle>>,
 }
 
 impl<'a> Converter<'a> {
@@ -106,14 +118,25 @@ impl<'a> Converter<'a> {
             let time = timestamp(span.start + spacing * position);
             let cpu_time = fx::CpuDelta::from_nanos(if self.is_time { sample.weight } else { 0 });
             carry += sample.weight as f64 / self.sample_unit;
+            // A weight has 31 bits.
+            let full_weights = (carry / f64::from(i32::MAX)) as usize;
+            for _ in 0..full_weights.min(MOST_FULL_WEIGHTS) {
+                self.out.add_sample(track, time, stack, fx::CpuDelta::ZERO, i32::MAX);
+            }
+            carry %= f64::from(i32::MAX);
             self.out.add_sample(track, time, stack, cpu_time, carry as i32);
             carry = carry.fract();
         }
     }
 
+    fn track_key(&self, sample: &Sample) -> TrackKey<'a> {
+        let attributes = self.profile.attributes_of(sample.owner());
+        (sample.thread, attributes.and_then(|labels| labels.get(REGION)))
+    }
+
     /// The track of a sample's owner, which is added if it is new, as is its process.
     fn track(&mut self, sample: &Sample) -> fx::ThreadHandle {
-        *self.tracks.entry(sample.owner()).or_insert_with(|| {
+        *self.tracks.entry(self.track_key(sample)).or_insert_with(|| {
             let thread = &self.profile.threads[sample.thread];
             let process = self.profile.process_of(sample.thread);
             let pid = process.map_or(0, |process| process.pid);
@@ -123,6 +146,9 @@ impl<'a> Converter<'a> {
             let is_main = thread.tid == pid;
             let track = self.out.add_thread(process, thread.tid, timestamp(0), is_main);
             self.out.set_thread_name(track, &thread.name);
+            if is_in_bytes(self.profile) {
+                self.out.set_thread_samples_weight_type(track, fx::WeightType::Bytes);
+            }
             self.first_track.get_or_insert(track);
             track
         })
@@ -130,7 +156,7 @@ impl<'a> Converter<'a> {
 
     /// A sample's stack in the table of its `track`. Each inlined call is a frame of its own.
     fn stack(&mut self, track: fx::ThreadHandle, sample: &Sample) -> Option<fx::StackHandle> {
-        *self.stacks.entry((sample.owner(), sample.stack)).or_insert_with(|| {
+        *self.stacks.entry((self.track_key(sample), sample.stack)).or_insert_with(|| {
             let code = &self.profile.code;
             let mut frames = Vec::new();
             for line in code.calls(sample.stack) {

@@ -2,7 +2,7 @@
 
 use crate::{
     Accounts, Binary, Body, Data, Frame, FrameId, Function, FunctionId, Labels, Line, Machine,
-    Measurement, Node, Process, StepWindow, Thread,
+    Measurement, Node, Process, Residence, StepWindow, Thread,
 };
 
 /// New entries for a profile's tables. Each list continues its table, so ids count on from the
@@ -23,6 +23,8 @@ pub struct Definitions {
     pub attributes: Vec<Labels>,
     /// Continues [`Profile::steps`](crate::Profile::steps).
     pub steps: Vec<StepWindow>,
+    /// Continues [`Profile::residences`](crate::Profile::residences).
+    pub residences: Vec<Residence>,
 }
 
 impl Definitions {
@@ -35,6 +37,7 @@ impl Definitions {
         self.threads.extend(more.threads);
         self.attributes.extend(more.attributes);
         self.steps.extend(more.steps);
+        self.residences.extend(more.residences);
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Event, EventId, ProcessId, find_event};
+use crate::{Event, EventId, Kill, ProcessId, find_event};
 
 /// The values of labels, by name.
 pub type Labels = BTreeMap<String, String>;
@@ -130,6 +130,12 @@ pub struct Accounts {
     /// `None` unless threads waited long for a CPU.
     #[prost(message, optional, tag = "10")]
     pub scheduling: Option<Scheduling>,
+    /// The target's processes that were killed for memory.
+    #[prost(message, repeated, tag = "11")]
+    pub kills: Vec<Kill>,
+    /// The bytes that the target may have resident, by its cgroup or by the machine's memory, or 0.
+    #[prost(uint64, tag = "12")]
+    pub memory_limit: u64,
 }
 
 /// What limited the threads that waited long for a CPU. Its tags are part of the recording format.

@@ -15,6 +15,41 @@ pub const WALL_CLOCK: &str = "wall-clock";
 /// The counter of how often a region began.
 pub const VISITS: &str = "region-visits";
 
+/// The events of `--memory`, which are all in bytes.
+pub mod memory {
+    /// What became resident.
+    pub const GROWTH: &str = "memory-growth";
+    /// The part of that which was resident at the peak.
+    pub const PEAK: &str = "memory-peak";
+    /// The part that was still resident at the end.
+    pub const KEPT: &str = "memory-kept";
+    /// All of them.
+    pub const EVENTS: [&str; 3] = [GROWTH, PEAK, KEPT];
+}
+
+/// The events of `--io`, with their attributes, and the counters of input and output.
+pub mod io {
+    /// The bytes that were read. It has a sample for each call.
+    pub const READ: &str = "io-read";
+    /// The bytes that were written. It has a sample for each call.
+    pub const WRITE: &str = "io-write";
+    /// The time in those calls and in syncs.
+    pub const TIME: &str = "io-time";
+    /// All of them.
+    pub const EVENTS: [&str; 3] = [READ, WRITE, TIME];
+    /// The counter of syncs, whose readings have a [`PATH`].
+    pub const SYNCS: &str = "io-syncs";
+    /// The counters of the bytes that calls have read and written, which every recording has.
+    pub const COUNTERS: [&str; 2] = ["bytes-read", "bytes-written"];
+
+    /// The attribute that names the file.
+    pub const PATH: &str = "path";
+    /// The attribute that says what the call did: `read`, `write` or [`SYNC`].
+    pub const CALL: &str = "io_call";
+    /// A value of [`CALL`].
+    pub const SYNC: &str = "sync";
+}
+
 /// The counters that cover whole sockets, with all that runs on them.
 pub mod socket {
     /// Starts the name of each of them.
@@ -110,7 +145,8 @@ pub struct Event {
 impl Event {
     /// Whether a share of it is a share of the time. A share of cache misses, say, promises no speedup.
     pub fn stands_for_time(&self) -> bool {
-        self.is_time() || matches!(canonical_event(&self.name).as_str(), "cycles" | "ref-cycles")
+        self.is_time() && self.name != io::TIME
+            || matches!(canonical_event(&self.name).as_str(), "cycles" | "ref-cycles")
     }
 
     /// Whether `other` counts the same thing in the same modes and on the same cores, under any name.
@@ -125,6 +161,16 @@ impl Event {
     pub fn core_kind(&self) -> Option<&'static str> {
         let (pmu, _) = self.name.split_once('/')?;
         CORE_KINDS.into_iter().find(|kind| kind.eq_ignore_ascii_case(pmu))
+    }
+
+    /// The flag of `record` that gives it, unless that is `-e`.
+    pub fn flag(name: &str) -> Option<&'static str> {
+        match name {
+            OFF_CPU | RUN_QUEUE => Some("--off-cpu"),
+            _ if memory::EVENTS.contains(&name) => Some("--memory"),
+            _ if io::EVENTS.contains(&name) => Some("--io"),
+            _ => None,
+        }
     }
 
     /// Whether it is one of the [`socket`] counters.
@@ -147,8 +193,17 @@ impl Event {
     /// An event whose unit follows from its name, such as nanoseconds for a clock.
     pub fn new(name: &str) -> Self {
         let unit = match canonical_event(name).as_str() {
-            "cpu-clock" | "task-clock" | OFF_CPU | RUN_QUEUE | RUN_DELAY | WALL_CLOCK
-            | "user_time" | "system_time" => "nanoseconds",
+            "cpu-clock"
+            | "task-clock"
+            | OFF_CPU
+            | RUN_QUEUE
+            | RUN_DELAY
+            | WALL_CLOCK
+            | io::TIME
+            | "user_time"
+            | "system_time" => "nanoseconds",
+            memory::GROWTH | memory::PEAK | memory::KEPT | io::READ | io::WRITE => "bytes",
+            name if io::COUNTERS.contains(&name) => "bytes",
             socket::DRAM_READ | socket::DRAM_WRITE | socket::DRAM_TRAFFIC => "bytes",
             socket::ENERGY | socket::DRAM_ENERGY => "joules",
             _ => "count",

@@ -5,10 +5,54 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
-use crate::{Labels, Owner, Process, Profile, Thread};
+use crate::{Labels, Owner, Process, Profile, Thread, io};
 
 /// The sample attribute that names the regions that a thread was in, outermost first, between slashes.
 pub const REGION: &str = "region";
+/// The labels that a recording stores as sample attributes.
+pub const ATTRIBUTES: [&str; 8] = [
+    REGION,
+    io::PATH,
+    io::CALL,
+    wait::KIND,
+    wait::FUTEX,
+    wait::WAKER_STACK,
+    wait::WAKER,
+    wait::LOCK,
+];
+
+/// The attributes of [`OFF_CPU`](crate::OFF_CPU)'s samples.
+///
+/// The collector knows no names, so it gives [`FUTEX`](wait::FUTEX) and
+/// [`WAKER_STACK`](wait::WAKER_STACK). Readers make the others of those.
+pub mod wait {
+    use crate::{Labels, StackId};
+
+    /// What was waited for: one of the kinds below.
+    pub const KIND: &str = "wait";
+    /// The variable that holds the futex, or else its address in hexadecimal.
+    pub const FUTEX: &str = "futex";
+    /// The number of the stack that ended the wait, which is one of the same profile.
+    pub const WAKER_STACK: &str = "waker_stack";
+    /// The function that ended the wait, or a remark in square brackets.
+    pub const WAKER: &str = "waker";
+    /// The lock. This is also the kind of a wait for one.
+    pub const LOCK: &str = "lock";
+
+    /// The kind of a wait at a futex that is no lock's: for work, for an event or at a barrier.
+    pub const CONDITION: &str = "condition";
+    /// The kind of a wait for the end of a process or a thread.
+    pub const CHILD: &str = "child";
+    /// The [`WAKER`] of a wait that timed out, or that was for a time.
+    pub const BY_TIMER: &str = "[timer]";
+
+    /// The stack that [`WAKER_STACK`] names. It may lie outside the table of a damaged file.
+    pub fn waker_stack(labels: &Labels) -> Option<StackId> {
+        let number: u32 = labels.get(WAKER_STACK)?.parse().ok()?;
+        (number < u32::MAX - 1).then(|| StackId::new(number as usize))
+    }
+}
+
 /// How many values of one label [`Profile::label_values`] lists.
 pub const MOST_VALUES: usize = 200;
 /// Labels that every thread has.

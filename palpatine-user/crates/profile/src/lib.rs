@@ -41,6 +41,7 @@
 //! | [`Process`], [`Thread`] | Names, ids and labels, which [`Profile::label`] looks up |
 //! | [`Measurement`] | Trip counts, strides and rates of a hot function's loops, on a [`Machine`] |
 //! | [`StepWindow`] | The count and the lengths of an outer loop's iterations |
+//! | [`Residence`] | What a process had resident in a stretch of time |
 //! | [`Accounts`] | What the collector lost, by cause |
 //!
 //! - **Time** is in nanoseconds since the profile's time 0. Intervals differ in length once they
@@ -84,6 +85,7 @@ pub mod pmu;
 pub mod query;
 pub mod recent;
 mod relabel;
+mod resident;
 mod select;
 pub mod statistics;
 mod steps;
@@ -103,8 +105,8 @@ pub use data::{Data, Owner, Row, Sample};
 pub use demangle::demangle;
 pub use describe::{Accounts, COMPLETE, Labels, Meta, Process, Scheduling, Thread};
 pub use event::{
-    Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, socket,
-    split_events,
+    Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, io,
+    memory, socket, split_events,
 };
 pub use ids::{
     AttributesId, BinaryId, CounterId, EndingId, EventId, FrameId, FunctionId, Id, IdVec,
@@ -112,7 +114,7 @@ pub use ids::{
 };
 pub use intern::{Interner, position_or_push};
 pub use interval::{Interval, Intervals};
-pub use labels::{MOST_VALUES, REGION};
+pub use labels::{ATTRIBUTES, MOST_VALUES, REGION, wait};
 pub use live::LiveProfile;
 pub use measurement::{
     Bandwidth, CoreCeilings, Machine, MeasuredAccess, MeasuredLoop, Measurement, SharedStore,
@@ -121,6 +123,7 @@ pub use measurement::{
 pub use merge::Merge;
 pub use overlap::{Overlap, Overlaps};
 pub use query::{Query, open};
+pub use resident::{BYTE_SECONDS, Kill, Residence, ResidentCurve};
 pub use select::Window;
 pub use steps::{Step, StepWindow};
 pub use waited::{DATA, MeasuredPlace};
@@ -143,6 +146,8 @@ pub struct Profile {
     pub data: Data,
     /// The counted iterations of outer loops. A selection doesn't narrow these.
     pub steps: Vec<StepWindow>,
+    /// The resident memory of the processes over time.
+    pub residences: Vec<Residence>,
     /// The time that `data` covers, which is all of the source unless it was narrowed.
     pub span: Interval,
     /// Nanoseconds of `span` that a choice of phases left out.

@@ -37,6 +37,10 @@ pub mod missed {
     pub const KERNEL_FRAMES: &str = "outer kernel frames of stacks (too deep)";
     /// A region began inside too many others, or its thread had no room for regions.
     pub const REGIONS: &str = "visits of regions (nested too deep)";
+    /// A CPU's buffer had no room for a change of resident memory.
+    pub const MEMORY_CHANGES: &str = "changes of resident memory (counter map full)";
+    /// There were more distinct files, or causes of waits, than get a name.
+    pub const SUBJECTS: &str = "names of files or of causes of waits (too many)";
     /// The ring that carries the names of an interpreter's functions was full.
     pub const RUNTIME_NAMES: &str = "names of interpreted frames (ring full)";
 }

@@ -25,6 +25,7 @@ impl LiveProfile {
         self.profile.threads = IdVec::default();
         self.profile.attributes = IdVec::default();
         self.profile.data = Data::default();
+        self.profile.residences.clear();
         window
     }
 
@@ -35,7 +36,8 @@ impl LiveProfile {
 
     /// Adds a batch's definitions, together with the symbols of their frames.
     pub fn extend(&mut self, definitions: Definitions, symbols: Symbols) {
-        let Profile { code, processes, threads, attributes, steps, .. } = &mut self.profile;
+        let Profile { code, processes, threads, attributes, steps, residences, .. } =
+            &mut self.profile;
         code.binaries.extend(definitions.binaries);
         code.frames.extend(definitions.frames);
         code.nodes.extend(definitions.nodes);
@@ -43,6 +45,7 @@ impl LiveProfile {
         threads.extend(definitions.threads);
         attributes.extend(definitions.attributes);
         steps.extend(definitions.steps);
+        residences.extend(definitions.residences);
 
         for function in symbols.functions {
             self.functions.push(code.functions.push(function));

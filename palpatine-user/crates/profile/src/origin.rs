@@ -73,6 +73,7 @@ const SYSTEM_PATHS: &[&str] = &[
     "/rustc/",
     "/rust/deps/",
     "<frozen ",
+    "<__array_function__ ",
     "[",
 ];
 /// Parts of the paths that package managers and toolchains install to, wherever their root is.

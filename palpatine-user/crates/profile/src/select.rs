@@ -67,6 +67,7 @@ impl Profile {
             recorded.intersect(wanted).length() as f64 / recorded.length().max(1) as f64
         };
         self.data.keep(|interval, _| share(interval));
+        self.residences = self.residences.iter().filter_map(|whole| whole.within(wanted)).collect();
         Ok(())
     }
 
@@ -94,6 +95,8 @@ impl Profile {
         }
         let keeps = |owner| owners.binary_search(&owner).map_or(keeps_whole_target, |at| kept[at]);
         self.data.keep(|_, owner| f64::from(keeps(owner)));
+        let kept_owners = owners.iter().filter(|owner| keeps(**owner));
+        self.keep_residences_of(kept_owners.filter_map(|owner| owner.thread));
         Ok(())
     }
 
@@ -176,8 +179,7 @@ impl Profile {
         }
         let sampled: Vec<&str> = self.meta.events.iter().map(|event| event.name.as_str()).collect();
         let sampled = if sampled.is_empty() { "none".into() } else { sampled.join(", ") };
-        let is_waiting = [OFF_CPU, RUN_QUEUE].contains(&name);
-        let flag = if is_waiting { "--off-cpu".into() } else { format!("-e {name}") };
+        let flag = Event::flag(name).map_or_else(|| format!("-e {name}"), String::from);
         bail!("`{name}` was not sampled (sampled: {sampled}); record with `{flag}`");
     }
 }

@@ -2,7 +2,7 @@
 
 /** @typedef {{context: CanvasRenderingContext2D, width: number, height: number}} Surface */
 /** @typedef {{x: number, y: number}} Point */
-/** @typedef {{title: string, values: number[], isTime?: boolean}} Axis */
+/** @typedef {{title: string, values: number[], unit?: string}} Axis */
 
 /** Okabe and Ito's palette, whose colours stay distinct with any kind of colour blindness. */
 const COLOURS = {
@@ -132,14 +132,14 @@ function drawLogAxes({ context, width, height }, horizontal, vertical) {
     context.fillStyle = themeColour("line");
     context.fillRect(xScale.place(tick), top, 1, bottom - top);
     context.fillStyle = themeColour("soft");
-    context.fillText(amount(tick, horizontal.isTime), xScale.place(tick), bottom + 12);
+    context.fillText(amount(tick, horizontal.unit), xScale.place(tick), bottom + 12);
   }
   context.textAlign = "right";
   for (const tick of yScale.ticks) {
     context.fillStyle = themeColour("line");
     context.fillRect(left, yScale.place(tick), right - left, 1);
     context.fillStyle = themeColour("soft");
-    context.fillText(amount(tick, vertical.isTime), left - 6, yScale.place(tick));
+    context.fillText(amount(tick, vertical.unit), left - 6, yScale.place(tick));
   }
 
   context.fillStyle = themeColour("soft");

@@ -1,7 +1,7 @@
-//! The timeline's curves: each metric, and each counter as a rate.
+//! The timeline's curves: each metric, the resident memory, and each counter as a rate.
 
 use palpatine_analysis::metrics::Metrics;
-use palpatine_profile::{Overlaps, Profile, Total};
+use palpatine_profile::{Overlaps, Profile, ResidentCurve, Total};
 use serde::Serialize;
 
 use crate::view::bins::Bins;
@@ -44,6 +44,11 @@ pub fn curves(profile: &Profile, bins: Bins) -> Vec<Curve> {
     for metric in metrics.known().filter(|metric| !metric.is_top_down_detail()) {
         let points = values.iter().map(|values| values.get(&metric.name));
         curves.push(Curve::new(metric.label.clone(), points));
+    }
+    if !profile.residences.is_empty() {
+        let resident = ResidentCurve::new(&profile.residences);
+        let points = bins.iter().map(|bin| resident.peak(bin).map(|bytes| bytes as f64));
+        curves.insert(curves.len().min(1), Curve::new("resident bytes".into(), points));
     }
     for (index, counter) in meta.counters.iter().enumerate() {
         if counter.is_plain() && !counter.is_time() {

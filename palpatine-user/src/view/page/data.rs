@@ -120,12 +120,12 @@ impl CoreJson {
 struct EventJson {
     name: String,
     /// Whether its weights are nanoseconds.
-    is_time: bool,
+    unit: String,
 }
 
 impl EventJson {
     fn new(event: &Event) -> Self {
-        Self { name: event.name.clone(), is_time: event.is_time() }
+        Self { name: event.name.clone(), unit: event.unit.clone() }
     }
 }
 

@@ -260,9 +260,9 @@ function nameHash(name) {
  */
 function describeFrame({ node }) {
   const { tree, totals, totalsBefore } = flame;
-  const { isTime } = data.events[chosenEvent()];
+  const { unit } = data.events[chosenEvent()];
   /** @param {Float64Array} side */
-  const cost = (side) => `${amount(side[node], isTime)} (${percent(side[node] / side[ROOT])})`;
+  const cost = (side) => `${amount(side[node], unit)} (${percent(side[node] / side[ROOT])})`;
   const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
   const library = tree.libraries[tree.owners[node]];
   return [writtenName(nodeName(tree, node)), library, costs].filter(Boolean).join("\n");

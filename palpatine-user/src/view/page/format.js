@@ -20,6 +20,18 @@ const COUNT_UNITS = [
   { size: 1, suffix: "" },
 ];
 
+/** @type {Unit[]} The largest first. */
+const BYTE_UNITS = [
+  { size: 1e12, suffix: " TB" },
+  { size: 1e9, suffix: " GB" },
+  { size: 1e6, suffix: " MB" },
+  { size: 1e3, suffix: " KB" },
+  { size: 1, suffix: " B" },
+];
+
+/** @type {Record<string, Unit[] | undefined>} By an event's unit. Any other is a count. */
+const UNITS = { nanoseconds: TIME_UNITS, bytes: BYTE_UNITS };
+
 /**
  * Rounds to some significant digits. The result is a number, so it prints without trailing zeros.
  * @param {number} value
@@ -30,20 +42,20 @@ function significant(value, digits) {
 }
 
 /**
- * A count or a time, to three digits and with the unit that suits it.
+ * A count, a time or a size, to three digits and with the unit that suits it.
  * @param {number} value
- * @param {boolean} [isTime] Whether it is in nanoseconds.
+ * @param {string} [base] What it is in, as an event names that.
  */
-function amount(value, isTime = false) {
+function amount(value, base = "count") {
   if (value === 0) return "0";
-  const units = isTime ? TIME_UNITS : COUNT_UNITS;
+  const units = UNITS[base] ?? COUNT_UNITS;
   const unit = units.find(({ size }) => Math.abs(value) >= size) ?? units[units.length - 1];
   return `${significant(value / unit.size, 3)}${unit.suffix}`;
 }
 
 /** @param {number} seconds */
 function duration(seconds) {
-  return amount(seconds * 1e9, true);
+  return amount(seconds * 1e9, "nanoseconds");
 }
 
 /**

@@ -40,8 +40,8 @@ function shareColumn(title, weights, whole) {
  * @returns {Column}
  */
 function amountColumn(title, weights) {
-  const { isTime } = data.events[chosenEvent()];
-  return { title, value: (row) => weights[row], text: (row) => amount(weights[row], isTime) };
+  const { unit } = data.events[chosenEvent()];
+  return { title, value: (row) => weights[row], text: (row) => amount(weights[row], unit) };
 }
 
 /** @returns {Column[]} The chosen event's self and total cost, and the other events' self cost. */

@@ -38,6 +38,7 @@
  * @property {number} [samples]
  * @property {number} [lost]
  * @property {number | null} [complete_stacks]
+ * @property {number} [peak_rss_bytes]
  * @property {string[]} notes
  * @property {Record<string, number>} metrics
  * @property {Record<string, number>} counters
@@ -133,7 +134,7 @@
  * @property {Phase[]} phases
  * @property {{phases: number[], period_s: number, repeats: number}[]} cycles
  * @property {Record<string, string>} written The names that authors wrote, where those differ.
- * @property {{name: string, isTime: boolean}[]} events
+ * @property {{name: string, unit: string}[]} events
  * @property {{gflops?: number | null, bandwidth?: number | null}} ceilings
  * @property {Record<string, {functions: AnnotatedFunction[]}>} annotated By name.
  * @property {boolean} isServed

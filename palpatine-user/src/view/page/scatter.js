@@ -67,7 +67,7 @@ function scatterPlot() {
    */
   const axis = (direction, event, kind) => ({
     title: `${data.events[event].name}, ${kind}`,
-    isTime: data.events[event].isTime,
+    unit: data.events[event].unit,
     values: sides.flatMap((side) => rows.map((row) => side[direction][row])),
   });
   const x = axis("x", chosenEvent(), "self");
@@ -85,9 +85,9 @@ function scatterPlot() {
 function describeMark({ values, valuesBefore, axes }, name, row) {
   /** @param {"x" | "y"} direction */
   const line = (direction) => {
-    const { title, isTime } = axes[direction];
-    const before = valuesBefore ? `${amount(valuesBefore[direction][row], isTime)} → ` : "";
-    return `${title}: ${before}${amount(values[direction][row], isTime)}`;
+    const { title, unit } = axes[direction];
+    const before = valuesBefore ? `${amount(valuesBefore[direction][row], unit)} → ` : "";
+    return `${title}: ${before}${amount(values[direction][row], unit)}`;
   };
   return [name, line("x"), line("y")].join("\n");
 }

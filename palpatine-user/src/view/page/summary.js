@@ -40,24 +40,31 @@ function runFacts() {
 
 /** The large figures: metrics and counters, or the totals of a comparison. */
 function runFigures() {
-  const { metrics, counters } = data.summary;
+  const { metrics, counters, peak_rss_bytes: peak } = data.summary;
   const figures = [];
   for (const [name, title] of Object.entries(HEADLINE_METRICS)) {
     if (name in metrics) figures.push(figure(title, amount(metrics[name])));
   }
+  if (peak) figures.push(figure("peak RSS", amount(peak, "bytes")));
   for (const [name, value] of Object.entries(counters).slice(0, MOST_COUNTERS)) {
-    figures.push(figure(name, amount(value, /-clock|^run-delay$/.test(name))));
+    figures.push(figure(name, amount(value, unitOfCounter(name))));
   }
   if (data.diff) {
     const { total } = data.diff;
-    const { name, isTime } = data.events[0];
+    const { name, unit } = data.events[0];
     figures.push(
-      figure(`${name} before`, amount(total.before, isTime)),
-      figure("after", amount(total.after, isTime)),
+      figure(`${name} before`, amount(total.before, unit)),
+      figure("after", amount(total.after, unit)),
       figure(total.significant ? "change" : "change, within sampling noise", changeText(total)),
     );
   }
   return figures;
+}
+
+/** @param {string} name */
+function unitOfCounter(name) {
+  if (/-clock|^run-delay$/.test(name)) return "nanoseconds";
+  return name.startsWith("bytes-") ? "bytes" : "count";
 }
 
 /**

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::View;
 use crate::view::efficiency::EfficienciesJson;
 use crate::view::quantities::seconds;
-use crate::view::schema::{CountersJson, MetricsJson};
+use crate::view::schema::{CountersJson, MetricsJson, NameMap, weights};
 use crate::view::steps;
 
 /// A kind of behaviour, summed over all of its segments in the selection.
@@ -31,6 +31,11 @@ pub struct PhaseJson<'a> {
     visits: usize,
     /// The samples of all sampled events.
     samples: u64,
+    /// The most bytes that its group had resident in it, if the source knows that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_rss_bytes: Option<u64>,
+    /// Each sampled event's weight in it.
+    events: NameMap<u64>,
     /// Each counter's total, by name. A counter that never ran is left out.
     counters: CountersJson,
     /// The metrics that follow from those totals, by name.
@@ -158,6 +163,8 @@ impl<'a> View<'a> {
             duration_s: seconds(phase.time),
             visits: phase.visits,
             samples: phase.events.iter().fold(0, |sum, cost| cost.samples.saturating_add(sum)),
+            peak_rss_bytes: phase.peak_resident,
+            events: weights(&self.phases.events, &phase.events),
             counters: CountersJson::new(&self.profile.meta.counters, &phase.counters),
             metrics: MetricsJson::new(&self.phases.metrics_of(phase)),
             top_functions: phase.top_functions.iter().map(function).collect(),

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use palpatine_analysis::metrics::{Metric, Values};
 use palpatine_analysis::phases::{Cycle, GroupId, Phase, PhaseId, Phases};
 use palpatine_analysis::written::WrittenNames;
-use palpatine_profile::Interval;
 use palpatine_profile::text::clean;
-use palpatine_profile::units::{duration, grouped, percent, plural};
+use palpatine_profile::units::{duration, grouped, percent, plural, size};
+use palpatine_profile::{Interval, find_event, memory};
 
 use super::{View, timeline};
 use crate::view::grid::{Grid, Kind, RowLimit};
@@ -29,6 +29,8 @@ const METRICS: [&str; 10] = [
     "cpus_utilized",
     "socket_watts",
 ];
+/// A column of bytes is shown if some phase has this many.
+const NOTABLE_BYTES: u64 = 4_000_000;
 /// How many services are shown, unless the user asks for everything.
 const MOST_GROUPS: usize = 8;
 
@@ -159,6 +161,10 @@ impl View<'_> {
         for metric in &metrics {
             grid.column(Kind::Extra, &metric.label);
         }
+        let amounts = self.amounts(phases);
+        for (title, _) in &amounts {
+            grid.column(Kind::Extra, *title);
+        }
         if has_code {
             grid.column(Kind::Name, "mostly");
         }
@@ -166,7 +172,7 @@ impl View<'_> {
             grid.column(Kind::Name, "matches");
         }
 
-        for (phase, values) in phases.iter().zip(&values) {
+        for (index, (phase, values)) in phases.iter().zip(&values).enumerate() {
             let mut row = vec![phase.id.to_string(), self.written(phase)];
             if group_column == GroupColumn::Shown {
                 row.push(self.group_name(phase.group).to_owned());
@@ -175,6 +181,7 @@ impl View<'_> {
             row.push(duration(phase.time as f64));
             row.push(grouped(phase.visits as u64));
             row.extend(metrics.iter().map(|metric| metric_cell(metric, values)));
+            row.extend(amounts.iter().map(|(_, bytes)| bytes[index].map_or("-".into(), size)));
             if has_code {
                 row.push(hottest_cell(phase, &self.insights.names));
             }
@@ -184,6 +191,27 @@ impl View<'_> {
             grid.row(row);
         }
         grid
+    }
+
+    /// The titles and the bytes of those columns of memory, input and output that say something.
+    fn amounts(&self, phases: &[&Phase]) -> Vec<(&'static str, Vec<Option<u64>>)> {
+        let column = |bytes: &dyn Fn(&Phase) -> Option<u64>| {
+            phases.iter().map(|phase| bytes(phase)).collect()
+        };
+        let counted = |name| {
+            let counter = find_event(&self.profile.meta.counters, name);
+            column(&|phase| Some(phase.counters[counter?].value()? as u64))
+        };
+        let growth = find_event(&self.phases.events, memory::GROWTH);
+        let [read, written] = palpatine_profile::io::COUNTERS;
+        let mut all: Vec<(_, Vec<Option<u64>>)> = vec![
+            ("peak RSS", column(&|phase| phase.peak_resident)),
+            ("made resident", column(&|phase| Some(phase.events[growth?].weight))),
+            ("read", counted(read)),
+            ("written", counted(written)),
+        ];
+        all.retain(|(_, bytes)| bytes.iter().any(|bytes| *bytes >= Some(NOTABLE_BYTES)));
+        all
     }
 
     fn counterpart_cell(&self, phase: &Phase, other: &Phases) -> String {

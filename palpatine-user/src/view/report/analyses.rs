@@ -10,6 +10,7 @@ use palpatine_analysis::table::{By, CostKind, MPI_CALL};
 use palpatine_profile::Profile;
 
 use super::balance::BalanceSection;
+use super::resources::Resources;
 use crate::view::insights::Insights;
 
 /// Only this many of the hottest functions are disassembled in search of findings.
@@ -21,6 +22,7 @@ pub struct Analyses {
     pub insights: Insights,
     pub(super) loops: Vec<HotLoop>,
     pub(super) findings: Vec<Finding>,
+    pub(super) resources: Resources,
     /// How many findings are left out, since a limit could have falsified them.
     pub(super) held_back: usize,
     /// The share of floating-point operations that are packed, estimated from the hot instructions.
@@ -52,11 +54,17 @@ impl Analyses {
             insights,
             loops,
             findings,
+            resources: Resources::new(profile),
             held_back,
             vectorization,
             outliers: Vec::new(),
             balance: None,
         }
+    }
+
+    /// Makes the totals those of the `profile` as it is now, after it has lost some events.
+    pub fn sum_up_again(&mut self, profile: &Profile) {
+        self.summary = Summary::new(profile);
     }
 
     /// Compares the values of a table's first key with each other, if they are peers such as ranks,

@@ -34,6 +34,7 @@ pub fn brief(out: &mut dyn Write, profile: &Profile, screen: Screen) -> io::Resu
         writeln!(out)?;
         report.row_grid(RowLimit::First(ROWS)).write(out, screen)?;
     }
+    report.found.resources.text(out, "", report.names(), RowLimit::First(ROWS), screen)?;
     if let Some(best) = report.found.findings.first() {
         let place = match &best.place {
             Some(place) => format!(" (in {})", report.names().of(&place.function)),

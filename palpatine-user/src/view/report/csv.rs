@@ -35,6 +35,10 @@ impl Report<'_> {
             header.push("calls".into());
         }
 
+        if self.table.rows.first().is_some_and(|row| self.calls_of(row).is_some()) {
+            header.extend(["calls", "mean_size_bytes"].map(String::from));
+        }
+
         let cells = |row: &Row| {
             let mut cells: Vec<Value> = columns.iter().map(|column| column.value(row)).collect();
             for (self_cost, total_cost) in row.self_cost.iter().zip(&row.total_cost) {
@@ -47,6 +51,9 @@ impl Report<'_> {
             }
             if has_calls {
                 cells.push(row.calls.into());
+            }
+            if let Some(transfers) = self.calls_of(row) {
+                cells.extend([Value::from(transfers.calls), transfers.mean_size_bytes.into()]);
             }
             cells
         };

@@ -99,7 +99,9 @@ pub(super) fn text(
         }
         write_labelled(out, "why", &finding.evidence, screen)?;
         write_labelled(out, "try", &finding.remedy, screen)?;
-        write_labelled(out, "gain", &gain_text(finding), screen)?;
+        if !finding.kind.is_about_room() {
+            write_labelled(out, "gain", &gain_text(finding), screen)?;
+        }
     }
     if findings.len() > shown {
         let rest = format!("{} more; -n 0 shows all.", findings.len() - shown);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use palpatine_analysis::advice::Kind;
 use palpatine_analysis::limits::Reached;
 use palpatine_profile::Profile;
 use palpatine_profile::units::{duration, grouped, percent, plural};
@@ -13,6 +14,11 @@ impl Report<'_> {
     /// Writes the title, and then a line for each kind of loss and for each warning.
     pub(super) fn headline(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
         let Profile { meta, accounts, .. } = self.profile;
+        if let Some(kill) = self.found.findings.iter().find(|found| found.kind == Kind::OutOfMemory)
+        {
+            let text = format!("Out of memory: {}.", kill.evidence);
+            writeln!(out, "{}", screen.bold(&wrap(&text, 0, screen.width)))?;
+        }
         writeln!(out, "{}", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
 
         let truncated = self.found.summary.truncated.iter().map(|t| (&t.cause, &t.samples));

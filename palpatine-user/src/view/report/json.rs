@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::balance::{BalanceJson, BalanceSection};
+use super::extras::Calls;
 use super::findings::FindingJson;
 use super::loops::LoopJson;
 use super::model::Report;
@@ -78,7 +79,7 @@ struct RowJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     keys: Option<NameMap<Value>>,
     /// A field that tells rows of one name apart: a function's `library`, a line's `function`, a
-    /// thread's `tid`, a process's `pid` or an MPI call's `site`.
+    /// thread's `tid`, a process's `pid`, an MPI call's `site` or a waker's kind of `wait`.
     #[serde(flatten)]
     detail: NameMap<Value>,
     /// The weight of the samples in which the row is the innermost call.
@@ -100,6 +101,12 @@ struct RowJson<'a> {
     /// Only for a function that had a probe.
     #[serde(flatten)]
     probe: Option<ProbeJson>,
+    /// Only by `path`.
+    #[serde(flatten)]
+    transfers: Option<Calls>,
+    /// Only by `process`: the most that it had resident.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_rss_bytes: Option<u64>,
     /// Only for rows of threads, processes or labels. Many functions run between two readings.
     #[serde(skip_serializing_if = "Option::is_none")]
     counters: Option<CountersJson>,
@@ -191,6 +198,8 @@ impl<'a> Report<'a> {
             samples: per_event(&meta.events, row.self_cost.iter().map(|cost| cost.samples)),
             share_error: per_event(&meta.events, errors),
             probe: self.probe_json(row),
+            transfers: self.calls_of(row),
+            peak_rss_bytes: self.peak_of(row),
             counters: self
                 .table
                 .has_counters()

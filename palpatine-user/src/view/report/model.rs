@@ -1,5 +1,7 @@
 //! All that a report shows.
 
+use std::collections::BTreeMap;
+
 use palpatine_analysis::metrics::{Metrics, Values};
 use palpatine_analysis::neighbours::Neighbours;
 use palpatine_analysis::phases::Phases;
@@ -9,6 +11,7 @@ use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::Profile;
 
 use super::analyses::Analyses;
+use super::extras::peaks_by_process;
 use super::parts::Parts;
 use super::tree::Tree;
 use crate::view::phases;
@@ -26,6 +29,8 @@ pub struct Report<'a> {
     pub(super) regions: Vec<Row>,
     /// How the table's rows divide further, where that says what they mean.
     pub(super) parts: Parts,
+    /// As [`peaks_by_process`] gives them.
+    pub(super) peaks: BTreeMap<(String, String), u64>,
     /// Whether each row has a time of its own, and so no rates over the whole duration.
     pub rows_divide_time: bool,
     /// If it is set, it takes the table's place in text and CSV.
@@ -50,6 +55,7 @@ impl<'a> Report<'a> {
         Self {
             profile,
             parts: Parts::new(profile, &table),
+            peaks: peaks_by_process(profile, &table),
             table,
             phases,
             found,

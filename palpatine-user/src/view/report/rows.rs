@@ -2,8 +2,8 @@
 
 use palpatine_analysis::metrics::{Metric, Values};
 use palpatine_analysis::table::{PHASE, Row, TIME};
-use palpatine_profile::units::{grouped, percent};
-use palpatine_profile::{Event, EventId};
+use palpatine_profile::units::{grouped, percent, size};
+use palpatine_profile::{Event, EventId, wait};
 use serde_json::Value;
 
 use super::model::Report;
@@ -48,6 +48,7 @@ impl Report<'_> {
 
         let mut grid = Grid::default();
         self.add_event_columns(&mut grid, &rows);
+        self.add_extra_columns(&mut grid, &rows);
         self.add_counter_columns(&mut grid, &rows);
         if let Some(event) = self.profile.meta.events.first()
             && rows.iter().any(|row| row.calls.is_some())
@@ -93,7 +94,7 @@ impl Report<'_> {
     /// A cell with a function's name as its author wrote it.
     pub(super) fn written(&self, column: &KeyColumn, row: &Row) -> String {
         match column.title {
-            "function" | "template" => self.names().of(column.text(row)).into(),
+            "function" | "template" | wait::WAKER => self.names().of(column.text(row)).into(),
             PHASE => self.names().of_phase(column.text(row)),
             _ => column.text(row).into(),
         }
@@ -123,6 +124,17 @@ impl Report<'_> {
         let is_lone = events.len() == 1;
         for ((id, &whole), event) in self.found.summary.events.enumerate().zip(events) {
             let is_first = id == EventId::FIRST;
+            // Beside another event, their innermost calls are those of the C library, which say little.
+            let flag = Event::flag(&event.name).filter(|flag| *flag != "--off-cpu");
+            if flag.is_some() && !is_first {
+                if !is_code || flag == Event::flag(&events[0].name) {
+                    grid.filled_column(Kind::Figure, &event.name, rows, |row| {
+                        amount(event, row.self_cost[id].weight as f64)
+                    });
+                }
+                continue;
+            }
+            let is_lone = is_lone || flag.is_some();
             let title = match (is_lone, is_code) {
                 (true, true) => "self",
                 (true, false) => "share",
@@ -130,9 +142,12 @@ impl Report<'_> {
             };
             let kind = if is_first { Kind::Figure } else { Kind::Extra };
             grid.filled_column(kind, title, rows, |row| percent(row.self_cost[id].share_of(whole)));
-            grid.filled_column(Kind::Extra, "±", rows, |row| {
-                format!("{:.1}", 100.0 * row.self_cost[id].error_of(whole))
-            });
+            // Every read and write is counted, so only its stack is sampled.
+            if is_code || flag != Some("--io") {
+                grid.filled_column(Kind::Extra, "±", rows, |row| {
+                    format!("{:.1}", 100.0 * row.self_cost[id].error_of(whole))
+                });
+            }
             if is_lone {
                 grid.filled_column(Kind::Extra, &event.name, rows, |row| {
                     amount(event, row.self_cost[id].weight as f64)
@@ -143,6 +158,21 @@ impl Report<'_> {
                     percent(row.total_cost[id].share_of(whole))
                 });
             }
+        }
+    }
+
+    /// Adds the calls of files, or the memory of processes.
+    fn add_extra_columns(&self, grid: &mut Grid, rows: &[&Row]) {
+        if let Some(all) = rows.iter().map(|row| self.calls_of(row)).collect::<Option<Vec<_>>>() {
+            grid.filled_column(Kind::Figure, "calls", &all, |calls| grouped(calls.calls));
+            grid.filled_column(Kind::Figure, "each", &all, |calls| {
+                calls.mean_size_bytes.map_or(MISSING.into(), |bytes| size(bytes.round() as u64))
+            });
+        }
+        if !self.peaks.is_empty() {
+            grid.filled_column(Kind::Extra, "peak RSS", rows, |row| {
+                self.peak_of(row).map_or(MISSING.into(), size)
+            });
         }
     }
 

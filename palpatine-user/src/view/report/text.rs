@@ -57,6 +57,7 @@ impl Report<'_> {
             balance.text(out, &self.profile.meta.events[0], names, limit, screen)?;
         }
         self.outliers_text(out, screen)?;
+        self.found.resources.text(out, self.table.by.name(), names, limit, screen)?;
         loops::text(out, &self.found.loops, names, limit, screen)?;
         findings::text(out, &self.found.findings, names, limit, screen)
     }

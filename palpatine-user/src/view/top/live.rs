@@ -24,6 +24,8 @@ const PAGE_FAULTS: usize = 1;
 pub struct Live {
     /// The session's code, which batches share.
     tables: LiveProfile,
+    /// The event to show, if that isn't the first.
+    event: Option<String>,
     /// Each batch of the last [`HISTORY`] as a profile of its own, the latest last.
     history: VecDeque<Profile>,
     /// The session's totals as of the latest batch.
@@ -52,8 +54,8 @@ pub struct ProcessRow {
 }
 
 impl Live {
-    /// An empty window.
-    pub fn new(meta: Meta) -> Self {
+    /// An empty window, which is to show this `event` or else the first.
+    pub fn new(meta: Meta, event: Option<String>) -> Self {
         Self {
             recent: Profile {
                 meta: meta.clone(),
@@ -61,6 +63,7 @@ impl Live {
                 ..Profile::default()
             },
             tables: LiveProfile::new(meta),
+            event,
             history: VecDeque::new(),
             accounts: Accounts::default(),
             present_phases: FxHashMap::default(),
@@ -87,7 +90,8 @@ impl Live {
         window.data = data;
         self.accounts = accounts;
 
-        let window = self.tables.take_window();
+        let mut window = self.tables.take_window();
+        window.spread_amounts();
         let start = window.meta.start_unix_ns;
         self.history.retain(|old| old.meta.start_unix_ns + old.span.end + HISTORY > start);
         self.history.push_back(window);
@@ -110,6 +114,9 @@ impl Live {
             self.present_phases = last_phases(&phases);
         }
         keep_last(&mut profile, RECENT);
+        profile.average_amounts();
+        // The session was opened with the flag for this event, so it has it.
+        profile.keep_events(self.event.as_slice()).ok();
         self.recent = profile;
     }
 
@@ -183,7 +190,10 @@ fn keep_last(profile: &mut Profile, length: u64) {
     let end = profile.span.end;
     let start = Interval::around(end.saturating_sub(length), profile.meta.interval_ns).start;
     profile.span = Interval { start, end };
-    profile.data.keep(|interval, _| f64::from(interval.start >= start));
+    // Only amounts of memory have intervals that can reach across the start.
+    let share =
+        |interval: Interval| interval.end.saturating_sub(start).min(interval.length()) as f64;
+    profile.data.keep(|interval, _| share(interval) / interval.length().max(1) as f64);
     // Moving every entry to where it is drops the intervals that nothing uses any more.
     profile.data.move_entries(|interval, _| interval);
 }

@@ -37,8 +37,8 @@ pub enum End {
 }
 
 /// Takes over the terminal, and shows a session's `updates` until they end or the user leaves.
-pub fn show(meta: Meta, updates: &Receiver<Named>) -> io::Result<End> {
-    let mut top = Top::new(meta);
+pub fn show(meta: Meta, event: Option<String>, updates: &Receiver<Named>) -> io::Result<End> {
+    let mut top = Top::new(Live::new(meta, event));
     let end = ratatui::try_init().and_then(|mut terminal| top.run(&mut terminal, updates));
     // The terminal has to leave raw mode after a failure too.
     ratatui::try_restore().and(end)
@@ -67,9 +67,9 @@ struct Top {
 }
 
 impl Top {
-    fn new(meta: Meta) -> Self {
+    fn new(live: Live) -> Self {
         Self {
-            live: Live::new(meta),
+            live,
             current: Visit { page: Page::Processes, cursor: None },
             earlier: Vec::new(),
             listing: Listing::default(),

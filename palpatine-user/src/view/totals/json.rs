@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use palpatine_analysis::limits::Reached;
 use palpatine_analysis::summary::Summary;
-use palpatine_profile::{Labels, Profile};
+use palpatine_profile::{Kill, Labels, Profile};
 use serde::Serialize;
 
 use crate::view::quantities::seconds;
@@ -21,6 +21,12 @@ pub struct SummaryJson<'a> {
     lost: u64,
     /// The share of samples whose stack reaches its root, or null if that is unknown.
     complete_stacks: Option<f64>,
+    /// The most bytes that the selected processes had resident at once, if the source knows that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_rss_bytes: Option<u64>,
+    /// The processes that the kernel killed for memory, if any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    killed_for_memory: Vec<KillJson<'a>>,
     counters: CountersJson,
     /// The metrics that follow from `counters`.
     metrics: MetricsJson,
@@ -65,6 +71,23 @@ pub struct SummaryJson<'a> {
 }
 
 #[derive(Serialize)]
+struct KillJson<'a> {
+    pid: u32,
+    process: &'a str,
+    /// The most that it had resident.
+    rss_bytes: u64,
+    /// Its cgroup's limit, or null.
+    limit_bytes: Option<u64>,
+}
+
+impl<'a> From<&'a Kill> for KillJson<'a> {
+    fn from(kill: &'a Kill) -> Self {
+        let limit_bytes = (kill.limit_bytes != 0).then_some(kill.limit_bytes);
+        Self { pid: kill.pid, process: &kill.name, rss_bytes: kill.resident_bytes, limit_bytes }
+    }
+}
+
+#[derive(Serialize)]
 struct LimitJson {
     /// A fixed word for scripts, such as `threads`. The phrases may be reworded.
     name: &'static str,
@@ -96,6 +119,8 @@ impl<'a> SummaryJson<'a> {
             samples: summary.samples,
             lost: accounts.lost_samples(),
             complete_stacks: summary.complete_stacks,
+            peak_rss_bytes: summary.peak_resident,
+            killed_for_memory: profile.kills().map(KillJson::from).collect(),
             counters: CountersJson::new(&meta.counters, &summary.counters),
             metrics: MetricsJson::new(&values),
             events: weights(&meta.events, &summary.events),

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 
 use palpatine_analysis::metrics::{Lack, ShareRange, Style, UsualShares, Values};
 use palpatine_analysis::summary::Summary;
-use palpatine_profile::units::percent;
-use palpatine_profile::{Profile, Total};
+use palpatine_profile::units::{percent, size};
+use palpatine_profile::{Event, Profile, Total};
 
 pub use self::json::SummaryJson;
 use super::grid::{Grid, Kind};
@@ -45,7 +45,8 @@ pub fn text(
     let mut grid = Grid::default();
     grid.column(Kind::Name, "").column(Kind::Figure, "").column(Kind::Name, "");
     for (event, cost) in meta.events.iter().zip(&summary.events) {
-        grid.row([event.name.clone(), amount(event, cost.weight as f64), "sampled".into()]);
+        let remark = if Event::flag(&event.name) == Some("--io") { "" } else { "sampled" };
+        grid.row([event.name.clone(), amount(event, cost.weight as f64), remark.into()]);
     }
     for (index, (counter, total)) in meta.counters.iter().zip(&summary.counters).enumerate() {
         if counter.is_plain() {
@@ -53,6 +54,9 @@ pub fn text(
             let deviation = deviations.get(index).copied().flatten();
             grid.row([counter.name.clone(), count, uncertainty(*total, deviation)]);
         }
+    }
+    if let Some(bytes) = summary.peak_resident {
+        grid.row(["peak RSS".into(), size(bytes)]);
     }
     let values = summary.values(profile.duration());
     for (known, value) in values.iter() {

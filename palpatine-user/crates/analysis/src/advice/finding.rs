@@ -74,6 +74,20 @@ pub enum Kind {
     FrontendBound,
     /// A function is hot, does much floating point, and stalls.
     FpInefficiency,
+    /// The kernel killed a process for want of memory.
+    OutOfMemory,
+    /// Resident memory grows with every step.
+    MemoryGrowth,
+    /// Memory is given back and faulted in again and again.
+    MemoryChurn,
+    /// A file is read or written in many tiny calls.
+    SmallIo,
+    /// A file is synced after nearly every write.
+    FrequentSync,
+    /// One rank writes while the others wait.
+    SerialIo,
+    /// Threads wait for a lock.
+    LockContention,
 }
 
 /// By how many times a remedy would speed up the share of the time that it is about.
@@ -88,6 +102,16 @@ pub(super) enum Gain {
 }
 
 impl Kind {
+    /// Whether it is about running out of memory, and so matters whatever time it could save.
+    pub fn is_about_room(self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::MemoryGrowth)
+    }
+
+    /// Whether the user has asked about it, with `--memory` or `--io`.
+    pub(super) fn is_asked_for(self) -> bool {
+        matches!(self, Self::MemoryChurn | Self::SmallIo | Self::FrequentSync)
+    }
+
     /// The most that the remedy of a loop could bring on any machine.
     pub(super) fn bound(self) -> f64 {
         match self {

@@ -8,6 +8,7 @@
 //! | One hot loop | `Diagnosis::of` in `../loops/diagnosis.rs`, with its words in `loops/` |
 //! | One hot function's instructions | `CHECKS` in `code/functions.rs` |
 //! | The metrics of hardware counters | `CHECKS` in `counters.rs` |
+//! | Memory, files or locks | `RESOURCE_CHECKS` here |
 //! | Anything else in a profile of time | `TIME_CHECKS` here, with a file of its own |
 //!
 //! A check needn't ask whether its finding matters. [`Advice::new`] drops those that could save
@@ -16,11 +17,14 @@
 mod code;
 mod counters;
 mod drift;
+mod files;
 mod finding;
 mod imbalance;
 mod interpreter;
 mod language;
+mod locks;
 mod loops;
+mod memory;
 mod overheads;
 mod run;
 mod spinning;
@@ -42,6 +46,12 @@ pub use crate::loops::gain::Factor;
 const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =
     &[overheads::findings, imbalance::findings, interpreter::findings, drift::findings];
 
+/// The checks that don't depend on the first event.
+const RESOURCE_CHECKS: &[fn(&Run) -> Vec<Finding>] =
+    &[memory::findings, files::findings, locks::findings];
+
+/// One that the user has asked about needs only this share.
+const MIN_SAVING_IF_ASKED: f64 = 0.01;
 /// A finding that isn't a hot loop's must be able to save this share of the time.
 const MIN_SAVING: f64 = 0.05;
 /// A finding from samples must be about this many of them.
@@ -68,6 +78,8 @@ impl Advice {
             if samples_time { of_time(run) } else { Self::default() };
         findings.extend(counters::findings(run));
         findings.extend(starved::finding(run));
+        findings.extend(RESOURCE_CHECKS.iter().flat_map(|check| check(run)));
+        drop_symptoms(&mut findings);
         let is_of_loop = |finding: &Finding| {
             loops.iter().any(|hot_loop| {
                 hot_loop.limit == Some(finding.kind) && hot_loop.share == finding.share
@@ -97,11 +109,28 @@ fn of_time(run: &Run) -> Advice {
     Advice { loops, findings, held_back: 0 }
 }
 
+/// Drops the findings of overheads that another one explains.
+fn drop_symptoms(findings: &mut Vec<Finding>) {
+    for (cause, symptom) in [
+        (Kind::MemoryChurn, Kind::PageFaults),
+        (Kind::SmallIo, Kind::SystemCalls),
+        (Kind::FrequentSync, Kind::SystemCalls),
+    ] {
+        let place_of =
+            |finding: &Finding| finding.place.as_ref().map(|place| place.function.clone());
+        let causes =
+            findings.iter().filter(|finding| finding.kind == cause && is_worthwhile(finding));
+        let explained: Vec<_> = causes.map(place_of).collect();
+        findings
+            .retain(|finding| finding.kind != symptom || !explained.contains(&place_of(finding)));
+    }
+}
+
 /// Whether a limit that the collector reached could have falsified a finding of this kind.
 fn is_in_doubt(kind: Kind, run: &Run) -> bool {
     use Kind::*;
     run.summary.limits.iter().filter_map(|limit| limit.doubt).any(|doubt| match doubt {
-        Doubt::Shares => true,
+        Doubt::Shares => !kind.is_about_room(),
         Doubt::Counters => matches!(
             kind,
             Starved
@@ -129,7 +158,8 @@ fn is_in_doubt(kind: Kind, run: &Run) -> bool {
 }
 
 fn is_worthwhile(finding: &Finding) -> bool {
-    finding.max_saving() >= MIN_SAVING
+    let least = if finding.kind.is_asked_for() { MIN_SAVING_IF_ASKED } else { MIN_SAVING };
+    finding.kind.is_about_room() || finding.max_saving() >= least
 }
 
 /// Sorts by the time that each remedy is likely to save. That a large loop can't be helped is worth
@@ -141,6 +171,8 @@ fn rank(findings: &mut [Finding]) {
         .filter(|saving| *saving >= MIN_SAVING)
         .fold(1.0, f64::min);
     let worth = |finding: &Finding| match finding.gain {
+        _ if finding.kind == Kind::OutOfMemory => f64::INFINITY,
+        _ if finding.kind == Kind::MemoryGrowth => MIN_SAVING,
         Gain::None => (WEIGHT_WITHOUT_GAIN * finding.share).min(least_predicted.next_down()),
         _ => finding.likely_saving(),
     };

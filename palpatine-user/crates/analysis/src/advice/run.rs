@@ -1,6 +1,6 @@
 //! What every check can look at.
 
-use palpatine_profile::{EventId, Profile};
+use palpatine_profile::{EventId, Profile, find_event};
 
 use crate::instructions::Annotated;
 use crate::steps::Iterations;
@@ -22,6 +22,17 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Nanoseconds as a share of the run: of its CPU time, or of its length if that is more.
+    pub(super) fn share_of_time(&self, time: u64) -> f64 {
+        (time as f64 / self.cpu_time().max(self.profile.duration() as f64).max(1.0)).min(1.0)
+    }
+
+    /// In nanoseconds, and 0 if it wasn't counted.
+    pub(super) fn cpu_time(&self) -> f64 {
+        let counter = find_event(&self.profile.meta.counters, "task-clock");
+        counter.and_then(|counter| self.summary.counters[counter].value()).unwrap_or(0.0)
+    }
+
     /// A weight of the first sampled event as a share of all of that event.
     pub(super) fn share(&self, weight: f64) -> f64 {
         weight / self.summary.events[EventId::FIRST].weight as f64

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use palpatine_profile::{EventId, IdVec, Interval, Overlaps, Profile, Sample, Total};
+use palpatine_profile::{
+    Event, EventId, IdVec, Interval, Overlaps, Profile, ResidentCurve, Sample, Total,
+};
 use rustc_hash::FxHashMap;
 
 use super::cycles::{self, Cycle};
@@ -35,6 +37,8 @@ pub struct Phase {
     pub share: f64,
     /// How many segments it has.
     pub visits: usize,
+    /// The most bytes that its group had resident in any of them, if the source knows that.
+    pub peak_resident: Option<u64>,
     /// The total of each counter.
     pub counters: Vec<Total>,
     /// The same readings, as ratios need them.
@@ -83,6 +87,8 @@ pub struct Phases {
     pub phases: Vec<Phase>,
     /// Sorted by group, and then by time.
     pub cycles: Vec<Cycle>,
+    /// What each phase's [`Phase::events`] are the costs of.
+    pub events: Vec<Event>,
     metrics: Metrics,
 }
 
@@ -95,6 +101,7 @@ impl Phases {
             group_times[segment.group] += segment.span.length();
         }
         let tallies = tally(profile, &segmentation);
+        let peaks = peaks_of_memory(profile, &segmentation);
         let mut namer = Namer::new(profile, &segmentation);
         let mut phases = Vec::new();
         for ((id, prototype), tally) in segmentation.prototypes.enumerate().zip(tallies) {
@@ -116,6 +123,7 @@ impl Phases {
                 time: tally.time,
                 share: tally.time as f64 / group_times[prototype.group].max(1) as f64,
                 visits: tally.visits,
+                peak_resident: peaks[id],
                 counters: tally.counters,
                 overlaps: tally.overlaps,
                 events: events.to_vec(),
@@ -125,7 +133,7 @@ impl Phases {
         }
         let cycles = cycles::find(&segmentation.segments);
         let metrics = Metrics::new(&profile.meta, &profile.meta.counters);
-        Self { segmentation, phases, cycles, metrics }
+        Self { segmentation, phases, cycles, events: profile.meta.events.clone(), metrics }
     }
 
     /// The phases that the automatic method finds, unless the source lacks what that takes.
@@ -216,6 +224,16 @@ fn tally<'a>(profile: &'a Profile, segmentation: &Segmentation) -> IdVec<PhaseId
         }
     }
     tallies
+}
+
+fn peaks_of_memory(profile: &Profile, segmentation: &Segmentation) -> IdVec<PhaseId, Option<u64>> {
+    let residences = segmentation.residences_by_group(profile);
+    let curves = residences.map(ResidentCurve::new);
+    let mut peaks = segmentation.prototypes.map(|_| None);
+    for segment in &segmentation.segments {
+        peaks[segment.phase] = curves[segment.group].peak(segment.span).max(peaks[segment.phase]);
+    }
+    peaks
 }
 
 fn event_costs(profile: &Profile, samples: &[&Sample]) -> Costs {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use palpatine_profile::{Data, IdVec, Interval, Profile, Sample, ThreadId};
+use palpatine_profile::{Data, IdVec, Interval, Profile, Residence, Sample, ThreadId};
 
 use super::features::Features;
 use super::groups::{Grouping, Groups};
@@ -136,8 +136,37 @@ impl Segmentation {
             f64::from(locator.phase_at(interval, owner.thread).is_some_and(is_wanted))
         });
         self.segments.retain(|segment| is_wanted(segment.phase));
+        let mut kept = Vec::new();
+        for (group, residences) in self.residences_by_group(profile).enumerate() {
+            let segments = self.segments_of(group);
+            for residence in residences {
+                let first =
+                    segments.partition_point(|segment| segment.span.end <= residence.start_ns);
+                let parts =
+                    segments[first..].iter().map_while(|segment| residence.within(segment.span));
+                kept.extend(parts);
+            }
+        }
+        profile.residences = kept;
         profile.left_out = profile.span.length().saturating_sub(self.covered_time());
         Ok(())
+    }
+
+    /// The resident memory of each group's processes.
+    pub(super) fn residences_by_group(&self, profile: &Profile) -> IdVec<GroupId, Vec<Residence>> {
+        let mut groups = profile.processes.map(|_| GroupId::FIRST);
+        for (id, thread) in profile.threads.enumerate() {
+            if let Some(process) = thread.process {
+                groups[process] = self.group_of.of(Some(id));
+            }
+        }
+        let mut residences = self.groups.map(|_| Vec::new());
+        for residence in &profile.residences {
+            if let Some(own) = residences.get_mut(groups[residence.process_id()]) {
+                own.push(*residence);
+            }
+        }
+        residences
     }
 
     /// The time that is in at least one segment. Those of different groups overlap.

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::str::FromStr;
 
-use palpatine_profile::DATA;
+use palpatine_profile::{DATA, OFF_CPU, io, wait};
 
 // No recording stores these labels. Samples get them when a table needs them.
 /// The name of the phase. A store has this one already.
@@ -75,6 +75,7 @@ impl By {
             Self::Process => Some("pid"),
             Self::Line => Some("function"),
             Self::Label(name) if name == MPI_CALL => Some(MPI_SITE),
+            Self::Label(name) if name == wait::WAKER => Some(wait::KIND),
             Self::Class | Self::Template | Self::Library | Self::File | Self::Label(_) => None,
         }
     }
@@ -88,6 +89,16 @@ impl By {
     pub fn has_counters(&self) -> bool {
         !self.is_code()
             && ![DATA, MPI_CALL, MPI_SITE, SPENT_IN].iter().any(|name| self.is_label(name))
+    }
+
+    /// The sampled events that alone have this key, the one to sort by first. It is empty for a key
+    /// that all have.
+    pub fn events(&self) -> &'static [&'static str] {
+        match self.name() {
+            wait::LOCK | wait::WAKER | wait::KIND => &[OFF_CPU],
+            io::PATH | io::CALL => &[io::TIME, io::READ, io::WRITE],
+            _ => &[],
+        }
     }
 
     /// Whether the key is the label with this name.

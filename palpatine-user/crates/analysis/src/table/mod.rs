@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::slice;
 
 use anyhow::{Result, bail};
-use palpatine_profile::{Profile, Sample, position_or_push};
+use palpatine_profile::{Profile, Sample, position_or_push, wait};
 
 pub use self::by::{By, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME};
 pub use self::cost::{Cost, CostKind, Costs};
@@ -52,7 +52,7 @@ impl Table {
             {
                 bail!(
                     "can't group by `{name}`: use function, class, template, library, file, line, \
-                     phase, time, mpi-call or a label; {error}"
+                     phase, time, data, path, lock, waker, mpi-call or a label; {error}"
                 );
             }
         }
@@ -113,6 +113,16 @@ impl Table {
         let Some(column) = self.keys().position(|key| key.is_label(TIME)) else { return };
         let time = |row: &Row| row.cell(column).0.parse::<f64>().unwrap_or(f64::MAX);
         self.rows.sort_by(|a, b| time(a).total_cmp(&time(b)));
+    }
+
+    /// Puts the waits for locks first, in a table of waits by lock or by waker. Idle workers and joins
+    /// often wait longer, but they matter less.
+    pub fn put_locks_first(&mut self) {
+        if self.by.is_label(wait::LOCK) {
+            self.rows.sort_by_key(|row| row.name.starts_with('['));
+        } else if self.by.is_label(wait::WAKER) {
+            self.rows.sort_by_key(|row| (row.name.starts_with('['), row.detail != wait::LOCK));
+        }
     }
 
     /// Gives each function that had a probe its count of calls, and a row if no sample did.

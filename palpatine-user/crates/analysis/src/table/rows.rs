@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use palpatine_profile::{
     Code, FrameId, IdVec, Interner, Labels, Line, Node, Overlaps, Owner, Profile, REGION,
-    RUN_DELAY, Sample, Total, find_event, ids,
+    RUN_DELAY, Sample, Total, find_event, ids, io,
 };
 
 use super::by::By;
@@ -339,10 +339,19 @@ pub(super) fn of_owners<'a>(
         // It is read too seldom to be known by region.
         zeros[run_delay] = None;
     }
+    // Syncs are the only counter that is read by file, and none is read by wait.
+    let is_of_calls =
+        keys.iter().any(|key| key.events().iter().any(|name| profile.meta.event(name).is_some()));
+    for (zero, counter) in zeros.iter_mut().zip(&profile.meta.counters) {
+        zero.take_if(|_| is_of_calls && counter.name != io::SYNCS);
+    }
+    let has_a_row = |owner: Owner| {
+        is_divided(owner) && (!is_of_calls || profile.label(owner, io::PATH).is_some())
+    };
     for row in &mut rows {
         row.counters.clone_from(&zeros);
     }
-    for (index, readings) in data.rows().enumerate().filter(|(_, row)| is_divided(row.owner)) {
+    for (index, readings) in data.rows().enumerate().filter(|(_, row)| has_a_row(row.owner)) {
         let id = row_of(&mut rows, readings.owner);
         rows[id].overlaps.add(data, index, 1.0);
         let counters = &mut rows[id].counters;

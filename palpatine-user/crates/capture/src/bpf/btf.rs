@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::Buf;
-use palpatine_common::config::Offsets;
+use palpatine_common::config::{Config, FileOffsets, Offsets};
 
 /// Where the kernel describes its own types.
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -35,6 +35,8 @@ struct Type<'a> {
     name: u32,
     /// The kind, the number of members, and whether those may be bit fields.
     info: u32,
+    /// A structure's bytes.
+    size: u32,
     /// What follows the common header, such as a structure's members.
     extra: &'a [u8],
 }
@@ -67,8 +69,8 @@ impl<'a> Btf<'a> {
         while !rest.is_empty() {
             let name = rest.try_get_u32_ne()?;
             let info = rest.try_get_u32_ne()?;
-            let _size = rest.try_get_u32_ne()?;
-            let mut entry = Type { name, info, extra: &[] };
+            let size = rest.try_get_u32_ne()?;
+            let mut entry = Type { name, info, size, extra: &[] };
             let members = (info & 0xffff) as usize;
             let extra = match entry.kind() {
                 kind::INT | kind::VAR | kind::DECL_TAG => 4,
@@ -111,26 +113,79 @@ impl<'a> Btf<'a> {
         })
     }
 
+    fn structures(&self, name: &str) -> impl Iterator<Item = Type<'a>> {
+        let is_wanted = move |t: &&Type| t.kind() == kind::STRUCT && self.is_named(t.name, name);
+        self.types.iter().filter(is_wanted).copied()
+    }
+
     /// The offset of `structure.member.member...`.
     fn offset(&self, path: &str) -> Result<u32> {
         let mut names = path.split('.');
         let structure = names.next().unwrap_or_default();
-        let found = self
-            .types
-            .iter()
-            .filter(|t| t.kind() == kind::STRUCT && self.is_named(t.name, structure))
-            .find_map(|start| {
-                names.clone().try_fold((0, *start), |(offset, of), name| {
-                    self.member(of, name).map(|(inner, found)| (offset + inner, found))
-                })
-            });
+        let found = self.structures(structure).find_map(|start| {
+            names.clone().try_fold((0, start), |(offset, of), name| {
+                self.member(of, name).map(|(inner, found)| (offset + inner, found))
+            })
+        });
         Ok(found.with_context(|| format!("it has no `{path}`"))?.0)
     }
 }
 
-/// The offsets that the kernel programs need, from the contents of [`PATH`].
-pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
+/// Fills in the offsets that the kernel programs need, from the contents of [`PATH`].
+pub fn add_offsets(config: &mut Config, bytes: &[u8]) -> Result<()> {
     let btf = Btf::parse(bytes)?;
+    config.offsets = offsets(&btf)?;
+    if config.records_io | config.records_waits != 0 {
+        config.files = file_offsets(&btf)?;
+    }
+    ensure!(
+        config.records_memory == 0 || config.offsets.mm_resident != [0; 3],
+        "it keeps the count of resident pages in a way that palpatine doesn't know"
+    );
+    Ok(())
+}
+
+/// Where an `mm_struct` has the counts of the pages of files, of anonymous and of shared memory.
+fn resident_offsets(btf: &Btf) -> Option<[u32; 3]> {
+    /// The kernel's `MM_FILEPAGES`, `MM_ANONPAGES` and `MM_SHMEMPAGES`.
+    const MEMBERS: [u32; 3] = [0, 1, 3];
+    // Before Linux 6.2 they are plain numbers.
+    if let Ok(first) = btf.offset("mm_struct.rss_stat.count") {
+        return Some(MEMBERS.map(|member| first + 8 * member));
+    }
+    let (array, of_counters) =
+        btf.structures("mm_struct").find_map(|mm| btf.member(mm, "rss_stat"))?;
+    let element = of_counters.extra.first_chunk().filter(|_| of_counters.kind() == kind::ARRAY)?;
+    let counter = *btf.types.get((u32::from_ne_bytes(*element) as usize).checked_sub(1)?)?;
+    let (count, _) = btf.member(counter, "count")?;
+    Some(MEMBERS.map(|member| array + counter.size * member + count))
+}
+
+fn file_offsets(btf: &Btf) -> Result<FileOffsets> {
+    // Newer kernels declare these two as constant, which a path of members can't go through.
+    let path = btf.offset("file.f_path")?;
+    let name = btf.offset("dentry.d_name")?;
+    Ok(FileOffsets {
+        task_files: btf.offset("task_struct.files")?,
+        files_table: btf.offset("files_struct.fdt")?,
+        table_length: btf.offset("fdtable.max_fds")?,
+        table_entries: btf.offset("fdtable.fd")?,
+        file_inode: btf.offset("file.f_inode")?,
+        file_dentry: path + btf.offset("path.dentry")?,
+        file_mount: path + btf.offset("path.mnt")?,
+        inode_mode: btf.offset("inode.i_mode")?,
+        dentry_parent: btf.offset("dentry.d_parent")?,
+        dentry_hash: name + btf.offset("qstr.hash_len")?,
+        dentry_name: name + btf.offset("qstr.name")?,
+        mount_public: btf.offset("mount.mnt")?,
+        mount_root: btf.offset("mount.mnt.mnt_root")?,
+        mount_parent: btf.offset("mount.mnt_parent")?,
+        mount_point: btf.offset("mount.mnt_mountpoint")?,
+        reserved: 0,
+    })
+}
+
+fn offsets(btf: &Btf) -> Result<Offsets> {
     // These are missing from a kernel without cgroups, where there is no `-G` to use them.
     let cgroups = |path| btf.offset(path).unwrap_or(0);
     Ok(Offsets {
@@ -159,5 +214,9 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
         cgroup_parent: cgroups("cgroup.self.parent"),
         cgroup_node: cgroups("cgroup.kn"),
         node_id: cgroups("kernfs_node.id"),
+        task_read: btf.offset("task_struct.ioac.rchar").unwrap_or(0),
+        task_written: btf.offset("task_struct.ioac.wchar").unwrap_or(0),
+        mm_resident: resident_offsets(btf).unwrap_or_default(),
+        reserved: 0,
     })
 }

@@ -27,6 +27,11 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// The same with room for this many more deltas.
+    pub fn with_deltas(self, more: u32) -> Self {
+        Self { deltas: self.deltas + more, ..self }
+    }
+
     /// With few CPUs there is room for more than two drains, and for bursts. With many, there is
     /// enough for one. A buffer that fills faster wakes the collector when it is half full.
     pub fn new(cpus: usize, rate: u64, intervals_per_second: u64, perf_counters: usize) -> Self {

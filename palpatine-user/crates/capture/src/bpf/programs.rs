@@ -21,8 +21,8 @@ use bytemuck::Pod;
 use palpatine_common::config::Config;
 use perf_event::Counter;
 
-use super::btf;
 use super::object_file::{self, OBJECT};
+use super::{btf, system_calls};
 use crate::host::sys::{self, Plain, Shared};
 
 /// The task iterator, which visits every thread.
@@ -61,7 +61,7 @@ pub enum Program {
 
 /// What to load. Programs that aren't listed cost no verifier time, and maps have one entry.
 pub struct LoadPlan {
-    /// Its offsets and its PID namespace are filled in when it is loaded.
+    /// What it says of the machine is filled in when it is loaded.
     pub config: Config,
     pub programs: Vec<Program>,
     /// Maps by name, with their numbers of entries.
@@ -106,11 +106,14 @@ impl Programs {
         let types = fs::read(btf::PATH).with_context(|| {
             format!("can't read {}; the kernel needs CONFIG_DEBUG_INFO_BTF", btf::PATH)
         })?;
-        let offsets = btf::offsets(&types).context("can't use the kernel's BTF")?;
+        let mut config = plan.config;
+        btf::add_offsets(&mut config, &types).context("can't use the kernel's BTF")?;
         // It has several megabytes, and aya reads it again.
         drop(types);
         let namespace = fs::metadata("/proc/self/ns/pid").context("can't read /proc; mount it")?;
-        let config = Config { offsets, pid_namespace: namespace.ino() as u32, ..plan.config };
+        config.pid_namespace = namespace.ino() as u32;
+        config.page_size = ::procfs::page_size() as u32;
+        config.calls = system_calls::kinds();
 
         match Self::load_object(OBJECT, config, plan) {
             Err(error)

@@ -13,6 +13,18 @@ pub enum Sampling {
     Overflow,
     /// The thread waited, and the weight is how long. It may reach through many intervals.
     Wait,
+    /// The thread made a system call, and the weight is how long that took.
+    CallTime,
+    /// A hook found the thread at work on this many bytes.
+    Bytes,
+}
+
+/// The events of `--memory`.
+#[derive(Clone, Copy)]
+pub struct MemoryEvents {
+    pub growth: EventId,
+    pub peak: EventId,
+    pub kept: EventId,
 }
 
 /// The counters that the kernel keeps for each task, and that every recording starts with.
@@ -54,6 +66,10 @@ pub enum DeltaValues {
     /// The values are one counter's gain, its enabled time and its running time. The times are 0
     /// where the kernel programs can't know them.
     Multiplexed(CounterId),
+    /// They are the last and the highest reading of the process's resident memory.
+    Resident,
+    /// They describe a change of its resident memory.
+    MemoryChange,
 }
 
 /// Hands out the ids of sampled events and of counters. An [`Event`] has its name and its unit.
@@ -65,6 +81,8 @@ pub struct Registry {
     pub task: TaskCounters,
     /// `None` unless waits are recorded.
     pub waits: Option<WaitEvents>,
+    /// `None` unless memory is sampled.
+    pub memory: Option<MemoryEvents>,
 }
 
 impl Default for Registry {
@@ -73,7 +91,14 @@ impl Default for Registry {
         let [cpu_time, faults, switches] =
             TaskCounters::NAMES.map(|name| counted.push(Event::new(name)));
         let task = TaskCounters { cpu_time, faults, switches };
-        Self { sampled: IdVec::default(), counted, deltas: FxHashMap::default(), task, waits: None }
+        Self {
+            sampled: IdVec::default(),
+            counted,
+            deltas: FxHashMap::default(),
+            task,
+            waits: None,
+            memory: None,
+        }
     }
 }
 
@@ -108,6 +133,16 @@ impl Registry {
     /// Whether a sample's weight is the length of a wait.
     pub fn is_wait(&self, event: EventId) -> bool {
         self.sampled[event].1 == Sampling::Wait
+    }
+
+    /// Whether a sample's weight is a time that begins with the sample.
+    pub fn is_lasting(&self, event: EventId) -> bool {
+        matches!(self.sampled[event].1, Sampling::Wait | Sampling::CallTime)
+    }
+
+    /// Whether its stacks are taken by hooks. They have no kernel frames, and nothing ran in them.
+    pub fn is_from_hook(&self, event: EventId) -> bool {
+        self.sampled[event].1 != Sampling::Overflow
     }
 
     pub fn counter_count(&self) -> usize {

@@ -121,13 +121,36 @@ impl Quota {
     }
 }
 
-/// The bytes that this process's cgroups of either version limit it to, if they do.
+/// A process's cgroup for memory, of either version.
+pub struct MemoryCgroup {
+    folder: PathBuf,
+}
+
+impl MemoryCgroup {
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Self { folder: folder_for(pid, "memory")? })
+    }
+
+    /// The bytes that it or a cgroup above it is limited to. Version 1 has a huge number for none.
+    pub fn limit(&self) -> Option<u64> {
+        let limit_in = |folder: &Path| {
+            let read = |name: &str| fs::read_to_string(folder.join(name)).ok();
+            read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()
+        };
+        self.folder.ancestors().filter_map(limit_in).min()
+    }
+
+    /// How many of its processes have been killed for memory. The root doesn't tell.
+    pub fn kills(&self) -> Option<u64> {
+        let read = |name: &str| fs::read_to_string(self.folder.join(name)).ok();
+        let events = read("memory.events").or_else(|| read("memory.oom_control"))?;
+        events.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
+    }
+}
+
+/// The bytes that this process's cgroups limit it to, if they do.
 pub fn own_memory_limit() -> Option<u64> {
-    let limit_in = |folder: &Path| {
-        let read = |name: &str| fs::read_to_string(folder.join(name)).ok();
-        read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()
-    };
-    folder_for(std::process::id(), "memory")?.ancestors().filter_map(limit_in).min()
+    MemoryCgroup::of(std::process::id())?.limit()
 }
 
 /// The folder of a process's cgroup in the hierarchy that has this controller.

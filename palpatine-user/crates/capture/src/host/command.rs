@@ -14,12 +14,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use palpatine_objects::privileges::Invoker;
 
+use crate::host::procfs::TransferFile;
 use crate::host::sys::{self, DescriptorLimit};
 
 /// Signals that ask a program to end.
@@ -76,6 +78,16 @@ impl fmt::Display for StartError {
 
 impl std::error::Error for StartError {}
 
+/// What a command had used at its end, with the children that it had waited for.
+pub struct LastUsage {
+    pub pid: u32,
+    /// The bytes that they read and wrote.
+    pub transferred: Option<[u64; 2]>,
+    /// The most that any one of them had resident. The kernel counts the time before the `exec` too,
+    /// so this is only known if it is more than palpatine had then.
+    pub peak_resident: Option<u64>,
+}
+
 /// Owns this process's signals, and the command if there is one.
 pub struct Supervisor {
     /// Becomes readable when [`poll`](Self::poll) has a signal to deal with.
@@ -89,6 +101,11 @@ pub struct Supervisor {
     /// The limit that palpatine started with, for the command to inherit.
     original_limit: DescriptorLimit,
     child: Option<Child>,
+    /// The command's `/proc/PID/io`, which can't be opened any more once that has ended.
+    transfers: Option<TransferFile>,
+    /// The most that palpatine had had resident when it started the command.
+    own_peak: u64,
+    last_usage: Option<LastUsage>,
     /// How the latest command ended, once it has.
     status: Option<ExitStatus>,
     /// When the user first asked for a stop.
@@ -120,6 +137,9 @@ impl Supervisor {
             original_mask,
             original_limit: DescriptorLimit { soft, hard },
             child: None,
+            transfers: None,
+            own_peak: 0,
+            last_usage: None,
             status: None,
             first_stop_request: None,
             user_insists: false,
@@ -143,6 +163,9 @@ impl Supervisor {
             Some(before_exec) => spawn_held(command, before_exec)?,
             None => spawn(command)?,
         };
+        self.transfers = TransferFile::open(child.id());
+        self.own_peak = peak_resident(UsageWho::RUSAGE_SELF);
+        self.last_usage = None;
         self.child = Some(child);
         self.status = None;
         Ok(())
@@ -178,8 +201,24 @@ impl Supervisor {
             self.forward(signal, &info);
         }
         let Some(child) = &mut self.child else { return Ok(self.was_interrupted()) };
-        self.status = child.try_wait()?;
+        let pid = child.id();
+        // Its figures go when it is waited for, so this only looks.
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        if self.status.is_none()
+            && waitid(Id::Pid(Pid::from_raw(pid as i32)), flags) != Ok(WaitStatus::StillAlive)
+        {
+            let transferred = self.transfers.take().and_then(|file| file.read());
+            self.status = child.try_wait()?;
+            let peak = Some(peak_resident(UsageWho::RUSAGE_CHILDREN));
+            let peak_resident = peak.filter(|peak| *peak > self.own_peak + self.own_peak / 16);
+            self.last_usage = Some(LastUsage { pid, transferred, peak_resident });
+        }
         Ok(self.status.is_some() || self.user_insists)
+    }
+
+    /// `None` unless a command has ended.
+    pub(crate) fn last_usage(&self) -> Option<&LastUsage> {
+        self.last_usage.as_ref()
     }
 
     /// Passes a signal on to the command, unless the command has it already or is its sender.
@@ -211,6 +250,10 @@ impl Supervisor {
         }
         Ok(self.status)
     }
+}
+
+fn peak_resident(who: UsageWho) -> u64 {
+    getrusage(who).map_or(0, |usage| 1024 * usage.max_rss() as u64)
 }
 
 /// A blocked signal is queued even if it is ignored, so `nohup` has to be honoured here.

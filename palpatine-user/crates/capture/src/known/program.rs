@@ -2,8 +2,11 @@
 
 use std::hint::black_box;
 use std::num::NonZeroU64;
+use std::time::Duration;
 
 use anyhow::Result;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::getppid;
 use perf_event::Builder;
 use perf_event::events::Software;
 use serde::{Deserialize, Serialize};
@@ -44,6 +47,7 @@ pub struct Truth {
 impl Program {
     /// Runs it, and returns what it knows of that run.
     pub fn run(self) -> Result<Truth> {
+        await_tables()?;
         let mut clock = Builder::new(Software::TASK_CLOCK).enabled(true).build()?;
         let instructions = self.work();
         Ok(Truth { instructions, cpu_time: clock.read()? })
@@ -73,6 +77,27 @@ impl Program {
             }
         }
     }
+}
+
+/// Runs for long enough to be sampled, and then waits until the recording parent has built its unwind
+/// tables. Until then each sample wakes the parent, which skews the samples if they share a CPU.
+fn await_tables() -> Result<()> {
+    const WARM_UP: u64 = 10_000_000;
+    const PAUSE: Duration = Duration::from_millis(100);
+    const MOST_PAUSES: usize = 100;
+    let end = own_cpu_time() + WARM_UP;
+    while own_cpu_time() < end {
+        black_box((0..10_000u64).map(black_box).max());
+    }
+    let parent = clock_getcpuclockid(getppid())?;
+    for _ in 0..MOST_PAUSES {
+        let before = Duration::from(parent.now()?);
+        std::thread::sleep(PAUSE);
+        if Duration::from(parent.now()?) - before < PAUSE / 4 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Returns its instructions, like [`light`].

@@ -8,8 +8,8 @@ use palpatine_profile::limits::missed;
 use palpatine_profile::recent::TABLES_FORGOTTEN;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
-    Accounts, Batch, CounterId, Data, EventId, FrameId, Interval, Owner, ProcessId, Reading,
-    Sample, StackId, StepWindow,
+    Accounts, AttributesId, Batch, CounterId, Data, EventId, FrameId, Interval, Owner, ProcessId,
+    Reading, Residence, Sample, StackId, StepWindow, io,
 };
 
 use super::aging::Aging;
@@ -18,6 +18,7 @@ use super::naming::Unnamed;
 use super::regions::RegionNames;
 use super::sightings::Sightings;
 use super::stacks::{RawStack, StackResolver};
+use super::subjects::{Subject, Subjects, make_coarse, wait_labels};
 use crate::events::records::TaskAt;
 use crate::events::registry::Registry;
 use crate::process::image::StackCache;
@@ -53,6 +54,11 @@ pub struct BatchBuilder {
     /// What the ids in runtime frames stand for.
     pub runtime_code: Aging<Box<dyn Code>>,
     pub regions: RegionNames,
+    pub subjects: Subjects,
+    /// The stretches of resident memory that this batch is to carry.
+    pub residences: Vec<Residence>,
+    /// Whether each batch stands alone, and numbers its processes and threads from 0.
+    pub has_windows: bool,
     /// `None` unless time steps are counted.
     pub sightings: Option<Sightings>,
     /// The windows of counted loops that have closed in this batch.
@@ -85,6 +91,9 @@ impl BatchBuilder {
             owners: OwnerCatalog::default(),
             runtime_code: Aging::default(),
             regions: RegionNames::default(),
+            subjects: Subjects::default(),
+            residences: Vec::new(),
+            has_windows: false,
             sightings: None,
             steps: Vec::new(),
             accounts: Accounts::default(),
@@ -128,7 +137,7 @@ impl BatchBuilder {
     pub fn add_samples(&mut self, samples: Samples) {
         let Samples { at, attributes, event, stack, count, weight } = samples;
         let thread = self.owners.thread(self.processes.image_at(at), at);
-        let attributes = self.owners.attributes(attributes, &self.regions);
+        let attributes = self.attributes(at, attributes, None);
         let mut push = |time: u64, count: u64, weight: u64| {
             let interval = self.data.intervals.push(Interval::around(time, self.interval));
             self.data.samples.push(Sample {
@@ -143,7 +152,7 @@ impl BatchBuilder {
         };
 
         let start = at.time.saturating_sub(self.origin);
-        if !self.registry.is_wait(event) {
+        if !self.registry.is_lasting(event) {
             return push(start, count.into(), weight);
         }
         let wait = Interval { start, end: start + weight };
@@ -159,8 +168,68 @@ impl BatchBuilder {
     pub fn owner(&mut self, at: TaskAt, attributes: Attributes) -> Owner {
         Owner {
             thread: Some(self.owners.thread(self.processes.image_at(at), at)),
-            attributes: self.owners.attributes(attributes, &self.regions),
+            attributes: self.attributes(at, attributes, None),
         }
+    }
+
+    /// Whether [`Self::attributes`] has been called for these.
+    pub fn knows_attributes(&self, raw: Attributes) -> bool {
+        self.owners.known_attributes(raw).is_some()
+    }
+
+    /// The entry for the kernel programs' attributes, unless they come to no label. The first call
+    /// for a wait has to bring the stack of its `waker`.
+    pub fn attributes(
+        &mut self,
+        at: TaskAt,
+        raw: Attributes,
+        waker: Option<StackId>,
+    ) -> Option<AttributesId> {
+        if raw == Attributes::NONE {
+            return None;
+        }
+        if let Some(known) = self.owners.known_attributes(raw) {
+            return Some(known);
+        }
+        let mut labels = self.regions.labels(raw);
+        match self.subjects.by_id.get(raw.subject.into()) {
+            Some(Subject::File { path, call }) => {
+                labels.extend([(io::PATH.into(), path.clone()), (io::CALL.into(), (*call).into())]);
+            }
+            Some(Subject::Wait(note)) => {
+                labels.extend(wait_labels(note, waker, self.processes.image_at(at)));
+            }
+            None => {}
+        }
+        if raw.subject != 0 && self.owners.is_short_of_attributes(&labels) {
+            self.add_missed(missed::SUBJECTS, 1);
+            make_coarse(&mut labels);
+        }
+        self.owners.add_attributes(raw, labels)
+    }
+
+    /// Books one sample that the collector has made itself.
+    pub fn push_sample(
+        &mut self,
+        time: u64,
+        owner: Owner,
+        event: EventId,
+        stack: StackId,
+        weight: u64,
+    ) {
+        let Owner { thread: Some(thread), attributes } = owner else { return };
+        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        let interval = self.data.intervals.push(interval);
+        self.data.samples.push(Sample {
+            interval,
+            thread,
+            attributes,
+            stack,
+            event,
+            count: 1,
+            weight,
+        });
+        self.extra_samples += 1;
     }
 
     /// Books what some counters gained in the interval that holds `time`.
@@ -225,6 +294,7 @@ impl BatchBuilder {
         let accounts = Accounts { reached, ..self.accounts.clone() };
         let mut definitions = self.owners.take_new();
         definitions.steps = mem::take(&mut self.steps);
+        definitions.residences = mem::take(&mut self.residences);
         let request = self.code.take_new(&mut definitions);
         Unnamed { batch: Batch { definitions, data, accounts }, request, observed: Vec::new() }
     }

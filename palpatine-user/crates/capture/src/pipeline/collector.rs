@@ -12,11 +12,14 @@ use palpatine_profile::units::SECOND;
 
 use super::batch::BatchBuilder;
 use super::delivery::{CopyId, Delivery, SideBand};
+use super::deltas::Deltas;
 use super::join::Join;
 use super::loops::Observations;
 use super::naming::Unnamed;
+use super::residency::Ended;
 use super::samples::SampleHead;
 use super::stacks::RawStack;
+use super::subjects::Subject;
 use super::switches::SwitchWaits;
 use super::unwinding::{Unwinding, Update};
 use crate::events::records::TaskAt;
@@ -50,6 +53,8 @@ pub struct Collector {
     join: Join,
     /// Set by the first delivery of switches.
     switch_waits: Option<SwitchWaits>,
+    /// The time up to which the kernel programs' buffers have been drained, or are about to be.
+    drained_until: u64,
     /// `None` unless loops are measured.
     pub observations: Option<Observations>,
     /// Writes down all deliveries, to make a fixture for the replay tests.
@@ -76,6 +81,7 @@ impl Collector {
             unwinding,
             join: Join::default(),
             switch_waits: None,
+            drained_until: 0,
             observations: None,
             #[cfg(test)]
             recorder: None,
@@ -92,6 +98,7 @@ impl Collector {
             Delivery::Origin(time) => batch.origin = time,
             Delivery::SideBand(side_band) => self.follow_processes(side_band),
             Delivery::Note(note) => self.add_note(note),
+            Delivery::Flipped(time) => self.drained_until = time,
             Delivery::Buffers(drained) => self.join.add_buffers(drained, batch),
             Delivery::Turn { cpu, source, share } => self.join.deltas.set_share(cpu, source, share),
             Delivery::Tallies { tallies, copies } => self.set_tallies(&tallies, copies),
@@ -134,6 +141,12 @@ impl Collector {
                     thread.map_or(Owner::WHOLE_TARGET, |at| batch.owner(at, Attributes::NONE));
                 batch.add_readings(time, owner, readings.iter().copied());
             }
+            Delivery::Resident { at, resident, is_older } => {
+                self.join.deltas.residency.add_exact(at, resident, is_older, batch);
+            }
+            Delivery::LastPeak { pid, bytes } => {
+                self.join.deltas.residency.add_last_peak(pid, bytes)
+            }
             Delivery::LostSamples(count) => {
                 if let Some(observations) = &mut self.observations {
                     observations.note_gap();
@@ -171,6 +184,18 @@ impl Collector {
                     self.batch.regions.add(&region);
                 }
             }
+            Some(NoteKind::File) => {
+                self.join.count_note(note.len());
+                if let Some(warning) = self.batch.subjects.add_file(note) {
+                    self.batch.add_warning(warning);
+                }
+            }
+            Some(NoteKind::Wait) => {
+                if let Ok(wait) = bytemuck::try_pod_read_unaligned(note) {
+                    self.join.count_note(note.len());
+                    self.batch.subjects.by_id.insert(header.id, Subject::Wait(wait));
+                }
+            }
             Some(NoteKind::Code(kind)) => {
                 if let Some(code) = runtimes::of_kind(kind).and_then(|r| r.parse_note(note)) {
                     self.join.add_runtime_code(header.id, code, &mut self.batch);
@@ -197,9 +222,15 @@ impl Collector {
         set(&mut accounts.missed, missed::KERNEL_FRAMES, tallies.kernel_stacks_cut);
         set(&mut accounts.missed, missed::REGIONS, tallies.regions_missed);
         set(&mut accounts.missed, missed::ENDINGS, tallies.endings_joined);
+        set(&mut accounts.missed, missed::MEMORY_CHANGES, tallies.memory_changes_lost);
         set(&mut accounts.work, "map_entries", self.join.entries);
         set(&mut accounts.work, "stack_copies", copies);
         set(&mut accounts.work, "readings_deferred", tallies.readings_deferred);
+        if tallies.submissions != 0 {
+            let warning =
+                "io_uring or AIO was used, and --io doesn't cover what it reads and writes";
+            self.batch.add_warning(warning.into());
+        }
     }
 
     fn unwind(&mut self, purpose: Purpose, at: TaskAt, copy: Option<&StackCopy>) {
@@ -236,6 +267,14 @@ impl Collector {
         }
         self.unwinding.publish_failed(&mut self.batch.processes, now);
         self.join.end_round(now, &mut self.batch);
+        if let Some(memory) = &mut self.join.deltas.memory {
+            memory.settle(self.drained_until, &mut self.batch);
+        }
+    }
+
+    /// The processes that have ended after `time`, of those whose resident memory is known.
+    pub fn ended_since(&mut self, time: u64) -> Vec<Ended> {
+        self.join.deltas.residency.ended_since(time, &mut self.batch)
     }
 
     fn use_unwound(&mut self, Unwound { tag, at, stack }: Unwound<Purpose>, now: u64) {
@@ -279,6 +318,11 @@ impl Collector {
             // No more copies will come, so every count that is held is overdue.
             self.join.release_held(u64::MAX, &mut self.batch);
         }
+        let Deltas { memory, residency, .. } = &mut self.join.deltas;
+        if let Some(memory) = memory {
+            memory.end_batch(now, is_last, &mut self.batch);
+        }
+        residency.end_batch(now, is_last || self.batch.has_windows, &mut self.batch);
         self.warn_of_runtimes();
         let observed = self.observations.as_mut().map(|all| all.take(&mut self.batch));
         let crowded_out = mem::take(&mut self.batch.processes.files.crowded_out);

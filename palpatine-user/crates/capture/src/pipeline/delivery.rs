@@ -7,7 +7,7 @@ use palpatine_profile::limits::missed;
 use palpatine_profile::{CounterId, EventId, Reading};
 
 use crate::events::records::{Change, Sample, Switch, TaskAt};
-use crate::host::procfs::Region;
+use crate::host::procfs::{Region, Resident};
 
 /// One piece of the kernel's data. Times are nanoseconds of `CLOCK_MONOTONIC`.
 pub enum Delivery<'a> {
@@ -17,6 +17,8 @@ pub enum Delivery<'a> {
     SideBand(SideBand),
     /// A note of the kernel programs, from its header on.
     Note(&'a [u8]),
+    /// The buffers of this round hold all that the kernel programs found up to this time.
+    Flipped(u64),
     /// What the kernel programs aggregated on one CPU.
     Buffers(Drained<'a>),
     /// The share of the time that a source of deltas has lately had on one CPU's PMU.
@@ -44,6 +46,10 @@ pub enum Delivery<'a> {
     BlockedStack(TaskAt, StackCopy<'a>),
     /// What counters gained, in one thread or else in the whole target.
     Readings { time: u64, thread: Option<TaskAt>, readings: &'a [(CounterId, Reading)] },
+    /// A process's resident memory. If it `is_older` than the recording, its peak may be too.
+    Resident { at: TaskAt, resident: Resident, is_older: bool },
+    /// The most that any one process had resident, by the end of the command with this pid.
+    LastPeak { pid: u32, bytes: u64 },
     /// Samples for which perf's ring had no room.
     LostSamples(u64),
     /// Something other than samples that the recording lacks, in the words that users will read.

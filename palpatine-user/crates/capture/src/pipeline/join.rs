@@ -3,7 +3,8 @@
 //! Every sample is counted in the kernel, copy or not. A copy only replaces the unfinished user
 //! part of a stack, so a copy that is late or lost costs completeness and never a sample.
 
-use palpatine_common::maps::{Count, Thread};
+use palpatine_common::maps::{Count, Thread, WaitStack};
+use palpatine_common::subjects::waker;
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
 use palpatine_objects::address_space::{Address, UnwoundStack};
@@ -14,8 +15,10 @@ use super::aging::Aging;
 use super::batch::{BatchBuilder, Samples};
 use super::delivery::{CopyId, Drained};
 use super::deltas::Deltas;
+use super::memory::MemorySamples;
 use super::open_waits::OpenWaits;
 use super::stacks::RawStack;
+use super::subjects::Subject;
 use crate::events::records::TaskAt;
 use crate::process::copies::LONGEST_WAIT;
 use crate::runtimes::{self, Code};
@@ -86,6 +89,11 @@ impl Join {
         }
     }
 
+    /// Counts a note that the collector has to remember, by its bytes.
+    pub fn count_note(&mut self, bytes: usize) {
+        self.words += bytes / 8 + CHAIN_OVERHEAD;
+    }
+
     pub fn add_copy(&mut self, id: CopyId, tid: u32, stack: UnwoundStack, now: u64) {
         self.ready.insert(id, ReadyCopy { tid, stack, last_needed: now });
     }
@@ -109,7 +117,8 @@ impl Join {
                     batch.extra_samples -= i64::from(count.samples);
                     continue;
                 }
-                if self.lacks_chain(&count) {
+                let waker = batch.subjects.waker_chain(count.attributes.subject);
+                if self.lacks_chain(count.chain) || self.lacks_chain(waker) {
                     self.before_their_chains.push(count);
                     continue;
                 }
@@ -136,12 +145,34 @@ impl Join {
         self.release_held(now, batch);
     }
 
-    fn lacks_chain(&mut self, count: &Count) -> bool {
-        count.chain != 0 && self.chains.get(count.chain).is_none()
+    fn lacks_chain(&mut self, chain: u64) -> bool {
+        chain != 0 && self.chains.get(chain).is_none()
+    }
+
+    /// Makes the attributes of a wait, while the chain of its waker is at hand.
+    fn define_waker(&mut self, count: &Count, batch: &mut BatchBuilder) {
+        let Some(&Subject::Wait(note)) = batch.subjects.by_id.get(count.attributes.subject.into())
+        else {
+            return;
+        };
+        if note.waker != waker::THREAD || batch.knows_attributes(count.attributes) {
+            return;
+        }
+        let WaitStack { chain, leaf, ending, .. } = note.waker_stack;
+        let callers = self.chains.get(chain).map_or(&[][..], |callers| callers);
+        let ending = ending_of(ending);
+        let hash = if callers.is_empty() { 0 } else { chain };
+        let at =
+            TaskAt { pid: note.waker_pid, tid: note.waker_tid, time: count.time + count.weight };
+        let stack = batch.stack(at, RawStack { leaf, callers, hash, ending }, 0);
+        batch.attributes(task_of(count), count.attributes, Some(stack));
     }
 
     fn book_or_hold(&mut self, mut count: Count, cpu: usize, now: u64, batch: &mut BatchBuilder) {
-        if self.lacks_chain(&count) {
+        if count.attributes.subject != 0 {
+            self.define_waker(&count, batch);
+        }
+        if self.lacks_chain(count.chain) {
             // Under its own hash, the empty stack would be remembered for all later counts of the chain.
             count.chain = 0;
             count.ending = Ending::Unwalked as u32;
@@ -149,9 +180,9 @@ impl Join {
         let callers = self.chains.get(count.chain).map_or(&[][..], |callers| callers);
         let number = count.copy;
         if number == 0 {
-            return book_as_walked(&count, callers, batch);
+            return book_as_walked(&count, callers, &mut self.deltas.memory, batch);
         }
-        let copy = if is_wait(&count, batch) {
+        let copy = if is_from_hook(&count, batch) {
             CopyId::Wait { tid: count.tid, number }
         } else {
             CopyId::Sample { cpu, event: event_of(&count), number }
@@ -171,6 +202,7 @@ impl Join {
             // They age and aren't dropped, since an open wait goes on using a chain of an old seed.
             self.chains.age();
             batch.runtime_code.age();
+            batch.subjects.by_id.age();
             self.words = 0;
         }
         self.release_held(now, batch);
@@ -178,15 +210,16 @@ impl Join {
 
     /// Books the counts whose copies are ready, or overdue at `now`.
     pub fn release_held(&mut self, now: u64, batch: &mut BatchBuilder) {
+        let memory = &mut self.deltas.memory;
         self.held.retain(|HeldCount { copy, count, callers, since }| {
             // After a lost record, the nth copy to arrive may be another thread's.
             match self.ready.get_mut(copy).filter(|ready| ready.tid == count.tid) {
                 Some(ready) if is_improvement(&ready.stack, count) => {
-                    ready.last_needed = if is_wait(count, batch) { now } else { 0 };
-                    book_from_copy(count, callers, &ready.stack, batch);
+                    ready.last_needed = if is_from_hook(count, batch) { now } else { 0 };
+                    book_from_copy(count, callers, &ready.stack, memory, batch);
                 }
                 None if now.saturating_sub(*since) <= LONGEST_WAIT => return true,
-                _ => book_as_walked(count, callers, batch),
+                _ => book_as_walked(count, callers, memory, batch),
             }
             false
         });
@@ -206,6 +239,14 @@ fn is_wait(count: &Count, batch: &BatchBuilder) -> bool {
     batch.registry.is_wait(event_of(count))
 }
 
+fn is_from_hook(count: &Count, batch: &BatchBuilder) -> bool {
+    batch.registry.is_from_hook(event_of(count))
+}
+
+fn ending_of(number: u32) -> Ending {
+    Ending::ALL.get(number as usize).copied().unwrap_or(Ending::Unsupported)
+}
+
 /// A copy has only 64 KB of one stack, so it may not get as far as the kernel did.
 fn is_improvement(copy: &UnwoundStack, count: &Count) -> bool {
     let had_nothing = [Ending::Loading as u32, Ending::Unwalked as u32].contains(&count.ending);
@@ -213,10 +254,16 @@ fn is_improvement(copy: &UnwoundStack, count: &Count) -> bool {
 }
 
 /// Books a count with the native user frames of its copy, and all others from its chain.
-fn book_from_copy(count: &Count, callers: &[u64], copy: &UnwoundStack, batch: &mut BatchBuilder) {
+fn book_from_copy(
+    count: &Count,
+    callers: &[u64],
+    copy: &UnwoundStack,
+    memory: &mut Option<MemorySamples>,
+    batch: &mut BatchBuilder,
+) {
     let mut words = Vec::new();
     let mut user_frames = &copy.addresses[..];
-    if !is_wait(count, batch) {
+    if !is_from_hook(count, batch) {
         // A sample's leaf is the instruction that its event blames, which need not be the next one.
         words.push(count.leaf);
         words.extend(callers.iter().take_while(|address| in_kernel(**address)));
@@ -226,11 +273,16 @@ fn book_from_copy(count: &Count, callers: &[u64], copy: &UnwoundStack, batch: &m
     }
     words.extend(user_frames);
     words.extend(runtimes::runtime_words_for(callers, &copy.frame_ends));
-    book(count, RawStack::new(&words, copy.ending), batch);
+    book(count, RawStack::new(&words, copy.ending), memory, batch);
 }
 
 /// Books a count with the stack that the kernel found.
-fn book_as_walked(count: &Count, callers: &[u64], batch: &mut BatchBuilder) {
+fn book_as_walked(
+    count: &Count,
+    callers: &[u64],
+    memory: &mut Option<MemorySamples>,
+    batch: &mut BatchBuilder,
+) {
     let space = &batch.processes.image_at(task_of(count)).space;
     if !space.is_steady() {
         // A frame in a library that had just replaced another is right, but the kernel found its
@@ -239,17 +291,27 @@ fn book_as_walked(count: &Count, callers: &[u64], batch: &mut BatchBuilder) {
         if let Some(last) =
             words.iter().position(|word| space.was_stale(Address(*word), count.time))
         {
-            return book(count, RawStack::new(&words[..=last], Ending::Replaced), batch);
+            return book(count, RawStack::new(&words[..=last], Ending::Replaced), memory, batch);
         }
     }
-    let ending = Ending::ALL.get(count.ending as usize).copied().unwrap_or(Ending::Unsupported);
-    book(count, RawStack { leaf: count.leaf, callers, hash: count.chain, ending }, batch);
+    let ending = ending_of(count.ending);
+    book(count, RawStack { leaf: count.leaf, callers, hash: count.chain, ending }, memory, batch);
 }
 
-fn book(count: &Count, stack: RawStack, batch: &mut BatchBuilder) {
+fn book(
+    count: &Count,
+    raw: RawStack,
+    memory: &mut Option<MemorySamples>,
+    batch: &mut BatchBuilder,
+) {
     let at = task_of(count);
-    let hits = if is_wait(count, batch) { 0 } else { count.samples };
-    let stack = batch.stack(at, stack, hits);
+    let hits = if is_from_hook(count, batch) { 0 } else { count.samples };
+    let stack = batch.stack(at, raw, hits);
+    if let Some(memory) = memory
+        && batch.registry.memory.is_some_and(|events| events.growth == event_of(count))
+    {
+        memory.add_stack(at, count.attributes, (raw, stack), batch);
+    }
     batch.add_samples(Samples {
         at,
         attributes: count.attributes,

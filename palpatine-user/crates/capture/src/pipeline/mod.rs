@@ -13,12 +13,15 @@ mod delivery;
 mod deltas;
 mod join;
 mod loops;
+mod memory;
 mod naming;
 mod open_waits;
 mod regions;
+mod residency;
 mod samples;
 mod sightings;
 mod stacks;
+mod subjects;
 mod switches;
 mod unwinding;
 

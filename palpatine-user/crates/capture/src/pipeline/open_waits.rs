@@ -50,8 +50,9 @@ impl OpenWaits {
                 continue;
             }
             let woken = thread.wait.blocked_until(since, now);
-            let blocked = thread.wait_count(events.blocked.index() as u32, since, woken);
-            let ready = thread.wait_count(events.run_queue.index() as u32, woken, now);
+            let blocked =
+                thread.wait_count(events.blocked.index() as u32, thread.wait.subject, since, woken);
+            let ready = thread.wait_count(events.run_queue.index() as u32, 0, woken, now);
             for mut count in [blocked, ready] {
                 self.clip(&mut count);
                 if count.weight != 0 {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
-use palpatine_objects::elf::{Elf, Stamp};
+use palpatine_objects::elf::{Elf, Stamp, Variables};
 use palpatine_profile::BinaryId;
 use palpatine_profile::units::SECOND;
 use rustc_hash::FxHashMap;
@@ -70,6 +70,7 @@ pub struct MappedFile {
     copied_bytes: u64,
     elf: OnceCell<Option<Arc<Elf>>>,
     runtime: OnceCell<Option<Box<dyn Build>>>,
+    variables: OnceCell<Option<Variables>>,
     /// Its entry in the recording, once a stack has run through it.
     pub binary: Cell<Option<BinaryId>>,
     pub table: RefCell<TableState>,
@@ -87,6 +88,7 @@ impl MappedFile {
             copied_bytes: 0,
             elf: OnceCell::new(),
             runtime: OnceCell::new(),
+            variables: OnceCell::new(),
             binary: Cell::new(None),
             table: RefCell::new(TableState::Unloaded),
             last_mapped: Cell::new(0),
@@ -105,6 +107,11 @@ impl MappedFile {
             None => Elf::parse(self.unchanged()?.try_clone().ok()?),
         };
         self.elf.get_or_init(|| parse().map(Arc::new)).as_ref()
+    }
+
+    /// Its static variables, which are read on first use.
+    pub fn variables(&self) -> Option<&Variables> {
+        self.variables.get_or_init(|| Some(Variables::of(self.elf()?))).as_ref()
     }
 
     /// The language runtime in it. Unless the file's name suggests one, that is looked for only

@@ -199,6 +199,9 @@ impl Session {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             self.collect(supervisor, &mut sink).await?;
+            if let Some(usage) = supervisor.last_usage() {
+                self.sources.command_ended(usage);
+            }
             sink(self.last_batch().await?)
         })
     }

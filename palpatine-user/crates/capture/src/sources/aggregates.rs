@@ -9,6 +9,7 @@ use super::plan::Kernel;
 use super::source::{Round, Source, WindDown};
 use crate::bpf::buffers::{BufferLayout, DoubleBuffers};
 use crate::bpf::programs::SharedPrograms;
+use crate::events::perf;
 use crate::pipeline::{Collector, Delivery};
 
 /// How often the threads are swept at the end. Each sweep books as many as one buffer holds.
@@ -65,6 +66,7 @@ impl Source for Aggregates {
         }
         self.is_flipped = has_rung || round == Round::Full;
         if self.is_flipped {
+            collector.deliver(Delivery::Flipped(perf::now()));
             self.buffers.flip(collector.next_chain_seed());
         }
     }

@@ -5,11 +5,14 @@
 
 mod aggregates;
 mod counters;
+mod io;
 mod looks;
 mod loops;
+mod memory;
 mod open;
 mod plan;
 mod probes;
+mod resident;
 mod samples;
 mod side_band;
 mod source;
@@ -34,12 +37,16 @@ const WITH_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     counters::plan_by_thread,
     samples::plan_aggregated,
     waits::plan_timed,
+    memory::plan,
+    io::plan,
     probes::plan_calls,
     probes::plan_regions,
     loops::plan_with_bpf,
     counters::plan_run_delay_by_thread,
     steps::plan,
     counters::plan_sockets,
+    counters::plan_transfers_by_thread,
+    resident::plan_with_bpf,
 ];
 
 /// Plans each source that works without BPF.
@@ -51,6 +58,8 @@ const WITHOUT_BPF: &[fn(&mut Plan) -> Result<()>] = &[
     counters::plan_run_delay_of_target,
     steps::plan,
     counters::plan_sockets,
+    counters::plan_transfers_of_target,
+    resident::plan_without_bpf,
 ];
 
 /// Plans a recording with BPF. `perf_counters` are the events to count through perf.

@@ -48,7 +48,8 @@ impl Loaded {
             plan.counts_per_second,
             intervals_per_second,
             plan.perf_counters.len(),
-        );
+        )
+        .with_deltas(plan.extra_deltas);
         let layout = BufferLayout::new(possible_cpus, &buffered_cpus, capacity);
 
         let config = &mut plan.load.config;
@@ -105,6 +106,8 @@ impl Loaded {
         // The kernel sends copies only where it uses tables, but the stacks of adopted waits need them.
         let mut collector = Collector::new(registry, processes, unwinding, settings.interval, true);
 
+        collector.batch.has_windows = settings.separates_batches;
+
         let mut all: Vec<Box<dyn Source>> = vec![Box::new(Aggregates::open(&kernel, &layout)?)];
         let cpus = &settings.target.cpus()?;
         let trees = &Trees::of(&settings.target);
@@ -131,6 +134,7 @@ pub fn open_without_bpf(plan: Plan, cpus: &[usize], wake: &Arc<Notify>) -> Resul
     let unwinding = Unwinding::new(tables, None);
     let mut collector =
         Collector::new(registry, processes, unwinding, settings.interval, settings.uses_tables());
+    collector.batch.has_windows = settings.separates_batches;
     let trees = &Trees::of(&settings.target);
     let mut opening = Opening { settings, cpus, trees, collector: &mut collector };
     // The side band goes first: it is small, and the samples take all the memory that is left.

@@ -59,6 +59,8 @@ pub struct Plan<'a> {
     pub map_sizes: Vec<(&'static str, MapSize)>,
     /// The most counts a second that one CPU's buffers have to take.
     pub counts_per_second: u64,
+    /// The deltas that one CPU's buffers need room for, besides those of counters.
+    pub extra_deltas: u32,
     /// The first flag that can't do without BPF.
     pub needed_by: Option<&'static str>,
     /// What the user is to be told if this plan is carried out.
@@ -83,6 +85,7 @@ impl<'a> Plan<'a> {
             },
             map_sizes: Vec::new(),
             counts_per_second: 0,
+            extra_deltas: 0,
             needed_by: None,
             notes: Vec::new(),
             notes_without_bpf: Vec::new(),

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::plan::Opening;
 use crate::events::trees::Trees;
+use crate::host::command::LastUsage;
 use crate::pipeline::{Collector, Delivery, Unnamed};
 use crate::settings::Settings;
 
@@ -83,6 +84,9 @@ pub trait Source {
     fn slow_down(&mut self, _times: u32) -> Result<()> {
         Ok(())
     }
+
+    /// Takes in what the command has used, once that has ended.
+    fn command_ended(&mut self, _usage: &LastUsage, _collector: &mut Collector) {}
 
     /// Stops its perf events from sampling, before the end or before the CPUs change.
     fn disable(&mut self) -> Result<()> {
@@ -245,6 +249,12 @@ impl Sources {
     fn close_cpus(&mut self) {
         for source in &mut self.all {
             source.close_cpus();
+        }
+    }
+
+    pub fn command_ended(&mut self, usage: &LastUsage) {
+        for source in &mut self.all {
+            source.command_ended(usage, &mut self.collector);
         }
     }
 

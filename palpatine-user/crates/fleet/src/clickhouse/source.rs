@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use palpatine_profile::query::{Answer, DataSource, Grouping, Owners};
 use palpatine_profile::units::{SECOND, plural};
 use palpatine_profile::{
-    Column, Event, Interval, Labels, Meta, Process, Profile, ProfileBuilder, Query, Sample, Thread,
-    ThreadId, dates,
+    BYTE_SECONDS, Column, Event, Interval, Labels, Meta, Process, Profile, ProfileBuilder, Query,
+    Sample, Thread, ThreadId, dates, memory,
 };
 use rustc_hash::FxHashMap;
 
@@ -126,6 +126,8 @@ impl Fleet {
     ) -> Result<(Vec<SampleSum>, Vec<CounterSum>)> {
         // Rows come in any order, but these counters are to come first, as in a recording.
         meta.counters = ["task-clock", "page-faults", "context-switches"].map(Event::new).into();
+        // Agents sample this event, even if no sample fell into the selection.
+        meta.events = vec![Event::new("cpu-clock")];
         let (samples, counters) = thread::scope(|scope| {
             let counters = scope.spawn(|| self.database.sum_counters(plan, &mut meta.counters));
             let samples = self.database.sum_samples(plan, grouping, &mut meta.events);
@@ -137,9 +139,11 @@ impl Fleet {
             "nothing {} matches --where; `palpatine report --by LABEL` lists a label's values",
             dates::range(in_nanoseconds(plan.span_s))
         );
-        // Agents sample this event, even if no sample fell into the selection.
-        if meta.events.is_empty() {
-            meta.events.push(Event::new("cpu-clock"));
+        // The tables have no units, and agents store these as they do in their windows.
+        for event in &mut meta.events {
+            if [memory::PEAK, memory::KEPT].contains(&event.name.as_str()) {
+                event.unit = BYTE_SECONDS.into();
+            }
         }
         Ok((samples, counters))
     }

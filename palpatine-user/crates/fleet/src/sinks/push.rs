@@ -103,6 +103,7 @@ impl Sink for Pusher {
             self.requests_done = 0;
         }
         profile.code.complete();
+        profile.average_amounts();
         let requests = (self.protocol.encode)(profile, WindowId { store: self.store_id, number });
         let mut outcome = Ok(());
         for body in requests.iter().skip(self.requests_done) {

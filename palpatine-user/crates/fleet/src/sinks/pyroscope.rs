@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use palpatine_formats::{Marks, pprof};
-use palpatine_profile::{IdVec, Owner, Profile, Sample, Thread, ThreadId};
+use palpatine_profile::{Event, EventId, IdVec, Owner, Profile, Sample, Thread, ThreadId};
 use prost::Message;
 use serde::Serialize;
 
@@ -59,12 +59,20 @@ struct RawSample {
 }
 
 fn encode(mut profile: Profile, window: WindowId) -> Vec<Vec<u8>> {
-    let labels_of: BTreeMap<Owner, Vec<Label>> =
-        profile.owners().into_iter().map(|owner| (owner, series_labels(&profile, owner))).collect();
-    let mut samples_of: BTreeMap<&[Label], Vec<Sample>> = BTreeMap::new();
+    let mut samples_of: BTreeMap<(EventId, Owner), Vec<Sample>> = BTreeMap::new();
     for sample in std::mem::take(&mut profile.data.samples) {
-        let unlabelled = Sample { thread: ThreadId::FIRST, attributes: None, ..sample };
-        samples_of.entry(&labels_of[&sample.owner()]).or_default().push(unlabelled);
+        let alone =
+            Sample { thread: ThreadId::FIRST, attributes: None, event: EventId::FIRST, ..sample };
+        samples_of.entry((sample.event, sample.owner())).or_default().push(alone);
+    }
+    let events = std::mem::take(&mut profile.meta.events);
+    let mut all_series: BTreeMap<(EventId, Vec<Label>), Vec<Sample>> = BTreeMap::new();
+    for ((event, owner), samples) in samples_of {
+        let (name, _) = profile_type(&events[event.index()]);
+        all_series
+            .entry((event, series_labels(&profile, name, owner)))
+            .or_default()
+            .extend(samples);
     }
     strip_for_pprof(&mut profile);
 
@@ -72,8 +80,10 @@ fn encode(mut profile: Profile, window: WindowId) -> Vec<Vec<u8>> {
     // A full request stands in for the one before the first.
     let mut request_bytes = MAX_PART_BYTES;
     let mut part_number = 0;
-    for (labels, samples) in samples_of {
-        for part in encode_in_parts(&mut profile, &samples, encode_pprof) {
+    for ((event, labels), samples) in &all_series {
+        let event = &events[event.index()];
+        profile.meta.events = vec![Event { name: profile_type(event).1, ..event.clone() }];
+        for part in encode_in_parts(&mut profile, samples, encode_pprof) {
             if request_bytes + part.len() > MAX_PART_BYTES {
                 requests.push(PushRequest::default());
                 request_bytes = 0;
@@ -94,8 +104,19 @@ fn encode_pprof(part: &Profile) -> Vec<u8> {
     pprof::build(part, &Marks::default()).encode_to_vec()
 }
 
-/// The labels of an owner's series, within the server's limits.
-fn series_labels(profile: &Profile, owner: Owner) -> Vec<Label> {
+/// The name of an event's series, and that of its sample type. Neither may have a hyphen.
+fn profile_type(event: &Event) -> (&'static str, String) {
+    let name = match Event::flag(&event.name) {
+        Some("--memory") => "memory",
+        Some("--io") => "io",
+        Some(_) => "off_cpu",
+        None => return ("process_cpu", "cpu".into()),
+    };
+    (name, pprof::sample_type(event).replace('-', "_"))
+}
+
+/// The labels of an owner's series with this `name`, within the server's limits.
+fn series_labels(profile: &Profile, name: &str, owner: Owner) -> Vec<Label> {
     let mut labels = profile.meta.labels.clone();
     labels.extend(profile.own_labels(owner));
     labels.retain(|name, value| !value.is_empty() && name != "service_name");
@@ -104,7 +125,7 @@ fn series_labels(profile: &Profile, owner: Owner) -> Vec<Label> {
     // If some labels have to go, it is the facts of the host other than its name.
     let mut optional: Vec<_> = labels.into_iter().collect();
     optional.sort_by_key(|(name, _)| name != "host" && profile.meta.labels.contains_key(name));
-    let required = [("__name__".into(), "process_cpu".into()), ("service_name".into(), service)];
+    let required = [("__name__".into(), name.into()), ("service_name".into(), service)];
     let label = |(name, mut value): (String, String)| {
         value.truncate(value.floor_char_boundary(MAX_VALUE_BYTES));
         Label { name, value }
@@ -113,15 +134,12 @@ fn series_labels(profile: &Profile, owner: Owner) -> Vec<Label> {
 }
 
 /// Leaves one thread without labels, since each label on a pprof sample would make a series of its
-/// own. It also renames the events, since the name of a profile type must have no hyphen.
+/// own.
 fn strip_for_pprof(profile: &mut Profile) {
     profile.processes = IdVec::default();
     profile.threads = vec![Thread::default()].into();
     profile.attributes = IdVec::default();
     profile.meta.labels.clear();
-    for event in &mut profile.meta.events {
-        event.name = "cpu".into();
-    }
 }
 
 /// The store's id in the upper 64 bits, then the window's number in 40 and the part's in 24.

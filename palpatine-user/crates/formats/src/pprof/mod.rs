@@ -11,4 +11,4 @@ mod units;
 mod write;
 
 pub(crate) use self::read::read;
-pub use self::write::{build, write};
+pub use self::write::{build, sample_type, write};

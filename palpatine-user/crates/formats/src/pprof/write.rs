@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use palpatine_profile::units::hex;
 use palpatine_profile::{
     BinaryId, Code, EndingId, Event, FrameId, FunctionId, Interner, Owner, Profile, Segment,
-    SourceId, StackId, TRUNCATED,
+    SourceId, StackId, TRUNCATED, memory,
 };
 use prost::Message;
 
@@ -54,6 +54,19 @@ pub fn build(profile: &Profile, marks: &Marks) -> schema::Profile {
     }
 }
 
+/// The sample type of Go's heap profiles for what was allocated, and for what is in use.
+const ALLOCATED: &str = "alloc_space";
+const IN_USE: &str = "inuse_space";
+
+/// The name of an event's sample type, which is its own unless pprof's readers know another.
+pub fn sample_type(event: &Event) -> &str {
+    match event.name.as_str() {
+        memory::GROWTH => ALLOCATED,
+        memory::KEPT => IN_USE,
+        other => other,
+    }
+}
+
 /// The sample types, the period and the times.
 fn header(profile: &Profile, strings: &mut Strings) -> schema::Profile {
     let meta = &profile.meta;
@@ -61,16 +74,24 @@ fn header(profile: &Profile, strings: &mut Strings) -> schema::Profile {
         Event::new(if meta.event("samples").is_some() { "sample_count" } else { "samples" });
     let mut sample_type = Vec::new();
     for event in meta.events.iter().chain([&count]) {
-        let kind = strings.index(&event.name);
+        let kind = strings.index(self::sample_type(event));
         sample_type.push(schema::ValueType { kind, unit: strings.index(&event.unit) });
     }
     let start_unix_ns = match meta.start_unix_ns {
         0 => 0,
         time_zero => time_zero.saturating_add(profile.span.start),
     };
+    let mut period_type = sample_type[0].clone();
+    if meta
+        .events
+        .first()
+        .is_some_and(|event| [ALLOCATED, IN_USE].contains(&self::sample_type(event)))
+    {
+        period_type.kind = strings.index("space");
+    }
     schema::Profile {
         default_sample_type: sample_type[0].kind,
-        period_type: Some(sample_type[0].clone()),
+        period_type: Some(period_type),
         period: meta.events.first().map_or(0, |event| event.period as i64),
         sample_type,
         time_nanos: start_unix_ns as i64,

@@ -6,7 +6,7 @@ use super::folding::{Folded, Folding, Leaf};
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
     FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, RARE_STACKS,
-    SourceId, StackId, StepWindow, ThreadId,
+    Residence, SourceId, StackId, StepWindow, ThreadId, wait,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -73,7 +73,13 @@ impl<'a> Importer<'a> {
     pub fn attributes(&mut self, attributes: Option<AttributesId>) -> Option<AttributesId> {
         let attributes = attributes?;
         if self.attributes[attributes].is_none() {
-            let labels = self.part.attributes[attributes].clone();
+            let mut labels = self.part.attributes[attributes].clone();
+            let waker = wait::waker_stack(&labels);
+            labels.remove(wait::WAKER_STACK);
+            if let Some(stack) = waker.filter(|stack| self.part.code.nodes.get(*stack).is_some()) {
+                let copy = self.whole_stack(stack);
+                labels.insert(wait::WAKER_STACK.into(), copy.index().to_string());
+            }
             self.attributes[attributes] = self.whole.attributes(labels);
         }
         self.attributes[attributes]
@@ -192,6 +198,25 @@ impl<'a> Importer<'a> {
         }
     }
 
+    /// Copies the residences in the part's span, with their processes. The part's time 0 is at `zero`.
+    pub fn residences(&mut self, zero: u64) {
+        let part = self.part;
+        let threads =
+            part.threads.enumerate().filter_map(|(id, thread)| Some((thread.process?, id)));
+        let a_thread_of: FxHashMap<_, _> = threads.collect();
+        for residence in part.residences.iter().filter_map(|whole| whole.within(part.span)) {
+            let Some(thread) = a_thread_of.get(&residence.process_id()) else { continue };
+            let thread = self.thread(*thread);
+            let Some(process) = self.whole.profile.threads[thread].process else { continue };
+            self.whole.profile.residences.push(Residence {
+                process: process.index() as u32,
+                start_ns: residence.start_ns.saturating_add(zero),
+                end_ns: residence.end_ns.saturating_add(zero),
+                ..residence
+            });
+        }
+    }
+
     fn root(&mut self, ending: EndingId) -> StackId {
         match self.part.meta.endings.get(ending.index()) {
             Some(name) if ending != EndingId::COMPLETE => self.whole.root(name),
@@ -270,6 +295,7 @@ pub fn rebuild(mut old: Profile, folding: Option<Folding>) -> ProfileBuilder {
     data.move_owners(|_, owner| importer.owner(owner));
     importer.measurements(0);
     importer.steps(0);
+    importer.residences(0);
 
     new.profile.code.machine = old.code.machine;
     let Profile { span, left_out, accounts, warnings, .. } = old;

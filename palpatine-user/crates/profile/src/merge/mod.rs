@@ -12,6 +12,7 @@ use self::counters::{PartColumn, add_times, positions_in};
 use self::folding::Folding;
 use self::import::Importer;
 pub(crate) use self::import::rebuild;
+use crate::resident::join_neighbours;
 use crate::units::SECOND;
 use crate::{Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample};
 
@@ -115,6 +116,7 @@ impl Merge {
         if part.left_out == 0 {
             importer.steps(zero);
         }
+        importer.residences(zero);
         self.add_machine(part);
         self.keep_to_budget();
         self.make_room();
@@ -204,6 +206,8 @@ impl Merge {
             accounts.uncounted_steps.clone_from(&part.accounts.uncounted_steps);
         }
         accounts.scheduling = accounts.scheduling.take().or(part.accounts.scheduling.clone());
+        add_distinct(&mut accounts.kills, &part.accounts.kills);
+        accounts.memory_limit = accounts.memory_limit.max(part.accounts.memory_limit);
         add_counts(&mut accounts.lost, &part.accounts.lost);
         add_counts(&mut accounts.missed, &part.accounts.missed);
         add_counts(&mut accounts.work, &part.accounts.work);
@@ -211,10 +215,11 @@ impl Merge {
 
     /// Doubles the length of intervals until the data is well below its limit again.
     fn make_room(&mut self) {
-        let Profile { meta, data, span, .. } = &mut self.whole.profile;
+        let Profile { meta, data, span, residences, .. } = &mut self.whole.profile;
         if data.len() <= self.most_entries {
             return;
         }
+        join_neighbours(residences, self.step);
         data.normalize();
         while data.len() > self.most_entries / 2 && self.step < span.length() {
             self.step = 2 * self.step.max(meta.interval_ns);
@@ -243,6 +248,11 @@ impl Merge {
             window.start_ns = window.start_ns.saturating_sub(whole.start);
             window.end_ns = window.end_ns.saturating_sub(whole.start);
         }
+        for residence in &mut profile.residences {
+            Interval { start: residence.start_ns, end: residence.end_ns } =
+                from_zero(residence.span());
+        }
+        join_neighbours(&mut profile.residences, self.step);
         profile.span = from_zero(whole);
         profile.meta.start_unix_ns = whole.start;
         profile.accounts.end_ns = whole.length();
@@ -278,10 +288,10 @@ fn widened(interval: Interval, step: u64) -> Interval {
     }
 }
 
-fn add_distinct(known: &mut Vec<String>, texts: &[String]) {
-    for text in texts {
-        if !known.contains(text) {
-            known.push(text.clone());
+fn add_distinct<T: Clone + PartialEq>(known: &mut Vec<T>, more: &[T]) {
+    for entry in more {
+        if !known.contains(entry) {
+            known.push(entry.clone());
         }
     }
 }

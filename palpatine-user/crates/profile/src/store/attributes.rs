@@ -8,12 +8,9 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    AttributesId, Data, Definitions, IdVec, Interner, Labels, Meta, Owner, Profile, REGION, Thread,
-    ThreadId, VISITS,
+    ATTRIBUTES, AttributesId, Data, Definitions, Event, IdVec, Interner, Labels, Meta, Owner,
+    Profile, Thread, ThreadId, VISITS,
 };
-
-/// The labels of a file's thread entries that are sample attributes.
-const ATTRIBUTE_NAMES: [&str; 1] = [REGION];
 
 /// Numbers the thread entries of a file that is being written.
 #[derive(Clone, Default)]
@@ -32,7 +29,8 @@ pub struct ThreadSplitter {
 impl ThreadSplitter {
     pub fn new(meta: &Meta) -> Self {
         // A session with regions counts their visits, and so announces them from its start.
-        let expects_attributes = meta.counters.iter().any(|counter| counter.name == VISITS);
+        let expects_attributes = meta.counters.iter().any(|counter| counter.name == VISITS)
+            || meta.events.iter().any(|event| Event::flag(&event.name).is_some());
         Self { expects_attributes, ..Self::default() }
     }
 
@@ -93,7 +91,7 @@ impl ThreadSplitter {
 ///
 /// Those stay in the order of the file's entries, on which the rounding of a selection depends.
 pub fn join_threads(profile: &mut Profile) {
-    if !ATTRIBUTE_NAMES.iter().any(|name| profile.has_thread_label(name)) {
+    if !ATTRIBUTES.iter().any(|name| profile.has_thread_label(name)) {
         return;
     }
     let mut threads: Interner<Thread, ThreadId> = Interner::default();
@@ -101,7 +99,7 @@ pub fn join_threads(profile: &mut Profile) {
     let mut owners: IdVec<ThreadId, Owner> = IdVec::default();
     for mut entry in std::mem::take(&mut profile.threads) {
         let set: Labels =
-            ATTRIBUTE_NAMES.iter().filter_map(|name| entry.labels.remove_entry(*name)).collect();
+            ATTRIBUTES.iter().filter_map(|name| entry.labels.remove_entry(*name)).collect();
         let thread = threads.intern(entry, |thread| _ = profile.threads.push(thread.clone()));
         let attributes = (!set.is_empty())
             .then(|| sets.intern(set, |set| _ = profile.attributes.push(set.clone())));

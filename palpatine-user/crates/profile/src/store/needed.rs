@@ -11,7 +11,7 @@ use std::mem;
 use super::chunk::{Bookmark, Decoder, kind};
 use super::columns::{differences, sums};
 use super::schema;
-use crate::{Interval, StepWindow};
+use crate::{Interval, StepWindow, wait};
 
 /// The indexes that are kept of one of the file's tables, in order. An entry's place here is its
 /// new index.
@@ -108,6 +108,12 @@ impl Needed {
         chunk.node_parents = differences(nodes.iter().map(|(parent, _)| *parent));
         chunk.node_frames = differences(nodes.iter().map(|(_, frame)| *frame));
 
+        for thread in &mut chunk.threads {
+            if let Some(stack) = wait::waker_stack(&thread.labels) {
+                let number = self.stacks.renumber(stack.index() as u64);
+                thread.labels.insert(wait::WAKER_STACK.into(), number.to_string());
+            }
+        }
         for frame in chunk.steps.iter_mut().flat_map(frames_of) {
             *frame = self.frames.renumber((*frame).into()) as u32;
         }
@@ -135,13 +141,15 @@ impl Needed {
     }
 }
 
-/// Adds the callers and the frames of those `stacks` that this chunk defines, and the frames of its
-/// time steps.
+/// Adds the callers and the frames of those `stacks` that this chunk defines, the stacks of its
+/// wakers, and the frames of its time steps.
 fn add_callers(
     chunk: &schema::Definitions,
     stacks: &mut BTreeSet<u64>,
     frames: &mut BTreeSet<u64>,
 ) {
+    let wakers = chunk.threads.iter().filter_map(|thread| wait::waker_stack(&thread.labels));
+    stacks.extend(wakers.map(|stack| stack.index() as u64));
     let nodes: Vec<_> = sums(&chunk.node_parents).zip(sums(&chunk.node_frames)).collect();
     let first = u64::from(chunk.first_node);
     let mut end = first + nodes.len() as u64;

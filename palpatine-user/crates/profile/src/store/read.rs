@@ -11,7 +11,7 @@ use super::{attributes, schema};
 use crate::recent::TABLES_FORGOTTEN;
 use crate::{
     Binary, BinaryKind, Body, BodyLine, Data, EndingId, Frame, FrameId, Function, FunctionId, Id,
-    IdVec, Interval, Line, Meta, Node, Process, Profile, StepWindow, Thread, merge,
+    IdVec, Interval, Line, Meta, Node, Process, Profile, Residence, StepWindow, Thread, merge,
 };
 
 /// The name of the table entries that stand in for those of damaged chunks.
@@ -157,7 +157,8 @@ impl Loader {
 
     /// `None` if the chunk's numbering doesn't fit the tables.
     fn add_definitions(&mut self, chunk: schema::Definitions) -> Option<()> {
-        let Profile { code, processes, threads, accounts, steps, .. } = &mut self.profile;
+        let Profile { code, processes, threads, accounts, steps, residences, .. } =
+            &mut self.profile;
         let stand_ins = &mut self.stand_ins;
 
         let lost_binary =
@@ -193,6 +194,10 @@ impl Loader {
 
         let fits = |window: &StepWindow| window.fits(processes.len(), code.frames.len());
         steps.extend(chunk.steps.into_iter().filter(fits));
+
+        let is_sound =
+            |new: &Residence| (new.process as usize) < processes.len() && new.start_ns < new.end_ns;
+        residences.extend(chunk.residences.into_iter().filter(is_sound));
 
         if let Some(newer) = chunk.accounts {
             *accounts = newer;

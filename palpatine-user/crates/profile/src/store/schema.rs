@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Accounts, Binary, Id, Machine, Measurement, Process, StepWindow};
+use crate::{Accounts, Binary, Id, Machine, Measurement, Process, Residence, StepWindow};
 
 /// New table entries. Each `first_` field is the index of the first one, so that the entries of
 /// later chunks keep their numbers when this one is lost.
@@ -47,6 +47,8 @@ pub struct Definitions {
     pub accounts: Option<Accounts>,
     #[prost(message, repeated, tag = "14")]
     pub steps: Vec<StepWindow>,
+    #[prost(message, repeated, tag = "15")]
+    pub residences: Vec<Residence>,
 }
 
 /// Stands for no entry in [`Thread::process`] and [`Function::binary`].
@@ -70,7 +72,7 @@ pub struct Thread {
     #[prost(string, tag = "3")]
     name: String,
     #[prost(btree_map = "string, string", tag = "4")]
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
 }
 
 impl From<crate::Thread> for Thread {

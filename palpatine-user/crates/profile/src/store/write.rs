@@ -93,6 +93,7 @@ impl<W: Write> Writer<W> {
             threads: threads.into_iter().map(Into::into).collect(),
             accounts: Some(accounts.clone()),
             steps: new.steps.clone(),
+            residences: new.residences.clone(),
         };
         let mut bytes = Vec::new();
         self.encoder.put(&mut bytes, kind::DEFINITIONS, Interval::default(), &definitions)?;
@@ -190,6 +191,10 @@ fn write_batches(writer: &mut Writer<impl Write>, profile: &Profile) -> io::Resu
     let steps = if profile.left_out == 0 { &profile.steps[..] } else { &[] };
     for steps in steps.chunks(STEP_WINDOWS_PER_CHUNK) {
         write(Definitions { steps: steps.to_vec(), ..Definitions::default() }, Data::default())?;
+    }
+    for residences in profile.residences.chunks(ENTRIES_PER_CHUNK) {
+        let definitions = Definitions { residences: residences.to_vec(), ..Definitions::default() };
+        write(definitions, Data::default())?;
     }
     for from in (0..data.samples.len().max(data.row_count())).step_by(ENTRIES_PER_CHUNK) {
         write(Definitions::default(), data.slice(from..from + ENTRIES_PER_CHUNK))?;

@@ -11,6 +11,7 @@ mod machine;
 mod maps;
 mod own;
 mod tasks;
+mod usage;
 
 pub use files::{
     OWN_FOLDER, Scheduled, age, cgroups, context_switches, environment, is_main_thread,
@@ -24,3 +25,4 @@ pub use own::{own_capabilities, own_cpu_time, own_usage};
 pub use tasks::{
     Task, children, each_thread, folder, live_folder, processes, thread_folder, threads,
 };
+pub use usage::{Resident, TransferFile, installed_memory, memory_kills, parent_of, resident};

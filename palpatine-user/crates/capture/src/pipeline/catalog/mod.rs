@@ -13,8 +13,10 @@ use rustc_hash::FxHashMap;
 
 use crate::events::records::TaskAt;
 use crate::pipeline::binaries::{Binaries, BinaryChanges};
-use crate::pipeline::regions::RegionNames;
 use crate::process::image::{self, Image};
+
+/// Beyond this many sets of attributes, further files and locks share one.
+const MOST_ATTRIBUTE_SETS: usize = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Forgotten {
@@ -151,20 +153,28 @@ impl OwnerCatalog {
         })
     }
 
-    /// The entry for the kernel programs' attributes, unless they come to no label.
-    pub fn attributes(&mut self, raw: Attributes, regions: &RegionNames) -> Option<AttributesId> {
-        if raw == Attributes::NONE {
-            return None;
-        }
-        if let Some(known) = self.known_attributes.get(&raw) {
-            return Some(*known);
-        }
-        let labels = regions.labels(raw);
+    /// The entry that [`Self::add_attributes`] has given these.
+    pub fn known_attributes(&self, raw: Attributes) -> Option<AttributesId> {
+        self.known_attributes.get(&raw).copied()
+    }
+
+    /// Whether these labels would be one set too many.
+    pub fn is_short_of_attributes(&self, labels: &Labels) -> bool {
+        self.attribute_sets.count() >= MOST_ATTRIBUTE_SETS
+            && self.attribute_sets.get(labels).is_none()
+    }
+
+    /// The entry for the `labels` that the kernel programs' attributes stand for, unless there are none.
+    pub fn add_attributes(&mut self, raw: Attributes, labels: Labels) -> Option<AttributesId> {
         if labels.is_empty() {
             return None;
         }
         let id =
             self.attribute_sets.intern(labels, |labels| self.new.attributes.push(labels.clone()));
+        // The kernel's ids change with its seed, so they have no bound.
+        if self.known_attributes.len() >= 4 * MOST_ATTRIBUTE_SETS {
+            self.known_attributes.clear();
+        }
         self.known_attributes.insert(raw, id);
         Some(id)
     }

@@ -5,6 +5,7 @@ use palpatine_common::regions::RegionNote;
 use palpatine_profile::{BinaryId, REGION};
 
 use super::*;
+use crate::pipeline::regions::RegionNames;
 use crate::process::files::MappedFile;
 use crate::replay::fixture;
 
@@ -33,8 +34,8 @@ fn a_region_gets_its_path_once_its_note_has_come() {
     let mut catalog = OwnerCatalog::default();
     let mut regions = RegionNames::default();
     regions.functions = vec!["step".into(), "in/out".into()];
-    let inner = Attributes { region: 20 };
-    assert_eq!(catalog.attributes(inner, &regions), None);
+    let inner = Attributes { region: 20, subject: 0 };
+    assert_eq!(catalog.add_attributes(inner, regions.labels(inner)), None);
 
     for (id, outer, function) in [(10, 0, 1), (20, 10, 2)] {
         regions.add(&RegionNote {
@@ -44,8 +45,8 @@ fn a_region_gets_its_path_once_its_note_has_come() {
             name: [0; 8],
         });
     }
-    assert_eq!(catalog.attributes(inner, &regions), Some(AttributesId::FIRST));
-    assert_eq!(catalog.attributes(inner, &regions), Some(AttributesId::FIRST));
+    assert_eq!(catalog.add_attributes(inner, regions.labels(inner)), Some(AttributesId::FIRST));
+    assert_eq!(catalog.known_attributes(inner), Some(AttributesId::FIRST));
     assert_eq!(
         catalog.take_new().attributes,
         [Labels::from([(REGION.into(), "step/in∕out".into())])]

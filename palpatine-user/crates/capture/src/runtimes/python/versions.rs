@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use bytemuck::Zeroable;
 use palpatine_common::runtimes::python::Layout;
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_objects::elf::Elf;
@@ -101,7 +100,7 @@ fn read_word(elf: &Elf, address: u64) -> Option<u64> {
 
 /// The layout of a supported version whose `_PyRuntime` is at `runtime`.
 fn layout(elf: &Elf, runtime: u64, minor: u32) -> Option<Layout> {
-    // From 3.13 on, `_PyRuntime` starts with offsets for debuggers. These three vary between builds.
+    // From 3.13 on, `_PyRuntime` starts with offsets for debuggers. These four vary between builds.
     let debug_offset = |index: u64| read_word(elf, runtime.wrapping_add(8 * index));
     let (interpreters, interpreter_next, interpreter_threads) = match minor {
         10 => (32, 0, 8),
@@ -109,6 +108,7 @@ fn layout(elf: &Elf, runtime: u64, minor: u32) -> Option<Layout> {
         12 => (40, 0, 72),
         _ => (debug_offset(5)?, debug_offset(8)? as u32, debug_offset(9)? as u32),
     };
+    let finalizing = if minor <= 12 { interpreters - 16 } else { debug_offset(4)? };
     // The rest comes from `offsetof` on each version's headers, for 64-bit CPUs.
     let pick = |by_version: [u32; 5]| by_version[(minor - SUPPORTED.start()) as usize];
     Some(Layout {
@@ -132,6 +132,6 @@ fn layout(elf: &Elf, runtime: u64, minor: u32) -> Option<Layout> {
         code_start: code_start(minor)?,
         ascii_size: pick([48, 48, 40, 40, 40]),
         compact_size: pick([72, 72, 56, 56, 56]),
-        ..Layout::zeroed()
+        finalizing_before: interpreters.wrapping_sub(finalizing) as u32,
     })
 }

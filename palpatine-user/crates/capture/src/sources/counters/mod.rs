@@ -7,6 +7,7 @@ mod run_delay;
 mod sockets;
 mod spreading;
 mod totals;
+mod transfers;
 mod turns;
 
 pub use self::by_thread::plan as plan_by_thread;
@@ -15,3 +16,6 @@ pub use self::run_delay::{
 };
 pub use self::sockets::plan as plan_sockets;
 pub use self::totals::plan as plan_totals;
+pub use self::transfers::{
+    plan_by_thread as plan_transfers_by_thread, plan_of_target as plan_transfers_of_target,
+};

@@ -128,13 +128,13 @@ impl AggregatedSamples {
                 links.extend(link.context("can't attach the sampler")?);
             }
         }
-        // The copies of waits' stacks share these rings, and so the bound on copies.
-        if settings.off_cpu {
+        // The copies of hooks' stacks share these rings, and so the bound on copies.
+        if settings.has_hook_stacks() {
             let layout = Layout { has_number: true, ..Layout::plain(EventId::FIRST, 1) };
             let copiers = rings
                 .add_writer(perf::copier().any_pid(), Some(layout))
-                .map_err(|error| perf::explain(error, "copy the stacks of waits", None))?;
-            programs.set_events("WAIT_COPIES", cpus.iter().copied().zip(copiers.iter()))?;
+                .map_err(|error| perf::explain(error, "copy stacks", None))?;
+            programs.set_events("HOOK_COPIES", cpus.iter().copied().zip(copiers.iter()))?;
         }
         Ok(PerCpu { cpus: cpus.to_vec(), rings, _links: links })
     }

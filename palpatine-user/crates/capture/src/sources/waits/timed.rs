@@ -19,7 +19,10 @@ use crate::sources::source::{Source, WindDown};
 /// The counts a second that a CPU's buffer has room for, before it wakes the collector.
 const COUNTS_PER_SECOND: u64 = 16_000;
 
-const HOOKS: [Program; 2] = [
+const HOOKS: [Program; 5] = [
+    Program::Hook { name: "after_timer", tracepoint: "hrtimer_expire_exit" },
+    Program::Hook { name: "on_timer", tracepoint: "hrtimer_expire_entry" },
+    Program::Hook { name: "on_waking", tracepoint: "sched_waking" },
     Program::Hook { name: "on_wakeup", tracepoint: "sched_wakeup" },
     Program::Hook { name: "on_wait", tracepoint: "sched_switch" },
 ];

@@ -1,0 +1,147 @@
+//! The report's short tables of memory, files and locks.
+
+use std::io::{self, Write};
+
+use palpatine_analysis::advice::Place;
+use palpatine_analysis::resources::{
+    Contention, FileUse, Holding, contentions, files, holdings, waits_by_kind,
+};
+use palpatine_analysis::written::WrittenNames;
+use palpatine_profile::units::{duration, grouped, size};
+use palpatine_profile::{Interval, Profile, memory};
+
+use crate::view::grid::{Grid, Kind, MISSING, RowLimit};
+use crate::view::text::{Screen, file_name, wrap};
+
+/// How many rows each table has, unless all are asked for.
+const LISTED: usize = 5;
+/// A line is listed only if it has this part of what the largest has.
+const NOTABLE_PART: u64 = 200;
+
+/// Each is empty unless the source has the events for it.
+pub struct Resources {
+    holdings: Vec<Holding>,
+    /// Whether the source has each of [`memory::EVENTS`].
+    has_memory_events: [bool; 3],
+    files: Vec<FileUse>,
+    locks: Vec<Contention>,
+    waits: Vec<(String, u64)>,
+}
+
+impl Resources {
+    pub fn new(profile: &Profile) -> Self {
+        Self {
+            holdings: holdings(profile, Interval::ALL),
+            has_memory_events: memory::EVENTS.map(|name| profile.meta.event(name).is_some()),
+            files: files(profile),
+            locks: contentions(profile),
+            waits: waits_by_kind(profile),
+        }
+    }
+
+    /// Writes the tables, but for that of files or of locks if the main table is `by` that key.
+    pub fn text(
+        &self,
+        out: &mut dyn Write,
+        by: &str,
+        names: &WrittenNames,
+        limit: RowLimit,
+        screen: Screen,
+    ) -> io::Result<()> {
+        let most = if limit == RowLimit::All { usize::MAX } else { LISTED };
+        let place =
+            |place: Option<&Place>| place.map_or(String::new(), |place| place_text(place, names));
+        if !self.holdings.is_empty() {
+            write_title(out, "Memory", "report -e memory-peak --own has more", screen)?;
+            self.memory_grid(most, &place).write(out, screen)?;
+        }
+        if !self.files.is_empty() && by != "path" {
+            write_title(out, "Files", "report --by path has more", screen)?;
+            files_grid(&self.files[..most.min(self.files.len())], &place).write(out, screen)?;
+        }
+        if !self.waits.is_empty() && by != "wait" {
+            write_title(out, "Waits", "report --by lock, waker or wait has more", screen)?;
+            let parts =
+                self.waits.iter().map(|(kind, time)| format!("{kind} {}", duration(*time as f64)));
+            writeln!(out, "  {}", wrap(&parts.collect::<Vec<_>>().join(", "), 2, screen.width))?;
+        }
+        if !self.locks.is_empty() && by != "wait" {
+            let locks = &self.locks[..most.min(self.locks.len())];
+            let mut grid = Grid::default();
+            grid.filled_column(Kind::Figure, "waited", locks, |lock| duration(lock.time as f64));
+            grid.filled_column(Kind::Name, "lock", locks, |lock| lock.lock.clone());
+            grid.filled_column(Kind::Name, "most in", locks, |lock| place(lock.waiter.as_ref()));
+            grid.filled_column(Kind::Name, "held by", locks, |lock| {
+                lock.holder.as_ref().map_or("", |holder| names.of(&holder.function)).into()
+            });
+            grid.write(out, screen)?;
+        }
+        Ok(())
+    }
+
+    /// The lines that have the most in any of the three events.
+    fn memory_grid(&self, most: usize, place: &dyn Fn(Option<&Place>) -> String) -> Grid {
+        let bytes = |holding: &Holding| [holding.growth, holding.peak, holding.kept];
+        let largest =
+            [0, 1, 2].map(|event| self.holdings.iter().map(|all| bytes(all)[event]).max());
+        let is_notable = |holding: &&Holding| {
+            let mut pairs = bytes(holding).into_iter().zip(largest);
+            most == usize::MAX
+                || pairs.any(|(own, largest)| own > largest.unwrap_or(0) / NOTABLE_PART)
+        };
+        let mut shown: Vec<&Holding> = self.holdings.iter().filter(is_notable).take(most).collect();
+        // A line that churns may hold nothing at the peak.
+        let busiest = self.holdings.iter().max_by_key(|holding| holding.growth);
+        shown.extend(
+            busiest.filter(|busiest| !shown.iter().any(|own| std::ptr::eq(*own, *busiest))),
+        );
+
+        let mut grid = Grid::default();
+        for (event, title) in [(1, "at the peak"), (2, "kept"), (0, "made resident")] {
+            if self.has_memory_events[event] {
+                grid.filled_column(Kind::Figure, title, &shown, |holding| {
+                    size(bytes(holding)[event])
+                });
+            }
+        }
+        grid.filled_column(Kind::Name, "first touched in", &shown, |holding| {
+            place(Some(&holding.place))
+        });
+        grid
+    }
+}
+
+fn files_grid(files: &[FileUse], place: &dyn Fn(Option<&Place>) -> String) -> Grid {
+    let calls = |file: &FileUse| file.reads.calls.saturating_add(file.writes.calls);
+    let mut grid = Grid::default();
+    grid.filled_column(Kind::Figure, "time", files, |file| duration(file.time() as f64));
+    grid.filled_column(Kind::Figure, "read", files, |file| size(file.reads.bytes));
+    grid.filled_column(Kind::Figure, "written", files, |file| size(file.writes.bytes));
+    grid.filled_column(Kind::Figure, "calls", files, |file| grouped(calls(file)));
+    grid.filled_column(Kind::Extra, "each", files, |file| {
+        let bytes = file.reads.bytes.saturating_add(file.writes.bytes);
+        bytes.checked_div(calls(file)).map_or(MISSING.into(), size)
+    });
+    if files.iter().any(|file| file.syncs.calls != 0) {
+        grid.filled_column(Kind::Extra, "syncs", files, |file| grouped(file.syncs.calls));
+    }
+    grid.filled_column(Kind::Name, "path", files, |file| file.path.clone());
+    grid.filled_column(Kind::Name, "most in", files, |file| {
+        let longest =
+            [&file.reads, &file.writes, &file.syncs].into_iter().max_by_key(|calls| calls.time);
+        place(longest.and_then(|calls| calls.place.as_ref()))
+    });
+    grid
+}
+
+fn write_title(out: &mut dyn Write, title: &str, hint: &str, screen: Screen) -> io::Result<()> {
+    writeln!(out, "\n{} {}", screen.bold(title), screen.dim(&format!("({hint})")))
+}
+
+fn place_text(place: &Place, names: &WrittenNames) -> String {
+    let function = names.of(&place.function);
+    match place.file.as_deref().zip(place.line) {
+        Some((file, line)) => format!("{function}, {}:{line}", file_name(file)),
+        None => function.into(),
+    }
+}

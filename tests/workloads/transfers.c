@@ -1,0 +1,105 @@
+/* Known bytes to and from files. Usage: transfers [family|tiny|sync|mapped|ring] */
+#include "burn.h"
+#include <fcntl.h>
+#include <linux/io_uring.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#define BLOCK 65536
+#define CHECK(call) do { if ((call) < 0) { perror(#call); exit(1); } } while (0)
+
+static char block[BLOCK];
+static struct iovec halves[] = {{block, BLOCK / 2}, {block + BLOCK / 2, BLOCK / 2}};
+
+static int create(const char *path) { return open(path, O_RDWR | O_CREAT | O_TRUNC, 0644); }
+
+/* 400 blocks in 400 calls. */
+KEEP void store(int file) {
+    for (long round = 0; round < 100; round++) {
+        CHECK(write(file, block, BLOCK));
+        CHECK(writev(file, halves, 2));
+        CHECK(pwrite(file, block, BLOCK, round * BLOCK));
+        CHECK(pwritev(file, halves, 2, round * BLOCK));
+    }
+}
+
+/* 200 blocks in 200 calls. */
+KEEP void load(int file) {
+    lseek(file, 0, SEEK_SET);
+    for (long round = 0; round < 50; round++) {
+        CHECK(read(file, block, BLOCK));
+        CHECK(readv(file, halves, 2));
+        CHECK(pread(file, block, BLOCK, round * BLOCK));
+        CHECK(preadv(file, halves, 2, round * BLOCK));
+    }
+}
+
+/* 20 blocks from one file to the other. */
+KEEP void copy(int from, int to) {
+    for (int round = 0; round < 10; round++) {
+        off_t start = 0;
+        CHECK(sendfile(to, from, &start, BLOCK));
+        CHECK(copy_file_range(from, &start, to, NULL, BLOCK, 0));
+    }
+}
+
+/* 100 pages through a pipe, and 200 through a socket. */
+KEEP void converse(void) {
+    int tube[2], sockets[2];
+    CHECK(pipe(tube));
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    for (int round = 0; round < 100; round++) {
+        CHECK(write(tube[1], block, 4096));
+        CHECK(read(tube[0], block, 4096));
+        CHECK(send(sockets[1], block, 8192, 0));
+        CHECK(recv(sockets[0], block, 8192, MSG_WAITALL));
+    }
+}
+
+static void family(void) {
+    int data = create("data"), deleted = create("deleted"), renamed = create("draft");
+    store(data);
+    load(data);
+    copy(data, create("<b>copy\033[31m"));
+    unlink("deleted");
+    store(deleted);
+    store(renamed);
+    rename("draft", "final");
+    CHECK(write(renamed, block, BLOCK));
+    CHECK(fdatasync(renamed));
+    converse();
+}
+
+KEEP void dribble(int file) {
+    for (int round = 0; round < 300000; round++) CHECK(write(file, block, 10));
+}
+
+KEEP void commit(int file) {
+    for (int round = 0; round < 300; round++) {
+        CHECK(write(file, block, 4096));
+        CHECK(fsync(file));
+    }
+}
+
+static void write_through_mapping(int file) {
+    CHECK(ftruncate(file, 512 * BLOCK));
+    memset(mmap(NULL, 512 * BLOCK, PROT_WRITE, MAP_SHARED, file, 0), 1, 512 * BLOCK);
+}
+
+static void enter_ring(void) {
+    struct io_uring_params parameters = {0};
+    int ring = syscall(SYS_io_uring_setup, 4, &parameters);
+    if (ring >= 0 && syscall(SYS_io_uring_enter, ring, 0, 0, 0, NULL, 0) >= 0) puts("entered");
+}
+
+int main(int count, char **arguments) {
+    const char *mode = count > 1 ? arguments[1] : "family";
+    if (strcmp(mode, "tiny") == 0) dribble(create("log"));
+    else if (strcmp(mode, "sync") == 0) commit(create("journal"));
+    else if (strcmp(mode, "mapped") == 0) write_through_mapping(create("mapped"));
+    else if (strcmp(mode, "ring") == 0) enter_ring();
+    else family();
+}
