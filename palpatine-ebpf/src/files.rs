@@ -95,8 +95,11 @@ impl File {
             // All sockets of a protocol have one name, and all pipes another.
             let name: u64 = field(walk.dentry, config!(files.dentry_name));
             let length = field::<u64>(walk.dentry, config!(files.dentry_hash)) >> 32;
-            let start: u64 = field(name, 0);
-            mix(start & !(u64::MAX << (8 * length.min(7))), length)
+            // A short name lies in its entry, among stale bytes. A memfd's may go on further.
+            let start = field::<u64>(name, 0) & !(u64::MAX << (8 * length.min(7)));
+            let end: u64 = if length >= 8 { field(name + length - 8, 0) } else { 0 };
+            let middle: u64 = if length > 16 { field(name, 7) } else { 0 };
+            mix(mix(mix(start, middle), end), length)
         };
         let hash = mix(mix(seed, call.into()), identity);
         let id = (hash as u32).max(1);

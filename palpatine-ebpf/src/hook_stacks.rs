@@ -78,6 +78,12 @@ impl Stacks {
         self.paid_off.saturating_sub(now) > MOST_DEBT
     }
 
+    /// Lets the next [`Self::take`] walk, whatever the limit.
+    #[inline(always)]
+    pub fn allow_walk(&mut self, now: u64) {
+        self.paid_off = self.paid_off.min(now + MOST_DEBT);
+    }
+
     /// Completes the stack, as well as the limit allows. With a program's `context`, the collector
     /// may get a copy to finish it from.
     #[inline(always)]

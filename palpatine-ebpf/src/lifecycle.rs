@@ -11,7 +11,7 @@ use crate::counters::{book_in_account, book_perf_counters, book_usage, open_acco
 use crate::maps::config;
 use crate::sources::waits;
 use crate::task::{self, AnyTask, CurrentTask, Task};
-use crate::threads::{self, Admission};
+use crate::threads::{self, Admission, Admitter};
 use crate::verifier::untyped;
 use crate::{region_stack, resident};
 
@@ -37,7 +37,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
             Some(parent) if parent.pid == task::pid(child) => parent.image_time,
             _ => buffers.now,
         };
-        if threads::admit(child, buffers.now, image_time, launched) == Admission::NoRoom {
+        if threads::admit(Admitter::Fork, child, buffers.now, image_time, launched)
+            == Admission::NoRoom
+        {
             // Before the start, the first sweep is still to count those that it can find.
             let is_ours_to_count = buffers.is_enabled() || config!(target) == target::COMMAND;
             buffers.cpu.tallies.threads_missed += u64::from(is_ours_to_count);
@@ -60,7 +62,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     let Some(mut buffers) = BufferGuard::acquire() else { return 0 };
     let now = buffers.now;
     if config!(target) == target::CGROUP && threads::get(address).is_none() {
-        threads::admit(address, now, now, false);
+        threads::admit(Admitter::Exec, address, now, now, false);
     }
     let Some(thread) = threads::get(address) else { return 0 };
     book_usage(&mut buffers, thread, &task.usage(), now, true);
@@ -179,7 +181,7 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
     }
     let is_wanted = threads::target_is_cgroup_or_machine()
         || config!(target) == target::PROCESSES && threads::is_root(task.0);
-    if is_wanted && threads::admit(task.0, now, 0, false) == Admission::NoRoom {
+    if is_wanted && threads::admit(Admitter::Sweep, task.0, now, 0, false) == Admission::NoRoom {
         // Later sweeps only meet those that the first one or the hook on forks has counted.
         buffers.cpu.tallies.threads_missed += u64::from(!buffers.is_enabled());
     }

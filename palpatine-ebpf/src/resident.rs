@@ -23,6 +23,12 @@ pub fn pages(mm: u64) -> u32 {
     sum.max(0) as u32
 }
 
+/// Those of them that are anonymous.
+#[inline(always)]
+pub fn anonymous_pages(mm: u64) -> u32 {
+    field::<i64>(mm, config!(offsets.mm_resident)[1]).max(0) as u32
+}
+
 #[inline(always)]
 pub fn in_bytes(pages: u32) -> u64 {
     u64::from(pages) * u64::from(config!(page_size))
@@ -32,7 +38,16 @@ pub fn in_bytes(pages: u32) -> u64 {
 #[inline(always)]
 pub fn paging_from_now(mm: u64) -> Paging {
     let counted = if config!(records_memory) != 0 { pages(mm) } else { 0 };
-    Paging { changed: 0, pending: 0, threshold: 0, booked: counted, counted }
+    Paging {
+        changed: 0,
+        pending: 0,
+        threshold: 0,
+        booked: counted,
+        counted,
+        inherited: counted,
+        has_allocated: 0,
+        is_shared: 0,
+    }
 }
 
 /// Books the level of the running thread's process, if that has changed.

@@ -1,13 +1,29 @@
 //! Which threads belong to the target, and what is kept for each.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
 use palpatine_common::config::target;
 use palpatine_common::cpu_time::CpuTime;
-use palpatine_common::maps::{Attributes, Thread, Wait, WaitStack};
+use palpatine_common::maps::Thread;
 
-use crate::maps::{ROOTS, THREADS, config};
+use crate::maps::{ROOTS, THREADS, config, local};
 use crate::task::{self, AnyTask, Task};
+use crate::verifier::slot;
 use crate::{region_stack, resident};
+
+/// The programs that call [`admit`]. One may interrupt another, but not itself.
+pub enum Admitter {
+    Sampler,
+    Fork,
+    Exec,
+    Sweep,
+}
+
+/// Where each [`Admitter`] makes an entry, for which the BPF stack has no room. The fields that
+/// [`admit`] doesn't set stay 0.
+#[map]
+static DRAFTS: PerCpuArray<[Thread; 4]> = PerCpuArray::with_max_entries(1, 0);
 
 /// What [`admit`] did.
 #[derive(PartialEq)]
@@ -59,44 +75,24 @@ pub fn target_is_cgroup_or_machine() -> bool {
 
 /// Starts to follow a task, counting from its present usage.
 #[inline(never)]
-pub fn admit(task: u64, now: u64, image_time: u64, before_exec: bool) -> Admission {
+pub fn admit(by: Admitter, task: u64, now: u64, image_time: u64, before_exec: bool) -> Admission {
     let tid = task::tid(task);
-    if tid == 0 {
-        return Admission::Outside;
-    }
+    let Some(drafts) = local(&DRAFTS).filter(|_| tid != 0) else { return Admission::Outside };
+    let thread = slot(drafts, by as u64);
     let usage = AnyTask(task).usage();
-    let mm = AnyTask(task).mm();
-    let thread = Thread {
-        pid: task::pid(task),
-        tid,
-        before_exec: before_exec.into(),
-        mm,
-        image_time,
-        read_time: now,
-        cpu_time: CpuTime::new(usage.cpu_time),
-        faults: usage.faults,
-        switches: usage.switches,
-        transferred: usage.transferred,
-        time_off_cpu: usage.time_off_cpu,
-        cgroup: 0,
-        user: 0,
-        resident: 0,
-        attributes: Attributes::NONE,
-        runtime_state: 0,
-        call_start: 0,
-        wait: Wait {
-            since: 0,
-            woken: 0,
-            place: 0,
-            stack: WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 },
-            futex: 0,
-            kind: 0,
-            subject: 0,
-        },
-        paging: resident::paging_from_now(mm),
-    };
-    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy takes BPF stack")]
-    match THREADS.insert(task, &thread, u64::from(BPF_NOEXIST)) {
+    thread.pid = task::pid(task);
+    thread.tid = tid;
+    thread.before_exec = before_exec.into();
+    thread.mm = AnyTask(task).mm();
+    thread.image_time = image_time;
+    thread.read_time = now;
+    thread.cpu_time = CpuTime::new(usage.cpu_time);
+    thread.faults = usage.faults;
+    thread.switches = usage.switches;
+    thread.transferred = usage.transferred;
+    thread.time_off_cpu = usage.time_off_cpu;
+    thread.paging = resident::paging_from_now(thread.mm);
+    match THREADS.insert(task, &*thread, u64::from(BPF_NOEXIST)) {
         Ok(()) => Admission::Admitted,
         // Another CPU got there first.
         Err(_) if get(task).is_some() => Admission::Admitted,

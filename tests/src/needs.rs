@@ -28,6 +28,8 @@ pub enum Need {
     KernelAddresses,
     /// A kernel with BTF and `bpf_loop`, and the right to run programs on every CPU.
     Bpf,
+    /// This version of Linux, or a later one.
+    Linux([u32; 2]),
     HardwarePmu,
     /// A kernel that lets this process use io_uring.
     IoUring,
@@ -73,6 +75,12 @@ impl Need {
             Self::KernelAddresses => probes::kernel_addresses(),
             Self::Bpf => probes::bpf(),
             Self::HardwarePmu => probes::hardware_pmu(),
+            Self::Linux([major, minor]) => {
+                let release =
+                    std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+                let numbers = release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
+                require(numbers.ge([major, minor]), &format!("this is {}", release.trim()))
+            }
             Self::IoUring => probes::io_uring(),
             Self::Breakpoints => probes::breakpoints(),
             Self::Cgroups => probes::cgroups(),
@@ -136,6 +144,7 @@ impl fmt::Display for Need {
             Self::Program(name) | Self::File(name) => write!(out, "`{name}`"),
             Self::PythonPackages => write!(out, "Python packages"),
             Self::OutsideData(name) => write!(out, "`{name}` in PALPATINE_DATA"),
+            Self::Linux([major, minor]) => write!(out, "Linux {major}.{minor}"),
             Self::IoUring => write!(out, "io_uring"),
             Self::SlowTests => write!(out, "minutes"),
         }

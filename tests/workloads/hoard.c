@@ -59,6 +59,25 @@ KEEP void surge(void) {
 
 KEEP void compute(void) { BURN(10); }
 
+KEEP void overwrite(char *block, long bytes) { FILL(block, bytes); }
+
+/* `overwrite` copies 60 MiB of the parent's in a child. */
+static void copy_on_write(void) {
+    char *block = map(60 * MIB);
+    FILL(block, 60 * MIB);
+    if (fork() == 0) overwrite(block, 60 * MIB);
+    wait(NULL);
+}
+
+/* `overwrite` fills 60 MiB of shared memory, which goes without being unmapped. */
+static void truncate_shared(void) {
+    archive(60 * MIB);
+    int file = memfd_create("shared", 0);
+    if (ftruncate(file, 60 * MIB) != 0) exit(1);
+    overwrite(mmap(NULL, 60 * MIB, PROT_WRITE, MAP_SHARED, file, 0), 60 * MIB);
+    if (ftruncate(file, 0) != 0) exit(1);
+}
+
 static void print_peak(void) {
     FILE *status = fopen("/proc/self/status", "r");
     char line[256];
@@ -85,6 +104,13 @@ int main(int count, char **arguments) {
         }
     } else if (is_mode("churn")) {
         for (int round = 0; round < 30; round++) scratch();
+    } else if (is_mode("brief")) {
+        surge();
+        print_peak();
+    } else if (is_mode("copy")) {
+        copy_on_write();
+    } else if (is_mode("truncate")) {
+        truncate_shared();
     } else if (is_mode("endless")) {
         for (int round = 0; round < 200; round++) {
             compute();

@@ -1,4 +1,4 @@
-/* Known bytes to and from files. Usage: transfers [family|tiny|sync|mapped|ring] */
+/* Known bytes to and from files. Usage: transfers [family|mixed|tiny|sync|mapped|ring] */
 #include "burn.h"
 #include <fcntl.h>
 #include <linux/io_uring.h>
@@ -77,6 +77,20 @@ KEEP void dribble(int file) {
     for (int round = 0; round < 300000; round++) CHECK(write(file, block, 10));
 }
 
+KEEP void put(int file, long bytes) { CHECK(pwrite(file, block, bytes, 0)); }
+KEEP void put_page(int file) { put(file, 4096); RETURN_HERE(); }
+KEEP void put_word(int file) { put(file, 8); RETURN_HERE(); }
+
+/* More calls than get a walk, through one wrapper, to files whose names differ only at the end. */
+static void mix_sizes(void) {
+    int pages = memfd_create("part_one", 0), words = memfd_create("part_two", 0);
+    for (int round = 0; round < 50000; round++) {
+        put_page(pages);
+        put_word(pages);
+        put_word(words);
+    }
+}
+
 KEEP void commit(int file) {
     for (int round = 0; round < 300; round++) {
         CHECK(write(file, block, 4096));
@@ -98,6 +112,7 @@ static void enter_ring(void) {
 int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "family";
     if (strcmp(mode, "tiny") == 0) dribble(create("log"));
+    else if (strcmp(mode, "mixed") == 0) mix_sizes();
     else if (strcmp(mode, "sync") == 0) commit(create("journal"));
     else if (strcmp(mode, "mapped") == 0) write_through_mapping(create("mapped"));
     else if (strcmp(mode, "ring") == 0) enter_ring();

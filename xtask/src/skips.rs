@@ -8,20 +8,23 @@ use anyhow::{Result, ensure};
 use palpatine_tests::{Need, SKIPPED};
 
 /// What CI's machine may lack. It has the outside data, which is laid beside its clone.
-const CI_MAY_LACK: [Need; 4] = [
+const CI_MAY_LACK: [Need; 6] = [
     // With version 2, handing the controller down would change a cgroup that isn't the tests' own.
     Need::CpuQuotas,
     // Few virtual machines have one. `cargo xtask vm --arm64` has an emulated one.
     Need::HardwarePmu,
-    // Raising the limit would change the whole machine. `cargo xtask vm` raises it in its guests.
+    // Many containers forbid it.
     Need::IoUring,
+    // Debian 12 has 6.1.
+    Need::Linux([6, 2]),
+    // Raising the limit would change the whole machine. `cargo xtask vm` raises it in its guests.
     Need::ManyMappings,
     Need::SlowTests,
 ];
 
 /// What an x86-64 guest may lack.
-const GUEST_MAY_LACK: [Need; 4] =
-    [Need::CpuQuotas, Need::HardwarePmu, Need::RealCpu, Need::SlowTests];
+const GUEST_MAY_LACK: [Need; 5] =
+    [Need::CpuQuotas, Need::HardwarePmu, Need::Linux([6, 2]), Need::RealCpu, Need::SlowTests];
 
 /// Whether `CI` is set, as `.ci/run` and most CI services set it.
 pub fn is_ci() -> bool {

@@ -188,7 +188,7 @@ impl Delta {
     // Changes of resident memory. Each has a delta of its own.
 
     /// At an address, so many bytes became resident, spread over so many. A count with the same
-    /// thread and time has the stack.
+    /// thread and time has the stack. The address is odd unless the memory is anonymous.
     pub const GROWTH: u32 = 0xf0;
     /// From an address on, so many bytes were given back, at that time.
     pub const RELEASE: u32 = 0xf1;
@@ -196,6 +196,6 @@ impl Delta {
     pub const MOVE: u32 = 0xf2;
     /// The heap now ends at an address.
     pub const BREAK: u32 = 0xf3;
-    /// The process's resident bytes have fallen to so many.
+    /// The process's resident bytes have fallen to so many, of which so many are anonymous.
     pub const FALL: u32 = 0xf4;
 }

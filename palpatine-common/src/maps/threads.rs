@@ -62,6 +62,12 @@ pub struct Paging {
     pub booked: u32,
     /// In a main thread: the kernel's count when `booked` last changed.
     pub counted: u32,
+    /// In a main thread: how much of what the process began with it may yet copy by writing to it.
+    pub inherited: u32,
+    /// Not 0 if the kernel has allocated a page in the thread's present fault.
+    pub has_allocated: u16,
+    /// Not 0 if the memory that the thread last changed is a file's or shared, and not anonymous.
+    pub is_shared: u16,
 }
 
 impl Thread {

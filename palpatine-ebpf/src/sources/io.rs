@@ -4,8 +4,8 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
-use palpatine_common::calls;
 use palpatine_common::maps::{Count, Delta, Thread};
+use palpatine_common::{calls, mix};
 
 use crate::buffers::BufferGuard;
 use crate::files::File;
@@ -15,6 +15,9 @@ use crate::task::{self, CurrentTask, SystemCall};
 use crate::verifier::{CONTINUE, load, repeat, user_word};
 use crate::walk::{User, Walker};
 use crate::{arch, helpers, region_stack, threads};
+
+/// A call with so many bytes takes longer than a walk, and so always gets its own stack.
+const LARGE_CALL: u64 = 32 << 10;
 
 /// The flags of `mmap` for memory that is no file's, and for what the dynamic linker maps.
 const NO_DATA_FILE: u64 = 0x20 | 0x800;
@@ -64,13 +67,17 @@ fn on_transfer(context: RawTracePointContext) -> u32 {
     {
         describe(transfer, &mut buffers, context.arg::<u64>(1) as i64);
         let subjects = load(&transfer.read) ^ load(&transfer.written) ^ load(&transfer.synced);
-        // An interpreter makes all its calls from one place, so their sizes help to tell them apart.
-        let is_large = u64::from(load(&transfer.bytes) >= 1 << 16);
-        let salt = (u64::from(subjects) << 8 | is_large) ^ arch::leaf_return(CurrentTask::get());
+        // An interpreter or a wrapper makes all its calls from one place, so their sizes help to tell
+        // them apart.
+        let magnitude = u64::from(load(&transfer.bytes).leading_zeros());
+        let salt = mix(u64::from(subjects) << 8 | magnitude, arch::leaf_return(CurrentTask::get()));
         if subjects != 0
             && let Some(stacks) = Stacks::locate(&mut buffers, thread, salt)
         {
             region_stack::update(thread);
+            if load(&transfer.bytes) >= LARGE_CALL {
+                stacks.allow_walk(buffers.now);
+            }
             stacks.take(Some(context.as_ptr()), &mut buffers, thread);
             let count = stacks.count(thread, buffers.now);
             book(transfer, &mut buffers, thread, count);

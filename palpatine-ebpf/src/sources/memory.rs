@@ -25,6 +25,8 @@ use crate::{arch, helpers, region_stack, resident, runtimes, threads};
 const USUAL_GAP: u32 = 32;
 /// A larger process has wider gaps, so that it has about this many samples.
 const MOST_SAMPLES: u32 = 16 << 10;
+/// The kernel's `MM_ANONPAGES`.
+const ANONYMOUS: u32 = 1;
 /// The advice of `madvise` that gives pages back at once: `MADV_DONTNEED`, `MADV_REMOVE`,
 /// `MADV_PAGEOUT` and `MADV_DONTNEED_LOCKED`, as bits.
 const RELEASING_ADVICE: u64 = 1 << 4 | 1 << 9 | 1 << 21 | 1 << 24;
@@ -34,11 +36,24 @@ const RELEASING_ADVICE: u64 = 1 << 4 | 1 << 9 | 1 << 21 | 1 << 24;
 fn on_resident_change(context: RawTracePointContext) -> u32 {
     if let Some(thread) = threads::get(helpers::current_task())
         && thread.mm == context.arg::<u64>(0)
-        && thread.paging.changed == 0
     {
-        // Only a release needs the time, which costs more than all the rest.
-        let may_release = arch::kind_of_call(CurrentTask::get()) != calls::NONE;
-        thread.paging.changed = if may_release { helpers::now() } else { 1 };
+        thread.paging.is_shared = (context.arg::<u64>(1) as u32 != ANONYMOUS).into();
+        if thread.paging.changed == 0 {
+            // Only a release needs the time, which costs more than all the rest.
+            let may_release = arch::kind_of_call(CurrentTask::get()) != calls::NONE;
+            thread.paging.changed = if may_release { helpers::now() } else { 1 };
+        }
+    }
+    0
+}
+
+/// `mm_page_alloc`, for every page of the machine.
+#[raw_tracepoint]
+fn on_new_page(_: RawTracePointContext) -> u32 {
+    if arch::kind_of_call(CurrentTask::get()) == calls::NONE
+        && let Some(thread) = threads::get(helpers::current_task())
+    {
+        thread.paging.has_allocated = 1;
     }
     0
 }
@@ -49,8 +64,9 @@ fn on_resident_change(context: RawTracePointContext) -> u32 {
 extern "C" fn after_fault(data: *mut bpf_perf_event_data) -> u32 {
     let task = helpers::current_task();
     if let Some(thread) = threads::get(task)
-        && core::mem::take(&mut thread.paging.changed) != 0
+        && thread.paging.changed | u64::from(thread.paging.has_allocated) != 0
         && let Some(leader) = threads::get(task::leader(task))
+        && has_gained_page(&mut thread.paging, &mut leader.paging)
     {
         thread.paging.pending += 1;
         let rise = resident::pages(thread.mm).saturating_sub(leader.paging.booked);
@@ -63,6 +79,23 @@ extern "C" fn after_fault(data: *mut bpf_perf_event_data) -> u32 {
         }
     }
     0
+}
+
+/// Whether the fault that has just ended has given the process a page. One that takes a page without
+/// changing the kernel's count has copied a page that the process shared since its `fork`.
+#[inline(always)]
+fn has_gained_page(thread: &mut Paging, process: &mut Paging) -> bool {
+    thread.has_allocated = 0;
+    if core::mem::take(&mut thread.changed) != 0 {
+        return true;
+    }
+    if process.inherited == 0 {
+        return false;
+    }
+    process.inherited -= 1;
+    process.booked = process.booked.saturating_sub(1);
+    thread.is_shared = 0;
+    true
 }
 
 /// Books what the thread has made resident since its last sample, as being at `address`, or spread
@@ -91,7 +124,8 @@ fn sample(
         count.event = config!(growth_event);
         count.weight = bytes;
         if buffers.book(thread, count, false) {
-            buffers.add_change(thread, Delta::GROWTH, &[address, load(&count.weight), extent]);
+            let tagged = address & !1 | u64::from(thread.paging.is_shared);
+            buffers.add_change(thread, Delta::GROWTH, &[tagged, load(&count.weight), extent]);
         }
     }
     walker.release();
@@ -115,7 +149,8 @@ fn take_growth(buffers: &mut BufferGuard, thread: &mut Thread, process: &mut Pag
 fn note_fall(buffers: &mut BufferGuard, thread: &Thread, process: &mut Paging, counted: u32) {
     if counted < core::mem::replace(&mut process.counted, counted) {
         process.booked = counted;
-        buffers.add_change(thread, Delta::FALL, &[resident::in_bytes(counted), 0, 0]);
+        let anonymous = resident::in_bytes(resident::anonymous_pages(thread.mm));
+        buffers.add_change(thread, Delta::FALL, &[resident::in_bytes(counted), anonymous, 0]);
     }
 }
 

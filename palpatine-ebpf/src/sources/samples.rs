@@ -12,7 +12,7 @@ use crate::buffers::BufferGuard;
 use crate::counters::{book_perf_counters, book_usage};
 use crate::maps::config;
 use crate::task::{CurrentTask, Task};
-use crate::threads::{self, Admission};
+use crate::threads::{self, Admission, Admitter};
 use crate::verifier::slot;
 use crate::walk::{User, Walker};
 use crate::{arch, helpers, region_stack, resident};
@@ -42,7 +42,7 @@ extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
     }
     // A task may have moved into the target cgroup, which no hook tells.
     if thread.is_none() {
-        if threads::admit(address, buffers.now, 0, false) == Admission::NoRoom {
+        if threads::admit(Admitter::Sampler, address, buffers.now, 0, false) == Admission::NoRoom {
             buffers.cpu.tallies.reached += 1;
             buffers.cpu.tallies.threads_full += 1;
         }

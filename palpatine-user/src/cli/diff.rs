@@ -31,7 +31,8 @@ pub struct Args {
     /// A source; it can carry its own selection, as in 'run.plp?phase=2&from=1s'
     before: PathBuf,
     after: PathBuf,
-    /// Compare by function, class, template, library, file, phase, thread, process, data, mpi-call or any label
+    /// Compare by function, class, template, library, file, phase, thread, process, data, path, lock, waker,
+    /// wait, mpi-call or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
     /// Exit with 3 if a row rises by more than this, as in 5%
@@ -128,6 +129,7 @@ pub fn run(args: &Args) -> Result<()> {
         after.code.drop_inlined();
     }
 
+    let event = event.or_else(|| keys.own_events(&before).into_iter().next());
     let profiles = Sides { before: &before, after: &after };
     let phases = match (&phases_before, &phases_after) {
         (Some(before), Some(after)) if args.by.is_label(PHASE) => Some(Sides { before, after }),

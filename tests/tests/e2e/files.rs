@@ -56,6 +56,18 @@ fn the_whole_family_of_calls_is_exact_by_file_and_function() {
 }
 
 #[test]
+fn callers_of_one_wrapper_keep_their_bytes_at_any_rate() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("transfers");
+    let report = dir.record("--io -- ./transfers mixed");
+    for (function, bytes) in [("put_page", 50_000.0 * 4096.0), ("put_word", 100_000.0 * 8.0)] {
+        assert_near(report.total_cost(function, "io-write"), bytes, 0.1 * bytes);
+    }
+    assert_eq!(moved(&dir.report("--by path"), "[memfd:part_two]"), [0.0, 50_000.0 * 8.0]);
+}
+
+#[test]
 fn a_containers_files_have_its_own_names() {
     needs!(Bpf, Namespaces);
     let dir = Workdir::new();

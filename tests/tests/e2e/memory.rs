@@ -13,12 +13,15 @@ crate::in_both_modes!(the_peak_is_the_kernels_own, steady_growth_is_found_with_i
 fn the_peak_is_the_kernels_own(mode: Mode) {
     let dir = Workdir::new();
     dir.compile("hoard");
-    let printed = dir.run(&format!("palpatine record -q {mode} -- ./hoard")).stdout;
-    let peak = numbers(&printed)[0];
-    assert_near(dir.report("").figure("peak_rss_bytes"), peak, 0.02 * peak);
-    let phases = dir.phases("").json;
-    let peaks = phases["phases"].list().iter().map(|phase| phase["peak_rss_bytes"].number());
-    assert_near(peaks.fold(0.0, f64::max), peak, 0.02 * peak);
+    for workload in ["malloc", "brief"] {
+        let printed = dir.run(&format!("palpatine record -q {mode} -- ./hoard {workload}")).stdout;
+        let peak = numbers(&printed)[0];
+        assert_near(dir.report("").figure("peak_rss_bytes"), peak, 0.02 * peak);
+        let phases = dir.phases("").json;
+        let peaks =
+            phases["phases"].list().iter().filter_map(|phase| phase["peak_rss_bytes"].as_f64());
+        assert_near(peaks.fold(0.0, f64::max), peak, 0.02 * peak);
+    }
 }
 
 fn steady_growth_is_found_with_its_rate(mode: Mode) {
@@ -66,6 +69,24 @@ fn peaks_and_leaks_come_back_by_function() {
     for mode in ["malloc", "huge", "remap", "fork"] {
         check_planted_memory(&format!("./hoard {mode}"));
     }
+}
+
+#[test]
+fn a_childs_copies_are_its_own() {
+    needs!(Bpf, Linux([6, 2]));
+    let dir = Workdir::new();
+    dir.compile("hoard");
+    assert_held(&dir.record("--memory -- ./hoard copy"), "overwrite", [60.0, 60.0, 60.0]);
+}
+
+#[test]
+fn shared_memory_that_goes_takes_nothing_from_a_leak() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("hoard");
+    let report = dir.record("--memory -- ./hoard truncate");
+    assert_held(&report, "archive", [60.0, 60.0, 60.0]);
+    assert_held(&report, "overwrite", [60.0, 0.0, 60.0]);
 }
 
 #[test]

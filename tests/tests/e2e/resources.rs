@@ -39,6 +39,7 @@ fn exports_and_diffs_keep_their_bytes() {
     let diff = dir.diff("palpatine.plp twice -e io-write --by path");
     let row = diff["rows"].named(&dir.path("data").display().to_string());
     assert_eq!(row["after"].number(), 2.0 * row["before"].number());
+    assert_eq!(dir.diff("palpatine.plp twice --by path")["event"], "io-time");
 }
 
 #[test]

@@ -23,7 +23,8 @@ const TOOLS: [(&str, &str); 6] = [
 /// The modes of `exerciser.c`.
 const EXERCISES: [&str; 3] = ["faults", "writes", "calls"];
 /// The kernel programs that only `--memory` and `--io` have, by the starts of their names.
-const HOOKS: [&str; 5] = ["on_resident", "after_fault", "on_mapping", "on_call", "on_transfer"];
+const HOOKS: [&str; 6] =
+    ["on_resident", "on_new_page", "after_fault", "on_mapping", "on_call", "on_transfer"];
 
 pub fn run(dir: &Workdir) -> Result<()> {
     debian::install("heaptrack strace");

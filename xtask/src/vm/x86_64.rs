@@ -120,8 +120,9 @@ const CASES: [Case<Check>; 13] = [
         expected: kernel_names,
     },
     Case {
-        name: "files and waits",
-        script: "cd /tmp; /palpatine record -q --no-steps -F 199 --io --off-cpu -- /transfers
+        name: "the machine's files, waits and memory",
+        script: "cd /tmp; /palpatine record -q --no-steps -F 199 --io --off-cpu --memory -a &
+            await_recording; /transfers; kill $!; wait $!
             result --by path; cd /",
         expected: planted_bytes,
     },

@@ -198,7 +198,12 @@ impl Profile {
 
     /// Makes [`BYTE_SECONDS`] into the mean bytes over the profile's time.
     pub fn average_amounts(&mut self) {
-        self.convert_amounts(BYTE_SECONDS, "bytes", 1.0 / self.seconds());
+        if !self.convert_amounts(BYTE_SECONDS, "bytes", 1.0 / self.seconds()).is_empty() {
+            self.meta.notes.push(format!(
+                "{PEAK} and {KEPT} are means over the chosen time, and rows by time are parts of \
+                 that mean; --from and --to give one moment's"
+            ));
+        }
     }
 
     fn seconds(&self) -> f64 {

@@ -1,5 +1,6 @@
 //! The report's short tables of memory, files and locks.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use palpatine_analysis::advice::Place;
@@ -57,7 +58,7 @@ impl Resources {
         }
         if !self.files.is_empty() && by != "path" {
             write_title(out, "Files", "report --by path has more", screen)?;
-            files_grid(&self.files[..most.min(self.files.len())], &place).write(out, screen)?;
+            files_grid(&self.notable_files(most), &place).write(out, screen)?;
         }
         if !self.waits.is_empty() && by != "wait" {
             write_title(out, "Waits", "report --by lock, waker or wait has more", screen)?;
@@ -77,6 +78,17 @@ impl Resources {
             grid.write(out, screen)?;
         }
         Ok(())
+    }
+
+    /// The files that took the most time and, for up to half the rows, those with the most bytes.
+    fn notable_files(&self, most: usize) -> Vec<&FileUse> {
+        let mut ranks: Vec<usize> = (0..self.files.len()).collect();
+        if let Some(rest) = ranks.get_mut(most.div_ceil(2)..) {
+            rest.sort_by_key(|rank| Reverse(bytes_of(&self.files[*rank])));
+        }
+        ranks.truncate(most);
+        ranks.sort_unstable();
+        ranks.into_iter().map(|rank| &self.files[rank]).collect()
     }
 
     /// The lines that have the most in any of the three events.
@@ -111,7 +123,11 @@ impl Resources {
     }
 }
 
-fn files_grid(files: &[FileUse], place: &dyn Fn(Option<&Place>) -> String) -> Grid {
+fn bytes_of(file: &FileUse) -> u64 {
+    file.reads.bytes.saturating_add(file.writes.bytes)
+}
+
+fn files_grid(files: &[&FileUse], place: &dyn Fn(Option<&Place>) -> String) -> Grid {
     let calls = |file: &FileUse| file.reads.calls.saturating_add(file.writes.calls);
     let mut grid = Grid::default();
     grid.filled_column(Kind::Figure, "time", files, |file| duration(file.time() as f64));
@@ -119,8 +135,7 @@ fn files_grid(files: &[FileUse], place: &dyn Fn(Option<&Place>) -> String) -> Gr
     grid.filled_column(Kind::Figure, "written", files, |file| size(file.writes.bytes));
     grid.filled_column(Kind::Figure, "calls", files, |file| grouped(calls(file)));
     grid.filled_column(Kind::Extra, "each", files, |file| {
-        let bytes = file.reads.bytes.saturating_add(file.writes.bytes);
-        bytes.checked_div(calls(file)).map_or(MISSING.into(), size)
+        bytes_of(file).checked_div(calls(file)).map_or(MISSING.into(), size)
     });
     if files.iter().any(|file| file.syncs.calls != 0) {
         grid.filled_column(Kind::Extra, "syncs", files, |file| grouped(file.syncs.calls));

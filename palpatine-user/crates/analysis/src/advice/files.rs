@@ -43,8 +43,10 @@ fn is_on_disk(path: &str) -> bool {
         || path.starts_with("/dev/shm/")
 }
 
+/// Calls that move nothing are polling, which no buffer helps.
 fn is_tiny(transfers: &Transfers) -> bool {
-    transfers.calls >= LEAST_TINY_CALLS && transfers.bytes / transfers.calls < TINY_BYTES
+    transfers.calls >= LEAST_TINY_CALLS
+        && (1..TINY_BYTES).contains(&(transfers.bytes / transfers.calls))
 }
 
 fn is_synced_often(file: &FileUse) -> bool {

@@ -36,16 +36,17 @@ impl<'a> Blame<'a> {
     fn line(&self, stack: StackId) -> Option<Line> {
         let code = self.code;
         let is_program = |line: &&Line| !is_runtime(code, line.function);
-        let is_above_libc = |line: &&Line| {
-            !code.in_kernel(line.function)
-                && !starts_with_any(code.library_of(line.function), C_LIBRARIES)
-        };
         (self.own.get(stack)?.as_ref())
             .or_else(|| code.calls(stack).find(is_program))
-            .or_else(|| code.calls(stack).find(is_above_libc))
+            .or_else(|| code.calls(stack).find(|line| !is_in_libc(code, line)))
             .or_else(|| code.calls(stack).next())
             .copied()
     }
+}
+
+/// Whether a line is in the C library, or below it in the kernel.
+fn is_in_libc(code: &Code, line: &Line) -> bool {
+    code.in_kernel(line.function) || starts_with_any(code.library_of(line.function), C_LIBRARIES)
 }
 
 /// The samples of the event with this name.

@@ -6,7 +6,7 @@ use palpatine_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Blame, Weights, samples_of};
+use super::{Blame, Weights, is_in_libc, samples_of};
 use crate::loops::Place;
 
 /// The name of the lock that lets one of CPython's threads run at a time.
@@ -140,6 +140,7 @@ impl<'a> Namer<'a> {
         let mut labels = raw.clone();
         if labels.remove(wait::WAKER_STACK).is_some() {
             let line = wait::waker_stack(raw).and_then(|stack| self.blame.line(stack));
+            let line = line.filter(|line| !is_in_libc(code, line));
             let waker = line.map_or(UNKNOWN_WAKER, |line| &code.names[line.function]);
             labels.insert(wait::WAKER.into(), waker.into());
         }

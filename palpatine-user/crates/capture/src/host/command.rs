@@ -21,7 +21,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use palpatine_objects::privileges::Invoker;
 
-use crate::host::procfs::TransferFile;
+use crate::host::procfs::{self, TransferFile};
 use crate::host::sys::{self, DescriptorLimit};
 
 /// Signals that ask a program to end.
@@ -103,8 +103,9 @@ pub struct Supervisor {
     child: Option<Child>,
     /// The command's `/proc/PID/io`, which can't be opened any more once that has ended.
     transfers: Option<TransferFile>,
-    /// The most that palpatine had had resident when it started the command.
-    own_peak: u64,
+    /// What palpatine had resident when it started the command. The kernel's peak for that may be as
+    /// large, from before its `exec`.
+    own_resident: u64,
     last_usage: Option<LastUsage>,
     /// How the latest command ended, once it has.
     status: Option<ExitStatus>,
@@ -138,7 +139,7 @@ impl Supervisor {
             original_limit: DescriptorLimit { soft, hard },
             child: None,
             transfers: None,
-            own_peak: 0,
+            own_resident: 0,
             last_usage: None,
             status: None,
             first_stop_request: None,
@@ -164,7 +165,7 @@ impl Supervisor {
             None => spawn(command)?,
         };
         self.transfers = TransferFile::open(child.id());
-        self.own_peak = peak_resident(UsageWho::RUSAGE_SELF);
+        self.own_resident = procfs::resident(std::process::id()).map_or(u64::MAX, |own| own.bytes);
         self.last_usage = None;
         self.child = Some(child);
         self.status = None;
@@ -209,8 +210,9 @@ impl Supervisor {
         {
             let transferred = self.transfers.take().and_then(|file| file.read());
             self.status = child.try_wait()?;
-            let peak = Some(peak_resident(UsageWho::RUSAGE_CHILDREN));
-            let peak_resident = peak.filter(|peak| *peak > self.own_peak + self.own_peak / 16);
+            let peak =
+                getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| 1024 * usage.max_rss() as u64);
+            let peak_resident = peak.ok().filter(|peak| *peak > self.own_resident);
             self.last_usage = Some(LastUsage { pid, transferred, peak_resident });
         }
         Ok(self.status.is_some() || self.user_insists)
@@ -250,10 +252,6 @@ impl Supervisor {
         }
         Ok(self.status)
     }
-}
-
-fn peak_resident(who: UsageWho) -> u64 {
-    getrusage(who).map_or(0, |usage| 1024 * usage.max_rss() as u64)
 }
 
 /// A blocked signal is queued even if it is ignored, so `nohup` has to be honoured here.

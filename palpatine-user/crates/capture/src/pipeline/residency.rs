@@ -57,11 +57,13 @@ struct Track {
 }
 
 impl Track {
-    /// Gives a peak that no reading has caught to the highest one after `since`.
+    /// Gives a peak that no reading has caught to the highest one after `since`, or else to the last.
     fn raise(&mut self, peak: u64, since: u64) {
         let recent = self.readings.iter_mut().filter(|reading| reading.time > since);
         if let Some(highest) = recent.max_by_key(|reading| (reading.peak, reading.time)) {
             highest.peak = highest.peak.max(peak);
+        } else if let Some(last) = self.readings.iter_mut().max_by_key(|reading| reading.time) {
+            last.peak = last.peak.max(peak);
         } else if let Some(stretch) = &mut self.stretch {
             stretch.peak = stretch.peak.max(peak);
         }

@@ -6,6 +6,7 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
+use aya::util::KernelVersion;
 use palpatine_common::maps::Delta;
 use palpatine_profile::{Event, memory};
 use perf_event::Counter;
@@ -25,6 +26,9 @@ const PROGRAMS: [Program; 3] = [
     Program::Hook { name: "on_mapping", tracepoint: "sys_exit" },
     Program::Hook { name: "on_resident_change", tracepoint: "rss_stat" },
 ];
+/// Tells the faults that copy a page. Before Linux 6.2 most other faults look the same, since they
+/// change the kernel's count only later.
+const COPIES: Program = Program::Hook { name: "on_new_page", tracepoint: "mm_page_alloc" };
 /// Unlike `page-faults`, these two come when the page is there.
 const FAULT_EVENTS: [&str; 2] = ["minor-faults", "major-faults"];
 
@@ -60,6 +64,9 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     );
     if !matches!(plan.settings.target, Target::Command(_)) || plan.settings.delay != 0 {
         plan.notes.push("memory that was resident before the recording is in no stack".into());
+    }
+    if KernelVersion::current().is_ok_and(|is| is >= KernelVersion::new(6, 2, 0)) {
+        plan.load.programs.push(COPIES);
     }
     plan.add_with_bpf(&PROGRAMS, |kernel, opening| {
         let mut source =

@@ -28,7 +28,8 @@ pub struct Block<H> {
 }
 
 pub enum Change<H> {
-    /// Bytes became resident at an address, or spread over `extent` bytes from there.
+    /// Bytes became resident at an address, or spread over `extent` bytes from there. The address
+    /// is odd if they are a file's or shared, and even if they are anonymous.
     Growth {
         address: u64,
         bytes: u64,
@@ -53,6 +54,7 @@ pub enum Change<H> {
     /// The kernel's count has fallen to so many bytes, also if it took the pages by itself.
     Fall {
         resident: u64,
+        anonymous: u64,
     },
     /// The process has exited, or else has called `exec`.
     End {
@@ -118,7 +120,11 @@ impl<H: Clone> Ledger<H> {
                 for piece in 0..pieces {
                     let bytes = bytes * (piece + 1) / pieces - bytes * piece / pieces;
                     let block = Block { bytes, holder: holder.clone(), time, number: 0 };
-                    self.add(&mut space, address.wrapping_add(extent / pieces * piece), block);
+                    self.add(
+                        &mut space,
+                        address.wrapping_add((extent / pieces * piece) & !1),
+                        block,
+                    );
                 }
             }
             Change::Release { start, length, before } => {
@@ -135,7 +141,7 @@ impl<H: Clone> Ledger<H> {
                 let old_end = mem::replace(&mut space.heap_end, end);
                 self.release(&mut space, end..old_end, time);
             }
-            Change::Fall { resident } => self.shrink_to(&mut space, resident),
+            Change::Fall { resident, anonymous } => self.shrink_to(&mut space, resident, anonymous),
             Change::End { is_exit } => {
                 let kept = space.blocks.values().filter(|_| is_exit).cloned().collect();
                 self.release(&mut space, 0..u64::MAX, u64::MAX);
@@ -171,14 +177,25 @@ impl<H: Clone> Ledger<H> {
         }
     }
 
-    /// Which pages the kernel has swapped out or dropped isn't known, so all stacks lose alike.
-    fn shrink_to(&mut self, space: &mut Space<H>, resident: u64) {
+    /// Which pages have gone isn't known, but only whether they were anonymous. So all blocks of the
+    /// kind that has lost more lose alike.
+    fn shrink_to(&mut self, space: &mut Space<H>, resident: u64, anonymous: u64) {
         if space.bytes <= resident + resident / CHANCE_PART + self.lag {
             return;
         }
-        let share = 1.0 - resident as f64 / space.bytes as f64;
+        let mut bytes = [0; 2];
+        for ((address, _), block) in &space.blocks {
+            bytes[(address & 1) as usize] += block.bytes;
+        }
+        let counted = [anonymous, resident.saturating_sub(anonymous)];
+        let excess = [0, 1].map(|kind| bytes[kind].saturating_sub(counted[kind]));
+        let kind = usize::from(excess[1] > excess[0]);
+        let share = excess[kind] as f64 / bytes[kind] as f64;
         let mut owed = 0.0;
-        let is_gone = |_: &(u64, u64), block: &mut Block<H>| {
+        let is_gone = |(address, _): &(u64, u64), block: &mut Block<H>| {
+            if (address & 1) as usize != kind {
+                return false;
+            }
             owed += share * block.bytes as f64;
             let is_due = 2.0 * owed >= block.bytes as f64;
             if is_due {
@@ -263,7 +280,15 @@ mod tests {
     #[test]
     fn pages_that_the_kernel_takes_come_off_all_stacks() {
         let blocks = (0..8).map(|at| growth(at, if at < 4 { 'a' } else { 'b' }));
-        let ledger = play(blocks.chain([Change::Fall { resident: 4 * MB }]));
+        let ledger = play(blocks.chain([Change::Fall { resident: 4 * MB, anonymous: 4 * MB }]));
         assert_eq!(holders(ledger.resident()), "aabb");
+    }
+
+    #[test]
+    fn a_files_pages_that_go_leave_anonymous_ones_alone() {
+        let mapped =
+            Change::Growth { address: 9 * MB + 1, bytes: 4 * MB, extent: 4 * MB, holder: 'f' };
+        let fall = Change::Fall { resident: 2 * MB, anonymous: 2 * MB };
+        assert_eq!(holders(play([growth(0, 'a'), growth(1, 'a'), mapped, fall]).resident()), "aa");
     }
 }

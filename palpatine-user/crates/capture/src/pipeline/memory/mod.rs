@@ -59,7 +59,7 @@ impl MemorySamples {
             Delta::RELEASE => Change::Release { start: first, length: second, before: third },
             Delta::MOVE => Change::Move { start: first, length: second, to: third },
             Delta::BREAK => Change::Break { end: first },
-            _ => Change::Fall { resident: first },
+            _ => Change::Fall { resident: first, anonymous: second },
         };
         let at = TaskAt { pid: delta.pid, tid: delta.tid, time: delta.time };
         self.pending.push((delta.time, (at.pid, batch.processes.image_at(at).start), change));
