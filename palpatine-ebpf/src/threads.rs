@@ -92,6 +92,7 @@ pub fn admit(by: Admitter, task: u64, now: u64, image_time: u64, before_exec: bo
     thread.transferred = usage.transferred;
     thread.time_off_cpu = usage.time_off_cpu;
     thread.paging = resident::paging_from_now(thread.mm);
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy takes BPF stack")]
     match THREADS.insert(task, &*thread, u64::from(BPF_NOEXIST)) {
         Ok(()) => Admission::Admitted,
         // Another CPU got there first.

@@ -25,8 +25,11 @@ const MOSTLY_WAITING: [&str; 4] = [
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
 /// run at once. They run first, with nothing beside them.
-const ALONE: [&str; 7] = [
+const ALONE: [&str; 10] = [
     "efficiency::",
+    "files::a_rank",
+    "locks::",
+    "memory::steady_growth",
     "self_test::a_stripped",
     "loops::",
     "scales::the_tutorial_holds",

@@ -159,7 +159,9 @@ fn note_fall(buffers: &mut BufferGuard, thread: &Thread, process: &mut Paging, c
 #[raw_tracepoint]
 fn on_mapping(context: RawTracePointContext) -> u32 {
     let task = helpers::current_task();
-    if (calls::MAP..=calls::LOCK_MEMORY).contains(&arch::kind_of_call(CurrentTask::get()))
+    let kind = arch::kind_of_call(CurrentTask::get());
+    // Truncating a file takes its pages away too.
+    if ((calls::MAP..=calls::LOCK_MEMORY).contains(&kind) || kind == calls::METADATA)
         && let Some(thread) = threads::get(task)
         && thread.before_exec == 0
         && let Some(leader) = threads::get(task::leader(task))
@@ -188,8 +190,9 @@ fn report_call(thread: &mut Thread, process: &mut Paging, result: u64) -> u64 {
     let SystemCall { kind, arguments: [first, length, third, ..] } =
         arch::system_call(CurrentTask::get());
     let start = if kind == calls::MAP { result } else { first };
-    let is_releasing =
-        kind <= calls::UNMAP || kind == calls::ADVISE && RELEASING_ADVICE >> (third & 63) & 1 != 0;
+    let is_releasing = kind == calls::MAP
+        || kind == calls::UNMAP
+        || kind == calls::ADVISE && RELEASING_ADVICE >> (third & 63) & 1 != 0;
     if kind == calls::BREAK {
         buffers.add_change(thread, Delta::BREAK, &[result, 0, 0]);
     } else if kind == calls::REMAP {
@@ -211,5 +214,6 @@ fn report_call(thread: &mut Thread, process: &mut Paging, result: u64) -> u64 {
         process.booked = process.booked.min(counted + USUAL_GAP);
     }
     walker.release();
-    if has_risen && kind != calls::UNMAP && kind != calls::BREAK { start } else { 0 }
+    let has_range = kind != calls::UNMAP && kind != calls::BREAK && kind != calls::METADATA;
+    if has_risen && has_range { start } else { 0 }
 }

@@ -114,13 +114,13 @@ fn on_waking(context: RawTracePointContext) -> u32 {
         && let Some(causes) = local(&CAUSES)
         && let Some(mut buffers) = BufferGuard::acquire()
         && let Some(walker) = Walker::get()
+        && !buffers.is_nested
+        && walker.claim(User::OtherHook)
     {
-        if !buffers.is_nested && walker.claim(User::OtherHook) {
-            start_note(&mut causes.note, woken);
-            find_waker(causes, &mut buffers);
-            woken.wait.subject = send(&mut causes.note, woken, buffers.seed());
-            walker.release();
-        }
+        start_note(&mut causes.note, woken);
+        find_waker(causes, &mut buffers);
+        woken.wait.subject = send(&mut causes.note, woken, buffers.seed());
+        walker.release();
     }
     0
 }

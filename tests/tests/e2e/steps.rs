@@ -50,8 +50,11 @@ fn a_breakpoint_stays_out_of_the_cache_line_of_hot_code() {
     dir.compile("neighbours");
     let slowdown = dir.run_unstalled("palpatine record -q -- ./neighbours").stdout;
     // A neighbour on the core can double a step's length, and the breakpoint would do far more.
-    assert!(slowdown.trim().parse::<f64>().unwrap() < 3.0, "{slowdown}");
-    assert_count(&dir.phases("").json["iterations"][0], 600.0, 0.1);
+    let slowdown: f64 = slowdown.trim().parse().unwrap();
+    assert!(slowdown < 3.0, "{slowdown}");
+    // The early steps are estimated from the length of the later ones, so such a change shows in them.
+    let steps = &dir.phases("").json["iterations"][0];
+    assert_count(steps, 600.0, 0.1 + (slowdown - 1.0).abs() * steps["estimated"].number() / 600.0);
 }
 
 #[test]

@@ -52,6 +52,7 @@ const KINDS: &[(u8, &[c_long])] = &[
             SYS_renameat2,
             SYS_ftruncate,
             SYS_fallocate,
+            SYS_shmdt,
             SYS_flock,
             SYS_fcntl,
         ],
