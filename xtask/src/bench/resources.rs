@@ -1,6 +1,7 @@
 //! What `--memory` and `--io` cost, beside heaptrack and strace.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Result;
 use aya::programs::loaded_programs;
@@ -81,7 +82,7 @@ fn seconds_in_hooks() -> f64 {
     let is_hook = |name: &str| HOOKS.iter().any(|hook| name.starts_with(hook));
     let all = loaded_programs().flatten();
     let hooks = all.filter(|program| program.name_as_str().is_some_and(is_hook));
-    hooks.map(|program| program.run_time().as_secs_f64()).sum()
+    hooks.map(|program| program.run_time()).sum::<Duration>().as_secs_f64()
 }
 
 /// LAMMPS's wall time varies by more than the cost, so the kernel's own clock for the hooks is read too.
