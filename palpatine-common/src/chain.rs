@@ -6,7 +6,11 @@
 //!
 //! A runtime's frames come in groups, one for each call of its interpreter's loop, and a mark ends
 //! each group. Every such call keeps some record on the native stack, so the address of that record
-//! tells which native frame the group belongs in.
+//! tells which native frame the group belongs in. Where no such record is known, the groups go to the
+//! calls of the loop in their order.
+//!
+//! A runtime that generates code has its frames on the native stack. Each takes the place of its
+//! native address, be that the leaf.
 
 use crate::runtimes::RuntimeKind;
 use crate::{in_kernel, low_bits};
@@ -77,6 +81,8 @@ impl RuntimeFrame {
 impl Mark {
     /// The size of [`Self::address`]. The depth is in the bits above it.
     pub const ADDRESS_BITS: u32 = 48;
+    /// The mark of a group that has no record on the native stack.
+    pub const BY_ORDER: Self = Self { address: 0, depth: 0 };
 
     /// The mark as a word of a chain.
     #[inline(always)]

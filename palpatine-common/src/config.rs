@@ -17,6 +17,20 @@ pub const HAS_CALL_CHAIN: u64 = 1 << 32;
 /// Most functions whose calls can be counted at once.
 pub const MAX_PROBES: usize = 64;
 
+/// The programs that walk stacks, each with its index in the array of successors for its type.
+///
+/// They start without the walkers of most runtimes. When a process turns out to need one, each is
+/// loaded again with that walker, and the first version passes all its events on to this successor.
+pub mod walking {
+    pub const SAMPLES: u32 = 0;
+    pub const FAULTS: u32 = 1;
+    pub const WAITS: u32 = 2;
+    pub const WAKERS: u32 = 3;
+    pub const TRANSFERS: u32 = 4;
+    pub const MAPPINGS: u32 = 5;
+    pub const COUNT: u32 = 6;
+}
+
 /// Values of [`Config::target`].
 pub mod target {
     /// The children of the process in `ROOTS`, each from its `exec` on, and their descendants.
@@ -69,7 +83,10 @@ pub struct Config {
     pub io_time_event: u32,
     /// The bytes of a page.
     pub page_size: u32,
-    pub reserved: u32,
+    /// Not 0 if a program that walks stacks hands over to its successor, once it has one.
+    pub has_successors: u32,
+    /// The nanoseconds between two wake-ups for notes that point into a process's memory.
+    pub sighting_patience: u64,
     pub offsets: Offsets,
     pub files: FileOffsets,
     /// The kind of each system call.

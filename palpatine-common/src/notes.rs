@@ -8,11 +8,12 @@ use bytemuck::{Pod, Zeroable};
 use crate::runtimes::RuntimeKind;
 
 /// The start of every note. What follows depends on the kind.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct NoteHeader {
     kind: u32,
-    reserved: u32,
+    /// The process whose memory the note points into, or 0 if it holds all that it tells.
+    pub pid: u32,
     /// The id that the note explains.
     pub id: u64,
 }
@@ -45,7 +46,13 @@ impl NoteHeader {
             NoteKind::Wait => WAIT,
             NoteKind::Code(runtime) => runtime as u32,
         };
-        Self { kind, reserved: 0, id }
+        Self { kind, pid: 0, id }
+    }
+
+    /// The same header, for a note that points into a process's memory.
+    #[inline(always)]
+    pub const fn of_process(self, pid: u32) -> Self {
+        Self { pid, ..self }
     }
 
     /// `None` for a number that is no kind's.

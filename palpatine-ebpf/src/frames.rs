@@ -67,6 +67,12 @@ impl Frames {
         self.length += 1;
     }
 
+    /// Puts a runtime's frame in the place of the native address that came last.
+    #[inline(always)]
+    pub fn replace_last(&mut self, word: u64) {
+        *slot(&mut self.words, self.length - 1) = word;
+    }
+
     /// Ends a group of runtime frames, whose record is at `address` on the native stack.
     #[inline(always)]
     pub fn push_mark(&mut self, address: u64) {

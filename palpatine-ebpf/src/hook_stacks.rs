@@ -138,6 +138,7 @@ impl Stacks {
             return;
         }
         self.stack.chain = chain;
+        self.stack.leaf = walker.frames.leaf();
         self.stack.ending = walker.ending;
         if let Some(context) = context
             && walker.worth_a_copy()

@@ -27,7 +27,13 @@ pub fn unsent(id: u64) -> Option<&'static mut u64> {
 /// Sends a note, which starts with its header. Returns false if there is no room.
 #[inline(always)]
 pub fn send(bytes: &[u8]) -> bool {
-    let is_urgent = NOTES.query(BPF_RB_AVAIL_DATA.into()) > URGENT;
-    let wakeup = if is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    send_with_urgency(bytes, false)
+}
+
+/// The same, and with `is_urgent` the collector is woken for it.
+#[inline(always)]
+pub fn send_with_urgency(bytes: &[u8], is_urgent: bool) -> bool {
+    let is_filling = NOTES.query(BPF_RB_AVAIL_DATA.into()) > URGENT;
+    let wakeup = if is_urgent | is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     NOTES.output::<[u8]>(bytes, wakeup.into()).is_ok()
 }

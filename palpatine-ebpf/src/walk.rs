@@ -1,26 +1,26 @@
 //! Walks the current task's kernel and user stacks.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
 use palpatine_common::config::HAS_CALL_CHAIN;
 use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK, Thread};
-use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule, table};
+use palpatine_common::runtimes::generated::Outcome;
+use palpatine_common::unwind::{Cursor, Ending, Kind, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
 
 use crate::frames::Frames;
 use crate::maps::{MAPPINGS, SPACES, TABLES, config, local};
+use crate::reader::Memory;
+use crate::runtimes::Progress;
 use crate::task::{CurrentTask, Task};
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot, store};
 use crate::{arch, helpers, runtimes};
 
 /// The kernel's default `perf_event_max_stack`.
 const KERNEL_FRAMES: u32 = 127;
-const PAGE: u64 = 4096;
-/// Bytes of stack read at once. A read costs about as much as copying this much more.
-const WINDOW: u64 = 1024;
 /// A process's mappings are searched in this many steps.
 const MAPPING_BITS: u32 = 17;
 
@@ -28,45 +28,6 @@ const MAPPING_BITS: u32 = 17;
 static WALKER: PerCpuArray<Walker> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static RULES: PerCpuArray<[CachedRule; 512]> = PerCpuArray::with_max_entries(1, 0);
-
-/// A copy of part of the user stack, so that several frames share one read of user memory.
-#[repr(C)]
-struct Window {
-    start: u64,
-    /// In words.
-    length: u64,
-    words: [u64; WINDOW as usize / 8],
-}
-
-impl Window {
-    /// The word at a stack address, unless that can't be read.
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        // The rotation sends an unaligned offset out of range.
-        let mut index = address.wrapping_sub(self.start).rotate_right(3);
-        if index >= self.length {
-            if !self.refill(address) {
-                return None;
-            }
-            index = 0;
-        }
-        Some(*slot(&mut self.words, index))
-    }
-
-    /// Moves the window to `address`. A read that runs into an unmapped page fails whole, so
-    /// the window stops at the end of the page.
-    #[inline(never)]
-    fn refill(&mut self, address: u64) -> bool {
-        let wanted = (PAGE - address % PAGE).clamp(8, WINDOW);
-        let bytes = (opaque(wanted - 1) & (WINDOW - 1)) + 1;
-        let into = self.words.as_mut_ptr().cast();
-        // SAFETY: `bytes` is at most the size of `words`; a bad address gives an error.
-        let failed = unsafe { bpf_probe_read_user(into, bytes as u32, address as *const _) } != 0;
-        self.start = address;
-        self.length = if failed { 0 } else { bytes / 8 };
-        !failed
-    }
-}
 
 /// A rule that was looked up before. Stacks repeat, so this spares most searches.
 #[repr(C)]
@@ -96,9 +57,11 @@ pub struct Walker {
     /// A [`User`]. Whatever interrupts one must keep away from the walker and the buffers.
     user: u64,
     /// A copy of the process's entry, which the collector may replace during the walk.
-    space: Space,
-    cursor: Cursor,
-    window: Window,
+    pub space: Space,
+    pub cursor: Cursor,
+    pub memory: Memory,
+    /// What the walker of the process's runtime has to remember.
+    pub progress: Progress,
     pub frames: Frames,
 }
 
@@ -200,10 +163,9 @@ impl Walker {
                 _ => return self.stop(Ending::Loading),
             }
         }
-        let start = runtimes::Start { seed, stack_pointer: self.cursor.stack_pointer() };
-        runtimes::walk(&self.space.runtime, &mut self.frames, thread, start);
+        self.memory.reset();
+        runtimes::begin(self, thread, seed);
         let Some(rules) = local(&RULES) else { return };
-        self.window.length = 0;
         // This stays unless a step finds another reason to stop.
         self.ending = Ending::TooDeep as u32;
         repeat(MAX_FRAMES, &mut (self, rules), step);
@@ -224,14 +186,19 @@ impl Walker {
 
 /// Moves from the user frame at `depth` to its caller.
 extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedRule; 512])) -> u64 {
-    let Walker { cursor, window, space, .. } = &mut **walker;
-    let address = cursor.address;
-    let generation = u64::from(space.generation);
+    let address = walker.cursor.address;
+    let generation = u64::from(walker.space.generation);
     let cached = slot(rules, mix(generation, address));
     if config!(uses_tables) == 0 {
         cached.rule = Rule::FRAME_POINTER;
     } else if (cached.address ^ address) | (cached.generation ^ generation) != 0 {
-        let ending = find_rule(space, address, &mut cached.rule);
+        let ending = find_rule(&walker.space, address, &mut cached.rule);
+        // A runtime knows its own code even in memory that it has mapped a moment ago.
+        if ending == Ending::UnknownCode
+            && let Some(next) = step_in_runtime(depth, walker, true)
+        {
+            return next;
+        }
         if ending != Ending::Complete {
             walker.stop(ending);
             return STOP;
@@ -239,12 +206,43 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedR
         cached.address = address;
         cached.generation = generation;
     }
+    if runtimes::may_generate_code()
+        && cached.rule.kind == Kind::FRAME_POINTER
+        && let Some(next) = step_in_runtime(depth, walker, cached.rule.addend != 0)
+    {
+        return next;
+    }
+    let Walker { cursor, memory, .. } = &mut **walker;
     let bottom = cursor.stack_pointer();
-    if let Err(ending) = cursor.step(&cached.rule, &mut |address| window.read(address)) {
+    if let Err(ending) = cursor.step(&cached.rule, &mut |address| memory.read_stack(address)) {
         walker.stop(ending);
         return STOP;
     }
     walker.frames.place_mark(depth, bottom, walker.cursor.stack_pointer());
+    push_caller(depth, walker)
+}
+
+/// Offers the process's runtime a frame without an unwind table. If it takes it, this returns what
+/// [`step`] is to.
+#[inline(always)]
+fn step_in_runtime(depth: u64, walker: &mut Walker, is_generated: bool) -> Option<u64> {
+    if !runtimes::may_generate_code() {
+        return None;
+    }
+    let ending = match runtimes::step(walker, is_generated) {
+        Outcome::Foreign => return None,
+        Outcome::Passed | Outcome::Sighted => return Some(push_caller(depth, walker)),
+        Outcome::Stuck => Ending::NoFramePointer,
+        Outcome::TooEarly => Ending::Loading,
+    };
+    walker.stop(ending);
+    // The collector would take the same step on a copy.
+    walker.wants_copy = u32::from(ending == Ending::Loading);
+    Some(STOP)
+}
+
+#[inline(always)]
+fn push_caller(depth: u64, walker: &mut Walker) -> u64 {
     if depth as u32 + 1 < MAX_FRAMES {
         walker.frames.push(walker.cursor.address);
     }
@@ -264,6 +262,7 @@ fn find_rule(space: &Space, address: u64, rule: &mut Rule) -> Ending {
         Mapping::LOADING => return Ending::Loading,
         Mapping::NO_ROOM => return Ending::NoRoom,
         Mapping::NO_TABLE => Rule::FRAME_POINTER,
+        Mapping::GENERATED => Rule::GENERATED,
         table => {
             // SAFETY: an arena outlasts the programs that have found it.
             let arena = unsafe { TABLES.get(&mapping.arena) };

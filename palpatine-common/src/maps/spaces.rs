@@ -45,6 +45,8 @@ impl Mapping {
     pub const NO_TABLE: u32 = u32::MAX - 1;
     /// The table didn't fit under the memory cap.
     pub const NO_ROOM: u32 = u32::MAX - 2;
+    /// The code is in no file.
+    pub const GENERATED: u32 = u32::MAX - 3;
 }
 
 /// Words in an entry of an arena. Entries of one word would each be padded to 8 bytes.

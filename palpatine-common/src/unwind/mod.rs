@@ -4,6 +4,7 @@
 mod step;
 pub mod table;
 
+pub(crate) use step::{ARM64, stripped};
 pub use step::{Cursor, Kind, Rule, register};
 
 /// User frames kept of one stack.

@@ -9,11 +9,11 @@ use bytemuck::{Pod, Zeroable};
 use super::Ending;
 use crate::in_user;
 
-const ARM64: bool = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));
+pub(crate) const ARM64: bool = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));
 
 /// A return address without its pointer authentication code, given addresses of up to 48 bits.
 #[inline(always)]
-const fn stripped(address: u64) -> u64 {
+pub(crate) const fn stripped(address: u64) -> u64 {
     if ARM64 { address & ((1 << 48) - 1) } else { address }
 }
 
@@ -26,6 +26,11 @@ pub mod register {
     pub const SP: u8 = 7;
     /// Where Go keeps the running goroutine.
     pub const R14: u8 = 14;
+    /// Where interpreters keep their place. On arm64, `x22`, `x20`, `x19` and `x28` are put here.
+    pub const HOTSPOT_BYTECODE: u8 = 13;
+    pub const V8_BYTECODE: u8 = 12;
+    pub const V8_OFFSET: u8 = 9;
+    pub const PHP_INSTRUCTION: u8 = 15;
     /// The number of general registers, and the column of the return address.
     pub const COUNT: u8 = 16;
 }
@@ -88,6 +93,8 @@ impl Rule {
     /// The guess for code without unwind information.
     pub const FRAME_POINTER: Self =
         Self { kind: Kind::FRAME_POINTER, bp_slot: -16, ..Self::offset(register::BP, 16) };
+    /// The same for code that is in no file. The step doesn't use the `addend` that marks it.
+    pub const GENERATED: Self = Self { addend: 1, ..Self::FRAME_POINTER };
     /// As `FRAME_POINTER`, but the caller's frame may be on another stack.
     pub const STACK_SWITCH: Self = Self { kind: Kind::STACK_SWITCH, ..Self::FRAME_POINTER };
     pub const SIGNAL: Self = Self { kind: Kind::SIGNAL, ..Self::ENTRY };
@@ -193,11 +200,29 @@ impl Cursor {
     }
 
     /// The stack pointer in the present frame.
+    #[inline(always)]
     pub fn stack_pointer(&self) -> u64 {
         self.sp
     }
 
+    /// Whether the present frame is the one that was interrupted.
+    #[inline(always)]
+    pub fn is_innermost(&self) -> bool {
+        self.innermost != 0
+    }
+
+    /// Moves to a caller that a language runtime has found, which has this stack pointer and frame pointer.
+    #[inline(always)]
+    pub fn return_to(&mut self, return_address: u64, sp: u64, bp: u64) {
+        self.address = return_address.wrapping_sub(1);
+        self.sp = sp;
+        self.bp = Saved { value: bp, slot: 0 };
+        self.innermost = 0;
+        self.chained = 0;
+    }
+
     /// The frame pointer in the present frame, unless it was saved where `read` can't reach.
+    #[inline(always)]
     pub fn frame_pointer(&mut self, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
         self.bp.get(read).ok()
     }

@@ -42,6 +42,10 @@ pub fn start(cursor: &mut Cursor, task: CurrentTask) -> bool {
     cursor.registers[register::BP as usize] = load(&saved.general[FRAME_POINTER]);
     cursor.registers[register::SP as usize] = load(&saved.sp);
     cursor.registers[register::LINK as usize] = load(&saved.general[LINK]);
+    cursor.registers[register::HOTSPOT_BYTECODE as usize] = load(&saved.general[22]);
+    cursor.registers[register::V8_BYTECODE as usize] = load(&saved.general[20]);
+    cursor.registers[register::V8_OFFSET as usize] = load(&saved.general[19]);
+    cursor.registers[register::PHP_INSTRUCTION as usize] = load(&saved.general[28]);
     cursor.restart(load(&saved.pc));
     load(&saved.state) & IS_32_BIT == 0
 }

@@ -1,33 +1,77 @@
-//! The walkers of language runtimes' stacks, one file for each.
+//! The walkers of language runtimes' stacks, one file for each. The steps out of HotSpot's and V8's
+//! frames are in `palpatine-common`, since the collector takes them too.
 
+mod perl;
+mod php;
+mod progress;
 mod python;
+mod ruby;
 
 use palpatine_common::maps::Thread;
-use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
+use palpatine_common::mix;
+use palpatine_common::runtimes::generated::Outcome;
+use palpatine_common::runtimes::{RuntimeKind, hotspot, v8};
 
-use crate::frames::Frames;
+pub use self::progress::Progress;
 use crate::maps::SPACES;
+use crate::successors::walks;
+use crate::walk::Walker;
 
-/// What a walker is told of a sample.
-#[derive(Clone, Copy)]
-pub struct Start {
-    /// It is mixed into the ids of code, so that the notes are sent again after the collector has
-    /// forgotten them.
-    pub seed: u64,
-    /// Of the thread's native stack.
-    pub stack_pointer: u64,
+/// Starts the walk of a user stack, and adds the running thread's frames if an interpreter has them.
+///
+/// Its walker pushes groups of frames with a mark after each, as [`palpatine_common::chain`]
+/// describes, and sends a note for each piece of code that it meets. `seed` is mixed into the ids of
+/// code, so that the notes are sent again after the collector has forgotten them.
+#[inline(always)]
+pub fn begin(walker: &mut Walker, thread: &mut Thread, seed: u64) {
+    walker.progress.begin(thread.pid, mix(seed ^ thread.image_time, thread.pid.into()));
+    if walker.space.runtime.is(RuntimeKind::Python) {
+        python::walk(walker, thread);
+    } else if runs(walker, RuntimeKind::Ruby) {
+        ruby::walk(walker, thread);
+    } else if runs(walker, RuntimeKind::Php) {
+        php::walk(walker);
+    } else if runs(walker, RuntimeKind::Perl) {
+        perl::walk(walker, thread);
+    }
 }
 
-/// Adds the running thread's frames in its process's runtime, if it has one.
-///
-/// A walker pushes groups of frames with a mark after each, as [`palpatine_common::chain`] describes,
-/// and sends a note for each piece of code that it meets.
 #[inline(always)]
-pub fn walk(layout: &RuntimeLayout, frames: &mut Frames, thread: &mut Thread, start: Start) {
-    match layout.kind() {
-        Some(RuntimeKind::Python) => python::walk(layout.get(), frames, thread, start),
-        None => {}
+fn runs(walker: &Walker, runtime: RuntimeKind) -> bool {
+    walks(runtime) && walker.space.runtime.is(runtime)
+}
+
+/// Whether [`step`] can take any frame in this version of the program.
+#[inline(always)]
+pub fn may_generate_code() -> bool {
+    walks(RuntimeKind::HotSpot) || walks(RuntimeKind::V8) || walks(RuntimeKind::Ruby)
+}
+
+/// Lets the process's runtime leave and name a frame without an unwind table. `is_generated` says
+/// that its code is in no file.
+#[inline(always)]
+pub fn step(walker: &mut Walker, is_generated: bool) -> Outcome {
+    let (runtime, outcome) = if runs(walker, RuntimeKind::HotSpot) && is_generated {
+        let Walker { space, cursor, memory, progress: Progress { sighting, .. }, .. } = walker;
+        (RuntimeKind::HotSpot, hotspot::step(space.runtime.get(), cursor, memory, sighting))
+    } else if runs(walker, RuntimeKind::V8) {
+        (RuntimeKind::V8, step_in_v8(walker, is_generated))
+    } else if runs(walker, RuntimeKind::Ruby) && is_generated {
+        return ruby::leave_generated_code(walker);
+    } else {
+        return Outcome::Foreign;
+    };
+    if matches!(outcome, Outcome::Sighted | Outcome::Stuck) {
+        let word = walker.progress.send_sighting(runtime);
+        walker.frames.replace_last(word);
     }
+    outcome
+}
+
+#[inline(never)]
+fn step_in_v8(walker: &mut Walker, is_generated: bool) -> Outcome {
+    let Walker { space, cursor, memory, progress, .. } = walker;
+    v8::step(space.runtime.get(), cursor, is_generated, memory, &mut progress.sighting)
 }
 
 /// Whether the running thread's process has a runtime that is tearing itself down before the exit.
@@ -36,8 +80,10 @@ pub fn is_shutting_down(thread: &Thread) -> bool {
     // SAFETY: the entry outlasts this program, and is only read.
     let space = unsafe { SPACES.get(thread.pid) };
     let Some(space) = space.filter(|space| space.as_of >= thread.image_time) else { return false };
-    match space.runtime.kind() {
-        Some(RuntimeKind::Python) => python::is_finalizing(space.runtime.get()),
-        None => false,
+    if space.runtime.is(RuntimeKind::Python) {
+        return python::is_finalizing(space.runtime.get());
     }
+    walks(RuntimeKind::Php)
+        && space.runtime.is(RuntimeKind::Php)
+        && php::is_shutting_down(space.runtime.get())
 }

@@ -10,12 +10,12 @@ use palpatine_common::runtimes::RuntimeKind;
 use palpatine_common::runtimes::python::{CodeNote, Layout, Text};
 use palpatine_common::{low_bits, mix};
 
-use super::Start;
 use crate::frames::{Frames, MAX_RUNTIME_FRAMES};
 use crate::maps::{config, local};
 use crate::notes;
 use crate::task::{CurrentTask, Task};
 use crate::verifier::{CONTINUE, STOP, load, opaque, repeat, slot, user_word};
+use crate::walk::Walker;
 
 /// How many thread states are looked at to find the running thread's.
 const MAX_THREADS: u32 = 4096;
@@ -83,15 +83,16 @@ struct Walk<'a> {
 
 /// Adds the running thread's Python frames.
 #[inline(always)]
-pub fn walk(layout: &Layout, frames: &mut Frames, thread: &mut Thread, start: Start) {
-    let Start { seed, stack_pointer } = start;
+pub fn walk(walker: &mut Walker, thread: &mut Thread) {
+    let Walker { space, frames, cursor, progress, .. } = walker;
+    let layout: &Layout = space.runtime.get();
     let Some(state) = local(&PYTHON) else { return };
-    state.stack_pointer = stack_pointer;
+    state.stack_pointer = cursor.stack_pointer();
     state.interpreter = user_word(layout.interpreters);
     state.has_several = user_word(state.interpreter + u64::from(layout.interpreter_next));
     state.depth = 0;
     state.thread_pointer = CurrentTask::get().word(config!(offsets.task_thread_pointer));
-    state.salt = mix(seed ^ thread.image_time, thread.pid.into());
+    state.salt = progress.salt;
     state.thread_state = thread.runtime_state;
     let is_known = state.has_several == 0 && state.enter_thread(layout);
     let mut walk = Walk { state, layout, frames };

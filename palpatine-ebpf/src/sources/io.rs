@@ -4,6 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
+use palpatine_common::config::walking;
 use palpatine_common::maps::{Count, Delta, Thread};
 use palpatine_common::{calls, mix};
 
@@ -14,7 +15,7 @@ use crate::maps::{config, local};
 use crate::task::{self, CurrentTask, SystemCall};
 use crate::verifier::{CONTINUE, load, repeat, user_word};
 use crate::walk::{User, Walker};
-use crate::{arch, helpers, region_stack, threads};
+use crate::{arch, helpers, region_stack, successors, threads};
 
 /// A call with so many bytes takes longer than a walk, and so always gets its own stack.
 const LARGE_CALL: u64 = 32 << 10;
@@ -55,6 +56,7 @@ fn on_call_entry(context: RawTracePointContext) -> u32 {
 /// `sys_exit`, for every system call of the machine.
 #[raw_tracepoint]
 fn on_transfer(context: RawTracePointContext) -> u32 {
+    successors::hand_over(context.as_ptr(), &successors::LATER_HOOKS, walking::TRANSFERS);
     let kind = arch::kind_of_call(CurrentTask::get());
     if (calls::READ..=calls::MAP).contains(&kind)
         && let Some(thread) = threads::get(helpers::current_task())

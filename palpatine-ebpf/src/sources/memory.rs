@@ -11,6 +11,7 @@ use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use palpatine_common::calls;
+use palpatine_common::config::walking;
 use palpatine_common::maps::{Delta, Paging, Thread};
 
 use crate::buffers::BufferGuard;
@@ -19,7 +20,7 @@ use crate::maps::config;
 use crate::task::{self, CurrentTask, SystemCall};
 use crate::verifier::load;
 use crate::walk::{User, Walker};
-use crate::{arch, helpers, region_stack, resident, runtimes, threads};
+use crate::{arch, helpers, region_stack, resident, runtimes, successors, threads};
 
 /// The pages between samples in a small process, on average. The kernel's count lags by about as many.
 const USUAL_GAP: u32 = 32;
@@ -62,6 +63,7 @@ fn on_new_page(_: RawTracePointContext) -> u32 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 extern "C" fn after_fault(data: *mut bpf_perf_event_data) -> u32 {
+    successors::hand_over(data.cast(), &successors::LATER_SAMPLERS, walking::FAULTS);
     let task = helpers::current_task();
     if let Some(thread) = threads::get(task)
         && thread.paging.changed | u64::from(thread.paging.has_allocated) != 0
@@ -158,6 +160,7 @@ fn note_fall(buffers: &mut BufferGuard, thread: &Thread, process: &mut Paging, c
 /// What a runtime gives back as it shuts down is the exit's clean-up, and so still counts as kept.
 #[raw_tracepoint]
 fn on_mapping(context: RawTracePointContext) -> u32 {
+    successors::hand_over(context.as_ptr(), &successors::LATER_HOOKS, walking::MAPPINGS);
     let task = helpers::current_task();
     let kind = arch::kind_of_call(CurrentTask::get());
     // Truncating a file takes its pages away too.

@@ -3,7 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::programs::PerfEventContext;
-use palpatine_common::config::HAS_CALL_CHAIN;
+use palpatine_common::config::{HAS_CALL_CHAIN, walking};
 use palpatine_common::in_kernel;
 use palpatine_common::maps::{Count, Thread};
 
@@ -15,7 +15,7 @@ use crate::task::{CurrentTask, Task};
 use crate::threads::{self, Admission, Admitter};
 use crate::verifier::slot;
 use crate::walk::{User, Walker};
-use crate::{arch, helpers, region_stack, resident};
+use crate::{arch, helpers, region_stack, resident, successors};
 
 /// The return value that ends the handling of a sample.
 const DONE: u32 = 0;
@@ -28,6 +28,7 @@ const COPY: u32 = 1;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 extern "C" fn on_sample(data: *mut bpf_perf_event_data) -> u32 {
+    successors::hand_over(data.cast(), &successors::LATER_SAMPLERS, walking::SAMPLES);
     let context = PerfEventContext::new(data);
     let address = helpers::current_task();
     let mut thread = threads::get(address);

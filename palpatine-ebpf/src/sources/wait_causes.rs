@@ -2,9 +2,11 @@
 //!
 //! Both follow from the saved registers of the waiter and of the waker, so no system call is hooked.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
+use palpatine_common::config::walking;
 use palpatine_common::maps::{Thread, WaitStack};
 use palpatine_common::notes::{NoteHeader, NoteKind};
 use palpatine_common::subjects::{WaitNote, wait_kind, waker};
@@ -17,7 +19,7 @@ use crate::maps::local;
 use crate::task::{CurrentTask, SystemCall, Task};
 use crate::verifier::load;
 use crate::walk::{User, Walker};
-use crate::{arch, helpers, notes, threads};
+use crate::{arch, helpers, notes, successors, threads};
 
 /// The operations of `futex` that wait, and its flag for a futex that no other process has.
 const WAIT: u64 = 0;
@@ -108,6 +110,7 @@ fn is_at_futex(kind: u32) -> bool {
 /// `sched_waking`, which runs in the waker or in the interrupt that wakes.
 #[raw_tracepoint]
 fn on_waking(context: RawTracePointContext) -> u32 {
+    successors::hand_over(context.as_ptr(), &successors::LATER_HOOKS, walking::WAKERS);
     if let Some(woken) = threads::get(context.arg(0))
         && woken.wait.since != 0
         && woken.wait.kind != wait_kind::NONE

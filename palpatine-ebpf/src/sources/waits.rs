@@ -3,6 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use palpatine_common::config::walking;
 use palpatine_common::maps::{Thread, WaitStack};
 use palpatine_common::subjects::wait_kind;
 use palpatine_common::unwind::Ending;
@@ -14,7 +15,7 @@ use crate::maps::config;
 use crate::task::{AnyTask, CurrentTask};
 use crate::verifier::is_either_found;
 use crate::walk::{User, Walker};
-use crate::{arch, helpers, region_stack, threads};
+use crate::{arch, helpers, region_stack, successors, threads};
 
 /// The bit of a task's state for its last switch, after which it never runs again.
 const TASK_DEAD: u64 = 0x80;
@@ -22,6 +23,7 @@ const TASK_DEAD: u64 = 0x80;
 /// `sched_switch`: ends the next thread's wait, and begins the previous one's. Interrupts are off.
 #[raw_tracepoint]
 fn on_wait(context: RawTracePointContext) -> u32 {
+    successors::hand_over(context.as_ptr(), &successors::LATER_HOOKS, walking::WAITS);
     // The argument is a `bool`, so only its low byte is defined.
     let is_preempted = context.arg::<u64>(0) & 0xff != 0;
     let previous: u64 = context.arg(1);

@@ -22,7 +22,7 @@ pub fn kernel_data(bytes: &[u8]) {
     let parts = body.split_at(body.len().min(8 * usize::from(*split)));
     records::parse(u32::from(kind & 15), u16::from(*flags) << 8, parts.into(), |_| Some(layout));
     for code in RUNTIMES.iter().filter_map(|runtime| runtime.parse_note(bytes)) {
-        code.call_at(u64::from(*split) << 4);
+        code.calls_at(u64::from(*split) << 4);
     }
     runtimes::interleave(body.as_chunks().0.iter().copied().map(u64::from_le_bytes));
     procfs::region(bytes);
@@ -31,8 +31,13 @@ pub fn kernel_data(bytes: &[u8]) {
     bpf::btf::add_offsets(&mut Config { records_io: 1, ..Config::zeroed() }, bytes).ok();
 }
 
+/// Reads the bytes as the memory of a process with each runtime.
+pub fn runtime_memory(bytes: &[u8]) {
+    runtimes::decode_anything(bytes);
+}
+
 /// Looks in a file for runtimes and for probes.
 pub fn binary(elf: &Elf) {
-    runtimes::recognise(elf);
+    runtimes::recognise("php".as_ref(), elf);
     sources::usdt_edges(elf).ok();
 }

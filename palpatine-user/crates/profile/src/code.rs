@@ -6,8 +6,8 @@ use std::iter;
 use prost::{Enumeration, Message};
 
 use crate::{
-    BinaryId, EndingId, FrameId, FunctionId, IdVec, Machine, Measurement, SourceId, StackId,
-    demangle,
+    BinaryId, EndingId, FrameId, FunctionId, IdVec, Language, Machine, Measurement, SourceId,
+    StackId, demangle,
 };
 
 /// The name that stands for the frames that an unfinished stack lacks.
@@ -26,7 +26,7 @@ pub enum BinaryKind {
     Kernel = 1,
     /// Code in no file, such as a JIT's, or in no mapping at all. Offsets are addresses.
     Anonymous = 2,
-    /// A source file of an interpreted language. Offsets only tell its frames apart.
+    /// A source file of a [`Language`]. Offsets only tell its frames apart.
     Script = 3,
 }
 
@@ -39,7 +39,8 @@ pub struct Binary {
     /// A [`BinaryKind`]; the method of the same name gives it as one.
     #[prost(enumeration = "BinaryKind", tag = "2")]
     pub kind: i32,
-    /// The GNU build id, or empty if there is none.
+    /// The GNU build id, or empty if there is none. A script has the name of its language here,
+    /// unless that is Python: see [`Binary::language`].
     #[prost(bytes = "vec", tag = "3")]
     pub build_id: Vec<u8>,
     /// The same on every host: a hash of its name, its size and its build id or contents.
@@ -54,6 +55,28 @@ impl Binary {
     /// The last part of its path.
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// A source file, without its id.
+    pub fn script(path: &str, language: Language) -> Self {
+        let name = if language == Language::Python { "" } else { language.name() };
+        let kind = BinaryKind::Script.into();
+        Self { path: path.into(), kind, build_id: name.into(), ..Self::default() }
+    }
+
+    /// The language of a script. `None` for any other binary.
+    pub fn language(&self) -> Option<Language> {
+        if self.kind() != BinaryKind::Script {
+            return None;
+        }
+        let is_named = |language: &Language| language.name().as_bytes() == self.build_id;
+        let unnamed = self.build_id.is_empty().then_some(Language::Python);
+        Language::ALL.iter().copied().find(is_named).or(unnamed)
+    }
+
+    /// The language whose runtime this file is.
+    pub fn runtime_of(&self) -> Option<Language> {
+        Language::of_runtime_file(self.name()).filter(|_| self.kind() == BinaryKind::File)
     }
 }
 
@@ -296,6 +319,11 @@ impl Code {
     /// Whether a function is interpreted, and so has no machine code of its own.
     pub fn is_script(&self, function: FunctionId) -> bool {
         self.binary_of(function).is_some_and(|binary| binary.kind() == BinaryKind::Script)
+    }
+
+    /// The language of a function that its runtime has named.
+    pub fn language_of(&self, function: FunctionId) -> Option<Language> {
+        self.binary_of(function)?.language()
     }
 
     /// A stack's frames from the leaf outwards.

@@ -75,6 +75,7 @@ mod ids;
 mod intern;
 mod interval;
 mod labels;
+mod language;
 pub mod limits;
 mod live;
 mod measurement;
@@ -115,6 +116,7 @@ pub use ids::{
 pub use intern::{Interner, position_or_push};
 pub use interval::{Interval, Intervals};
 pub use labels::{ATTRIBUTES, MOST_VALUES, REGION, wait};
+pub use language::Language;
 pub use live::LiveProfile;
 pub use measurement::{
     Bandwidth, CoreCeilings, Machine, MeasuredAccess, MeasuredLoop, Measurement, SharedStore,

@@ -7,6 +7,7 @@ mod object_file;
 pub mod programs;
 pub mod shared;
 pub mod spaces;
+mod successors;
 mod system_calls;
 
 use crate::host::{facts, permissions};

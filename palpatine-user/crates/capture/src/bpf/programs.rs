@@ -1,6 +1,5 @@
 //! Loads the kernel programs, and attaches them.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
 use std::io::Read;
@@ -12,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, Map, MapData};
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{Iter, PerfEvent, RawTracePoint, UProbe};
 use aya::util::KernelVersion;
@@ -19,9 +19,11 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Pod;
 use palpatine_common::config::Config;
+use palpatine_common::runtimes::RuntimeKind;
 use perf_event::Counter;
 
 use super::object_file::{self, OBJECT};
+use super::successors::Successors;
 use super::{btf, system_calls};
 use crate::host::sys::{self, Plain, Shared};
 
@@ -68,14 +70,16 @@ pub struct LoadPlan {
     pub map_sizes: Vec<(&'static str, u32)>,
 }
 
-/// The loaded object.
+/// The loaded object. Its programs refer to their maps by the numbers of descriptors, so all maps
+/// stay open for as long as successors may be loaded.
 pub struct Programs {
     ebpf: Ebpf,
     loaded: Vec<Program>,
     /// Arrays of perf events. The kernel empties such a map when it is closed.
     event_arrays: HashMap<String, Array<MapData, i32>>,
-    /// The names of the arrays that have been mapped.
-    mapped: RefCell<Vec<String>>,
+    successors: Successors,
+    /// The hooks stay attached until these are dropped.
+    links: Vec<RawTracePointLink>,
     /// Whether the programs get the enabled and running times of the counters that they read.
     pub has_counter_times: bool,
     /// Carries the kernel side's diagnostics, under `-v`.
@@ -114,11 +118,14 @@ impl Programs {
         config.pid_namespace = namespace.ino() as u32;
         config.page_size = ::procfs::page_size() as u32;
         config.calls = system_calls::kinds();
+        let is_before = |major, minor| {
+            KernelVersion::current().is_ok_and(|is| is < KernelVersion::new(major, minor, 0))
+        };
+        // On arm64, a program that calls functions couldn't hand over to another before that.
+        config.has_successors = (!(cfg!(target_arch = "aarch64") && is_before(6, 0))).into();
 
         match Self::load_object(OBJECT, config, plan) {
-            Err(error)
-                if KernelVersion::current().is_ok_and(|is| is < KernelVersion::new(6, 1, 0)) =>
-            {
+            Err(error) if is_before(6, 1) => {
                 log::debug!("trying again with preallocated maps: {error:#}");
                 Self::load_object(&object_file::preallocated()?, config, plan)
             }
@@ -159,7 +166,8 @@ impl Programs {
             ebpf,
             loaded: Vec::new(),
             event_arrays: HashMap::new(),
-            mapped: RefCell::default(),
+            successors: Successors::new(config.0.has_successors != 0),
+            links: Vec::new(),
             has_counter_times: config.0.has_counter_times != 0,
             logger,
         };
@@ -216,10 +224,18 @@ impl Programs {
 
     /// The descriptor of a [`Program::Overflow`], to attach it to perf events.
     pub fn overflow_program(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
-        Ok(self.program::<PerfEvent>(name)?.fd()?.as_fd())
+        if self.successors.first_version(name).is_none() {
+            return Ok(self.program::<PerfEvent>(name)?.fd()?.as_fd());
+        }
+        self.successors.first_version(name).context("the program has gone")
     }
 
-    /// Takes a map out of the object, for its one user.
+    /// Makes the programs that walk stacks walk this runtime's frames too. The hooks must be attached.
+    pub fn add_walker(&mut self, runtime: RuntimeKind) -> Result<()> {
+        self.successors.add_walker(runtime, &mut self.ebpf)
+    }
+
+    /// Takes a map out of the object, for its one user, who keeps it for the whole session.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.ebpf.take_map(name).ok_or_else(|| anyhow!("the BPF object has no map `{name}`"))
     }
@@ -227,22 +243,14 @@ impl Programs {
     /// Maps the first `length` entries of an array into memory. Each user may map it for itself.
     pub fn share<T: Pod>(&self, name: &str, length: u32) -> Result<Shared<T>> {
         let Some(Map::Array(data)) = self.ebpf.map(name) else { bail!("`{name}` is not an array") };
-        self.mapped.borrow_mut().push(name.into());
         Shared::map(data.fd().as_fd(), length as usize)
             .with_context(|| format!("can't map `{name}`"))
     }
 
-    /// Closes the descriptors of mapped arrays, once each user has mapped those that it needs. The
-    /// programs and the mappings keep them alive.
-    pub fn close_mapped_arrays(&mut self) {
-        for name in self.mapped.take() {
-            self.ebpf.take_map(&name);
-        }
-    }
-
     /// Tells the programs which processes the target grows from.
     pub fn set_roots(&mut self, pids: &[u32]) -> Result<()> {
-        let mut roots = aya::maps::HashMap::<_, u32, u32>::try_from(self.take_map("ROOTS")?)?;
+        let map = self.ebpf.map_mut("ROOTS").context("the BPF object has no map `ROOTS`")?;
+        let mut roots = aya::maps::HashMap::<_, u32, u32>::try_from(map)?;
         for pid in pids {
             roots.insert(pid, 1, 0)?;
         }
@@ -291,8 +299,12 @@ impl Programs {
     pub fn attach_hooks(&mut self) -> Result<()> {
         for program in self.loaded.clone() {
             if let Program::Hook { name, tracepoint } = program {
-                let attached = self.program::<RawTracePoint>(name)?.attach(tracepoint);
-                attached.with_context(|| format!("can't attach to {tracepoint}"))?;
+                let hook = self.program::<RawTracePoint>(name)?;
+                let id = hook
+                    .attach(tracepoint)
+                    .with_context(|| format!("can't attach to {tracepoint}"))?;
+                let link = hook.take_link(id)?;
+                self.links.push(link);
             }
         }
         Ok(())

@@ -7,11 +7,11 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use bytemuck::Zeroable;
 use palpatine_common::maps::{Mapping, Space};
-use palpatine_common::runtimes::RuntimeLayout;
-use palpatine_objects::address_space::Address;
+use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use rustc_hash::FxHashMap;
 
-use super::programs::Programs;
+use super::brief;
+use super::programs::SharedPrograms;
 use super::shared::SharedState;
 use crate::events::perf;
 use crate::host::sys::{Plain, Shared};
@@ -21,6 +21,7 @@ use crate::process::image::{self, Image};
 use crate::process::pool::Pool;
 use crate::process::processes::Processes;
 use crate::process::tables::Tables;
+use crate::runtimes::{self, Attachment};
 
 /// The mappings of all published processes together. Half as many fit in one, since its old list
 /// stays until the new one is in place.
@@ -37,6 +38,7 @@ struct Basis {
     space_version: u64,
     tables_version: u64,
     wants_copies: bool,
+    runtime: Option<RuntimeLayout>,
 }
 
 struct Published {
@@ -48,6 +50,8 @@ struct Published {
 }
 
 pub struct Spaces {
+    programs: SharedPrograms,
+    warnings: Vec<String>,
     state: SharedState,
     spaces: HashMap<MapData, u32, Plain<Space>>,
     mappings: Shared<Mapping>,
@@ -62,8 +66,11 @@ pub struct Spaces {
 }
 
 impl Spaces {
-    pub fn new(programs: &mut Programs, possible_cpus: usize, uses_tables: bool) -> Result<Self> {
+    pub fn new(shared: &SharedPrograms, possible_cpus: usize, uses_tables: bool) -> Result<Self> {
+        let programs = &mut *shared.lock();
         Ok(Self {
+            programs: shared.clone(),
+            warnings: Vec::new(),
             state: SharedState::new(programs, possible_cpus)?,
             spaces: programs.take_map("SPACES")?.try_into()?,
             mappings: programs.share("MAPPINGS", MAPPINGS)?,
@@ -135,6 +142,7 @@ impl KernelUnwinder for Spaces {
             space_version: image.space.version(),
             tables_version: tables.version,
             wants_copies: image.copies_help(),
+            runtime: image.attachment.as_ref().and_then(Attachment::layout),
         };
         // A list from the middle of an `exec` is complete, but too early for the kernel to accept.
         let is_settled =
@@ -143,6 +151,9 @@ impl KernelUnwinder for Spaces {
             return;
         }
 
+        if let Some(runtime) = basis.runtime.and_then(|layout| layout.kind()) {
+            self.prepare_for(runtime);
+        }
         let mut is_inserted = false;
         if let Some(place) = self.write_mappings(image) {
             // 0 is the generation of an empty slot in the kernel's cache of rules.
@@ -153,7 +164,7 @@ impl KernelUnwinder for Spaces {
                 first: place.start,
                 count: image.space.mappings().len() as u32,
                 wants_copies: basis.wants_copies.into(),
-                runtime: runtime_of(image).unwrap_or(RuntimeLayout::zeroed()),
+                runtime: basis.runtime.unwrap_or(RuntimeLayout::zeroed()),
             };
             is_inserted = self.spaces.insert(pid, Plain(space), 0).is_ok();
             if let Some(old) = self.published.insert(pid, Published { basis, as_of, place }) {
@@ -166,6 +177,20 @@ impl KernelUnwinder for Spaces {
             self.refused += u64::from(!mem::replace(&mut image.was_refused, true));
         }
         image.space.mark_published(perf::now());
+    }
+
+    fn prepare_for(&mut self, runtime: RuntimeKind) {
+        if let Err(error) = self.programs.lock().add_walker(runtime) {
+            log::debug!("{error:#}");
+            let language =
+                runtimes::of_kind(runtime).map_or("", |runtime| runtime.language().name());
+            self.warnings
+                .push(format!("{language} shows its native frames only: {}", brief(&error)));
+        }
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        mem::take(&mut self.warnings)
     }
 
     fn set_barrier(&mut self, time: u64) {
@@ -190,7 +215,7 @@ fn entry_of(mapping: &image::Mapping) -> Mapping {
         table: reason,
         arena: 0,
     };
-    let Some(file) = &mapping.file else { return without_table(Mapping::NO_TABLE) };
+    let Some(file) = &mapping.file else { return without_table(Mapping::GENERATED) };
     match &*file.table.borrow() {
         TableState::Unloaded | TableState::Building => without_table(Mapping::LOADING),
         TableState::Ready(place) => {
@@ -199,18 +224,4 @@ fn entry_of(mapping: &image::Mapping) -> Mapping {
         TableState::Absent => without_table(Mapping::NO_TABLE),
         TableState::NoRoom(_) => without_table(Mapping::NO_ROOM),
     }
-}
-
-/// The layout of the first language runtime that the process maps, with that process's addresses.
-fn runtime_of(image: &Image) -> Option<RuntimeLayout> {
-    image.space.mappings().find_map(|mapping| {
-        let file = mapping.file.as_ref()?;
-        let runtime = file.runtime()?;
-        let code = file.elf()?.code.first()?;
-        // The segment gives a file offset less the file's own address, and the mapping gives a
-        // file offset less the process's address.
-        let load_bias =
-            code.offset.wrapping_sub(code.address).wrapping_sub(mapping.offset_of(Address(0)).0);
-        runtime.layout(load_bias)
-    })
 }

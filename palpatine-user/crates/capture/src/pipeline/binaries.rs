@@ -6,7 +6,7 @@ use std::sync::Arc;
 use palpatine_common::hash_bytes;
 use palpatine_common::mix;
 use palpatine_objects::symbols::{JitFiles, OpenBinary, SymbolSource, kernel_base};
-use palpatine_profile::{Binary, BinaryId, BinaryKind, Frame, Interner, random_id};
+use palpatine_profile::{Binary, BinaryId, BinaryKind, Frame, Interner, Language, random_id};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::process::files::MappedFile;
@@ -67,10 +67,16 @@ impl Binaries {
         self.ids.intern(id, |_| self.changes.defined.push(Binary { id, ..describe() }))
     }
 
-    /// A binary that is only a name, such as `[unknown]` or a script's path.
+    /// A binary that is only a name, such as `[unknown]`.
     pub fn named(&mut self, name: &str, kind: BinaryKind) -> BinaryId {
-        let seed = if kind == BinaryKind::Script { seed::SCRIPT } else { seed::PSEUDO };
-        self.intern(hash_bytes(seed, name.as_bytes()), || described_as(name, kind))
+        self.intern(hash_bytes(seed::PSEUDO, name.as_bytes()), || described_as(name, kind))
+    }
+
+    /// A source file.
+    pub fn script(&mut self, path: &str, language: Language) -> BinaryId {
+        let script = Binary::script(path, language);
+        let id = hash_bytes(hash_bytes(seed::SCRIPT, &script.build_id), path.as_bytes());
+        self.intern(id, || script)
     }
 
     /// The frame at an address in the kernel.

@@ -17,16 +17,19 @@ use super::join::Join;
 use super::loops::Observations;
 use super::naming::Unnamed;
 use super::residency::Ended;
+use super::runtime_code::Unread;
 use super::samples::SampleHead;
 use super::stacks::RawStack;
 use super::subjects::Subject;
 use super::switches::SwitchWaits;
 use super::unwinding::{Unwinding, Update};
+use crate::events::perf;
 use crate::events::records::TaskAt;
 use crate::events::registry::Registry;
+use crate::host::target::Target;
 use crate::process::copies::{Copies, LONGEST_WAIT, Unwound};
 use crate::process::processes::Processes;
-use crate::runtimes;
+use crate::runtimes::{self, Attachment, Status};
 
 /// How long after its end a process or a mapping may still be asked for: a sample may wait for its
 /// table, and then for the next drain.
@@ -51,6 +54,7 @@ pub struct Collector {
     unwinding: Unwinding,
     copies: Copies<Purpose>,
     join: Join,
+    unread: Unread,
     /// Set by the first delivery of switches.
     switch_waits: Option<SwitchWaits>,
     /// The time up to which the kernel programs' buffers have been drained, or are about to be.
@@ -80,11 +84,33 @@ impl Collector {
             copies,
             unwinding,
             join: Join::default(),
+            unread: Unread::default(),
             switch_waits: None,
             drained_until: 0,
             observations: None,
             #[cfg(test)]
             recorder: None,
+        }
+    }
+
+    /// Gets the kernel ready for the language runtimes that the target has or seems to start, so that
+    /// their first samples have names too.
+    pub fn prepare_for_runtimes(&mut self, target: &Target) {
+        let processes = &mut self.batch.processes;
+        let expected = match target {
+            Target::Command(words) => runtimes::expected_of(words),
+            _ => processes.images().filter_map(|image| image.runtime).collect(),
+        };
+        for runtime in expected {
+            self.unwinding.prepare_for(runtime.kind());
+        }
+        if let Target::Processes(pids) = target {
+            for pid in pids {
+                if processes.live(*pid).is_some_and(|image| image.runtime.is_some()) {
+                    self.unwinding.note_copy(*pid, 0);
+                }
+            }
+            self.unwinding.publish_failed(processes, perf::now());
         }
     }
 
@@ -196,6 +222,11 @@ impl Collector {
                     self.batch.subjects.by_id.insert(header.id, Subject::Wait(wait));
                 }
             }
+            Some(NoteKind::Code(_)) if header.pid != 0 => {
+                if let Ok(sighting) = bytemuck::try_pod_read_unaligned(note) {
+                    self.unread.add(sighting, &mut self.join, &mut self.batch);
+                }
+            }
             Some(NoteKind::Code(kind)) => {
                 if let Some(code) = runtimes::of_kind(kind).and_then(|r| r.parse_note(note)) {
                     self.join.add_runtime_code(header.id, code, &mut self.batch);
@@ -262,6 +293,10 @@ impl Collector {
         }
         self.unwinding.install_built(&mut self.batch.processes, now);
         self.copies.retry(now, &mut self.batch.processes, &mut self.unwinding.tables);
+        self.unread.retry(&mut self.join, &mut self.batch);
+        for sighting in mem::take(&mut self.copies.sightings) {
+            self.unread.add(sighting, &mut self.join, &mut self.batch);
+        }
         for unwound in mem::take(&mut self.copies.done) {
             self.use_unwound(unwound, now);
         }
@@ -345,9 +380,19 @@ impl Collector {
     /// Says what the stacks lack of the language runtimes that were sampled.
     fn warn_of_runtimes(&mut self) {
         let is_walked = self.unwinding.is_in_kernel();
-        let sampled = self.batch.processes.files.all().filter(|file| file.binary.get().is_some());
-        let warnings: Vec<String> =
-            sampled.filter_map(|file| file.runtime()?.shortfall(is_walked)).collect();
+        let mut warnings = self.unwinding.take_warnings();
+        for file in self.batch.processes.files.all().filter(|file| file.binary.get().is_some()) {
+            match file.runtime() {
+                Some((_, Err(warning))) => warnings.push(warning.clone()),
+                Some((_, Ok(build))) if !is_walked => warnings.push(build.shortfall()),
+                _ => {}
+            }
+        }
+        for image in self.batch.processes.images() {
+            if let Some(Attachment { status: Status::Refused(warning), .. }) = &image.attachment {
+                warnings.push(warning.clone());
+            }
+        }
         for warning in warnings {
             self.batch.add_warning(warning);
         }

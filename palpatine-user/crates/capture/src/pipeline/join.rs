@@ -265,7 +265,9 @@ fn book_from_copy(
     let mut user_frames = &copy.addresses[..];
     if !is_from_hook(count, batch) {
         // A sample's leaf is the instruction that its event blames, which need not be the next one.
-        words.push(count.leaf);
+        // But a runtime's frame comes from the copy, like its callers.
+        let is_sighted = !in_kernel(count.leaf) && runtimes::has_runtime_frames(&user_frames[..1]);
+        words.push(if is_sighted { user_frames[0] } else { count.leaf });
         words.extend(callers.iter().take_while(|address| in_kernel(**address)));
         if !in_kernel(count.leaf) {
             user_frames = &user_frames[1..];

@@ -18,6 +18,7 @@ mod naming;
 mod open_waits;
 mod regions;
 mod residency;
+mod runtime_code;
 mod samples;
 mod sightings;
 mod stacks;

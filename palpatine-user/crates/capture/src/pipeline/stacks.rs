@@ -5,6 +5,7 @@ use palpatine_common::hash_bytes;
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
 use palpatine_objects::address_space::Address;
+use palpatine_objects::symbols::Call;
 use palpatine_profile::limits::ending;
 use palpatine_profile::{BinaryKind, EndingId, Frame, FrameId, Node, RARE_STACKS, StackId};
 
@@ -12,7 +13,7 @@ use super::aging::Aging;
 use super::catalog::CodeCatalog;
 use crate::process::image::{Image, ResolvedStack};
 use crate::process::processes::UNKNOWN;
-use crate::runtimes::{self, Code, Step};
+use crate::runtimes::{self, Code, Landmarks, Runtime, Step};
 
 /// How the recording and the reports word each [`Ending`].
 pub fn ending_name(ending: Ending) -> &'static str {
@@ -82,11 +83,10 @@ impl<'a> StackResolver<'a> {
         {
             return *known;
         }
-        let resolved = if runtimes::has_runtime_frames(stack.callers) {
-            self.resolve_mixed(stack)
-        } else {
-            self.resolve_native(stack)
-        };
+        let is_mixed = runtimes::has_runtime_frames(stack.callers)
+            || runtimes::has_runtime_frames(&[stack.leaf]);
+        let resolved =
+            if is_mixed { self.resolve_mixed(stack) } else { self.resolve_native(stack) };
         if self.is_cacheable {
             self.image.stack_cache.stacks.insert(key, resolved);
         }
@@ -97,7 +97,7 @@ impl<'a> StackResolver<'a> {
     pub fn frame(mut self, place: Step) -> Option<FrameId> {
         match place {
             Step::Native(address) => self.native_frame(address),
-            Step::Runtime(frame) => self.runtime_frame(frame),
+            Step::Runtime(frame) => self.runtime_frames(frame).first().copied(),
         }
     }
 
@@ -126,20 +126,29 @@ impl<'a> StackResolver<'a> {
 
     /// Resolves a stack that has a language runtime's frames among the native ones.
     fn resolve_mixed(&mut self, stack: RawStack) -> ResolvedStack {
-        let steps =
-            runtimes::interleave([stack.leaf].into_iter().chain(stack.callers.iter().copied()));
+        let mut words = [&[stack.leaf], stack.callers].concat();
+        let has_landmarks = self.landmarks(0).is_some();
+        if has_landmarks {
+            let is_loop =
+                |address| self.landmarks(address).is_some_and(|(all, own)| all.is_loop(own));
+            runtimes::place_by_order(&mut words, is_loop, |address| self.is_machinery(address));
+        }
+        let steps = runtimes::interleave(words.into_iter());
         let is_runtime = |step: &Step| matches!(step, Step::Runtime(_));
-        let innermost = steps.iter().position(is_runtime).unwrap_or(0);
+        // Such an interpreter has a function for each operation, and those would take all self time.
+        let innermost = steps.iter().position(is_runtime).filter(|_| !has_landmarks).unwrap_or(0);
         let outermost = steps.iter().rposition(is_runtime).unwrap_or(0);
 
         let mut frames = Vec::new();
         let mut is_all_mapped = true;
         for (index, step) in steps.into_iter().enumerate() {
             match step {
-                Step::Runtime(frame) => frames.extend(self.runtime_frame(frame)),
+                Step::Runtime(frame) => frames.extend(self.runtime_frames(frame)),
                 Step::Native(_) if !is_all_mapped => {}
                 Step::Native(word)
-                    if (innermost..outermost).contains(&index) && self.is_machinery(word) => {}
+                    if (innermost..outermost).contains(&index)
+                        && self.is_machinery(word)
+                        && !self.landmarks(word).is_some_and(|(all, own)| all.is_kept(own)) => {}
                 Step::Native(word) => {
                     let frame =
                         self.native_frame(if index == 0 { word } else { inside_call(word) });
@@ -162,23 +171,40 @@ impl<'a> StackResolver<'a> {
         })
     }
 
-    /// `None` for a frame that its runtime hides.
-    fn runtime_frame(&mut self, frame: RuntimeFrame) -> Option<FrameId> {
-        let language = || runtimes::of_kind(frame.runtime).map_or("", |runtime| runtime.language());
+    /// As [`Attachment::landmarks`](runtimes::Attachment::landmarks).
+    fn landmarks(&self, address: u64) -> Option<(&Landmarks, u64)> {
+        self.image.attachment.as_ref()?.landmarks(address)
+    }
+
+    /// The calls of a runtime's frame, from the innermost out. There are none if the runtime hides it.
+    fn runtime_frames(&mut self, frame: RuntimeFrame) -> Vec<FrameId> {
+        let Some(language) = runtimes::of_kind(frame.runtime).map(Runtime::language) else {
+            return Vec::new();
+        };
         if frame.is_left_out() {
-            return Some(self.placeholder(&format!("[more {} frames]", language())));
+            return vec![self.placeholder(&format!("[more {} frames]", language.name()))];
         }
         let Some(code) = self.runtime_code.get(frame.code) else {
             self.is_cacheable = false;
             self.catalog.unnamed_runtime_frames += 1;
-            return Some(self.placeholder(&format!("[{}]", language().to_lowercase())));
+            return vec![self.placeholder(&format!("[{}]", language.name().to_lowercase()))];
         };
-        let call = code.call_at(frame.position)?;
-        let script = call.source.as_deref().unwrap_or_default();
-        let binary = self.catalog.binaries.named(script, BinaryKind::Script);
-        // The offset only tells a script's frames apart, and is the same in every process.
-        let offset = mix(hash_bytes(1, call.symbol.as_bytes()), call.line.into()) >> 16;
-        Some(self.catalog.named_frame(Frame { binary: Some(binary), offset }, call))
+        if let Some(address) = code.native_address() {
+            return self.native_frame(address).into_iter().collect();
+        }
+        let named_frame = |call: Call| {
+            let binary = match &call.source {
+                Some(path) => self.catalog.binaries.script(path, language),
+                None => self
+                    .catalog
+                    .binaries
+                    .script(&format!("[{} built-in]", language.name()), language),
+            };
+            // The offset only tells a script's frames apart, and is the same in every process.
+            let offset = mix(hash_bytes(1, call.symbol.as_bytes()), call.line.into()) >> 16;
+            self.catalog.named_frame(Frame { binary: Some(binary), offset }, call)
+        };
+        code.calls_at(frame.position).into_iter().map(named_frame).collect()
     }
 
     /// `None` for an address in no mapping.

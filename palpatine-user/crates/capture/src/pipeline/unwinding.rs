@@ -3,6 +3,7 @@
 use std::mem;
 use std::rc::Rc;
 
+use palpatine_common::runtimes::RuntimeKind;
 use palpatine_common::unwind::Ending;
 use rustc_hash::FxHashMap;
 
@@ -37,6 +38,12 @@ pub trait KernelUnwinder {
     /// Publishes an image, unless the kernel already had it in its present state at the time `asked`.
     fn publish(&mut self, pid: u32, image: &mut Image, tables: &Tables, as_of: u64, asked: u64);
 
+    /// Makes it ready to walk a runtime's frames, which takes tens of milliseconds the first time.
+    fn prepare_for(&mut self, runtime: RuntimeKind);
+
+    /// What the user is to be told of runtimes that the kernel has no walker for.
+    fn take_warnings(&mut self) -> Vec<String>;
+
     /// Keeps later samples from joining counts that began before `time`, since their addresses may
     /// have changed their meaning.
     fn set_barrier(&mut self, time: u64);
@@ -70,6 +77,18 @@ impl Unwinding {
     /// As [`KernelUnwinder::take_refused`].
     pub fn take_refused(&mut self) -> u64 {
         self.kernel.as_mut().map_or(0, |kernel| kernel.take_refused())
+    }
+
+    /// As [`KernelUnwinder::take_warnings`].
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.kernel.as_mut().map_or_else(Vec::new, |kernel| kernel.take_warnings())
+    }
+
+    /// As [`KernelUnwinder::prepare_for`].
+    pub fn prepare_for(&mut self, runtime: RuntimeKind) {
+        if let Some(kernel) = self.kernel.as_mut().filter(|kernel| kernel.uses_tables()) {
+            kernel.prepare_for(runtime);
+        }
     }
 
     /// Tells the kernel of the processes that have changed up to `now`.
@@ -110,7 +129,9 @@ impl Unwinding {
     pub fn publish_failed(&mut self, processes: &mut Processes, now: u64) {
         let Some(kernel) = &mut self.kernel else { return self.failed_walks.clear() };
         for (pid, asked) in self.failed_walks.drain() {
-            if let Some(image) = processes.live(pid) {
+            let image =
+                if kernel.uses_tables() { processes.attached(pid) } else { processes.live(pid) };
+            if let Some(image) = image {
                 kernel.publish(pid, image, &self.tables, now, asked);
             }
         }

@@ -22,7 +22,7 @@ use super::arenas::Place;
 use super::system::{Located, System};
 use crate::host::procfs::{self, Region};
 use crate::host::sys;
-use crate::runtimes::{self, Build};
+use crate::runtimes::{self, Recognised, Runtime};
 
 /// A file that changed this recently may well be overwritten in place, so it is copied to memory.
 const FRESH: Duration = Duration::from_secs(24 * 3600);
@@ -69,7 +69,7 @@ pub struct MappedFile {
     copy: RefCell<Option<File>>,
     copied_bytes: u64,
     elf: OnceCell<Option<Arc<Elf>>>,
-    runtime: OnceCell<Option<Box<dyn Build>>>,
+    runtime: OnceCell<Option<(&'static dyn Runtime, Recognised)>>,
     variables: OnceCell<Option<Variables>>,
     /// Its entry in the recording, once a stack has run through it.
     pub binary: Cell<Option<BinaryId>>,
@@ -116,11 +116,11 @@ impl MappedFile {
 
     /// The language runtime in it. Unless the file's name suggests one, that is looked for only
     /// once a stack has run through the file.
-    pub fn runtime(&self) -> Option<&dyn Build> {
+    pub fn runtime(&self) -> Option<&(&'static dyn Runtime, Recognised)> {
         if self.elf.get().is_none() && runtimes::of_file_name(&self.path).is_none() {
             return None;
         }
-        self.runtime.get_or_init(|| runtimes::recognise(self.elf()?)).as_deref()
+        self.runtime.get_or_init(|| runtimes::recognise(&self.path, self.elf()?)).as_ref()
     }
 
     /// The file itself, whatever has been written to it since.

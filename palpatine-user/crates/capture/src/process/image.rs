@@ -13,7 +13,7 @@ use super::files::MappedFile;
 pub use super::files::Mapping;
 use super::generated::GeneratedCode;
 use crate::host::labels::Identity;
-use crate::runtimes::Runtime;
+use crate::runtimes::{Attachment, Runtime};
 
 /// After this many stack copies in a row that didn't complete a stack, copies are taken not to help.
 const MOST_FUTILE_COPIES: u32 = 16;
@@ -70,6 +70,8 @@ pub struct Image {
     pub registrations: Option<Registrations>,
     /// The runtime that one of its files is named after.
     pub runtime: Option<&'static dyn Runtime>,
+    /// The runtime that it has been found to have, once its stacks have been wanted.
+    pub attachment: Option<Attachment>,
     /// Its entry in the recording, under its present name.
     pub id: Option<ProcessId>,
     /// By tid.

@@ -1,6 +1,7 @@
 //! What the collector asks the machine about a process, besides what the kernel delivers.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -36,9 +37,16 @@ pub trait System {
         None
     }
 
+    /// A file in which a process's addresses are offsets.
+    fn open_memory(&self, _pid: u32) -> io::Result<File> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
     /// Some bytes of a process's memory.
-    fn memory(&self, _pid: u32, _address: u64, _length: usize) -> Option<Vec<u8>> {
-        None
+    fn memory(&self, pid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.open_memory(pid).ok()?.read_exact_at(&mut bytes, address).ok()?;
+        Some(bytes)
     }
 
     /// Opens the very file that a process has mapped. `path` is the region's without ` (deleted)`.
@@ -70,11 +78,8 @@ impl System for LiveSystem {
         procfs::data_regions(&procfs::live_folder(pid)?).ok()
     }
 
-    fn memory(&self, pid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
-        let memory = File::open(procfs::live_folder(pid)?.join("mem")).ok()?;
-        let mut bytes = vec![0; length];
-        memory.read_exact_at(&mut bytes, address).ok()?;
-        Some(bytes)
+    fn open_memory(&self, pid: u32) -> io::Result<File> {
+        File::open(procfs::live_folder(pid).ok_or(io::ErrorKind::NotFound)?.join("mem"))
     }
 
     fn open(&mut self, pid: u32, region: &Region, path: &Path) -> Located {

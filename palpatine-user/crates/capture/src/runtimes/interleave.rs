@@ -25,12 +25,15 @@ pub fn has_runtime_frames(words: &[u64]) -> bool {
 /// A stack's frames from the leaf out. Each group of runtime frames takes the place of the
 /// interpreter's loop that runs it. Groups that the native walk didn't get to come last.
 pub fn interleave(words: impl Iterator<Item = u64>) -> Vec<Step> {
-    let mut addresses = Vec::new();
+    let mut on_stack = Vec::new();
     let mut groups = Vec::new();
     let mut frames = Vec::new();
     for word in words {
         match Word::unpack(word) {
-            Word::Native(address) => addresses.push(address),
+            Word::Native(address) => on_stack.push(Step::Native(address)),
+            Word::Frame(frame) if frame.runtime.generates_code() => {
+                on_stack.push(Step::Runtime(frame))
+            }
             Word::Frame(frame) => frames.push(frame),
             Word::Mark(Mark { depth, .. }) => {
                 groups.push(Group { depth, frames: std::mem::take(&mut frames) });
@@ -45,25 +48,60 @@ pub fn interleave(words: impl Iterator<Item = u64>) -> Vec<Step> {
     let mut groups = groups.into_iter().peekable();
     let mut steps = Vec::new();
     let mut depth = 0;
-    for address in addresses {
-        depth += u64::from(!in_kernel(address));
-        match groups.next_if(|group| group.depth == depth && depth != 0) {
-            Some(group) if !group.frames.is_empty() => {
-                steps.extend(group.frames.into_iter().map(Step::Runtime));
-            }
-            _ => steps.push(Step::Native(address)),
+    for step in on_stack {
+        depth += u64::from(!matches!(step, Step::Native(address) if in_kernel(address)));
+        let before = steps.len();
+        while let Some(group) = groups.next_if(|group| group.depth == depth && depth != 0) {
+            steps.extend(group.frames.into_iter().map(Step::Runtime));
+        }
+        if steps.len() == before {
+            steps.push(step);
         }
     }
     steps.extend(groups.flat_map(|group| group.frames).map(Step::Runtime));
     steps
 }
 
-/// The runtime's words of a chain, with their marks placed anew for another walk of the same native
+/// Gives the groups of an interpreter that has no records on the native stack to the native frames
+/// of its loop, from the innermost out.
+///
+/// A group has no such frame while its loop is about to begin or has just ended. Those that are left
+/// over share the last one, and without any they take the innermost frame that `is_own` to the runtime.
+pub fn place_by_order(
+    words: &mut Vec<u64>,
+    is_loop: impl Fn(u64) -> bool,
+    is_own: impl Fn(u64) -> bool,
+) {
+    let user_frames = words.iter().filter_map(|word| match Word::unpack(*word) {
+        Word::Native(address) if !in_kernel(address) => Some(address),
+        _ => None,
+    });
+    let frames: Vec<(u64, u64)> = (1..).zip(user_frames).collect();
+    let mut loops = frames.iter().filter(|(_, address)| is_loop(*address));
+    let mut depth =
+        frames.iter().find(|(_, address)| is_own(*address)).map_or(0, |(depth, _)| *depth);
+    // The outermost frames have no mark if the walk has ended early.
+    let last = words
+        .iter()
+        .rev()
+        .map(|word| Word::unpack(*word))
+        .find(|word| !matches!(word, Word::Native(_)));
+    if matches!(last, Some(Word::Frame(_))) {
+        words.push(Mark::BY_ORDER.pack());
+    }
+    for word in words.iter_mut().filter(|word| **word == Mark::BY_ORDER.pack()) {
+        depth = loops.next().map_or(depth, |(depth, _)| *depth);
+        *word = Mark { depth, ..Mark::BY_ORDER }.pack();
+    }
+}
+
+/// The groups of a chain, with their marks placed anew for another walk of the same native
 /// stack, whose frames end at the stack addresses `frame_ends`.
 pub fn runtime_words_for(words: &[u64], frame_ends: &[u64]) -> impl Iterator<Item = u64> {
     words.iter().filter_map(|word| match Word::unpack(*word) {
         Word::Native(_) => None,
-        Word::Frame(_) => Some(*word),
+        Word::Frame(frame) => Some(*word).filter(|_| !frame.runtime.generates_code()),
+        Word::Mark(Mark::BY_ORDER) => Some(*word),
         Word::Mark(Mark { address, .. }) => {
             let holder = frame_ends.iter().position(|end| address < *end);
             Some(Mark { address, depth: holder.map_or(0, |index| index as u64 + 1) }.pack())
@@ -91,5 +129,22 @@ mod tests {
             .into_iter()
             .chain(runtime_words_for(&words, &[100, 200, 300, 400]));
         assert_eq!(interleave(further), [&start[..], &[step(3), Step::Native(50)]].concat());
+    }
+
+    #[test]
+    fn groups_without_records_go_to_the_loops_in_their_order() {
+        let frame = |code| RuntimeFrame { runtime: RuntimeKind::Perl, code, position: 1 };
+        let step = |code| Step::Runtime(frame(code));
+        let mark = Mark::BY_ORDER.pack();
+        let placed = |native: &[u64]| {
+            let groups = [frame(1).pack(), mark, frame(2).pack(), mark, frame(3).pack()];
+            let mut words = [&native[..1], &groups, &native[1..]].concat();
+            place_by_order(&mut words, |address| address == 10, |address| address < 20);
+            interleave(words.into_iter())
+        };
+        let [own, extension] = [Step::Native(11), Step::Native(30)];
+        assert_eq!(placed(&[11, 10, 30, 10, 11]), [own, step(1), extension, step(2), step(3), own]);
+        assert_eq!(placed(&[30, 11, 11]), [extension, step(1), step(2), step(3), own]);
+        assert_eq!(placed(&[30]), [extension, step(1), step(2), step(3)]);
     }
 }

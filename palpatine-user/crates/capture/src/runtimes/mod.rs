@@ -1,43 +1,64 @@
-//! Language runtimes, whose frames are not on the native stack.
+//! Language runtimes, whose functions have no symbols.
 //!
 //! The kernel programs walk a runtime's frames and send a note for each function that they meet.
 //! A [`Runtime`] is the collector's half of that. Nothing outside its folder knows of the language.
 
+mod attachment;
+mod hotspot;
 mod interleave;
+mod landmarks;
+mod launch;
+mod memory;
+mod named;
+mod perl;
+mod php;
 mod python;
+mod ruby;
+mod v8;
 
 use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use palpatine_common::runtimes::generated::{Outcome, Sighting};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
-use palpatine_common::unwind::Rule;
+use palpatine_common::unwind::{Cursor, Rule};
 use palpatine_objects::address_space::Frame;
-use palpatine_objects::elf::Elf;
+use palpatine_objects::elf::{Elf, NamedSymbols};
 use palpatine_objects::symbols::Call;
+use palpatine_profile::Language;
 
-pub use self::interleave::{Step, has_runtime_frames, interleave, runtime_words_for};
+pub use self::attachment::{Attachment, Status};
+pub use self::interleave::{
+    Step, has_runtime_frames, interleave, place_by_order, runtime_words_for,
+};
+pub use self::landmarks::Landmarks;
+pub use self::launch::expected_of;
+pub use self::memory::{Fetcher, Memory};
 
 /// Every runtime that palpatine knows.
-pub static RUNTIMES: &[&dyn Runtime] = &[&python::Python];
+pub static RUNTIMES: &[&dyn Runtime] =
+    &[&python::Python, &hotspot::HotSpot, &v8::V8, &ruby::Ruby, &php::Php, &perl::Perl];
 
 /// One language's runtime, in all its versions.
 pub trait Runtime: Sync {
     /// The kind of its frames and notes.
     fn kind(&self) -> RuntimeKind;
 
-    /// Its language's name, as in `[more Python frames]`.
-    fn language(&self) -> &'static str;
-
-    /// Whether a file's name says that it holds the runtime and nothing else. Between the
-    /// language's frames, those of such a file only pass the call on, and are left out.
-    fn is_own_file(&self, path: &Path) -> bool;
+    fn language(&self) -> Language;
 
     /// The build of the runtime that a file holds, if it holds one.
-    fn recognise(&self, elf: &Elf) -> Option<Box<dyn Build>>;
+    fn recognise(&self, file: &Candidate) -> Option<Recognised>;
 
-    /// The function that a note of this runtime's kind describes.
-    fn parse_note(&self, note: &[u8]) -> Option<Box<dyn Code>>;
+    /// The function that a note of this runtime's kind describes, unless that is a [`Sighting`].
+    fn parse_note(&self, _note: &[u8]) -> Option<Box<dyn Code>> {
+        None
+    }
+
+    /// Whether [`Code::loops`] finds any.
+    fn finds_loops(&self) -> bool {
+        false
+    }
 
     /// An environment variable, with its value, that makes the runtime list its functions in
     /// `/tmp/perf-PID.map`. A command that is recorded without BPF gets it.
@@ -50,23 +71,90 @@ pub trait Runtime: Sync {
     fn generated_code_rule(&self, _size: u64, _frame: Frame) -> Option<Rule> {
         None
     }
+
+    /// Decoders for any memory, one for each version.
+    #[cfg(any(test, feature = "fuzz"))]
+    fn decoders(&self, _memory: &dyn Memory) -> Vec<Box<dyn Instance>> {
+        Vec::new()
+    }
 }
+
+/// A file that may hold a runtime.
+pub struct Candidate<'a> {
+    pub path: &'a Path,
+    pub elf: &'a Elf,
+    /// Its exported symbols, which survive stripping.
+    pub exports: NamedSymbols,
+}
+
+/// A build whose frames can be read, or the warning that says which it is and why they can't.
+pub type Recognised = Result<Box<dyn Build>, String>;
 
 /// One version of a runtime, as a file holds it.
 pub trait Build {
-    /// What the kernel programs need to walk its frames, if they can. `load_bias` turns the file's
-    /// own addresses into the process's.
-    fn layout(&self, load_bias: u64) -> Option<RuntimeLayout>;
+    /// The runtime in one process. `load_bias` turns the file's own addresses into the process's.
+    /// Its `memory` is there if [`Self::reads_memory`].
+    fn attach(&self, load_bias: u64, memory: &dyn Memory) -> Result<Box<dyn Instance>, Obstacle>;
 
-    /// What a recording lacks of its frames, if anything, given whether the kernel programs walk them.
-    fn shortfall(&self, is_walked: bool) -> Option<String>;
+    /// Whether the collector has to read the process's memory.
+    fn reads_memory(&self) -> bool {
+        false
+    }
+
+    /// What a recording lacks if the kernel programs don't walk its frames, and what helps.
+    fn shortfall(&self) -> String;
+
+    /// An interpreter's native functions that matter in a stack. With them, all its others count for
+    /// the language's function that they work for.
+    fn landmarks(&self) -> Option<&Landmarks> {
+        None
+    }
 }
 
-/// A function of a runtime's language.
+/// Why a process's runtime can't be read.
+pub enum Obstacle {
+    /// It hasn't made its tables yet.
+    Starting,
+    /// This is the warning.
+    Unsupported(String),
+}
+
+/// A runtime in one process.
+pub trait Instance {
+    /// Its name and version, such as `Ruby 3.4.1`.
+    fn title(&self) -> String;
+
+    /// What the kernel programs need to walk its frames.
+    fn layout(&self) -> RuntimeLayout;
+
+    /// Reads the names that a sighting points to. `None` if they aren't there, or not at present.
+    fn read_code(&mut self, _sighting: &Sighting, _memory: &dyn Memory) -> Option<Box<dyn Code>> {
+        None
+    }
+
+    /// The kernel programs' step out of a frame without an unwind table, for a copy of the stack.
+    fn step(
+        &self,
+        _: &mut Cursor,
+        _is_generated: bool,
+        _: &mut Fetcher,
+        _: &mut Sighting,
+    ) -> Outcome {
+        Outcome::Foreign
+    }
+}
+
+/// A function of a runtime's language, or one place in its generated code.
 pub trait Code {
-    /// The function and the line at a position in it. `None` hides the frame, for code of the
-    /// runtime's own making.
-    fn call_at(&self, position: u64) -> Option<Call>;
+    /// The function and the line at a position in it, and then those that it was inlined into.
+    /// None hides the frame, for code of the runtime's own making. A call without a source file is
+    /// one of the runtime's built-ins.
+    fn calls_at(&self, position: u64) -> Vec<Call>;
+
+    /// The address that stands for it, if it has turned out to be no code of the language.
+    fn native_address(&self) -> Option<u64> {
+        None
+    }
 
     /// Its loops, each before those inside it. `memory` is that of a process which runs it.
     fn loops(&self, _memory: &File) -> Vec<InterpretedLoop> {
@@ -93,12 +181,62 @@ pub fn of_kind(kind: RuntimeKind) -> Option<&'static dyn Runtime> {
     RUNTIMES.iter().copied().find(|runtime| runtime.kind() == kind)
 }
 
-/// The runtime whose own file has this name.
+/// The runtime that a file's name says it holds, with nothing else. Between the language's frames,
+/// those of such a file only pass the call on, and are left out.
 pub fn of_file_name(path: &Path) -> Option<&'static dyn Runtime> {
-    RUNTIMES.iter().copied().find(|runtime| runtime.is_own_file(path))
+    let language = Language::of_runtime_file(path.file_name()?.to_str()?)?;
+    RUNTIMES.iter().copied().find(|runtime| runtime.language() == language)
 }
 
-/// The build of any runtime that a file holds.
-pub fn recognise(elf: &Elf) -> Option<Box<dyn Build>> {
-    RUNTIMES.iter().find_map(|runtime| runtime.recognise(elf))
+/// The runtime in a file, and its build.
+pub fn recognise(path: &Path, elf: &Elf) -> Option<(&'static dyn Runtime, Recognised)> {
+    let file = Candidate { path, elf, exports: NamedSymbols::exported(elf) };
+    RUNTIMES.iter().find_map(|runtime| Some((*runtime, runtime.recognise(&file)?)))
+}
+
+/// Has every decoder take the bytes for a process's memory, and their start for a sighting and a stack.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn decode_anything(bytes: &[u8]) {
+    let memory = memory::Repeated(bytes);
+    let Some(start) = (&memory as &dyn Memory).bytes(0, size_of::<Sighting>()) else { return };
+    let sighting: Sighting = bytemuck::pod_read_unaligned(&start);
+    for mut decoder in RUNTIMES.iter().flat_map(|runtime| runtime.decoders(&memory)) {
+        let mut cursor = Cursor::new(sighting.address, [sighting.hint; 16]);
+        let mut stack = |address| (&memory as &dyn Memory).word(address);
+        let mut found = sighting;
+        decoder.step(&mut cursor, true, &mut Fetcher::new(&memory, &mut stack), &mut found);
+        for sighting in [sighting, found] {
+            if let Some(code) = decoder.read_code(&sighting, &memory) {
+                code.calls_at(sighting.position);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use palpatine_common::mix;
+
+    /// Most words are small numbers or pointers, so that the decoders get some way into them.
+    #[test]
+    fn no_memory_makes_a_decoder_panic_or_hang() {
+        for seed in 0..3000 {
+            let word = |index: u64| {
+                let random = mix(mix(seed, index), 1);
+                let small = random >> 40 & 0x1ff;
+                [
+                    small,
+                    small & 7,
+                    small << 3 | 1,
+                    small << 3,
+                    small << 32,
+                    u64::MAX - small,
+                    random,
+                    0,
+                ][random as usize % 8]
+            };
+            let bytes: Vec<u8> = (0..512).flat_map(|index| word(index).to_le_bytes()).collect();
+            super::decode_anything(&bytes);
+        }
+    }
 }

@@ -26,6 +26,11 @@ use crate::process::system::LiveSystem;
 use crate::process::tables::Tables;
 use crate::settings::Settings;
 
+/// How long after one wake-up for the names of a runtime's new code the next may come. A process that
+/// ends takes the names with it that haven't been read by then. An agent has to be frugal.
+const PATIENCE: u64 = SECOND / 200;
+const AGENT_PATIENCE: u64 = SECOND;
+
 /// The kernel programs, accepted by the kernel but not yet attached.
 pub struct Loaded {
     kernel: Kernel,
@@ -55,6 +60,8 @@ impl Loaded {
         let config = &mut plan.load.config;
         config.interval = settings.interval;
         config.uses_tables = settings.uses_tables().into();
+        config.sighting_patience =
+            if settings.window.is_some() { AGENT_PATIENCE } else { PATIENCE };
         config.target = match &settings.target {
             Target::Command(_) => target::COMMAND,
             Target::Processes(_) => target::PROCESSES,
@@ -93,8 +100,7 @@ impl Loaded {
         let Plan { settings, registry, openers, .. } = plan;
         let in_kernel = TableArenas::new(&mut kernel.programs.lock())?;
         let arenas = Arenas::new(table_words(settings), Some(Box::new(in_kernel)));
-        let spaces =
-            Spaces::new(&mut kernel.programs.lock(), kernel.possible_cpus, settings.uses_tables())?;
+        let spaces = Spaces::new(&kernel.programs, kernel.possible_cpus, settings.uses_tables())?;
         let unwinding = Unwinding::new(Tables::new(arenas, wake)?, Some(Box::new(spaces)));
         let mut processes =
             Processes::new(scope_of(&settings.target), Box::<LiveSystem>::default());
@@ -117,10 +123,12 @@ impl Loaded {
         all.insert(0, Box::new(SideBandSource::of_machine(settings)?));
 
         let mut programs = kernel.programs.lock();
-        programs.close_mapped_arrays();
         programs.set_roots(&settings.target.roots())?;
         programs.attach_hooks()?;
-        Ok(with_running_processes(all, collector, settings))
+        drop(programs);
+        let mut sources = with_running_processes(all, collector, settings);
+        sources.collector.prepare_for_runtimes(&settings.target);
+        Ok(sources)
     }
 }
 

@@ -61,7 +61,7 @@ fn function_names(code: &Code) -> IdVec<FunctionId, String> {
 /// A call's field. That of an interpreted function has its file and line, as in `run (main.py:7)`.
 fn call_name<'a>(code: &Code, names: &'a IdVec<FunctionId, String>, line: &Line) -> Cow<'a, str> {
     let name = &names[line.function];
-    if !code.is_script(line.function) {
+    if !code.is_script(line.function) || line.source.is_none() {
         return name.into();
     }
     format!("{name} ({}:{})", escape(code.library_of(line.function)), line.number).into()

@@ -243,13 +243,15 @@ impl<'a> Tables<'a> {
         id_at(self.mapping_indexes.intern(id, |_| {
             let first = binary.segments.first();
             let end = binary.segments.last().map(|last| last.address.saturating_add(last.size));
+            let is_script = binary.language().is_some();
+            let build_id = if is_script { String::new() } else { hex(&binary.build_id) };
             self.mappings.push(schema::Mapping {
                 id: id_at(self.mappings.len()),
                 memory_start: first.map_or(0, |segment| segment.address),
                 memory_limit: end.unwrap_or(u64::MAX),
                 file_offset: first.map_or(0, |segment| segment.offset),
                 filename: self.strings.index(&binary.path),
-                build_id: self.strings.index(&hex(&binary.build_id)),
+                build_id: self.strings.index(&build_id),
                 // These stop pprof from looking for the file to symbolize it again.
                 has_functions: true,
                 has_filenames: true,

@@ -1,7 +1,7 @@
 //! Unwinds a copy of a user stack, with the same step that the kernel programs run on a live one.
 
 use palpatine_common::mix;
-use palpatine_common::unwind::{Cursor, Ending, MAX_FRAMES, Rule};
+use palpatine_common::unwind::{Cursor, Ending, Kind, MAX_FRAMES, Rule};
 
 use super::{Address, AddressSpace, Mapping};
 
@@ -45,7 +45,8 @@ impl StackCopy<'_> {
 /// A user stack from the innermost frame out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnwoundStack {
-    /// The instruction of the innermost frame, and then the last byte of each call.
+    /// The instruction of the innermost frame, and then the last byte of each call. A language
+    /// runtime may have put its own frames in their places.
     pub addresses: Vec<u64>,
     /// For each frame that has a caller, the stack address at which it ends.
     pub frame_ends: Vec<u64>,
@@ -62,8 +63,9 @@ impl UnwoundStack {
 
 /// The frame that an unwind rule is wanted for.
 pub struct Frame<'a> {
-    cursor: &'a mut Cursor,
-    reader: &'a mut dyn FnMut(u64) -> Option<u64>,
+    pub cursor: &'a mut Cursor,
+    /// Gives the 8 bytes at a stack address.
+    pub reader: &'a mut dyn FnMut(u64) -> Option<u64>,
 }
 
 impl Frame<'_> {
@@ -84,6 +86,18 @@ pub trait Rules<F> {
     /// The rule for a frame in `mapping`, or why the walk has to end there. A rule is cached for
     /// as long as the mappings stay the same.
     fn rule(&mut self, mapping: &Mapping<F>, frame: Frame) -> Result<Rule, Ending>;
+
+    /// Lets a language runtime leave a frame for which there is only the frame pointer to go by.
+    /// `word` stands for the frame in the stack, and is its address unless the runtime replaces it.
+    /// Returns `None` if the frame isn't the runtime's.
+    fn step_in_runtime(
+        &mut self,
+        _frame: Frame,
+        _rule: &Rule,
+        _word: &mut u64,
+    ) -> Option<Result<(), Ending>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -151,7 +165,17 @@ impl Unwinder {
             }
             let frame = Frame { cursor: &mut cursor, reader: &mut read };
             let rule = self.rule(space, time, frame, rules);
-            if let Err(ending) = rule.and_then(|rule| cursor.step(&rule, &mut read)) {
+            let stepped = rule.and_then(|rule| {
+                if rule.kind == Kind::FRAME_POINTER
+                    && let Some(word) = addresses.last_mut()
+                    && let frame = (Frame { cursor: &mut cursor, reader: &mut read })
+                    && let Some(stepped) = rules.step_in_runtime(frame, &rule, word)
+                {
+                    return stepped;
+                }
+                cursor.step(&rule, &mut read)
+            });
+            if let Err(ending) = stepped {
                 break ending;
             }
             frame_ends.push(cursor.stack_pointer());

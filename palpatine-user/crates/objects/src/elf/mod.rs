@@ -4,6 +4,7 @@
 
 mod headers;
 mod identity;
+mod lookup;
 mod sections;
 mod symbols;
 mod variables;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use palpatine_profile::Segment;
 
+pub use self::lookup::NamedSymbols;
 pub(crate) use self::symbols::FunctionSymbol;
 pub use self::variables::Variables;
 use crate::paths::{fd_path, open_regular};

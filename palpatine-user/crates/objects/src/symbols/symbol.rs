@@ -11,7 +11,7 @@ pub struct Symbol {
 }
 
 /// A function, and the place in its source that is being run.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Call {
     /// The linker's name, still mangled.
     pub symbol: String,

@@ -62,11 +62,59 @@ pub fn attach(
 ///
 /// aya gives such an array at most one entry for each CPU.
 pub fn replace_event_array(placeholder: BorrowedFd, entries: u32) -> io::Result<OwnedFd> {
-    const BPF_MAP_CREATE: libc::c_int = 0;
     const BPF_MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
+    replace_array(placeholder, BPF_MAP_TYPE_PERF_EVENT_ARRAY, entries, 0)
+}
+
+/// The start of `union bpf_attr` for the commands on one entry of a map.
+#[repr(C)]
+struct MapEntry {
+    map: i32,
+    padding: u32,
+    key: *const u32,
+    value: *const u32,
+}
+
+/// Puts a new constant in the place of the map behind `placeholder`, which holds one of 4 bytes.
+/// Programs that are loaded afterwards use the new one, and the verifier knows its value.
+pub fn replace_constant(placeholder: BorrowedFd, value: u32) -> io::Result<()> {
+    const BPF_MAP_TYPE_ARRAY: u32 = 2;
+    const BPF_F_RDONLY_PROG: u32 = 1 << 7;
+    const BPF_MAP_UPDATE_ELEM: libc::c_int = 2;
+    const BPF_MAP_FREEZE: libc::c_int = 22;
+    let array = replace_array(placeholder, BPF_MAP_TYPE_ARRAY, 1, BPF_F_RDONLY_PROG)?;
+    let map = array.as_raw_fd();
+    let entry = MapEntry { map, padding: 0, key: &0, value: &value };
+    // SAFETY: the kernel reads each request, and the key and the value, which have the map's sizes.
+    // It takes the rest of `bpf_attr` as zeros.
+    unsafe {
+        Errno::result(libc::syscall(
+            libc::SYS_bpf,
+            BPF_MAP_UPDATE_ELEM,
+            &raw const entry,
+            size_of_val(&entry),
+        ))?;
+        Errno::result(libc::syscall(
+            libc::SYS_bpf,
+            BPF_MAP_FREEZE,
+            &raw const map,
+            size_of_val(&map),
+        ))?;
+    }
+    Ok(())
+}
+
+/// Makes an array with values of 4 bytes, and gives it the number of `placeholder` too.
+fn replace_array(
+    placeholder: BorrowedFd,
+    kind: u32,
+    entries: u32,
+    flags: u32,
+) -> io::Result<OwnedFd> {
+    const BPF_MAP_CREATE: libc::c_int = 0;
     const KEY_SIZE: u32 = 4;
     const VALUE_SIZE: u32 = 4;
-    let request = [BPF_MAP_TYPE_PERF_EVENT_ARRAY, KEY_SIZE, VALUE_SIZE, entries];
+    let request = [kind, KEY_SIZE, VALUE_SIZE, entries, flags];
     let size = size_of_val(&request);
     // SAFETY: the kernel reads `size` bytes of `request`, and takes the rest of `bpf_attr` as
     // zeros. The call returns a new descriptor.

@@ -4,6 +4,8 @@ mod outer_stacks;
 
 use std::collections::VecDeque;
 
+use palpatine_common::mix;
+use palpatine_common::runtimes::generated::Sighting;
 use palpatine_common::unwind::{Cursor, Ending, Rule};
 use palpatine_objects::address_space::{Address, Frame, Rules, StackCopy, Unwinder, UnwoundStack};
 use palpatine_profile::units::SECOND;
@@ -15,7 +17,7 @@ use crate::process::files::MappedFile;
 use crate::process::image::Mapping;
 use crate::process::processes::Processes;
 use crate::process::tables::{LARGE_FILE, Tables};
-use crate::runtimes::Runtime;
+use crate::runtimes::{Attachment, Runtime};
 
 /// The bytes of all copies that may wait for tables.
 const MOST_WAITING: usize = 16 << 20;
@@ -67,6 +69,11 @@ struct ImageRules<'a> {
     /// `None` to follow frame pointers only.
     tables: Option<&'a mut Tables>,
     runtime: Option<&'static dyn Runtime>,
+    attachment: Option<&'a Attachment>,
+    pid: u32,
+    /// Mixed into the ids of the runtime's frames.
+    salt: u64,
+    sightings: &'a mut Vec<Sighting>,
 }
 
 impl Rules<MappedFile> for ImageRules<'_> {
@@ -76,9 +83,24 @@ impl Rules<MappedFile> for ImageRules<'_> {
             (Some(_), None) => Ok(Rule::FRAME_POINTER),
             (None, _) => {
                 let rule = self.runtime.and_then(|r| r.generated_code_rule(mapping.size(), frame));
-                Ok(rule.unwrap_or(Rule::FRAME_POINTER))
+                Ok(rule.unwrap_or(Rule::GENERATED))
             }
         }
+    }
+
+    fn step_in_runtime(
+        &mut self,
+        frame: Frame,
+        rule: &Rule,
+        word: &mut u64,
+    ) -> Option<Result<(), Ending>> {
+        let attachment = self.attachment?;
+        let (stepped, sighting) = attachment.step(frame, rule)?;
+        if let Some(mut sighting) = sighting {
+            *word = sighting.identify(attachment.runtime.kind(), self.pid, self.salt).pack();
+            self.sightings.push(sighting);
+        }
+        Some(stepped)
     }
 }
 
@@ -95,6 +117,8 @@ pub struct Copies<T> {
     tried_version: u64,
     /// The results, for the caller to take.
     pub done: Vec<Unwound<T>>,
+    /// What the runtime frames in them stand for, for the caller to take likewise.
+    pub sightings: Vec<Sighting>,
 }
 
 impl<T> Copies<T> {
@@ -108,10 +132,12 @@ impl<T> Copies<T> {
             waiting_bytes: 0,
             tried_version: 0,
             done: Vec::new(),
+            sightings: Vec::new(),
         }
     }
 
-    /// Lets it finish a stack from the process's own memory. That is for copies which come only until
+    /// Lets it finish a stack from the process's own memory, and step through the code that a runtime
+    /// has generated. That is for copies which come only until
     /// the kernel can walk the stacks itself.
     pub fn read_beyond_copies(&mut self) {
         self.outer_stacks = Some(OuterStacks::default());
@@ -169,8 +195,20 @@ impl<T> Copies<T> {
         tables: &mut Tables,
     ) -> UnwoundStack {
         let (image, system) = processes.image_and_system(at);
-        let mut rules =
-            ImageRules { tables: self.uses_tables.then_some(tables), runtime: image.runtime };
+        if self.outer_stacks.is_some()
+            && image.end.is_none()
+            && image.runtime.is_some_and(|runtime| runtime.kind().generates_code())
+        {
+            Attachment::refresh(&mut image.attachment, at.pid, &image.space, system);
+        }
+        let mut rules = ImageRules {
+            tables: self.uses_tables.then_some(tables),
+            runtime: image.runtime,
+            attachment: image.attachment.as_ref(),
+            pid: at.pid,
+            salt: mix(image.start, at.pid.into()),
+            sightings: &mut self.sightings,
+        };
         let mut stack = self.unwinder.unwind(&image.space, at.time, copy, &mut rules);
 
         // Other files' tables come within milliseconds, and then the kernel reads the whole stack.

@@ -19,7 +19,7 @@ use crate::process::generated::{GeneratedCode, registrations_of};
 use crate::process::image::{Image, Mapping};
 use crate::process::moved_text;
 use crate::process::system::System;
-use crate::runtimes;
+use crate::runtimes::{self, Attachment};
 
 /// The name of a process that had gone before anything was known of it.
 pub const UNKNOWN: &str = "[unknown]";
@@ -77,6 +77,13 @@ impl Processes {
     /// The process's present image, unless it has ended.
     pub fn live(&mut self, pid: u32) -> Option<&mut Image> {
         live_in(&mut self.images, pid)
+    }
+
+    /// The same, with its language runtime brought up to date.
+    pub fn attached(&mut self, pid: u32) -> Option<&mut Image> {
+        let image = live_in(&mut self.images, pid)?;
+        Attachment::refresh(&mut image.attachment, pid, &image.space, &*self.system);
+        Some(image)
     }
 
     /// The process's last image, which may have ended and still be running the end of `exit`.

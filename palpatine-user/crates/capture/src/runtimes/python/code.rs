@@ -6,6 +6,7 @@ use palpatine_common::runtimes::python::{CodeNote, Text};
 use palpatine_objects::symbols::Call;
 
 use super::bytecode::Bytecode;
+use crate::runtimes::named::call;
 use crate::runtimes::{Code, InterpretedLoop};
 
 /// The file name of the shim that CPython 3.13 runs beneath each `__init__`.
@@ -66,13 +67,11 @@ impl CodeObject {
 }
 
 impl Code for CodeObject {
-    fn call_at(&self, position: u64) -> Option<Call> {
-        (self.file != INIT_SHIM).then(|| Call {
-            column: 0,
-            symbol: self.name.clone(),
-            source: Some(self.file.clone()),
-            line: self.line(position),
-        })
+    fn calls_at(&self, position: u64) -> Vec<Call> {
+        if self.file == INIT_SHIM {
+            return Vec::new();
+        }
+        vec![call(&self.name, Some(&self.file), self.line(position))]
     }
 
     fn loops(&self, memory: &File) -> Vec<InterpretedLoop> {

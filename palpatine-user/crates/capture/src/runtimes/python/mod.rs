@@ -4,16 +4,14 @@ mod bytecode;
 mod code;
 mod versions;
 
-use std::path::Path;
-
 use palpatine_common::runtimes::RuntimeKind;
 use palpatine_common::unwind::{Rule, register};
 use palpatine_objects::address_space::Frame;
-use palpatine_objects::elf::Elf;
+use palpatine_profile::Language;
 
 use self::code::CodeObject;
 use self::versions::Interpreter;
-use super::{Build, Code, Runtime};
+use super::{Candidate, Code, Recognised, Runtime};
 
 /// CPython maps the memory for its perf trampolines in pieces of this size.
 const TRAMPOLINE_ARENA: u64 = 64 << 10;
@@ -25,17 +23,16 @@ impl Runtime for Python {
         RuntimeKind::Python
     }
 
-    fn language(&self) -> &'static str {
-        "Python"
+    fn language(&self) -> Language {
+        Language::Python
     }
 
-    fn is_own_file(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
+    fn recognise(&self, file: &Candidate) -> Option<Recognised> {
+        Some(Interpreter::find(file)?.map(|interpreter| Box::new(interpreter) as _))
     }
 
-    fn recognise(&self, elf: &Elf) -> Option<Box<dyn Build>> {
-        Some(Box::new(Interpreter::find(elf)?))
+    fn finds_loops(&self) -> bool {
+        true
     }
 
     fn parse_note(&self, note: &[u8]) -> Option<Box<dyn Code>> {

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use palpatine_common::runtimes::python::Layout;
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_objects::elf::Elf;
-use palpatine_profile::Segment;
 
-use crate::runtimes::Build;
+use crate::runtimes::named::SelfDescribing;
+use crate::runtimes::{Build, Candidate, Instance, Memory, Obstacle};
 
 /// The minor versions whose frames the kernel programs walk.
 const SUPPORTED: RangeInclusive<u32> = 10..=14;
@@ -16,74 +16,66 @@ const FIRST_WITH_TRAMPOLINES: u32 = 12;
 /// The last byte of `PY_VERSION_HEX` in a final release.
 const FINAL: u64 = 0xf0;
 
-/// The CPython in one file.
-pub enum Interpreter {
-    /// Its [`Layout::interpreters`] is one of the file's own addresses.
-    Supported(Layout),
-    /// What it is, such as `CPython 3.15`.
-    Unsupported(String),
-}
+/// The CPython in one file. Its [`Layout::interpreters`] is one of the file's own addresses.
+pub struct Interpreter(Layout);
 
 impl Interpreter {
-    /// `None` if the file holds no CPython. Only exported symbols are used, which survive stripping.
-    pub fn find(elf: &Elf) -> Option<Self> {
-        let [get_version, runtime, version, new_ref, merge_refcount] = elf.addresses_of([
-            "Py_GetVersion",
-            "_PyRuntime",
-            "Py_Version",
-            "Py_NewRef",
-            "_Py_MergeZeroLocalRefcount",
-        ]);
+    /// `None` if the file holds no CPython. An error is the warning for one that can't be read.
+    pub fn find(Candidate { elf, exports, .. }: &Candidate) -> Option<Result<Self, String>> {
+        let unsupported = |what: &str| {
+            Err(format!(
+                "{what} shows its native frames only; Python's own are read from 3.{} to 3.{}",
+                SUPPORTED.start(),
+                SUPPORTED.end()
+            ))
+        };
         // Every version has this function.
-        get_version?;
+        exports.address_of("Py_GetVersion")?;
         // `Py_Version` came with 3.11, and `Py_NewRef` with 3.10.
-        let version = version.and_then(|address| read_word(elf, address));
-        let version = version.or(new_ref.map(|_| 0x030a_0000 | FINAL));
-        let Some((runtime, version)) = runtime.zip(version) else {
-            return Some(Self::Unsupported("a CPython older than 3.10".into()));
+        let version = exports.address_of("Py_Version").and_then(|address| read_word(elf, address));
+        let version = version.or(exports.address_of("Py_NewRef").map(|_| 0x030a_0000 | FINAL));
+        let Some((runtime, version)) = exports.address_of("_PyRuntime").zip(version) else {
+            return Some(unsupported("a CPython older than 3.10"));
         };
 
         let major = version >> 24;
         let minor = (version >> 16 & 0xff) as u32;
-        let unsupported = |kind: &str| Self::Unsupported(format!("{kind}CPython {major}.{minor}"));
+        let title = format!("CPython {major}.{minor}");
         Some(if major != 3 || !SUPPORTED.contains(&minor) {
-            unsupported("")
+            unsupported(&title)
         } else if version & 0xff != FINAL {
-            unsupported("a pre-release of ")
-        } else if merge_refcount.is_some() {
-            unsupported("a free-threaded ")
+            unsupported(&format!("a pre-release of {title}"))
+        } else if exports.address_of("_Py_MergeZeroLocalRefcount").is_some() {
+            unsupported(&format!("a free-threaded {title}"))
         } else {
-            Self::Supported(layout(elf, runtime, minor)?)
+            Ok(Self(layout(elf, runtime, minor)?))
         })
     }
 }
 
 impl Build for Interpreter {
-    fn layout(&self, load_bias: u64) -> Option<RuntimeLayout> {
-        let Self::Supported(layout) = self else { return None };
+    fn attach(&self, load_bias: u64, _: &dyn Memory) -> Result<Box<dyn Instance>, Obstacle> {
+        let Self(layout) = *self;
         let interpreters = layout.interpreters.wrapping_add(load_bias);
-        Some(RuntimeLayout::new(RuntimeKind::Python, &Layout { interpreters, ..*layout }))
+        Ok(Box::new(SelfDescribing {
+            title: format!("CPython 3.{}", layout.version),
+            layout: RuntimeLayout::new(RuntimeKind::Python, &Layout { interpreters, ..layout }),
+        }))
     }
 
-    fn shortfall(&self, is_walked: bool) -> Option<String> {
-        Some(match self {
-            Self::Unsupported(what) => format!(
-                "{what} shows its native frames only; Python's own are read from 3.{} to 3.{}",
-                SUPPORTED.start(),
-                SUPPORTED.end()
-            ),
-            Self::Supported(_) if is_walked => return None,
-            Self::Supported(Layout { version: FIRST_WITH_TRAMPOLINES.., .. }) => {
+    fn shortfall(&self) -> String {
+        match self.0.version {
+            FIRST_WITH_TRAMPOLINES.. => {
                 "Python's functions come from its perf trampolines, without lines, and only in a \
                  command that palpatine starts or one run with `-X perf`; BPF with unwind tables \
                  gives all"
                     .into()
             }
-            Self::Supported(Layout { version, .. }) => format!(
+            version => format!(
                 "CPython 3.{version} shows its native frames only; its own need BPF with unwind \
                  tables, or 3.{FIRST_WITH_TRAMPOLINES}'s perf trampolines"
             ),
-        })
+        }
     }
 }
 
@@ -94,8 +86,7 @@ pub fn code_start(minor: u32) -> Option<u32> {
 
 /// The 8 bytes at one of the file's own addresses.
 fn read_word(elf: &Elf, address: u64) -> Option<u64> {
-    let bytes = elf.read(Segment::offset_of(&elf.segments, address)?, 8)?;
-    Some(u64::from_le_bytes(bytes.try_into().ok()?))
+    elf.bytes_at(address).map(u64::from_le_bytes)
 }
 
 /// The layout of a supported version whose `_PyRuntime` is at `runtime`.

@@ -122,7 +122,9 @@ impl Finder {
         batch: &mut BatchBuilder,
     ) -> Option<Function> {
         match place {
-            Step::Runtime(frame) => Some(Function::Interpreted(frame.code)),
+            Step::Runtime(frame) => runtimes::of_kind(frame.runtime)?
+                .finds_loops()
+                .then_some(Function::Interpreted(frame.code)),
             Step::Native(address) => {
                 let Located { bias, function, .. } = self.locate(address, at, batch)?;
                 Some(Function::Native(function.start.wrapping_add(bias)))

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use palpatine_common::unwind::{Rule, register};
 
 use super::frame::Slots;
-use crate::elf::Elf;
+use crate::elf::{Elf, NamedSymbols};
 use crate::unwind_info::encode::Rows;
 
 /// `mov x8, #139` and `svc #0`: the call of `rt_sigreturn`.
@@ -24,7 +24,7 @@ const STACK_POINTER: u32 = 31;
 
 /// Adds the rules of the vDSO. It returns `None`, and adds nothing, if the file is something else.
 pub fn add_vdso_rules(elf: &Elf, rows: &mut Rows) -> Option<()> {
-    let [Some(_)] = elf.addresses_of(["__kernel_rt_sigreturn"]) else { return None };
+    NamedSymbols::exported(elf).address_of("__kernel_rt_sigreturn")?;
     let text = elf.section(".text")?.extent;
     if text.size > LARGEST_TRACED {
         return None;

@@ -1,0 +1,82 @@
+//! The methods that are inlined at an instruction of an `nmethod`.
+//!
+//! Its `PcDesc`s give a *scope* to the end of each call and to each safepoint. A scope is a method,
+//! the index of a bytecode in it, and the scope that it is inlined into.
+
+use palpatine_common::runtimes::Reader;
+use palpatine_common::runtimes::generated::Sighting;
+use palpatine_objects::symbols::Call;
+
+use super::methods::Methods;
+use super::offsets::{Offsets, Section};
+use super::stream::Stream;
+use crate::runtimes::{Fetcher, Memory};
+
+/// The bytes that hold a scope's first three numbers.
+const SCOPE_BYTES: usize = 15;
+/// The most methods that are inlined into each other.
+const MOST_SCOPES: usize = 128;
+
+/// The calls at a sighting's instruction, from the innermost out. `None` if its code has been freed.
+pub fn calls(
+    sighting: &Sighting,
+    offsets: &Offsets,
+    methods: &mut Methods,
+    memory: &dyn Memory,
+) -> Option<Vec<Call>> {
+    let blob = sighting.subject;
+    let layout = &offsets.layout;
+    let is_same =
+        || memory.u32_at(blob, layout.nmethod_compile_id.into()) == Some(sighting.check as u32);
+    let mut header = Fetcher::without_stack(memory);
+    if !header.fetch(blob, layout.blob_bytes) || !is_same() {
+        return None;
+    }
+    let section = |section: &Section| {
+        let base = section.base.map_or(Some(blob), |field| memory.word_at(blob, field.into()))?;
+        section.offsets.iter().try_fold(base, |sum, (field, is_short)| {
+            let offset = memory.u32_at(blob, (*field).into())?;
+            Some(sum.wrapping_add(if *is_short { offset & 0xffff } else { offset }.into()))
+        })
+    };
+
+    let mut scope = 0;
+    if sighting.address >= layout.body_start(blob, &mut header) {
+        let start = section(&offsets.places)?;
+        let table =
+            memory.bytes(start, section(&offsets.places_end)?.checked_sub(start)? as usize)?;
+        let offset = sighting.address.wrapping_sub(layout.code_start(blob, &mut header));
+        scope = scope_after(&table, offset, offsets).unwrap_or(0);
+    }
+    let mut calls = Vec::new();
+    if scope == 0 {
+        // It is in the prologue, or is the wrapper of a native method, or has no scope at all.
+        let method = memory.word_at(blob, offsets.nmethod_method.into())?;
+        calls.push(methods.get(method, offsets, memory)?.1.call_at(0));
+    }
+    let scopes = section(&offsets.scopes)?;
+    let metadata = section(&offsets.metadata)?;
+    while scope != 0 {
+        let bytes = memory.bytes(scopes.wrapping_add(scope.into()), SCOPE_BYTES)?;
+        let mut stream = Stream { bytes: &bytes, excess: offsets.stream_excess };
+        scope = stream.unsigned().filter(|outer| *outer < scope && calls.len() < MOST_SCOPES)?;
+        // Both count from 1. Index 0 of a bytecode stands for the method's entry.
+        let method = memory.word_at(metadata, 8 * u64::from(stream.unsigned()?.checked_sub(1)?))?;
+        let index = stream.unsigned()?.saturating_sub(1);
+        calls.push(methods.get(method, offsets, memory)?.1.call_at(index.into()));
+    }
+    is_same().then_some(calls)
+}
+
+/// The first scope after the instruction at `offset`. In the last instructions there is none.
+fn scope_after(table: &[u8], offset: u64, offsets: &Offsets) -> Option<u32> {
+    let number = |place: &[u8], field: u16| {
+        Some(i32::from_le_bytes(*place.get(usize::from(field)..)?.first_chunk()?))
+    };
+    table.chunks_exact(usize::from(offsets.place_size).max(1)).find_map(|place| {
+        let is_after = i64::from(number(place, offsets.place_offset)?) > offset as i64;
+        u32::try_from(number(place, offsets.place_scope)?)
+            .ok()
+            .filter(|scope| is_after && *scope != 0)
+    })
+}

@@ -1,0 +1,126 @@
+//! HotSpot, the virtual machine of OpenJDK 8 and later.
+
+mod compiled;
+mod methods;
+mod offsets;
+mod stream;
+mod tables;
+
+use palpatine_common::runtimes::generated::{Outcome, Sighting};
+use palpatine_common::runtimes::hotspot::{self, frame};
+use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
+use palpatine_common::unwind::Cursor;
+use palpatine_profile::Language;
+
+use self::methods::Methods;
+use self::offsets::Offsets;
+use self::tables::{Directory, Tables};
+use super::named::{Instructions, Place, call};
+use super::{Build, Candidate, Code, Fetcher, Instance, Memory, Obstacle, Recognised, Runtime};
+
+pub struct HotSpot;
+
+impl Runtime for HotSpot {
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::HotSpot
+    }
+
+    fn language(&self) -> Language {
+        Language::Java
+    }
+
+    fn recognise(&self, file: &Candidate) -> Option<Recognised> {
+        Some(Ok(Box::new(Directory::find(&file.exports)?)))
+    }
+
+    #[cfg(any(test, feature = "fuzz"))]
+    fn decoders(&self, memory: &dyn Memory) -> Vec<Box<dyn Instance>> {
+        let tables = Tables::made_up(memory);
+        let machine =
+            |offsets| Machine { title: String::new(), offsets, methods: Methods::default() };
+        Offsets::read(&tables, memory)
+            .into_iter()
+            .map(|offsets| Box::new(machine(offsets)) as _)
+            .collect()
+    }
+}
+
+impl Build for Directory {
+    fn attach(&self, load_bias: u64, memory: &dyn Memory) -> Result<Box<dyn Instance>, Obstacle> {
+        let tables = self.read(load_bias, memory).ok_or(Obstacle::Starting)?;
+        // The code cache is set up before the interpreter is.
+        let interpreter = tables.address("AbstractInterpreter::_code").ok();
+        if interpreter.is_some_and(|variable| memory.word(variable).unwrap_or(0) == 0) {
+            return Err(Obstacle::Starting);
+        }
+        let release = tables.address("Abstract_VM_Version::_s_vm_release").ok();
+        let release = release.and_then(|variable| memory.c_string(memory.word(variable)?));
+        let title = format!("HotSpot {}", release.as_deref().unwrap_or("of an unknown version"));
+        let offsets = Offsets::read(&tables, memory).map_err(|lack| {
+            Obstacle::Unsupported(format!(
+                "{title} shows its native frames only, since its tables lack {lack}"
+            ))
+        })?;
+        Ok(Box::new(Machine { title, offsets, methods: Methods::default() }))
+    }
+
+    fn reads_memory(&self) -> bool {
+        true
+    }
+
+    fn shortfall(&self) -> String {
+        "Java's methods are named only from a perf map, for which the JVM needs \
+         -XX:+PreserveFramePointer and `jcmd PID Compiler.perfmap`; BPF with unwind tables needs neither"
+            .into()
+    }
+}
+
+/// One running JVM.
+struct Machine {
+    title: String,
+    offsets: Offsets,
+    methods: Methods,
+}
+
+impl Instance for Machine {
+    fn title(&self) -> String {
+        self.title.clone()
+    }
+
+    fn layout(&self) -> RuntimeLayout {
+        RuntimeLayout::new(RuntimeKind::HotSpot, &self.offsets.layout)
+    }
+
+    fn read_code(&mut self, sighting: &Sighting, memory: &dyn Memory) -> Option<Box<dyn Code>> {
+        let Self { offsets, methods, .. } = self;
+        let stub = |name: &str| Place(vec![call(name, None, 0)]);
+        Some(match sighting.detail {
+            frame::INTERPRETED => {
+                let (check, method) = methods.get(sighting.subject, offsets, memory)?;
+                let method: &Instructions = (check == sighting.check).then_some(method)?;
+                Box::new(method.clone())
+            }
+            frame::COMPILED => {
+                Box::new(Place(compiled::calls(sighting, offsets, methods, memory)?))
+            }
+            frame::STUB if memory.word(sighting.subject)? == sighting.check => {
+                Box::new(stub(&memory.c_string(sighting.subject)?))
+            }
+            frame::ENTERING => Box::new(stub("Interpreter")),
+            _ => return None,
+        })
+    }
+
+    fn step(
+        &self,
+        cursor: &mut Cursor,
+        is_generated: bool,
+        reader: &mut Fetcher,
+        sighting: &mut Sighting,
+    ) -> Outcome {
+        if !is_generated {
+            return Outcome::Foreign;
+        }
+        hotspot::step(&self.offsets.layout, cursor, reader, sighting)
+    }
+}
