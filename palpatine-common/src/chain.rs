@@ -63,6 +63,11 @@ impl RuntimeFrame {
         Self { runtime, code: 0, position: 0 }
     }
 
+    /// A frame that no note will name.
+    pub const fn unknown(runtime: RuntimeKind) -> Self {
+        Self { runtime, code: 0, position: 1 }
+    }
+
     /// Whether this is [`Self::left_out`].
     pub const fn is_left_out(self) -> bool {
         self.code == 0 && self.position == 0

@@ -30,6 +30,7 @@ pub fn run(target: &str, bytes: &[u8]) {
         "recording" => source(&store::reframe(bytes)),
         "text" | "pprof" | "perf" => source(bytes),
         "elf" => binary(bytes),
+        "runtime" => capture::fuzz::runtime_memory(bytes),
         "kernel" => {
             capture::fuzz::kernel_data(bytes);
             symbols::fuzz_lists(bytes, &in_memory(bytes));

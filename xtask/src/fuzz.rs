@@ -24,7 +24,7 @@ struct Target {
     seed: &'static str,
 }
 
-const TARGETS: [Target; 7] = [
+const TARGETS: [Target; 8] = [
     Target {
         name: "recording",
         seed: "for file in $FIXTURES/format-1.plp $FIXTURES/store-1/*.plp; do
@@ -67,6 +67,12 @@ const TARGETS: [Target; 7] = [
         seed: r"printf '1000 20 py::main:a.py\n0x1010 0x40 other\n' > $SEEDS/map
             printf 'DTiJ\1\0\0\0(\0\0\0%028d\0\0\0\0P\0\0\0%072d' 0 0 > $SEEDS/dump
             head -c 900 /proc/self/maps > $SEEDS/maps",
+    },
+    Target {
+        name: "runtime",
+        seed: r"for word in '\1' '\10' '\11' '\5'; do
+                for _ in {1..256}; do printf $word'\0\0\0\0\0\0\0'; done > $SEEDS/${word:1}
+            done",
     },
     Target {
         name: "typed",

@@ -20,10 +20,18 @@ pub const WORKLOADS: &str =
 /// Debian's packages for the programs that the tests compile, compare and look with.
 const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
     libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils \
-    llvm dwz xz-utils strace libjemalloc2";
+    llvm dwz xz-utils strace libjemalloc2 ruby ruby-dev php-cli node-acorn node-cjs-module-lexer node-undici";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy numba pandas";
 /// Each CPython whose frames are read, and an older one.
 const PYTHON_VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
+/// The other runtimes from conda-forge: each package, its program, and the versions to test.
+const RUNTIMES: [(&str, &str, &[&str]); 5] = [
+    ("openjdk", "java", &["8", "11", "21", "25"]),
+    ("nodejs", "node", &["22", "24", "26"]),
+    ("ruby", "ruby", &["3.2", "3.3", "3.4", "4.0"]),
+    ("php", "php", &["8.5"]),
+    ("perl", "perl", &["5.30", "5.32", "5.44"]),
+];
 
 pub fn install_all() {
     debian::install(&format!("{WORKLOADS} {TEST_TOOLS}"));
@@ -39,6 +47,7 @@ pub fn fetch_private_tools() {
     report_failure(python_packages());
     report_failure(servers());
     report_failure(interpreters());
+    report_failure(debian_runtimes());
     report_failure(current_go());
 }
 
@@ -74,20 +83,53 @@ fn python_packages() -> Result<()> {
 }
 
 fn interpreters() -> Result<()> {
-    ensure!(on_path("micromamba"), "without micromamba, only Debian's Python is tested");
+    ensure!(on_path("micromamba"), "without micromamba, only Debian's runtimes are tested");
     fs::create_dir_all(tools())?;
-    for version in PYTHON_VERSIONS {
-        let folder = cache().join(format!("python-{version}"));
-        let interpreter = folder.join("bin/python");
-        if !interpreter.exists() {
-            conda_install(&folder, &[&format!("python={version}")])?;
-        }
-        let link = tools().join(format!("conda-python{version}"));
-        if !link.exists() {
-            symlink(interpreter, link)?;
+    for (package, program, versions) in
+        [("python", "python", &PYTHON_VERSIONS[..])].into_iter().chain(RUNTIMES)
+    {
+        for version in versions {
+            let folder = cache().join(format!("{package}-{version}"));
+            let installed = folder.join("bin").join(program);
+            if !installed.exists() {
+                conda_install(&folder, &[&format!("{package}={version}")])?;
+            }
+            let link = tools().join(format!("conda-{program}{version}"));
+            if !link.exists() {
+                symlink(installed, link)?;
+            }
         }
     }
     Ok(())
+}
+
+/// PHP's server, which installing would start, and Node's library, which may be in conflict with
+/// the machine's own Node. The program around that library only calls it.
+fn debian_runtimes() -> Result<()> {
+    let folder = debian::unpack("runtimes", Archive::Own, |apt| {
+        let mut packages = apt.with_dependencies("libuv1")?;
+        packages.extend(
+            ["libnode108", "libc-ares2", "php8.2-fpm", "libfcgi-bin", "libfcgi0ldbl"]
+                .map(String::from),
+        );
+        Ok(packages)
+    })?;
+    let lib = folder.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    if !folder.join("usr/bin/debian-node").exists() {
+        let source = folder.join("node.cpp");
+        fs::write(
+            &source,
+            "namespace node { int Start(int, char **); }\nint main(int n, char **v) { return node::Start(n, v); }\n",
+        )?;
+        Command::new("c++")
+            .args([source, lib.join("libnode.so.108")])
+            .args(["-Wl,--allow-shlib-undefined", "-o"])
+            .arg(folder.join("usr/bin/debian-node"))
+            .run()?;
+    }
+    write_launcher(&folder, "usr/bin", "debian-node")?;
+    write_launcher(&folder, "usr/bin", "cgi-fcgi")?;
+    write_launcher(&folder, "usr/sbin", "php-fpm8.2")
 }
 
 fn current_go() -> Result<()> {

@@ -91,8 +91,8 @@ pub fn step(
         sighting.check ^= check_code(cursor.address, reader);
     } else if sighting.subject == 0 {
         return Outcome::Foreign;
-    } else if sighting.detail > INNERMOST {
-        // A built-in without a frame has been called. One that handles a bytecode is jumped to.
+    } else if sighting.detail > INNERMOST && sighting.hint == 0 {
+        // It is a built-in without a frame. In an interpreted frame that would be a bytecode's handler.
         cursor.return_to(sighting.detail, cursor.stack_pointer().wrapping_add(8), frame);
         return Outcome::Passed;
     }

@@ -45,9 +45,13 @@ const LAST_BUCKET: u64 = 24;
 const EXTRAS: u64 = 32;
 /// In those extras: how many names the hash has, if it has several.
 const NAME_COUNT: u16 = 28;
+/// The type of any value.
+const VALUE_TYPE: u64 = 12;
 /// A name starts with its hash and its length, of 4 bytes each.
 const NAME_BYTES: u64 = 8;
 
+/// The type of an array.
+const ARRAY: u64 = 11;
 /// The types of contexts.
 const SORT_BLOCK: u64 = 0;
 const CALL: u64 = 9;
@@ -74,7 +78,7 @@ impl ThreadState for Interpreter {
         memory.fetch(address.wrapping_add(statement.into()), 24)
             && memory.field(8) != 0
             && user_word(memory.field(16).wrapping_add(VALUES)) == memory.field(8)
-            && memory.field(8) != memory.field(16)
+            && low_bits(user_word(memory.field(8).wrapping_add(VALUE_TYPE)), 8) == ARRAY
     }
 }
 

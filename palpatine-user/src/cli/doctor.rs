@@ -19,6 +19,9 @@ const NAME_WIDTH: usize = 17;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also say which language runtime these processes have, and whether its frames can be named
+    #[arg(short, long = "pid", value_name = "PID[,PID]", value_delimiter = ',')]
+    pids: Vec<u32>,
     /// Also measure the roofline's ceilings, which takes a second of every CPU
     #[arg(long)]
     roofline: bool,
@@ -62,6 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     args.event_files.load()?;
     let mut checks = doctor::checks();
+    for pid in &args.pids {
+        checks.push(doctor::process(*pid)?);
+    }
     if args.roofline {
         checks.push(doctor::roofline());
     }

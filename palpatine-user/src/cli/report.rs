@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use palpatine_analysis::bloat::Bloat;
 use palpatine_analysis::call_tree::Direction;
-use palpatine_analysis::table::{CostKind, Table};
+use palpatine_analysis::table::{By, CostKind, Table};
 use palpatine_objects::symbols;
-use palpatine_profile::query::Grouping;
+use palpatine_profile::query::{Grouping, Owners};
 use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
 use super::own::OwnArgs;
@@ -23,7 +23,7 @@ use crate::view::{self, Format, json};
 // Doc comments in this struct are the help text.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by function, class, template, library, file, line, thread, process, phase, time[=STEP],
+    /// Group by function, class, template, library, language, file, line, thread, process, phase, time[=STEP],
     /// data, path, lock, waker, wait, mpi-call or any label, or by several of those
     #[arg(long, value_name = "KEY[,KEY...]", default_value = "function")]
     by: Keys,
@@ -108,7 +108,7 @@ pub fn run(args: &Args) -> Result<()> {
     let direction = args.tree_direction()?;
     ensure!(
         direction.is_none() || matches!(&keys.all[..], [key] if key.is_code()),
-        "a tree is by one of function, class, template, library, file and line; choose threads or \
+        "a tree is by one of function, class, template, library, language, file and line; choose threads or \
          times with --where, --phase, --from and --to"
     );
     let mut grouping = args.own.widen(keys.grouping());
@@ -121,13 +121,21 @@ pub fn run(args: &Args) -> Result<()> {
         !source.aggregates() || keys.suit_a_fleet(),
         "a fleet keeps one label apart at a time, or else times; choose the others with --where"
     );
-    let (mut profile, phases) = request.load(&*source, Need::IfTimed, grouping)?;
+    let load = |grouping| request.load(&*source, Need::IfTimed, grouping);
+    let (mut profile, phases) = match load(grouping.clone()) {
+        // The fleet has no label of that name, so the language of frames is meant.
+        Err(_) if grouping.owners == Owners::ByLabel(By::Language.name().into()) => {
+            load(Grouping::BY_STACK)?
+        }
+        loaded => loaded?,
+    };
     if args.no_inline {
         profile.code.drop_inlined();
     }
 
     let phases = phases.as_ref();
     let mut found = Analyses::new(&profile, phases);
+    let keys = &if direction.is_none() { keys.yielding_to_labels(&profile) } else { keys.clone() };
     let rows_divide_time = keys.prepare(&mut profile, phases, &found.insights.names)?;
     let kind = if args.inclusive { CostKind::TotalCost } else { CostKind::SelfCost };
     let own_events = keys.own_events(&profile);

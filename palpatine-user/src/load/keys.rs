@@ -65,6 +65,11 @@ impl Keys {
     pub fn grouping(&self) -> Grouping {
         let labels: Vec<&By> = self.all.iter().filter(|key| !key.is_code()).collect();
         match labels[..] {
+            // As in [`Self::yielding_to_labels`], it may turn out to be a label.
+            [] if self.all.contains(&By::Language) => Grouping {
+                owners: Owners::ByLabel(By::Language.name().into()),
+                ..Grouping::BY_STACK
+            },
             [] => Grouping::BY_STACK,
             [label] if !self.has(TIME) && !self.has(MPI_CALL) => Grouping {
                 by_time: false,
@@ -75,6 +80,17 @@ impl Keys {
             [_] if self.has(MPI_CALL) => Grouping::BY_STACK,
             _ => Grouping::FINEST,
         }
+    }
+
+    /// The same keys, but with the user's own label `language` for that of frames, if there is one.
+    pub fn yielding_to_labels(&self, profile: &Profile) -> Self {
+        let mut keys = self.clone();
+        for key in &mut keys.all {
+            if *key == By::Language && profile.require_label(key.name()).is_ok() {
+                *key = By::Label(key.name().into());
+            }
+        }
+        keys
     }
 
     /// Whether a fleet can answer them. It keeps one label apart at a time, or else times.

@@ -28,6 +28,7 @@ mod pmus;
 mod reading;
 mod refusals;
 mod resources;
+mod runtimes;
 mod scales;
 mod self_test;
 mod shares;

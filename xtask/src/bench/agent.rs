@@ -101,20 +101,18 @@ pub fn cost(dir: &Workdir) -> Result<()> {
     Ok(())
 }
 
-pub fn long_run(dir: &Workdir) -> Result<()> {
+/// Prints what an agent uses in each part of half an hour.
+pub fn watch(agent: &Agent) -> Result<()> {
     const MINUTES: usize = 30;
     const MINUTES_A_ROW: usize = 5;
     const READINGS_A_ROW: usize = 60;
     const PAUSE: Duration = Duration::from_secs(5);
-    let cluster = Cluster::new(dir, 2);
-    cluster.migrate(dir);
-    let agent = start_busy_host(dir, &cluster, 20, "--thin-after 15m");
     print_header("Minutes | Median MB | Most MB | Most descriptors | Collector, of one core");
     for minute in (0..MINUTES).step_by(MINUTES_A_ROW) {
         let mut readings = Vec::new();
         for _ in 0..READINGS_A_ROW {
             sleep(PAUSE);
-            readings.push(Usage::of(&agent)?);
+            readings.push(Usage::of(agent)?);
         }
         let megabytes = readings.iter().map(|usage| usage.resident_mb);
         let descriptors = readings.iter().map(|usage| usage.descriptors);
@@ -129,6 +127,14 @@ pub fn long_run(dir: &Workdir) -> Result<()> {
             100.0 * cpu_seconds / (last as f64 * PAUSE.as_secs_f64())
         );
     }
+    Ok(())
+}
+
+pub fn long_run(dir: &Workdir) -> Result<()> {
+    let cluster = Cluster::new(dir, 2);
+    cluster.migrate(dir);
+    let agent = start_busy_host(dir, &cluster, 20, "--thin-after 15m");
+    watch(&agent)?;
     agent.stop(Signal::SIGTERM);
     println!(
         "\nThe local store: {:.0} KB a window, and {:.0} KB for each 15 windows once thinned.",

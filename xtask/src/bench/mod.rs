@@ -11,8 +11,10 @@ mod peers;
 mod phases;
 mod procfs;
 mod profilers;
+mod programs;
 mod released;
 mod resources;
+mod runtimes;
 mod sizes;
 mod stalls;
 mod steps;
@@ -69,6 +71,12 @@ pub enum Part {
     Replay,
     /// A NumPy conjugate gradient, beside py-spy
     Python,
+    /// The stall of a sample in Java, JavaScript, Ruby, PHP and Perl
+    Runtimes,
+    /// The names in a real program of each, beside JFR and Node's own profiler
+    Programs,
+    /// The agent for 30 minutes, while all five compile new code
+    Recompilation,
     /// Memory to merge the recordings of many ranks
     Merge,
     /// Reading sources of the usual size, and of ten times that
@@ -104,6 +112,9 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Fleet => agent::long_run(dir),
             Part::Replay => database::replay(dir),
             Part::Python => jobs::python(&testbed),
+            Part::Runtimes => runtimes::stalls(&testbed),
+            Part::Programs => programs::run(dir),
+            Part::Recompilation => runtimes::long_run(dir),
             Part::Merge => jobs::merge(dir),
             Part::Sizes => sizes::run(dir),
         }?;

@@ -6,16 +6,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use palpatine_tests::{Json, Report, Workdir, check_planted_loop};
 
-use super::check_planted_split;
 use super::guest::{Case, Guest, check_unwound_in, fetch_qemu};
+use super::{ALL_WALKERS, check_all_walkers, check_planted_split};
 use crate::debian::{self, Archive};
 use crate::ebpf;
 use crate::shell::{Run, cargo, target};
 
 const TRIPLE: &str = "aarch64-unknown-linux-gnu";
 const KERNEL_PACKAGES: &str = r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64-unsigned$";
-const USER_PACKAGES: [&str; 5] =
-    ["busybox-static", "python3.11-minimal", "libpython3.11-minimal", "libexpat1", "zlib1g"];
+const USER_PACKAGES: [&str; 7] = [
+    "perl-base",
+    "libcrypt1",
+    "busybox-static",
+    "python3.11-minimal",
+    "libpython3.11-minimal",
+    "libexpat1",
+    "zlib1g",
+];
 
 const WITH_PMU: &str = "qemu-system-aarch64 -M virt -cpu cortex-a57 -m 1G -icount shift=3";
 const WITH_POINTER_AUTHENTICATION: &str =
@@ -169,7 +176,7 @@ pub fn run() -> Result<()> {
     debian::install("cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross");
     let binary = cross_compile()?;
     let qemu = fetch_qemu("arm")?;
-    let system = debian::unpack("system-arm64", Archive::Architecture("arm64"), |apt| {
+    let system = debian::unpack("system-arm64-2", Archive::Architecture("arm64"), |apt| {
         let mut packages = USER_PACKAGES.map(String::from).to_vec();
         packages.push(apt.newest(KERNEL_PACKAGES)?);
         Ok(packages)
@@ -191,6 +198,9 @@ pub fn run() -> Result<()> {
         &UNWINDING_CASES,
         check_unwinding,
     )?;
+    let walkers = [Case { name: "every runtime's walker", script: ALL_WALKERS, expected: () }];
+    guest(WITH_POINTER_AUTHENTICATION)
+        .run_cases(&dir, "arm64", "", &walkers, |(), report| check_all_walkers(report))?;
     guest(WITH_POINTER_AUTHENTICATION).run_cases(
         &dir,
         "arm64",
@@ -235,10 +245,10 @@ fn cross_compile() -> Result<PathBuf> {
 fn fill_guest_folder(dir: &Workdir, system: &Path, binary: &Path) -> Result<()> {
     dir.command(
         r#"mkdir -p guest/lib guest/usr/bin guest/usr/lib
-        cp $(find $SYSTEM -name busybox -type f -size +100k) "$BINARY" $W/split.py guest
+        cp $(find $SYSTEM -name busybox -type f -size +100k) "$BINARY" $W/split.p[yl] $SYSTEM/usr/bin/perl guest
         cp $SYSTEM/usr/bin/python3.11 guest/usr/bin
         cp -r $SYSTEM/usr/lib/python3.11 guest/usr/lib
-        cp $(find $SYSTEM -name libz.so.1 -o -name libexpat.so.1) guest/lib
+        cp $(find $SYSTEM -name libz.so.1 -o -name libexpat.so.1 -o -name libcrypt.so.1) guest/lib
         cp /usr/aarch64-linux-gnu/lib/{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1} \
             guest/lib
         aarch64-linux-gnu-gcc -O2 -fomit-frame-pointer -mbranch-protection=standard -w \

@@ -8,6 +8,21 @@ pub mod x86_64;
 use anyhow::{Result, ensure};
 use palpatine_tests::Report;
 
+/// Has the kernel verify each runtime's walker in each program that walks stacks, and runs Perl's.
+/// A word of a command that names a runtime loads its walker.
+const ALL_WALKERS: &str = "/palpatine record -q --no-steps -F 499 --off-cpu --io --memory -- \
+    /perl /split.pl 2000 java node ruby php; result";
+
+fn check_all_walkers(report: &Report) -> Result<String> {
+    let warnings = report.summary()["warnings"].to_string();
+    // A guest's report has no spaces.
+    ensure!(!warnings.contains("nativeframesonly"), "{warnings}");
+    let share = report.share("main::sixty");
+    let complete = report.figure("complete_stacks");
+    ensure!((0.55..0.65).contains(&share) && complete > 0.98, "{share}: {}", report.summary());
+    Ok(format!("{:.1}% in Perl's `sixty`", 100.0 * share))
+}
+
 /// Checks that a workload's time in `sixty`, `thirty` and `ten` came back in those shares of one
 /// event, with complete stacks and no loss. Returns the figures.
 fn check_planted_split(report: &Report, event: &str) -> Result<String> {

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use palpatine_tests::paths::{binary, root};
 use palpatine_tests::{Report, SKIPPED, Workdir};
 
-use super::check_planted_split;
 use super::guest::{Case, Guest, check_unwound_in, fetch_qemu};
+use super::{ALL_WALKERS, check_all_walkers, check_planted_split};
 use crate::debian::{self, Archive};
 use crate::skips;
 
@@ -79,7 +79,7 @@ set_cpu1_online() { echo $1 > /sys/devices/system/cpu/cpu1/online; }
 
 type Check = fn(&Report) -> Result<String>;
 
-const CASES: [Case<Check>; 13] = [
+const CASES: [Case<Check>; 14] = [
     Case {
         name: "perf counter",
         script: "record --unwind kernel --count cpu-migrations,minor-faults",
@@ -147,6 +147,7 @@ const CASES: [Case<Check>; 13] = [
             result",
         expected: split_with_bpf,
     },
+    Case { name: "every runtime's walker", script: ALL_WALKERS, expected: check_all_walkers },
 ];
 const OLD_KERNEL_CASES: [Case<Check>; 1] =
     [Case { name: "fallback", script: "record", expected: split_without_bpf }];
@@ -178,10 +179,10 @@ fn fill_guest_folder(dir: &Workdir) -> Result<()> {
     dir.compile("transfers");
     dir.compile_with("steps", "-DEMULATED -falign-functions=4096");
     dir.run(&format!(
-        "cp split mappings steps hoard transfers $W/split.py /usr/bin/setpriv guest
+        "cp split mappings steps hoard transfers $W/split.p[yl] /usr/bin/{{setpriv,perl}} guest
         strip '{}' -o guest/palpatine
         cp -r --parents /usr/bin/python3.11 /usr/lib/python3.11/{{os.py,encodings}} guest
-        ldd guest/{{palpatine,split,setpriv,usr/bin/python3.11}} |
+        ldd guest/{{palpatine,split,setpriv,perl,usr/bin/python3.11}} |
             grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -t guest",
         binary().display(),
     ));

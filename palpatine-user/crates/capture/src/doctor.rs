@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit};
 use palpatine_profile::units::size;
 use serde::Serialize;
@@ -11,11 +12,17 @@ use crate::events::perf;
 use crate::events::ring_budget::RingBudget;
 use crate::events::sockets::SocketPreset;
 use crate::host::ceilings::Ceilings;
+use crate::host::target::Target;
 use crate::host::{cgroup, cpus, facts, machine, permissions, procfs};
+use crate::process::processes::{Processes, Scope};
+use crate::process::system::LiveSystem;
+use crate::runtimes::{Attachment, RUNTIMES, Status};
 use crate::{bpf, session};
 
 /// The name of the check of the kernel programs.
 pub const BPF: &str = "BPF";
+/// The name of the check of a process.
+const RUNTIME: &str = "runtime";
 
 /// One thing that was tried. It is an entry of `checks` in the JSON of `palpatine doctor`.
 #[derive(Default, Serialize)]
@@ -57,7 +64,7 @@ impl Check {
     }
 }
 
-/// Runs every check but the [`roofline`], in the order in which they are shown.
+/// Runs every check but the [`roofline`] and that of a [`process`], in the order in which they are shown.
 pub fn checks() -> Vec<Check> {
     vec![
         Check::new("machine", machine()),
@@ -75,6 +82,52 @@ pub fn checks() -> Vec<Check> {
         Check::new("descriptors", descriptors()),
         Check::new("events", events()),
     ]
+}
+
+/// Says which language runtime a process has, and whether its frames can be named.
+pub fn process(pid: u32) -> Result<Check> {
+    Target::processes(vec![pid])?;
+    let mut processes = Processes::new(Scope::Tree, Box::<LiveSystem>::default());
+    processes.scan(pid, perf::now());
+    // A recording looks into a file once it has sampled it, whatever its name.
+    for file in processes.files.all() {
+        file.elf();
+    }
+    let attachment = processes.attached(pid).and_then(|image| image.attachment.as_ref());
+    let Some(Attachment { runtime, status, .. }) = attachment else {
+        let known: Vec<&str> = RUNTIMES.iter().map(|runtime| runtime.language().name()).collect();
+        let detail = format!(
+            "process {pid} has no runtime of {}, so its frames are named by their symbols",
+            known.join(", ")
+        );
+        return Ok(Check::new(RUNTIME, Outcome::works(detail)));
+    };
+    let language = runtime.language().name();
+    let outcome = match status {
+        Status::Starting => Outcome::lacks(
+            format!("process {pid} is still starting {language}"),
+            "try again in a moment",
+        ),
+        Status::Refused(warning) => {
+            let (lack, remedy) =
+                warning.split_once("; ").unwrap_or((warning, "use another build, or a perf map"));
+            Outcome::lacks(format!("in process {pid}, {lack}"), remedy)
+        }
+        Status::Attached(instance) => match bpf::obstacle() {
+            Some(obstacle) => Outcome::lacks(
+                format!(
+                    "process {pid} runs {}, whose frames need BPF; {obstacle}",
+                    instance.title()
+                ),
+                get_privileges(),
+            ),
+            None => Outcome::works(format!(
+                "process {pid} runs {}, and its {language} frames are named",
+                instance.title()
+            )),
+        },
+    };
+    Ok(Check::new(RUNTIME, outcome))
 }
 
 /// Measures the roofline's ceilings, which takes about a second of every CPU, and 1 GiB or more.

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use fxprof_processed_profile as fx;
 use palpatine_profile::{
-    EndingId, EventId, IdVec, ProcessId, Profile, REGION, Sample, StackId, TRUNCATED, ThreadId,
+    EndingId, EventId, IdVec, Language, ProcessId, Profile, REGION, Sample, StackId, TRUNCATED,
+    ThreadId,
 };
 use rustc_hash::FxHashMap;
 
@@ -71,6 +72,8 @@ struct Converter<'a> {
     out: fx::Profile,
     user_category: fx::CategoryHandle,
     kernel_category: fx::CategoryHandle,
+    /// Those of the languages that have come up so far.
+    script_categories: FxHashMap<Language, fx::CategoryHandle>,
     processes: FxHashMap<Option<ProcessId>, fx::ProcessHandle>,
     tracks: FxHashMap<TrackKey<'a>, fx::ThreadHandle>,
     /// The track that carries the markers.
@@ -97,6 +100,7 @@ impl<'a> Converter<'a> {
             sample_unit,
             user_category: out.add_category("User", fx::CategoryColor::Yellow),
             kernel_category: out.add_category("Kernel", fx::CategoryColor::Orange),
+            script_categories: FxHashMap::default(),
             out,
             processes: FxHashMap::default(),
             tracks: FxHashMap::default(),
@@ -161,7 +165,15 @@ impl<'a> Converter<'a> {
             let mut frames = Vec::new();
             for line in code.calls(sample.stack) {
                 let in_kernel = code.in_kernel(line.function);
-                let category = if in_kernel { self.kernel_category } else { self.user_category };
+                let category = match code.language_of(line.function) {
+                    Some(language) => {
+                        *self.script_categories.entry(language).or_insert_with(|| {
+                            self.out.add_category(language.name(), fx::CategoryColor::Green)
+                        })
+                    }
+                    None if in_kernel => self.kernel_category,
+                    None => self.user_category,
+                };
                 frames.push(label_frame(&mut self.out, &code.names[line.function], category));
             }
             if self.endings[sample.stack] != EndingId::COMPLETE {

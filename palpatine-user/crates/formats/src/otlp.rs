@@ -10,7 +10,7 @@ use std::iter;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use palpatine_profile::{Interner, Meta, Profile, position_or_push};
+use palpatine_profile::{Code, Interner, Language, Meta, Profile, position_or_push};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -36,6 +36,7 @@ pub fn encode(profile: &Profile, marks: &Marks, resources: Resources) -> Vec<u8>
     let meta = &profile.meta;
     let pprof = pprof::build(profile, marks);
     let mut dictionary = Dictionary::new(&pprof);
+    dictionary.add_frame_types(&profile.code);
     let mut resource_profiles = Vec::new();
     for (service, samples) in samples_by_service(meta, &pprof, resources) {
         let mut profiles = Vec::new();
@@ -128,6 +129,21 @@ fn number_value(text: &str) -> AnyValue {
 /// pprof has the build id in a field and not under a name.
 const BUILD_ID_KEY: i64 = 0;
 
+/// The key of a location's runtime, in OpenTelemetry's conventions.
+const FRAME_TYPE: &str = "profile.frame.type";
+
+fn frame_type(language: Language) -> &'static str {
+    match language {
+        Language::Python => "cpython",
+        Language::Java => "jvm",
+        Language::JavaScript => "v8js",
+        Language::Ruby => "ruby",
+        Language::Php => "php",
+        Language::Perl => "perl",
+        other => other.name(),
+    }
+}
+
 /// The name and the type that OpenTelemetry's conventions give one of pprof's labels.
 fn conventional<'a>(name: &'a str, value: &str) -> (&'a str, AnyValue) {
     match name {
@@ -142,6 +158,8 @@ fn conventional<'a>(name: &'a str, value: &str) -> (&'a str, AnyValue) {
 
 /// The tables that all profiles of a request share.
 struct Dictionary<'a> {
+    /// The attribute that says which runtime a script is of, by the id of its mapping.
+    frame_types: FxHashMap<u64, i32>,
     pprof: &'a schema::Profile,
     /// pprof's strings, then the conventional names of attributes. No two may be the same.
     strings: Vec<String>,
@@ -159,6 +177,7 @@ impl<'a> Dictionary<'a> {
     fn new(pprof: &'a schema::Profile) -> Self {
         let strings = pprof.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes).into());
         Self {
+            frame_types: FxHashMap::default(),
             pprof,
             strings: strings.collect(),
             attribute_names: FxHashMap::default(),
@@ -222,6 +241,35 @@ impl<'a> Dictionary<'a> {
         index as i32 + 1
     }
 
+    /// Gives the frames of scripts the attribute that says which runtime they are of.
+    fn add_frame_types(&mut self, code: &Code) {
+        let scripts = code
+            .binaries
+            .iter()
+            .filter_map(|binary| Some((binary.path.as_str(), binary.language()?)));
+        let languages: FxHashMap<&str, Language> = scripts.collect();
+        let mut attributes: FxHashMap<Language, i32> = FxHashMap::default();
+        for mapping in &self.pprof.mapping {
+            let Some(&language) = languages.get(string_at(self.pprof, mapping.filename)) else {
+                continue;
+            };
+            let attribute = attributes.entry(language).or_insert_with(|| {
+                let key = position_or_push(
+                    &mut self.strings,
+                    |text| text == FRAME_TYPE,
+                    || FRAME_TYPE.into(),
+                );
+                self.attributes.push(otlp::KeyValueAndUnit {
+                    key_strindex: key as i32,
+                    value: Some(text_value(frame_type(language))),
+                    unit_strindex: 0,
+                });
+                self.attribute_indexes.fresh() as i32 + 1
+            });
+            self.frame_types.insert(mapping.id, *attribute);
+        }
+    }
+
     /// A mapping, whose build id is an attribute here and not a field.
     fn mapping(&mut self, mapping: &schema::Mapping) -> otlp::Mapping {
         let mut attribute_indices = Vec::new();
@@ -244,7 +292,9 @@ impl<'a> Dictionary<'a> {
         let mapping_table = with_zero(pprof.mapping.iter().map(|mapping| self.mapping(mapping)));
         otlp::ProfilesDictionary {
             mapping_table,
-            location_table: with_zero(pprof.location.iter().map(location)),
+            location_table: with_zero(
+                pprof.location.iter().map(|at| location(at, self.frame_types.get(&at.mapping_id))),
+            ),
             function_table: with_zero(pprof.function.iter().map(function)),
             link_table: with_zero([]),
             attribute_table: with_zero(self.attributes),
@@ -259,7 +309,7 @@ fn with_zero<T: Default>(entries: impl IntoIterator<Item = T>) -> Vec<T> {
     iter::once(T::default()).chain(entries).collect()
 }
 
-fn location(location: &schema::Location) -> otlp::Location {
+fn location(location: &schema::Location, frame_type: Option<&i32>) -> otlp::Location {
     let line = |line: &schema::Line| otlp::Line {
         function_index: line.function_id as i32,
         line: line.line,
@@ -269,7 +319,7 @@ fn location(location: &schema::Location) -> otlp::Location {
         mapping_index: location.mapping_id as i32,
         address: location.address,
         lines: location.line.iter().map(line).collect(),
-        attribute_indices: Vec::new(),
+        attribute_indices: Vec::from_iter(frame_type.copied()),
     }
 }
 

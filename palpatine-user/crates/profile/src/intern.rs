@@ -58,6 +58,11 @@ impl<K: Hash + Eq, I: Id> Interner<K, I> {
         self.ids.retain(|_, id| wanted(*id));
     }
 
+    /// Drops one key. If it comes again, it gets a new id.
+    pub fn remove(&mut self, key: &K) {
+        self.ids.remove(key);
+    }
+
     /// Drops all keys. Ids go on counting, so a key that comes again is defined a second time.
     pub fn forget(&mut self) {
         self.ids.clear();

@@ -40,6 +40,10 @@ const LANGUAGE_LIBRARIES: &[&str] = &[
     "libjulia",
     "libLLVM",
     "libjvm",
+    "libnode",
+    "libruby",
+    "libphp",
+    "libperl",
 ];
 
 /// Whether a file of this name belongs to a language, to OpenMP or to MPI, wherever it is installed.
@@ -73,6 +77,8 @@ const SYSTEM_PATHS: &[&str] = &[
     "/rustc/",
     "/rust/deps/",
     "<frozen ",
+    "<internal:",
+    "node:",
     "<__array_function__ ",
     "[",
 ];
@@ -83,6 +89,12 @@ const PACKAGE_FOLDERS: &[&str] = &[
     "/lib/python3",
     "/lib64/python3",
     "/node_modules/",
+    "/lib/jvm/",
+    "/jre/lib/",
+    "/lib/ruby/",
+    "/gems/",
+    "/lib/perl5/",
+    "/local/share/perl/",
     "/include/c++/",
     "/lib/gcc/",
     "/lib/clang/",

@@ -25,6 +25,7 @@ const FRAME_HEIGHT = 19;
 const NARROWEST_FRAME = 1.5;
 const NARROWEST_LABELLED_FRAME = 24;
 const BLUE_HUE = 202;
+const GREEN_HUE = 95;
 const ORANGE_HUE = 26;
 
 /** @type {Flame} */
@@ -221,7 +222,8 @@ function paintFlame() {
 }
 
 /**
- * The kernel is blue, and each library has a warm hue of its own, in a shade for each function.
+ * The kernel is blue and scripts are green. Each other library has a warm hue of its own, in a shade
+ * for each function.
  * @param {number} node
  */
 function frameColour(node) {
@@ -230,8 +232,9 @@ function frameColour(node) {
   const name = nodeName(tree, node);
   if (node === ROOT || name === "[truncated]") return "#c9ced6";
   const library = tree.libraries[tree.owners[node]];
-  const hue = library === "[kernel]" ? BLUE_HUE : 18 + (nameHash(library) % 32);
-  return `hsl(${hue} 82% ${68 + (nameHash(name) % 12)}%)`;
+  const isScript = tree.languages[tree.owners[node]] !== "";
+  const hue = library === "[kernel]" ? BLUE_HUE : (isScript ? GREEN_HUE : 18) + (nameHash(library) % 32);
+  return `hsl(${hue} ${isScript ? 52 : 82}% ${68 + (nameHash(name) % 12)}%)`;
 }
 
 /**
@@ -264,8 +267,9 @@ function describeFrame({ node }) {
   /** @param {Float64Array} side */
   const cost = (side) => `${amount(side[node], unit)} (${percent(side[node] / side[ROOT])})`;
   const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
-  const library = tree.libraries[tree.owners[node]];
-  return [writtenName(nodeName(tree, node)), library, costs].filter(Boolean).join("\n");
+  const owner = tree.owners[node];
+  const origin = [tree.languages[owner], tree.libraries[owner]].filter(Boolean).join(", ");
+  return [writtenName(nodeName(tree, node)), origin, costs].filter(Boolean).join("\n");
 }
 
 /**

@@ -5,6 +5,7 @@
  * @typedef {object} Tree
  * @property {string[]} names By function.
  * @property {string[]} libraries By function.
+ * @property {string[]} languages By function. Empty for native code.
  * @property {number[]} parents By node.
  * @property {number[]} owners Each node's function.
  */

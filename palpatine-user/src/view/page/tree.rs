@@ -3,7 +3,7 @@
 
 use palpatine_analysis::names;
 use palpatine_profile::{
-    Code, EndingId, FrameId, FunctionId, IdVec, Interner, Node, StackId, TRUNCATED,
+    Code, EndingId, FrameId, FunctionId, IdVec, Interner, Language, Node, StackId, TRUNCATED,
 };
 use serde::Serialize;
 
@@ -17,6 +17,8 @@ pub struct Tree {
     names: Vec<String>,
     /// Each function's library, or an empty string.
     libraries: Vec<String>,
+    /// The language of each function of a script, and for the others an empty string.
+    languages: Vec<&'static str>,
     /// Each node's parent. The root is its own.
     parents: Vec<u32>,
     /// Each node's function.
@@ -49,6 +51,7 @@ impl TreeBuilder {
         let tree = Tree {
             names: vec!["all".into()],
             libraries: vec![String::new()],
+            languages: vec![""],
             parents: vec![ROOT],
             owners: vec![0],
         };
@@ -72,7 +75,7 @@ impl TreeBuilder {
         self.tree
     }
 
-    fn function(&mut self, name: &str, library: &str) -> u32 {
+    fn function(&mut self, name: &str, library: &str, language: Option<Language>) -> u32 {
         let key = match self.matching {
             Matching::Exact => (name.into(), library.into()),
             Matching::AcrossBuilds => (names::stable(name).into(), String::new()),
@@ -80,6 +83,7 @@ impl TreeBuilder {
         let function = self.functions.intern(key, |(name, _)| {
             self.tree.names.push(name.clone());
             self.tree.libraries.push(library.into());
+            self.tree.languages.push(language.map_or("", Language::name));
         });
         function as u32
     }
@@ -137,7 +141,7 @@ impl Importer<'_> {
         if ending == EndingId::COMPLETE {
             return ROOT;
         }
-        let truncated = self.builder.function(TRUNCATED, "");
+        let truncated = self.builder.function(TRUNCATED, "", None);
         self.builder.child(ROOT, truncated)
     }
 
@@ -146,7 +150,8 @@ impl Importer<'_> {
         let code = self.code;
         for line in code.lines[frame].iter().rev() {
             let function = *self.functions[line.function].get_or_insert_with(|| {
-                self.builder.function(&code.names[line.function], code.library_of(line.function))
+                let id = line.function;
+                self.builder.function(&code.names[id], code.library_of(id), code.language_of(id))
             });
             node = self.builder.child(node, function);
         }

@@ -1,14 +1,14 @@
 //! Time in which CPython runs a program's instructions one by one.
 
 use palpatine_profile::units::percent;
-use palpatine_profile::{Code, FunctionId, Line};
+use palpatine_profile::{Binary, Code, FunctionId, Language, Line};
 use rustc_hash::FxHashMap;
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::overheads::heaviest;
 use super::run::Run;
 use crate::loops::Place;
-use crate::own::{Ownership, is_interpreter};
+use crate::own::Ownership;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// It is reported from this share of the time on.
@@ -27,6 +27,10 @@ struct Tally {
     lines: FxHashMap<Option<Line>, f64>,
 }
 
+fn is_interpreter(binary: &Binary) -> bool {
+    binary.runtime_of() == Some(Language::Python)
+}
+
 /// At most one finding, at the line that has the most.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let code = &run.profile.code;
@@ -36,8 +40,10 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let own_lines = Ownership::new(code).innermost(code);
     let mut tallies: FxHashMap<Option<FunctionId>, Tally> = FxHashMap::default();
     for StackCost { stack, cost, .. } in by_stack(first_event_samples(run.profile)) {
-        let is_loop =
-            |line: &Line| code.is_script(line.function) || code.names[line.function] == LOOP;
+        let is_loop = |line: &Line| {
+            code.language_of(line.function) == Some(Language::Python)
+                || code.names[line.function] == LOOP
+        };
         let in_python = |line: &Line| code.binary_of(line.function).is_some_and(is_interpreter);
         let Some(helpers) = code.calls(stack).position(is_loop) else { continue };
         if code.calls(stack).take(helpers).all(in_python)

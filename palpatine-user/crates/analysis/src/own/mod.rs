@@ -2,8 +2,9 @@
 
 mod ownership;
 mod rewrite;
+mod scripts;
 mod spent_in;
 
 pub use self::ownership::Ownership;
-pub(crate) use self::ownership::{is_interpreter, is_julia, is_runtime};
+pub(crate) use self::ownership::{is_julia, is_runtime};
 pub use self::rewrite::keep_own;

@@ -5,6 +5,7 @@ use palpatine_profile::{
     Binary, BinaryKind, Code, FunctionId, IdVec, Line, Node, SourceId, StackId,
 };
 
+use super::scripts;
 use crate::names::starts_with_any;
 
 /// How the names of standard and runtime functions start that get linked into the user's binary.
@@ -29,12 +30,9 @@ const LINKED_IN: &[&str] = &[
 /// The same, for whole names.
 const STARTUP: &[&str] = &["_start", "_init", "_fini"];
 
-/// Whether a binary is CPython's executable or its library.
-pub(crate) fn is_interpreter(binary: &Binary) -> bool {
-    let name = binary.name();
-    let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
-    binary.kind() == BinaryKind::File
-        && version.is_some_and(|version| version.chars().next().is_none_or(|c| c.is_ascii_digit()))
+/// Whether a binary is the program or the library that runs a language's scripts.
+fn is_interpreter(binary: &Binary) -> bool {
+    binary.runtime_of().is_some()
 }
 
 /// Whether a binary is Julia's launcher, its runtime or its precompiled standard library.
@@ -42,10 +40,14 @@ pub(crate) fn is_julia(binary: &Binary) -> bool {
     binary.name() == "julia" || binary.path.contains("/lib/julia/")
 }
 
-/// Whether a function is the kernel's or a system library's. Users can't change it, so its time is
+/// Whether a function is the kernel's, a system library's or a runtime's. Users can't change it, so its time is
 /// its caller's to save.
 pub(crate) fn is_runtime(code: &Code, function: FunctionId) -> bool {
-    let is_system = |binary| is_runtime_library(Binary::name(binary)) || is_interpreter(binary);
+    let is_system = |binary| {
+        is_runtime_library(Binary::name(binary))
+            || is_interpreter(binary)
+            || scripts::is_built_in(binary)
+    };
     code.in_kernel(function) || code.binary_of(function).is_some_and(is_system)
 }
 
@@ -72,7 +74,7 @@ impl Ownership {
         let is_foreign = |binary: &Binary| match binary.kind() {
             BinaryKind::Kernel => true,
             BinaryKind::Anonymous => false,
-            BinaryKind::Script => is_installed(&binary.path),
+            BinaryKind::Script => scripts::is_foreign(binary),
             BinaryKind::File => {
                 is_installed(&binary.path)
                     || is_runtime_library(binary.name())
@@ -114,7 +116,7 @@ impl Ownership {
     }
 
     /// Where the user's code has lines, a function of the same binary without any was linked in from
-    /// a library. Generated code that Python calls is charged to the calling line likewise.
+    /// a library. Generated code that a script calls is charged to the calling line likewise.
     fn drop_functions_without_lines(&mut self, code: &Code) {
         let mut function_has_lines = code.functions.map(|_| false);
         let mut binary_has_own_lines = code.binaries.map(|_| false);
@@ -178,6 +180,10 @@ fn environments(code: &Code) -> Vec<String> {
         code.binaries.iter().filter(|b| is_runtime_library(b.name()) || is_interpreter(b));
     let folders = runtimes.filter_map(|binary| {
         let (prefix, folder) = binary.path.rsplit_once('/')?.0.rsplit_once('/')?;
+        // A JDK has its machine in a folder below its other libraries.
+        if folder == "server" {
+            return Some(prefix.into());
+        }
         let is_shared_with_users = prefix == "/usr/local";
         (["lib", "lib64", "bin"].contains(&folder) && !is_shared_with_users)
             .then(|| format!("{prefix}/lib"))

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use palpatine_profile::origin::{C_LIBRARIES, OPENMP_LIBRARIES};
-use palpatine_profile::{BinaryKind, Code, FunctionId, IdVec, Line, StackId};
+use palpatine_profile::{BinaryKind, Code, FunctionId, IdVec, Language, Line, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ownership::{Ownership, is_interpreter, is_julia};
+use super::ownership::{Ownership, is_julia};
+use super::scripts;
 use crate::balance::mpi_call_name;
 use crate::fortran::{Statement, Statements};
 use crate::names::{stable_library, starts_with_any};
@@ -80,21 +81,29 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         return certain(&call);
     }
     let Some(binary) = code.binary_of(function) else { return weak(name) };
-    if let Some(package) = python_package(&binary.path) {
-        return certain(package);
+    if let Some(package) = scripts::package(binary) {
+        return certain(&package);
+    }
+    if let Some(language) = binary.runtime_of() {
+        return weak(language.runtime());
     }
     match binary.kind() {
         BinaryKind::Kernel => weak("the kernel"),
         BinaryKind::Script if binary.path.starts_with("<frozen importlib") => {
             certain("importing modules")
         }
-        BinaryKind::Script => certain("Python's standard library"),
+        BinaryKind::Script if scripts::is_built_in(binary) => {
+            weak(&format!("the built-in `{name}`"))
+        }
+        BinaryKind::Script => certain(&format!(
+            "{}'s standard library",
+            binary.language().map_or("the language", Language::name)
+        )),
         // Numba's wrappers have the function's own name after theirs.
         BinaryKind::Anonymous if is_named => {
             certain(&format!("the compiled `{}`", name.rsplit("::").next().unwrap_or(name)))
         }
         BinaryKind::Anonymous => weak("generated code"),
-        BinaryKind::File if is_interpreter(binary) => weak("the Python interpreter"),
         BinaryKind::File if is_julia(binary) => weak("Julia's runtime or standard library"),
         BinaryKind::File if starts_with_any(binary.name(), OPENMP_LIBRARIES) => {
             certain("the OpenMP runtime")
@@ -113,10 +122,4 @@ fn clue(code: &Code, function: FunctionId, service: Option<Service>) -> Clue {
         BinaryKind::File if binary.name().contains(".so") => certain(stable_library(binary.name())),
         BinaryKind::File => weak(&format!("`{name}`")),
     }
-}
-
-/// The Python package that a script or a library was installed with.
-fn python_package(path: &str) -> Option<&str> {
-    let (_, inside) = path.rsplit_once("-packages/")?;
-    inside.split(['/', '.']).next().filter(|name| !name.is_empty())
 }

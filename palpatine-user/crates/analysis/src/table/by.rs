@@ -28,6 +28,8 @@ pub enum By {
     Template,
     /// The file name of the binary that holds the code.
     Library,
+    /// The language of a script's function, or `native` or `kernel`.
+    Language,
     /// The path of a source file.
     File,
     /// A source line, apart for each function that it was compiled into.
@@ -41,11 +43,12 @@ pub enum By {
 }
 
 impl By {
-    const BUILT_IN: [Self; 8] = [
+    const BUILT_IN: [Self; 9] = [
         Self::Function,
         Self::Class,
         Self::Template,
         Self::Library,
+        Self::Language,
         Self::File,
         Self::Line,
         Self::Thread,
@@ -59,6 +62,7 @@ impl By {
             Self::Class => "class",
             Self::Template => "template",
             Self::Library => "library",
+            Self::Language => "language",
             Self::File => "file",
             Self::Line => "line",
             Self::Thread => "thread",
@@ -76,7 +80,12 @@ impl By {
             Self::Line => Some("function"),
             Self::Label(name) if name == MPI_CALL => Some(MPI_SITE),
             Self::Label(name) if name == wait::WAKER => Some(wait::KIND),
-            Self::Class | Self::Template | Self::Library | Self::File | Self::Label(_) => None,
+            Self::Class
+            | Self::Template
+            | Self::Library
+            | Self::Language
+            | Self::File
+            | Self::Label(_) => None,
         }
     }
 

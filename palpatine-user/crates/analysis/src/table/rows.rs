@@ -93,11 +93,23 @@ impl Cell {
         let library = code.library_of(line.function);
         let library_name = if library.is_empty() { UNKNOWN_LIBRARY } else { library };
         let file = code.source_path(line.source);
+        let language = code.language_of(line.function);
         let no_lines = || format!("[no lines in {library_name}]");
         match by {
             _ if function == NO_OWN_CODE => Self::named(function),
             By::Library => Self::named(library_name),
-            By::Class => Self::named(names::class(function).unwrap_or("[no class]")),
+            By::Language => Self::named(match language {
+                Some(language) => language.name(),
+                None if code.in_kernel(line.function) => "kernel",
+                None => "native",
+            }),
+            By::Class => {
+                let class = language.map_or_else(
+                    || names::class(function),
+                    |language| names::class_in(language, function),
+                );
+                Self::named(class.unwrap_or("[no class]"))
+            }
             By::Template => Self::named(names::template(function)),
             By::File => Self::named(file.map_or_else(no_lines, str::to_owned)),
             By::Line => Self {

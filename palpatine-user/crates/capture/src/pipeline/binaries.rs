@@ -103,6 +103,18 @@ impl Binaries {
         binary
     }
 
+    /// The frames whose addresses a process has since listed under another name.
+    pub fn take_reused(&self) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for (lists, binary) in self.generated.values() {
+            let addresses = lists.upgrade().map(|lists| lists.take_reused()).unwrap_or_default();
+            frames.extend(
+                addresses.into_iter().map(|offset| Frame { binary: Some(*binary), offset }),
+            );
+        }
+        frames
+    }
+
     /// The binary of a mapped file.
     pub fn of_file(&mut self, file: &MappedFile) -> BinaryId {
         if let Some(binary) = file.binary.get() {

@@ -23,11 +23,11 @@ use super::stacks::RawStack;
 use super::subjects::Subject;
 use super::switches::SwitchWaits;
 use super::unwinding::{Unwinding, Update};
-use crate::events::perf;
 use crate::events::records::TaskAt;
 use crate::events::registry::Registry;
 use crate::host::target::Target;
 use crate::process::copies::{Copies, LONGEST_WAIT, Unwound};
+use crate::process::image::StackCache;
 use crate::process::processes::Processes;
 use crate::runtimes::{self, Attachment, Status};
 
@@ -104,13 +104,10 @@ impl Collector {
         for runtime in expected {
             self.unwinding.prepare_for(runtime.kind());
         }
-        if let Target::Processes(pids) = target {
-            for pid in pids {
-                if processes.live(*pid).is_some_and(|image| image.runtime.is_some()) {
-                    self.unwinding.note_copy(*pid, 0);
-                }
-            }
-            self.unwinding.publish_failed(processes, perf::now());
+        if let Target::Processes(pids) = target
+            && self.unwinding.is_in_kernel()
+        {
+            self.unwinding.publish_runtimes(pids, processes);
         }
     }
 
@@ -192,6 +189,13 @@ impl Collector {
             self.batch.processes.apply(at, change);
         }
         self.batch.add_missed(missed::RECORDS, lost);
+        if self.batch.code.forget_reused() {
+            for image in
+                self.batch.processes.images().filter(|image| image.generated_code.is_some())
+            {
+                image.stack_cache = StackCache::default();
+            }
+        }
         if lost != 0 || has_gap {
             self.batch.processes.rescan(until);
         }

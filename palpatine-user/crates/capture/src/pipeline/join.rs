@@ -261,19 +261,19 @@ fn book_from_copy(
     memory: &mut Option<MemorySamples>,
     batch: &mut BatchBuilder,
 ) {
-    let mut words = Vec::new();
-    let mut user_frames = &copy.addresses[..];
-    if !is_from_hook(count, batch) {
-        // A sample's leaf is the instruction that its event blames, which need not be the next one.
-        // But a runtime's frame comes from the copy, like its callers.
-        let is_sighted = !in_kernel(count.leaf) && runtimes::has_runtime_frames(&user_frames[..1]);
-        words.push(if is_sighted { user_frames[0] } else { count.leaf });
-        words.extend(callers.iter().take_while(|address| in_kernel(**address)));
-        if !in_kernel(count.leaf) {
-            user_frames = &user_frames[1..];
+    let walked = [&[count.leaf], callers].concat();
+    let kernel_frames = walked.iter().take_while(|address| in_kernel(**address)).count();
+    let mut words = [&walked[..kernel_frames], &copy.addresses].concat();
+    // A sample's leaf is the instruction that its event blames, which need not be the next one.
+    if !is_from_hook(count, batch) && !runtimes::is_generated_frame(words[0]) {
+        words[0] = count.leaf;
+    }
+    // The kernel has seen the frames of generated code when they ran, and the collector only later.
+    for (word, seen) in words.iter_mut().zip(&walked) {
+        if runtimes::is_generated_frame(*seen) && runtimes::is_generated_frame(*word) {
+            *word = *seen;
         }
     }
-    words.extend(user_frames);
     words.extend(runtimes::runtime_words_for(callers, &copy.frame_ends));
     book(count, RawStack::new(&words, copy.ending), memory, batch);
 }

@@ -13,7 +13,7 @@ use super::aging::Aging;
 use super::catalog::CodeCatalog;
 use crate::process::image::{Image, ResolvedStack};
 use crate::process::processes::UNKNOWN;
-use crate::runtimes::{self, Code, Landmarks, Runtime, Step};
+use crate::runtimes::{self, Attachment, Code, Landmark, Runtime, Step};
 
 /// How the recording and the reports word each [`Ending`].
 pub fn ending_name(ending: Ending) -> &'static str {
@@ -127,16 +127,13 @@ impl<'a> StackResolver<'a> {
     /// Resolves a stack that has a language runtime's frames among the native ones.
     fn resolve_mixed(&mut self, stack: RawStack) -> ResolvedStack {
         let mut words = [&[stack.leaf], stack.callers].concat();
-        let has_landmarks = self.landmarks(0).is_some();
-        if has_landmarks {
-            let is_loop =
-                |address| self.landmarks(address).is_some_and(|(all, own)| all.is_loop(own));
+        if self.image.attachment.as_ref().is_some_and(Attachment::is_placed_by_order) {
+            let is_loop = |address| self.landmark(address) == Landmark::Loop;
             runtimes::place_by_order(&mut words, is_loop, |address| self.is_machinery(address));
         }
         let steps = runtimes::interleave(words.into_iter());
         let is_runtime = |step: &Step| matches!(step, Step::Runtime(_));
-        // Such an interpreter has a function for each operation, and those would take all self time.
-        let innermost = steps.iter().position(is_runtime).filter(|_| !has_landmarks).unwrap_or(0);
+        let innermost = steps.iter().position(is_runtime).unwrap_or(0);
         let outermost = steps.iter().rposition(is_runtime).unwrap_or(0);
 
         let mut frames = Vec::new();
@@ -146,9 +143,7 @@ impl<'a> StackResolver<'a> {
                 Step::Runtime(frame) => frames.extend(self.runtime_frames(frame)),
                 Step::Native(_) if !is_all_mapped => {}
                 Step::Native(word)
-                    if (innermost..outermost).contains(&index)
-                        && self.is_machinery(word)
-                        && !self.landmarks(word).is_some_and(|(all, own)| all.is_kept(own)) => {}
+                    if index < outermost && self.is_left_out(word, index < innermost) => {}
                 Step::Native(word) => {
                     let frame =
                         self.native_frame(if index == 0 { word } else { inside_call(word) });
@@ -171,9 +166,22 @@ impl<'a> StackResolver<'a> {
         })
     }
 
-    /// As [`Attachment::landmarks`](runtimes::Attachment::landmarks).
-    fn landmarks(&self, address: u64) -> Option<(&Landmarks, u64)> {
-        self.image.attachment.as_ref()?.landmarks(address)
+    fn landmark(&self, address: u64) -> Landmark {
+        let mapping = self.image.space.lookup(Address(address), self.time);
+        let found = self.image.attachment.as_ref().zip(mapping);
+        found.map_or(Landmark::Plain, |(runtime, mapping)| {
+            runtime.landmark(mapping, Address(address))
+        })
+    }
+
+    /// Whether a native frame below a runtime's is left out. `is_below_all` says that it calls none.
+    fn is_left_out(&self, address: u64, is_below_all: bool) -> bool {
+        self.is_machinery(address)
+            && match self.landmark(address) {
+                Landmark::Kept => false,
+                Landmark::Loop | Landmark::Folded => true,
+                Landmark::Plain => !is_below_all,
+            }
     }
 
     /// The calls of a runtime's frame, from the innermost out. There are none if the runtime hides it.

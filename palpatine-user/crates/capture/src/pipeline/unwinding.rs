@@ -1,16 +1,22 @@
 //! Keeps the unwind tables in memory, and the kernel's unwinder supplied with mappings.
 
-use std::mem;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use palpatine_common::runtimes::RuntimeKind;
 use palpatine_common::unwind::Ending;
 use rustc_hash::FxHashMap;
 
+use crate::events::perf;
 use crate::process::files::{MappedFile, TableState};
 use crate::process::image::Image;
 use crate::process::processes::Processes;
 use crate::process::tables::Tables;
+use crate::runtimes;
+
+/// How long the start of a recording waits for the tables of a running language runtime.
+const TABLE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How thoroughly the kernel's view of the changed processes is brought up to date.
 #[derive(Clone, Copy, PartialEq)]
@@ -135,6 +141,40 @@ impl Unwinding {
                 kernel.publish(pid, image, &self.tables, now, asked);
             }
         }
+    }
+
+    /// Publishes those of these processes that have a language runtime, with the tables that all
+    /// their stacks need. Such stacks are often too deep for a copy.
+    pub fn publish_runtimes(&mut self, pids: &[u32], processes: &mut Processes) {
+        let is_needed = |file: &&Rc<MappedFile>| {
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+            runtimes::of_file_name(&file.path).is_some() || name.starts_with("libc.so")
+        };
+        let mut needed = Vec::new();
+        for &pid in pids {
+            let Some(image) = processes.live(pid).filter(|image| image.runtime.is_some()) else {
+                continue;
+            };
+            needed.extend(
+                image
+                    .space
+                    .mappings()
+                    .filter_map(|mapping| mapping.file.as_ref())
+                    .filter(is_needed)
+                    .cloned(),
+            );
+            self.failed_walks.insert(pid, 0);
+        }
+        for file in &needed {
+            self.tables.request(file);
+        }
+        let deadline = Instant::now() + TABLE_PATIENCE;
+        let is_building = |file: &Rc<MappedFile>| *file.table.borrow() == TableState::Building;
+        while needed.iter().any(is_building) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+            self.install_built(processes, perf::now());
+        }
+        self.publish_failed(processes, perf::now());
     }
 
     /// Puts the tables that have been built into memory, making room where that helps.

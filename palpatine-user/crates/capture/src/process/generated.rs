@@ -34,6 +34,7 @@ pub fn jit_files(pid: u32, delete_map_at_exit: bool) -> Option<JitFiles> {
         started,
         dump: OnceLock::new(),
         registered: Default::default(),
+        reused: Default::default(),
         delete_map_at_exit,
         proc_folder: folder,
     })

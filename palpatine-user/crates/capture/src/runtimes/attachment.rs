@@ -10,8 +10,8 @@ use palpatine_common::runtimes::generated::{Outcome, Sighting};
 use palpatine_common::unwind::{Ending, Rule};
 use palpatine_objects::address_space::{Address, AddressSpace, Frame};
 
-use super::{Code, Fetcher, Instance, Landmarks, Obstacle, Runtime};
-use crate::process::files::{MappedFile, load_bias};
+use super::{Code, Fetcher, Instance, Landmark, Landmarks, Obstacle, Runtime};
+use crate::process::files::{MappedFile, Mapping, load_bias};
 use crate::process::system::System;
 
 /// How far a process's runtime can be read.
@@ -110,10 +110,25 @@ impl Attachment {
         }
     }
 
-    /// The landmarks of an interpreter, and an address of the process as one of its file's own.
-    pub fn landmarks(&self, address: u64) -> Option<(&Landmarks, u64)> {
-        let landmarks = self.file.runtime()?.1.as_ref().ok()?.landmarks()?;
-        Some((landmarks, address.wrapping_sub(self.load_bias)))
+    /// Whether its groups of frames have no records on the native stack, and so go to the calls of
+    /// its loop in their order.
+    pub fn is_placed_by_order(&self) -> bool {
+        self.landmarks().is_some() && !self.runtime.kind().generates_code()
+    }
+
+    fn landmarks(&self) -> Option<&Landmarks> {
+        self.file.runtime()?.1.as_ref().ok()?.landmarks()
+    }
+
+    /// What the code at an address of a mapping is to the runtime.
+    pub fn landmark(&self, mapping: &Mapping, address: Address) -> Landmark {
+        let Some(landmarks) = self.landmarks() else { return Landmark::Plain };
+        match &mapping.file {
+            None => landmarks.at(None),
+            Some(file) if Rc::ptr_eq(file, &self.file) => landmarks
+                .at(file.elf().and_then(|elf| elf.address_of(mapping.offset_of(address).0))),
+            Some(_) => Landmark::Plain,
+        }
     }
 
     /// As [`Instance::read_code`].

@@ -22,6 +22,11 @@ pub fn has_runtime_frames(words: &[u64]) -> bool {
     words.iter().any(|word| !matches!(Word::unpack(*word), Word::Native(_)))
 }
 
+/// Whether a word is a runtime's frame in the place of a native address.
+pub fn is_generated_frame(word: u64) -> bool {
+    matches!(Word::unpack(word), Word::Frame(frame) if frame.runtime.generates_code())
+}
+
 /// A stack's frames from the leaf out. Each group of runtime frames takes the place of the
 /// interpreter's loop that runs it. Groups that the native walk didn't get to come last.
 pub fn interleave(words: impl Iterator<Item = u64>) -> Vec<Step> {

@@ -30,9 +30,9 @@ use palpatine_profile::Language;
 
 pub use self::attachment::{Attachment, Status};
 pub use self::interleave::{
-    Step, has_runtime_frames, interleave, place_by_order, runtime_words_for,
+    Step, has_runtime_frames, interleave, is_generated_frame, place_by_order, runtime_words_for,
 };
-pub use self::landmarks::Landmarks;
+pub use self::landmarks::{Landmark, Landmarks};
 pub use self::launch::expected_of;
 pub use self::memory::{Fetcher, Memory};
 
@@ -58,6 +58,11 @@ pub trait Runtime: Sync {
     /// Whether [`Code::loops`] finds any.
     fn finds_loops(&self) -> bool {
         false
+    }
+
+    /// What a thread of this name does, if it is one of the runtime's own.
+    fn role_of_thread(&self, _name: &str) -> Option<&'static str> {
+        None
     }
 
     /// An environment variable, with its value, that makes the runtime list its functions in
@@ -104,8 +109,7 @@ pub trait Build {
     /// What a recording lacks if the kernel programs don't walk its frames, and what helps.
     fn shortfall(&self) -> String;
 
-    /// An interpreter's native functions that matter in a stack. With them, all its others count for
-    /// the language's function that they work for.
+    /// What its native functions mean for a stack. Without these, all are [`Landmark::Plain`].
     fn landmarks(&self) -> Option<&Landmarks> {
         None
     }

@@ -47,17 +47,32 @@ impl NamedSymbols {
         Some(self.extent_of(name)?.start)
     }
 
+    /// The addresses of the symbols whose names start with `prefix` and end with `suffix`.
+    pub fn all_like(&self, prefix: &str, suffix: &str) -> Vec<Range<u64>> {
+        let like = self
+            .with_prefix(prefix)
+            .filter(|(name, _)| until_nul(name).ends_with(suffix.as_bytes()));
+        like.map(|(_, addresses)| addresses).collect()
+    }
+
     /// The addresses of the first symbol whose name starts with `prefix`.
     pub fn starting_with(&self, prefix: &str) -> Option<Range<u64>> {
         // Most files lack most names, and this tells so far sooner.
         memmem::find(&self.strings, prefix.as_bytes())?;
-        let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&self.table).ok()?;
-        let symbol = symbols.iter().find(|symbol| {
-            let from_name = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
-            symbol.st_shndx.get(LE) != SHN_UNDEF && from_name.starts_with(prefix.as_bytes())
-        })?;
-        let start = symbol.st_value.get(LE);
-        Some(start..start.saturating_add(symbol.st_size.get(LE)))
+        self.with_prefix(prefix).next().map(|(_, addresses)| addresses)
+    }
+
+    /// Each symbol's addresses, after the strings from its name on.
+    fn with_prefix(&self, prefix: &str) -> impl Iterator<Item = (&[u8], Range<u64>)> {
+        let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&self.table).unwrap_or_default();
+        symbols.iter().filter(|symbol| symbol.st_shndx.get(LE) != SHN_UNDEF).filter_map(
+            move |symbol| {
+                let from_name = self.strings.get(symbol.st_name.get(LE) as usize..)?;
+                let start = symbol.st_value.get(LE);
+                let addresses = start..start.saturating_add(symbol.st_size.get(LE));
+                from_name.starts_with(prefix.as_bytes()).then_some((from_name, addresses))
+            },
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, SrcLang, Symbolize};
+use palpatine_profile::Language;
 use palpatine_profile::origin::is_installed;
 
 use super::budget::DwarfBudget;
@@ -45,7 +46,10 @@ impl Names {
         let mut losses = Vec::new();
         let debug_file = debug_file::find(binary, &search).unwrap_or_else(|absent| {
             // Nearly every file of a distribution links to one that isn't installed.
-            if !is_installed(&search.binary.to_string_lossy()) {
+            let name = search.binary.file_name().unwrap_or_default().to_string_lossy();
+            if !is_installed(&search.binary.to_string_lossy())
+                && Language::of_runtime_file(&name).is_none()
+            {
                 losses.push(Loss::DebugFile(absent));
             }
             None

@@ -60,6 +60,16 @@ impl Index {
         Some(Excerpt { address, bytes })
     }
 
+    /// The starts of the two successive functions that are furthest apart.
+    pub(super) fn furthest_apart(&self) -> Option<[u64; 2]> {
+        let entries: &[[[u8; 4]; 2]] = self.entries.as_chunks().0.as_chunks().0;
+        let start = |[function, _]: &[[u8; 4]; 2]| {
+            self.base.wrapping_add_signed(i32::from_le_bytes(*function).into())
+        };
+        let pairs = entries.windows(2).map(|pair| [start(&pair[0]), start(&pair[1])]);
+        pairs.max_by_key(|[first, second]| second.saturating_sub(*first))
+    }
+
     /// The address of the entry that it has for `address`.
     fn search(&self, address: u64) -> Option<u64> {
         let pointer =

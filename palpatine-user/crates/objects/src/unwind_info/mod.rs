@@ -153,6 +153,13 @@ pub(crate) fn function_before(elf: &Elf, index: &Index, address: u64) -> Option<
     cfi::function_of(&index.excerpt(elf, address)?)
 }
 
+/// The longest stretch of a file's own addresses that lies between two functions with unwind information.
+pub fn largest_gap(elf: &Elf) -> Option<Range<u64>> {
+    let index = Index::of(elf)?;
+    let [first, second] = index.furthest_apart()?;
+    Some(function_before(elf, &index, first)?.end..second)
+}
+
 /// Each function that has unwind information, in no particular order.
 pub(crate) fn functions(elf: &Elf) -> Vec<UnwindFunction> {
     let unnamed = cfi::functions(elf).into_iter().map(|addresses| (addresses, Box::default()));

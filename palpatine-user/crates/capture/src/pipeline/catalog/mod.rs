@@ -15,6 +15,8 @@ use crate::events::records::TaskAt;
 use crate::pipeline::binaries::{Binaries, BinaryChanges};
 use crate::process::image::{self, Image};
 
+/// The label of a runtime's own threads, such as its compiler's.
+const THREAD_ROLE: &str = "thread-role";
 /// Beyond this many sets of attributes, further files and locks share one.
 const MOST_ATTRIBUTE_SETS: usize = 1 << 15;
 
@@ -73,6 +75,16 @@ impl CodeCatalog {
 
     pub fn frame(&mut self, frame: Frame) -> FrameId {
         self.frames.intern(frame, |frame| self.request.frames.push(*frame))
+    }
+
+    /// Forgets the frames of generated code whose addresses have got other names, so that they are
+    /// defined anew. Returns whether there were any.
+    pub fn forget_reused(&mut self) -> bool {
+        let reused = self.binaries.take_reused();
+        for frame in &reused {
+            self.frames.remove(frame);
+        }
+        !reused.is_empty()
     }
 
     /// A frame whose name a language runtime has given, so that the symbolizer needn't look for it.
@@ -139,7 +151,9 @@ impl OwnerCatalog {
         let id = *thread.id.insert(ThreadId::new(self.thread_count));
         self.thread_count += 1;
         let process = Some(self.process(image, at.pid));
-        self.new.threads.push(Thread { process, tid: at.tid, name, labels: Labels::new() });
+        let role = image.runtime.and_then(|runtime| runtime.role_of_thread(&name));
+        let labels = Labels::from_iter(role.map(|role| (THREAD_ROLE.into(), role.into())));
+        self.new.threads.push(Thread { process, tid: at.tid, name, labels });
         id
     }
 

@@ -4,6 +4,7 @@ mod outer_stacks;
 
 use std::collections::VecDeque;
 
+use palpatine_common::chain::RuntimeFrame;
 use palpatine_common::mix;
 use palpatine_common::runtimes::generated::Sighting;
 use palpatine_common::unwind::{Cursor, Ending, Rule};
@@ -21,6 +22,9 @@ use crate::runtimes::{Attachment, Runtime};
 
 /// The bytes of all copies that may wait for tables.
 const MOST_WAITING: usize = 16 << 20;
+/// A runtime's frames in a copy are named by what its heap holds when the copy is unwound. In a
+/// longer time than this, it could have freed their code and put other code there.
+const FRESH: u64 = SECOND / 100;
 /// How long a copy may wait for a table.
 pub const LONGEST_WAIT: u64 = 3 * SECOND;
 
@@ -73,7 +77,8 @@ struct ImageRules<'a> {
     pid: u32,
     /// Mixed into the ids of the runtime's frames.
     salt: u64,
-    sightings: &'a mut Vec<Sighting>,
+    /// `None` if the copy is too old for its frames to be named.
+    sightings: Option<&'a mut Vec<Sighting>>,
 }
 
 impl Rules<MappedFile> for ImageRules<'_> {
@@ -96,9 +101,14 @@ impl Rules<MappedFile> for ImageRules<'_> {
     ) -> Option<Result<(), Ending>> {
         let attachment = self.attachment?;
         let (stepped, sighting) = attachment.step(frame, rule)?;
-        if let Some(mut sighting) = sighting {
-            *word = sighting.identify(attachment.runtime.kind(), self.pid, self.salt).pack();
-            self.sightings.push(sighting);
+        let runtime = attachment.runtime.kind();
+        match (sighting, &mut self.sightings) {
+            (Some(mut sighting), Some(sightings)) => {
+                *word = sighting.identify(runtime, self.pid, self.salt).pack();
+                sightings.push(sighting);
+            }
+            (Some(_), None) => *word = RuntimeFrame::unknown(runtime).pack(),
+            (None, _) => {}
         }
         Some(stepped)
     }
@@ -201,13 +211,14 @@ impl<T> Copies<T> {
         {
             Attachment::refresh(&mut image.attachment, at.pid, &image.space, system);
         }
+        let is_fresh = image.attachment.is_some() && perf::now().saturating_sub(at.time) <= FRESH;
         let mut rules = ImageRules {
             tables: self.uses_tables.then_some(tables),
             runtime: image.runtime,
             attachment: image.attachment.as_ref(),
             pid: at.pid,
             salt: mix(image.start, at.pid.into()),
-            sightings: &mut self.sightings,
+            sightings: is_fresh.then_some(&mut self.sightings),
         };
         let mut stack = self.unwinder.unwind(&image.space, at.time, copy, &mut rules);
 

@@ -6,6 +6,8 @@ mod offsets;
 mod stream;
 mod tables;
 
+use std::cell::Cell;
+
 use palpatine_common::runtimes::generated::{Outcome, Sighting};
 use palpatine_common::runtimes::hotspot::{self, frame};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
@@ -14,9 +16,15 @@ use palpatine_profile::Language;
 
 use self::methods::Methods;
 use self::offsets::Offsets;
-use self::tables::{Directory, Tables};
+use self::tables::Directory;
 use super::named::{Instructions, Place, call};
 use super::{Build, Candidate, Code, Fetcher, Instance, Memory, Obstacle, Recognised, Runtime};
+
+/// How the names of the threads of each collector start. The VM thread runs the serial one.
+const COLLECTORS: [&str; 9] =
+    ["GC ", "G1 ", "ParGC ", "CMS ", "Shenandoah", "ZWorker", "ZDriver", "ZDirector", "VM Thread"];
+/// The same for the compilers.
+const COMPILERS: [&str; 4] = ["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"];
 
 pub struct HotSpot;
 
@@ -30,12 +38,19 @@ impl Runtime for HotSpot {
     }
 
     fn recognise(&self, file: &Candidate) -> Option<Recognised> {
-        Some(Ok(Box::new(Directory::find(&file.exports)?)))
+        let directory = Directory::find(&file.exports)?;
+        Some(Ok(Box::new(Library { directory, interpreter: Cell::new(None) })))
+    }
+
+    fn role_of_thread(&self, name: &str) -> Option<&'static str> {
+        let roles = [(&COLLECTORS[..], "garbage collector"), (&COMPILERS, "compiler")];
+        let has = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        roles.into_iter().find(|(starts, _)| has(starts)).map(|(_, role)| role)
     }
 
     #[cfg(any(test, feature = "fuzz"))]
     fn decoders(&self, memory: &dyn Memory) -> Vec<Box<dyn Instance>> {
-        let tables = Tables::made_up(memory);
+        let tables = tables::Tables::made_up(memory);
         let machine =
             |offsets| Machine { title: String::new(), offsets, methods: Methods::default() };
         Offsets::read(&tables, memory)
@@ -45,12 +60,27 @@ impl Runtime for HotSpot {
     }
 }
 
-impl Build for Directory {
+/// One `libjvm.so`.
+struct Library {
+    directory: Directory,
+    /// Its own address of the pointer to the interpreter, once its tables have been read. That spares
+    /// reading them again and again while a JVM starts.
+    interpreter: Cell<Option<u64>>,
+}
+
+impl Build for Library {
     fn attach(&self, load_bias: u64, memory: &dyn Memory) -> Result<Box<dyn Instance>, Obstacle> {
-        let tables = self.read(load_bias, memory).ok_or(Obstacle::Starting)?;
         // The code cache is set up before the interpreter is.
+        let is_starting = || {
+            self.interpreter.get().is_some_and(|variable| memory.word_at(variable, load_bias).unwrap_or(0) == 0)
+        };
+        if is_starting() {
+            return Err(Obstacle::Starting);
+        }
+        let tables = self.directory.read(load_bias, memory).ok_or(Obstacle::Starting)?;
         let interpreter = tables.address("AbstractInterpreter::_code").ok();
-        if interpreter.is_some_and(|variable| memory.word(variable).unwrap_or(0) == 0) {
+        self.interpreter.set(interpreter.map(|variable| variable.wrapping_sub(load_bias)));
+        if is_starting() {
             return Err(Obstacle::Starting);
         }
         let release = tables.address("Abstract_VM_Version::_s_vm_release").ok();

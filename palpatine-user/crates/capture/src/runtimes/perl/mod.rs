@@ -48,7 +48,7 @@ impl Runtime for Perl {
         };
         let kept = ["Perl_regexec_flags", "Perl_yyparse"];
         let kept = kept.iter().filter_map(|name| exports.extent_of(name)).collect();
-        let landmarks = Landmarks { run_loop: Some(run_loop), kept };
+        let landmarks = Landmarks::folding_all_but(Some(run_loop), kept);
         Some(Ok(Box::new(Interpreter { title, layout, landmarks })))
     }
 

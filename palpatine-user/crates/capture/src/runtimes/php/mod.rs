@@ -67,7 +67,7 @@ impl Runtime for Php {
             version,
             globals,
             is_server: name.starts_with("lib") || name.starts_with("php-"),
-            landmarks: Landmarks { run_loop: Some(run_loop), kept },
+            landmarks: Landmarks::folding_all_but(Some(run_loop), kept),
         })))
     }
 

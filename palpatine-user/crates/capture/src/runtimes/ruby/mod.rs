@@ -53,7 +53,7 @@ impl Runtime for Ruby {
                 data: data.address..data.address.saturating_add(data.size),
                 vm: exports.address_of("ruby_current_vm_ptr").unwrap_or(0),
             },
-            landmarks: Landmarks { run_loop: run_loop::find(file), kept },
+            landmarks: Landmarks::folding_all_but(run_loop::find(file), kept),
         })))
     }
 

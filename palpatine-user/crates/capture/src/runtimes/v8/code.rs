@@ -2,6 +2,7 @@
 
 use palpatine_common::runtimes::v8::is_object;
 
+use super::checkpoints;
 use super::heap::Heap;
 use super::positions::{self, Position};
 
@@ -88,6 +89,10 @@ impl Generated {
             return Some(vec![(function, position.and_then(Position::offset))]);
         }
 
+        if table.is_empty() && version.needs_checkpoints {
+            let places = checkpoints::places(self.code, self.start, offset, heap);
+            return places.or_else(|| Some(vec![(function, None)]));
+        }
         let Some(mut position) = positions::at(&table, version.has_breakable_flag, offset) else {
             return Some(vec![(function, None)]);
         };

@@ -1,5 +1,6 @@
 //! V8, as Node.js 18 to 26 build it: without pointer compression.
 
+mod checkpoints;
 mod code;
 mod functions;
 mod heap;
@@ -20,7 +21,9 @@ use self::functions::Functions;
 use self::heap::Heap;
 use self::versions::Engine;
 use super::named::{Place, call};
-use super::{Build, Candidate, Code, Fetcher, Instance, Memory, Obstacle, Recognised, Runtime};
+use super::{
+    Build, Candidate, Code, Fetcher, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime,
+};
 
 pub struct V8;
 
@@ -56,6 +59,10 @@ impl Build for Rc<Engine> {
         "JavaScript's functions are named only from a perf map, for which Node needs \
          --perf-basic-prof; BPF with unwind tables needs no flag"
             .into()
+    }
+
+    fn landmarks(&self) -> Option<&Landmarks> {
+        Some(&self.landmarks)
     }
 }
 

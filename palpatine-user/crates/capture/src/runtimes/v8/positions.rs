@@ -18,7 +18,7 @@ impl Position {
 }
 
 /// Takes a number off the front of a table: 7 bits a byte, the lowest first.
-fn unsigned(table: &mut &[u8]) -> Option<u64> {
+pub fn unsigned(table: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = table.split_off_first()?;

@@ -4,7 +4,10 @@
 
 use palpatine_common::runtimes::v8::Layout;
 
-use crate::runtimes::Candidate;
+use palpatine_objects::elf::{Elf, NamedSymbols};
+use palpatine_objects::unwind_info;
+
+use crate::runtimes::{Candidate, Landmarks};
 
 /// What the constants leave out. Offsets count from an object's tagged pointer less one.
 #[derive(Clone, Copy)]
@@ -26,6 +29,8 @@ pub struct Version {
     pub function_index: u64,
     /// Whether a table of positions has two flags below each offset, and not one as its sign.
     pub has_breakable_flag: bool,
+    /// Whether Maglev leaves the table of positions empty, so that its checkpoints have to do.
+    pub needs_checkpoints: bool,
 }
 
 const NODE_18: Version = Version {
@@ -38,6 +43,7 @@ const NODE_18: Version = Version {
     literals_index: 2,
     function_index: 6,
     has_breakable_flag: false,
+    needs_checkpoints: false,
 };
 const NODE_20: Version =
     Version { number: [11, 3], code_header: 16, has_streams: true, code_size: 56, ..NODE_18 };
@@ -49,9 +55,16 @@ const NODE_22: Version = Version {
     bytecode_positions: 24,
     ..NODE_20
 };
-const NODE_24: Version =
-    Version { number: [13, 6], code_size: 56, literals_index: 3, function_index: 7, ..NODE_22 };
-const NODE_25: Version = Version { number: [14, 1], has_breakable_flag: true, ..NODE_24 };
+const NODE_24: Version = Version {
+    number: [13, 6],
+    code_size: 56,
+    literals_index: 3,
+    function_index: 7,
+    needs_checkpoints: true,
+    ..NODE_22
+};
+const NODE_25: Version =
+    Version { number: [14, 1], has_breakable_flag: true, needs_checkpoints: false, ..NODE_24 };
 const NODE_26: Version = Version { number: [14, 6], ..NODE_25 };
 const VERSIONS: [Version; 6] = [NODE_18, NODE_20, NODE_22, NODE_24, NODE_25, NODE_26];
 
@@ -81,6 +94,7 @@ pub struct Engine {
     pub first_variable: u64,
     /// The three rows of the sizes of bytecodes, or nothing.
     pub bytecode_sizes: Vec<u8>,
+    pub landmarks: Landmarks,
 }
 
 impl Engine {
@@ -106,6 +120,7 @@ impl Engine {
         if let Some(row) = memchr::memmem::find(&sizes, &WIDE_SIZES_START) {
             engine.bytecode_sizes = sizes.get(..3 * row).unwrap_or_default().into();
         }
+        engine.landmarks = landmarks(elf);
         Some(Ok(engine))
     }
 
@@ -139,6 +154,7 @@ impl Engine {
             bytecode_start: offset("BytecodeArray__data__")?.into(),
             first_variable: number("scopeinfo_idx_first_vars")?.into(),
             bytecode_sizes: Vec::new(),
+            landmarks: Landmarks::default(),
         })
     }
 
@@ -150,4 +166,13 @@ impl Engine {
             .filter_map(|version| Self::with_constants("", version, |_| Some(0)));
         engines.map(|engine| Self { bytecode_sizes: [SIZES_START; 3].concat(), ..engine })
     }
+}
+
+/// The handlers of bytecodes count for the function that they run. In a stripped file all built-ins
+/// do, since they have neither names nor bounds. They lie together, without unwind information.
+fn landmarks(elf: &Elf) -> Landmarks {
+    let handlers = NamedSymbols::all(elf).all_like("Builtins_", "Handler");
+    let folded =
+        if handlers.is_empty() { Vec::from_iter(unwind_info::largest_gap(elf)) } else { handlers };
+    Landmarks::folding_only(folded)
 }

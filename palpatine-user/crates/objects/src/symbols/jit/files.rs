@@ -25,6 +25,9 @@ pub struct JitFiles {
     pub dump: OnceLock<File>,
     /// Functions from the process's memory that the symbolizer hasn't taken yet.
     pub registered: Mutex<Vec<RegisteredFunction>>,
+    /// The addresses that have got another name since a frame was named after them, until the
+    /// collector takes them.
+    pub reused: Mutex<Vec<u64>>,
     /// Whether palpatine asked CPython to list its trampolines, and so has to delete that map.
     pub delete_map_at_exit: bool,
     /// The process's folder in `/proc`, which tells whether it still runs.
@@ -43,6 +46,11 @@ impl JitFiles {
 
     pub(super) fn take_registered(&self) -> Vec<RegisteredFunction> {
         self.registered.lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default()
+    }
+
+    /// Empties [`Self::reused`].
+    pub fn take_reused(&self) -> Vec<u64> {
+        self.reused.lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default()
     }
 
     /// A path to the map that goes through the descriptor of `/tmp`, and so needs no live process.

@@ -25,6 +25,8 @@ fn bytes_for(name: &str) -> usize {
 #[derive(Default)]
 pub struct Listing {
     by_start: BTreeMap<u64, Entry>,
+    /// Whether any code has been replaced since this was last reset.
+    pub has_replaced: bool,
 }
 
 impl Listing {
@@ -39,6 +41,7 @@ impl Listing {
         {
             *room += bytes_for(&old.name);
             self.by_start.remove(&old_start);
+            self.has_replaced = true;
         }
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
         if start < end && bytes_for(&name) <= *room {
