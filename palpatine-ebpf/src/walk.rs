@@ -7,7 +7,7 @@ use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
 use palpatine_common::config::HAS_CALL_CHAIN;
 use palpatine_common::maps::{Mapping, Space, TABLE_BLOCK, Thread};
-use palpatine_common::runtimes::generated::Outcome;
+use palpatine_common::runtimes::generated::{Origin, Outcome};
 use palpatine_common::unwind::{Cursor, Ending, Kind, MAX_FRAMES, Rule, table};
 use palpatine_common::{in_kernel, mix};
 
@@ -195,7 +195,7 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedR
         let ending = find_rule(&walker.space, address, &mut cached.rule);
         // A runtime knows its own code even in memory that it has mapped a moment ago.
         if ending == Ending::UnknownCode
-            && let Some(next) = step_in_runtime(depth, walker, true)
+            && let Some(next) = step_in_runtime(depth, walker, Origin::Unmapped)
         {
             return next;
         }
@@ -208,7 +208,7 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedR
     }
     if runtimes::may_generate_code()
         && cached.rule.kind == Kind::FRAME_POINTER
-        && let Some(next) = step_in_runtime(depth, walker, cached.rule.addend != 0)
+        && let Some(next) = step_in_runtime(depth, walker, cached.rule.origin())
     {
         return next;
     }
@@ -225,11 +225,11 @@ extern "C" fn step(depth: u64, (walker, rules): &mut (&mut Walker, &mut [CachedR
 /// Offers the process's runtime a frame without an unwind table. If it takes it, this returns what
 /// [`step`] is to.
 #[inline(always)]
-fn step_in_runtime(depth: u64, walker: &mut Walker, is_generated: bool) -> Option<u64> {
+fn step_in_runtime(depth: u64, walker: &mut Walker, origin: Origin) -> Option<u64> {
     if !runtimes::may_generate_code() {
         return None;
     }
-    let ending = match runtimes::step(walker, is_generated) {
+    let ending = match runtimes::step(walker, origin) {
         Outcome::Foreign => return None,
         Outcome::Passed | Outcome::Sighted => return Some(push_caller(depth, walker)),
         Outcome::Stuck => Ending::NoFramePointer,

@@ -10,6 +10,17 @@ use crate::chain::RuntimeFrame;
 use crate::notes::{NoteHeader, NoteKind};
 use crate::{low_bits, mix};
 
+/// Where a frame's code is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Origin {
+    File,
+    /// In memory of no file.
+    Generated,
+    /// In a mapping that the collector hasn't published yet, which may be either.
+    Unmapped,
+}
+
 /// What a runtime has made of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]

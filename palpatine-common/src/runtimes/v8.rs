@@ -9,7 +9,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Reader;
-use super::generated::{Outcome, Sighting};
+use super::generated::{Origin, Outcome, Sighting};
 use crate::unwind::{ARM64, Cursor, Rule, register};
 use crate::{in_user, low_bits, mix};
 
@@ -74,7 +74,7 @@ pub fn check_code(address: u64, reader: &mut impl Reader) -> u64 {
 pub fn step(
     layout: &Layout,
     cursor: &mut Cursor,
-    is_generated: bool,
+    origin: Origin,
     reader: &mut impl Reader,
     sighting: &mut Sighting,
 ) -> Outcome {
@@ -86,7 +86,7 @@ pub fn step(
     if cursor.is_innermost() {
         sighting.detail = pending_return(cursor, frame, reader).max(INNERMOST);
     }
-    if is_generated {
+    if origin == Origin::Generated || origin == Origin::Unmapped && sighting.subject != 0 {
         sighting.address = cursor.address;
         sighting.check ^= check_code(cursor.address, reader);
     } else if sighting.subject == 0 {

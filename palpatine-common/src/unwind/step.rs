@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Ending;
 use crate::in_user;
+use crate::runtimes::generated::Origin;
 
 pub(crate) const ARM64: bool = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));
 
@@ -100,6 +101,12 @@ impl Rule {
     pub const SIGNAL: Self = Self { kind: Kind::SIGNAL, ..Self::ENTRY };
     pub const ROOT: Self = Self { kind: Kind::ROOT, ..Self::ENTRY };
     pub const UNSUPPORTED: Self = Self { kind: Kind::UNSUPPORTED, ..Self::ENTRY };
+
+    /// Where code is whose rule is to follow the frame pointer.
+    #[inline(always)]
+    pub const fn origin(&self) -> Origin {
+        if self.addend == Self::GENERATED.addend { Origin::Generated } else { Origin::File }
+    }
 
     /// `cfa = base + offset`, with no register saved.
     pub const fn offset(base: u8, offset: i32) -> Self {

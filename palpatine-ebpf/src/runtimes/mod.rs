@@ -9,7 +9,7 @@ mod ruby;
 
 use palpatine_common::maps::Thread;
 use palpatine_common::mix;
-use palpatine_common::runtimes::generated::Outcome;
+use palpatine_common::runtimes::generated::{Origin, Outcome};
 use palpatine_common::runtimes::{RuntimeKind, hotspot, v8};
 
 pub use self::progress::Progress;
@@ -47,16 +47,15 @@ pub fn may_generate_code() -> bool {
     walks(RuntimeKind::HotSpot) || walks(RuntimeKind::V8) || walks(RuntimeKind::Ruby)
 }
 
-/// Lets the process's runtime leave and name a frame without an unwind table. `is_generated` says
-/// that its code is in no file.
+/// Lets the process's runtime leave and name a frame without an unwind table.
 #[inline(always)]
-pub fn step(walker: &mut Walker, is_generated: bool) -> Outcome {
-    let (runtime, outcome) = if runs(walker, RuntimeKind::HotSpot) && is_generated {
+pub fn step(walker: &mut Walker, origin: Origin) -> Outcome {
+    let (runtime, outcome) = if runs(walker, RuntimeKind::HotSpot) && origin != Origin::File {
         let Walker { space, cursor, memory, progress: Progress { sighting, .. }, .. } = walker;
         (RuntimeKind::HotSpot, hotspot::step(space.runtime.get(), cursor, memory, sighting))
     } else if runs(walker, RuntimeKind::V8) {
-        (RuntimeKind::V8, step_in_v8(walker, is_generated))
-    } else if runs(walker, RuntimeKind::Ruby) && is_generated {
+        (RuntimeKind::V8, step_in_v8(walker, origin))
+    } else if runs(walker, RuntimeKind::Ruby) && origin == Origin::Generated {
         return ruby::leave_generated_code(walker);
     } else {
         return Outcome::Foreign;
@@ -69,9 +68,9 @@ pub fn step(walker: &mut Walker, is_generated: bool) -> Outcome {
 }
 
 #[inline(never)]
-fn step_in_v8(walker: &mut Walker, is_generated: bool) -> Outcome {
+fn step_in_v8(walker: &mut Walker, origin: Origin) -> Outcome {
     let Walker { space, cursor, memory, progress, .. } = walker;
-    v8::step(space.runtime.get(), cursor, is_generated, memory, &mut progress.sighting)
+    v8::step(space.runtime.get(), cursor, origin, memory, &mut progress.sighting)
 }
 
 /// Whether the running thread's process has a runtime that is tearing itself down before the exit.

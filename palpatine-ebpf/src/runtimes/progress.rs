@@ -38,8 +38,12 @@ pub struct Progress {
     /// How many frames and how many marks have been pushed.
     frames: u64,
     marks: u64,
+    /// How many sightings have been made.
+    sightings: u64,
     /// When this CPU last woke the collector for a sighting.
     last_wakeup: u64,
+    /// Not 0 if it has sent one since.
+    owes_wakeup: u64,
     /// The next frame to read.
     pub frame: u64,
     /// Where the frames end.
@@ -62,6 +66,7 @@ impl Progress {
         self.pid = pid.into();
         self.frames = 0;
         self.marks = 0;
+        self.sightings = 0;
     }
 
     /// Whether no frame has been pushed yet.
@@ -74,14 +79,23 @@ impl Progress {
     #[inline(never)]
     pub fn send_sighting(&mut self, runtime: RuntimeKind) -> u64 {
         let frame = self.sighting.identify(runtime, self.pid as u32, self.salt);
-        if let Some(sent) = notes::unsent(frame.code) {
-            // The sooner the collector reads the names, the likelier they are still there.
+        let unsent = notes::unsent(frame.code);
+        // One look at the clock for each stack is enough.
+        let checks_time = load(&self.owes_wakeup) != 0 && load(&self.sightings) == 0;
+        self.sightings += 1;
+        if unsent.is_some() || checks_time {
+            // The sooner the collector reads the names, the likelier they are still there. A sighting
+            // that it has already serves to wake it for those that wait.
             let now = helpers::now();
-            let is_urgent = now.wrapping_sub(self.last_wakeup) > config!(sighting_patience);
-            if is_urgent {
+            let is_due = now.wrapping_sub(self.last_wakeup) > config!(sighting_patience);
+            self.owes_wakeup = (!is_due).into();
+            if is_due {
                 self.last_wakeup = now;
             }
-            if notes::send_with_urgency(bytemuck::bytes_of(&self.sighting), is_urgent) {
+            if (is_due || unsent.is_some())
+                && notes::send_with_urgency(bytemuck::bytes_of(&self.sighting), is_due)
+                && let Some(sent) = unsent
+            {
                 *sent = frame.code;
             }
         }

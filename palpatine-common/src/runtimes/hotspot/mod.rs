@@ -223,7 +223,7 @@ fn sight_method(
 
 /// The blob that holds an address, or 0.
 #[inline(never)]
-fn find_blob(layout: &Layout, address: u64, reader: &mut impl Reader) -> u64 {
+pub fn find_blob(layout: &Layout, address: u64, reader: &mut impl Reader) -> u64 {
     let mut start = 0;
     let mut map = 0;
     for heap in &layout.heaps {

@@ -131,6 +131,11 @@ impl Attachment {
         }
     }
 
+    /// As [`Instance::has_freed_nothing`].
+    pub fn has_freed_nothing(&self) -> bool {
+        matches!(&self.status, Status::Attached(instance) if instance.has_freed_nothing(&self.memory))
+    }
+
     /// As [`Instance::read_code`].
     pub fn read_code(&mut self, sighting: &Sighting) -> Option<Box<dyn Code>> {
         let Status::Attached(instance) = &mut self.status else { return None };
@@ -147,7 +152,7 @@ impl Attachment {
         let Status::Attached(instance) = &self.status else { return None };
         let mut reader = Fetcher::new(&self.memory, frame.reader);
         let mut sighting = Sighting::zeroed();
-        match instance.step(frame.cursor, *rule == Rule::GENERATED, &mut reader, &mut sighting) {
+        match instance.step(frame.cursor, rule.origin(), &mut reader, &mut sighting) {
             Outcome::Foreign | Outcome::TooEarly => None,
             Outcome::Passed => Some((Ok(()), None)),
             Outcome::Sighted => Some((Ok(()), Some(sighting))),

@@ -6,6 +6,7 @@
 mod attachment;
 mod hotspot;
 mod interleave;
+mod jumps;
 mod landmarks;
 mod launch;
 mod memory;
@@ -20,7 +21,7 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use palpatine_common::runtimes::generated::{Outcome, Sighting};
+use palpatine_common::runtimes::generated::{Origin, Outcome, Sighting};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_common::unwind::{Cursor, Rule};
 use palpatine_objects::address_space::Frame;
@@ -136,14 +137,13 @@ pub trait Instance {
         None
     }
 
+    /// Whether it is sure to have freed none of its functions and their code so far.
+    fn has_freed_nothing(&self, _memory: &dyn Memory) -> bool {
+        false
+    }
+
     /// The kernel programs' step out of a frame without an unwind table, for a copy of the stack.
-    fn step(
-        &self,
-        _: &mut Cursor,
-        _is_generated: bool,
-        _: &mut Fetcher,
-        _: &mut Sighting,
-    ) -> Outcome {
+    fn step(&self, _: &mut Cursor, _: Origin, _: &mut Fetcher, _: &mut Sighting) -> Outcome {
         Outcome::Foreign
     }
 }
@@ -208,7 +208,12 @@ pub fn decode_anything(bytes: &[u8]) {
         let mut cursor = Cursor::new(sighting.address, [sighting.hint; 16]);
         let mut stack = |address| (&memory as &dyn Memory).word(address);
         let mut found = sighting;
-        decoder.step(&mut cursor, true, &mut Fetcher::new(&memory, &mut stack), &mut found);
+        decoder.step(
+            &mut cursor,
+            Origin::Generated,
+            &mut Fetcher::new(&memory, &mut stack),
+            &mut found,
+        );
         for sighting in [sighting, found] {
             if let Some(code) = decoder.read_code(&sighting, &memory) {
                 code.calls_at(sighting.position);

@@ -211,7 +211,9 @@ impl<T> Copies<T> {
         {
             Attachment::refresh(&mut image.attachment, at.pid, &image.space, system);
         }
-        let is_fresh = image.attachment.is_some() && perf::now().saturating_sub(at.time) <= FRESH;
+        let is_fresh = image.attachment.as_ref().is_some_and(|runtime| {
+            perf::now().saturating_sub(at.time) <= FRESH || runtime.has_freed_nothing()
+        });
         let mut rules = ImageRules {
             tables: self.uses_tables.then_some(tables),
             runtime: image.runtime,

@@ -5,6 +5,7 @@
 
 use palpatine_common::runtimes::Reader;
 use palpatine_common::runtimes::generated::Sighting;
+use palpatine_common::runtimes::hotspot::find_blob;
 use palpatine_objects::symbols::Call;
 
 use super::methods::Methods;
@@ -26,8 +27,12 @@ pub fn calls(
 ) -> Option<Vec<Call>> {
     let blob = sighting.subject;
     let layout = &offsets.layout;
-    let is_same =
-        || memory.u32_at(blob, layout.nmethod_compile_id.into()) == Some(sighting.check as u32);
+    // A blob keeps its bytes when its class is unloaded, and its methods' memory may then be reused.
+    let is_same = || {
+        find_blob(layout, sighting.address, &mut Fetcher::without_stack(memory)) == blob
+            && memory.u32_at(blob, layout.nmethod_compile_id.into()) == Some(sighting.check as u32)
+            && memory.word_at(blob, offsets.nmethod_method.into()).is_some_and(|method| method != 0)
+    };
     let mut header = Fetcher::without_stack(memory);
     if !header.fetch(blob, layout.blob_bytes) || !is_same() {
         return None;

@@ -8,7 +8,7 @@ mod tables;
 
 use std::cell::Cell;
 
-use palpatine_common::runtimes::generated::{Outcome, Sighting};
+use palpatine_common::runtimes::generated::{Origin, Outcome, Sighting};
 use palpatine_common::runtimes::hotspot::{self, frame};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_common::unwind::Cursor;
@@ -72,7 +72,9 @@ impl Build for Library {
     fn attach(&self, load_bias: u64, memory: &dyn Memory) -> Result<Box<dyn Instance>, Obstacle> {
         // The code cache is set up before the interpreter is.
         let is_starting = || {
-            self.interpreter.get().is_some_and(|variable| memory.word_at(variable, load_bias).unwrap_or(0) == 0)
+            self.interpreter
+                .get()
+                .is_some_and(|variable| memory.word_at(variable, load_bias).unwrap_or(0) == 0)
         };
         if is_starting() {
             return Err(Obstacle::Starting);
@@ -141,14 +143,19 @@ impl Instance for Machine {
         })
     }
 
+    /// Classes are unloaded only by a garbage collection.
+    fn has_freed_nothing(&self, memory: &dyn Memory) -> bool {
+        self.offsets.collections.and_then(|count| memory.u32_at(count, 0)) == Some(0)
+    }
+
     fn step(
         &self,
         cursor: &mut Cursor,
-        is_generated: bool,
+        origin: Origin,
         reader: &mut Fetcher,
         sighting: &mut Sighting,
     ) -> Outcome {
-        if !is_generated {
+        if origin == Origin::File {
             return Outcome::Foreign;
         }
         hotspot::step(&self.offsets.layout, cursor, reader, sighting)

@@ -49,6 +49,8 @@ pub struct Offsets {
     pub symbol_bytes: u16,
     /// What is added to each byte of a number in a compressed stream.
     pub stream_excess: u8,
+    /// The address of the number of garbage collections so far.
+    pub collections: Option<u64>,
 }
 
 impl Offsets {
@@ -79,9 +81,15 @@ impl Offsets {
             source_file,
             symbol_length: tables.offset("Symbol::_length")?,
             symbol_bytes: tables.offset("Symbol::_body")?,
+            collections: collections(tables, memory),
             stream_excess: (release >= Some(FIRST_WITHOUT_ZEROS)).into(),
         })
     }
+}
+
+fn collections(tables: &Tables, memory: &dyn Memory) -> Option<u64> {
+    let heap = memory.word(tables.address("Universe::_collectedHeap").ok()?)?;
+    Some(heap.wrapping_add(tables.offset("CollectedHeap::_total_collections").ok()?.into()))
 }
 
 /// The sections of [`Offsets`], in their order there.

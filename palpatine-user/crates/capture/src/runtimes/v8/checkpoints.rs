@@ -2,10 +2,13 @@
 //!
 //! At each call, and at each check that may fail, the code has a *checkpoint* from which the
 //! interpreter could go on. Its *translation* lists the interpreter's frames there. An instruction
-//! gets those of the nearest checkpoint, so callers are exact and the innermost frame is close.
+//! gets those of the nearest checkpoint in its loop, so callers are exact and the innermost frame is close.
+
+use std::ops::Range;
 
 use super::heap::Heap;
 use super::positions::{self, Position, unsigned};
+use crate::runtimes::jumps::jumps;
 
 /// The indexes in the data for deoptimizing: of the translations, of the bytecode arrays, of the
 /// number of checks, and of the first checkpoint. Those of the checks come before those of the calls.
@@ -51,13 +54,20 @@ pub fn places(code: u64, start: u64, offset: u64, heap: &Heap) -> Option<Vec<(u6
 
     let first_exit = number(FIRST_CHECKPOINT + EXIT)?;
     let check_count = number(CHECK_COUNT)?;
-    let checks = jumps(instructions).filter_map(|(end, target)| {
-        let index = target.checked_sub(first_exit)? / EXIT_BYTES;
-        (index < check_count && (target - first_exit).is_multiple_of(EXIT_BYTES))
-            .then_some((end, index))
+    let jumps = jumps(instructions, 0);
+    let checks = jumps.iter().filter_map(|jump| {
+        let index = jump.target.checked_sub(first_exit)? / EXIT_BYTES;
+        (index < check_count).then_some((jump.end, index))
     });
-    let all = calls(safepoints).unwrap_or_default().into_iter().chain(checks);
-    let (_, nearest) = all.min_by_key(|(end, _)| end.abs_diff(offset + 1))?;
+    let all: Vec<(u64, u64)> =
+        calls(safepoints).unwrap_or_default().into_iter().chain(checks).collect();
+    let loops =
+        jumps.iter().map(|jump| jump.target..jump.end).filter(|body| body.contains(&offset));
+    let holds = |body: &Range<u64>, end: u64| body.contains(&end.wrapping_sub(1));
+    let with_checkpoints = loops.filter(|body| all.iter().any(|(end, _)| holds(body, *end)));
+    let body = with_checkpoints.min_by_key(|body| body.end - body.start).unwrap_or(0..u64::MAX);
+    let inside = all.iter().filter(|(end, _)| holds(&body, *end));
+    let (_, nearest) = inside.min_by_key(|(end, _)| end.abs_diff(offset + 1))?;
 
     let translations = heap.bytes(heap.element(data, TRANSLATIONS)?)?;
     let at = number(FIRST_CHECKPOINT + CHECKPOINT_FIELDS * nearest + TRANSLATION)? as usize;
@@ -74,21 +84,6 @@ pub fn places(code: u64, start: u64, offset: u64, heap: &Heap) -> Option<Vec<(u6
     let operations = translation(&translations, at)?.into_iter().rev();
     let frames = operations.filter(|operation| operation.opcode < OTHER_FRAMES);
     frames.map(place).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty())
-}
-
-/// The end and the target of each conditional jump. Other bytes may look like one, but then hardly
-/// lead to an exit.
-fn jumps(code: &[u8]) -> impl Iterator<Item = (u64, u64)> {
-    (0u64..).zip(code.windows(6)).filter_map(|(at, bytes)| {
-        let word = |from: usize| Some(i32::from_le_bytes(*bytes[from..].first_chunk()?));
-        if cfg!(target_arch = "aarch64") {
-            let instruction = word(0).filter(|word| at % 4 == 0 && word >> 24 == 0x54)?;
-            Some((at + 4, at.checked_add_signed(i64::from(instruction << 8 >> 13) * 4)?))
-        } else {
-            let distance = word(2).filter(|_| bytes[0] == 0x0f && bytes[1] >> 4 == 8)?;
-            Some((at + 6, (at + 6).checked_add_signed(distance.into())?))
-        }
-    })
 }
 
 /// The end of each call that has a checkpoint, with the index of that.

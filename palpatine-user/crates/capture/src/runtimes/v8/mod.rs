@@ -9,7 +9,7 @@ mod versions;
 
 use std::rc::Rc;
 
-use palpatine_common::runtimes::generated::{Outcome, Sighting};
+use palpatine_common::runtimes::generated::{Origin, Outcome, Sighting};
 use palpatine_common::runtimes::v8::{self, INNERMOST};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_common::unwind::Cursor;
@@ -178,10 +178,10 @@ impl Instance for Process {
     fn step(
         &self,
         cursor: &mut Cursor,
-        is_generated: bool,
+        origin: Origin,
         reader: &mut Fetcher,
         sighting: &mut Sighting,
     ) -> Outcome {
-        v8::step(&self.engine.layout, cursor, is_generated, reader, sighting)
+        v8::step(&self.engine.layout, cursor, origin, reader, sighting)
     }
 }
