@@ -8,6 +8,8 @@ use crate::verifier::{opaque, slot, user_word};
 const PAGE: u64 = 4096;
 /// Bytes of stack read at once. A read costs about as much as copying this much more.
 const WINDOW: u64 = 1024;
+/// How many objects a walk remembers at once, as a power of two.
+const MEMO_BITS: u32 = 3;
 
 /// Copies of parts of the process's memory.
 #[repr(C)]
@@ -19,13 +21,22 @@ pub struct Memory {
     window: [u64; WINDOW as usize / 8],
     /// The object that was last fetched.
     object: [u64; OBJECT_BYTES / 8],
+    /// The addresses that [`Reader::remember`] was given, each at a place that its hash gives.
+    memo_addresses: [u64; 1 << MEMO_BITS],
+    memo_values: [u64; 1 << MEMO_BITS],
+}
+
+#[inline(always)]
+fn memo_place(address: u64) -> u64 {
+    address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - MEMO_BITS)
 }
 
 impl Memory {
-    /// Forgets the stack of the last walk.
+    /// Forgets the stack and the objects of the last walk.
     #[inline(always)]
     pub fn reset(&mut self) {
         self.window_length = 0;
+        self.memo_values = [0; 1 << MEMO_BITS];
     }
 
     /// Sets the object's first words to 0, for a fetch that may not fill them.
@@ -97,5 +108,18 @@ impl Reader for Memory {
     #[inline(always)]
     fn field(&mut self, offset: u16) -> u64 {
         *slot(&mut self.object, u64::from(offset / 8)) >> (offset % 8 * 8)
+    }
+
+    #[inline(always)]
+    fn recall(&mut self, address: u64) -> u64 {
+        let place = memo_place(address);
+        let is_there = *slot(&mut self.memo_addresses, place) == address;
+        if is_there { *slot(&mut self.memo_values, place) } else { 0 }
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, address: u64, value: u64) {
+        *slot(&mut self.memo_addresses, memo_place(address)) = address;
+        *slot(&mut self.memo_values, memo_place(address)) = value;
     }
 }

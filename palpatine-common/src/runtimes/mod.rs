@@ -69,6 +69,15 @@ pub trait Reader {
 
     /// The bytes of the fetched object from `offset` to the end of their word.
     fn field(&mut self, offset: u16) -> u64;
+
+    /// What this walk has last [remembered](Self::remember) of the object at `address`, or 0. The
+    /// frames of a stack share few classes and files, and an object that a frame uses isn't freed.
+    fn recall(&mut self, _address: u64) -> u64 {
+        0
+    }
+
+    /// Keeps a value for [`Self::recall`], if the reader has room for such.
+    fn remember(&mut self, _address: u64, _value: u64) {}
 }
 
 /// The room for the object of [`Reader::fetch`].

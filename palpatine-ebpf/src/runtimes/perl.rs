@@ -29,9 +29,11 @@ const CALLING_STATEMENT: u16 = 16;
 const RETURNS_TO: u16 = 48;
 const SUBROUTINE: u16 = 72;
 const CONTEXT_BYTES: u64 = 104;
-/// A statement's line and its file.
+/// The function that runs a statement, its line, its file, and its number among all that were compiled.
+const OPERATION: u16 = 16;
 const LINE: u16 = 36;
 const FILE: u16 = 48;
+const SERIAL: u16 = 60;
 /// In the body of a subroutine: its package, its glob or its name, and its flags.
 const PACKAGE: u16 = 32;
 const GLOB: u16 = 56;
@@ -148,45 +150,44 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
 /// Adds the frame of the present statement. `subroutine` is 0 unless the role is that of one.
 #[inline(never)]
 fn push_frame(walker: &mut Walker, role: u64, subroutine: u64) -> u64 {
-    walker.progress.names.role = role;
-    find_names(walker, subroutine);
     let Walker { memory, progress, .. } = walker;
+    progress.names.role = role;
     // A read that fails leaves zeros.
-    memory.fetch(progress.place, FILE + 8);
+    memory.fetch(progress.place, SERIAL + 4);
     let position = low_bits(memory.field(LINE), 32);
     progress.strings.file = memory.field(FILE);
-    let frame = RuntimeFrame { runtime: RuntimeKind::Perl, code: identify(walker), position };
+    // While Perl compiles, one statement without an operation stands for all files.
+    let statement = if memory.field(OPERATION) == 0 {
+        hash_file(memory, &mut progress.names.file, progress.strings.file)
+    } else {
+        mix(mix(progress.place, progress.strings.file), low_bits(memory.field(SERIAL), 32))
+    };
+    let code = identify(walker, statement, subroutine);
+    let frame = RuntimeFrame { runtime: RuntimeKind::Perl, code, position };
     progress::push_frame(walker, RuntimeKind::Perl, frame.pack())
 }
 
-/// Notes a subroutine's name, and the hash that is its package.
-#[inline(always)]
-fn find_names(walker: &mut Walker, subroutine: u64) {
-    let Walker { memory, progress: progress::Progress { strings, .. }, .. } = walker;
-    strings.scope = 0;
-    strings.function = 0;
-    // Each of Perl's values starts with the address of its body.
-    if subroutine == 0 || !memory.fetch(user_word(subroutine), FLAGS + 4) {
-        return;
-    }
-    strings.scope = memory.field(PACKAGE);
-    strings.function = memory.field(GLOB);
-    if memory.field(FLAGS) & IS_NAMED == 0 {
-        memory.fetch(user_word(strings.function), GLOB_PACKAGE + 8);
-        strings.scope = memory.field(GLOB_PACKAGE);
-        strings.function = memory.field(GLOB_NAME);
-    }
-}
-
-/// The id of the frame that has the present strings. They are sent unless the collector has them.
+/// The id of a statement in a subroutine. Its names are sent unless the collector has them.
 #[inline(never)]
-fn identify(walker: &mut Walker) -> u64 {
+fn identify(walker: &mut Walker, statement: u64, subroutine: u64) -> u64 {
     let Walker { memory, progress, space, .. } = walker;
-    let file = hash_file(memory, &mut progress.names.file, progress.strings.file);
-    let name = progress.strings.function;
-    let name_hash = if name == 0 { progress.names.role } else { user_word(name) };
-    let id = progress.id_of(mix(mix(file, name_hash), progress.strings.scope));
+    progress.strings.scope = 0;
+    progress.strings.function = 0;
+    // Each of Perl's values starts with the address of its body.
+    let has_body = subroutine != 0 && memory.fetch(user_word(subroutine), FLAGS + 4);
+    if has_body {
+        progress.strings.scope = memory.field(PACKAGE);
+        progress.strings.function = memory.field(GLOB);
+    }
+    let names = mix(progress.strings.scope ^ progress.names.role, progress.strings.function);
+    let id = progress.id_of(mix(statement, names));
     let Some(sent) = notes::unsent(id) else { return id };
+    if has_body && memory.field(FLAGS) & IS_NAMED == 0 {
+        memory.fetch(user_word(progress.strings.function), GLOB_PACKAGE + 8);
+        progress.strings.scope = memory.field(GLOB_PACKAGE);
+        progress.strings.function = memory.field(GLOB_NAME);
+    }
+    copy_file(&mut progress.names.file, progress.strings.file);
     let package = name_of_package(space.runtime.get(), memory, progress.strings.scope);
     if copy_key(&mut progress.names.scope, package)
         && copy_key(&mut progress.names.function, progress.strings.function)
@@ -197,15 +198,19 @@ fn identify(walker: &mut Walker) -> u64 {
     id
 }
 
-/// Copies a file's name and returns a hash of it. Its address won't do: each statement may have its
-/// own copy, and the next file may get the same.
-#[inline(never)]
-fn hash_file(memory: &mut Memory, into: &mut Name, file: u64) -> u64 {
+#[inline(always)]
+fn copy_file(into: &mut Name, file: u64) {
     const LONGEST: u32 = size_of::<Name>() as u32 - 8;
     let bytes = into.bytes.as_mut_ptr().cast();
     // SAFETY: `bytes` has room for `LONGEST`; a bad address gives an error.
     let with_end = unsafe { bpf_probe_read_user_str(bytes, LONGEST, file as *const _) };
     into.length = with_end.max(1) as u64 - 1;
+}
+
+/// Copies a file's name and returns a hash of it. Its address won't do: the next file may get the same.
+#[inline(never)]
+fn hash_file(memory: &mut Memory, into: &mut Name, file: u64) -> u64 {
+    copy_file(into, file);
     let hashed = into.length.min(HASHED_BYTES);
     memory.clear::<{ HASHED_BYTES as usize / 8 }>();
     memory.fetch(file.wrapping_add(into.length - hashed), hashed as u16);

@@ -55,7 +55,7 @@ pub fn is_shutting_down(layout: &Layout) -> bool {
 
 /// Takes one frame, and moves to its caller.
 extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
-    let Walker { memory, progress, .. } = &mut **walker;
+    let Walker { memory, progress, space, .. } = &mut **walker;
     if progress.frame == 0 || !memory.fetch(progress.frame, CALLER + 8) {
         return STOP;
     }
@@ -64,20 +64,21 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
     let ends_loop = memory.field(CALL_INFO) & ENDS_LOOP != 0;
     let function = memory.field(FUNCTION);
     // PHP puts frames without a function before generators and before calls from C.
-    if function == 0 || !memory.fetch(function, CLASS + 8) {
+    if function == 0 {
+        return CONTINUE;
+    }
+    // A function in C is smaller, and may end where its mapping does.
+    let whole = space.runtime.get::<Layout>().function_file + 8;
+    if !memory.fetch(function, whole) && !memory.fetch(function, CLASS + 8) {
         return CONTINUE;
     }
     let is_internal = low_bits(memory.field(TYPE), 8) == INTERNAL;
-    let class = memory.field(CLASS);
-    progress.strings = Strings {
-        scope: if class == 0 { 0 } else { user_word(class.wrapping_add(CLASS_NAME)) },
-        function: memory.field(NAME),
-        file: 0,
-    };
+    progress.strings =
+        Strings { scope: memory.field(CLASS), function: memory.field(NAME), file: 0 };
     if is_internal && progress.strings.function == 0 {
         return CONTINUE;
     }
-    let position = if is_internal { 0 } else { find_line(walker, function) };
+    let position = if is_internal { 0 } else { find_line(walker) };
     let frame = RuntimeFrame { runtime: RuntimeKind::Php, code: identify(walker), position };
     let next = progress::push_frame(walker, RuntimeKind::Php, frame.pack());
     if ends_loop && !is_internal {
@@ -86,13 +87,11 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
     next
 }
 
-/// Notes the file of a function in PHP, and returns the line that its frame is at, or 0.
+/// Notes the file of the fetched function in PHP, and returns the line that its frame is at, or 0.
 #[inline(never)]
-fn find_line(walker: &mut Walker, function: u64) -> u64 {
+fn find_line(walker: &mut Walker) -> u64 {
     let Walker { memory, progress, space, cursor, .. } = walker;
     let layout: &Layout = space.runtime.get();
-    // A read that fails leaves zeros.
-    memory.fetch(function, layout.function_file + 8);
     progress.strings.file = memory.field(layout.function_file);
     let start = memory.field(layout.function_start);
     let size = low_bits(memory.field(layout.function_length), 32) * INSTRUCTION_BYTES;
@@ -111,12 +110,16 @@ fn find_line(walker: &mut Walker, function: u64) -> u64 {
 fn identify(walker: &mut Walker) -> u64 {
     let Walker { memory, progress, .. } = walker;
     // Another request may have other strings at the same addresses, so the id is of their contents.
-    let mut hash = hash_string(memory, progress.strings.scope);
+    let mut hash = memory.recall(progress.strings.scope);
+    if hash == 0 {
+        hash = hash_string(memory, name_of_class(progress.strings.scope));
+        memory.remember(progress.strings.scope, hash);
+    }
     hash = mix(hash, hash_string(memory, progress.strings.function));
     hash = mix(mix(hash, 0), hash_string(memory, progress.strings.file));
     let id = progress.id_of(hash);
     if let Some(sent) = notes::unsent(id)
-        && copy_string(&mut progress.names.scope, progress.strings.scope)
+        && copy_string(&mut progress.names.scope, name_of_class(progress.strings.scope))
         && copy_string(&mut progress.names.function, progress.strings.function)
         && copy_string(&mut progress.names.file, progress.strings.file)
         && progress.send_names(RuntimeKind::Php, id)
@@ -126,15 +129,23 @@ fn identify(walker: &mut Walker) -> u64 {
     id
 }
 
+#[inline(always)]
+fn name_of_class(class: u64) -> u64 {
+    if class == 0 { 0 } else { user_word(class.wrapping_add(CLASS_NAME)) }
+}
+
 /// PHP keeps the hash of each name that it has compiled. The first bytes serve for any other.
 #[inline(never)]
 fn hash_string(memory: &mut Memory, string: u64) -> u64 {
-    if string == 0 || !memory.fetch(string, BYTES + 8) {
-        return 0;
+    let known = memory.recall(string);
+    if known != 0 || string == 0 || !memory.fetch(string, BYTES + 8) {
+        return known;
     }
     let length = memory.field(LENGTH);
     let unused_bits = 64 - 8 * length.clamp(1, 8);
-    mix(mix(memory.field(HASH), length), memory.field(BYTES) << unused_bits)
+    let hash = mix(mix(memory.field(HASH), length), memory.field(BYTES) << unused_bits);
+    memory.remember(string, hash);
+    hash
 }
 
 #[inline(always)]

@@ -21,9 +21,9 @@ const STACK_WORDS: u16 = 8;
 const INNERMOST: u16 = 16;
 const THREAD: u64 = 48;
 /// A control frame's next instruction, its instruction sequence, and its environment.
-const INSTRUCTION: u16 = 0;
-const SEQUENCE: u16 = 16;
-const ENVIRONMENT: u16 = 32;
+const INSTRUCTION: u64 = 0;
+const SEQUENCE: u64 = 16;
+const ENVIRONMENT: u64 = 32;
 /// An environment points to the last of these three words: its method, the environment around it,
 /// and its flags.
 const METHOD: u16 = 0;
@@ -81,13 +81,13 @@ extern "C" fn step(_: u64, walker: &mut &mut Walker) -> u64 {
     let frame = progress.frame;
     progress.frame += u64::from(space.runtime.get::<Layout>().frame_size);
     // The outermost frame only holds the top level's variables.
-    if progress.frame >= progress.end || !memory.fetch(frame, ENVIRONMENT + 8) {
+    if progress.frame >= progress.end {
         return STOP;
     }
     progress.sighting = Sighting::zeroed();
-    progress.sighting.subject = memory.field(SEQUENCE);
-    progress.place = memory.field(INSTRUCTION);
-    let environment = memory.field(ENVIRONMENT);
+    progress.place = memory.stack(frame.wrapping_add(INSTRUCTION));
+    progress.sighting.subject = memory.stack(frame.wrapping_add(SEQUENCE));
+    let environment = memory.stack(frame.wrapping_add(ENVIRONMENT));
     if !fetch_environment(memory, environment) {
         return STOP;
     }

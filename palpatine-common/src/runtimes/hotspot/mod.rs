@@ -157,11 +157,18 @@ pub fn check_method(layout: &Layout, constant: u64, reader: &mut impl Reader) ->
         return 0;
     }
     let pool = reader.field(layout.constant_pool);
-    let class = reader.word(pool.wrapping_add(layout.pool_holder.into()));
-    let name = reader.word(class.wrapping_add(layout.class_name.into()));
-    let symbol = reader.word(name) & layout.symbol_mask;
-    let own_name = low_bits(reader.field(layout.constant_name), 16);
-    if symbol == 0 { 0 } else { mix(mix(mix(constant, name), symbol), own_name) | 1 }
+    let mut class_hash = reader.recall(pool);
+    if class_hash == 0 {
+        let class = reader.word(pool.wrapping_add(layout.pool_holder.into()));
+        let name = reader.word(class.wrapping_add(layout.class_name.into()));
+        let symbol = reader.word(name) & layout.symbol_mask;
+        if symbol == 0 {
+            return 0;
+        }
+        class_hash = mix(name, symbol) | 1;
+        reader.remember(pool, class_hash);
+    }
+    mix(mix(constant, class_hash), low_bits(reader.field(layout.constant_name), 16)) | 1
 }
 
 #[inline(never)]

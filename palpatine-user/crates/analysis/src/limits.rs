@@ -70,7 +70,7 @@ const LIMITS: [Limit; 23] = {
         limit("unwind_rows", Missed(missed::UNWIND_ROWS), "unwind tables cut short", "build with frame pointers", None),
         limit("kernel_frames", Missed(missed::KERNEL_FRAMES), "kernel stacks cut at 127 frames", "read their self costs only", Some(Calls)),
         limit("regions", Missed(missed::REGIONS), "region visits not told apart", "nest at most 8", None),
-        limit("note_ring", Missed(missed::RUNTIME_NAMES), "interpreted frames unnamed", "lower -F", Some(Calls)),
+        limit("note_ring", Missed(missed::RUNTIME_NAMES), "frames of a language unnamed", "lower -F", Some(Calls)),
         limit("table_memory", Truncated(ending::NO_ROOM), "stacks without their unwind table", "raise --table-memory", Some(Calls)),
         limit("frames", Truncated(ending::TOO_DEEP), "stacks cut at 1,024 frames", "read totals as lower bounds", Some(OuterCalls)),
         limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "record for longer, with BPF", Some(OuterCalls)),
