@@ -99,7 +99,17 @@ fn growth(run: &Run, holdings: &[Holding]) -> Option<Finding> {
         evidence +=
             &format!("; `{}` kept {}", run.names.of(&keeper.place.function), size(keeper.kept));
     }
+    let managed = run.managed_language();
+    if let Some(language) = managed {
+        evidence += &format!(
+            "; that is a leak, or else garbage for which {} enlarges its heap",
+            language.runtime()
+        );
+    }
     let remedy = match keeper {
+        _ if managed.is_some() => {
+            "limit the heap (-Xmx, --max-old-space-size): garbage then levels off, and a leak doesn't"
+        }
         Some(_) => "free what that line allocates, use it again, or write it out as the run goes",
         None => "record it with --memory to see which line keeps the memory",
     };

@@ -1,6 +1,6 @@
 //! What every check can look at.
 
-use palpatine_profile::{EventId, Profile, find_event};
+use palpatine_profile::{Binary, EventId, Language, Profile, find_event};
 
 use crate::instructions::Annotated;
 use crate::steps::Iterations;
@@ -22,6 +22,12 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// The run's language, if its runtime sizes a heap and starts threads by rules of its own.
+    pub(super) fn managed_language(&self) -> Option<Language> {
+        let mut languages = self.profile.code.binaries.iter().filter_map(Binary::runtime_of);
+        languages.find(|language| matches!(language, Language::Java | Language::JavaScript))
+    }
+
     /// Nanoseconds as a share of the run: of its CPU time, or of its length if that is more.
     pub(super) fn share_of_time(&self, time: u64) -> f64 {
         (time as f64 / self.cpu_time().max(self.profile.duration() as f64).max(1.0)).min(1.0)

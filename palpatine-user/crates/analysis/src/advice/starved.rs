@@ -26,7 +26,7 @@ pub(super) fn finding(run: &Run) -> Option<Finding> {
     }
     let machine = meta.labels.get("cpus").and_then(|cpus| cpus.parse().ok());
     let used = running / run.profile.duration().max(1) as f64;
-    let (cause, remedy) = explain(run.profile.accounts.scheduling.as_ref(), machine, used);
+    let (cause, remedy) = explain(run, machine, used);
     Some(Finding {
         kind: Kind::Starved,
         title: "Threads are ready to run but have no CPU",
@@ -44,11 +44,8 @@ pub(super) fn finding(run: &Run) -> Option<Finding> {
 }
 
 /// The end of the evidence, and the remedy. The target has `used` so many of the `machine`'s CPUs.
-fn explain(
-    scheduling: Option<&Scheduling>,
-    machine: Option<u32>,
-    used: f64,
-) -> (String, &'static str) {
+fn explain(run: &Run, machine: Option<u32>, used: f64) -> (String, &'static str) {
+    let scheduling = run.profile.accounts.scheduling.as_ref();
     let Some(Scheduling { threads, allowed_cpus, allowed_count, quota_cpus }) = scheduling else {
         let remedy = "run fewer threads or ranks, and check their binding, the cgroup's CPU quota and \
                       what else runs on the machine";
@@ -74,6 +71,12 @@ fn explain(
             cause,
             "widen the binding (taskset, mpirun --bind-to, srun -c, OMP_PLACES), or run fewer threads",
         )
+    } else if let Some(language) = run.managed_language().filter(|_| is_crowded) {
+        let runtime = language.runtime();
+        let cause = format!(
+            "; {threads} share {cpus}, counting those in which {runtime} compiles and collects garbage"
+        );
+        (cause, "give it more CPUs, or run fewer threads; `--by thread-role` tells whose they are")
     } else if is_crowded {
         let cause = format!("; {threads} are oversubscribed on {cpus}");
         (cause, "run no more threads and ranks than there are CPUs (OMP_NUM_THREADS, mpirun -n)")

@@ -74,6 +74,14 @@ struct Candidate<'a> {
     depth: usize,
 }
 
+/// The function that the most samples are charged to.
+struct Heaviest<'a> {
+    name: &'a str,
+    share: f64,
+    /// The share of the samples that could be charged to any function.
+    share_of_all_eligible: f64,
+}
+
 impl<'a> Namer<'a> {
     /// Starts with no name taken.
     pub fn new(profile: &'a Profile, segmentation: &'a Segmentation) -> Self {
@@ -91,6 +99,7 @@ impl<'a> Namer<'a> {
         } else {
             let function = self.distinctive_function(phase, evidence.samples);
             let function = function.or_else(|| self.heaviest_own_function(evidence.samples));
+            let function = function.or_else(|| self.heaviest_script_function(evidence.samples));
             function.or(evidence.hottest).unwrap_or(NAMELESS).to_owned()
         };
         if is_waiting(&self.profile.meta, evidence) {
@@ -159,19 +168,42 @@ impl<'a> Namer<'a> {
 
     /// The user's function that most of the samples are in, or go from into libraries.
     fn heaviest_own_function(&self, samples: &[&Sample]) -> Option<&'a str> {
+        let heaviest = self.heaviest(samples, |line| self.ownership.is_own(line))?;
+        (heaviest.share >= LEAST_OWN_SHARE).then_some(heaviest.name)
+    }
+
+    /// The same for anyone's functions in a runtime's language, if they are in most samples. The
+    /// hottest function of such a phase is often one of the runtime's helpers, which all share.
+    fn heaviest_script_function(&self, samples: &[&Sample]) -> Option<&'a str> {
         let code = &self.profile.code;
-        let mut weights: BTreeMap<Option<&str>, u64> = BTreeMap::new();
+        let is_written = |line: &Line| code.is_script(line.function) && line.source.is_some();
+        let heaviest = self.heaviest(samples, is_written)?;
+        (heaviest.share_of_all_eligible > 0.5).then_some(heaviest.name)
+    }
+
+    /// Charges each sample to its innermost eligible call, and returns who gets the most.
+    fn heaviest(
+        &self,
+        samples: &[&Sample],
+        is_eligible: impl Fn(&Line) -> bool,
+    ) -> Option<Heaviest<'a>> {
+        let code = &self.profile.code;
+        let mut weights: BTreeMap<Option<&str>, f64> = BTreeMap::new();
         let running = samples.iter().filter(|sample| sample.event == EventId::FIRST);
         for sample in running.step_by(samples.len() / SEARCHED_SAMPLES + 1) {
-            let own = code.calls(sample.stack).find(|line| self.ownership.is_own(line));
-            let named = own.filter(|line| !code.functions[line.function].symbol.is_empty());
-            let weight = weights.entry(named.map(|line| &*code.names[line.function])).or_default();
-            *weight = weight.saturating_add(sample.weight);
+            let eligible = code.calls(sample.stack).find(|line| is_eligible(line));
+            let named = eligible.filter(|line| !code.functions[line.function].symbol.is_empty());
+            *weights.entry(named.map(|line| &*code.names[line.function])).or_default() +=
+                sample.weight as f64;
         }
-        let whole: f64 = weights.values().map(|weight| *weight as f64).sum();
-        weights.remove(&None);
-        let (name, weight) = weights.into_iter().max_by_key(|(_, weight)| *weight)?;
-        name.filter(|_| weight as f64 >= LEAST_OWN_SHARE * whole)
+        let whole: f64 = weights.values().sum();
+        let without = weights.remove(&None).unwrap_or(0.0);
+        let (name, weight) = weights.into_iter().max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        Some(Heaviest {
+            name: name?,
+            share: weight / whole,
+            share_of_all_eligible: 1.0 - without / whole,
+        })
     }
 
     /// The other phases of the same group, apart from idle ones.
@@ -201,6 +233,7 @@ fn least_depths(code: &Code, samples: &[&Sample]) -> FxHashMap<FunctionId, (usiz
 fn is_poor_name(code: &Code, function: FunctionId) -> bool {
     code.in_kernel(function)
         || code.functions[function].symbol.is_empty()
+        || code.binary_of(function).is_some_and(|binary| binary.runtime_of().is_some())
         || THREAD_ROOTS.contains(&code.names[function].trim_start_matches('_'))
         || PLUMBING.iter().any(|prefix| code.names[function].starts_with(prefix))
 }

@@ -12,8 +12,17 @@ use crate::process::files::load_bias;
 use crate::process::image::Image;
 
 /// The folders whose mapped files are the system's or are memory, and so no input or output.
-const NO_DATA: [&str; 8] =
-    ["/usr/", "/lib", "/etc/", "/dev/", "/proc/", "/sys/", "/run/", "/var/cache/"];
+const NO_DATA: [&str; 9] = [
+    "/usr/",
+    "/lib",
+    "/etc/",
+    "/dev/",
+    "/proc/",
+    "/sys/",
+    "/run/",
+    "/var/cache/",
+    "/tmp/hsperfdata_",
+];
 /// How many mapped files are named in warnings.
 const MOST_MAPPED: usize = 3;
 /// A variable of up to this many bytes is one lock, which may have several futexes.

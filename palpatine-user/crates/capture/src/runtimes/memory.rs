@@ -2,15 +2,18 @@
 //!
 //! Every read may fail, and every length has a bound. Addresses wrap, since any value may come.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use palpatine_common::runtimes::{OBJECT_BYTES, Reader};
+use rustc_hash::FxHashMap;
 
 /// The most bytes of a name or a path that are kept.
 pub const LONGEST_NAME: usize = 1024;
 /// The most bytes of one read, and so of one of a runtime's tables.
 const LARGEST_READ: usize = 4 << 20;
+const PAGE: u64 = 4096;
 
 pub trait Memory {
     /// Fills `into`, and returns whether all of it could be read.
@@ -71,13 +74,41 @@ impl dyn Memory + '_ {
     /// The start of the text at an address that a zero byte ends.
     pub fn c_string(&self, address: u64) -> Option<String> {
         const LONGEST: u64 = 96;
-        const PAGE: u64 = 4096;
         // The next page may be unmapped, and is read only if the text goes on there.
         let mut bytes = self.bytes(address, LONGEST.min(PAGE - address % PAGE) as usize)?;
         if !bytes.contains(&0) {
             bytes = self.bytes(address, LONGEST as usize)?;
         }
         Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into_owned())
+    }
+}
+
+/// Reads each page once. That is for thousands of small reads of what doesn't change.
+pub struct Paged<'a> {
+    memory: &'a dyn Memory,
+    pages: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
+}
+
+impl<'a> Paged<'a> {
+    const MOST_PAGES: usize = 512;
+
+    pub fn new(memory: &'a dyn Memory) -> Self {
+        Self { memory, pages: RefCell::default() }
+    }
+}
+
+impl Memory for Paged<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let mut pages = self.pages.borrow_mut();
+        let offset = (address % PAGE) as usize;
+        if offset + into.len() > PAGE as usize || pages.len() >= Self::MOST_PAGES {
+            return self.memory.read(address, into);
+        }
+        let start = address - offset as u64;
+        let page = pages.entry(start).or_insert_with(|| self.memory.bytes(start, PAGE as usize));
+        let Some(page) = page else { return false };
+        into.copy_from_slice(&page[offset..offset + into.len()]);
+        true
     }
 }
 

@@ -4,6 +4,7 @@ use palpatine_objects::elf::NamedSymbols;
 use rustc_hash::FxHashMap;
 
 use crate::runtimes::Memory;
+use crate::runtimes::memory::Paged;
 
 /// No more entries of a table are read.
 const MOST_ENTRIES: u64 = 8192;
@@ -68,6 +69,7 @@ impl Directory {
 
     /// `None` until the library has been relocated and initialised.
     pub fn read(&self, load_bias: u64, memory: &dyn Memory) -> Option<Tables> {
+        let memory: &dyn Memory = &Paged::new(memory);
         let value = |variable: u64| memory.word_at(variable, load_bias).unwrap_or(0);
         let text = |entry: u64, offset: u64| memory.c_string(memory.word_at(entry, offset)?);
         let entries = |first: u64, stride: u64| {
