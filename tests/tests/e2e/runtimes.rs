@@ -275,7 +275,7 @@ fn waits_files_and_memory_have_each_languages_stacks() {
         let cost = |function: &str, event| report.total_cost(&format!("{prefix}{function}"), event);
         let found = [cost("nap", "off-cpu") / 4e8, cost("save", "io-write") / 6_553_600.0];
         assert!(found.iter().all(|ratio| (0.95..1.3).contains(ratio)), "{program}: {found:?}");
-        let held = cost("hoard", "memory-kept") / f64::from(100 << 20);
+        let held = cost("hoard", "memory-peak") / f64::from(100 << 20);
         assert!((0.7..1.3).contains(&held), "{program}: {held}");
     }
 }

@@ -129,7 +129,8 @@ impl<'a> StackResolver<'a> {
         let mut words = [&[stack.leaf], stack.callers].concat();
         if self.image.attachment.as_ref().is_some_and(Attachment::is_placed_by_order) {
             let is_loop = |address| self.landmark(address) == Landmark::Loop;
-            runtimes::place_by_order(&mut words, is_loop, |address| self.is_machinery(address));
+            let is_own = |address| self.is_machinery(address);
+            runtimes::place_by_order(&mut words, stack.ending == Ending::Complete, is_loop, is_own);
         }
         let steps = runtimes::interleave(words.into_iter());
         let is_runtime = |step: &Step| matches!(step, Step::Runtime(_));

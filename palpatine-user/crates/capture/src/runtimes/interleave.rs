@@ -72,8 +72,11 @@ pub fn interleave(words: impl Iterator<Item = u64>) -> Vec<Step> {
 ///
 /// A group has no such frame while its loop is about to begin or has just ended. Those that are left
 /// over share the last one, and without any they take the innermost frame that `is_own` to the runtime.
+/// The innermost loop in turn has no group once it has left its last function. Unless the native walk
+/// `is_complete`, the loops of the groups that are left over lie beyond its end.
 pub fn place_by_order(
     words: &mut Vec<u64>,
+    is_complete: bool,
     is_loop: impl Fn(u64) -> bool,
     is_own: impl Fn(u64) -> bool,
 ) {
@@ -82,7 +85,7 @@ pub fn place_by_order(
         _ => None,
     });
     let frames: Vec<(u64, u64)> = (1..).zip(user_frames).collect();
-    let mut loops = frames.iter().filter(|(_, address)| is_loop(*address));
+    let loops: Vec<_> = frames.iter().filter(|(_, address)| is_loop(*address)).collect();
     let mut depth =
         frames.iter().find(|(_, address)| is_own(*address)).map_or(0, |(depth, _)| *depth);
     // The outermost frames have no mark if the walk has ended early.
@@ -91,12 +94,19 @@ pub fn place_by_order(
         .rev()
         .map(|word| Word::unpack(*word))
         .find(|word| !matches!(word, Word::Native(_)));
-    if matches!(last, Some(Word::Frame(_))) {
+    let has_all_groups = !matches!(last, Some(Word::Frame(_)));
+    if !has_all_groups {
         words.push(Mark::BY_ORDER.pack());
     }
+    let groups = words.iter().filter(|word| **word == Mark::BY_ORDER.pack()).count();
+    let is_innermost_empty = has_all_groups && loops.len() > groups;
+    let mut loops = loops.into_iter().skip(is_innermost_empty.into());
     for word in words.iter_mut().filter(|word| **word == Mark::BY_ORDER.pack()) {
         depth = loops.next().map_or(depth, |(depth, _)| *depth);
         *word = Mark { depth, ..Mark::BY_ORDER }.pack();
+        if !is_complete {
+            depth = 0;
+        }
     }
 }
 
@@ -144,12 +154,20 @@ mod tests {
         let placed = |native: &[u64]| {
             let groups = [frame(1).pack(), mark, frame(2).pack(), mark, frame(3).pack()];
             let mut words = [&native[..1], &groups, &native[1..]].concat();
-            place_by_order(&mut words, |address| address == 10, |address| address < 20);
+            place_by_order(&mut words, true, |address| address == 10, |address| address < 20);
             interleave(words.into_iter())
         };
         let [own, extension] = [Step::Native(11), Step::Native(30)];
         assert_eq!(placed(&[11, 10, 30, 10, 11]), [own, step(1), extension, step(2), step(3), own]);
         assert_eq!(placed(&[30, 11, 11]), [extension, step(1), step(2), step(3), own]);
         assert_eq!(placed(&[30]), [extension, step(1), step(2), step(3)]);
+
+        let mut ending = vec![10, frame(1).pack(), mark, frame(2).pack(), mark, 10, 30, 10];
+        place_by_order(&mut ending, true, |address| address == 10, |address| address < 20);
+        assert_eq!(interleave(ending.into_iter()), [Step::Native(10), step(1), extension, step(2)]);
+
+        let mut cut = vec![10, frame(1).pack(), mark, frame(2).pack(), mark, 30];
+        place_by_order(&mut cut, false, |address| address == 10, |address| address < 20);
+        assert_eq!(interleave(cut.into_iter()), [step(1), extension, step(2)]);
     }
 }
