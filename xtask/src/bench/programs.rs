@@ -25,9 +25,12 @@ struct OwnProfiler {
     flags: &'static str,
     /// The samples by the innermost function of the language.
     read: fn(&Workdir) -> Tally,
+    /// Whether our samples in V8's inline caches go to their function's caller. V8's own profiler
+    /// puts them there, since those built-ins have no frame.
+    skips_frames: bool,
 }
 
-const PROGRAMS: [Program; 5] = [
+const PROGRAMS: [Program; 6] = [
     Program {
         name: "javac",
         unnamed: "[java]",
@@ -36,6 +39,7 @@ const PROGRAMS: [Program; 5] = [
         own_profiler: Some(OwnProfiler {
             flags: "-XX:StartFlightRecording=filename=own.jfr,jdk.ExecutionSample#period=2ms",
             read: read_flight_recording,
+            skips_frames: false,
         }),
     },
     Program {
@@ -45,6 +49,18 @@ const PROGRAMS: [Program; 5] = [
         own_profiler: Some(OwnProfiler {
             flags: "--cpu-prof --cpu-prof-name=own.json",
             read: read_cpu_profile,
+            skips_frames: false,
+        }),
+    },
+    Program {
+        name: "tsc without inlining, counted as V8 counts",
+        unnamed: "[javascript]",
+        command: "conda-node24 --no-turbo-inlining --no-maglev-inlining $FLAGS \
+            $TYPESCRIPT/tsc.js --allowJs --outFile out.js $TYPESCRIPT/_tsc.js",
+        own_profiler: Some(OwnProfiler {
+            flags: "--cpu-prof --cpu-prof-name=own.json",
+            read: read_cpu_profile,
+            skips_frames: true,
         }),
     },
     Program {
@@ -90,12 +106,12 @@ pub fn run(dir: &Workdir) -> Result<()> {
         run("palpatine record -q -F 999 --", "");
         let folded = dir.folded("");
         let in_language =
-            folded.share(|stack| stack.contains(unnamed) || innermost(stack).is_some());
+            folded.share(|stack| stack.contains(unnamed) || functions(stack).next().is_some());
         let lacks_name = folded.share(|stack| stack.contains(unnamed));
         let report = dir.report("");
         let agreement = own_profiler.as_ref().map(|own| {
             run("", own.flags);
-            let ours = top_ten(tally(&folded));
+            let ours = top_ten(tally(&folded, own.skips_frames));
             let theirs = top_ten((own.read)(dir));
             eprintln!("{name}: {ours:?} against {theirs:?}");
             format!("{} in ours", theirs.iter().filter(|function| ours.contains(function)).count())
@@ -111,18 +127,20 @@ pub fn run(dir: &Workdir) -> Result<()> {
     Ok(())
 }
 
-/// The innermost function of a folded stack that has a source file.
-fn innermost(stack: &str) -> Option<&str> {
-    let has_line = |frame: &&str| frame.ends_with(')') && frame.contains(':');
-    Some(stack.rsplit(';').find(has_line)?.rsplit_once(" (")?.0)
+/// The functions of a folded stack that have a source file, the innermost first.
+fn functions(stack: &str) -> impl Iterator<Item = &str> {
+    let with_lines = stack.rsplit(';').filter(|frame| frame.ends_with(')') && frame.contains(':'));
+    with_lines.filter_map(|frame| Some(frame.rsplit_once(" (")?.0))
 }
 
-fn tally(folded: &Folded) -> Tally {
+fn tally(folded: &Folded, skips_frames: bool) -> Tally {
     let mut tally = Tally::new();
     // The other profilers give the time in the kernel and in collectors to no function.
     let is_running = |frames: &str| !frames.ends_with("_[k]") && !frames.contains("CollectGarbage");
     for stack in folded.stacks.iter().filter(|stack| is_running(&stack.frames)) {
-        if let Some(function) = innermost(&stack.frames) {
+        let leaf = stack.frames.rsplit(';').next().unwrap_or_default();
+        let is_skipped = skips_frames && leaf.starts_with("Builtins_") && leaf.contains("IC");
+        if let Some(function) = functions(&stack.frames).nth(is_skipped.into()) {
             *tally.entry(function.into()).or_default() += stack.weight;
         }
     }
