@@ -63,6 +63,11 @@ impl Cluster {
         self.shards[shard].server = None;
     }
 
+    /// The pid of a shard's server, which must be running.
+    pub fn pid(&self, shard: usize) -> u32 {
+        self.shards[shard].server.as_ref().unwrap().pid()
+    }
+
     /// The HTTP port of a shard's server.
     pub fn port(&self, shard: usize) -> u16 {
         self.shards[shard].http_port

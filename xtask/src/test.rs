@@ -16,7 +16,8 @@ use crate::{skips, tools, vm};
 /// End-to-end tests that mostly wait for a clock or a server. The harness runs one test for each
 /// CPU, so these would leave CPUs idle: they run one at a time, beside all the others. A name that
 /// matches no test only costs time.
-const MOSTLY_WAITING: [&str; 4] = [
+const MOSTLY_WAITING: [&str; 5] = [
+    "changes::a_new_tenth",
     "agent::the_store_is_read_and_thinned_while_it_runs",
     "faults::a_collector_stopped_for_30_s_counts_its_losses",
     "faults::a_jump_of_the_wall_clock_loses_nothing",
@@ -63,7 +64,7 @@ pub fn run(all: bool) -> Result<()> {
     let mut results = Results::default();
     let mut product = workspace::packages()?;
     product.retain(|package| !DEVELOPMENT.contains(&package.name.as_str()));
-    unit_tests(&product, &mut results)?;
+    unit_tests(&product, all, &mut results)?;
     examples(&product, &mut results)?;
     let unit_tests_done = start.elapsed().as_secs();
     // This comes after the unit tests, because they may leave an unoptimized binary in its place.
@@ -108,10 +109,13 @@ fn cargo_on_release_dependencies(subcommand: &str, product: &[Package]) -> Comma
 }
 
 /// Runs the unit tests and the doctests.
-fn unit_tests(product: &[Package], results: &mut Results) -> Result<()> {
+fn unit_tests(product: &[Package], with_slow: bool, results: &mut Results) -> Result<()> {
     let mut tests = cargo_on_release_dependencies("test --no-fail-fast", product);
     // The harness would hide a skip that a test announces with `eprintln`.
     tests.args(["--", "--nocapture"]).env("PALPATINE_DATA", outside_data(""));
+    if with_slow {
+        tests.env("PALPATINE_SLOW_TESTS", "1");
+    }
     results.add("unit tests", run_step(tests)?);
     results.add("xtask's tests", run_step(cargo("test --locked --package xtask"))?);
     Ok(())

@@ -104,7 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
         request_after.phases = load::matching_phases(before, (&*source_after, &request_after))?;
     }
     let (need, grouping) = if args.by.is_label(PHASE) {
-        (Need::Yes, Grouping::FINEST)
+        (Need::Yes, Grouping::BY_SERVICE)
     } else {
         (Need::No, args.own.widen(keys.grouping()))
     };
@@ -165,7 +165,13 @@ fn write(args: &Args, profiles: Sides<&Profile>, view: &View) -> Result<()> {
         Format::Csv => view.csv(out),
         Format::Html => page::write(
             out,
-            &page::comparison([profiles.before, profiles.after], view.diff, view.names),
+            &page::comparison(
+                [profiles.before, profiles.after],
+                view.diff,
+                view.names,
+                Vec::new(),
+                None,
+            ),
         ),
     })
 }

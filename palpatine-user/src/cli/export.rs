@@ -151,10 +151,13 @@ impl CeilingArgs {
 /// Loads the selection and writes it in the chosen format.
 pub fn run(args: &Args) -> Result<()> {
     let exporter = args.format.exporter();
-    let grouping = Grouping { by_time: exporter.keeps_times, ..Grouping::FINEST };
+    // Other tools may want to tell the copies of a service apart, and our own drawings don't.
+    let is_drawing = matches!(args.format, Format::Html | Format::Svg);
+    let finest = if is_drawing { Grouping::BY_SERVICE } else { Grouping::FINEST };
+    let grouping = Grouping { by_time: exporter.keeps_times, ..finest };
     let (source, mut request) = args.source.selection.resolve(args.source.names())?;
     // Other tools get the stacks as they were recorded.
-    request.joins_workers &= matches!(args.format, Format::Html | Format::Svg) || args.own.is_set();
+    request.joins_workers &= is_drawing || args.own.is_set();
     let (mut profile, phases) = request.load(&*source, exporter.phases, grouping)?;
     args.own.apply(&mut profile)?;
     (exporter.check)(&profile)?;

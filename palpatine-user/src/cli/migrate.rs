@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use palpatine_fleet::clickhouse::{Database, Layout, SCHEMA_VERSION};
-use palpatine_profile::units::SECOND;
+use palpatine_profile::units::{SECOND, plural};
 
 use super::record::parse_span;
 
@@ -27,7 +27,7 @@ pub struct Args {
     max_age: Option<u64>,
 }
 
-/// Migrates each server in turn, and then checks that no shard was left out.
+/// Migrates each server in turn, checks that no shard was left out, and makes the rollups that are due.
 pub fn run(args: Args) -> Result<()> {
     let mut databases = Vec::new();
     for address in args.urls.iter().chain(&args.clickhouse) {
@@ -51,5 +51,11 @@ pub fn run(args: Args) -> Result<()> {
         })?;
     }
     // Clap has made sure that there is an address.
-    databases[0].check_shards()
+    let database = &databases[0];
+    database.check_shards()?;
+    let minutes = database.roll_up(|| Ok(true)).context("can't make the rollups")?;
+    if minutes == 0 {
+        return Ok(());
+    }
+    super::print(|out| writeln!(out, "{database}: rolled up {}", plural(minutes, "minute")))
 }

@@ -4,11 +4,13 @@
 
 mod agent;
 mod annotate;
+mod changes;
 mod detection;
 mod diff;
 mod doctor;
 mod events;
 mod export;
+mod interruption;
 mod manual;
 mod messages;
 mod migrate;
@@ -64,6 +66,8 @@ enum Command {
     Annotate(annotate::Args),
     /// Compare two sources
     Diff(diff::Args),
+    /// Find the moments at which a service's cost moved, and why
+    Changes(changes::Args),
     /// Compare runs of one program with different numbers of ranks or threads
     Scaling(scaling::Args),
     /// Write a source as a page, a flame graph, or for another tool
@@ -74,7 +78,7 @@ enum Command {
     Top(top::Args),
     /// Profile every process all the time, into a local store and a fleet's back ends
     Agent(Box<agent::Args>),
-    /// Create or upgrade a fleet's tables in ClickHouse
+    /// Create or upgrade a fleet's tables in ClickHouse, and bring their rollups up to date
     Migrate(migrate::Args),
     /// Show what this kernel, CPU and user allow, and how to get the rest
     Doctor(doctor::Args),
@@ -101,6 +105,7 @@ impl Command {
             Self::Phases(args) => phases::run(&args),
             Self::Annotate(args) => annotate::run(&args),
             Self::Diff(args) => diff::run(&args),
+            Self::Changes(args) => changes::run(&args),
             Self::Scaling(args) => scaling::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Serve(args) => serve::run(&args),

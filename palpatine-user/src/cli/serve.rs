@@ -2,6 +2,7 @@
 
 use std::env;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use palpatine_fleet::web::{self, Guard, parse_address};
@@ -11,6 +12,8 @@ use super::source::SourceArgs;
 use crate::server::PageServer;
 
 const MIN_TOKEN_LENGTH: usize = 8;
+/// How long a page waits for a fleet.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,10 +62,11 @@ impl Args {
 pub fn run(args: &Args) -> Result<()> {
     let guard = args.guard()?;
     let (source, request) = args.source.selection.resolve(args.source.names())?;
-    let server = PageServer::new(source, request, args.ceilings.get())?;
+    let timeout = args.source.selection.timeout().unwrap_or(USUAL_TIMEOUT);
+    let server = PageServer::new(source, request, args.ceilings.get(), timeout)?;
     let listener = web::bind(args.listen)?;
     let address = listener.local_addr()?;
-    let hint = if guard.token.is_some() { "; add ?token=TOKEN the first time" } else { "" };
+    let hint = if guard.token.is_some() { "; it asks for the token" } else { "" };
     super::print(|out| writeln!(out, "Serving http://{address}/ until Ctrl-C{hint}"))?;
     web::serve(listener, guard.protect(server.routes()))
 }

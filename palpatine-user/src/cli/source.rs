@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use palpatine_analysis::phases::Phases;
@@ -12,8 +13,11 @@ use regex_lite::Regex;
 
 use super::detection::DetectionArgs;
 use super::events::MetricArgs;
+use super::interruption;
 use crate::load::{self, Request};
 pub use crate::load::{DEFAULT, Need, OF_RANKS, function_named};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -63,6 +67,12 @@ pub struct Selection {
     /// Leave OpenMP's workers below the runtime, and not below the callers of their regions
     #[arg(long)]
     pub raw_stacks: bool,
+    /// Of a fleet, fetch this many of each event's stacks whole; the rest keep their innermost function [default: up to 20000]
+    #[arg(long, value_name = "N")]
+    max_stacks: Option<usize>,
+    /// Give up on a fleet after this long [default: 10m, and 30s for each page of `serve`]
+    #[arg(long, value_name = "DURATION", value_parser = super::record::parse_span)]
+    timeout: Option<u64>,
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
@@ -101,7 +111,7 @@ impl Selection {
 
     /// Loads the selected part of these sources, which must have times, with its phases.
     pub fn open_phases(&self, names: &[PathBuf]) -> Result<(Profile, Phases)> {
-        let (profile, phases) = self.open(names, Need::Yes, Grouping::FINEST)?;
+        let (profile, phases) = self.open(names, Need::Yes, Grouping::BY_SERVICE)?;
         Ok((profile, phases.context("no phases were found")?))
     }
 
@@ -109,15 +119,27 @@ impl Selection {
     /// adds its parameters to the flags.
     pub fn resolve(&self, names: &[PathBuf]) -> Result<(Box<dyn DataSource>, Request)> {
         let mut request = self.request();
-        let Some((name, parameters)) = load::split_query(names)? else {
-            return Ok((load::locate(names)?, request));
+        let source = match load::split_query(names)? {
+            None => load::locate(names)?,
+            Some((name, parameters)) => {
+                let source = load::locate(&[name])?;
+                for parameter in query::parameters(parameters) {
+                    let (key, value) = parameter?;
+                    request.add(key, value)?;
+                }
+                source
+            }
         };
-        let source = load::locate(&[name])?;
-        for parameter in query::parameters(parameters) {
-            let (key, value) = parameter?;
-            request.add(key, value)?;
+        if source.aggregates() {
+            request.query.patience =
+                interruption::patience(self.timeout().unwrap_or(USUAL_TIMEOUT));
         }
         Ok((source, request))
+    }
+
+    /// How long the user wants to wait for a fleet.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(Duration::from_nanos)
     }
 
     fn request(&self) -> Request {
@@ -127,6 +149,7 @@ impl Selection {
             to: self.to,
             labels: self.filters.iter().cloned().chain(regions).collect(),
             events: self.event_names().collect(),
+            most_stacks: self.max_stacks,
             ..Query::default()
         };
         let metrics = self.metrics.clone();

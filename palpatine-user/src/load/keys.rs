@@ -78,7 +78,7 @@ impl Keys {
                 leaves_only: self.all.len() == 1 && !label.is_label(RANK),
             },
             [_] if self.has(MPI_CALL) => Grouping::BY_STACK,
-            _ => Grouping::FINEST,
+            _ => Grouping::BY_SERVICE,
         }
     }
 

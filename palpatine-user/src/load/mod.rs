@@ -4,12 +4,14 @@
 //! for. A [`Request`] puts its query to that source, and then applies the choices that need more
 //! than `palpatine-profile` has: phases, debug files and regular expressions.
 
+mod changes;
 mod function;
 mod keys;
 mod matching;
 mod names;
 mod request;
 
+pub use self::changes::Changes;
 pub use self::function::function_named;
 pub use self::keys::Keys;
 pub use self::matching::matching_phases;

@@ -17,7 +17,7 @@ pub const DEFAULT: &str = "palpatine.plp";
 /// The default for the ranks of a job, which is read if there is no [`DEFAULT`].
 pub const OF_RANKS: &str = "palpatine-*.plp";
 
-/// How long each statement of a query to a fleet may take.
+/// How long a statement may take whose query has no limit of its own.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The name and the query of a source such as `run.plp?pid=7`, if one of `names` has that form.

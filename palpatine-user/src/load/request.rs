@@ -9,6 +9,7 @@ use palpatine_analysis::phases::{self, Phases, Segmentation};
 use palpatine_analysis::resources::name_waits;
 use palpatine_analysis::written::WrittenNames;
 use palpatine_objects::symbols;
+use palpatine_profile::dates::Moment;
 use palpatine_profile::query::{Answer, DataSource, Grouping, Owners, WholeRun};
 use palpatine_profile::{Interval, Meta, Profile, Query, dates};
 use regex_lite::Regex;
@@ -62,10 +63,32 @@ impl Request {
 
     /// Loads the chosen part of a source, and logs the source's warnings. A fleet gives no more
     /// detail than `grouping` asks for.
+    pub fn load(
+        &self,
+        source: &dyn DataSource,
+        need: Need,
+        grouping: Grouping,
+    ) -> Result<(Profile, Option<Phases>)> {
+        let (profile, phases) = self.load_quietly(source, need, grouping)?;
+        for warning in &profile.warnings {
+            log::warn!("{source}: {warning}");
+        }
+        Ok((profile, phases))
+    }
+
+    /// The same request for another time, given in nanoseconds since 1970.
+    pub fn during(&self, time: Interval) -> Self {
+        let mut request = self.clone();
+        request.query.from = Some(Moment::At(time.start));
+        request.query.to = Some(Moment::At(time.end));
+        request
+    }
+
+    /// Like [`Self::load`], but it leaves the warnings to the caller.
     ///
     /// Phases are found after the labels are applied and before the rest. So a phase has the same
     /// id whatever time, events and stacks are chosen.
-    pub fn load(
+    pub fn load_quietly(
         &self,
         source: &dyn DataSource,
         need: Need,
@@ -98,10 +121,6 @@ impl Request {
         profile.keep_events(&query.events)?;
         let phases = segmentation.map(|segmentation| Phases::new(&profile, segmentation));
         self.keep_stacks(&mut profile)?;
-
-        for warning in &profile.warnings {
-            log::warn!("{source}: {warning}");
-        }
         Ok((profile, phases))
     }
 
@@ -116,13 +135,15 @@ impl Request {
             grouping.leaves_only = false;
         }
         if need == Need::Yes {
-            // Finding phases takes the finest grouping, which adds up all hosts and loses their
+            // Finding phases takes a grouping by time, which adds up all hosts and loses their
             // labels.
             ensure!(
                 !(source.aggregates() && matches!(grouping.owners, Owners::ByLabel(_))),
                 "in a fleet, --phase doesn't go with --by LABEL; choose the phase by name, with --where phase=NAME"
             );
-            grouping = Grouping::FINEST;
+            if !(grouping.by_time && grouping.owners == Owners::ByProcess) {
+                grouping = Grouping::BY_SERVICE;
+            }
         }
         let whole_run = match need {
             Need::No => WholeRun::Unneeded,

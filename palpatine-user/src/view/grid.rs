@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use palpatine_profile::text::clean;
+use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::text::{Screen, escape_html, fit};
@@ -58,6 +59,22 @@ pub struct Grid {
     kinds: Vec<Kind>,
     titles: Vec<String>,
     rows: Vec<Vec<String>>,
+}
+
+/// A grid for the page's scripts to draw.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GridJson {
+    titles: Vec<String>,
+    /// For each column, whether it has names rather than figures.
+    are_names: Vec<bool>,
+    rows: Vec<Vec<String>>,
+}
+
+impl From<Grid> for GridJson {
+    fn from(Grid { kinds, titles, rows }: Grid) -> Self {
+        Self { titles, are_names: kinds.iter().map(|kind| *kind == Kind::Name).collect(), rows }
+    }
 }
 
 impl Grid {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use palpatine_analysis::metrics::Metrics;
 use palpatine_analysis::phases::{Phase, Phases, Timeline};
-use palpatine_profile::{Meta, Profile};
+use palpatine_profile::{Gaps, Meta, Profile};
 use serde_json::Value;
 
 use super::quantities::{number, seconds};
@@ -15,7 +15,8 @@ pub fn csv(out: &mut dyn Write, profile: &Profile, phases: Option<&Phases>) -> i
     let series = Series {
         meta: &profile.meta,
         metrics: Metrics::new(&profile.meta, &profile.meta.counters),
-        timeline: Timeline::whole(&profile.data, profile.span),
+        timeline: Timeline::whole(&profile.data, profile.span, &profile.gaps()),
+        gaps: profile.gaps(),
     };
     let steps = 0..series.timeline.len();
     let mut header = series.header();
@@ -27,8 +28,9 @@ pub fn csv(out: &mut dyn Write, profile: &Profile, phases: Option<&Phases>) -> i
     header.push("phase".into());
     let mut locator = phases.segmentation.locator();
     let rows = steps.map(|step| {
-        let phase =
-            locator.phase_at(series.timeline.span(step), None).and_then(|id| phases.get(id));
+        let phase = locator
+            .phase_at(series.gaps.reopen(series.timeline.span(step)), None)
+            .and_then(|id| phases.get(id));
         let mut row = series.row(step);
         row.push(phase.map(Phase::title).into());
         row
@@ -41,6 +43,7 @@ struct Series<'a> {
     meta: &'a Meta,
     metrics: Metrics,
     timeline: Timeline<'a>,
+    gaps: Gaps,
 }
 
 impl Series<'_> {
@@ -57,7 +60,7 @@ impl Series<'_> {
     fn row(&self, step: usize) -> Vec<Value> {
         let span = self.timeline.span(step);
         let count = |counter| self.timeline.count(step, counter);
-        let mut row = vec![seconds(span.end).into()];
+        let mut row = vec![seconds(self.gaps.reopen(span).end).into()];
         for (index, counter) in self.meta.counters.iter().enumerate() {
             if counter.is_plain() {
                 row.push(count(index).map(number).into());

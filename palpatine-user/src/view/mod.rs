@@ -7,6 +7,7 @@
 pub mod annotate;
 mod bins;
 pub mod bloat;
+pub mod changes;
 pub mod diff;
 pub mod efficiency;
 mod format;

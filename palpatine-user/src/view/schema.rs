@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use palpatine_analysis::metrics::Values;
 use palpatine_analysis::table::Cost;
-use palpatine_profile::{Event, Total};
+use palpatine_profile::{Event, Interval, Total};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::quantities::number;
+use super::quantities::{number, seconds};
 
 /// A JSON object whose keys come from the data, such as names of events, and whose values are `V`s.
 ///
@@ -33,6 +33,13 @@ impl<K: Into<String>, V: Serialize> FromIterator<(K, V)> for NameMap<V> {
             (name.into(), serde_json::to_value(value).expect("views have only strings for keys"))
         };
         Self { entries: entries.into_iter().map(entry).collect(), values: PhantomData }
+    }
+}
+
+impl NameMap<u64> {
+    /// Whether any value is above 0.
+    pub fn has_any(&self) -> bool {
+        self.entries.values().any(|value| *value != 0)
     }
 }
 
@@ -76,6 +83,19 @@ impl MetricsJson {
     /// Keeps the order of `values`, which is that of the metrics' definitions.
     pub fn new(values: &Values) -> Self {
         Self(values.iter().map(|(metric, value)| (&metric.name, value)).collect())
+    }
+}
+
+/// A stretch of time, counted from the source's time 0.
+#[derive(Serialize)]
+pub struct SpanJson {
+    start_s: f64,
+    end_s: f64,
+}
+
+impl From<Interval> for SpanJson {
+    fn from(span: Interval) -> Self {
+        Self { start_s: seconds(span.start), end_s: seconds(span.end) }
     }
 }
 

@@ -210,7 +210,7 @@ fn an_insert_only_agent_outlasts_lost_replies_and_a_newer_schema() {
     dir.run(&format!("palpatine migrate {direct}"));
     for statement in [
         "ALTER TABLE profiles.samples ADD COLUMN later UInt8 DEFAULT 1 AFTER time",
-        "INSERT INTO profiles.migrations VALUES (2)",
+        "INSERT INTO profiles.migrations VALUES (3)",
     ] {
         dir.sql(cluster.port(0), statement);
     }
@@ -222,7 +222,7 @@ fn an_insert_only_agent_outlasts_lost_replies_and_a_newer_schema() {
     let as_reader = direct.replace("//", "//reader@");
     assert_same_totals(&dir, &[&as_reader], &["store"]);
     let migration = dir.run(&format!("palpatine migrate {direct}"));
-    assert!(migration.stdout.contains("already at version 2"));
+    assert!(migration.stdout.contains("already at version 3"));
 }
 
 #[test]

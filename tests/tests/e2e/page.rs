@@ -5,9 +5,10 @@ use palpatine_tests::{NEW_PID_NAMESPACE, Workdir, needs};
 
 pub const PUPPETEER: &str = "node_modules/puppeteer-core";
 
-/// Runs one case of `tests/browser/page.mjs`.
-pub fn check_in_browser(dir: &Workdir, case: &str, url: &str) {
-    dir.run(&format!("node '{}' {case} {url}", root().join("tests/browser/page.mjs").display()));
+/// Runs one case of `tests/browser/page.mjs`, and returns what it has printed.
+pub fn check_in_browser(dir: &Workdir, case: &str, url: &str) -> String {
+    dir.run(&format!("node '{}' {case} {url}", root().join("tests/browser/page.mjs").display()))
+        .stdout
 }
 
 /// Waits for `palpatine serve` to print its address into a file, and returns the address.
@@ -27,11 +28,25 @@ fn the_views_are_linked_and_work_from_the_keyboard() {
     let dir = Workdir::new();
     dir.compile_with("split", "-g");
     dir.run("palpatine record -- ./split 2000; palpatine export --format html -o page.html");
-    check_in_browser(&dir, "linked", "file://$PWD/page.html");
+    for case in ["linked", "steps", "following"] {
+        check_in_browser(&dir, case, "file://$PWD/page.html");
+    }
 
     let _server = dir.spawn("palpatine serve --listen 127.0.0.1:0 > address");
     let url = served_url(&dir, "address");
-    check_in_browser(&dir, "served", &url);
+    for case in ["served", "following"] {
+        check_in_browser(&dir, case, &url);
+    }
+    // These are the routes of the first release, with the id that its page had for a view.
+    let routes = dir.run(&format!(
+        r#"view=$(curl -s --noproxy '*' '{url}?from=1.3s' | grep -o '"view":"[^"]*' | cut -d'"' -f4)
+        curl -sf --noproxy '*' "{url}detail?from=0&to=1.5&view=$view"
+        curl -sf --noproxy '*' '{url}instructions?function=sixty'"#
+    ));
+    assert!(
+        routes.stdout.starts_with(r#"{"span":[1.3,1.5],"#)
+            && routes.stdout.contains(r#"{"functions":[{"name":"sixty""#)
+    );
     assert_eq!(http_status(&dir, "-H 'Host: example.org'", &url), "403");
     assert_eq!(http_status(&dir, "", &format!("{url}detail?from=x")), "400");
     assert_eq!(http_status(&dir, "", &format!("{url}absent")), "404");
@@ -64,6 +79,51 @@ fn names_counters_and_differences_are_drawn() {
 
     for case in ["names", "hardware", "diff"] {
         check_in_browser(&dir, case, &format!("file://$PWD/{case}.html"));
+    }
+    let _server = dir.spawn(&format!("palpatine serve hardware {ceilings} --listen :0 > address"));
+    check_in_browser(&dir, "hardware", &served_url(&dir, "address"));
+
+    for (function, count) in [("first", 200), ("second", 100)] {
+        let sample = |index| {
+            format!("solver 0 {}.0: 1000 cpu-clock:\n\t1 {function} (a)\n\n", index * 200 / count)
+        };
+        dir.write(function, (0..count).map(sample).collect::<String>());
+    }
+    dir.run("palpatine export first second --format html -o namesakes.html");
+    check_in_browser(&dir, "namesakes", "file://$PWD/namesakes.html");
+}
+
+#[test]
+fn programs_have_their_own_towers_and_waiters_their_lanes() {
+    needs!(Bpf, Program("chromium"), File(PUPPETEER));
+    let dir = Workdir::new();
+    dir.compile("split");
+    dir.compile("schedule");
+    dir.compile_with("waiters", "-g");
+    dir.run("palpatine record -- sh -c './schedule a200; ./split 800'; palpatine export --format html -o towers.html");
+    check_in_browser(&dir, "towers", "file://$PWD/towers.html");
+    dir.run(
+        "palpatine record --off-cpu -- ./waiters; palpatine export --format html -o lanes.html",
+    );
+    let _server = dir.spawn("palpatine serve --listen :0 > address");
+    check_in_browser(&dir, "lanes", &served_url(&dir, "address"));
+    assert!(!dir.run("palpatine report -e off-cpu --by thread").stdout.contains("computing"));
+}
+
+#[test]
+fn a_real_jobs_page_has_its_steps_calls_memory_and_files() {
+    needs!(Bpf, Program("chromium"), File(PUPPETEER), Program("lmp"), Program("mpirun"));
+    let dir = Workdir::new();
+    dir.run(
+        "sed 's/^run.*/dump 1 all atom 20 melt.dump\\nrun 800/' /usr/share/lammps/examples/melt/in.melt > in
+        palpatine record --memory --io -- mpirun --allow-run-as-root --oversubscribe -n 2 lmp -in in
+        palpatine export --format html -o page.html",
+    );
+    let text = check_in_browser(&dir, "sections", "file://$PWD/page.html '#steps' '#tables'");
+    for words in
+        ["Time steps", "MPI calls", "MPI_Send", "Memory", "at the peak", "Files", "melt.dump"]
+    {
+        assert!(text.contains(words), "no `{words}` in {text}");
     }
 }
 

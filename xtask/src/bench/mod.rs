@@ -12,6 +12,7 @@ mod phases;
 mod procfs;
 mod profilers;
 mod programs;
+mod queries;
 mod released;
 mod resources;
 mod runtimes;
@@ -67,8 +68,10 @@ pub enum Part {
     Agent,
     /// The agent for 30 minutes
     Fleet,
-    /// The size of a host's data, and queries of an hour of 1,000 hosts
+    /// The size of a host's data
     Replay,
+    /// Queries of a fleet with 1,000 hosts and a million distinct stacks
+    Queries,
     /// A NumPy conjugate gradient, beside py-spy
     Python,
     /// The stall of a sample in Java, JavaScript, Ruby, PHP and Perl
@@ -111,6 +114,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Agent => agent::cost(dir),
             Part::Fleet => agent::long_run(dir),
             Part::Replay => database::replay(dir),
+            Part::Queries => queries::run(dir),
             Part::Python => jobs::python(&testbed),
             Part::Runtimes => runtimes::stalls(&testbed),
             Part::Programs => programs::run(dir),

@@ -16,7 +16,7 @@ use crate::table::{By, Cost, Table};
 const MIN_STANDARD_ERRORS: f64 = 3.5;
 
 /// One thing for each of the two sources.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sides<T> {
     /// Of the first source, which is the baseline.
     pub before: T,

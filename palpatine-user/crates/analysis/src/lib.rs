@@ -7,7 +7,7 @@
 //! | Where did the time go? | [`summary`], [`table`], [`call_tree`], [`own`], [`neighbours`], [`regions`], [`instructions`] |
 //! | Why, and what is worth trying? | [`metrics`], [`loops`], [`balance`], [`peers`], [`bloat`], [`advice`] |
 //! | Where did the memory go, which files were used, and who held the lock? | [`resources`] |
-//! | What changed? | [`diff`], [`scaling`] |
+//! | What changed? | [`diff`], [`changes`], [`scaling`] |
 //!
 //! A source can sample several events. Where an analysis needs just one, as a ranking does, it
 //! takes the first, and the user chooses that with `-e`.
@@ -16,6 +16,7 @@ pub mod advice;
 pub mod balance;
 pub mod bloat;
 pub mod call_tree;
+pub mod changes;
 pub mod diff;
 mod formula;
 mod fortran;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use palpatine_profile::statistics::median;
-use palpatine_profile::{Interner, Profile};
+use palpatine_profile::{Interner, OTHER_FUNCTIONS, Profile, Sample};
 use rustc_hash::FxHashMap;
 
 use crate::owners::OwnerCache;
@@ -54,10 +54,21 @@ pub struct Outlier {
 
 /// The outliers in the first event among the values of a label, the most unlike first.
 pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
-    let peers = match by {
-        By::Label(label) if !UNLIKE_BY_DESIGN.contains(&label.as_str()) => peers(profile, label),
+    match by {
+        By::Label(label) if !UNLIKE_BY_DESIGN.contains(&label.as_str()) => {
+            outliers_among(profile, first_event_samples(profile), label)
+        }
         _ => Vec::new(),
-    };
+    }
+}
+
+/// The same for some of a profile's samples, such as those of one service.
+pub fn outliers_among<'a>(
+    profile: &'a Profile,
+    samples: impl Iterator<Item = &'a Sample>,
+    label: &str,
+) -> Vec<Outlier> {
+    let peers = peers(profile, samples, label);
     if peers.len() < MIN_PEERS {
         return Vec::new();
     }
@@ -67,7 +78,7 @@ pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
     let mut usual_shares: BTreeMap<&str, Norm> = BTreeMap::new();
     for peer in &peers {
         for &function in peer.functions.keys() {
-            if peer.share(function) >= MIN_SHARE_GAP {
+            if peer.share(function) >= MIN_SHARE_GAP && function != OTHER_FUNCTIONS {
                 let shares = peers.iter().map(|other| other.share(function));
                 usual_shares.entry(function).or_insert_with(|| Norm::of(shares));
             }
@@ -115,12 +126,16 @@ struct Peer<'a> {
 }
 
 /// The values of `label` that have samples, sorted by name.
-fn peers<'a>(profile: &'a Profile, label: &str) -> Vec<Peer<'a>> {
+fn peers<'a>(
+    profile: &'a Profile,
+    samples: impl Iterator<Item = &'a Sample>,
+    label: &str,
+) -> Vec<Peer<'a>> {
     let code = &profile.code;
     let mut peers: Vec<Peer> = Vec::new();
     let mut indexes: Interner<Cow<str>, usize> = Interner::default();
     let mut index_of = OwnerCache::new(profile);
-    for sample in first_event_samples(profile) {
+    for sample in samples {
         let Some(leaf) = code.calls(sample.stack).next() else { continue };
         let index = index_of.get_or_insert_with(sample.owner(), || {
             let name = profile.label(sample.owner(), label)?;

@@ -58,7 +58,8 @@ pub fn labelled(label: &str, entries: &[(&str, &str, u64)]) -> Profile {
     builder.profile
 }
 
-fn intern_stack(builder: &mut ProfileBuilder, root_first: &str) -> StackId {
+/// Adds a stack such as `main;solve`.
+pub fn intern_stack(builder: &mut ProfileBuilder, root_first: &str) -> StackId {
     let mut stack = builder.root(COMPLETE);
     for symbol in root_first.split(';') {
         let function = builder.function(Function { symbol: symbol.into(), ..Function::default() });

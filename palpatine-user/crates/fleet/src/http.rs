@@ -32,6 +32,8 @@ pub struct Server {
     path: String,
     /// Sent with every request. They are marked as sensitive, which keeps them out of logs.
     headers: HeaderMap,
+    /// For each request.
+    pub(crate) timeout: Duration,
 }
 
 impl fmt::Display for Server {
@@ -73,6 +75,7 @@ impl Server {
             authority: url[Position::BeforeHost..Position::AfterPort].into(),
             path: url.path().trim_end_matches('/').into(),
             headers: HeaderMap::new(),
+            timeout,
         };
         if !url.username().is_empty() || url.password().is_some() {
             let user = percent_decode_str(url.username()).decode_utf8_lossy();
@@ -116,7 +119,8 @@ impl Server {
         headers: &[(HeaderName, &str)],
         body: &[u8],
     ) -> Result<Response<Body>> {
-        let mut request = self.client.post(format!("{}://{}{target}", self.scheme, self.authority));
+        let request = self.client.post(format!("{}://{}{target}", self.scheme, self.authority));
+        let mut request = request.config().timeout_global(Some(self.timeout)).build();
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }

@@ -15,6 +15,8 @@ pub const TRUNCATED: &str = "[truncated]";
 /// The name that stands for the calls that were folded away from stacks with few samples. It is the
 /// last call of such a stack, or the one before the last.
 pub const RARE_STACKS: &str = "[rare stacks]";
+/// The function that stands for all those which a database has added up without naming them.
+pub const OTHER_FUNCTIONS: &str = "[other functions]";
 
 /// What kind of code a [`Binary`] is, which decides what its frames' offsets mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -217,7 +219,7 @@ pub struct BodyLine {
 }
 
 /// The stacks of a profile, with their frames, functions and binaries.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Code {
     /// The files, and other kinds of code, that frames lie in.
     pub binaries: IdVec<BinaryId, Binary>,

@@ -77,9 +77,20 @@ pub fn local(time: u64) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
-/// Writes a span of nanoseconds since 1970 as `from START to END`, in the local time zone.
+/// The abbreviation of the local time zone at some nanoseconds since 1970, as in `CET`.
+pub fn zone(time: u64) -> String {
+    let time = Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Z").to_string()
+}
+
+/// Writes nanoseconds since 1970 for a program to read, as in `2026-03-01T14:30:12Z`.
+pub fn utc(time: u64) -> String {
+    Timestamp::from_nanosecond(time.into()).unwrap_or_default().to_string()
+}
+
+/// Writes a span of nanoseconds since 1970 as `from START to END ZONE`, in the local time zone.
 pub fn range(span: Interval) -> String {
-    format!("from {} to {}", local(span.start), local(span.end))
+    format!("from {} to {} {}", local(span.start), local(span.end), zone(span.end))
 }
 
 #[cfg(test)]

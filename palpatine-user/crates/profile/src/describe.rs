@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{Event, EventId, Kill, ProcessId, find_event};
+use crate::{Event, EventId, Kill, ProcessId, Unrecorded, find_event};
 
 /// The values of labels, by name.
 pub type Labels = BTreeMap<String, String>;
@@ -136,6 +136,9 @@ pub struct Accounts {
     /// The bytes that the target may have resident, by its cgroup or by the machine's memory, or 0.
     #[prost(uint64, tag = "12")]
     pub memory_limit: u64,
+    /// When no collector ran, in the order of time. [`Profile::gaps`](crate::Profile::gaps) reads it.
+    #[prost(message, repeated, tag = "13")]
+    pub gaps: Vec<Unrecorded>,
 }
 
 /// What limited the threads that waited long for a CPU. Its tags are part of the recording format.

@@ -45,7 +45,8 @@
 //! | [`Accounts`] | What the collector lost, by cause |
 //!
 //! - **Time** is in nanoseconds since the profile's time 0. Intervals differ in length once they
-//!   have been merged, and a source without times has a [`Meta::interval_ns`] of 0.
+//!   have been merged, and a source without times has a [`Meta::interval_ns`] of 0. Time in which
+//!   nothing recorded is one of the [`Gaps`].
 //! - **Sampled events** have stacks. A sample's `weight` is in its event's unit and is what to add
 //!   up. Its `count` only says how sure that sum is, since the rate can change during a run.
 //! - **Counted events** are exact but have no stacks. A reading belongs to an interval and a
@@ -71,6 +72,7 @@ pub mod dates;
 mod demangle;
 mod describe;
 mod event;
+mod gaps;
 mod ids;
 mod intern;
 mod interval;
@@ -99,7 +101,7 @@ pub use batch::{Batch, Definitions, Symbols};
 pub use builder::ProfileBuilder;
 pub use code::{
     Binary, BinaryContents, BinaryKind, Body, BodyLine, Code, Frame, Function, FunctionExtent,
-    Line, Node, RARE_STACKS, Segment, TRUNCATED,
+    Line, Node, OTHER_FUNCTIONS, RARE_STACKS, Segment, TRUNCATED,
 };
 pub use counts::{Column, Gap, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};
@@ -109,6 +111,7 @@ pub use event::{
     Event, OFF_CPU, RUN_DELAY, RUN_QUEUE, VISITS, WALL_CLOCK, canonical_event, find_event, io,
     memory, socket, split_events,
 };
+pub use gaps::{Gaps, Unrecorded};
 pub use ids::{
     AttributesId, BinaryId, CounterId, EndingId, EventId, FrameId, FunctionId, Id, IdVec,
     IntervalId, ProcessId, SourceId, StackId, ThreadId,
@@ -131,7 +134,7 @@ pub use steps::{Step, StepWindow};
 pub use waited::{DATA, MeasuredPlace};
 
 /// Samples and counter readings over time, with the code and the threads that they refer to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Profile {
     /// What was measured, and where.
     pub meta: Meta,
@@ -152,7 +155,7 @@ pub struct Profile {
     pub residences: Vec<Residence>,
     /// The time that `data` covers, which is all of the source unless it was narrowed.
     pub span: Interval,
-    /// Nanoseconds of `span` that a choice of phases left out.
+    /// Recorded nanoseconds of `span` that a choice of phases left out.
     pub left_out: u64,
     /// What the collector kept and lost. A selection doesn't narrow these.
     pub accounts: Accounts,
@@ -161,9 +164,9 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The nanoseconds that `data` covers.
+    /// The nanoseconds that `data` covers. [Gaps](Self::gaps) don't count.
     pub fn duration(&self) -> u64 {
-        self.span.length() - self.left_out
+        self.gaps().recorded_time(self.span).saturating_sub(self.left_out)
     }
 
     /// A thread's process, if the source knows it.

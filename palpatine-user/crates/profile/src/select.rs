@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::query::Mismatch;
 use crate::{
     DATA, Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE,
     Sample, StackId, Thread, WALL_CLOCK, canonical_event,
@@ -49,22 +50,27 @@ impl Profile {
         if window.from.is_none() && window.to.is_none() {
             return Ok(());
         }
-        ensure!(self.meta.interval_ns != 0, "this source has no times; leave out --from and --to");
+        ensure!(self.meta.interval_ns != 0, Mismatch::NoTimes);
         let whole = self.span;
+        let gaps = self.gaps();
         let wanted = window.interval();
-        ensure!(wanted.start < wanted.end, "--from must be earlier than --to");
+        ensure!(wanted.start < wanted.end, Mismatch::ReversedTime);
         self.span = whole.intersect(wanted);
         ensure!(
             self.span.length() != 0,
-            "nothing was recorded in that time: the source runs from {:.3}s to {:.3}s",
-            whole.start as f64 / 1e9,
-            whole.end as f64 / 1e9,
+            Mismatch::EmptyTime(format!(
+                "the source runs from {:.3}s to {:.3}s",
+                whole.start as f64 / 1e9,
+                whole.end as f64 / 1e9
+            ))
         );
+        ensure!(gaps.recorded_time(self.span) != 0, Mismatch::EmptyTime("it lies in a gap".into()));
         let share = |interval: Interval| {
             // The last interval ends after the recording does, and that part of it holds nothing.
             let inside = interval.intersect(whole);
             let recorded = if inside.length() == 0 { interval } else { inside };
-            recorded.intersect(wanted).length() as f64 / recorded.length().max(1) as f64
+            let part = gaps.recorded_time(recorded.intersect(wanted));
+            part as f64 / gaps.recorded_time(recorded).max(1) as f64
         };
         self.data.keep(|interval, _| share(interval));
         self.residences = self.residences.iter().filter_map(|whole| whole.within(wanted)).collect();
@@ -85,9 +91,7 @@ impl Profile {
         let keeps_every_thread = !kept.is_empty() && !kept.contains(&false);
         let keeps_whole_target = self.matches(Owner::WHOLE_TARGET, filters) || keeps_every_thread;
         if !keeps_whole_target && !kept.contains(&true) {
-            bail!(
-                "nothing matches --where; `palpatine report --by {first_label}` lists the values"
-            );
+            bail!(Mismatch::NoMatch(first_label.clone()));
         }
         if !keeps_whole_target && self.data.rows().any(|row| row.owner.thread.is_none()) {
             self.warnings

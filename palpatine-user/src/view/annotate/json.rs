@@ -19,6 +19,18 @@ pub struct AnnotationJson {
     functions: Vec<FunctionJson>,
 }
 
+/// Each event's weight by the address of an instruction, for those that have any.
+pub type InstructionCosts = NameMap<NameMap<u64>>;
+
+impl AnnotationJson {
+    pub fn costs(self) -> InstructionCosts {
+        let all = self.functions.into_iter().flat_map(|function| function.instructions);
+        all.filter(|instruction| instruction.self_cost.has_any())
+            .map(|instruction| (instruction.address, instruction.self_cost))
+            .collect()
+    }
+}
+
 /// A function whose machine code the source holds.
 #[derive(Serialize)]
 struct FunctionJson {

@@ -5,6 +5,6 @@ mod sources;
 mod text;
 mod view;
 
-pub use self::json::AnnotationJson;
+pub use self::json::{AnnotationJson, InstructionCosts};
 pub use self::text::Extent;
 pub use self::view::View;

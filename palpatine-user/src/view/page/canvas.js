@@ -16,8 +16,8 @@ const COLOURS = {
   grey: "#999999",
 };
 const PALETTE = Object.values(COLOURS);
-/** The alpha of each round through the palette, so that later phases are paler. */
-const ROUND_ALPHAS = ["", "77", "bb"];
+/** How much white each round through the palette gets, so that later phases are paler. */
+const ROUND_TINTS = [0, 0.6, 0.35];
 /** Browsers limit a canvas's size, so a very tall one gets a lower resolution. */
 const MOST_CANVAS_ROWS = 16000;
 /** The room around a plot, which holds its axes' figures and titles. */
@@ -28,7 +28,18 @@ const MOST_DECADES = 7;
 /** @param {number} id A phase's id, from 1. */
 function phaseColour(id) {
   const round = Math.floor((id - 1) / PALETTE.length);
-  return PALETTE[(id - 1) % PALETTE.length] + ROUND_ALPHAS[round % ROUND_ALPHAS.length];
+  const tint = ROUND_TINTS[round % ROUND_TINTS.length];
+  const channels = PALETTE[(id - 1) % PALETTE.length].match(/\w\w/g) ?? [];
+  const tinted = channels.map((hex) => Math.round(parseInt(hex, 16) * (1 - tint) + 255 * tint));
+  return `#${tinted.map((value) => value.toString(16).padStart(2, "0")).join("")}`;
+}
+
+/**
+ * The colour for text on a phase's. Of those, only the full blue is too dark for black.
+ * @param {string} colour
+ */
+function inkOn(colour) {
+  return colour === COLOURS.blue ? "#fff" : "#000";
 }
 
 /**
@@ -59,6 +70,23 @@ function resetCanvas(canvas, height) {
 }
 
 /**
+ * A qualified name without as many of its outer scopes as it takes to fit. Its end says the most.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} name
+ * @param {number} room
+ */
+function withoutScopes(context, name, room) {
+  const fits = (/** @type {string} */ text) => text.length < room / 3 && context.measureText(text).width <= room;
+  let shown = name;
+  while (!fits(shown)) {
+    const [scope] = shown.match(/^[\w$]+(::|\\|#|\.(?=[A-Za-z_$]+[\w$]{2}))/) ?? [];
+    if (!scope) break;
+    shown = shown.slice(scope.length);
+  }
+  return shown;
+}
+
+/**
  * Writes as much of a text as fits in `room`, with an ellipsis for the rest.
  * @param {CanvasRenderingContext2D} context
  * @param {string} text
@@ -86,6 +114,21 @@ function drawDot(context, centre, radius) {
   context.beginPath();
   context.arc(centre.x, centre.y, radius, 0, 2 * Math.PI);
   context.fill();
+}
+
+/**
+ * Hatches a time in which nothing recorded.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number} left
+ * @param {number} top
+ * @param {number} width
+ * @param {number} height
+ */
+function drawGap(context, left, top, width, height) {
+  context.fillStyle = themeColour("card");
+  context.fillRect(left, top, width, height);
+  context.fillStyle = themeColour("line");
+  for (let y = top; y < top + height; y += 5) context.fillRect(left, y, width, 2);
 }
 
 /**

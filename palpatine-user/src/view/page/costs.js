@@ -5,8 +5,8 @@
  * Which of the cube's entries count.
  * @typedef {object} Filter
  * @property {number} event An index of `data.events`.
- * @property {number} phase A phase's id, or 0 for all.
- * @property {number} lane An index of `detail.lanes`, or -1 for all.
+ * @property {number} phase A phase's id, or 0 for all. Nothing is in phase -1.
+ * @property {number | null} lane An index of `detail.lanes`, or null for all.
  * @property {Span | null} time Null for all.
  */
 
@@ -40,9 +40,9 @@ function chosenEvent() {
 function selection(event, side) {
   return {
     event,
-    phase: side ?? Number(setting("phase")),
-    lane: detail.lanes.indexOf(setting("lane")),
-    time: detail.span ? spanSetting("time") : null,
+    phase: side ?? selectedPhase(),
+    lane: selectedLane(),
+    time: selectedTime(),
   };
 }
 
@@ -53,15 +53,16 @@ function selection(event, side) {
  */
 function forEachEntry({ event, phase, lane, time }, visit) {
   const { cube } = detail;
-  // A bin counts whole if its middle is in the time.
+  // A bin counts whole if its middle is in the time, or if it holds all of that.
   const isInTime = Array.from({ length: detail.bins }, (_, bin) => {
     const middle = (binStart(bin) + binStart(bin + 1)) / 2;
-    return !time || (middle >= time.from && middle <= time.to);
+    const holdsTime = time && binStart(bin) <= time.from && time.to <= binStart(bin + 1);
+    return !time || holdsTime || (middle >= time.from && middle <= time.to);
   });
   for (let entry = 0; entry < cube.weight.length; entry++) {
     if (cube.event[entry] !== event || !isInTime[cube.bin[entry]]) continue;
     if (phase && cube.phase[entry] !== phase) continue;
-    if (lane >= 0 && cube.lane[entry] !== lane) continue;
+    if (lane !== null && cube.lane[entry] !== lane) continue;
     visit(entry);
   }
 }
@@ -96,8 +97,9 @@ function inclusiveWeights({ parents }, weights) {
  * @param {Tree} tree
  * @param {(name: string) => boolean} test
  */
-function stacksWith({ names, parents, owners }, test) {
-  const passes = names.map(test);
+function stacksWith(tree, test) {
+  const { names, parents, owners } = tree;
+  const passes = names.map((name, owner) => test(name) && !isProgram(tree, owner));
   const marks = new Uint8Array(parents.length);
   for (let node = ROOT + 1; node < parents.length; node++) {
     marks[node] = marks[parents[node]] || Number(passes[owners[node]]);
@@ -146,6 +148,7 @@ function functionCosts(filter) {
   const self = new Float64Array(tree.names.length);
   const total = new Float64Array(tree.names.length);
   for (let node = ROOT + 1; node < weights.length; node++) {
+    if (isProgram(tree, tree.owners[node])) continue;
     self[tree.owners[node]] += weights[node];
     if (isOutermost[node]) total[tree.owners[node]] += subtrees[node];
   }

@@ -11,20 +11,20 @@ use crate::view::bins::Bins;
 pub struct Curve {
     /// A metric's label, or a counter's name followed by `/s`.
     name: String,
-    /// One for each bin, and null where a counter never ran.
+    /// One for each bin, and null where a counter never ran or nothing recorded.
     values: Vec<Option<f64>>,
 }
 
 impl Curve {
     fn new(name: String, values: impl Iterator<Item = Option<f64>>) -> Self {
-        let single_precision = |value: f64| f64::from(value as f32);
-        Self { name, values: values.map(|value| value.map(single_precision)).collect() }
+        let single_precision = |value: f64| value.is_finite().then(|| f64::from(value as f32));
+        Self { name, values: values.map(|value| value.and_then(single_precision)).collect() }
     }
 }
 
 /// The counters' sums over one bin.
 struct BinTotals {
-    /// The bin's nanoseconds.
+    /// The bin's nanoseconds that are in no gap.
     length: u64,
     counters: Vec<Total>,
     overlaps: Overlaps,
@@ -63,11 +63,12 @@ pub fn curves(profile: &Profile, bins: Bins) -> Vec<Curve> {
 /// A row that straddles bins counts for each in proportion.
 fn totals_by_bin(profile: &Profile, bins: Bins) -> Vec<BinTotals> {
     let data = &profile.data;
+    let gaps = profile.gaps();
     let zeros = vec![Total::default(); data.columns.len()];
     let mut totals: Vec<BinTotals> = bins
         .iter()
         .map(|bin| BinTotals {
-            length: bin.length(),
+            length: gaps.recorded_time(bin),
             counters: zeros.clone(),
             overlaps: Overlaps::default(),
         })

@@ -11,17 +11,24 @@ use palpatine_profile::{CoreCeilings, Event, Interval, Machine, Profile, find_ev
 use serde::Serialize;
 use serde_json::Value;
 
+use super::choice::Choice;
 use super::detail::Detail;
-use crate::view::annotate::{self, AnnotationJson};
+use super::figures::{Figures, to_value};
+use crate::view::annotate::{self, AnnotationJson, InstructionCosts};
 use crate::view::diff::{self, DiffJson};
-use crate::view::phases;
-use crate::view::report::{FindingJson, LoopJson, Report, ReportSummaryJson};
+use crate::view::report::Report;
 use crate::view::schema::NameMap;
+use crate::view::{phases, steps};
 
 /// How many of the hottest functions have their instructions in a page that has no server.
 const MOST_ANNOTATED: usize = 30;
 
+/// Such a page also has the figures of this many phases and as many lanes, unless it has more entries than this.
+const MOST_PARTS: usize = 12;
+const MOST_ENTRIES_FOR_PARTS: usize = 300_000;
+
 /// What a page is made from.
+#[derive(Clone, Copy)]
 pub struct Source<'a> {
     /// The selection to show.
     pub profile: &'a Profile,
@@ -44,15 +51,15 @@ pub struct Ceilings {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Picker<'a> {
-    /// The server's id for this selection. The page sends it along with each later request.
-    pub view: u64,
-    /// The selection's times and filters, as the pairs of a URL's query.
+    /// `query` as one value of a URL. The page sends it along with each later request.
+    pub view: String,
+    /// The selection's filters and absolute times, as the pairs of a URL's query.
     pub query: &'a [(String, String)],
     /// The values to offer for each label.
     pub labels: &'a BTreeMap<String, BTreeSet<String>>,
     /// Whether the source keeps growing, so that the page offers a choice of time.
     pub is_live: bool,
-    /// Why the selection that was asked for failed, if the page shows an earlier one instead.
+    /// Why the selection can't be shown. The page then has nothing but this.
     pub error: Option<String>,
 }
 
@@ -60,12 +67,14 @@ pub struct Picker<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Page<'a> {
-    /// As in the JSON of `report`.
-    summary: ReportSummaryJson<'a>,
-    /// As in the JSON of `report`.
-    loops: Vec<LoopJson>,
-    /// As in the JSON of `report`.
-    findings: Vec<FindingJson>,
+    #[serde(flatten)]
+    figures: Figures,
+    /// What the reader has to be told of the source, such as damage that was skipped.
+    warnings: &'a [String],
+    /// Without a server, the figures of single phases and lanes, by `phase NUMBER` and `lane KEY`.
+    parts: BTreeMap<String, Part>,
+    /// As in the JSON of `phases`.
+    iterations: Value,
     /// As in the JSON of `phases`.
     phases: Value,
     /// As in the JSON of `phases`.
@@ -88,9 +97,12 @@ struct Page<'a> {
     picker: Option<Picker<'a>>,
 }
 
-/// The phases borrow from the report, which the page outlives.
-fn to_value(part: impl Serialize) -> Value {
-    serde_json::to_value(part).expect("views have only strings for keys")
+#[derive(Serialize)]
+struct Part {
+    #[serde(flatten)]
+    figures: Figures,
+    /// For the functions of [`Page::annotated`].
+    instructions: NameMap<InstructionCosts>,
 }
 
 /// What one core can do.
@@ -136,8 +148,45 @@ impl<'a> Source<'a> {
         let hot = hot_functions(self.profile);
         let with_code = hot.iter().filter(|hot| code.bodies.contains_key(&hot.function));
         let names = with_code.take(MOST_ANNOTATED).map(|hot| &code.names[hot.function]);
-        let annotated = names.map(|name| (name, self.instructions(name))).collect();
-        Page { annotated, ..self.page() }
+        let names: Vec<&String> = names.collect();
+        let annotated = names.iter().map(|name| (*name, self.instructions(name))).collect();
+        let page = self.page();
+        let parts = self.parts(&page.detail, &names);
+        Page { annotated, parts, ..page }
+    }
+
+    fn parts(&self, detail: &Detail, annotated: &[&String]) -> BTreeMap<String, Part> {
+        if self.profile.data.len() > MOST_ENTRIES_FOR_PARTS {
+            return BTreeMap::new();
+        }
+        let mut phases: Vec<_> = self.phases.iter().flat_map(|phases| &phases.phases).collect();
+        phases.sort_by_key(|phase| std::cmp::Reverse(phase.time));
+        let of_phases = phases.iter().take(MOST_PARTS).map(|phase| {
+            (
+                format!("phase {}", phase.id),
+                Choice { phase: Some(phase.id.number()), ..Choice::default() },
+            )
+        });
+        let of_lanes =
+            detail.lane_keys().iter().filter(|key| !key.is_empty()).take(MOST_PARTS).map(|key| {
+                (format!("lane {key}"), Choice { lane: Some(key.clone()), ..Choice::default() })
+            });
+        let part = |source: Source| Part {
+            figures: source.figures(),
+            instructions: annotated
+                .iter()
+                .map(|name| (*name, source.instructions(name).costs()))
+                .collect(),
+        };
+        let choices = of_phases.chain(of_lanes);
+        choices
+            .filter_map(|(name, choice)| Some((name, self.with_part(&choice, part).ok()?)))
+            .collect()
+    }
+
+    /// Its headline figures, findings and tables.
+    pub fn figures(&self) -> Figures {
+        Figures::new(self.profile, &Report::new(self.profile, Table::EMPTY, self.phases))
     }
 
     /// The data of a page that asks its server for [`instructions`](Self::instructions).
@@ -166,10 +215,11 @@ impl<'a> Source<'a> {
         let report = Report::new(profile, Table::EMPTY, self.phases);
         let view = report.phases();
         Page {
-            summary: report.summary_json(),
-            loops: report.loops_json(),
+            figures: Figures::new(profile, &report),
+            warnings: &profile.warnings,
+            parts: BTreeMap::new(),
+            iterations: to_value(steps::json(report.insights())),
             core: profile.code.machine.as_ref().and_then(CoreJson::new),
-            findings: report.findings_json(),
             phases: to_value(view.as_ref().map(phases::View::phases_json).unwrap_or_default()),
             cycles: to_value(view.as_ref().map(phases::View::cycles_json).unwrap_or_default()),
             written: report.names().all().clone(),
@@ -187,7 +237,7 @@ impl<'a> Source<'a> {
 /// and leaves empty those that hold for one source only.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct ComparisonPage {
+struct ComparisonPage<'a> {
     summary: ComparisonSummary,
     findings: EmptyList,
     phases: EmptyList,
@@ -201,6 +251,9 @@ struct ComparisonPage {
     /// As in the JSON of `diff`.
     diff: DiffJson,
     detail: Detail<'static>,
+    /// Only on a served page: its address in absolute times, and the labels to offer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    picker: Option<Picker<'a>>,
 }
 
 /// As much of a report's summary as the scripts can't do without.
@@ -208,7 +261,7 @@ struct ComparisonPage {
 struct ComparisonSummary {
     /// The targets before and after, with an arrow between them.
     target: String,
-    notes: EmptyList,
+    notes: Vec<String>,
     metrics: EmptyObject,
     counters: EmptyObject,
 }
@@ -219,14 +272,20 @@ type EmptyList = [(); 0];
 struct EmptyObject {}
 
 /// The data of the page that compares the two `sides`, before and after.
-pub fn comparison(sides: [&Profile; 2], diff: &Diff, names: &WrittenNames) -> impl Serialize {
+pub fn comparison<'a>(
+    sides: [&Profile; 2],
+    diff: &Diff,
+    names: &WrittenNames,
+    notes: Vec<String>,
+    picker: Option<Picker<'a>>,
+) -> impl Serialize + use<'a> {
     let [before, after] = sides.map(|side| &side.meta);
     let mut events = before.events.to_vec();
     events.retain(|event| find_event(&after.events, &event.name).is_some());
     events.sort_by_key(|event| event.name != diff.event.name);
     let target = format!("{} → {}", before.target, after.target);
     ComparisonPage {
-        summary: ComparisonSummary { target, ..ComparisonSummary::default() },
+        summary: ComparisonSummary { target, notes, ..ComparisonSummary::default() },
         findings: [],
         phases: [],
         cycles: [],
@@ -237,5 +296,6 @@ pub fn comparison(sides: [&Profile; 2], diff: &Diff, names: &WrittenNames) -> im
         events: events.iter().map(EventJson::new).collect(),
         diff: diff::View { diff, steps: None, key: "function", names }.json(),
         detail: Detail::of_comparison(sides, &events),
+        picker,
     }
 }

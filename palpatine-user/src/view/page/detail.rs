@@ -1,14 +1,14 @@
 //! The part of the page's data that depends on the span of time that is shown.
 
 use palpatine_analysis::phases::{PhaseId, Phases};
-use palpatine_profile::{Event, EventId, IdVec, Interval, Profile, find_event};
+use palpatine_profile::{Event, EventId, IdVec, Interval, Profile, ThreadId, find_event};
 use serde::Serialize;
 
 use super::bands::{Band, bands};
 use super::cube::{Cell, Cube, CubeBuilder};
 use super::curves::{Curve, curves};
 use super::lanes::Lanes;
-use super::tree::{Matching, Tree, TreeBuilder};
+use super::tree::{Matching, ROOT, Tree, TreeBuilder};
 use crate::view::bins::Bins;
 use crate::view::quantities::seconds;
 
@@ -31,8 +31,11 @@ pub struct Detail<'a> {
     bands: Vec<Band<'a>>,
     /// The metrics and the counters' rates.
     curves: Vec<Curve>,
-    /// The names of the lanes that the cube refers to.
-    lanes: Vec<String>,
+    /// The start and the end in seconds of each stretch in which nothing recorded.
+    gaps: Vec<[f64; 2]>,
+    /// The lanes that the cube refers to.
+    #[serde(flatten)]
+    lanes: Lanes,
     /// The stacks that the cube refers to.
     tree: Tree,
     /// The samples.
@@ -55,10 +58,15 @@ impl<'a> Detail<'a> {
             coarseness: cube.coarseness(),
             bands: phases.map(|phases| bands(phases, span)).unwrap_or_default(),
             curves: curves(profile, bins),
-            lanes: lanes.names,
+            gaps: profile.gaps().iter().map(|gap| [seconds(gap.start), seconds(gap.end)]).collect(),
+            lanes,
             tree: tree.finish(),
             cube: cube.finish(),
         }
+    }
+
+    pub(super) fn lane_keys(&self) -> &[String] {
+        &self.lanes.lane_keys
     }
 
     /// The samples of `events` in two sources, without times or threads. The source before is
@@ -72,7 +80,7 @@ impl<'a> Detail<'a> {
             let mut importer = tree.importer(&profile.code);
             for sample in &profile.data.samples {
                 let Some(event) = page_events[sample.event] else { continue };
-                let node = importer.node(sample.stack);
+                let node = importer.node(ROOT, sample.stack);
                 cube.add(Cell { bin: 0, phase, lane: 0, node, event }, sample.weight as f64);
             }
         }
@@ -82,7 +90,8 @@ impl<'a> Detail<'a> {
             coarseness: cube.coarseness(),
             bands: Vec::new(),
             curves: Vec::new(),
-            lanes: Vec::new(),
+            gaps: Vec::new(),
+            lanes: Lanes::default(),
             tree: tree.finish(),
             cube: cube.finish(),
         }
@@ -98,6 +107,7 @@ fn fill_cube(
     tree: &mut TreeBuilder,
 ) -> CubeBuilder {
     let data = &profile.data;
+    let bases = bases(profile, tree);
     let mut importer = tree.importer(&profile.code);
     let mut locator = phases.map(|phases| phases.segmentation.locator());
     let mut cube = CubeBuilder::default();
@@ -109,7 +119,7 @@ fn fill_cube(
         let phase = locator.as_mut().and_then(|locator| locator.phase_of(data, sample));
         let phase = phase.map_or(0, PhaseId::number);
         let lane = lanes.lane_of(sample);
-        let node = importer.node(sample.stack);
+        let node = importer.node(bases[sample.thread], sample.stack);
         for (bin, share) in parts {
             let cell = Cell { bin: bin as u32, phase, lane, node, event: sample.event };
             cube.add(cell, share * sample.weight as f64);
@@ -119,4 +129,15 @@ fn fill_cube(
         }
     }
     cube
+}
+
+/// The node that each thread's stacks start below: that of its program, if there are several.
+fn bases(profile: &Profile, tree: &mut TreeBuilder) -> IdVec<ThreadId, u32> {
+    let program = |thread| profile.process_of(thread).map_or("", |process| &process.name);
+    let mut programs = profile.data.samples.iter().map(|sample| program(sample.thread));
+    let first = programs.next();
+    if programs.all(|name| Some(name) == first) {
+        return profile.threads.map(|_| ROOT);
+    }
+    profile.threads.ids().map(|thread| tree.program(program(thread))).collect()
 }

@@ -66,6 +66,37 @@ function button(text, onClick, key = text) {
 }
 
 /**
+ * A link to another page of the server.
+ * @param {string} address
+ * @param {...(Node | string)} children
+ */
+function link(address, ...children) {
+  const made = document.createElement("a");
+  made.href = address;
+  made.append(...children);
+  return made;
+}
+
+/**
+ * The data in one of the elements that follow the scripts.
+ * @param {string} selector
+ */
+function embedded(selector) {
+  return JSON.parse(part(selector).textContent ?? "");
+}
+
+/**
+ * Replaces a section's contents. Its lists stay where they were scrolled to.
+ * @param {HTMLElement} section
+ * @param {...(Node | string)} children
+ */
+function refill(section, ...children) {
+  const offsets = [...section.querySelectorAll(".scroll")].map((list) => list.scrollTop);
+  section.replaceChildren(...children);
+  for (const [index, list] of section.querySelectorAll(".scroll").entries()) list.scrollTop = offsets[index] ?? 0;
+}
+
+/**
  * A small square of colour, for a legend.
  * @param {string} colour
  */

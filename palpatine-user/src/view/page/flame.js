@@ -1,24 +1,6 @@
-// The flame graph, with its root at the top.
+// Flame graphs, with their roots at the top. A comparison has three, which zoom together.
 
 /** @typedef {{node: number, depth: number, left: number, width: number}} Box */
-
-/**
- * The selected stacks.
- * @typedef {object} Stacks
- * @property {Tree} tree
- * @property {Float64Array} weights Each node's self weight, after any change.
- * @property {Float64Array | null} weightsBefore Only in a comparison.
- */
-
-/**
- * The flame graph as it was last laid out.
- * @typedef {object} Flame
- * @property {Tree} tree
- * @property {Float64Array} totals Each node's inclusive weight, after any change.
- * @property {Float64Array | null} totalsBefore Only in a comparison.
- * @property {Box[]} boxes By depth, and then from left to right.
- * @property {number} cursor The index of the box that the keyboard is on.
- */
 
 const FRAME_HEIGHT = 19;
 /** A narrower frame is left out with all that it calls, which bounds the work of drawing. */
@@ -28,79 +10,11 @@ const BLUE_HUE = 202;
 const GREEN_HUE = 95;
 const ORANGE_HUE = 26;
 
-/** @type {Flame} */
-let flame;
-
-function flameCanvas() {
-  return find("#flame canvas", HTMLCanvasElement);
-}
+/** @type {FlameGraph[]} The main one first. */
+let flameGraphs = [];
 
 /**
- * The selected samples whose stacks hold the selected function, if there is one.
- * @returns {Stacks}
- */
-function selectedStacks() {
-  const isFocused = focusedStacks();
-  /** @param {number} [side] */
-  const weightsOf = (side) => {
-    const weights = selfWeights(selection(chosenEvent(), side));
-    return isFocused ? weights.map((weight, node) => (isFocused[node] ? weight : 0)) : weights;
-  };
-  const { tree } = detail;
-  if (data.diff) return { tree, weights: weightsOf(AFTER), weightsBefore: weightsOf(BEFORE) };
-  return { tree, weights: weightsOf(), weightsBefore: null };
-}
-
-/**
- * Turns each stack round, so that the leaves are below the root and their callers below them.
- * @param {Stacks} stacks
- * @returns {Stacks}
- */
-function invertStacks({ tree, weights, weightsBefore }) {
-  /** @type {Tree} */
-  const inverted = { ...tree, parents: [ROOT], owners: [tree.owners[ROOT]] };
-  /** @type {Map<number, number>} The inverted nodes, by parent and function in one number. */
-  const nodes = new Map();
-  /**
-   * @param {number} parent
-   * @param {number} owner
-   */
-  const childOf = (parent, owner) => {
-    const key = parent * tree.names.length + owner;
-    let child = nodes.get(key);
-    if (child === undefined) {
-      child = inverted.parents.length;
-      inverted.parents.push(parent);
-      inverted.owners.push(owner);
-      nodes.set(key, child);
-    }
-    return child;
-  };
-
-  // For each stack that has samples, the node that it ends in once it is turned round.
-  const ends = tree.parents.map((_, leaf) => {
-    let end = ROOT;
-    if (!weights[leaf] && !weightsBefore?.[leaf]) return end;
-    for (let node = leaf; node !== ROOT; node = tree.parents[node]) {
-      end = childOf(end, tree.owners[node]);
-    }
-    return end;
-  });
-  /** @param {Float64Array} byLeaf */
-  const moveToEnds = (byLeaf) => {
-    const byEnd = new Float64Array(inverted.parents.length);
-    for (let leaf = 0; leaf < byLeaf.length; leaf++) byEnd[ends[leaf]] += byLeaf[leaf];
-    return byEnd;
-  };
-  return {
-    tree: inverted,
-    weights: moveToEnds(weights),
-    weightsBefore: weightsBefore && moveToEnds(weightsBefore),
-  };
-}
-
-/**
- * The names down to the zoomed frame. Anyone can edit the URL, so the setting may hold anything.
+ * The keys down to the zoomed frame. Anyone can edit the URL, so the setting may hold anything.
  * @returns {string[]}
  */
 function zoomPath() {
@@ -109,23 +23,6 @@ function zoomPath() {
   } catch {
     return [];
   }
-}
-
-/**
- * Each node's children that have a size.
- * @param {Tree} tree
- * @param {Float64Array} sizes
- */
-function childrenByNode({ parents }, sizes) {
-  /** @type {Map<number, number[]>} */
-  const children = new Map();
-  for (let node = ROOT + 1; node < parents.length; node++) {
-    if (!sizes[node]) continue;
-    const siblings = children.get(parents[node]);
-    if (siblings) siblings.push(node);
-    else children.set(parents[node], [node]);
-  }
-  return children;
 }
 
 /**
@@ -140,9 +37,11 @@ function layOutFrames(tree, sizes, width) {
   const children = childrenByNode(tree, sizes);
   /** @type {Box[]} */
   const boxes = [{ node: ROOT, depth: 0, left: 0, width }];
-  for (const name of zoomPath()) {
+  for (const key of zoomPath()) {
     const callees = children.get(boxes[boxes.length - 1].node) ?? [];
-    const node = callees.find((callee) => nodeName(tree, callee) === name);
+    // The links of earlier releases have only the name.
+    const node =
+      callees.find((callee) => frameKey(tree, callee) === key) ?? callees.find((callee) => nodeName(tree, callee) === key);
     if (node === undefined) break;
     boxes.push({ node, depth: boxes.length, left: 0, width });
   }
@@ -161,80 +60,6 @@ function layOutFrames(tree, sizes, width) {
     }
   }
   return boxes;
-}
-
-function drawFlame() {
-  const stacks = setting("invert") ? invertStacks(selectedStacks()) : selectedStacks();
-  const { tree } = stacks;
-  const totals = inclusiveWeights(tree, stacks.weights);
-  const totalsBefore = stacks.weightsBefore && inclusiveWeights(tree, stacks.weightsBefore);
-  // In a comparison, a frame is as wide as both sides together, so that what is gone shows too.
-  const sizes = totalsBefore ? totals.map((total, node) => total + totalsBefore[node]) : totals;
-  const boxes = layOutFrames(tree, sizes, part("#flame .scroll").clientWidth);
-  const cursor = Math.min(flame?.cursor ?? 0, boxes.length - 1);
-  flame = { tree, totals, totalsBefore, boxes, cursor };
-  paintFlame();
-  part("#flame-hint").textContent = flameHint(stacks);
-}
-
-/**
- * The text beside the title: why the graph is empty, how much a search matches, or how to use it.
- * @param {Stacks} stacks
- */
-function flameHint({ tree, weights, weightsBefore }) {
-  if (!flame.boxes.length) {
-    return data.events.length ? "No samples in this selection." : "This source has no stacks.";
-  }
-  const search = searchText();
-  if (search) {
-    const isMatch = stacksWith(tree, (name) => name.toLowerCase().includes(search));
-    const matched = weights.reduce((sum, weight, node) => sum + weight * isMatch[node], 0);
-    return `${percent(matched / flame.totals[ROOT])} matches.`;
-  }
-  if (weightsBefore) return "Orange costs more than before, and blue less. Click to zoom.";
-  return "Click to zoom; right-click to select a function.";
-}
-
-/** Draws the frames where they were last laid out. */
-function paintFlame() {
-  const { tree, boxes, cursor } = flame;
-  const rows = boxes.length ? boxes[boxes.length - 1].depth + 1 : 0;
-  const { context } = resetCanvas(flameCanvas(), FRAME_HEIGHT * rows + 1);
-  const search = searchText();
-  for (const { node, depth, left, width } of boxes) {
-    const name = writtenName(nodeName(tree, node));
-    const top = depth * FRAME_HEIGHT;
-    const isMatch = search && name.toLowerCase().includes(search);
-    context.fillStyle = isMatch ? COLOURS.purple : frameColour(node);
-    context.fillRect(left, top, width - 0.7, FRAME_HEIGHT - 1);
-    if (width > NARROWEST_LABELLED_FRAME) {
-      // Frames are light in both themes.
-      context.fillStyle = "#16181d";
-      drawLabel(context, name, left + 4, top + FRAME_HEIGHT / 2, width - 8);
-    }
-  }
-  if (boxes[cursor] && flameCanvas().matches(":focus-visible")) {
-    const { depth, left, width } = boxes[cursor];
-    context.strokeStyle = themeColour("ink");
-    context.lineWidth = 2;
-    context.strokeRect(left + 1, depth * FRAME_HEIGHT + 1, width - 2, FRAME_HEIGHT - 2);
-  }
-}
-
-/**
- * The kernel is blue and scripts are green. Each other library has a warm hue of its own, in a shade
- * for each function.
- * @param {number} node
- */
-function frameColour(node) {
-  const { tree, totals, totalsBefore } = flame;
-  if (totalsBefore) return changeColour(totalsBefore[node], totals[node]);
-  const name = nodeName(tree, node);
-  if (node === ROOT || name === "[truncated]") return "#c9ced6";
-  const library = tree.libraries[tree.owners[node]];
-  const isScript = tree.languages[tree.owners[node]] !== "";
-  const hue = library === "[kernel]" ? BLUE_HUE : (isScript ? GREEN_HUE : 18) + (nameHash(library) % 32);
-  return `hsl(${hue} ${isScript ? 52 : 82}% ${68 + (nameHash(name) % 12)}%)`;
 }
 
 /**
@@ -257,103 +82,196 @@ function nameHash(name) {
   return [...name.slice(-40)].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 997, 7);
 }
 
-/**
- * A frame's tooltip.
- * @param {Box} box
- */
-function describeFrame({ node }) {
-  const { tree, totals, totalsBefore } = flame;
-  const { unit } = data.events[chosenEvent()];
-  /** @param {Float64Array} side */
-  const cost = (side) => `${amount(side[node], unit)} (${percent(side[node] / side[ROOT])})`;
-  const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
-  const owner = tree.owners[node];
-  const origin = [tree.languages[owner], tree.libraries[owner]].filter(Boolean).join(", ");
-  return [writtenName(nodeName(tree, node)), origin, costs].filter(Boolean).join("\n");
-}
-
-/**
- * @param {number} x
- * @param {number} depth
- */
-function frameAt(x, depth) {
-  const row = flame.boxes.filter((box) => box.depth === depth);
-  return row.find(({ left, width }) => x >= left && x < left + width);
-}
-
-/** @param {MouseEvent} event */
-function pointedFrame(event) {
-  return frameAt(event.offsetX, Math.floor(event.offsetY / FRAME_HEIGHT));
-}
-
-/**
- * The zoom is kept as names, since a node's number changes with the tree.
- * @param {Box} box
- */
-function zoomToFrame(box) {
-  const path = [];
-  for (let node = box.node; node !== ROOT; node = flame.tree.parents[node]) {
-    path.unshift(nodeName(flame.tree, node));
+class FlameGraph {
+  /**
+   * @param {string} section Its selector.
+   * @param {number} [side] `BEFORE` or `AFTER`, if it shows one side of a comparison.
+   */
+  constructor(section, side) {
+    this.holder = part(`${section} .scroll`);
+    this.canvas = find(`${section} canvas`, HTMLCanvasElement);
+    this.side = side;
+    /** @type {Stacks} */
+    this.stacks = { tree: detail.tree, weights: new Float64Array(), weightsBefore: null };
+    /** @type {Float64Array} Each node's inclusive weight, after any change. */
+    this.totals = new Float64Array();
+    /** @type {Float64Array | null} Only if it shows a change. */
+    this.totalsBefore = null;
+    /** @type {Box[]} By depth, and then from left to right. */
+    this.boxes = [];
+    /** The index of the box that the keyboard is on. */
+    this.cursor = 0;
+    this.listen();
   }
-  change({ zoom: path.length ? JSON.stringify(path) : "" });
-}
 
-/** @param {Box} box */
-function selectFrame({ node }) {
-  if (node !== ROOT) selectFunction(nodeName(flame.tree, node));
-}
-
-/**
- * The frame that an arrow key leads to from `box`, which is at the cursor.
- * @param {Box} box
- * @param {string} key
- */
-function frameBeside(box, key) {
-  // Just inside the left edge, so that rounding can't lead to a neighbour's caller.
-  const x = box.left + 0.1;
-  if (key === "ArrowUp") return frameAt(x, box.depth - 1);
-  if (key === "ArrowDown") return frameAt(x, box.depth + 1);
-  const next = flame.boxes[flame.cursor + (key === "ArrowLeft" ? -1 : 1)];
-  return next?.depth === box.depth ? next : undefined;
-}
-
-/** @param {KeyboardEvent} event */
-function onFlameKey(event) {
-  const keys = ["ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight", "Enter", " "];
-  const box = flame.boxes[Math.max(0, flame.cursor)];
-  if (!box || !keys.includes(event.key)) return;
-  event.preventDefault();
-  if (event.key === " ") {
-    selectFrame(box);
-  } else if (event.key === "Enter") {
-    // Once it is zoomed to, a frame has one box before it at each depth.
-    flame.cursor = box.depth;
-    zoomToFrame(box);
-  } else {
-    const next = frameBeside(box, event.key) ?? box;
-    flame.cursor = flame.boxes.indexOf(next);
-    paintFlame();
-    const corner = flameCanvas().getBoundingClientRect();
-    showTip(describeFrame(next), corner.left + next.left, corner.top + next.depth * FRAME_HEIGHT);
+  draw() {
+    this.stacks = selectedStacks(this.side);
+    const { tree, weights, weightsBefore } = this.stacks;
+    const totalsBefore = weightsBefore && inclusiveWeights(tree, weightsBefore);
+    this.totals = inclusiveWeights(tree, weights);
+    this.totalsBefore = totalsBefore;
+    // A frame that shows a change is as wide as both sides together, so that what is gone shows too.
+    const sizes = totalsBefore ? this.totals.map((total, node) => total + totalsBefore[node]) : this.totals;
+    this.boxes = layOutFrames(tree, sizes, this.holder.clientWidth);
+    this.cursor = Math.max(0, Math.min(this.cursor, this.boxes.length - 1));
+    this.paint();
   }
-}
 
-function setUpFlame() {
-  const canvas = flameCanvas();
-  canvas.onmousemove = (event) => {
-    const box = pointedFrame(event);
-    showTip(box ? describeFrame(box) : "", event.clientX, event.clientY);
-  };
-  canvas.onmouseleave = hideTip;
-  canvas.onblur = hideTip;
-  canvas.onclick = (event) => {
-    const box = pointedFrame(event);
-    if (box) zoomToFrame(box);
-  };
-  canvas.oncontextmenu = (event) => {
+  /** Why the graph is empty, how much a search matches, or how to use it. */
+  hint() {
+    if (!this.boxes.length) return data.events.length ? "No samples in this selection." : "This source has no stacks.";
+    const search = searchText();
+    if (search) {
+      const isMatch = stacksWith(this.stacks.tree, (name) => writtenName(name).toLowerCase().includes(search));
+      const matched = this.stacks.weights.reduce((sum, weight, node) => sum + weight * isMatch[node], 0);
+      return `${percent(matched / this.totals[ROOT])} matches.`;
+    }
+    if (this.totalsBefore) return "Orange costs more than before, and blue less. Click to zoom.";
+    return "Click to zoom; right-click to select a function.";
+  }
+
+  /** Draws the frames where they were last laid out. */
+  paint() {
+    const { boxes, cursor, canvas } = this;
+    const rows = boxes.length ? boxes[boxes.length - 1].depth + 1 : 0;
+    const { context } = resetCanvas(canvas, FRAME_HEIGHT * rows + 1);
+    const search = searchText();
+    for (const { node, depth, left, width } of boxes) {
+      const name = writtenName(nodeName(this.stacks.tree, node));
+      const top = depth * FRAME_HEIGHT;
+      const isMatch = search && name.toLowerCase().includes(search);
+      context.fillStyle = isMatch ? COLOURS.purple : this.colour(node);
+      context.fillRect(left, top, width - 0.7, FRAME_HEIGHT - 1);
+      if (width > NARROWEST_LABELLED_FRAME) {
+        // Frames are light in both themes.
+        context.fillStyle = "#16181d";
+        drawLabel(context, withoutScopes(context, name, width - 8), left + 4, top + FRAME_HEIGHT / 2, width - 8);
+      }
+    }
+    if (boxes[cursor] && canvas.matches(":focus-visible")) {
+      const { depth, left, width } = boxes[cursor];
+      context.strokeStyle = themeColour("ink");
+      context.lineWidth = 2;
+      context.strokeRect(left + 1, depth * FRAME_HEIGHT + 1, width - 2, FRAME_HEIGHT - 2);
+    }
+  }
+
+  /**
+   * The kernel is blue and scripts are green. Each other library has a warm hue of its own, in a shade
+   * for each function.
+   * @param {number} node
+   */
+  colour(node) {
+    if (this.totalsBefore) return changeColour(this.totalsBefore[node], this.totals[node]);
+    const { tree } = this.stacks;
+    const owner = tree.owners[node];
+    const name = tree.names[owner];
+    if (node === ROOT || isProgram(tree, owner) || (name.startsWith("[") && !tree.libraries[owner])) return "#c9ced6";
+    const library = tree.libraries[owner];
+    const isScript = tree.languages[owner] !== "";
+    const hue = library === "[kernel]" ? BLUE_HUE : (isScript ? GREEN_HUE : 18) + (nameHash(library) % 32);
+    return `hsl(${hue} ${isScript ? 52 : 82}% ${68 + (nameHash(name) % 12)}%)`;
+  }
+
+  /**
+   * A frame's tooltip.
+   * @param {Box} box
+   */
+  describe({ node }) {
+    const { totals, totalsBefore } = this;
+    const { tree } = this.stacks;
+    const { unit } = data.events[chosenEvent()];
+    /** @param {Float64Array} side */
+    const cost = (side) => `${amount(side[node], unit)} (${percent(side[node] / side[ROOT])})`;
+    const costs = totalsBefore ? `${cost(totalsBefore)} before, ${cost(totals)} after` : cost(totals);
+    const owner = tree.owners[node];
+    const origin = [tree.languages[owner], tree.libraries[owner]].filter(Boolean).join(", ");
+    return [writtenName(nodeName(tree, node)), origin, costs].filter(Boolean).join("\n");
+  }
+
+  /**
+   * @param {number} x
+   * @param {number} depth
+   */
+  frameAt(x, depth) {
+    return this.boxes.find((box) => box.depth === depth && x >= box.left && x < box.left + box.width);
+  }
+
+  /** @param {Box} box */
+  zoomTo({ node }) {
+    change({ zoom: node === ROOT ? "" : JSON.stringify(pathTo(this.stacks.tree, node)) });
+  }
+
+  /** @param {Box} box */
+  select({ node }) {
+    const { tree } = this.stacks;
+    if (node !== ROOT && !isProgram(tree, tree.owners[node])) selectFunction(nodeName(tree, node));
+  }
+
+  /**
+   * The frame that an arrow key leads to from `box`, which is at the cursor.
+   * @param {Box} box
+   * @param {string} key
+   */
+  frameBeside(box, key) {
+    // Just inside the left edge, so that rounding can't lead to a neighbour's caller.
+    const x = box.left + 0.1;
+    if (key === "ArrowUp") return this.frameAt(x, box.depth - 1);
+    if (key === "ArrowDown") return this.frameAt(x, box.depth + 1);
+    const next = this.boxes[this.cursor + (key === "ArrowLeft" ? -1 : 1)];
+    return next?.depth === box.depth ? next : undefined;
+  }
+
+  /** @param {KeyboardEvent} event */
+  onKey(event) {
+    const keys = ["ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight", "Enter", " "];
+    const box = this.boxes[this.cursor];
+    if (!box || !keys.includes(event.key)) return;
     event.preventDefault();
-    const box = pointedFrame(event);
-    if (box) selectFrame(box);
-  };
-  canvas.onkeydown = onFlameKey;
+    if (event.key === " ") {
+      this.select(box);
+    } else if (event.key === "Enter") {
+      // Once it is zoomed to, a frame has one box before it at each depth.
+      this.cursor = box.depth;
+      this.zoomTo(box);
+    } else {
+      const next = this.frameBeside(box, event.key) ?? box;
+      this.cursor = this.boxes.indexOf(next);
+      this.paint();
+      const corner = this.canvas.getBoundingClientRect();
+      showTip(this.describe(next), corner.left + next.left, corner.top + next.depth * FRAME_HEIGHT);
+    }
+  }
+
+  listen() {
+    const { canvas } = this;
+    /** @param {MouseEvent} event */
+    const pointed = (event) => this.frameAt(event.offsetX, Math.floor(event.offsetY / FRAME_HEIGHT));
+    canvas.onmousemove = (event) => {
+      const box = pointed(event);
+      showTip(box ? this.describe(box) : "", event.clientX, event.clientY);
+    };
+    canvas.onmouseleave = hideTip;
+    canvas.onblur = hideTip;
+    canvas.onclick = (event) => {
+      const box = pointed(event);
+      if (box) this.zoomTo(box);
+    };
+    canvas.oncontextmenu = (event) => {
+      event.preventDefault();
+      const box = pointed(event);
+      if (box) this.select(box);
+    };
+    canvas.onkeydown = (event) => this.onKey(event);
+  }
+}
+
+function setUpFlames() {
+  flameGraphs = [new FlameGraph("#flame")];
+  if (data.diff) flameGraphs.push(new FlameGraph("#before", BEFORE), new FlameGraph("#after", AFTER));
+}
+
+function drawFlames() {
+  for (const graph of flameGraphs) graph.draw();
+  part("#flame-hint").textContent = flameGraphs[0].hint();
 }

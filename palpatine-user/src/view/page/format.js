@@ -74,3 +74,13 @@ function percent(share) {
 function fileName(path) {
   return path?.split("/").pop();
 }
+
+/**
+ * A cost in a nanosecond. For CPU time that is a number of CPUs.
+ * @param {number} cost
+ * @param {{event: string, unit: string}} of
+ */
+function rateText(cost, { event, unit }) {
+  if (/^(cpu|task)-clock/.test(event)) return `${significant(cost, 3)} CPUs`;
+  return `${amount(cost * 1e9, unit)}/s`;
+}

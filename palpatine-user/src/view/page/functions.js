@@ -17,9 +17,10 @@ const MOST_EVENT_COLUMNS = 4;
  * A cell with a button that selects a function.
  * @param {string} name
  * @param {number} share Shown as a bar behind the name.
+ * @param {string} list What tells its button from those of that function in other lists.
  */
-function nameCell(name, share) {
-  const cell = element("td.name", button(writtenName(name), () => selectFunction(name)));
+function nameCell(name, share, list) {
+  const cell = element("td.name", button(writtenName(name), () => selectFunction(name), `${list} ${name}`));
   cell.style.background = `linear-gradient(to right, var(--wash) ${100 * share}%, transparent 0)`;
   return cell;
 }
@@ -125,7 +126,7 @@ function drawFunctions() {
     element(
       names[row] === setting("function") ? "tr.chosen" : "tr",
       ...columns.map((column) => element("td", column.text(row))),
-      nameCell(names[row], sortedBy.value(row) / largest),
+      nameCell(names[row], sortedBy.value(row) / largest, "function"),
       element("td.name.soft", libraries[row]),
     ),
   );

@@ -1,7 +1,7 @@
 // Top-down bars, for the run and for each phase. They need a PMU's counts.
 
 /**
- * A phase, or the whole run, which has the id 0.
+ * A phase, or else the whole run or the selection, which have the id 0.
  * @typedef {{id: number, name: string, metrics: Record<string, number>}} Subject
  */
 
@@ -24,16 +24,23 @@ const TOP_DOWN_ADVICE =
   "Record with `--count topdown` to see where the pipeline's slots go. It needs a hardware PMU.";
 
 /**
- * Those that have a metric, of the whole run and the selected phase, or all phases if none is.
+ * Those that have a metric, of the whole run and the selection, or all phases if nothing is selected.
  * @param {string} metric
+ * @param {Shown} shown
  * @returns {Subject[]}
  */
-function subjectsWith(metric) {
+function subjectsWith(metric, shown) {
   // A single phase would only repeat the whole run.
-  let phases = data.phases.length > 1 ? data.phases : [];
-  if (setting("phase")) phases = phases.filter(isSelectedPhase);
-  const run = { id: 0, name: "whole run", metrics: data.summary.metrics };
-  return [run, ...phases.slice(0, MOST_SUBJECT_PHASES)].filter(({ metrics }) => metric in metrics);
+  let parts = data.phases.length > 1 ? data.phases.map((phase) => ({ ...phase, name: phase.display_name })) : [];
+  if (setting("phase")) parts = parts.filter(isSelectedPhase);
+  /** @type {Subject[]} */
+  const subjects = [{ id: 0, name: "whole run", metrics: data.summary.metrics }];
+  if (shown.isOfSelection && (selectedTime() || setting("lane"))) {
+    subjects.push({ id: 0, name: selectionName(), metrics: shown.figures.summary.metrics });
+  } else {
+    subjects.push(...parts.slice(0, MOST_SUBJECT_PHASES));
+  }
+  return subjects.filter(({ metrics }) => metric in metrics);
 }
 
 /** @param {string} metric */
@@ -61,9 +68,10 @@ function topDownBar(metrics) {
   return bar;
 }
 
-function drawTopDown() {
+/** @param {Shown} shown */
+function drawTopDown(shown) {
   const section = part("#topdown");
-  const subjects = subjectsWith("retiring");
+  const subjects = subjectsWith("retiring", shown);
   section.replaceChildren(element("h2", "Top-down"));
   if (!subjects.length) {
     section.append(remark(TOP_DOWN_ADVICE));

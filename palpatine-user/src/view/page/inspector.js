@@ -5,20 +5,35 @@ const MOST_NEIGHBOURS = 12;
 /** A listing opens with its hottest instruction this far from the top, which is near its middle. */
 const HOTTEST_OFFSET = 180;
 
-const LISTING_HINT =
-  "Shares of its own samples in the whole source. " +
-  "A sample usually lands just after the slow instruction.";
+const LISTING_HINT = "A sample usually lands just after the slow instruction.";
 const NO_LISTING_HINT =
   "Its code isn't here. `palpatine record` keeps that of functions with 0.5% or more of the " +
   "samples, outside the kernel; inlined code is in its caller.";
 
+/** @type {Element | null} What had the focus before the panel took it. */
+let focusBeforePanel = null;
+/** @type {{key: string, answer: Promise<{functions: AnnotatedFunction[]}>} | null} The last that was asked for. */
+let askedInstructions = null;
+
 /**
- * Selects a function and scrolls to it, or clears it if it is selected.
+ * Selects a function and moves the focus to its panel, or clears it if it is selected.
  * @param {string} name
  */
 function selectFunction(name) {
+  const panel = part("#function");
+  if (!panel.contains(document.activeElement)) focusBeforePanel = document.activeElement;
   toggle("function", name);
-  if (setting("function")) part("#function").scrollIntoView({ block: "nearest" });
+  if (!setting("function")) return;
+  panel.focus({ preventScroll: true });
+  panel.scrollIntoView({ block: "nearest" });
+}
+
+/** Clears the function, and gives the focus back to what selected it. */
+function closeInspector() {
+  change({ function: "" });
+  if (!(focusBeforePanel instanceof HTMLElement)) return;
+  const { key } = focusBeforePanel.dataset;
+  (key ? elementWithKey(key) : focusBeforePanel)?.focus();
 }
 
 /**
@@ -36,6 +51,7 @@ function neighbourTables(name) {
   const callees = new Map();
   for (let node = ROOT + 1; node < totals.length; node++) {
     if (!totals[node] || !isOutermost[node] || tree.parents[node] === ROOT) continue;
+    if (isProgram(tree, tree.owners[tree.parents[node]])) continue;
     const caller = nodeName(tree, tree.parents[node]);
     const callee = nodeName(tree, node);
     if (callee === name) callers.set(caller, (callers.get(caller) ?? 0) + totals[node]);
@@ -55,7 +71,7 @@ function neighbourTables(name) {
 function neighbourTable(title, weights, whole) {
   const heaviestFirst = [...weights].sort(([, a], [, b]) => b - a);
   const rows = heaviestFirst.slice(0, MOST_NEIGHBOURS).map(([name, weight]) => {
-    return element("tr", element("td", percent(weight / whole)), nameCell(name, weight / whole));
+    return element("tr", element("td", percent(weight / whole)), nameCell(name, weight / whole, title));
   });
   const content = rows.length ? table([], rows) : element("p.hint", "None.");
   return element("div", element("h3", title), content);
@@ -70,7 +86,7 @@ function listing({ self, loops, instructions }) {
   const event = data.events[chosenEvent()].name;
   const body = element("tbody");
   let hottest = null;
-  let hottestShare = -1;
+  let hottestShare = 0;
   for (const [index, instruction] of instructions.entries()) {
     const { file, line, source } = instruction;
     const address = Number(instruction.address);
@@ -116,15 +132,41 @@ function accessNote({ access, stride_bytes: stride, object }) {
 }
 
 /**
- * Asks the server for the instructions of the functions with a name, and keeps them.
+ * The code of the functions with a name.
  * @param {string} name
+ * @returns {Promise<{functions: AnnotatedFunction[], isOfSelection: boolean}>}
  */
-async function fetchInstructions(name) {
-  const query = new URLSearchParams({ function: name });
-  const response = await fetch(`instructions?${query}${VIEW_PARAMETER}`);
-  const annotation = await response.json();
-  // A computed key makes a property of its own for any name, even for `__proto__`.
-  data.annotated = { ...data.annotated, [name]: annotation };
+async function annotatedFunctions(name) {
+  const choice = choiceParameters();
+  if (data.isServed) {
+    /** @type {Query} */
+    const parameters = [["function", name], ...choice];
+    const key = queryText([...parameters, ...pinnedQuery()]);
+    if (askedInstructions?.key !== key) askedInstructions = { key, answer: ask("instructions", parameters) };
+    return { functions: (await askedInstructions.answer).functions, isOfSelection: choice.length > 0 };
+  }
+  const functions = Object.hasOwn(data.annotated, name) ? data.annotated[name].functions : [];
+  const costs = embeddedFigures()?.instructions;
+  if (!costs || !Object.hasOwn(costs, name)) return { functions, isOfSelection: false };
+  const event = data.events[chosenEvent()].name;
+  const narrowed = functions.map((whole) => {
+    const instructions = whole.instructions.map((one) => ({ ...one, self: costs[name][one.address] ?? {} }));
+    const sum = instructions.reduce((sum, { self }) => sum + (self[event] ?? 0), 0);
+    return { ...whole, instructions, self: { [event]: sum } };
+  });
+  return { functions: narrowed, isOfSelection: true };
+}
+
+/**
+ * What the listings' shares are of, or why there are none.
+ * @param {number} count How many listings there are.
+ * @param {boolean} isOfSelection
+ */
+function listingHint(count, isOfSelection) {
+  if (!count) return isOfSelection ? `It has no samples of its own in ${selectionName()}, or its code isn't here.` : NO_LISTING_HINT;
+  if (isOfSelection) return `Shares of its own samples in ${selectionName()}. ${LISTING_HINT}`;
+  const caveat = choiceParameters().length ? ", not in the selection" : "";
+  return `Shares of its own samples in ${wholeName()}${caveat}. ${LISTING_HINT}`;
 }
 
 async function drawInspector() {
@@ -132,24 +174,24 @@ async function drawInspector() {
   const holder = part("#function");
   holder.hidden = !name || !data.events.length;
   if (holder.hidden) return;
-  const title = element("h2", writtenName(name));
+  const title = element("h2", element("span", writtenName(name)), button("Close", closeInspector));
   holder.replaceChildren(title, element("div.pair", ...neighbourTables(name)));
   if (data.diff) return;
 
-  if (data.isServed && !Object.hasOwn(data.annotated, name)) {
-    await fetchInstructions(name);
-    // Meanwhile the user may have moved on, or a later redraw may have got its answer first.
-    if (setting("function") !== name || holder.querySelector(".code")) return;
-  }
-  const functions = Object.hasOwn(data.annotated, name) ? data.annotated[name].functions : [];
-  const listings = functions.map(listing);
-  holder.append(
-    element("h3", "Source and assembly"),
-    remark(listings.length ? LISTING_HINT : NO_LISTING_HINT),
-    ...listings.map(({ box }) => box),
-  );
-  // A row has a position only once it is in the document.
-  for (const { box, hottest } of listings) {
-    if (hottest) box.scrollTop = hottest.offsetTop - HOTTEST_OFFSET;
+  // If the panel is drawn again meanwhile, this part is no longer in it.
+  const code = element("div");
+  holder.append(code);
+  try {
+    const { functions, isOfSelection } = await annotatedFunctions(name);
+    const listings = functions.map(listing);
+    const hint = remark(listingHint(listings.length, isOfSelection));
+    code.append(element("h3", "Source and assembly"), hint, ...listings.map(({ box }) => box));
+    // A row has a position only once it is in the document.
+    for (const { box, hottest } of listings) {
+      if (hottest) box.scrollTop = hottest.offsetTop - HOTTEST_OFFSET;
+    }
+  } catch (error) {
+    askedInstructions = null;
+    code.append(remark(sentence(error)));
   }
 }

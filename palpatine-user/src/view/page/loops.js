@@ -17,9 +17,12 @@ function loopPlace(loop) {
   return loop.file && loop.line ? `${fileName(loop.file)}:${loop.line}` : loop.function;
 }
 
-/** Draws the loops of the whole run, with the columns that any of them has. */
-function drawLoops() {
-  const loops = data.loops ?? [];
+/**
+ * Draws the loops with the columns that any of them has.
+ * @param {Shown} shown
+ */
+function drawLoops(shown) {
+  const loops = shown.figures.loops ?? [];
   const columns = LOOP_COLUMNS.filter(([, figure]) => loops.some((loop) => figure in loop));
   const section = part("#loops");
   section.hidden = !columns.length;
@@ -45,6 +48,6 @@ function drawLoops() {
       element("td.name", name),
     );
   });
-  const hint = element("small", " Of the whole run. Rates are those of one thread.");
-  section.replaceChildren(element("h2", "Hot loops", hint), element("div.scroll", table(header, rows)));
+  const scope = `${shown.scope} Rates are those of one thread, measured in ${wholeName()}.`;
+  fillScoped(section, "Hot loops", { ...shown, scope }, element("div.scroll", table(header, rows)));
 }

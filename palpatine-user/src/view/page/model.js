@@ -26,7 +26,10 @@
  * @property {number} coarseness How many of the curves' bins make one of the cube's.
  * @property {Band[]} bands
  * @property {Curve[]} curves
+ * @property {[from: number, to: number][]} gaps
  * @property {string[]} lanes
+ * @property {string[]} laneKeys Empty for the lane that all other threads share.
+ * @property {string[][]} lanePlaces By lane and event.
  * @property {Tree} tree
  * @property {Cube} cube
  */
@@ -119,15 +122,46 @@
 
 /**
  * @typedef {object} Picker
- * @property {number} view
+ * @property {string} view
  * @property {Query} query
  * @property {Record<string, string[]>} labels
  * @property {boolean} isLive
  * @property {string | null} error
  */
 
+/** @typedef {{title: string, titles: string[], areNames: boolean[], rows: string[][]}} Grid */
+
+/**
+ * What takes an analysis. A comparison has no loops and no tables.
+ * @typedef {object} Figures
+ * @property {Summary} summary
+ * @property {Finding[]} findings
+ * @property {Loop[]} [loops]
+ * @property {Grid[]} [tables]
+ * @property {Record<string, Record<string, Record<string, number>>>} [instructions] By function, address and event.
+ */
+
+/**
+ * The iterations of an outer loop.
+ * @typedef {object} Steps
+ * @property {string} function
+ * @property {number} count
+ * @property {number} median_s
+ * @property {number} p95_s
+ * @property {number} first_s
+ * @property {number} last_s
+ * @property {string | null} growing
+ * @property {{step: number, start_s: number, duration_s: number, cause: string}[]} slowest
+ */
+
+/** @typedef {{isLive: boolean, isFleet: boolean, canReload: boolean, isComparison: boolean}} Server */
+
 /**
  * @typedef {object} Data
+ * @property {Grid[]} [tables]
+ * @property {string[]} [warnings]
+ * @property {Record<string, Figures>} [parts] By `phase NUMBER` or `lane KEY`.
+ * @property {Steps[]} [iterations]
  * @property {Summary} summary
  * @property {Loop[]} [loops] Not on the page of a comparison.
  * @property {{gflops: number, cache: number, memory: number}} [core] One core's ceilings.
@@ -151,11 +185,28 @@ const BEFORE = 1;
 /** In a comparison, the cube's phase for the samples of the second source. */
 const AFTER = 2;
 
-/** @type {Data} */
-const data = JSON.parse(part("#data").textContent ?? "");
+/** @type {Server | null} Null in a file. */
+let server = null;
 
-/** What is drawn: `data.detail`, or a finer one that a server has sent for a shorter time. */
-let detail = data.detail;
+/** @type {Data} It is there from `start` on. */
+let data;
+
+/** @type {Detail} What is drawn: `data.detail`, or a finer one that a server has sent for a shorter time. */
+let detail;
+
+/** What the times in the address count from. A growing source's time 0 depends on what is loaded. */
+function timeOrigin() {
+  return server?.isLive ? (data.summary.start_unix_s ?? 0) : 0;
+}
+
+/**
+ * Whether a function stands for a program, whose stacks are below it.
+ * @param {Tree} tree
+ * @param {number} owner
+ */
+function isProgram(tree, owner) {
+  return tree.libraries[owner] === "[program]";
+}
 
 /** @returns {Span} The time that is drawn. It is empty if the source has no times. */
 function drawnSpan() {

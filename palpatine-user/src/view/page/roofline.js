@@ -24,9 +24,12 @@ const CEILINGS_ADVICE =
 const CORE_ADVICE = "Run `palpatine doctor --roofline` before recording, to get the ceilings.";
 const LOOPS_HINT = "Each loop on one core. Its bytes are those that it loads and stores.";
 
-/** @returns {{dots: Dot[], roof: Roof | null, hint: string}} */
-function countedRoofline() {
-  const subjects = subjectsWith("arithmetic_intensity").filter(({ metrics }) => metrics.gflops > 0);
+/**
+ * @param {Shown} shown
+ * @returns {{dots: Dot[], roof: Roof | null, hint: string}}
+ */
+function countedRoofline(shown) {
+  const subjects = subjectsWith("arithmetic_intensity", shown).filter(({ metrics }) => metrics.gflops > 0);
   const dots = subjects.map(({ id, name, metrics }) => ({
     name: id ? `${id} ${name}` : name,
     colour: id ? phaseColour(id) : themeColour("ink"),
@@ -38,9 +41,12 @@ function countedRoofline() {
   return { dots, roof, hint: roof ? "" : CEILINGS_ADVICE };
 }
 
-/** @returns {{dots: Dot[], roof: Roof | null, hint: string}} */
-function loopRoofline() {
-  const dots = (data.loops ?? []).flatMap((loop) => {
+/**
+ * @param {Shown} shown
+ * @returns {{dots: Dot[], roof: Roof | null, hint: string}}
+ */
+function loopRoofline(shown) {
+  const dots = (shown.figures.loops ?? []).flatMap((loop) => {
     const { gflops, gb_per_s: traffic } = loop;
     if (!gflops || !traffic) return [];
     return [{ name: loopPlace(loop), colour: COLOURS.orange, intensity: gflops / traffic, gflops }];
@@ -57,10 +63,11 @@ function loopRoofline() {
   return { dots: dots.slice(0, MOST_LOOP_DOTS), roof: roof ?? null, hint };
 }
 
-function drawRoofline() {
+/** @param {Shown} shown */
+function drawRoofline(shown) {
   const section = part("#roofline");
-  const plots = [countedRoofline(), loopRoofline()].filter(({ dots }) => dots.length);
-  section.replaceChildren(element("h2", "Roofline"));
+  const plots = [countedRoofline(shown), loopRoofline(shown)].filter(({ dots }) => dots.length);
+  fillScoped(section, "Roofline", plots.length ? shown : { ...shown, scope: "" });
   if (!plots.length) section.append(remark(ROOFLINE_ADVICE));
   for (const { dots, roof, hint } of plots) {
     const canvas = document.createElement("canvas");

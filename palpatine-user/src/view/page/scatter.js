@@ -163,7 +163,8 @@ function nameMarks({ context, width }) {
     // A name above its arrow's head stays clear of the shaft.
     const lift = data.diff ? 9 : 0;
     context.textAlign = isOnLeft ? "right" : "left";
-    drawLabel(context, name, isOnLeft ? x - 9 : x + 9, y - lift, Math.min(300, room));
+    const text = withoutScopes(context, writtenName(name), Math.min(300, room));
+    drawLabel(context, text, isOnLeft ? x - 9 : x + 9, y - lift, Math.min(300, room));
   }
 }
 

@@ -1,4 +1,4 @@
-// The header, the figures and findings of the whole run, and the table of phases.
+// The header, and the headline figures and findings.
 
 /** @type {Record<string, string>} The titles of the metrics that are shown as figures. */
 const HEADLINE_METRICS = {
@@ -9,28 +9,44 @@ const HEADLINE_METRICS = {
   cache_mpki: "cache MPKI",
 };
 const MOST_COUNTERS = 6;
-/** The table has the longest phases. A published method can find thousands. */
-const MOST_PHASES = 200;
-const MOST_CYCLES = 3;
 const MOST_FINDINGS = 5;
 
 /** Draws what no selection changes. */
-function drawSummary() {
-  const { target, notes } = data.summary;
+function drawHeader() {
+  const { target } = data.summary;
   document.title = `${target} · palpatine`;
   part("#title").textContent = target;
-  part("#facts").textContent = runFacts().join(" · ");
-
-  const figures = runFigures();
-  const findings = data.findings.slice(0, MOST_FINDINGS).map(findingBox);
-  const hints = notes.map((note) => element("p.hint", `Note: ${note}.`));
-  part("#summary").replaceChildren(element("div.figures", ...figures), ...findings, ...hints);
-  part("#summary").hidden = !figures.length && !findings.length && !notes.length;
+  part("#facts").textContent = runFacts(data.summary).join(" · ");
 }
 
-/** The source's length and its samples' quality, as far as it knows them. */
-function runFacts() {
-  const { duration_s: seconds, samples, lost, complete_stacks: complete } = data.summary;
+/** @param {Shown} shown */
+function drawSummary(shown) {
+  const { summary } = shown.figures;
+  const figures = runFigures(summary);
+  if (shown.isOfSelection) figures.unshift(figure("time", duration(summary.duration_s ?? 0)));
+  const findings = shown.figures.findings.slice(0, MOST_FINDINGS).map(findingBox);
+  // A growing source's first note is its time, in the server's zone. The picker has that in the reader's.
+  const notes = data.summary.notes.slice(server?.isLive && !data.diff ? 1 : 0);
+  const hints = [...notes, ...(data.warnings ?? [])].map((note) => remark(`Note: ${withoutFlags(note)}.`));
+  const scoped = data.diff ? { ...shown, scope: "" } : shown;
+  fillScoped(part("#summary"), "Summary", scoped, element("div.figures", ...figures), ...findings, ...hints);
+  part("#summary").hidden = !figures.length && !findings.length && !hints.length;
+}
+
+/**
+ * A note without the advice that only a reader with the command line could follow.
+ * @param {string} note
+ */
+function withoutFlags(note) {
+  const [first, ...advice] = note.split("; ");
+  return [first, ...advice.filter((clause) => !/--(from|to|where|phase|max-stacks)\b/.test(clause))].join("; ");
+}
+
+/**
+ * The source's length and its samples' quality, as far as it knows them.
+ * @param {Summary} summary
+ */
+function runFacts({ duration_s: seconds, samples, lost, complete_stacks: complete }) {
   const facts = [];
   if (seconds) facts.push(duration(seconds));
   if (samples) facts.push(`${samples.toLocaleString("en")} samples, ${lost} lost`);
@@ -38,9 +54,11 @@ function runFacts() {
   return facts;
 }
 
-/** The large figures: metrics and counters, or the totals of a comparison. */
-function runFigures() {
-  const { metrics, counters, peak_rss_bytes: peak } = data.summary;
+/**
+ * The large figures: metrics and counters, or the totals of a comparison.
+ * @param {Summary} summary
+ */
+function runFigures({ metrics, counters, peak_rss_bytes: peak }) {
   const figures = [];
   for (const [name, title] of Object.entries(HEADLINE_METRICS)) {
     if (name in metrics) figures.push(figure(title, amount(metrics[name])));
@@ -110,89 +128,36 @@ function gainText({ expected_speedup: expected, max_saving: saving }) {
   return `. The whole run should get ${range} times as fast.`;
 }
 
-/** Shows each part of the selection as a button that clears it. */
+/** Shows each part of the selection as a button that clears it, and says if the data lacks one. */
 function drawSelection() {
   /** @type {HTMLElement[]} */
   const buttons = [];
   /**
    * @param {keyof Settings} key
-   * @param {string | undefined} text
+   * @param {string} text
    */
   const addButton = (key, text) => {
-    if (text) buttons.push(button(`✕ ${text}`, () => change({ [key]: "", zoom: "" })));
+    if (text) buttons.push(button(`✕ ${text}`, () => change({ [key]: "" })));
   };
-  addButton("phase", data.phases.find(isSelectedPhase)?.display_name);
+  addButton("phase", selectedPhaseName());
   addButton("window", spanText(spanSetting("window")));
   addButton("time", spanText(spanSetting("time")));
-  addButton("lane", setting("lane"));
+  addButton("lane", selectedLaneName());
   addButton("function", writtenName(setting("function")));
-  if (data.isServed && spanSetting("time")) {
-    const load = () => change({ window: setting("time"), time: "" });
-    buttons.push(button("Load this time in detail", load));
-  }
+  const time = spanSetting("time");
+  if (data.isServed && time) buttons.push(button("Load this time in detail", () => loadInDetail(time)));
   part("#selection").replaceChildren(...buttons);
+
+  const notices = [];
+  if (selectedPhase() < 0) notices.push(`This data has no phase ${setting("phase")}.`);
+  if (selectedLane() === -1) notices.push("The selected thread isn't among the busiest in this data.");
+  if (detailError) notices.push(`${sentence(detailError)} The selected time is shown in less detail.`);
+  part("#notice").replaceChildren(...prose(notices.join(" ")));
 }
 
-/** @param {Span | null} span */
-function spanText(span) {
-  return span ? `${significant(span.from, 5)} to ${significant(span.to, 5)} s` : "";
-}
-
-/** @param {{id: number}} phase */
-function isSelectedPhase({ id }) {
-  return setting("phase") === String(id);
-}
-
-function drawPhases() {
-  const holder = part("#phases");
-  if (!detail.span) {
-    const advice = "This source has no times. `palpatine record` and `perf stat -I` keep them.";
-    holder.replaceChildren(remark(advice));
-    return;
-  }
-  const list = element("div.scroll", phaseTable());
-  const cycles = data.cycles.slice(0, MOST_CYCLES).map(({ phases, repeats, period_s: period }) => {
-    const text = `Phases ${phases.join(" → ")} repeat ${repeats} times, every ${duration(period)}.`;
-    return element("p.hint", text);
-  });
-  // A click on a phase redraws the list, which must not jump back to its top.
-  const scrolled = holder.firstElementChild?.scrollTop ?? 0;
-  holder.replaceChildren(list, ...cycles);
-  list.scrollTop = scrolled;
-}
-
-function phaseTable() {
-  const isMeasured = (/** @type {string} */ name) => data.phases.some((p) => name in p.metrics);
-  const metrics = Object.keys(HEADLINE_METRICS).filter(isMeasured);
-  const titles = ["share", "time", "visits", ...metrics.map((name) => HEADLINE_METRICS[name])];
-  const header = [
-    element("th.name", "phase"),
-    ...titles.map((title) => element("th", title)),
-    element("th.name", "mostly"),
-  ];
-  const longestFirst = [...data.phases].sort((a, b) => b.duration_s - a.duration_s);
-  const rows = longestFirst.slice(0, MOST_PHASES).map((phase) => phaseRow(phase, metrics));
-  return table(header, rows);
-}
-
-/**
- * @param {Phase} phase
- * @param {string[]} metrics The names of those that have a column.
- */
-function phaseRow(phase, metrics) {
-  const group = detail.bands.length > 1 ? `${phase.group}: ` : "";
-  const name = `${phase.id}  ${group}${phase.display_name}`;
-  const title = button(name, () => toggle("phase", `${phase.id}`));
-  const figures = [percent(phase.share), duration(phase.duration_s), String(phase.visits)];
-  for (const metric of metrics) {
-    figures.push(metric in phase.metrics ? amount(phase.metrics[metric]) : "–");
-  }
-  const [hottest] = phase.top_functions;
-  const mostly = hottest ? `${Math.round(100 * hottest.share)}%  ${writtenName(hottest.name)}` : "";
-  return element(
-    isSelectedPhase(phase) ? "tr.chosen" : "tr",
-    element("td.name", swatch(phaseColour(phase.id)), title),
-    ...figures.map((text) => element("td", text)),
-    element("td.name", mostly),
-  );
+/** @param {Span} time */
+function loadInDetail(time) {
+  const span = { from: timeOrigin() + time.from, to: timeOrigin() + time.to };
+  if (server?.isLive) goTo(narrowedAddress(timePairs(span), { time: "" }));
+  else change({ window: setting("time"), time: "" });
 }

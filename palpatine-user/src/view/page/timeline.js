@@ -5,6 +5,7 @@
  * @typedef {object} Track
  * @property {string} name
  * @property {number} height
+ * @property {boolean} [isSelected]
  * @property {(surface: Surface, top: number) => void} draw
  * @property {(time: number) => string} describe The tooltip at a time.
  * @property {(time: number) => void} [select] What a click at a time does.
@@ -41,19 +42,25 @@ function timeToX(time, width) {
 /** @param {Span | null} [dragged] A selection that is being made, to show in place of the last. */
 function drawTimeline(dragged = null) {
   timelineCanvas().hidden = !detail.span;
+  const lanes = shownLanes();
+  if (!dragged) drawThreads(lanes);
   if (!detail.span) return;
   const curves = detail.curves.filter((curve) => curve.values.some(Boolean)).slice(0, MOST_CURVES);
-  tracks = [...detail.bands.map(bandTrack), ...curves.map(curveTrack), ...laneTracks()];
+  tracks = [...detail.bands.map(bandTrack), ...curves.map(curveTrack), ...laneTracks(lanes)];
 
   const tracksHeight = tracks.reduce((sum, track) => sum + track.height, 0);
   const surface = resetCanvas(timelineCanvas(), tracksHeight + AXIS_HEIGHT);
   let top = 0;
-  for (const { name, height, draw } of tracks) {
+  for (const { name, height, isSelected, draw } of tracks) {
     draw(surface, top);
     surface.context.globalAlpha = 1;
-    surface.context.fillStyle = themeColour(name === setting("lane") ? "accent" : "soft");
+    surface.context.fillStyle = themeColour(isSelected ? "accent" : "soft");
     drawLabel(surface.context, name, 0, top + height / 2 - 2, GUTTER - 10);
     top += height;
+  }
+  for (const [from, to] of detail.gaps) {
+    const left = Math.max(GUTTER, timeToX(from, surface.width));
+    drawGap(surface.context, left, 0, Math.max(0, timeToX(to, surface.width) - left), tracksHeight);
   }
   drawTimeAxis(surface, tracksHeight);
   const selected = dragged ?? spanSetting("time");
@@ -73,7 +80,7 @@ function phaseTitle(id) {
 function bandTrack({ name, stays }) {
   /** @param {number} time */
   const phaseAt = (time) => {
-    const [, , id] = stays.find(([, to]) => time <= to) ?? [];
+    const [, , id] = stays.find(([from, to]) => time >= from && time <= to) ?? [];
     return id;
   };
   return {
@@ -87,13 +94,14 @@ function bandTrack({ name, stays }) {
         context.fillStyle = phaseColour(id);
         context.fillRect(left, top, Math.max(room - 0.5, 0.5), 23);
         if (room <= 12) continue;
-        // Of the palette, only blue is too dark for black text.
-        context.fillStyle = phaseColour(id).startsWith(COLOURS.blue) ? "#fff" : "#000";
+        // A faded block is nearly the card's colour.
+        context.fillStyle = context.globalAlpha < 1 ? themeColour("soft") : inkOn(phaseColour(id));
+        context.globalAlpha = 1;
         drawLabel(context, room > 60 ? phaseTitle(id) : String(id), left + 3, top + 12, room - 4);
       }
     },
-    describe: (time) => phaseTitle(phaseAt(time) ?? 0),
-    select: (time) => toggle("phase", String(phaseAt(time) ?? "")),
+    describe: (time) => (phaseAt(time) ? phaseTitle(phaseAt(time) ?? 0) : "Nothing recorded"),
+    select: (time) => togglePhase(phaseAt(time)),
   };
 }
 
@@ -127,70 +135,43 @@ function curveTrack(curve) {
     describe(time) {
       const { from, to } = drawnSpan();
       const bin = Math.floor(((time - from) / (to - from)) * values.length);
-      const value = values[Math.min(bin, values.length - 1)] ?? 0;
-      return `${curve.name}: ${amount(value)} (peak ${amount(peak)})`;
+      const value = curve.values[Math.min(bin, values.length - 1)];
+      return `${curve.name}: ${value === null ? "not measured" : amount(value)} (peak ${amount(peak)})`;
     },
   };
 }
 
 /**
- * For each lane, its weight in each of the cube's bins. The selected time and lane don't narrow
- * this, since the lanes are where those are chosen.
+ * Ticks at multiples of 1, 2 or 5 times a power of ten seconds, or for a growing source by the clock.
+ * @returns {{time: number, text: string}[]}
  */
-function laneActivity() {
-  const { cube, lanes, bins, coarseness } = detail;
-  const activity = lanes.map(() => new Float64Array(Math.ceil(bins / coarseness)));
-  const isFocused = focusedStacks();
-  forEachEntry({ ...selection(chosenEvent()), time: null, lane: -1 }, (entry) => {
-    if (isFocused && !isFocused[cube.node[entry]]) return;
-    activity[cube.lane[entry]][cube.bin[entry]] += cube.weight[entry];
-  });
-  return activity;
+function timeTicks() {
+  const { from, to } = drawnSpan();
+  const origin = timeOrigin();
+  if (origin) {
+    const ticks = clockTicks({ from: origin + from, to: origin + to }, MOST_TICKS);
+    return ticks.map(({ time, text }) => ({ time: time - origin, text }));
+  }
+  const shortest = (to - from) / MOST_TICKS;
+  const decade = 10 ** Math.floor(Math.log10(shortest));
+  const step = [1, 2, 5, 10].map((factor) => factor * decade).find((size) => size >= shortest) ?? shortest;
+  const times = Array.from({ length: MOST_TICKS + 1 }, (_, index) => (Math.ceil(from / step) + index) * step);
+  return times.map((time) => ({ time, text: `${significant(time, 9)} s` }));
 }
 
 /**
- * A track for each lane, which is the darker the more it ran. All lanes share one scale.
- * @returns {Track[]}
- */
-function laneTracks() {
-  const activity = laneActivity();
-  const busiest = activity.reduce((most, weights) => Math.max(most, ...weights), 0);
-  return detail.lanes.map((name, lane) => ({
-    name,
-    height: 18,
-    draw({ context, width }, top) {
-      context.fillStyle = themeColour("accent");
-      for (const [bin, weight] of activity[lane].entries()) {
-        if (!weight) continue;
-        // Edges on whole pixels leave no seams between neighbouring bins.
-        const left = Math.round(timeToX(binStart(bin), width));
-        const right = Math.round(timeToX(binStart(bin + 1), width));
-        context.globalAlpha = 0.15 + (0.85 * weight) / busiest;
-        context.fillRect(left, top, right - left, 13);
-      }
-    },
-    describe: () => `thread ${name}`,
-    select: () => toggle("lane", name),
-  }));
-}
-
-/**
- * Draws ticks at multiples of 1, 2 or 5 times a power of ten.
  * @param {Surface} surface
  * @param {number} top
  */
 function drawTimeAxis({ context, width }, top) {
-  const { from, to } = drawnSpan();
-  const shortest = (to - from) / MOST_TICKS;
-  const decade = 10 ** Math.floor(Math.log10(shortest));
-  const steps = [1, 2, 5, 10].map((factor) => factor * decade);
-  const step = steps.find((size) => size >= shortest) ?? shortest;
   context.fillStyle = themeColour("soft");
-  // The last pixels have no room for a tick's text.
-  for (let tick = Math.ceil(from / step); timeToX(tick * step, width) < width - 40; tick++) {
-    const x = timeToX(tick * step, width);
+  if (timeOrigin()) context.fillText(zoneName(timeOrigin()), 0, top + 12);
+  for (const { time, text } of timeTicks()) {
+    const x = timeToX(time, width);
+    // The last pixels have no room for a tick's text.
+    if (x > width - 50) continue;
     context.fillRect(x, top, 1, 5);
-    context.fillText(`${significant(tick * step, 9)} s`, x + 3, top + 12);
+    context.fillText(text, x + 3, top + 12);
   }
 }
 
@@ -220,7 +201,7 @@ function selectTime({ from, to }) {
   const binLength = binStart(1) - start;
   const first = Math.max(0, Math.floor((from - start) / binLength + BIN_SLACK));
   const end = Math.max(first + 1, Math.ceil((to - start) / binLength - BIN_SLACK));
-  change({ time: `${significant(binStart(first), 9)}_${significant(binStart(end), 9)}` });
+  change({ time: spanValue({ from: binStart(first), to: binStart(end) }) });
 }
 
 /**
@@ -261,7 +242,8 @@ function draggedSpan(press, event) {
  */
 function onTimelineKey(event) {
   if (event.key === "t") {
-    toggle("lane", detail.lanes[detail.lanes.indexOf(setting("lane")) + 1] ?? "");
+    const lanes = shownLanes();
+    toggleLane(lanes[lanes.findIndex(isSelectedLane) + 1]);
     return;
   }
   const move = {
@@ -296,7 +278,8 @@ function setUpTimeline() {
     if (dragged) drawTimeline(dragged);
     const time = pointedTime(event);
     const description = pointedTrack(event)?.describe(time) ?? "";
-    showTip(`${time.toFixed(3)} s\n${description}`, event.clientX, event.clientY);
+    const when = timeOrigin() ? dateText(timeOrigin() + time) : `${time.toFixed(3)} s`;
+    showTip(`${when}\n${description}`, event.clientX, event.clientY);
   };
   canvas.onpointerup = (event) => {
     const dragged = draggedSpan(press, event);

@@ -5,10 +5,13 @@ use palpatine_analysis::names;
 use palpatine_profile::{
     Code, EndingId, FrameId, FunctionId, IdVec, Interner, Language, Node, StackId, TRUNCATED,
 };
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// The node of the empty stack. Its function is called `all`.
-const ROOT: u32 = 0;
+pub const ROOT: u32 = 0;
+/// The library of a node that stands for a program. Its stacks are below it.
+const PROGRAM: &str = "[program]";
 
 /// A call tree as parallel lists. Node 0 is the root, and a parent comes before its children.
 #[derive(Serialize)]
@@ -66,8 +69,13 @@ impl TreeBuilder {
     /// Prepares to add the stacks of one profile.
     pub fn importer<'a>(&'a mut self, code: &'a Code) -> Importer<'a> {
         let functions = code.functions.map(|_| None);
-        let stacks = code.nodes.map(|_| None);
-        Importer { builder: self, code, functions, stacks }
+        Importer { builder: self, code, functions, stacks: FxHashMap::default() }
+    }
+
+    /// The node below the root for a program's stacks. Those of all programs begin alike.
+    pub fn program(&mut self, name: &str) -> u32 {
+        let function = self.function(name, PROGRAM, None);
+        self.child(ROOT, function)
     }
 
     /// The tree of all stacks that were added.
@@ -103,26 +111,22 @@ pub struct Importer<'a> {
     code: &'a Code,
     /// The tree's function for each of the profile's that has been added.
     functions: IdVec<FunctionId, Option<u32>>,
-    /// The tree's node for each stack that has been added.
-    stacks: IdVec<StackId, Option<u32>>,
+    /// The tree's node for each stack that has been added, by the node that it was put below.
+    stacks: FxHashMap<(u32, StackId), u32>,
 }
 
 impl Importer<'_> {
-    /// The node that `stack` ends in.
-    pub fn node(&mut self, stack: StackId) -> u32 {
+    /// The node that `stack` ends in, if it starts below the node `base`.
+    pub fn node(&mut self, base: u32, stack: StackId) -> u32 {
         // A loop and not recursion, since another tool's file may have stacks of any depth.
         let mut missing: Vec<(StackId, FrameId)> = Vec::new();
         let mut outermost = stack;
         let mut node = loop {
-            if let Some(node) = self.stacks[outermost] {
-                break node;
+            if let Some(node) = self.stacks.get(&(base, outermost)) {
+                break *node;
             }
             match self.code.nodes[outermost] {
-                Node::Root(ending) => {
-                    let node = self.root(ending);
-                    self.stacks[outermost] = Some(node);
-                    break node;
-                }
+                Node::Root(ending) => break self.root(base, ending),
                 Node::Call { parent, frame } => {
                     missing.push((outermost, frame));
                     outermost = parent;
@@ -131,18 +135,18 @@ impl Importer<'_> {
         };
         for (stack, frame) in missing.into_iter().rev() {
             node = self.call(node, frame);
-            self.stacks[stack] = Some(node);
+            self.stacks.insert((base, stack), node);
         }
         node
     }
 
-    /// Unfinished stacks share one node below the root, whatever the reason for their end.
-    fn root(&mut self, ending: EndingId) -> u32 {
+    /// Unfinished stacks share one node below `base`, whatever the reason for their end.
+    fn root(&mut self, base: u32, ending: EndingId) -> u32 {
         if ending == EndingId::COMPLETE {
-            return ROOT;
+            return base;
         }
         let truncated = self.builder.function(TRUNCATED, "", None);
-        self.builder.child(ROOT, truncated)
+        self.builder.child(base, truncated)
     }
 
     /// Descends from `node` through a frame's function and those that are inlined into it.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::View;
 use crate::view::efficiency::EfficienciesJson;
 use crate::view::quantities::seconds;
-use crate::view::schema::{CountersJson, MetricsJson, NameMap, weights};
+use crate::view::schema::{CountersJson, MetricsJson, NameMap, SpanJson, weights};
 use crate::view::steps;
 
 /// A kind of behaviour, summed over all of its segments in the selection.
@@ -59,13 +59,6 @@ struct FunctionJson<'a> {
     name: &'a str,
     /// Its self cost as a part of the phase's, from 0 to 1.
     share: f64,
-}
-
-/// A stretch of time, counted from the source's time 0.
-#[derive(Serialize)]
-struct SpanJson {
-    start_s: f64,
-    end_s: f64,
 }
 
 /// The field that `--match` adds to each phase.
@@ -168,10 +161,7 @@ impl<'a> View<'a> {
             counters: CountersJson::new(&self.profile.meta.counters, &phase.counters),
             metrics: MetricsJson::new(&self.phases.metrics_of(phase)),
             top_functions: phase.top_functions.iter().map(function).collect(),
-            typical: SpanJson {
-                start_s: seconds(phase.typical.start),
-                end_s: seconds(phase.typical.end),
-            },
+            typical: phase.typical.into(),
             matching: self.other.map(|other| MatchingJson {
                 counterpart: self.phases.counterpart(phase, other).map(CounterpartJson::new),
             }),

@@ -7,7 +7,7 @@ use palpatine_analysis::peers::{Outlier, outliers};
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::summary::Summary;
 use palpatine_analysis::table::{By, CostKind, MPI_CALL};
-use palpatine_profile::Profile;
+use palpatine_profile::{Event, EventId, Profile, WALL_CLOCK};
 
 use super::balance::BalanceSection;
 use super::resources::Resources;
@@ -71,7 +71,13 @@ impl Analyses {
     /// threads or hosts. `kind` is the cost by which each function's balance is measured.
     pub fn compare(&mut self, profile: &Profile, phases: Option<&Phases>, by: &By, kind: CostKind) {
         let members = if by.is_label(MPI_CALL) { &By::Label(RANK.into()) } else { by };
-        self.balance = BalanceSection::new(profile, members, phases, kind);
+        // Balance divides work, which waits, bytes and the like are not.
+        let is_work =
+            profile.meta.events.first().is_none_or(|event| Event::flag(&event.name).is_none());
+        let is_wall_clock = profile.meta.event(WALL_CLOCK) == Some(EventId::FIRST);
+        if is_work || is_wall_clock {
+            self.balance = BalanceSection::new(profile, members, phases, kind);
+        }
         self.outliers = outliers(profile, by);
     }
 }

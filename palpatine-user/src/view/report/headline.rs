@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use palpatine_analysis::advice::Kind;
 use palpatine_analysis::limits::Reached;
-use palpatine_profile::Profile;
 use palpatine_profile::units::{duration, grouped, percent, plural};
+use palpatine_profile::{Interval, Profile};
 
 use super::model::Report;
 use crate::view::text::{Screen, wrap};
@@ -30,6 +30,16 @@ impl Report<'_> {
             if !causes.is_empty() {
                 write_titled(out, title, &causes, screen)?;
             }
+        }
+        let gaps = self.profile.gaps();
+        if gaps.iter().len() != 0 {
+            let time: u64 = gaps.iter().map(Interval::length).sum();
+            let text = format!(
+                "{} of {} in all, in which nothing recorded",
+                plural(gaps.iter().len(), "gap"),
+                duration(time as f64)
+            );
+            write_titled(out, "Left out: ", &text, screen)?;
         }
         if self.found.held_back != 0 {
             let text = format!(

@@ -24,7 +24,6 @@ mod tree;
 pub use self::analyses::Analyses;
 pub use self::brief::{accounts, brief, how_to_read};
 pub use self::findings::FindingJson;
-pub use self::json::ReportSummaryJson;
 pub use self::loops::LoopJson;
 pub use self::model::Report;
 pub use self::tree::Tree;

@@ -14,6 +14,8 @@ use super::analyses::Analyses;
 use super::extras::peaks_by_process;
 use super::parts::Parts;
 use super::tree::Tree;
+use crate::view::grid::Grid;
+use crate::view::insights::Insights;
 use crate::view::phases;
 
 /// All that is reported of a profile, ready to be written in any format.
@@ -76,6 +78,15 @@ impl<'a> Report<'a> {
     pub fn phases(&self) -> Option<phases::View<'_>> {
         let insights = &self.found.insights;
         Some(phases::View { profile: self.profile, phases: self.phases?, insights, other: None })
+    }
+
+    /// The tables of memory, files and waits that have rows, each with its title.
+    pub fn resource_grids(&self, most_rows: usize) -> Vec<(&'static str, Grid)> {
+        self.found.resources.grids(self.names(), most_rows)
+    }
+
+    pub fn insights(&self) -> &Insights {
+        &self.found.insights
     }
 
     pub fn names(&self) -> &WrittenNames {

@@ -50,8 +50,7 @@ impl Resources {
         screen: Screen,
     ) -> io::Result<()> {
         let most = if limit == RowLimit::All { usize::MAX } else { LISTED };
-        let place =
-            |place: Option<&Place>| place.map_or(String::new(), |place| place_text(place, names));
+        let place = |place: Option<&Place>| place_text(place, names);
         if !self.holdings.is_empty() {
             write_title(out, "Memory", "report -e memory-peak --own has more", screen)?;
             self.memory_grid(most, &place).write(out, screen)?;
@@ -67,17 +66,47 @@ impl Resources {
             writeln!(out, "  {}", wrap(&parts.collect::<Vec<_>>().join(", "), 2, screen.width))?;
         }
         if !self.locks.is_empty() && by != "wait" {
-            let locks = &self.locks[..most.min(self.locks.len())];
-            let mut grid = Grid::default();
-            grid.filled_column(Kind::Figure, "waited", locks, |lock| duration(lock.time as f64));
-            grid.filled_column(Kind::Name, "lock", locks, |lock| lock.lock.clone());
-            grid.filled_column(Kind::Name, "most in", locks, |lock| place(lock.waiter.as_ref()));
-            grid.filled_column(Kind::Name, "held by", locks, |lock| {
-                lock.holder.as_ref().map_or("", |holder| names.of(&holder.function)).into()
-            });
-            grid.write(out, screen)?;
+            self.locks_grid(most, names).write(out, screen)?;
         }
         Ok(())
+    }
+
+    /// The tables that have rows, each with its title and up to `most` of those.
+    pub fn grids(&self, names: &WrittenNames, most: usize) -> Vec<(&'static str, Grid)> {
+        let place = |place: Option<&Place>| place_text(place, names);
+        let mut grids = Vec::new();
+        if !self.holdings.is_empty() {
+            grids.push(("Memory", self.memory_grid(most, &place)));
+        }
+        if !self.files.is_empty() {
+            grids.push(("Files", files_grid(&self.notable_files(most), &place)));
+        }
+        if !self.locks.is_empty() {
+            grids.push(("Locks", self.locks_grid(most, names)));
+        }
+        if !self.waits.is_empty() {
+            let mut grid = Grid::default();
+            grid.filled_column(Kind::Figure, "time", &self.waits, |(_, time)| {
+                duration(*time as f64)
+            });
+            grid.filled_column(Kind::Name, "waiting for", &self.waits, |(kind, _)| kind.clone());
+            grids.push(("Waits", grid));
+        }
+        grids
+    }
+
+    fn locks_grid(&self, most: usize, names: &WrittenNames) -> Grid {
+        let locks = &self.locks[..most.min(self.locks.len())];
+        let mut grid = Grid::default();
+        grid.filled_column(Kind::Figure, "waited", locks, |lock| duration(lock.time as f64));
+        grid.filled_column(Kind::Name, "lock", locks, |lock| lock.lock.clone());
+        grid.filled_column(Kind::Name, "most in", locks, |lock| {
+            place_text(lock.waiter.as_ref(), names)
+        });
+        grid.filled_column(Kind::Name, "held by", locks, |lock| {
+            lock.holder.as_ref().map_or("", |holder| names.of(&holder.function)).into()
+        });
+        grid
     }
 
     /// The files that took the most time and, for up to half the rows, those with the most bytes.
@@ -153,7 +182,8 @@ fn write_title(out: &mut dyn Write, title: &str, hint: &str, screen: Screen) -> 
     writeln!(out, "\n{} {}", screen.bold(title), screen.dim(&format!("({hint})")))
 }
 
-fn place_text(place: &Place, names: &WrittenNames) -> String {
+fn place_text(place: Option<&Place>, names: &WrittenNames) -> String {
+    let Some(place) = place else { return String::new() };
     let function = names.of(&place.function);
     match place.file.as_deref().zip(place.line) {
         Some((file, line)) => format!("{function}, {}:{line}", file_name(file)),

@@ -8,13 +8,16 @@ use palpatine_profile::{Kill, Labels, Profile};
 use serde::Serialize;
 
 use crate::view::quantities::seconds;
-use crate::view::schema::{CountersJson, MetricsJson, NameMap, weights};
+use crate::view::schema::{CountersJson, MetricsJson, NameMap, SpanJson, weights};
 
 /// The `summary` of `report` and `stat`, which each add fields of their own.
 #[derive(Serialize)]
 pub struct SummaryJson<'a> {
-    /// The selected time, or null if the source has none.
+    /// The selected time without `gaps`, or null if the source has none.
     duration_s: Option<f64>,
+    /// The stretches in which nothing recorded, if there are any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<SpanJson>,
     /// The selected samples, of all sampled events together.
     samples: u64,
     /// The samples that the collector lost, in the whole source.
@@ -116,6 +119,7 @@ impl<'a> SummaryJson<'a> {
         let values = summary.values(profile.duration());
         Self {
             duration_s: known_seconds(profile.duration()),
+            gaps: profile.gaps().iter().map(SpanJson::from).collect(),
             samples: summary.samples,
             lost: accounts.lost_samples(),
             complete_stacks: summary.complete_stacks,

@@ -13,6 +13,12 @@ pub fn has_services(scope: &str) -> bool {
     matches!(scope, "machine" | "cgroup")
 }
 
+/// The name of each thread's group: its service, or the target if that is a command or a set of pids.
+pub fn service_of_threads(profile: &Profile) -> IdVec<ThreadId, String> {
+    let Grouping { names, group_of } = Grouping::new(profile);
+    group_of.map(|group| names[*group].clone())
+}
+
 /// A profile's threads, sorted into groups.
 pub struct Grouping {
     /// The name of each group's service, or that of the target.

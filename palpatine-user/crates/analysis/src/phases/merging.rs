@@ -7,7 +7,7 @@ use std::mem;
 use std::ops::Range;
 
 use palpatine_profile::units::SECOND;
-use palpatine_profile::{Data, IdVec, Interval, Meta};
+use palpatine_profile::{Data, Gaps, IdVec, Interval, Meta};
 
 use super::bottom_up;
 use super::features::Features;
@@ -137,7 +137,7 @@ impl Merger {
         groups: &impl Groups,
         features: &mut Features,
     ) -> IdVec<GroupId, Vec<Interval>> {
-        let timelines = Timeline::by_group(&self.pending, groups, window);
+        let timelines = Timeline::by_group(&self.pending, groups, window, &Gaps::default());
         if self.carried_boundaries.len() < timelines.len() {
             self.carried_boundaries.resize(timelines.len(), Vec::new());
         }

@@ -45,7 +45,7 @@ mod timeline;
 pub use self::cycles::{Cycle, Drift};
 pub use self::describe::{Counterpart, Phase, Phases, TopFunction};
 pub use self::features::Features;
-pub use self::groups::{Groups, has_services};
+pub use self::groups::{Groups, has_services, service_of_threads};
 pub use self::ids::{GroupId, PhaseId};
 pub use self::merging::Merger;
 pub use self::online::Recogniser;

@@ -15,6 +15,7 @@ const TRIED_STRETCHES: usize = 64;
 const TYPICAL_TIME: f64 = 100.0 * MS;
 
 /// A phase as detection left it. Phases are named and matched by this.
+#[derive(Clone)]
 pub struct Prototype {
     pub group: GroupId,
     /// All its segments together.

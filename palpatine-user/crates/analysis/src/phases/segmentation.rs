@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use palpatine_profile::{Data, IdVec, Interval, Profile, Residence, Sample, ThreadId};
+use palpatine_profile::{Data, Gaps, IdVec, Interval, Profile, Residence, Sample, ThreadId};
 
 use super::features::Features;
 use super::groups::{Grouping, Groups};
@@ -27,6 +27,7 @@ pub struct Segment {
 }
 
 /// Threads that go through their phases together.
+#[derive(Clone)]
 pub struct Group {
     /// The name of its service, or that of the target if the source is one group.
     pub name: String,
@@ -36,6 +37,7 @@ pub struct Group {
 
 /// The segments of a source. They are found before the source is narrowed to a time or to some
 /// phases, so that a phase has the same id in every selection.
+#[derive(Clone)]
 pub struct Segmentation {
     /// The services of a machine or a cgroup, or else one group for the whole target.
     pub groups: IdVec<GroupId, Group>,
@@ -55,7 +57,8 @@ impl Segmentation {
         );
         let signals = Signals::new(meta, settings)?;
         let Grouping { names, group_of } = Grouping::new(profile);
-        let timelines = Timeline::by_group(&profile.data, &group_of, profile.span);
+        let gaps = profile.gaps();
+        let timelines = Timeline::by_group(&profile.data, &group_of, profile.span, &gaps);
         let mut features = signals.uses_code.then(|| Features::of(profile));
 
         let mut segmentation = Self {
@@ -74,21 +77,24 @@ impl Segmentation {
                 }
                 None => automatic_stays(&mut reader),
             };
-            segmentation.add_group(name, &mut reader, &stays);
+            segmentation.add_group(name, &mut reader, &stays, &gaps);
         }
         Ok(segmentation)
     }
 
     /// Appends a group, whose phases get the ids that follow those of the groups before.
-    fn add_group(&mut self, name: String, reader: &mut Reader, stays: &[Stay]) {
+    fn add_group(&mut self, name: String, reader: &mut Reader, stays: &[Stay], gaps: &Gaps) {
         let group = self.groups.push(Group { name, signals: reader.signal_names() });
         let first_phase = self.prototypes.len();
-        self.prototypes.extend(prototypes(reader, stays, group));
-        self.segments.extend(stays.iter().map(|stay| Segment {
-            span: reader.timeline.span_of(&stay.steps),
-            phase: PhaseId::new(first_phase + stay.phase),
-            group,
-        }));
+        for prototype in prototypes(reader, stays, group) {
+            self.prototypes
+                .push(Prototype { typical: gaps.reopen(prototype.typical), ..prototype });
+        }
+        for stay in stays {
+            let phase = PhaseId::new(first_phase + stay.phase);
+            let parts = gaps.recorded_parts(gaps.reopen(reader.timeline.span_of(&stay.steps)));
+            self.segments.extend(parts.into_iter().map(|span| Segment { span, phase, group }));
+        }
     }
 
     /// How many phases the whole source has, which is the length of a table by [`PhaseId`].
@@ -148,7 +154,8 @@ impl Segmentation {
             }
         }
         profile.residences = kept;
-        profile.left_out = profile.span.length().saturating_sub(self.covered_time());
+        let recorded = profile.gaps().recorded_time(profile.span);
+        profile.left_out = recorded.saturating_sub(self.covered_time());
         Ok(())
     }
 

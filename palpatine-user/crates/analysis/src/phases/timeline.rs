@@ -1,16 +1,17 @@
 //! One group's data as an unbroken series of steps.
 //!
 //! A profile has intervals only where something happened, and merged ones may overlap. The methods
-//! need time that runs on evenly, in which a gap is something to see as well.
+//! need time that runs on evenly, in which an idle stretch is something to see as well. Time in which
+//! nothing recorded is not, so the steps are on a clock that [stands still](Gaps::close) then.
 
 use std::ops::Range;
 
-use palpatine_profile::{Data, IdVec, Interval, IntervalId, Overlaps, Sample, Total};
+use palpatine_profile::{Data, Gaps, IdVec, Interval, IntervalId, Overlaps, Sample, Total};
 
 use super::groups::Groups;
 use super::ids::GroupId;
 
-/// A view of one group's samples and rows by step. A step is an interval that has data, or the gap
+/// A view of one group's samples and rows by step. A step is an interval that has data, or the idle time
 /// between two such. Each starts where the one before it ends.
 pub struct Timeline<'a> {
     data: &'a Data,
@@ -42,12 +43,12 @@ pub(super) struct Stay {
 
 impl<'a> Timeline<'a> {
     /// The timeline of all threads together. `data` must be normalized, and cover `span`.
-    pub fn whole(data: &'a Data, span: Interval) -> Self {
-        let mut timeline = Self::empty(data, span);
+    pub fn whole(data: &'a Data, span: Interval, gaps: &Gaps) -> Self {
+        let mut timeline = Self::empty(data, span, gaps);
         if !timeline.is_trace {
             timeline.samples = (0..data.samples.len() as u32).collect();
             timeline.rows = (0..data.row_count() as u32).collect();
-            timeline.lay_out(span);
+            timeline.lay_out(span, gaps);
         }
         timeline
     }
@@ -58,12 +59,13 @@ impl<'a> Timeline<'a> {
         data: &'a Data,
         groups: &impl Groups,
         span: Interval,
+        gaps: &Gaps,
     ) -> IdVec<GroupId, Self> {
         if data.is_trace() {
-            return vec![Self::whole(data, span)].into();
+            return vec![Self::whole(data, span, gaps)].into();
         }
         let mut timelines: IdVec<GroupId, _> =
-            (0..groups.count()).map(|_| Self::empty(data, span)).collect();
+            (0..groups.count()).map(|_| Self::empty(data, span, gaps)).collect();
         for (index, sample) in (0..).zip(&data.samples) {
             timelines[groups.of(Some(sample.thread))].samples.push(index);
         }
@@ -71,15 +73,15 @@ impl<'a> Timeline<'a> {
             timelines[groups.of(row.owner.thread)].rows.push(index);
         }
         for timeline in &mut timelines {
-            timeline.lay_out(span);
+            timeline.lay_out(span, gaps);
         }
         timelines
     }
 
-    fn empty(data: &'a Data, span: Interval) -> Self {
+    fn empty(data: &'a Data, span: Interval, gaps: &Gaps) -> Self {
         Self {
             data,
-            is_trace: data.is_trace(),
+            is_trace: data.is_trace() && gaps.iter().len() == 0,
             start: span.start,
             steps: Vec::new(),
             samples: Vec::new(),
@@ -88,14 +90,15 @@ impl<'a> Timeline<'a> {
     }
 
     /// Makes the steps by walking through the samples and the rows side by side.
-    fn lay_out(&mut self, span: Interval) {
+    fn lay_out(&mut self, span: Interval, gaps: &Gaps) {
+        let span = gaps.close(span);
         let mut samples_end = 0;
         let mut rows_end = 0;
         loop {
             let of_sample = self.interval_of_sample(samples_end);
             let of_row = self.interval_of_row(rows_end);
             let Some(next) = of_sample.into_iter().chain(of_row).min() else { break };
-            let interval = self.data.intervals.get(next).intersect(span);
+            let interval = gaps.close(self.data.intervals.get(next)).intersect(span);
             let is_outside = interval.length() == 0;
 
             let reached = self.steps.last().map_or(span.start, |step| step.end);
@@ -135,7 +138,7 @@ impl<'a> Timeline<'a> {
         if self.is_trace { self.data.row_count() } else { self.steps.len() }
     }
 
-    /// Whether the group has no data at all. It then has no gap either.
+    /// Whether the group has no data at all. It then has no idle step either.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

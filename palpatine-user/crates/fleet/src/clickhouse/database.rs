@@ -12,6 +12,7 @@ use url::form_urlencoded;
 use super::error::ServerError;
 use super::row_binary::{Cells, Decode};
 use super::schema::Table;
+use super::waiting::Reader;
 use crate::http::{self, Server};
 
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
@@ -56,6 +57,8 @@ pub struct Database {
     pub(super) server: Server,
     /// It has passed [`is_plain_name`].
     pub(super) name: String,
+    /// That of the reader whose statements these are, if any.
+    pub(super) reader: Option<Reader>,
 }
 
 impl fmt::Display for Database {
@@ -84,7 +87,14 @@ impl Database {
         if !server.has_credentials() && (user.is_some() || password.is_some()) {
             server.log_in(user.as_deref().unwrap_or("default"), &password.unwrap_or_default())?;
         }
-        Ok(Self { server, name })
+        Ok(Self { server, name, reader: None })
+    }
+
+    /// The same with another limit for each statement.
+    pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
+        let mut database = self.clone();
+        database.server.timeout = timeout;
+        database
     }
 
     /// A table's name for a statement.
@@ -125,10 +135,18 @@ impl Database {
 
     /// Runs a statement and returns its answer. With `--verbose`, it logs the statement's time.
     pub(super) fn execute(&self, statement: &str) -> Result<Vec<u8>> {
-        let start = Instant::now();
-        let answer = self.post(&[], &[], statement.as_bytes());
-        log::debug!("{:.3} s: {statement:.400}", start.elapsed().as_secs_f64());
-        answer
+        logged(statement, || match &self.reader {
+            Some(reader) => self.execute_for(reader, statement),
+            None => self.post(&[], &[], statement.as_bytes()),
+        })
+    }
+
+    /// Runs an `INSERT` that has its rows in its text or from a query, and waits until all shards have them.
+    pub(super) fn write(&self, statement: &str) -> Result<()> {
+        logged(statement, || {
+            self.post(&[("insert_distributed_sync", "1")], &[], statement.as_bytes())
+        })?;
+        Ok(())
     }
 
     /// The rows of a query, whose columns must have the types that `T` reads.
@@ -167,6 +185,13 @@ impl Database {
             _ => bail!("{self} doesn't answer as ClickHouse does"),
         }
     }
+}
+
+fn logged(statement: &str, run: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let start = Instant::now();
+    let answer = run();
+    log::debug!("{:.3} s: {statement:.400}", start.elapsed().as_secs_f64());
+    answer
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@
 
 use anyhow::Result;
 use palpatine_profile::{
-    Binary, COMPLETE, Frame, FrameId, Function, FunctionId, Labels, Line, ProfileBuilder, Segment,
-    StackId,
+    Binary, Frame, FrameId, Function, FunctionId, Labels, Line, ProfileBuilder, Segment, StackId,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,6 +18,12 @@ const IDS_PER_QUERY: usize = 10_000;
 
 /// What has been found for some ids.
 pub type ById<T> = FxHashMap<ContentId, T>;
+
+/// A stack in the profile, with the row of its innermost function.
+pub struct FoundStack {
+    pub stack: StackId,
+    pub leaf: ContentId,
+}
 
 decodable! {
     /// The own columns of [`schema::LABELS`].
@@ -54,7 +59,7 @@ decodable! {
     /// The own columns of [`schema::STACKS`].
     struct StackRow {
         ending: String,
-        _leaf: ContentId,
+        leaf: ContentId,
         frames: Vec<ContentId>,
     }
 }
@@ -105,7 +110,7 @@ impl Database {
     }
 
     /// Adds these functions to `builder`, with their binaries.
-    fn functions(
+    pub(super) fn functions(
         &self,
         ids: impl IntoIterator<Item = ContentId>,
         builder: &mut ProfileBuilder,
@@ -117,22 +122,6 @@ impl Database {
         Ok(convert_all(rows, |row| {
             let binary = binaries.get(&row.binary).copied();
             builder.function(Function { symbol: row.symbol, binary, offset: row.start, size: 0 })
-        }))
-    }
-
-    /// Adds a stack for each of these functions, which has that function alone.
-    pub(super) fn leaves(
-        &self,
-        ids: impl IntoIterator<Item = ContentId>,
-        builder: &mut ProfileBuilder,
-    ) -> Result<ById<StackId>> {
-        let functions = self.functions(ids, builder)?;
-        let root = builder.root(COMPLETE);
-        Ok(convert_all(functions, |function| {
-            let Function { binary, offset, .. } = builder.profile.code.functions[function];
-            let line = Line { function, source: None, number: 0 };
-            let frame = builder.frame(Frame { binary, offset }, vec![line]);
-            builder.node(root, frame)
         }))
     }
 
@@ -164,7 +153,7 @@ impl Database {
         &self,
         ids: impl IntoIterator<Item = ContentId>,
         builder: &mut ProfileBuilder,
-    ) -> Result<ById<StackId>> {
+    ) -> Result<ById<FoundStack>> {
         let rows = self.look_up(&schema::STACKS, ids, |row: StackRow| row)?;
         let frames = self.frames(rows.values().flat_map(|row| &row.frames).copied(), builder)?;
         Ok(convert_all(rows, |row| {
@@ -173,7 +162,7 @@ impl Database {
                 let frame = frames.get(id).copied().unwrap_or_else(|| missing_frame(builder));
                 stack = builder.node(stack, frame);
             }
-            stack
+            FoundStack { stack, leaf: row.leaf }
         }))
     }
 }

@@ -13,6 +13,7 @@ mod code {
     pub const REQUIRED_PASSWORD: u32 = 194;
     pub const IP_ADDRESS_NOT_ALLOWED: u32 = 195;
     pub const QUERY_IS_PROHIBITED: u32 = 392;
+    pub const SETTING_CONSTRAINT_VIOLATION: u32 = 452;
     pub const ACCESS_DENIED: u32 = 497;
     pub const AUTHENTICATION_FAILED: u32 = 516;
 }
@@ -41,7 +42,9 @@ impl ErrorKind {
                 | IP_ADDRESS_NOT_ALLOWED
                 | AUTHENTICATION_FAILED,
             ) => Self::Authentication,
-            Some(READONLY | QUERY_IS_PROHIBITED | ACCESS_DENIED) => Self::Permission,
+            Some(READONLY | QUERY_IS_PROHIBITED | SETTING_CONSTRAINT_VIOLATION | ACCESS_DENIED) => {
+                Self::Permission
+            }
             None | Some(0) => Self::NotClickHouse,
             Some(_) => Self::Other,
         }
@@ -100,6 +103,11 @@ impl std::error::Error for ServerError {}
 /// Whether a statement failed because the database, a table or a column doesn't exist.
 pub fn is_missing_schema(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ServerError>().is_some_and(|error| error.kind == ErrorKind::MissingSchema)
+}
+
+/// Whether a statement failed because the user may not do that.
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ServerError>().is_some_and(|error| error.kind == ErrorKind::Permission)
 }
 
 #[cfg(test)]

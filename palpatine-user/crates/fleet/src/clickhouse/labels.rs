@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use palpatine_profile::MOST_VALUES;
+use palpatine_profile::query::Mismatch;
 
 use super::database::{Database, string_literal};
 use super::schema::{ContentId, Day, LABELS};
@@ -31,7 +32,7 @@ impl KnownLabels {
             return Ok(*holders);
         }
         if self.by_name.is_empty() {
-            bail!("nothing was recorded in that time");
+            bail!(Mismatch::EmptyTime(String::new()));
         }
         let names: Vec<&str> = self.by_name.keys().map(String::as_str).collect();
         bail!("this fleet has no label `{name}`; it has {}", names.join(", "));
@@ -45,6 +46,8 @@ pub struct LabelConditions {
     pub on_hosts: String,
     /// Those that need `process`, which is an element of a fact's array `processes`.
     pub on_processes: String,
+    /// One on a rollup's `service` that follows from those, and lets the server skip the other services.
+    pub on_service: String,
 }
 
 impl Database {
@@ -86,6 +89,12 @@ impl Database {
         for (name, values) in values_of {
             let is_matching = self.in_matching_sets(name, &values)?;
             let holders = known.holders(name)?;
+            if name == "service" {
+                let literals: Vec<String> =
+                    values.iter().map(|value| string_literal(value)).collect();
+                conditions.on_service =
+                    format!(" AND (service = {})", literals.join(" OR service = "));
+            }
             if !holders.processes {
                 conditions.on_hosts += &format!(" AND host {is_matching}");
             } else if !holders.hosts {

@@ -7,30 +7,57 @@ use anyhow::{Context, Result, ensure};
 
 use super::database::{Database, ServerVersion, is_plain_name};
 use super::error::is_missing_schema;
-use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table};
+use super::rollups::tables::{self as rollups, ARRIVALS, count_arrivals};
+use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table, WINDOWS};
 
 /// The first release with stable codecs and TTL.
 const CODECS_AND_TTL: ServerVersion = ServerVersion { major: 20, minor: 3 };
 const DEFAULT_DAYS: u64 = 30;
-/// How much longer a dictionary's row is kept than facts are. `seen` is the start of a day, and the
-/// row has to outlast the facts from that day's end.
-const DICTIONARY_EXTRA_DAYS: u64 = 2;
+/// How much longer the rows are kept that others refer to. A dictionary's `seen` is the start of a
+/// day, and its row has to outlast the facts from that day's end. A rollup has to outlast its run's entry.
+const EXTRA_DAYS: u64 = 2;
 
-/// Entry `n` gives the statements that take the schema from version `n` to `n + 1`.
-const STEPS: [fn(&Deployment) -> Vec<String>; 1] = [create_tables];
+/// Entry `n` takes the schema from version `n` to `n + 1`.
+const STEPS: [Step; 2] = [
+    Step { create: create_facts, fill: |_| None },
+    Step { create: create_rollups, fill: |deployment| Some(count_earlier_arrivals(deployment)) },
+];
 
 /// The latest version of the schema that this program knows.
 pub const SCHEMA_VERSION: u32 = STEPS.len() as u32;
 
-fn create_tables(deployment: &Deployment) -> Vec<String> {
-    let mut statements = Vec::new();
-    for table in TABLES.iter().chain([&MIGRATIONS]) {
-        statements.push(deployment.create_storage(table));
-        if let Some(cluster) = &deployment.layout.cluster {
-            statements.push(deployment.create_distributed(table, cluster));
-        }
-    }
+struct Step {
+    create: fn(&Deployment) -> Vec<String>,
+    /// The statement that brings the new tables up to date with the old ones of one server.
+    fill: fn(&Deployment) -> Option<String>,
+}
+
+fn create_facts(deployment: &Deployment) -> Vec<String> {
+    TABLES.iter().chain([&MIGRATIONS]).flat_map(|table| deployment.create(table)).collect()
+}
+
+fn create_rollups(deployment: &Deployment) -> Vec<String> {
+    let mut statements: Vec<_> =
+        rollups::all().flat_map(|table| deployment.create(table)).collect();
+    statements.push(format!(
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS {}{} TO {} AS {}",
+        deployment.database.qualified("count_arrivals"),
+        deployment.on_cluster,
+        deployment.storage(&ARRIVALS),
+        count_arrivals(&deployment.storage(&WINDOWS))
+    ));
     statements
+}
+
+/// A window that is counted twice only changes its minute's digest, so this may overlap the view.
+fn count_earlier_arrivals(deployment: &Deployment) -> String {
+    // With Keeper one server is migrated for all, and without it each server by itself.
+    let windows = if deployment.on_cluster.is_empty() {
+        deployment.storage(&WINDOWS)
+    } else {
+        deployment.database.table(&WINDOWS)
+    };
+    format!("INSERT INTO {} {}", deployment.storage(&ARRIVALS), count_arrivals(&windows))
 }
 
 /// How the user wants the tables to be spread and kept.
@@ -97,8 +124,17 @@ impl<'a> Deployment<'a> {
         self.database.qualified(&self.storage_name(table))
     }
 
+    fn create(&self, table: &Table) -> Vec<String> {
+        let mut statements = vec![self.create_storage(table)];
+        if let Some(cluster) = &self.layout.cluster {
+            statements.push(self.create_distributed(table, cluster));
+        }
+        statements
+    }
+
     fn create_storage(&self, table: &Table) -> String {
-        let columns: Vec<String> = table.columns().map(|column| self.declare(column)).collect();
+        let columns: Vec<String> =
+            table.columns().map(|column| self.declare(table, column)).collect();
         let mut statement = format!(
             "CREATE TABLE IF NOT EXISTS {}{} ({}) ENGINE = {} {}",
             self.storage(table),
@@ -113,24 +149,33 @@ impl<'a> Deployment<'a> {
             statement += &format!(" TTL {expiry}");
         }
         statement += " SETTINGS index_granularity = 1024";
-        if self.has_codecs_and_ttl && matches!(table.kind, Kind::Facts { .. }) {
-            // Facts are partitioned by day, so whole parts expire and none has to be rewritten.
+        if self.has_codecs_and_ttl && matches!(table.kind, Kind::Facts { .. } | Kind::Rollup { .. })
+        {
+            // These are partitioned by day, so whole parts expire and none has to be rewritten.
             statement += ", ttl_only_drop_parts = 1";
         }
         statement
     }
 
-    fn declare(&self, (name, data_type): Column) -> String {
+    fn declare(&self, table: &Table, (name, data_type): Column) -> String {
+        if self.has_codecs_and_ttl
+            && matches!(table.kind, Kind::Rollup { .. })
+            && data_type == "String"
+        {
+            return format!("{name} LowCardinality(String)");
+        }
         let codec = match name {
             _ if !self.has_codecs_and_ttl => "",
             // These rise in even steps.
-            "time" | "window_id" => " CODEC(DoubleDelta, ZSTD(1))",
+            "time" | "window_id" if matches!(table.kind, Kind::Facts { .. }) => {
+                " CODEC(DoubleDelta, ZSTD(1))"
+            }
             _ => " CODEC(ZSTD(1))",
         };
         format!("{name} {data_type}{codec}")
     }
 
-    /// The engine keeps one row for each sorting key, so a row that is sent twice counts once. In a
+    /// For facts, the engine keeps one row for each sorting key, so a row that is sent twice counts once. In a
     /// dictionary it keeps the row that was seen last.
     fn engine(&self, table: &Table) -> String {
         let mut arguments = Vec::new();
@@ -142,7 +187,12 @@ impl<'a> Deployment<'a> {
             arguments.push("seen".into());
         }
         let prefix = if self.is_replicated { "Replicated" } else { "" };
-        format!("{prefix}ReplacingMergeTree({})", arguments.join(", "))
+        let merging = match table.kind {
+            Kind::Rollup { .. } => "",
+            Kind::Ledger { engine, .. } => engine,
+            Kind::Dictionary | Kind::Facts { .. } | Kind::Log => "Replacing",
+        };
+        format!("{prefix}{merging}MergeTree({})", arguments.join(", "))
     }
 
     fn create_distributed(&self, table: &Table, cluster: &str) -> String {
@@ -150,6 +200,8 @@ impl<'a> Deployment<'a> {
         let sharding_key = match table.kind {
             Kind::Dictionary => "id",
             Kind::Facts { .. } => "store",
+            Kind::Rollup { .. } => "rand()",
+            Kind::Ledger { .. } => "toUInt32(time)",
             Kind::Log => "version",
         };
         format!(
@@ -178,10 +230,13 @@ impl<'a> Deployment<'a> {
         database
             .execute(&format!("CREATE DATABASE IF NOT EXISTS `{}`{on_cluster}", database.name))?;
         for (version, step) in (1..).zip(STEPS) {
-            for statement in step(self) {
+            for statement in (step.create)(self) {
                 database.execute(&statement)?;
             }
             if version > found {
+                if let Some(statement) = (step.fill)(self) {
+                    database.execute(&statement)?;
+                }
                 let log = self.storage(&MIGRATIONS);
                 database.execute(&format!("INSERT INTO {log} (version) VALUES ({version})"))?;
             }
@@ -192,7 +247,7 @@ impl<'a> Deployment<'a> {
     fn set_expiry(&self, days: u64) -> Result<()> {
         // The TTL of `samples` tells whether this has been done, so that table comes last.
         let others = TABLES.iter().filter(|table| table.name != SAMPLES.name);
-        for table in others.chain([&SAMPLES]) {
+        for table in others.chain(rollups::all()).chain([&SAMPLES]) {
             if let Some(expiry) = expiry(table, days) {
                 let storage = self.storage(table);
                 let on_cluster = &self.on_cluster;
@@ -214,6 +269,15 @@ fn keys(table: &Table) -> String {
             let window = ["toStartOfHour(time)", "host", "time", "store", "window_id"];
             format!("PARTITION BY toDate(time) ORDER BY ({})", [&window, key].concat().join(", "))
         }
+        Kind::Rollup { key } => {
+            format!("PARTITION BY toDate(time) ORDER BY (run, {})", key.join(", "))
+        }
+        Kind::Ledger { key, .. } => {
+            format!(
+                "PARTITION BY toYYYYMM(time) ORDER BY ({})",
+                [&["time"], key].concat().join(", ")
+            )
+        }
         Kind::Log => "ORDER BY version".into(),
     }
 }
@@ -221,8 +285,9 @@ fn keys(table: &Table) -> String {
 /// A table's TTL expression, if data is to be kept for `days`.
 fn expiry(table: &Table, days: u64) -> Option<String> {
     match table.kind {
-        Kind::Dictionary => Some(format!("seen + INTERVAL {} DAY", days + DICTIONARY_EXTRA_DAYS)),
-        Kind::Facts { .. } => Some(format!("time + INTERVAL {days} DAY")),
+        Kind::Dictionary => Some(format!("seen + INTERVAL {} DAY", days + EXTRA_DAYS)),
+        Kind::Facts { .. } | Kind::Ledger { .. } => Some(format!("time + INTERVAL {days} DAY")),
+        Kind::Rollup { .. } => Some(format!("time + INTERVAL {} DAY", days + EXTRA_DAYS)),
         Kind::Log => None,
     }
 }
@@ -264,7 +329,7 @@ impl Database {
     /// Fails unless every shard has the tables.
     pub fn check_shards(&self) -> Result<()> {
         // A query of a Distributed table goes to every shard.
-        self.has_rows(&self.table(&MIGRATIONS)).context(
+        self.has_rows(&self.table(&ARRIVALS)).context(
             "a server of the cluster lacks the tables; without Keeper or ZooKeeper, give `migrate` the address of each",
         )?;
         Ok(())

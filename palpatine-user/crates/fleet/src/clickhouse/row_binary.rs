@@ -59,7 +59,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(u8 u16 u32 u64 f64);
+numbers!(u8 u16 u32 u64 i64 f64);
 
 /// An `Array`. A `Vec<u8>` also serves for a `String` that isn't text.
 impl<T: Encode> Encode for Vec<T> {

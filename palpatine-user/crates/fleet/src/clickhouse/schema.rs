@@ -6,7 +6,6 @@
 use std::fmt;
 
 use palpatine_common::mix;
-use palpatine_profile::units::SECOND;
 
 use super::row_binary::{Cells, Decode, Encode};
 
@@ -37,6 +36,11 @@ impl ContentId {
         Self(mix(hash, bytes.len() as u64))
     }
 
+    /// Its low half, which takes half the room in a statement and is rarely another id's too.
+    pub fn short(self) -> u32 {
+        self.0 as u32
+    }
+
     /// The ids with commas between them, for `IN (...)`.
     pub fn list(ids: &[Self]) -> String {
         ids.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(",")
@@ -64,11 +68,6 @@ impl Day {
     pub fn of_seconds(time: u64) -> Self {
         Self(time / 86_400)
     }
-
-    /// The day of a time in nanoseconds since 1970.
-    pub fn of_nanoseconds(time: u64) -> Self {
-        Self::of_seconds(time / SECOND)
-    }
 }
 
 impl Encode for Day {
@@ -91,6 +90,17 @@ pub enum Kind {
     /// Rows that belong to one window of one store.
     Facts {
         /// The columns that tell the rows of one window apart.
+        key: &'static [&'static str],
+    },
+    /// Sums over the facts of the stretch that starts at `time`. One `run` of the summing wrote them.
+    Rollup {
+        /// The columns that the rows of one run are sorted by.
+        key: &'static [&'static str],
+    },
+    /// Rows about a stretch of time, which say whether its rollups hold.
+    Ledger {
+        /// What the engine's name has before `MergeTree`.
+        engine: &'static str,
         key: &'static [&'static str],
     },
     /// Rows that are kept for ever.
@@ -118,6 +128,8 @@ impl Table {
                 ("store", "UInt64"),
                 ("window_id", "UInt64"),
             ],
+            Kind::Rollup { .. } => &[("time", "DateTime"), ("run", "UInt64"), ("host", "UInt64")],
+            Kind::Ledger { .. } => &[("time", "DateTime")],
             Kind::Log => &[],
         };
         common.iter().chain(self.own_columns).copied()

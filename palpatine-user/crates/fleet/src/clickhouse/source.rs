@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
-use palpatine_profile::query::{Answer, DataSource, Grouping, Owners};
-use palpatine_profile::units::{SECOND, plural};
+use palpatine_profile::query::{Answer, DataSource, Mismatch};
+use palpatine_profile::units::{SECOND, percent, plural};
 use palpatine_profile::{
-    BYTE_SECONDS, Column, Event, Interval, Labels, Meta, Process, Profile, ProfileBuilder, Query,
-    Sample, Thread, ThreadId, dates, memory,
+    BYTE_SECONDS, Column, Event, EventId, Profile, Query, Unrecorded, memory, position_or_push,
 };
-use rustc_hash::FxHashMap;
 
+use super::assembly::Assembly;
 use super::database::Database;
-use super::dictionaries::missing_stack;
-use super::plan::{LabelSets, Plan, in_nanoseconds};
-use super::schema::{ContentId, Day};
-use super::sums::{CounterSum, SampleSum};
+use super::plan::Plan;
+use super::schema::Day;
+use super::sums::{CounterSum, SampleSum, Sums};
+
+/// If more samples than this have lost their callers, the share of complete stacks is unknown.
+const NOTABLE_SHARE: f64 = 0.01;
 
 /// The data of all agents that feed one database.
 pub struct Fleet {
@@ -31,7 +32,8 @@ impl fmt::Display for Fleet {
 
 impl DataSource for Fleet {
     fn load(&self, query: &Query) -> Result<Answer> {
-        self.read(query).map(Answer::narrowed).with_context(|| format!("can't read {self}"))
+        let profile = read(&self.database.for_reader(&query.patience), query);
+        profile.map(Answer::narrowed).with_context(|| format!("can't read {self}"))
     }
 
     fn is_live(&self) -> bool {
@@ -43,8 +45,10 @@ impl DataSource for Fleet {
     }
 
     /// A loaded profile lacks the labels that were summed over, so this asks the server.
-    fn label_values(&self, loaded: &Profile) -> Result<BTreeMap<String, BTreeSet<String>>> {
-        self.database.label_values(Day::of_nanoseconds(loaded.meta.start_unix_ns))
+    fn label_values(&self, query: &Query) -> Result<Option<BTreeMap<String, BTreeSet<String>>>> {
+        let database = self.database.for_reader(&query.patience);
+        let time = database.selected_time(query, database.has_rollups()?)?;
+        database.label_values(Day::of_seconds(time.start)).map(Some)
     }
 }
 
@@ -52,125 +56,100 @@ impl Fleet {
     pub fn new(database: Database) -> Self {
         Self { database }
     }
+}
 
-    fn read(&self, query: &Query) -> Result<Profile> {
-        let grouping = &query.grouping;
-        let plan = self.database.plan(query)?;
-        let mut builder = ProfileBuilder::default();
-        self.describe(&plan, grouping, &mut builder.profile);
-        let (samples, counters) = self.sums(&plan, grouping, &mut builder.profile.meta)?;
-
-        let keys = samples.iter().map(|sum| sum.key).chain(counters.iter().map(|sum| sum.key));
-        let threads = self.threads(keys.map(|key| key.owner).collect(), grouping, &mut builder)?;
-        let code_ids = samples.iter().map(|sum| sum.code);
-        let stacks = if grouping.leaves_only {
-            self.database.leaves(code_ids, &mut builder)?
-        } else {
-            self.database.stacks(code_ids, &mut builder)?
-        };
-
-        for SampleSum { key, event, code, count, weight } in samples {
-            let stack = stacks.get(&code).copied().unwrap_or_else(|| missing_stack(&mut builder));
-            let thread = threads[&key.owner];
-            let data = &mut builder.profile.data;
-            let interval = data.intervals.push(plan.interval(key.bucket));
-            data.samples.push(Sample {
-                interval,
-                thread,
-                attributes: None,
-                stack,
-                event,
-                count,
-                weight,
-            });
-        }
-        let mut profile = builder.profile;
-        let data = &mut profile.data;
-        data.columns.resize(profile.meta.counters.len(), Column::default());
-        for CounterSum { key, counter, reading } in counters {
-            let interval = data.intervals.push(plan.interval(key.bucket));
-            let row = data.push_row(interval, threads[&key.owner]);
-            data.columns[counter.index()].set(row, reading);
-        }
-        data.normalize();
-        profile.code.complete();
-        Ok(profile)
+fn read(database: &Database, query: &Query) -> Result<Profile> {
+    let plan = database.plan(query)?;
+    let mut sums = Sums::new(database, &plan);
+    let (totals, counters) = thread::scope(|scope| {
+        let counters = scope.spawn(|| sums.counters());
+        let totals = sums.totals();
+        anyhow::Ok((totals?, counters.join().expect("a query doesn't panic")?))
+    })?;
+    if let Some((label, _)) = query.labels.first() {
+        ensure!(!totals.is_empty() || !counters.is_empty(), Mismatch::NoMatch(label.clone()));
+    }
+    if !query.grouping.leaves_only {
+        sums.find_hosts()?;
     }
 
-    /// Fills in all that is known before the samples are read.
-    fn describe(&self, plan: &Plan, grouping: &Grouping, profile: &mut Profile) {
-        let Profile { meta, accounts, span, .. } = profile;
-        *span = Interval { start: 0, end: plan.span_s.length() * SECOND };
-        meta.scope = "machine".into();
-        meta.target = format!("{} ({})", self.database.name, plural(plan.agents as usize, "agent"));
-        meta.start_unix_ns = plan.span_s.start * SECOND;
-        if grouping.by_time {
-            meta.interval_ns = plan.step_s * SECOND;
-        }
-        // Leaves don't tell whether their stacks were complete, which an empty `unwind` says.
-        if !grouping.leaves_only {
-            meta.unwind = "kernel".into();
-        }
-        accounts.reached = plan.reached;
-        accounts.lost = plan.lost.clone();
-        accounts.end_ns = span.end;
-        accounts.finished = true;
+    let mut assembly = Assembly::new(database, &plan, query);
+    describe(database, &plan, &mut assembly.builder.profile);
+    let keys = totals.iter().map(|(_, sum)| sum.key).chain(counters.iter().map(|sum| sum.key));
+    assembly.add_owners(keys)?;
+    let mut by_event: BTreeMap<&str, Vec<&SampleSum>> = BTreeMap::new();
+    for (event, sum) in &totals {
+        by_event.entry(event).or_default().push(sum);
     }
+    for (name, totals) in by_event {
+        let event = EventId::new(intern_event(&mut assembly.builder.profile.meta.events, name));
+        assembly.add_event(&sums, event, &totals)?;
+    }
+    add_counters(&mut assembly, &plan, counters);
 
-    /// Runs the two large statements side by side, and lists their events in `meta`.
-    fn sums(
-        &self,
-        plan: &Plan,
-        grouping: &Grouping,
-        meta: &mut Meta,
-    ) -> Result<(Vec<SampleSum>, Vec<CounterSum>)> {
-        // Rows come in any order, but these counters are to come first, as in a recording.
-        meta.counters = ["task-clock", "page-faults", "context-switches"].map(Event::new).into();
-        // Agents sample this event, even if no sample fell into the selection.
-        meta.events = vec![Event::new("cpu-clock")];
-        let (samples, counters) = thread::scope(|scope| {
-            let counters = scope.spawn(|| self.database.sum_counters(plan, &mut meta.counters));
-            let samples = self.database.sum_samples(plan, grouping, &mut meta.events);
-            let counters = counters.join().expect("a query doesn't panic");
-            anyhow::Ok((samples?, counters?))
-        })?;
-        ensure!(
-            !samples.is_empty() || !counters.is_empty(),
-            "nothing {} matches --where; `palpatine report --by LABEL` lists a label's values",
-            dates::range(in_nanoseconds(plan.span_s))
-        );
+    let mut profile = assembly.builder.profile;
+    let samples: u64 = profile.data.samples.iter().map(|sample| sample.count).sum();
+    let folded_share = assembly.folded as f64 / samples.max(1) as f64;
+    // Leaves don't tell whether their stacks were complete, which an empty `unwind` says.
+    if !query.grouping.leaves_only && folded_share <= NOTABLE_SHARE {
+        profile.meta.unwind = "kernel".into();
+    }
+    if !query.grouping.leaves_only && assembly.folded != 0 {
+        profile.warnings.push(format!(
+            "{} of the samples are in stacks too rare to fetch, and count for their innermost function \
+             only; select less, or raise --max-stacks",
+            percent(folded_share)
+        ));
+    }
+    profile.data.normalize();
+    profile.code.complete();
+    Ok(profile)
+}
+
+/// Fills in all that is known before the samples are read.
+fn describe(database: &Database, plan: &Plan, profile: &mut Profile) {
+    let Profile { meta, accounts, span, .. } = profile;
+    let coverage = &plan.coverage;
+    *span = plan.since_start(plan.span_s);
+    meta.scope = "machine".into();
+    meta.target = format!("{} ({})", database.name, plural(coverage.agents as usize, "agent"));
+    meta.start_unix_ns = plan.span_s.start * SECOND;
+    meta.interval_ns = plan.grid.map_or(0, |grid| grid.step * SECOND);
+    // Rows come in any order, but these counters are to come first, as in a recording.
+    meta.counters = ["task-clock", "page-faults", "context-switches"].map(Event::new).into();
+    // Agents sample this event, even if no sample fell into the selection.
+    meta.events = vec![Event::new("cpu-clock")];
+    let recorded = coverage.recorded.iter().map(|part| plan.since_start(*part));
+    accounts.gaps = Unrecorded::between(recorded.collect(), SECOND);
+    accounts.reached = coverage.reached;
+    accounts.lost = coverage.lost.clone();
+    accounts.end_ns = span.end;
+    accounts.finished = true;
+}
+
+fn add_counters(assembly: &mut Assembly, plan: &Plan, sums: Vec<CounterSum>) {
+    let Profile { meta, data, .. } = &mut assembly.builder.profile;
+    for name in sums.iter().map(|sum| &sum.counter).collect::<BTreeSet<_>>() {
+        intern_event(&mut meta.counters, name);
+    }
+    data.columns.resize(meta.counters.len(), Column::default());
+    for CounterSum { key, counter, reading } in sums {
+        let (bucket, thread) = assembly.cell(key);
+        let Profile { meta, data, .. } = &mut assembly.builder.profile;
+        let interval = data.intervals.push(plan.interval(bucket));
+        let row = data.push_row(interval, thread);
+        data.columns[intern_event(&mut meta.counters, &counter)].set(row, reading);
+    }
+}
+
+fn intern_event(events: &mut Vec<Event>, name: &str) -> usize {
+    let new = || {
+        let mut event = Event::new(name);
         // The tables have no units, and agents store these as they do in their windows.
-        for event in &mut meta.events {
-            if [memory::PEAK, memory::KEPT].contains(&event.name.as_str()) {
-                event.unit = BYTE_SECONDS.into();
-            }
+        if [memory::PEAK, memory::KEPT].contains(&name) {
+            event.unit = BYTE_SECONDS.into();
         }
-        Ok((samples, counters))
-    }
-
-    /// Makes up a process with one thread for each owner, since the database has only their labels.
-    /// Owners that are equal in the labels that `grouping` keeps share their thread.
-    fn threads(
-        &self,
-        owners: BTreeSet<LabelSets>,
-        grouping: &Grouping,
-        builder: &mut ProfileBuilder,
-    ) -> Result<FxHashMap<LabelSets, ThreadId>> {
-        let ids = owners.iter().flat_map(|owner| [owner.host, owner.process]);
-        let sets = self.database.label_sets(ids.filter(|id| *id != ContentId::NONE))?;
-        let mut threads = FxHashMap::default();
-        for owner in owners {
-            let mut labels = Labels::new();
-            for id in [owner.host, owner.process] {
-                labels.extend(sets.get(&id).cloned().unwrap_or_default());
-            }
-            if let Owners::ByLabel(wanted) = &grouping.owners {
-                labels.retain(|name, _| name == wanted);
-            }
-            let name = labels.remove("process").unwrap_or_default();
-            let thread = Thread { name: name.clone(), ..Thread::default() };
-            threads.insert(owner, builder.thread(Process { pid: 0, name, labels }, thread));
-        }
-        Ok(threads)
-    }
+        event
+    };
+    position_or_push(events, |event| event.name == name, new)
 }

@@ -22,7 +22,7 @@ use self::feeder::Feeder;
 pub(crate) use self::progress::Progress;
 use self::push::Pusher;
 use self::sink::Sink;
-use crate::clickhouse::Database;
+use crate::clickhouse::{Database, keep_rolling};
 use crate::http::Server;
 
 /// How long the sinks get to send their last windows when the agent ends.
@@ -72,6 +72,9 @@ impl Feeders {
         let (running, ended) = mpsc::channel();
         let mut feeders = Self { progress: Vec::new(), stops: Vec::new(), ended };
         for destination in destinations {
+            if let Destination::ClickHouse { database, insert_every } = &destination {
+                feeders.spawn_keeper(database.clone(), store.id(), *insert_every)?;
+            }
             let feeder = Feeder::new(destination.into_sink(store.id()), store.clone(), window);
             let progress = feeder.progress();
             let (stop, stopped) = mpsc::channel();
@@ -84,6 +87,15 @@ impl Feeders {
             feeders.stops.push(stop);
         }
         Ok(feeders)
+    }
+
+    /// Nobody waits for this thread at the end, since a rollup that is cut short does no harm.
+    fn spawn_keeper(&mut self, database: Database, store_id: u64, period: Duration) -> Result<()> {
+        let (stop, stopped) = mpsc::channel();
+        let work = move || keep_rolling(&database, store_id, period, &stopped);
+        thread::Builder::new().name("rollups".into()).spawn(work)?;
+        self.stops.push(stop);
+        Ok(())
     }
 
     pub fn progress(&self) -> Vec<Arc<Progress>> {

@@ -6,13 +6,17 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use headers::{Cookie, HeaderMapExt, Host};
+use percent_encoding::percent_decode_str;
 use subtle::ConstantTimeEq;
 
 use crate::http::{ip_address, is_loopback};
 
+/// A browser sends a host's cookies to all its ports, so each server adds its port to this name.
 const COOKIE_NAME: &str = "palpatine_token";
+/// Asks for the token, and then loads the same address again.
+const LOGIN_PAGE: &str = include_str!("login.html");
 
 /// The checks that every request has to pass.
 pub struct Guard {
@@ -32,20 +36,25 @@ impl Guard {
     /// login.
     fn intercept(&self, request: &Request) -> Option<Response> {
         let host = request.headers().typed_get::<Host>();
-        if !host.is_some_and(|host| self.allows_host(host.hostname())) {
+        let Some(host) = host.filter(|host| self.allows_host(host.hostname())) else {
             let advice =
                 "use localhost or 127.0.0.1 in the address, or allow this name with --allow-host\n";
             return Some((StatusCode::FORBIDDEN, advice).into_response());
-        }
+        };
         let token = self.token.as_deref()?;
-        if let Some(redirect) = log_in(token, request.uri().query().unwrap_or_default()) {
+        let cookie = host.port().map_or(COOKIE_NAME.into(), |port| format!("{COOKIE_NAME}_{port}"));
+        if let Some(redirect) = log_in(token, &cookie, request.uri().query().unwrap_or_default()) {
             return Some(redirect);
         }
         if carries_token(token, request.headers()) {
             return None;
         }
         let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-        let advice = "add ?token=TOKEN to the address, or send it as a bearer token\n";
+        let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
+        if accepted.is_some_and(|types| types.contains("text/html")) {
+            return Some((StatusCode::UNAUTHORIZED, challenge, Html(LOGIN_PAGE)).into_response());
+        }
+        let advice = "add token=TOKEN to the address's query, or send it as a bearer token\n";
         Some((StatusCode::UNAUTHORIZED, challenge, advice).into_response())
     }
 
@@ -68,16 +77,17 @@ async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
 /// If a query string has the token, a redirect that moves it into a cookie. That takes it out of
 /// the address bar, and so out of shared links.
 ///
-/// The query is not decoded: a token is pasted as it is, and a `+` in it is no space.
-fn log_in(token: &str, query: &str) -> Option<Response> {
+/// The token may be pasted as it is or be encoded, so a `+` in it is no space. It may follow a second `?`.
+fn log_in(token: &str, cookie: &str, query: &str) -> Option<Response> {
     const PARAMETER: &str = "token=";
+    let query = query.replace(&format!("?{PARAMETER}"), &format!("&{PARAMETER}"));
     let mut offered = query.split('&').filter_map(|pair| pair.strip_prefix(PARAMETER));
-    if !offered.any(|offered| is_token(token, offered)) {
+    if !offered.any(|offered| is_token(token, &percent_decode_str(offered).decode_utf8_lossy())) {
         return None;
     }
     let others: Vec<&str> = query.split('&').filter(|pair| !pair.starts_with(PARAMETER)).collect();
     let headers = [
-        (header::SET_COOKIE, format!("{COOKIE_NAME}={token}; HttpOnly; SameSite=Lax; Path=/")),
+        (header::SET_COOKIE, format!("{cookie}={token}; HttpOnly; SameSite=Lax; Path=/")),
         (header::LOCATION, format!("?{}", others.join("&"))),
     ];
     Some((StatusCode::SEE_OTHER, headers).into_response())
@@ -85,7 +95,7 @@ fn log_in(token: &str, query: &str) -> Option<Response> {
 
 fn carries_token(token: &str, headers: &HeaderMap) -> bool {
     let in_cookie = headers.typed_get::<Cookie>().is_some_and(|cookies| {
-        cookies.iter().any(|(name, value)| name == COOKIE_NAME && is_token(token, value))
+        cookies.iter().any(|(name, value)| name.starts_with(COOKIE_NAME) && is_token(token, value))
     });
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let bearer = authorization.and_then(|value| value.strip_prefix("Bearer "));
@@ -128,6 +138,17 @@ mod tests {
         assert_eq!(redirect.headers()["location"], "?from=-1h&host=a%20b");
         let cookie = redirect.headers()["set-cookie"].to_str().unwrap();
         assert!(cookie.starts_with(&format!("palpatine_token={TOKEN};")));
+    }
+
+    #[test]
+    fn a_token_may_be_encoded_or_appended_and_each_port_has_its_cookie() {
+        for target in ["/?a=b&token=abc%2Bdef%2F12%3D%3D", "/?a=b?token=abc+def/12=="] {
+            let redirect = intercept(Some(TOKEN), target, &[("host", "localhost:81")]).unwrap();
+            assert_eq!(redirect.headers()["location"], "?a=b");
+            assert!(
+                redirect.headers()["set-cookie"].as_bytes().starts_with(b"palpatine_token_81=")
+            );
+        }
     }
 
     #[test]

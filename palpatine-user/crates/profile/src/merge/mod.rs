@@ -14,7 +14,9 @@ use self::import::Importer;
 pub(crate) use self::import::rebuild;
 use crate::resident::join_neighbours;
 use crate::units::SECOND;
-use crate::{Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample};
+use crate::{
+    Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample, Unrecorded,
+};
 
 /// Intervals get longer whenever there are more samples and rows than this. So memory depends on
 /// the distinct threads and stacks, and not on how many parts there are.
@@ -30,6 +32,8 @@ pub struct Merge {
     whole: ProfileBuilder,
     is_empty: bool,
     has_mixed_machines: bool,
+    /// The time that the parts have recorded.
+    recorded: Vec<Interval>,
     /// For each counter, whether all its readings get times. Only a level and a counter with gaps
     /// need them, and they take twice the room of the values.
     is_timed: Vec<bool>,
@@ -53,6 +57,7 @@ impl Merge {
             whole: ProfileBuilder::default(),
             is_empty: true,
             has_mixed_machines: false,
+            recorded: Vec::new(),
             is_timed: Vec::new(),
             step,
             most_entries: MOST_ENTRIES,
@@ -78,6 +83,9 @@ impl Merge {
     pub fn add(&mut self, part: &Profile) {
         let zero = aligned_zero(&part.meta);
         self.add_description(part, shifted(part.span, zero));
+        for recorded in part.gaps().recorded_parts(part.span) {
+            self.add_recorded(shifted(recorded, zero));
+        }
 
         let events = positions_in(&mut self.whole.profile.meta.events, &part.meta.events);
         let columns = self.add_counters(part);
@@ -120,6 +128,13 @@ impl Merge {
         self.add_machine(part);
         self.keep_to_budget();
         self.make_room();
+    }
+
+    fn add_recorded(&mut self, time: Interval) {
+        match self.recorded.last_mut() {
+            Some(last) if (last.start..=last.end).contains(&time.start) => *last = last.hull(time),
+            _ => self.recorded.push(time),
+        }
     }
 
     fn keep_to_budget(&mut self) {
@@ -257,6 +272,9 @@ impl Merge {
         profile.meta.start_unix_ns = whole.start;
         profile.accounts.end_ns = whole.length();
         if is_timed {
+            let recorded = self.recorded.into_iter().map(from_zero).collect();
+            profile.accounts.gaps =
+                Unrecorded::between(recorded, profile.meta.interval_ns.min(SECOND));
             profile.meta.interval_ns = profile.meta.interval_ns.max(self.step);
         }
         profile.code.complete();

@@ -5,6 +5,8 @@
 //! filters and sums on its server. The [`Answer`] says what is left to do in memory.
 
 mod files;
+mod mismatch;
+mod patience;
 mod request;
 mod source;
 mod store;
@@ -14,7 +16,9 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::files::{Decoder, Files, Input};
-pub use self::request::{Grouping, Owners, Query, WholeRun, parameters};
+pub use self::mismatch::Mismatch;
+pub use self::patience::Patience;
+pub use self::request::{Grouping, INSTANCE_LABELS, Owners, Query, WholeRun, parameters};
 pub use self::source::{Answer, DataSource};
 pub use self::store::StoreFolder;
 use crate::Profile;

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
 
+use super::Patience;
 use crate::dates::Moment;
 use crate::{Window, split_events};
 
@@ -38,6 +39,10 @@ pub struct Query {
     /// Whether a file's [`Answer`](super::Answer) has to hold the time outside the selection too.
     /// Phases are found on a whole run, so that their ids are the same in any part of it.
     pub whole_run: WholeRun,
+    /// How many of each event's heaviest stacks a database gives whole. `None` leaves that to it.
+    pub most_stacks: Option<usize>,
+    /// When a database is to give up.
+    pub patience: Patience,
 }
 
 /// Whether a [`Query`] wants the time outside its selection too.
@@ -120,13 +125,16 @@ pub struct Grouping {
     pub by_time: bool,
     /// Which threads are kept apart.
     pub owners: Owners,
-    /// Whether each stack may be cut down to its innermost function.
+    /// Whether each stack may be cut down to its innermost function, and the functions that have
+    /// little of their owner's cost may share a stack.
     pub leaves_only: bool,
 }
 
 impl Grouping {
     /// The most detail: whole stacks, over time, for each kind of process.
     pub const FINEST: Self = Self { by_time: true, owners: Owners::ByProcess, leaves_only: false };
+    /// The same without the [`INSTANCE_LABELS`], which is far cheaper in a large fleet.
+    pub const BY_SERVICE: Self = Self { owners: Owners::ByService, ..Self::FINEST };
     /// One total for each distinct stack.
     pub const BY_STACK: Self = Self { by_time: false, owners: Owners::Merged, leaves_only: false };
 }
@@ -146,7 +154,15 @@ pub enum Owners {
     ByLabel(String),
     /// There is a thread for each distinct set of labels, leaving aside those of the host.
     ByProcess,
+    /// The same, leaving aside the [`INSTANCE_LABELS`] too.
+    ByService,
+    /// There is a thread for each distinct set of labels, with those of the host.
+    ByHost,
 }
+
+/// The labels that tell one copy of a service from another.
+pub const INSTANCE_LABELS: [&str; 7] =
+    ["host", "pod", "container_id", "cgroup", "job", "task", "rank"];
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use anyhow::{Result, bail, ensure};
 
-use super::request::Query;
+use super::{Mismatch, Query};
 use crate::dates::{self, Moment};
 use crate::{Interval, Profile, Window};
 
@@ -38,9 +38,10 @@ pub trait DataSource: Display + Send + Sync {
         false
     }
 
-    /// Some values of each label, to offer as further choices beside a profile that it has loaded.
-    fn label_values(&self, loaded: &Profile) -> Result<BTreeMap<String, BTreeSet<String>>> {
-        Ok(loaded.label_values())
+    /// Some values of each label that it has in the time of `query`, to offer as choices. With
+    /// `None`, a profile that it has loaded tells them.
+    fn label_values(&self, _query: &Query) -> Result<Option<BTreeMap<String, BTreeSet<String>>>> {
+        Ok(None)
     }
 }
 
@@ -81,7 +82,7 @@ impl Answer {
             // bounds.
             if selected.to.is_some_and(|to| to <= zero) {
                 let whole = Interval { start: zero, end: zero.saturating_add(profile.span.end) };
-                bail!("nothing was recorded in that time: the source runs {}", dates::range(whole));
+                bail!(Mismatch::EmptyTime(format!("the source runs {}", dates::range(whole))));
             }
         }
         let window = Window {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::offsets::{Offsets, SourceFile};
 use super::stream::Stream;
+use crate::runtimes::memory::LONGEST_NAME;
 use crate::runtimes::named::{Function, Instructions};
 use crate::runtimes::{Fetcher, Memory};
 
@@ -54,12 +55,24 @@ impl Methods {
     }
 }
 
+/// The text of a class file's string, in which each unit of UTF-16 is encoded as UTF-8 encodes a character.
+fn modified_utf8(bytes: &[u8]) -> String {
+    let units = bytes.chunk_by(|_, next| next & 0xc0 == 0x80).map(|sequence| {
+        let first = u16::from(sequence[0]) & [0x7f, 0x1f, 0x0f][sequence.len().min(3) - 1];
+        sequence[1..].iter().fold(first, |unit, byte| unit << 6 | u16::from(byte & 0x3f))
+    });
+    String::from_utf16_lossy(&units.collect::<Vec<_>>())
+}
+
 /// Reads the `ConstMethod` at an address.
 fn read(constant: u64, offsets: &Offsets, memory: &dyn Memory) -> Option<Instructions> {
     let layout = &offsets.layout;
     let symbol = |address: u64| {
         let length = memory.u16_at(address, offsets.symbol_length.into())?;
-        memory.text(address.wrapping_add(offsets.symbol_bytes.into()), length.into())
+        let length = usize::from(length).min(LONGEST_NAME);
+        Some(modified_utf8(
+            &memory.bytes(address.wrapping_add(offsets.symbol_bytes.into()), length)?,
+        ))
     };
     let pool = memory.word_at(constant, layout.constant_pool.into())?;
     let in_pool = |index: u16| {
@@ -121,5 +134,10 @@ mod tests {
         ] {
             assert_eq!(super::stable(class), name);
         }
+    }
+
+    #[test]
+    fn a_name_may_have_any_character() {
+        assert_eq!(super::modified_utf8(b"a\xc3\xb6\xe6\x97\xa5\xed\xa0\xb5\xed\xb2\x9c"), "aö日𝒜");
     }
 }

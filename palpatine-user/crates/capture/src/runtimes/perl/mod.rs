@@ -1,6 +1,6 @@
 //! Perl 5, built with threads, as distributions build it.
 
-use palpatine_common::runtimes::names::NamesNote;
+use palpatine_common::runtimes::names::{Name, NamesNote};
 use palpatine_common::runtimes::perl::{Layout, role};
 use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_profile::Language;
@@ -61,13 +61,19 @@ impl Runtime for Perl {
             role::MAIN => "<main>".into(),
             role::EVALUATED if is_string => "<eval>".into(),
             role::EVALUATED => "<require>".into(),
-            _ => format!("{}::{}", text_of(&note.scope), text_of(&note.function)),
+            _ => format!("{}::{}", identifier(&note.scope), identifier(&note.function)),
         };
         Some(Box::new(Function {
             name,
             file: Some(if is_string { "(eval)".into() } else { file }),
         }))
     }
+}
+
+/// Perl keeps the name of a package or a function in Latin-1 if that has all its letters.
+fn identifier(name: &Name) -> String {
+    let latin_1 = |_| name.used().iter().copied().map(char::from).collect();
+    str::from_utf8(name.used()).map_or_else(latin_1, String::from)
 }
 
 /// The Perl in one file.

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::entry::{Entry, Listing};
 use crate::merge::READING_BUDGET;
+use crate::query::Mismatch;
 use crate::{Interval, Merge, Profile, dates};
 
 /// How often a reader starts over because the files have changed under it.
@@ -24,14 +25,15 @@ pub fn read(folder: &Path, mut choose: impl FnMut(Interval) -> Interval) -> Resu
             continue;
         }
         let whole = entries.iter().map(Entry::span).reduce(Interval::hull);
-        let whole =
-            whole.context("the store has no window yet; wait until the agent has closed one")?;
+        let whole = whole.ok_or(Mismatch::NoDataYet(
+            "the store has no window yet; wait until the agent has closed one",
+        ))?;
         let wanted = choose(whole);
+        ensure!(wanted.start < wanted.end, Mismatch::ReversedTime);
         entries.retain(|entry| entry.span().intersect(wanted).length() != 0);
         ensure!(
             !entries.is_empty(),
-            "nothing was recorded in that time: the store runs {}",
-            dates::range(whole)
+            Mismatch::EmptyTime(format!("the store runs {}", dates::range(whole)))
         );
         if let Some(profile) = merge(folder, &entries)? {
             return Ok(profile);

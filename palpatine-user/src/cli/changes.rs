@@ -1,0 +1,73 @@
+//! `palpatine changes`.
+
+use std::io;
+
+use anyhow::Result;
+use palpatine_analysis::changes::{Change, Kind};
+use palpatine_profile::query::Grouping;
+
+use super::Tripped;
+use super::diff::parse_percent;
+use super::source::{Need, SourceArgs};
+use crate::load::Changes;
+use crate::view::changes::View;
+use crate::view::grid::RowLimit;
+use crate::view::text::Screen;
+use crate::view::{Format, json};
+
+/// How many changes the message of a tripped gate names.
+const NAMED_CHANGES: usize = 3;
+
+// Doc comments in this struct are the help text.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with 3 if dearer work has raised a service's cost by more than this, as in 5%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
+    /// Also show the steps that are daily, recurring or brief
+    #[arg(long)]
+    all: bool,
+    /// Changes to show as text; 0 for all
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
+    limit: usize,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+/// Prints when the cost of the source's services moved, and fails with [`Tripped`] if the gate trips.
+pub fn run(args: &Args) -> Result<()> {
+    let (source, request) = args.source.selection.resolve(args.source.names())?;
+    let (profile, _) = request.load(&*source, Need::No, Grouping::BY_SERVICE)?;
+    let changes = Changes::find(&*source, &request, &profile)?;
+    let view = View::new(&profile, &changes);
+    let written = super::print(|out| match args.format {
+        Format::Text => {
+            view.text(out, args.all, RowLimit::of_flag(args.limit), Screen::of(io::stdout()))
+        }
+        Format::Json => json(out, &view.json()),
+        Format::Csv => view.csv(out),
+    });
+
+    // The gate's verdict comes first, so that a script gets it even if the output was cut short.
+    let Some(limit) = args.fail_above else { return written };
+    let trips = |change: &&Change| {
+        matches!(change.kind, Kind::Work | Kind::LoadOrWork)
+            && change.rise() > limit * change.service_cost.before
+    };
+    let describe = |change: &Change| {
+        let rise = 100.0 * change.rise() / change.service_cost.before;
+        format!(
+            "{} rose by {rise:.1}% of {}",
+            change.function.as_deref().unwrap_or_default(),
+            change.service
+        )
+    };
+    let named: Vec<String> =
+        changes.lasting.iter().filter(trips).take(NAMED_CHANGES).map(describe).collect();
+    if named.is_empty() {
+        return written;
+    }
+    Err(Tripped(format!("above --fail-above: {}", named.join("; "))).into())
+}
