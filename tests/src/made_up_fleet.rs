@@ -42,7 +42,7 @@ impl MadeUpFleet<'_> {
     }
 
     fn insert(&self, table: &str, query: &str) {
-        self.sql(&format!("INSERT INTO @{table} {query} SETTINGS insert_distributed_sync = 1, max_block_size = 4096"));
+        self.sql(&format!("INSERT INTO @{table} {query} SETTINGS max_block_size = 4096"));
     }
 
     /// Fills the dictionaries. The tables must exist.

@@ -104,7 +104,7 @@ impl Workdir {
     /// Sends a statement to the ClickHouse with this HTTP port, and returns its answer.
     pub fn sql(&self, port: u16, statement: &str) -> String {
         let mut curl = self.command(&format!(
-            "curl -sS --fail-with-body --noproxy '*' 127.0.0.1:{port} --data-binary \"$SQL\""
+            "curl -sS --fail-with-body --noproxy '*' '127.0.0.1:{port}/?insert_distributed_sync=1' --data-binary \"$SQL\""
         ));
         let output = curl.env("SQL", statement).output().unwrap();
         let answer = String::from_utf8_lossy(&output.stdout).trim().to_owned();

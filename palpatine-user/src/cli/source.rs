@@ -67,7 +67,7 @@ pub struct Selection {
     /// Leave OpenMP's workers below the runtime, and not below the callers of their regions
     #[arg(long)]
     pub raw_stacks: bool,
-    /// Of a fleet, fetch this many of each event's stacks whole; the rest keep their innermost function [default: up to 20000]
+    /// Of a fleet, fetch this many of each event's stacks whole; the rest keep their innermost function [default: up to 10000]
     #[arg(long, value_name = "N")]
     max_stacks: Option<usize>,
     /// Give up on a fleet after this long [default: 10m, and 30s for each page of `serve`]

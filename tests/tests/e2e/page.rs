@@ -1,6 +1,7 @@
 //! The HTML page in Chromium, and `top` in tmux.
 
 use palpatine_tests::paths::root;
+use palpatine_tests::simulations::MPIRUN;
 use palpatine_tests::{NEW_PID_NAMESPACE, Workdir, needs};
 
 pub const PUPPETEER: &str = "node_modules/puppeteer-core";
@@ -114,11 +115,11 @@ fn programs_have_their_own_towers_and_waiters_their_lanes() {
 fn a_real_jobs_page_has_its_steps_calls_memory_and_files() {
     needs!(Bpf, Program("chromium"), File(PUPPETEER), Program("lmp"), Program("mpirun"));
     let dir = Workdir::new();
-    dir.run(
+    dir.run(&format!(
         "sed 's/^run.*/dump 1 all atom 20 melt.dump\\nrun 800/' /usr/share/lammps/examples/melt/in.melt > in
-        palpatine record --memory --io -- mpirun --allow-run-as-root --oversubscribe -n 2 lmp -in in
-        palpatine export --format html -o page.html",
-    );
+        palpatine record --memory --io -- {MPIRUN} lmp -in in
+        palpatine export --format html -o page.html"
+    ));
     let text = check_in_browser(&dir, "sections", "file://$PWD/page.html '#steps' '#tables'");
     for words in
         ["Time steps", "MPI calls", "MPI_Send", "Memory", "at the peak", "Files", "melt.dump"]

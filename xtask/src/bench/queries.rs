@@ -70,9 +70,6 @@ pub fn run(dir: &Workdir) -> Result<()> {
         };
         println!("| An hour's `/{route}` | {:.2} | |", median((0..3).map(|_| seconds_of(fetch))));
     }
-    while std::path::Path::new("/tmp/w/hold").exists() {
-        sleep(Duration::from_secs(1));
-    }
     Ok(())
 }
 

@@ -339,6 +339,11 @@ impl Code {
         self.stack(stack).flat_map(|frame| &self.lines[frame])
     }
 
+    /// Whether a function only stands for others, as [`RARE_STACKS`] and [`OTHER_FUNCTIONS`] do.
+    pub fn is_placeholder(&self, function: FunctionId) -> bool {
+        [RARE_STACKS, OTHER_FUNCTIONS].contains(&self.functions[function].symbol.as_str())
+    }
+
     /// Whether a frame is [`RARE_STACKS`], which stands for calls that were folded away.
     pub fn is_rare_stacks(&self, frame: FrameId) -> bool {
         self.lines[frame].iter().any(|line| self.functions[line.function].symbol == RARE_STACKS)

@@ -84,7 +84,6 @@ function laneTracks(lanes) {
 function drawThreads(lanes) {
   const holder = part("#threads");
   holder.hidden = lanes.length < 2;
-  part("#phases").style.gridColumn = holder.hidden ? "1 / -1" : "";
   if (holder.hidden) return;
   const { name: event, unit } = data.events[chosenEvent()];
   const rows = lanes.map((lane) =>

@@ -131,7 +131,9 @@ impl Lanes {
         for sample in &profile.data.samples {
             let outside_kernel =
                 || code.calls(sample.stack).find(|line| !code.in_kernel(line.function)).copied();
-            if let Some(line) = own_lines[sample.stack].or_else(outside_kernel) {
+            if let Some(line) = own_lines[sample.stack].or_else(outside_kernel)
+                && !code.is_placeholder(line.function)
+            {
                 *weights.entry((self.lane_of(sample), sample.event, line)).or_default() +=
                     sample.weight as f64;
             }

@@ -62,7 +62,7 @@ function phaseRow(phase, metrics) {
   const mostly = hottest ? `${Math.round(100 * hottest.share)}%  ${writtenName(hottest.name)}` : "";
   return element(
     isSelectedPhase(phase) ? "tr.chosen" : "tr",
-    element("td.name", swatch(phaseColour(phase.id)), title),
+    element("td.name", element("div.branch", swatch(phaseColour(phase.id)), title)),
     ...figures.map((text) => element("td", text)),
     element("td.name", mostly),
   );

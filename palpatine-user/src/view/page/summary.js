@@ -49,7 +49,7 @@ function withoutFlags(note) {
 function runFacts({ duration_s: seconds, samples, lost, complete_stacks: complete }) {
   const facts = [];
   if (seconds) facts.push(duration(seconds));
-  if (samples) facts.push(`${samples.toLocaleString("en")} samples, ${lost} lost`);
+  if (samples) facts.push(`${samples.toLocaleString("en")} samples, ${lost?.toLocaleString("en")} lost`);
   if (complete) facts.push(`${percent(complete)} complete stacks`);
   return facts;
 }

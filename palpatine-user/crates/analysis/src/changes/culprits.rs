@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use palpatine_profile::origin::is_runtime_library;
-use palpatine_profile::{Labels, OTHER_FUNCTIONS, RARE_STACKS, StackId};
+use palpatine_profile::{Labels, StackId};
 use rustc_hash::FxHashMap;
 
 use super::history::{History, Name, Subject};
@@ -307,8 +307,7 @@ impl<'a> Scene<'a> {
     }
 
     fn is_placeholder(&self, name: Name) -> bool {
-        let function = self.history.functions.by_name[name];
-        [RARE_STACKS, OTHER_FUNCTIONS].contains(&self.history.profile.code.names[function].as_str())
+        self.history.profile.code.is_placeholder(self.history.functions.by_name[name])
     }
 
     /// Whether a function's name tells a service's author little.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use palpatine_profile::units::{count, significant};
 use palpatine_profile::{
-    Code, EventId, FunctionId, IdVec, Line, Meta, OFF_CPU, Profile, Sample, find_event,
+    Code, EventId, FunctionId, IdVec, Line, Meta, OFF_CPU, OTHER_FUNCTIONS, Profile, Sample,
+    find_event,
 };
 use rustc_hash::FxHashMap;
 
@@ -100,7 +101,8 @@ impl<'a> Namer<'a> {
             let function = self.distinctive_function(phase, evidence.samples);
             let function = function.or_else(|| self.heaviest_own_function(evidence.samples));
             let function = function.or_else(|| self.heaviest_script_function(evidence.samples));
-            function.or(evidence.hottest).unwrap_or(NAMELESS).to_owned()
+            let hottest = evidence.hottest.filter(|name| *name != OTHER_FUNCTIONS);
+            function.or(hottest).unwrap_or(NAMELESS).to_owned()
         };
         if is_waiting(&self.profile.meta, evidence) {
             name += " (waiting)";
@@ -191,7 +193,9 @@ impl<'a> Namer<'a> {
         let mut weights: BTreeMap<Option<&str>, f64> = BTreeMap::new();
         let running = samples.iter().filter(|sample| sample.event == EventId::FIRST);
         for sample in running.step_by(samples.len() / SEARCHED_SAMPLES + 1) {
-            let eligible = code.calls(sample.stack).find(|line| is_eligible(line));
+            let eligible = code
+                .calls(sample.stack)
+                .find(|line| is_eligible(line) && !code.is_placeholder(line.function));
             let named = eligible.filter(|line| !code.functions[line.function].symbol.is_empty());
             *weights.entry(named.map(|line| &*code.names[line.function])).or_default() +=
                 sample.weight as f64;
@@ -233,6 +237,7 @@ fn least_depths(code: &Code, samples: &[&Sample]) -> FxHashMap<FunctionId, (usiz
 fn is_poor_name(code: &Code, function: FunctionId) -> bool {
     code.in_kernel(function)
         || code.functions[function].symbol.is_empty()
+        || code.is_placeholder(function)
         || code.binary_of(function).is_some_and(|binary| binary.runtime_of().is_some())
         || THREAD_ROOTS.contains(&code.names[function].trim_start_matches('_'))
         || PLUMBING.iter().any(|prefix| code.names[function].starts_with(prefix))

@@ -2,7 +2,7 @@
 //!
 //! A fleet has more distinct stacks than a reader can hold. Those beyond the heaviest keep only their
 //! innermost function, below [`RARE_STACKS`], and what is left of each total goes to [`OTHER_FUNCTIONS`].
-//! So all totals are exact, and so is the self cost of each function that is named.
+//! So all totals are exact, and so is the self cost of each of the heaviest functions.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ use super::schema::ContentId;
 use super::sums::{Detail, SampleSum, Sums};
 
 /// How many of each event's stacks are read whole, unless the query says.
-const USUAL_STACKS: usize = 20_000;
+const USUAL_STACKS: usize = 10_000;
 /// Unless the query says how many stacks it wants, those and the leaves each get about so many sums.
 const USUAL_SUMS: u64 = 400_000;
 
@@ -175,7 +175,7 @@ impl<'a> Assembly<'a> {
         let most = self.query.most_stacks.unwrap_or(USUAL_STACKS);
         let mut heaviest =
             sums.heaviest(event, detail, &Keys::default(), most.saturating_add(1))?;
-        let kept = most.min(self.affordable(&heaviest));
+        let kept = most.min(self.affordable(&heaviest, detail));
         let are_all = heaviest.len() <= kept;
         heaviest.truncate(kept);
         if self.plan.keys.is_empty() {
@@ -186,13 +186,13 @@ impl<'a> Assembly<'a> {
     }
 
     /// How many of the `heaviest` give no more than [`USUAL_SUMS`] once they are divided by key.
-    fn affordable(&self, heaviest: &[SampleSum]) -> usize {
+    fn affordable(&self, heaviest: &[SampleSum], detail: Detail) -> usize {
         if self.query.most_stacks.is_some() {
             return heaviest.len();
         }
-        // Different services seldom share a stack, and the copies of one service share them all.
+        // Different services share leaves, but seldom a stack. The copies of one service share both.
         let cells = match &self.query.grouping.owners {
-            Owners::ByService => {
+            Owners::ByService if detail == Detail::Stacks => {
                 self.unplaced.keys().map(|(bucket, _)| bucket).collect::<FxHashSet<_>>().len()
             }
             _ => self.unplaced.len(),

@@ -4,17 +4,20 @@
 //! that totals stay right.
 
 use anyhow::Result;
+use palpatine_profile::units::hex;
 use palpatine_profile::{
     Binary, Frame, FrameId, Function, FunctionId, Labels, Line, ProfileBuilder, Segment, StackId,
 };
 use rustc_hash::FxHashMap;
 
 use super::database::Database;
-use super::row_binary::{Decode, decodable};
+use super::row_binary::{Decode, Encode, decodable};
 use super::schema::{self, ContentId, Table, column_list};
 
 /// Ids in one query, which keeps it below the server's default `max_query_size`.
-const IDS_PER_QUERY: usize = 10_000;
+const IDS_PER_QUERY: usize = 15_000;
+/// Up to this many are listed as numbers. Old servers use their index only for such a list.
+const MOST_LISTED: usize = 1000;
 
 /// What has been found for some ids.
 pub type ById<T> = FxHashMap<ContentId, T>;
@@ -91,9 +94,9 @@ impl Database {
         for part in ids.chunks(IDS_PER_QUERY) {
             // Many agents send the same row, and the server merges those only in time.
             let rows: Vec<(ContentId, Row)> = self.select(&format!(
-                "SELECT id, {columns} FROM {} WHERE id IN ({}) LIMIT 1 BY id",
+                "SELECT id, {columns} FROM {} WHERE {} LIMIT 1 BY id",
                 self.table(table),
-                ContentId::list(part)
+                id_condition(part)
             ))?;
             found.extend(rows.into_iter().map(|(id, row)| (id, convert(row))));
         }
@@ -165,6 +168,26 @@ impl Database {
             FoundStack { stack, leaf: row.leaf }
         }))
     }
+}
+
+/// The condition for some sorted ids. A server takes longer to parse thousands of numbers than to find
+/// their rows, so many ids go as one string.
+fn id_condition(ids: &[ContentId]) -> String {
+    if ids.len() <= MOST_LISTED {
+        return format!("id IN ({})", ContentId::list(ids));
+    }
+    let mut bytes = Vec::new();
+    for id in ids {
+        id.encode(&mut bytes);
+    }
+    format!(
+        "id >= {} AND id <= {} AND id IN (SELECT reinterpretAsUInt64(substring(unhex('{}'), 8 * number + 1, 8)) \
+         FROM system.numbers LIMIT {})",
+        ContentId::list(&ids[..1]),
+        ContentId::list(&ids[ids.len() - 1..]),
+        hex(&bytes),
+        ids.len()
+    )
 }
 
 fn convert_all<T, U>(found: ById<T>, mut convert: impl FnMut(T) -> U) -> ById<U> {

@@ -29,6 +29,8 @@ pub struct Plan {
     pub cover: Cover,
     /// Where stacks are read. Their rollups don't tell the copies of a service apart.
     pub stack_cover: Cover,
+    /// The same for sums over all the time, which can come from longer buckets.
+    pub untimed_stack_cover: Cover,
 }
 
 impl Plan {
@@ -174,6 +176,8 @@ impl Database {
             }
             None => Cover::raw(selected),
         };
+        let stack_cover_for =
+            |grid| if tells_copies_apart(query) { Cover::raw(selected) } else { cover_for(grid) };
         let coarsest = cover_for(None);
         if coarsest.raw_windows > MANY_WINDOWS || !has_rollups && selected.length() > 2 * 3600 {
             log::info!(
@@ -195,11 +199,8 @@ impl Database {
             keys: Keys { bucket: grid.map(Grid::number), owner },
             labels,
             cover: cover_for(grid),
-            stack_cover: if tells_copies_apart(query) {
-                Cover::raw(selected)
-            } else {
-                cover_for(grid)
-            },
+            stack_cover: stack_cover_for(grid),
+            untimed_stack_cover: stack_cover_for(None),
         })
     }
 }

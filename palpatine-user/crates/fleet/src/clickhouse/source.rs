@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use palpatine_profile::query::{Answer, DataSource, Mismatch};
 use palpatine_profile::units::{SECOND, percent, plural};
 use palpatine_profile::{
-    BYTE_SECONDS, Column, Event, EventId, Profile, Query, Unrecorded, memory, position_or_push,
+    BYTE_SECONDS, Column, Event, EventId, Profile, Query, RARE_STACKS, Unrecorded, memory,
+    position_or_push,
 };
 
 use super::assembly::Assembly;
@@ -96,8 +97,8 @@ fn read(database: &Database, query: &Query) -> Result<Profile> {
     }
     if !query.grouping.leaves_only && assembly.folded != 0 {
         profile.warnings.push(format!(
-            "{} of the samples are in stacks too rare to fetch, and count for their innermost function \
-             only; select less, or raise --max-stacks",
+            "{} of the samples are in stacks too rare to fetch, and are added up below {RARE_STACKS}; \
+             select less, or raise --max-stacks",
             percent(folded_share)
         ));
     }

@@ -148,14 +148,20 @@ impl<'a> Sums<'a> {
         keys: &Keys,
         most: usize,
     ) -> Result<Vec<SampleSum>> {
-        let parts = self.by_code(event, detail, keys, "");
-        let query = merged(
-            parts.into_iter(),
-            keys,
-            detail.column(),
-            "sum(part_n), sum(part_weight) AS whole",
-        );
-        self.read(&format!("{query} ORDER BY whole DESC, {} LIMIT {most}", detail.column()), keys)
+        let column = detail.column();
+        let query = match &self.by_code(event, detail, keys, "")[..] {
+            [only] => format!("{only} ORDER BY part_weight DESC, {column}"),
+            parts => {
+                let query = merged(
+                    parts.iter().cloned(),
+                    keys,
+                    column,
+                    "sum(part_n), sum(part_weight) AS whole",
+                );
+                format!("{query} ORDER BY whole DESC, {column}")
+            }
+        };
+        self.read(&format!("{query} LIMIT {most}"), keys)
     }
 
     /// An event's sums by the plan's keys, for all code or only for that with these ids. A few others may
@@ -189,6 +195,7 @@ impl<'a> Sums<'a> {
         let Self { database, plan, .. } = self;
         let (cover, rollup) = match detail {
             Detail::NotableLeaves => (&plan.cover, &LEAVES_ROLLED),
+            _ if keys.is_empty() => (&plan.untimed_stack_cover, &STACKS_ROLLED),
             Detail::Stacks | Detail::Leaves => (&plan.stack_cover, &STACKS_ROLLED),
         };
         let of_event = format!(" AND event = {}", string_literal(event));
