@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use palpatine_analysis::changes::{Change, Kind};
+use palpatine_analysis::changes::rises;
 use palpatine_profile::query::Grouping;
 
 use super::Tripped;
@@ -15,8 +15,8 @@ use crate::view::grid::RowLimit;
 use crate::view::text::Screen;
 use crate::view::{Format, json};
 
-/// How many changes the message of a tripped gate names.
-const NAMED_CHANGES: usize = 3;
+/// How many services the message of a tripped gate names.
+const NAMED_SERVICES: usize = 3;
 
 // Doc comments in this struct are the help text.
 #[derive(clap::Args)]
@@ -52,20 +52,17 @@ pub fn run(args: &Args) -> Result<()> {
 
     // The gate's verdict comes first, so that a script gets it even if the output was cut short.
     let Some(limit) = args.fail_above else { return written };
-    let trips = |change: &&Change| {
-        matches!(change.kind, Kind::Work | Kind::LoadOrWork)
-            && change.rise() > limit * change.service_cost.before
+    let describe = |(service, rise): (&str, f64)| {
+        let rising = changes
+            .lasting
+            .iter()
+            .filter(|change| change.service == service && change.rise() > 0.0);
+        let function =
+            rising.filter_map(|change| change.function.as_deref()).next().unwrap_or_default();
+        format!("{service} rose by {:.1}%, most of all in {function}", 100.0 * rise)
     };
-    let describe = |change: &Change| {
-        let rise = 100.0 * change.rise() / change.service_cost.before;
-        format!(
-            "{} rose by {rise:.1}% of {}",
-            change.function.as_deref().unwrap_or_default(),
-            change.service
-        )
-    };
-    let named: Vec<String> =
-        changes.lasting.iter().filter(trips).take(NAMED_CHANGES).map(describe).collect();
+    let tripping = rises(&changes.lasting).into_iter().filter(|(_, rise)| *rise > limit);
+    let named: Vec<String> = tripping.take(NAMED_SERVICES).map(describe).collect();
     if named.is_empty() {
         return written;
     }

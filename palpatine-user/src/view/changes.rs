@@ -170,14 +170,11 @@ impl<'a> View<'a> {
             lasting.iter().chain(passing.iter().filter(|_| lists_passing)).take(limit.rows())
         {
             let when = match self.date(change) {
-                Some(date) => format!("{} {}", dates::local(date), dates::zone(date)),
+                Some(date) => format!("{} {}, ", dates::local(date), dates::zone(date)),
                 None => String::new(),
             };
-            let heading = format!(
-                "{}  {when} (after {})",
-                change.service,
-                duration(change.time.start as f64)
-            );
+            let heading =
+                format!("{}  {when}after {}", change.service, duration(change.time.start as f64));
             writeln!(out, "\n{}", screen.bold(&wrap(&heading, 0, screen.width)))?;
             writeln!(out, "  {}.", wrap(&self.describe(change), 2, screen.width))?;
         }
@@ -243,9 +240,11 @@ impl<'a> View<'a> {
                 if is_rise { "Dearer" } else { "Cheaper" },
                 percent(change.rise().abs() / change.service_cost.before)
             ),
-            Kind::Load => format!("{direction} load: its functions moved together, {costs}"),
+            Kind::Load => {
+                format!("{direction} load: nearly all its functions moved together, {costs}")
+            }
             Kind::LoadOrWork => format!(
-                "{direction} load or work: `{function}`, which is nearly all of it, went {costs}"
+                "{direction} load, or else other work, most of all in `{function}`: the service went {costs}"
             ),
             Kind::Started => format!("It started, and went {costs}"),
             Kind::Stopped => format!("It stopped, and went {costs}"),

@@ -26,7 +26,7 @@ fn a_new_tenth_is_found_in_a_minute_of_a_real_store() {
     let time = numbers(&dir.run(&format!("date -d {} +%s", change["time"])).stdout)[0];
     assert_near(time, numbers(&dir.read("planted"))[0], 5.0);
     assert_near(change["after"].number() - change["before"].number(), 0.05, 0.02);
-    dir.assert_fails("palpatine changes store --fail-above 5%", 3, "validate rose by");
+    dir.assert_fails("palpatine changes store --fail-above 5%", 3, "most of all in validate");
     assert!(
         dir.run("palpatine changes store --fail-above 30%")
             .stdout

@@ -67,7 +67,9 @@ async function follow() {
       if (location.search === wanted) showNewer(null, { picker: { error } });
     }
   }
-  setTimeout(follow, Math.max(FOLLOW_PAUSE, 4 * (Date.now() - started)));
+  // A long time changes little in a few seconds, and takes the longest to load.
+  const bin = overview ? 1000 * (overview.edges[1] - overview.edges[0]) : 0;
+  setTimeout(follow, Math.max(FOLLOW_PAUSE, bin / 2, 4 * (Date.now() - started)));
 }
 
 /**

@@ -25,6 +25,8 @@ const LEAST_LOAD: f64 = 0.04;
 const LEAST_SURPRISE: f64 = 25.0;
 /// When the load moves by much, a function may move by this part of its cost more or less than the others.
 const MIX_SHIFT: f64 = 0.15;
+/// If more of a service than this stands still while the rest moves, that may be work as well as load.
+const MOST_BACKGROUND: f64 = 0.2;
 const MOST_FUNCTIONS: usize = 5;
 /// A function stands for a change if it has this part of it.
 const MOST_OF_IT: f64 = 0.75;
@@ -83,6 +85,9 @@ pub fn explain(history: &History, service: &str, moments: &[Moment], index: usiz
 
     let mut changes = Vec::new();
     let mut unexplained = load.map_or(0.0, |sign| sign.jump.size);
+    // What the load has gone through, and the earlier cost of what has stood still.
+    let mut carrier = None;
+    let mut still = 0.0;
     for _ in 0..MOST_FUNCTIONS {
         let Some((sign, suspect)) = scene.suspect(&moment.signs) else { break };
         let name = scene.best_name(suspect);
@@ -92,7 +97,16 @@ pub fn explain(history: &History, service: &str, moments: &[Moment], index: usiz
                 unexplained -= excess;
                 changes.push(change(Kind::Work, Some(name), cost, sign));
             }
-            Verdict::Load => break,
+            Verdict::Load => {
+                carrier = Some(name).filter(|_| !scene.is_nearly_all(cost));
+                still += scene.rest().before - cost.before;
+                break;
+            }
+            Verdict::Bystander
+                if (rise(cost) / cost.before).abs() < (rise(whole) / whole.before).abs() / 2.0 =>
+            {
+                still += cost.before;
+            }
             Verdict::Bystander => {}
         }
         scene.stacks.retain(|(names, _)| !names.contains(&name) && !names.contains(&suspect));
@@ -101,7 +115,9 @@ pub fn explain(history: &History, service: &str, moments: &[Moment], index: usiz
         && unexplained * sign.jump.size.signum() >= (SIGNIFICANT - 1.0) * sign.jump.noise()
         && rise(scene.rest()) * unexplained.signum() >= LEAST_LOAD * whole.before.min(whole.after)
     {
-        let only = scene.only_leaf();
+        let is_partial = still >= MOST_BACKGROUND * whole.before;
+        let leading = carrier.or_else(|| scene.leading_leaf()).filter(|_| is_partial);
+        let only = scene.only_leaf().or(leading);
         changes.push(change(
             if only.is_some() { Kind::LoadOrWork } else { Kind::Load },
             only,
@@ -294,6 +310,15 @@ impl<'a> Scene<'a> {
             share < 0.6 && (leaf.after / cost.after - share).abs() < 0.1
         };
         leaves.values().all(is_even)
+    }
+
+    /// The innermost function that has the most of the move.
+    fn leading_leaf(&self) -> Option<Name> {
+        let leaves =
+            by_leaf(self.stacks.iter()).into_iter().filter(|(name, _)| !self.is_placeholder(*name));
+        leaves
+            .max_by(|(_, a), (_, b)| rise(*a).abs().total_cmp(&rise(*b).abs()))
+            .map(|(name, _)| name)
     }
 
     fn only_leaf(&self) -> Option<Name> {

@@ -103,13 +103,7 @@ impl Change {
     /// hosts' agents began or ceased to record.
     pub fn attribute(mut self, members: Sides<&Members>) -> Option<Self> {
         let hosts = Comparison::new(members, HOST);
-        let is_unrecorded = |host: &str| {
-            !members.before.recorded.contains(host) || !members.after.recorded.contains(host)
-        };
-        let unrecorded =
-            hosts.values.iter().filter(|(host, _)| !host.is_empty() && is_unrecorded(host));
-        let by_agents: f64 = unrecorded.map(|(_, part)| part.after.whole - part.before.whole).sum();
-        if self.kind != Kind::Work && by_agents / self.rise() > 0.5 {
+        if self.is_agents_doing(&hosts, members) {
             return None;
         }
 
@@ -130,6 +124,30 @@ impl Change {
             _ => Pattern::SomeHosts,
         };
         Some(self)
+    }
+
+    /// Whether the hosts that recorded on one side only make up the change.
+    fn is_agents_doing(&self, hosts: &Comparison, members: Sides<&Members>) -> bool {
+        let mut steady = Sides { before: Part::default(), after: Part::default() };
+        let mut is_missing = Sides { before: false, after: false };
+        for (host, part) in &hosts.values {
+            let lacks = |side: &Members| !host.is_empty() && !side.recorded.contains(*host);
+            is_missing.before |= lacks(members.before);
+            is_missing.after |= lacks(members.after);
+            if !lacks(members.before) && !lacks(members.after) {
+                steady.before.add(part.before);
+                steady.after.add(part.after);
+            }
+        }
+        if self.kind != Kind::Work {
+            let rise = |part: Sides<Part>| part.after.whole - part.before.whole;
+            return (rise(hosts.all) - rise(steady)) / self.rise() > 0.5;
+        }
+        let shift = |part: Sides<Part>| {
+            part.after.changed / part.after.whole - part.before.changed / part.before.whole
+        };
+        // Hosts that replace others may well bring another version.
+        is_missing.before != is_missing.after && shift(steady) / shift(hosts.all) < 0.3
     }
 }
 

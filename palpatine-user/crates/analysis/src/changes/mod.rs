@@ -16,6 +16,8 @@ mod spikes;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{Interval, Labels, Profile};
@@ -35,9 +37,10 @@ const LONGEST_PAUSE: u64 = 2 * 3600 * SECOND;
 pub enum Kind {
     /// One function's cost, beside that of the others.
     Work,
-    /// The cost of all functions in proportion.
+    /// The cost of nearly all functions in proportion.
     Load,
-    /// The cost of a service that has only one function to speak of, so that the two look the same.
+    /// The cost of most of a service but not all, or of one that has only one function to speak of. The two
+    /// then look the same.
     LoadOrWork,
     Started,
     Stopped,
@@ -141,6 +144,26 @@ pub fn find(profile: &Profile) -> Result<Vec<Change>> {
         }
     }
     Ok(changes)
+}
+
+/// Each service that dearer work has cost more, with that as a part of what it cost at first. That is
+/// the most that its changes have added up to at any time, or the largest one.
+pub fn rises(changes: &[Change]) -> BTreeMap<&str, f64> {
+    let mut in_time: Vec<&Change> = changes
+        .iter()
+        .filter(|change| matches!(change.kind, Kind::Work | Kind::LoadOrWork))
+        .collect();
+    in_time.sort_by_key(|change| change.time);
+    let mut rises: BTreeMap<&str, f64> = BTreeMap::new();
+    let mut factors: BTreeMap<&str, f64> = BTreeMap::new();
+    for change in in_time {
+        let part = change.rise() / change.service_cost.before;
+        let factor = factors.entry(&change.service).or_insert(1.0);
+        *factor *= 1.0 + part;
+        let rise = rises.entry(&change.service).or_default();
+        *rise = rise.max(part).max(*factor - 1.0);
+    }
+    rises
 }
 
 /// Whether a source has enough intervals for [`find`] to see anything.

@@ -39,11 +39,21 @@ pub struct Moment {
 }
 
 impl Moment {
-    fn add(&mut self, sign: Sign) {
-        match self.signs.iter_mut().find(|known| known.series == sign.series) {
-            Some(known) if known.jump.score < SIGNIFICANT.min(sign.jump.score) => *known = sign,
-            Some(_) => {}
-            None => self.signs.push(sign),
+    fn add(&mut self, sign: Sign, history: &History) {
+        let Some(index) = self.signs.iter().position(|known| known.series == sign.series) else {
+            return self.signs.push(sign);
+        };
+        let known = &self.signs[index].jump;
+        // Short blocks may have seen only a steep part of a long ramp.
+        if index == 0 && sign.jump.size / known.size >= 1.5 {
+            let bins = sign.time(history);
+            let holds_known = bins.start <= self.bins.start && self.bins.end <= bins.end;
+            if holds_known && !bins.is_empty() && sign.is_no_rhythm(history, &bins) {
+                self.bins = bins;
+                self.signs = vec![sign];
+            }
+        } else if known.score < SIGNIFICANT.min(sign.jump.score) {
+            self.signs[index] = sign;
         }
     }
 }
@@ -88,7 +98,7 @@ pub fn find(history: &History) -> Vec<Moment> {
             let distance =
                 |moment: &&mut Moment| moment.bins.start.abs_diff(sign.jump.hole.start + scale);
             match moments.iter_mut().filter(is_near).min_by_key(distance) {
-                Some(moment) => moment.add(sign),
+                Some(moment) => moment.add(sign, history),
                 // A weak sign only helps to explain a moment that is known.
                 None if sign.jump.score < SIGNIFICANT => {}
                 None => {
@@ -217,8 +227,19 @@ impl Sign {
         // Steps that each start where the last one ended are a series of changes, and no rhythm.
         let starts_alike =
             |other: &Jump| (other.before - jump.before).abs() < jump.size.abs() / 2.0;
-        let echoes: Vec<&Jump> =
-            others.iter().filter(|other| is_like(ratio(other)) && starts_alike(other)).collect();
+        // The bins until a jump is undone, or until the end.
+        let life = |of: &Jump| {
+            let is_reversal =
+                |other: &&Jump| other.hole.start > of.hole.start && is_like(-other.size / of.size);
+            let end =
+                others.iter().chain([jump]).filter(is_reversal).map(|other| other.hole.start).min();
+            end.unwrap_or(bins.count()) - of.hole.start
+        };
+        // A step that stays repeats none that were undone, as a rollout doesn't repeat its canaries.
+        let lasts_alike = |other: &Jump| life(jump) <= 2 * (life(other) + scale);
+        let is_echo =
+            |other: &&Jump| is_like(ratio(other)) && starts_alike(other) && lasts_alike(other);
+        let echoes: Vec<&Jump> = others.iter().filter(is_echo).collect();
 
         let slack = DAILY_SLACK.max(2 * *scale as u64 * bins.length);
         let is_daily = |echo: &&Jump| {

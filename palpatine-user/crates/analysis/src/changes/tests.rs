@@ -175,7 +175,34 @@ fn more_load_is_not_dearer_work() {
         assert_only(&after_a_minute(seed, |stacks| *stacks = shop(2.0)), Kind::Load, None, 60, 1);
         assert_only(&after_a_minute(seed, |stacks| stacks.clear()), Kind::Stopped, None, 60, 0);
         assert!(after_a_minute(seed, |_| {}).is_empty());
+        let most = after_a_minute(seed, |stacks| {
+            stacks[..4].iter_mut().for_each(|(_, cpus)| *cpus *= 3.0)
+        });
+        assert!(
+            most.iter().all(|change| change.kind != Kind::Load) && rises(&most)["shop"] > 0.7,
+            "{most:#?}"
+        );
     }
+}
+
+#[test]
+fn a_rollout_after_two_canaries_and_small_steps_count_against_a_gate() {
+    let rise_with = |extra: fn(u64) -> f64| {
+        let mut simulation = Simulation::new(1, 1, 199.0);
+        for second in 0..300 {
+            simulation.run(
+                second,
+                &[],
+                &[shop(1.0), vec![("main;serve;validate", extra(second))]].concat(),
+            );
+        }
+        rises(&simulation.changes())["shop"]
+    };
+    let canaries =
+        rise_with(|second| if matches!(second, 40..55 | 90..105 | 160..) { 0.5 } else { 0.0 });
+    assert!((canaries - 0.5).abs() < 0.1, "{canaries}");
+    let stairs = rise_with(|second| (second / 75) as f64 * 0.25);
+    assert!((stairs - 0.75).abs() < 0.15, "{stairs}");
 }
 
 /// Two hours of hosts, each of which has another version from the minute that `upgrade` gives.
@@ -229,7 +256,7 @@ fn a_stopped_agent_and_a_nightly_job_are_no_changes() {
     for minute in 0..120 {
         hosts.run(minute, &[("host", "stays")], &shop(1.0));
         if minute < 50 {
-            hosts.run(minute, &[("host", "stops")], &shop(1.0));
+            hosts.run(minute, &[("host", "stops")], &shop(1.0)[2..]);
         }
         if !(40..80).contains(&minute) {
             gap.run(minute, &[], &shop(1.0));

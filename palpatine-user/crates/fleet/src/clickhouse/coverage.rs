@@ -17,7 +17,8 @@ use super::row_binary::decodable;
 pub struct Coverage {
     /// The stretches in which at least one agent recorded, in the order of time.
     pub recorded: Vec<Interval>,
-    pub longest_window: u64,
+    /// The longest length that more than a few windows have.
+    pub window: u64,
     /// How many stores the windows come from.
     pub agents: u64,
     /// The samples that reached the agents' samplers.
@@ -53,6 +54,7 @@ impl Database {
             parts.join(" UNION ALL ")
         ))?;
         let mut recording: i64 = 0;
+        let mut shorter_windows: i64 = 0;
         for FigureRow { figure, moment, amount } in rows {
             match figure.as_str() {
                 figure::EDGE => {
@@ -63,7 +65,12 @@ impl Database {
                     }
                     recording = recording.saturating_add(amount);
                 }
-                figure::LENGTH => coverage.longest_window = moment,
+                figure::LENGTH => {
+                    shorter_windows = shorter_windows.saturating_add(amount);
+                    if amount >= shorter_windows / 20 {
+                        coverage.window = moment;
+                    }
+                }
                 figure::STORE => coverage.agents += 1,
                 figure::REACHED => coverage.reached = amount as u64,
                 other => {

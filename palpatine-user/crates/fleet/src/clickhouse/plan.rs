@@ -191,7 +191,7 @@ impl Database {
                 _ => Mismatch::EmptyTime(String::new()),
             });
         };
-        let grid = grouping.by_time.then(|| Grid::over(span_s, coverage.longest_window));
+        let grid = grouping.by_time.then(|| Grid::over(span_s, coverage.window));
         Ok(Plan {
             span_s,
             coverage,

@@ -35,17 +35,21 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// Divides `span`. A window is not split, so an interval has room for a whole number of the longest.
-    pub fn over(span: Interval, longest_window: u64) -> Self {
-        let window = longest_window.max(1);
+    /// Divides `span`. A window is not split, so an interval has room for a whole number of them.
+    pub fn over(span: Interval, window: u64) -> Self {
+        let window = window.max(1);
         if span.length() < LONG {
             let step = span.length().div_ceil(MOST_SHORT_INTERVALS).next_multiple_of(window);
             return Self { origin: span.start, step: step.max(1) };
         }
-        let shortest = span.length().div_ceil(MOST_LONG_INTERVALS).max(window);
-        let round =
-            ROUND_STEPS.into_iter().map(|minutes| minutes * MINUTE).find(|step| *step >= shortest);
-        let step = round.unwrap_or(shortest.next_multiple_of(DAY));
+        let shortest = span.length().div_ceil(MOST_LONG_INTERVALS);
+        let mut round = ROUND_STEPS.into_iter().map(|minutes| minutes * MINUTE);
+        let round = round.find(|step| *step >= shortest).unwrap_or(shortest.next_multiple_of(DAY));
+        // With windows of an odd length, the rollups can't serve.
+        let step = (1..=6)
+            .map(|factor| factor * round)
+            .find(|step| step.is_multiple_of(window))
+            .unwrap_or(shortest.next_multiple_of(window));
         Self { origin: span.start / step * step, step }
     }
 
@@ -120,5 +124,17 @@ impl Database {
             )
         );
         Ok(start.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interval_holds_whole_windows_and_whole_minutes_where_it_can() {
+        let hour = Interval { start: DAY + 7, end: DAY + HOUR };
+        let steps = [10, 40, 50, 7, 300].map(|window| Grid::over(hour, window).step);
+        assert_eq!(steps, [60, 120, 300, 21, 300]);
     }
 }
