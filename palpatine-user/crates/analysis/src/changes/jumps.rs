@@ -122,7 +122,7 @@ impl<'a> Scan<'a> {
             }
         }
         blocks.reverse();
-        let is_short = bins.time(0..bins.count()).length() <= SHORT;
+        let is_short = is_short(history);
         Self { history, subject: *subject, blocks, is_short, usual: OnceCell::new() }
     }
 
@@ -268,6 +268,11 @@ impl<'a> Scan<'a> {
         };
         [deviation(|fit| fit.plain.size), deviation(|fit| fit.on_trend.size)]
     }
+}
+
+/// Whether a source is too short to have a rhythm.
+pub fn is_short(history: &History) -> bool {
+    history.bins.time(0..history.bins.count()).length() <= SHORT
 }
 
 fn mean(blocks: &[Block]) -> f64 {

@@ -3,7 +3,7 @@
 //! `history` gives each service a series for its whole cost and one for each function's share of it. More
 //! load moves the first, and dearer work the others. `spikes` takes short excursions out of them,
 //! `jumps` tells a step in a series from noise and from a
-//! smooth rhythm, `moments` gathers the steps that happen together, and `culprits` names them.
+//! smooth rhythm, `moments` gathers the steps that happen together, and `culprits` names them from their `scene`.
 //! `members` then finds the labels and the hosts that go with a change.
 
 mod culprits;
@@ -12,6 +12,7 @@ mod jumps;
 mod members;
 mod moments;
 mod regression;
+mod scene;
 mod spikes;
 #[cfg(test)]
 mod tests;

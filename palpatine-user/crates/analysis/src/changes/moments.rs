@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::history::{History, Subject};
-use super::jumps::{FEWEST_BLOCKS, Jump, SIGNIFICANT, Scan};
+use super::jumps::{FEWEST_BLOCKS, Jump, SIGNIFICANT, Scan, is_short};
 use super::{DAILY_SLACK, DAY, Passing};
 
 /// What lasts for less than this part of the source and of a day is brief.
@@ -45,7 +45,9 @@ impl Moment {
         };
         let known = &self.signs[index].jump;
         // Short blocks may have seen only a steep part of a long ramp.
-        if index == 0 && sign.jump.size / known.size >= 1.5 {
+        // A step on the slope of a rhythm looks the same, so a long source has to have shown a ramp.
+        let may_be_ramp = !self.bins.is_empty() || is_short(history);
+        if index == 0 && may_be_ramp && sign.jump.size / known.size >= 1.5 {
             let bins = sign.time(history);
             let holds_known = bins.start <= self.bins.start && self.bins.end <= bins.end;
             if holds_known && !bins.is_empty() && sign.is_no_rhythm(history, &bins) {

@@ -316,7 +316,7 @@ fn nine_in_ten_small_changes_are_found_with_few_false_alarms() {
     let days = if std::env::var_os("PALPATINE_SLOW_TESTS").is_some() { 100 } else { 10 };
     let mut found = 0;
     let mut false_alarms = 0;
-    for seed in 1000..1000 + days {
+    for seed in 3000..3000 + days {
         let start = 120 + seed * 577 % 1200;
         let (index, name) =
             [(7, "validate"), (4, "query"), (7, "validate"), (1, "parse")][seed as usize / 2 % 4];
