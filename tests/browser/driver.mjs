@@ -40,7 +40,8 @@ export async function newVisitor(address) {
     hottest: () => text("#functions tbody button"),
     picture: (selector) => page.$eval(`${selector} canvas`, (canvas) => canvas.toDataURL()),
     settings: () => Object.fromEntries(new URLSearchParams(new URL(page.url()).hash.slice(1))),
-    loading: (action) => Promise.all([page.waitForNavigation(), action]),
+    // A change of the address alone would count as a navigation too.
+    loading: (action) => Promise.all([new Promise((resolve) => page.once("load", resolve)), action]),
     async sees(selector, pattern) {
       const matches = (selector, source) => new RegExp(source, "s").test(document.querySelector(selector)?.textContent ?? "");
       await page.waitForFunction(matches, {}, selector, pattern.source).catch(async () => assert.match(await text(selector), pattern));

@@ -25,10 +25,12 @@ const MOSTLY_WAITING: [&str; 5] = [
 ];
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
-/// run at once. They run first, with nothing beside them.
-const ALONE: [&str; 10] = [
+/// run at once or a user's whole allowance of locked memory. They run first, with nothing beside them.
+const ALONE: [&str; 12] = [
+    "bounds::forgotten_stacks",
     "efficiency::",
     "files::a_rank",
+    "large_nodes::an_unbound_rank",
     "locks::",
     "memory::steady_growth",
     "self_test::a_stripped",

@@ -126,7 +126,7 @@ fn a_perf_map_must_be_the_processes_own() {
         ("install -o 65534 secret $MAP; touch -d yesterday $MAP", false),
     ] {
         let script = format!("MAP=/tmp/perf-$$.map; {trap}; exec {AS_NOBODY} node hot.js");
-        let report = dir.record(&format!("-F 199 -- {}", contained(&script)));
+        let report = dir.record(&format!("-F 199 --unwind user -- {}", contained(&script)));
         assert_eq!(report.names().contains(&"planted"), is_read, "{trap}");
     }
 }

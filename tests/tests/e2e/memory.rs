@@ -28,7 +28,8 @@ fn steady_growth_is_found_with_its_rate(mode: Mode) {
     let dir = Workdir::new();
     dir.compile("hoard");
     dir.compile("steps");
-    let report = dir.record(&format!("{mode} -- ./hoard steps"));
+    dir.run_unstalled(&format!("palpatine record {mode} -- ./hoard steps"));
+    let report = dir.report("");
     let evidence = report.findings().entry("kind", "memory_growth")["evidence"].text();
     let kilobytes = evidence.strip_prefix("it grows by ").and_then(|rest| rest.split_once(" KB"));
     assert_near(kilobytes.unwrap().0.parse().unwrap(), 524.0, 52.0);

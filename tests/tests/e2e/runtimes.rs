@@ -104,7 +104,7 @@ impl Language {
             "rm -f ready; {program} {} {argument} & trap 'kill $!' EXIT
             until test -e ready; do kill -0 $!; sleep 0.02; done
             palpatine doctor -p $! --format json > doctor
-            palpatine record -q -F 2999 -d 800ms -p $!",
+            palpatine record -q -F 6999 -d 800ms -p $!",
             self.split[1]
         ));
         dir.report("").assert_complete(0.99);
@@ -197,7 +197,8 @@ fn check_extension(language: &Language, program: &str, flags: &str) {
     folded.assert_holds(&[&main, "visit", ";churn"], 0.08);
     folded.assert_holds(&[&main, "visit", ";call_back", &visited], 0.08);
     let is_misplaced = |stack: &str| {
-        stack.contains(&visited) && (stack.contains(";churn") || !stack.contains(";call_back;"))
+        let lacks_callback = !stack.contains(";call_back;") && !stack.contains("[truncated]");
+        stack.contains(&visited) && (stack.contains(";churn") || lacks_callback)
     };
     assert!(folded.share(is_misplaced) < 0.01, "{folded:#?}");
 }

@@ -14,8 +14,9 @@ public class Split {
     }
 
     static long round(long x) {
-        long y = three(x, 3000); // calls three
-        return one(y, 1000); // calls one
+        long n = 500 + x % 1000; // A fixed length could keep step with the samples.
+        long y = three(x, 3 * n); // calls three
+        return one(y, n); // calls one
     }
 
     public static void main(String[] arguments) throws Exception {

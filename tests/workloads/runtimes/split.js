@@ -13,8 +13,9 @@ function one(x, n) {
 }
 
 function round(x) {
-  const y = three(x, 3000); // calls three
-  return one(y, 1000); // calls one
+  const n = 500 + (x % 1000); // A fixed length could keep step with the samples.
+  const y = three(x, 3 * n); // calls three
+  return one(y, n); // calls one
 }
 
 function main() {

@@ -138,7 +138,7 @@ impl Sign {
             };
             points
                 .iter()
-                .map(|point| point.weight * (point.progress - expected(point.bin)).powi(2))
+                .map(|point| point.weight * self.deviance(point.progress, expected(point.bin)))
                 .sum()
         };
         let best = |ramps: Vec<Range<usize>>| {
@@ -168,9 +168,21 @@ impl Sign {
         }
     }
 
+    /// How badly a [`Point::progress`] fits the expected one. Samples are counts, so a few where none are
+    /// expected say much more than a few too many do.
+    fn deviance(&self, seen: f64, expected: f64) -> f64 {
+        let Jump { before, size, .. } = self.jump;
+        let seen = (before + seen * size).max(0.0);
+        let expected = (before + expected * size).max(size.abs() / 100.0);
+        expected - seen + if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 }
+    }
+
     /// Long blocks can't tell a step from the steep part of a rhythm, so this looks at the bins. A step
     /// must be there at close range. A ramp must have level ground on both sides.
     fn is_no_rhythm(&self, history: &History, time: &Range<usize>) -> bool {
+        if is_short(history) {
+            return true;
+        }
         if !time.is_empty() {
             return self.jump.flatness >= RAMP_FLATNESS || time.len() <= self.scale / 2;
         }

@@ -169,6 +169,32 @@ fn the_function_is_neither_main_nor_a_shared_leaf() {
     }
 }
 
+/// The service has a third of a CPU, and other work takes a varying part of that away.
+#[test]
+fn a_new_tenth_is_found_in_a_minute_of_few_samples() {
+    let mut on_time = 0;
+    for seed in 0..50 {
+        let mut simulation = Simulation::new(seed, 1, 99.0);
+        for second in 0..64 {
+            let size = simulation.random.between(0.2, 0.5);
+            let new = if second >= 32 { 0.1 * size } else { 0.0 };
+            simulation.run(
+                second,
+                &[],
+                &[
+                    ("main;parse;scan", 0.4 * size),
+                    ("main;render;scan", 0.6 * size),
+                    ("main;validate;scan", new),
+                ],
+            );
+        }
+        let changes = simulation.changes();
+        assert_only(&changes, Kind::Work, Some("validate"), 32, 10);
+        on_time += usize::from((changes[0].time.start / SECOND).abs_diff(32) <= 5);
+    }
+    assert!(on_time >= 48, "{on_time}");
+}
+
 #[test]
 fn more_load_is_not_dearer_work() {
     for seed in 0..5 {

@@ -11,12 +11,16 @@ use palpatine_objects::symbols::Call;
 use super::methods::Methods;
 use super::offsets::{Offsets, Section};
 use super::stream::Stream;
+use crate::runtimes::jumps::jumps;
 use crate::runtimes::{Fetcher, Memory};
 
 /// The bytes that hold a scope's first three numbers.
 const SCOPE_BYTES: usize = 15;
 /// The most methods that are inlined into each other.
 const MOST_SCOPES: usize = 128;
+/// How far a loop's jump is looked for after the last place, and the most bytes that are decoded for that.
+const LOOP_END_BYTES: u64 = 32;
+const MOST_DECODED: u64 = 1024;
 
 /// The calls at a sighting's instruction, from the innermost out. `None` if its code has been freed.
 pub fn calls(
@@ -50,8 +54,10 @@ pub fn calls(
         let start = section(&offsets.places)?;
         let table =
             memory.bytes(start, section(&offsets.places_end)?.checked_sub(start)? as usize)?;
-        let offset = sighting.address.wrapping_sub(layout.code_start(blob, &mut header));
-        scope = scope_after(&table, offset, offsets).unwrap_or(0);
+        let code = layout.code_start(blob, &mut header);
+        scope =
+            scope_at(&places(&table, offsets), code, sighting.address.wrapping_sub(code), memory)
+                .unwrap_or(0);
     }
     let mut calls = Vec::new();
     if scope == 0 {
@@ -73,15 +79,42 @@ pub fn calls(
     is_same().then_some(calls)
 }
 
-/// The first scope after the instruction at `offset`. In the last instructions there is none.
-fn scope_after(table: &[u8], offset: u64, offsets: &Offsets) -> Option<u32> {
+/// A `PcDesc`.
+struct Place {
+    offset: u64,
+    scope: u32,
+}
+
+/// Those that have a scope, in the order of their offsets.
+fn places(table: &[u8], offsets: &Offsets) -> Vec<Place> {
     let number = |place: &[u8], field: u16| {
-        Some(i32::from_le_bytes(*place.get(usize::from(field)..)?.first_chunk()?))
+        u32::try_from(i32::from_le_bytes(*place.get(usize::from(field)..)?.first_chunk()?)).ok()
     };
-    table.chunks_exact(usize::from(offsets.place_size).max(1)).find_map(|place| {
-        let is_after = i64::from(number(place, offsets.place_offset)?) > offset as i64;
-        u32::try_from(number(place, offsets.place_scope)?)
-            .ok()
-            .filter(|scope| is_after && *scope != 0)
-    })
+    let all = table.chunks_exact(usize::from(offsets.place_size).max(1)).filter_map(|place| {
+        Some(Place {
+            offset: number(place, offsets.place_offset)?.into(),
+            scope: number(place, offsets.place_scope)?,
+        })
+    });
+    all.filter(|place| place.scope != 0).collect()
+}
+
+/// The scope that the instruction at `offset` leads to. In the last instructions there is none.
+///
+/// That is the next one in the code, unless a loop goes round before it. The instructions after a loop's
+/// safepoint would otherwise count for whatever follows the loop.
+fn scope_at(places: &[Place], code: u64, offset: u64, memory: &dyn Memory) -> Option<u32> {
+    let after = |offset: u64| places.iter().find(|place| place.offset > offset);
+    let way_round = || {
+        // A place is at the start of an instruction, which `offset` isn't in a caller.
+        let start = places.iter().rfind(|place| place.offset <= offset)?.offset;
+        let end = after(offset).map_or(offset.saturating_add(LOOP_END_BYTES), |next| next.offset);
+        let length = Some(end - start).filter(|length| *length <= MOST_DECODED)?;
+        let bytes = memory.bytes(code.wrapping_add(start), length as usize)?;
+        let mut later = jumps(&bytes, start).into_iter().filter(|jump| jump.end > offset);
+        later
+            .find(|jump| !jump.is_conditional || jump.target <= start)
+            .filter(|jump| jump.target <= start)
+    };
+    after(way_round().map_or(offset, |jump| jump.target.saturating_sub(1))).map(|place| place.scope)
 }

@@ -46,7 +46,7 @@ impl Generated {
     pub fn around(address: u64, heap: &Heap) -> Option<Self> {
         let engine = heap.engine;
         let holder = holder_of(address, heap)?;
-        let start = holder - 1 + engine.version.code_header;
+        let start = holder.checked_add(engine.version.code_header - 1)?;
         let mut code = holder;
         if engine.version.has_streams {
             code = heap.typed(heap.field(holder, STREAM_CODE)?, engine.types.code)?;
