@@ -98,13 +98,14 @@ impl Language {
     }
 
     /// Starts the split with `program`, attaches to it, and checks what comes back.
+    /// On a busy machine the first few milliseconds wait for tables, so it records for long enough.
     #[track_caller]
     fn check_attached(&self, dir: &Workdir, program: &str, argument: &str) {
         dir.run_unstalled(&format!(
             "rm -f ready; {program} {} {argument} & trap 'kill $!' EXIT
             until test -e ready; do kill -0 $!; sleep 0.02; done
             palpatine doctor -p $! --format json > doctor
-            palpatine record -q -F 6999 -d 800ms -p $!",
+            palpatine record -q -F 6999 -d 1600ms -p $!",
             self.split[1]
         ));
         dir.report("").assert_complete(0.99);
