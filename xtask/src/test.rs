@@ -26,10 +26,11 @@ const MOSTLY_WAITING: [&str; 5] = [
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
 /// run at once or a user's whole allowance of locked memory. They run first, with nothing beside them.
-const ALONE: [&str; 12] = [
+const ALONE: [&str; 13] = [
     "bounds::forgotten_stacks",
     "efficiency::",
     "files::a_rank",
+    "large_nodes::a_rank_with_more_threads",
     "large_nodes::an_unbound_rank",
     "locks::",
     "memory::steady_growth",
