@@ -14,6 +14,22 @@ fn iterations(dir: &Workdir, arguments: &str) -> Vec<Value> {
     dir.phases("").json["iterations"].list().to_vec()
 }
 
+/// The same for a program that never blocks. A run in which the machine took its CPU away is
+/// repeated, since the unwatched steps are estimated from the mean of the watched ones.
+fn undisturbed_iterations(dir: &Workdir, arguments: &str) -> Vec<Value> {
+    let lost_its_cpu = |steps: &Value| {
+        steps["estimated"] != 0
+            && steps["slowest"]
+                .list()
+                .iter()
+                .any(|step| step["cause"] == "blocked, or without a CPU")
+    };
+    let mut attempts = (0..2).map(|_| iterations(dir, arguments));
+    attempts
+        .find(|found| !found.iter().any(lost_its_cpu))
+        .unwrap_or_else(|| iterations(dir, arguments))
+}
+
 #[track_caller]
 fn assert_count(steps: &Value, truth: f64, relative_error: f64) {
     let error = (steps["count"].number() - truth).abs();
@@ -30,7 +46,7 @@ fn planted_steps_are_counted_and_timed(mode: Mode) {
     needs!(Breakpoints, RealCpu);
     let dir = planted();
     for (count, ms) in [(2000.0, 1.0), (60.0, 30.0), (4.0, 1000.0)] {
-        let found = iterations(&dir, &format!("{mode} -- ./steps even {count} {ms}"));
+        let found = undisturbed_iterations(&dir, &format!("{mode} -- ./steps even {count} {ms}"));
         let [steps] = &found[..] else { panic!("{found:?}") };
         assert_count(steps, count, 0.02);
         assert_eq!(steps["function"], "step");
