@@ -24,9 +24,9 @@ fn measure() -> Option<Costs> {
     use crate::events::perf;
     use crate::host::sys;
 
-    /// A hit in a program, whose work has pushed the handler out of the caches, takes this many times
-    /// as long as one of several in a row.
-    const COLD_FACTOR: u64 = 2;
+    /// A hit in a program, whose work has pushed the handler out of the caches, takes twice as long
+    /// as one of several in a row, but at most this much longer: a hypervisor's part doesn't double.
+    const MOST_COLD_NS: u64 = 4000;
     const TRIES: usize = 9;
     const THIS_THREAD: u32 = 0;
     const MANY_TURNS: NonZeroU64 = NonZeroU64::new(10_000).expect("it isn't 0");
@@ -50,7 +50,8 @@ fn measure() -> Option<Costs> {
     log::debug!(
         "a breakpoint's hit takes {hit_ns} ns; a loop takes {alone} ns, and {beside} beside one"
     );
-    Some(Costs { hit_ns: COLD_FACTOR * hit_ns.max(1), slows_neighbours: 2 * beside > 3 * alone })
+    let cold_ns = hit_ns.clamp(1, MOST_COLD_NS);
+    Some(Costs { hit_ns: hit_ns + cold_ns, slows_neighbours: 2 * beside > 3 * alone })
 }
 
 #[cfg(not(target_arch = "x86_64"))]
