@@ -18,8 +18,6 @@ pub struct Costs {
 fn measure() -> Option<Costs> {
     use std::num::NonZeroU64;
 
-    use palpatine_profile::statistics::median;
-
     use super::breakpoint::{Breakpoint, Watch};
     use crate::events::perf;
     use crate::host::sys;
@@ -31,22 +29,23 @@ fn measure() -> Option<Costs> {
     const THIS_THREAD: u32 = 0;
     const MANY_TURNS: NonZeroU64 = NonZeroU64::new(10_000).expect("it isn't 0");
 
-    let usual_ns = |turns: NonZeroU64| {
-        let mut times = [0; TRIES].map(|_| {
+    let least_ns = |turns: NonZeroU64| {
+        let times = [0; TRIES].map(|_| {
             let start = perf::now();
             sys::small_loop(turns);
-            (perf::now() - start) as f64
+            perf::now() - start
         });
-        Some(median(&mut times)? as u64)
+        // Whatever else happens on the machine can only add to a try.
+        times.into_iter().min()
     };
-    let usual_ns_with = |address: u64, turns: NonZeroU64| {
+    let least_ns_with = |address: u64, turns: NonZeroU64| {
         let mut breakpoint = Breakpoint::open(THIS_THREAD, Watch::Execute(address)).ok()?;
         breakpoint.top_up(2 * TRIES as u32).ok()?;
-        usual_ns(turns)
+        least_ns(turns)
     };
-    let alone = usual_ns(MANY_TURNS)?;
-    let beside = usual_ns_with(sys::beside_small_loop(), MANY_TURNS)?;
-    let hit_ns = usual_ns_with(sys::start_of_small_loop(), NonZeroU64::MIN)?;
+    let alone = least_ns(MANY_TURNS)?;
+    let beside = least_ns_with(sys::beside_small_loop(), MANY_TURNS)?;
+    let hit_ns = least_ns_with(sys::start_of_small_loop(), NonZeroU64::MIN)?;
     log::debug!(
         "a breakpoint's hit takes {hit_ns} ns; a loop takes {alone} ns, and {beside} beside one"
     );
