@@ -103,7 +103,7 @@ const cases = {
   async lanes() {
     await page.select("#event", "off-cpu");
     assert.match(await text("#threads tbody"), /waiter \d+wait_long, waiters\.c:\d+/);
-    await click("#threads", "waiter");
+    await click("#threads", "waiter ");
     await sees("#selection", /waiter/);
     await sees("#tables", /Waits.*timer/);
   },

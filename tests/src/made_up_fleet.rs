@@ -26,6 +26,8 @@ pub struct MadeUpFleet<'a> {
     /// The stacks in a window. Each has two samples.
     pub draws: u64,
     pub window_s: u64,
+    /// The draws depend on a window's distance from this time, so that each run has the same.
+    pub origin_s: u64,
     /// An expression of a host's number `n` and a window's start `t`, for whether it has version 2.
     /// Such a host has a quarter more samples, in a new function `validate`.
     pub is_upgraded: &'a str,
@@ -99,6 +101,7 @@ impl MadeUpFleet<'_> {
     /// and `t`. Doing so again is like an agent that sends them again.
     pub fn record(&self, start_s: u64, end_s: u64, condition: &str) {
         let Self { hosts, services, stacks_per_service, draws, window_s, is_upgraded, .. } = self;
+        let origin_s = self.origin_s;
         let count = (end_s - start_s) / window_s * hosts;
         let windows = format!(
             "FROM (SELECT number % {hosts} AS n, {start_s} + intDiv(number, {hosts}) * {window_s} AS t, \
@@ -108,7 +111,7 @@ impl MadeUpFleet<'_> {
         );
         let key = format!("toDateTime(t), n + 1 + {UPGRADED} * upgraded, n + 1, t");
         let rank = format!(
-            "toUInt64(pow({stacks_per_service} + 1, intHash64(intHash64(t * {hosts} + n) + draw) / 18446744073709551616.)) - 1"
+            "toUInt64(pow({stacks_per_service} + 1, intHash64(intHash64(toUInt32(t - {origin_s}) * {hosts} + n) + draw) / 18446744073709551616.)) - 1"
         );
         let each = |value: &str, last: &str| {
             format!(

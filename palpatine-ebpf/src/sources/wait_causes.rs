@@ -38,7 +38,7 @@ const WAKER_SALT: u64 = 1;
 struct Causes {
     /// Not 0 while a timer's function runs.
     is_in_timer: u64,
-    /// The note that is being made. It belongs to whoever has claimed the [`Walker`].
+    /// The note that is being made. The scheduler's hooks run with interrupts off, so only one uses it at a time.
     note: WaitNote,
 }
 
@@ -116,14 +116,10 @@ fn on_waking(context: RawTracePointContext) -> u32 {
         && woken.wait.kind != wait_kind::NONE
         && let Some(causes) = local(&CAUSES)
         && let Some(mut buffers) = BufferGuard::acquire()
-        && let Some(walker) = Walker::get()
-        && !buffers.is_nested
-        && walker.claim(User::OtherHook)
     {
         start_note(&mut causes.note, woken);
         find_waker(causes, &mut buffers);
         woken.wait.subject = send(&mut causes.note, woken, buffers.seed());
-        walker.release();
     }
     0
 }
@@ -150,12 +146,19 @@ fn find_waker(causes: &mut Causes, buffers: &mut BufferGuard) {
         note.waker = waker::OUTSIDER;
         return;
     };
+    let Some(walker) = Walker::get() else { return };
+    // Only an interrupt can have come into another of our programs.
+    if buffers.is_nested || !walker.claim(User::OtherHook) {
+        note.waker = waker::KERNEL;
+        return;
+    }
     if let Some(stacks) = Stacks::locate(buffers, thread, WAKER_SALT ^ note.futex) {
         stacks.take(None, buffers, thread);
         note.waker_pid = thread.pid;
         note.waker_tid = thread.tid;
         note.waker_stack = stacks.stack;
     }
+    walker.release();
 }
 
 /// An interrupt may have come into any thread, so the running one counts as the waker only if its

@@ -20,6 +20,7 @@ pub fn small_fleet<'a>(dir: &'a Workdir, port: u16, is_upgraded: &'a str) -> Mad
         functions: 400,
         draws: 60,
         window_s: 20,
+        origin_s: this_hour(),
         is_upgraded,
     }
 }

@@ -171,16 +171,21 @@ fn the_forked_workers_of_a_php_server_are_named_in_each_request() {
         "php-fpm8.2 -nFR -p . -y pool & trap 'kill $!' EXIT
         until test -e socket; do sleep 0.02; done
         sed 's/three/other/' split.php > other.php
-        for script in $(yes 'split other' | head -n 40); do
+        for script in $(yes 'split other' | head -n 100); do
             SCRIPT_FILENAME=$PWD/$script.php REQUEST_METHOD=GET cgi-fcgi -bind -connect socket < /dev/null
         done",
     );
     dir.run("palpatine record -q -F 2999 -- bash serve");
     let folded = dir.folded("--where process=php-fpm8.2");
-    let share = |frame: &str| folded.share(|stack| stack.contains(frame));
+    // What the kernel takes to start the server depends on whether its files are cached.
+    let in_user_mode = folded.share(|stack| !stack.ends_with("_[k]"));
+    let share = |frame: &str| folded.share(|stack| stack.contains(frame)) / in_user_mode;
     assert!(
         share("::three (split.php:7)") > 0.25 && share("::other (other.php:7)") > 0.25,
-        "{folded:#?}"
+        "{} and {} are named, and {} truncated",
+        share("::three"),
+        share("::other"),
+        share("[truncated]")
     );
     assert_eq!(share("::three (other.php") + share("::other (split.php"), 0.0);
 }

@@ -30,6 +30,7 @@ pub fn run(dir: &Workdir) -> Result<()> {
         functions: 50_000,
         draws: 190,
         window_s: 10,
+        origin_s: 0,
         is_upgraded: &is_upgraded,
     };
     let week = MadeUpFleet { database: "week", hosts: 10, ..hour };

@@ -3,7 +3,7 @@
 //! `history` gives each service a series for its whole cost and one for each function's share of it. More
 //! load moves the first, and dearer work the others. `spikes` takes short excursions out of them,
 //! `jumps` tells a step in a series from noise and from a
-//! smooth rhythm, `moments` gathers the steps that happen together, and `culprits` names them from their `scene`.
+//! smooth rhythm, `moments` gathers the steps that happen together, `stairs` joins a deployment's, and `culprits` names them from their `scene`.
 //! `members` then finds the labels and the hosts that go with a change.
 
 mod culprits;
@@ -14,6 +14,7 @@ mod moments;
 mod regression;
 mod scene;
 mod spikes;
+mod stairs;
 #[cfg(test)]
 mod tests;
 
@@ -139,7 +140,8 @@ pub fn find(profile: &Profile) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for (service, samples) in history::samples_by_service(profile) {
         let Some(history) = History::new(profile, &bins, &functions, samples) else { continue };
-        let moments = moments::find(&history);
+        let mut moments = moments::find(&history);
+        stairs::widen(&history, &mut moments);
         for index in 0..moments.len() {
             changes.extend(culprits::explain(&history, &service, &moments, index));
         }
@@ -200,7 +202,8 @@ pub fn rank(changes: Vec<Change>) -> Vec<Change> {
     joined
 }
 
-/// Whether `next` takes a change further: to other hosts, with the same labels, or up the same slope.
+/// Whether `next` takes a change further: to other hosts, with the same labels, up the same slope,
+/// or as the first or the last stair of a deployment.
 fn goes_on_in(earlier: &Change, next: &Change) -> bool {
     let pause = next.time.start.saturating_sub(earlier.time.end);
     let has_other_hosts = !earlier.hosts.is_empty()
@@ -209,8 +212,14 @@ fn goes_on_in(earlier: &Change, next: &Change) -> bool {
     let has_same_labels =
         !next.labels.is_empty() && next.labels == earlier.labels && next.hosts.len() != 1;
     let is_same_slope = pause < 3 * earlier.time.length().min(next.time.length());
+    let is_its_stair =
+        |flight: &Change| flight.pattern == Pattern::Rolling && pause <= flight.time.length();
     earlier.passing.is_none()
         && next.passing.is_none()
         && pause <= LONGEST_PAUSE
-        && (has_other_hosts || has_same_labels || is_same_slope)
+        && (has_other_hosts
+            || has_same_labels
+            || is_same_slope
+            || is_its_stair(earlier)
+            || is_its_stair(next))
 }

@@ -117,10 +117,10 @@ pub fn find(history: &History) -> Vec<Moment> {
 }
 
 /// A bin of a series.
-struct Point {
-    bin: usize,
+pub struct Point {
+    pub bin: usize,
     /// 0 at the level before a jump, and 1 at the level after it.
-    progress: f64,
+    pub progress: f64,
     weight: f64,
 }
 
@@ -215,7 +215,8 @@ impl Sign {
         }
     }
 
-    fn points(&self, history: &History, bins: impl Iterator<Item = usize>) -> Vec<Point> {
+    /// Those of `bins` in which anything was sampled.
+    pub fn points(&self, history: &History, bins: impl Iterator<Item = usize>) -> Vec<Point> {
         let (_, weights) = &history.series[self.series];
         let point = |bin: usize| {
             let base = Some(history.base(self.subject, bin)).filter(|base| *base > 0.0)?;

@@ -254,8 +254,8 @@ fn fleet(seed: u64, hosts: u64, upgrade: impl Fn(u64) -> u64) -> Vec<Change> {
 
 #[test]
 fn a_rolling_deployment_is_told_from_one_odd_host() {
-    for seed in 0..3 {
-        for (hosts, pause) in [(20, 1), (4, 15)] {
+    for seed in 0..5 {
+        for (hosts, pause) in [(20, 1), (4, 15), (6, 2), (5, 3), (6, 8), (3, 6)] {
             let rolling = fleet(seed, hosts, |host| 40 + host * pause);
             assert_only(&rolling, Kind::Work, Some("validate"), 40 * 60, 180);
             assert_eq!(rolling[0].pattern, Pattern::Rolling);

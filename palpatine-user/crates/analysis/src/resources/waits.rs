@@ -70,6 +70,11 @@ pub fn name_waits(profile: &mut Profile) {
         FxHashMap::default();
     let mut later_wakers: FxHashMap<(ThreadId, Option<StackId>), String> = FxHashMap::default();
     let mut samples = profile.data.samples.clone();
+    // The part that knows its waker is the last of a wait, also when an earlier one shares its interval.
+    samples.sort_by_key(|sample| {
+        let labels = profile.attributes_of(sample.owner());
+        (sample.interval, labels.is_some_and(has_waker))
+    });
     for sample in samples.iter_mut().rev() {
         let Some(id) = sample.attributes else { continue };
         let old = &profile.attributes[id];
@@ -101,6 +106,10 @@ pub fn name_waits(profile: &mut Profile) {
     profile.data.samples = samples;
     profile.attributes = all;
     profile.data.normalize();
+}
+
+fn has_waker(labels: &Labels) -> bool {
+    labels.contains_key(wait::WAKER) || labels.contains_key(wait::WAKER_STACK)
 }
 
 fn is_raw(labels: &Labels) -> bool {
