@@ -43,7 +43,7 @@ spec:
             capabilities:
               drop: [ALL]
               # Debian and Ubuntu also need SYS_ADMIN, unless kernel.perf_event_paranoid is 2 or less.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK, CHECKPOINT_RESTORE]
           volumeMounts:
             - { name: store, mountPath: /var/lib/palpatine }
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }

@@ -53,7 +53,7 @@ fn source(bytes: &[u8]) {
     store::write_whole(sink(), &profile).ok();
     if !profile.meta.events.is_empty() {
         formats::folded::write(&mut sink(), &profile).ok();
-        otlp::encode(&profile, &Marks::default(), otlp::Resources::PerService);
+        otlp::write(&mut sink(), &profile, &Marks::default()).ok();
     }
 }
 

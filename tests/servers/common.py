@@ -38,6 +38,8 @@ def serve(port_file, answer, certificate=None):
         def log_message(self, *_):
             pass
 
+    # An agent opens more connections at once than the default lets wait.
+    HTTPServer.request_queue_size = 64
     server = HTTPServer(("127.0.0.1", 0), Handler)
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -12,11 +12,13 @@ LOCATION = 4
 FUNCTION = 5
 STRING_TABLE = 6
 TIME_NANOS = 9
+PERIOD_TYPE = 11
 # Of `Sample`.
 VALUE = 2
 LABEL = 3
 # Of `ValueType`.
 TYPE = 1
+UNIT = 2
 # Of `Mapping`, `Location` and `Function`.
 ID = 1
 

@@ -10,6 +10,16 @@ pub const GO: &str = "/usr/lib/go-1.19/bin/go";
 /// A current Go, among the [`tools`].
 pub const NEW_GO: &str = "conda-go";
 
+/// The Debian system that tests boot, among the [`tools`].
+pub const MACHINE_IMAGE: &str = "debian-machine";
+/// The last release.
+pub const RELEASED_COMMIT: &str = "3225f27";
+
+/// Where `cargo xtask tools --all` puts the binary of [`RELEASED_COMMIT`]. Its folder has that commit's files.
+pub fn released_binary() -> PathBuf {
+    tools().join("released/palpatine")
+}
+
 /// The workspace's folder.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are inside the workspace")

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use crate::paths::{python, root};
+use crate::paths::{python, root, tools};
 use crate::{Daemon, Workdir};
 
 /// A script of `tests/servers`, which runs until this is dropped.
@@ -12,14 +12,18 @@ pub struct Server {
     _process: Daemon,
 }
 
-/// The ClickHouse cluster `fleet`, which has two shards of one server each.
+/// The ClickHouse cluster `fleet`, which has two shards. Servers 0 and 1 are their first replicas.
 pub struct Cluster {
-    shards: [Shard; 2],
+    members: Vec<Member>,
+    /// The port of ZooKeeper, if the shards have replicas.
+    keeper_port: Option<u16>,
+    keeper: Option<Daemon>,
 }
 
-struct Shard {
+struct Member {
     http_port: u16,
     tcp_port: u16,
+    replication_port: u16,
     server: Option<Daemon>,
 }
 
@@ -37,48 +41,120 @@ fn free_port() -> u16 {
 }
 
 impl Cluster {
-    /// Starts the servers of the first `running` shards.
+    /// Two shards of one server each, of which the first `running` are started.
     pub fn new(dir: &Workdir, running: usize) -> Self {
-        let shard = || Shard { http_port: free_port(), tcp_port: free_port(), server: None };
-        let mut cluster = Self { shards: [shard(), shard()] };
-        for shard in 0..running {
-            cluster.start(dir, shard);
+        let mut cluster = Self::stopped(2, None);
+        for member in 0..running {
+            cluster.start(dir, member);
         }
         cluster
     }
 
-    pub fn start(&mut self, dir: &Workdir, shard: usize) {
-        let Shard { http_port, tcp_port, .. } = self.shards[shard];
-        let members = format!("{} {}", self.shards[0].tcp_port, self.shards[1].tcp_port);
+    /// Two shards of two replicas, with ZooKeeper. The same servers also are the cluster `careless`,
+    /// which lacks `internal_replication`.
+    pub fn replicated(dir: &Workdir) -> Self {
+        let mut cluster = Self::stopped(4, Some(free_port()));
+        cluster.start_keeper(dir);
+        for member in 0..4 {
+            cluster.start(dir, member);
+        }
+        cluster
+    }
+
+    fn stopped(count: usize, keeper_port: Option<u16>) -> Self {
+        let member = |_| Member {
+            http_port: free_port(),
+            tcp_port: free_port(),
+            replication_port: free_port(),
+            server: None,
+        };
+        Self { members: (0..count).map(member).collect(), keeper_port, keeper: None }
+    }
+
+    /// The configuration of the shards, each with `setting`.
+    fn shards(&self, setting: &str) -> String {
+        let replica = |member: &Member| {
+            format!("<replica><host>127.0.0.1</host><port>{}</port></replica>", member.tcp_port)
+        };
+        let shard = |first: usize| {
+            let replicas: String = self.members[first..].iter().step_by(2).map(replica).collect();
+            format!("<shard>{setting}{replicas}</shard>")
+        };
+        shard(0) + &shard(1)
+    }
+
+    pub fn start(&mut self, dir: &Workdir, member: usize) {
+        let Member { http_port, tcp_port, replication_port, .. } = self.members[member];
+        let mut clusters = format!(
+            "<fleet>{}</fleet>",
+            self.shards("<internal_replication>true</internal_replication>")
+        );
+        let mut more = String::new();
+        if let Some(keeper_port) = self.keeper_port {
+            clusters += &format!("<careless>{}</careless>", self.shards(""));
+            more = format!(
+                "<zookeeper><node><host>127.0.0.1</host><port>{keeper_port}</port></node></zookeeper>\
+                <macros><shard>{}</shard><replica>r{member}</replica></macros>\
+                <interserver_http_host>127.0.0.1</interserver_http_host>\
+                <interserver_http_port>{replication_port}</interserver_http_port>\
+                <distributed_ddl><path>/ddl</path></distributed_ddl>",
+                member % 2
+            );
+        }
         let script = root().join("tests/servers/clickhouse.sh");
-        self.shards[shard].server = Some(dir.spawn(&format!(
-            "'{}' shard{shard} {http_port} {tcp_port} {members} &> shard{shard}.log",
+        self.members[member].server = Some(dir.spawn(&format!(
+            "env CLUSTERS='{clusters}' MORE='{more}' '{}' shard{member} {http_port} {tcp_port} &> shard{member}.log",
             script.display()
         )));
         dir.wait_for(&format!("curl -sf --noproxy '*' 127.0.0.1:{http_port}"));
     }
 
-    /// Kills a shard's server. Its data stays for the next [`Self::start`].
-    pub fn kill(&mut self, shard: usize) {
-        self.shards[shard].server = None;
+    /// Kills a server. Its data stays for the next [`Self::start`].
+    pub fn kill(&mut self, member: usize) {
+        self.members[member].server = None;
     }
 
-    /// The pid of a shard's server, which must be running.
-    pub fn pid(&self, shard: usize) -> u32 {
-        self.shards[shard].server.as_ref().unwrap().pid()
+    /// Puts an empty server in the place of one.
+    pub fn replace(&mut self, dir: &Workdir, member: usize) {
+        self.kill(member);
+        dir.run(&format!("rm -r shard{member}"));
+        self.start(dir, member);
     }
 
-    /// The HTTP port of a shard's server.
-    pub fn port(&self, shard: usize) -> u16 {
-        self.shards[shard].http_port
+    pub fn start_keeper(&mut self, dir: &Workdir) {
+        let port = self.keeper_port.unwrap();
+        dir.write(
+            "zoo.cfg",
+            format!("dataDir=keeper\nclientPortAddress=127.0.0.1\nclientPort={port}\ntickTime=500\nforceSync=no\nadmin.enableServer=false"),
+        );
+        self.keeper = Some(dir.spawn(&format!(
+            "java -XX:TieredStopAtLevel=1 -cp '{}/zookeeper/usr/share/java/*:/usr/share/java/*' \
+                org.apache.zookeeper.server.ZooKeeperServerMain zoo.cfg &> keeper.log",
+            tools().display()
+        )));
+        dir.wait_for(&format!("exec 3<> /dev/tcp/127.0.0.1/{port}; echo srvr >&3; grep Mode <&3"));
+    }
+
+    pub fn kill_keeper(&mut self) {
+        self.keeper = None;
+    }
+
+    /// The pid of a server, which must be running.
+    pub fn pid(&self, member: usize) -> u32 {
+        self.members[member].server.as_ref().unwrap().pid()
+    }
+
+    /// The HTTP port of a server.
+    pub fn port(&self, member: usize) -> u16 {
+        self.members[member].http_port
     }
 
     pub fn ports(&self) -> [u16; 2] {
         [self.port(0), self.port(1)]
     }
 
-    pub fn url(&self, shard: usize) -> String {
-        format!("clickhouse://127.0.0.1:{}/profiles", self.port(shard))
+    pub fn url(&self, member: usize) -> String {
+        format!("clickhouse://127.0.0.1:{}/profiles", self.port(member))
     }
 
     /// Creates the tables on both shards, and returns what `migrate` printed.

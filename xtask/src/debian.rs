@@ -101,6 +101,26 @@ pub fn unpack(
     Ok(folder)
 }
 
+/// Installs Debian 12 with these packages into a new folder. It needs root.
+pub fn bootstrap(folder: &Path, packages: &str) -> Result<()> {
+    install("mmdebstrap");
+    // What it mounts in the folder stays out of the machine's own mounts.
+    Command::new("unshare")
+        .args(["--mount", "mmdebstrap", "--quiet", "--variant=apt", "--include", packages])
+        .args(["--dpkgopt=force-unsafe-io", "bookworm"])
+        .arg(folder)
+        .arg(format!("deb {} bookworm main", mirror()?))
+        .run()
+}
+
+/// The address that this machine gets Debian's packages from.
+fn mirror() -> Result<String> {
+    let mirrors = Command::new("apt-get")
+        .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
+        .read()?;
+    Ok(mirrors.lines().next().context("apt has no Debian mirror")?.to_owned())
+}
+
 impl Apt {
     /// Fetches an archive's package lists. Those of a foreign one go to the folder `lists`.
     fn new(archive: Archive, lists: &Path) -> Result<Self> {
@@ -119,10 +139,7 @@ impl Apt {
 
     /// Makes apt see only this release on the machine's own mirror, and nothing as installed.
     fn choose_release(&mut self, release: &str, lists: &Path) -> Result<()> {
-        let mirrors = Command::new("apt-get")
-            .args(["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"])
-            .read()?;
-        let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+        let mirror = mirror()?;
         let sources = lists.join("other.list");
         fs::write(&sources, format!("deb {mirror} {release} main"))?;
         self.options.extend([

@@ -6,6 +6,8 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod lint;
+mod places;
+mod released;
 mod shell;
 mod skips;
 mod test;
@@ -26,7 +28,11 @@ enum Task {
         all: bool,
     },
     /// Only install what the tests need
-    Tools,
+    Tools {
+        /// Also what the slow checks need
+        #[arg(long)]
+        all: bool,
+    },
     /// Check formatting, clippy, the public library's documentation and the crates' dependencies
     Lint,
     /// Rebuild the committed BPF objects
@@ -73,8 +79,11 @@ fn main() -> ExitCode {
 fn run(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Test { all } => test::run(all),
-        Task::Tools => {
+        Task::Tools { all } => {
             tools::install_all();
+            if all {
+                tools::fetch_for_slow_tests();
+            }
             Ok(())
         }
         Task::Lint => lint::run(),

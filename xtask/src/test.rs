@@ -64,6 +64,9 @@ struct Results {
 pub fn run(all: bool) -> Result<()> {
     let start = Instant::now();
     tools::install_all();
+    if all {
+        tools::fetch_for_slow_tests();
+    }
     let mut results = Results::default();
     let mut product = workspace::packages()?;
     product.retain(|package| !DEVELOPMENT.contains(&package.name.as_str()));

@@ -13,6 +13,7 @@ use palpatine_tests::paths::{NEW_GO, tools, virtual_env};
 
 use crate::debian::{self, Archive};
 use crate::shell::{Run, cache, conda_install, on_path, root, write_executable};
+use crate::{places, released};
 
 /// Debian's packages for the programs that the tests and the benchmark profile.
 pub const WORKLOADS: &str =
@@ -49,6 +50,14 @@ pub fn fetch_private_tools() {
     report_failure(interpreters());
     report_failure(debian_runtimes());
     report_failure(current_go());
+}
+
+/// Fetches what only the slow tests need.
+pub fn fetch_for_slow_tests() {
+    for fetch in places::ALL {
+        report_failure(fetch());
+    }
+    report_failure(released::build());
 }
 
 fn report_failure(outcome: Result<()>) {

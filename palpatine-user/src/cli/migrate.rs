@@ -27,7 +27,7 @@ pub struct Args {
     max_age: Option<u64>,
 }
 
-/// Migrates each server in turn, checks that no shard was left out, and makes the rollups that are due.
+/// Migrates and repairs each server in turn, checks that none was left out, and makes the rollups that are due.
 pub fn run(args: Args) -> Result<()> {
     let mut databases = Vec::new();
     for address in args.urls.iter().chain(&args.clickhouse) {
@@ -50,9 +50,18 @@ pub fn run(args: Args) -> Result<()> {
             _ => writeln!(out, "{database}: already at version {found}"),
         })?;
     }
+    for database in &databases {
+        for server in
+            database.repair(&layout).with_context(|| format!("can't repair {database}"))?
+        {
+            super::print(|out| {
+                writeln!(out, "{server}: moved the rows of its own tables into the cluster's")
+            })?;
+        }
+    }
     // Clap has made sure that there is an address.
     let database = &databases[0];
-    database.check_shards()?;
+    database.check_cluster(&layout)?;
     let minutes = database.roll_up(|| Ok(true)).context("can't make the rollups")?;
     if minutes == 0 {
         return Ok(());

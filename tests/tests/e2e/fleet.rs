@@ -7,7 +7,7 @@ use palpatine_tests::{Agent, Cluster, Json, Workdir, assert_near, needs, real_or
 
 use crate::page::served_url;
 
-const AGENT_FLAGS: &str = "--window 1s --insert-every 1s -F 199 --cpu-budget 100% --listen :0";
+pub const AGENT_FLAGS: &str = "--window 1s --insert-every 1s -F 199 --cpu-budget 100% --listen :0";
 
 /// Samples, counters and each function's costs, summed over some sources.
 fn totals(dir: &Workdir, sources: &[&str]) -> BTreeMap<String, u64> {
@@ -28,7 +28,7 @@ fn totals(dir: &Workdir, sources: &[&str]) -> BTreeMap<String, u64> {
 }
 
 #[track_caller]
-fn assert_same_totals(dir: &Workdir, these: &[&str], those: &[&str]) {
+pub fn assert_same_totals(dir: &Workdir, these: &[&str], those: &[&str]) {
     let these = totals(dir, these);
     let those = totals(dir, those);
     for name in these.keys().chain(those.keys()) {
@@ -38,7 +38,7 @@ fn assert_same_totals(dir: &Workdir, these: &[&str], those: &[&str]) {
 }
 
 /// Waits until a line of the agent's metrics matches a regular expression, after `palpatine_`.
-fn wait_for_metric(dir: &Workdir, agent: &Agent, pattern: &str) {
+pub fn wait_for_metric(dir: &Workdir, agent: &Agent, pattern: &str) {
     dir.wait_for(&format!("{} | grep -E '^palpatine_{pattern}'", agent.curl("metrics")));
 }
 
@@ -247,7 +247,9 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
     let stored = dir.report("store").figure("events>cpu-clock");
     for sink in ["pyroscope", "otlp"] {
         let sum = format!("/^{sink} many_stacks / {{ sum += $3 }}");
-        dir.wait_for(&format!("awk '{sum} END {{ exit sum != {stored} }}' receiver.log"));
+        // OTLP has counts and a mean period, which is rounded to a nanosecond.
+        let is_off = format!("(sum - {stored}) ^ 2 > ({stored} / 20000) ^ 2");
+        dir.wait_for(&format!("awk '{sum} END {{ exit {is_off} }}' receiver.log"));
         wait_for_metric(&dir, &agent, &format!("sink_failures_total.sink=.{sink}.. 1$"));
     }
     agent.stop(Signal::SIGKILL);
@@ -260,7 +262,43 @@ fn pyroscope_and_otlp_get_large_windows_in_parts() {
     assert!(dir.read("other.log").contains("dropped"));
     let received = dir.read("receiver.log");
     assert!(!received.contains("broken"), "{received}");
-    assert!(received.contains("refused") && received.contains(" process_cpu\n"), "{received}");
+    assert!(received.contains("refused") && received.contains(" process_cpu:"), "{received}");
     let sent_again = dir.run("grep refused receiver.log | sort | uniq -d").stdout;
     assert_eq!(sent_again, "");
+}
+
+#[test]
+fn each_event_has_a_type_that_pyroscope_keeps_by_both_roads() {
+    needs!(Bpf, Namespaces, PythonPackages);
+    let dir = Workdir::new();
+    dir.compile("transfers");
+    dir.compile("hoard");
+    let receiver = dir.start_server("receiver", "");
+    let url = format!("http://127.0.0.1:{}", receiver.port);
+    let labels: String = (0..30).map(|number| format!(" --label many{number}=x")).collect();
+    let flags = format!(
+        "{AGENT_FLAGS} --off-cpu --memory --io {labels} --exclude process=palpatine \
+            --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url}"
+    );
+    let agent =
+        dir.start_agent("store", &flags, "./transfers; ./hoard malloc > /dev/null; sleep 1");
+    dir.wait_until_stored("store");
+    for (event, service, kind) in [
+        ("cpu-clock", "hoard", "process_cpu:cpu:nanoseconds:cpu:nanoseconds"),
+        ("memory-growth", "hoard", "memory:alloc_space:bytes:"),
+        ("io-write", "transfers", "io:io_write:bytes:"),
+        ("off-cpu", "sleep", "off_cpu:off_cpu:nanoseconds:"),
+    ] {
+        let report = dir.report(&format!("store -e {event} --where service={service}"));
+        let stored = report.figure(&format!("events>{event}"));
+        for sink in ["pyroscope", "otlp"] {
+            let sum = format!("/^{sink} {service} [0-9]* {kind}/ {{ sum += $3 }}");
+            dir.wait_for(&format!(
+                "awk '{sum} END {{ exit (sum / {stored} - 1) ^ 2 > 1e-10 }}' receiver.log"
+            ));
+        }
+    }
+    agent.stop(Signal::SIGKILL);
+    let received = dir.read("receiver.log");
+    assert!(!received.contains("broken"), "{received}");
 }

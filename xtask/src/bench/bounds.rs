@@ -6,7 +6,8 @@ use palpatine_tests::Workdir;
 
 use super::procfs::{BpfUsage, status_bytes};
 use super::profilers::{PALPATINE, Profiler};
-use super::{Testbed, cost, interleaved, median, print_header, released};
+use super::{Testbed, cost, interleaved, median, print_header};
+use crate::released;
 
 /// At this rate, `wanderer` gives about as many distinct stacks a second.
 const HERTZ: u32 = 20_000;

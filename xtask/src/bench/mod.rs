@@ -13,7 +13,6 @@ mod procfs;
 mod profilers;
 mod programs;
 mod queries;
-mod released;
 mod resources;
 mod runtimes;
 mod sizes;

@@ -6,7 +6,8 @@ use palpatine_tests::simulations::{gromacs, hpcc, lammps};
 
 use super::cost::{self, Cost};
 use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
-use super::{Testbed, interleaved, median, print_header, released, seconds_of};
+use super::{Testbed, interleaved, median, print_header, seconds_of};
+use crate::released;
 
 const ROUNDS: usize = 3;
 const HERTZ: u32 = 999;

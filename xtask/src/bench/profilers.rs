@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use palpatine_tests::paths::virtual_env;
+use palpatine_tests::paths::{RELEASED_COMMIT, released_binary};
 use palpatine_tests::{Folded, Stack, Workdir};
-
-use super::released;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
@@ -36,7 +35,7 @@ impl Profiler {
             Self::None => "no profiler".into(),
             PALPATINE => "palpatine".into(),
             Self::Palpatine(flags) => format!("palpatine `{flags}`"),
-            Self::Released => format!("palpatine {}", released::COMMIT),
+            Self::Released => format!("palpatine {}", RELEASED_COMMIT),
             Self::Perf(flags) => format!("perf `{flags}`"),
             Self::Bpftrace => "bpftrace".into(),
             Self::PySpy => "py-spy `--native`".into(),
@@ -46,7 +45,7 @@ impl Profiler {
     /// The palpatine that goes with it.
     pub fn program(self) -> String {
         match self {
-            Self::Released => released::binary().display().to_string(),
+            Self::Released => released_binary().display().to_string(),
             _ => "palpatine".into(),
         }
     }

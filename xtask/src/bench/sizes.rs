@@ -3,7 +3,8 @@
 use anyhow::Result;
 use palpatine_tests::Workdir;
 
-use super::{cost, print_header, released};
+use super::{cost, print_header};
+use crate::released;
 
 const USUAL_STACKS: u32 = 50_000;
 const MANY_STACKS: u32 = 10 * USUAL_STACKS;
@@ -41,7 +42,10 @@ pub fn run(dir: &Workdir) -> Result<()> {
         let many = cost::time(dir, &format!("palpatine report {file}{MANY_STACKS}"));
         let released = cost::time(
             dir,
-            &format!("{} report {file}{MANY_STACKS}", released::binary().display()),
+            &format!(
+                "{} report {file}{MANY_STACKS}",
+                palpatine_tests::paths::released_binary().display()
+            ),
         );
         println!(
             "| {title} | {:.2} | {:.0} | {:.2} | {:.0} | {:.2} |",

@@ -77,6 +77,7 @@ pub fn checks() -> Vec<Check> {
         Check::new("DRAM traffic", socket_counters(SocketPreset::Dram)),
         Check::new("energy", socket_counters(SocketPreset::Energy)),
         Check::new("kernel names", kernel_names()),
+        Check::new("other processes", other_processes()),
         Check::new("cgroups", cgroups()),
         Check::new("locked memory", locked_memory()),
         Check::new("descriptors", descriptors()),
@@ -280,6 +281,14 @@ fn kernel_names() -> Outcome {
         "/proc/kallsyms hides its addresses, so kernel frames have no names",
         format!("set kernel.kptr_restrict to 0 or 1, and {}", get_privileges()),
     )
+}
+
+fn other_processes() -> Outcome {
+    let lacks = permissions::lacks_for_other_processes();
+    if lacks.is_empty() {
+        return Outcome::works("their mappings, files and memory can be read");
+    }
+    Outcome::lacks(lacks.join("; "), get_privileges())
 }
 
 fn cgroups() -> Outcome {

@@ -16,6 +16,8 @@ use ureq::{Agent, Body};
 use url::{Position, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many requests may be under way to one server, and so how many connections are kept open.
+pub(crate) const MOST_CONNECTIONS: usize = 16;
 /// How much of an error's body is quoted in a message.
 const QUOTED_BYTES: u64 = 400;
 const ADDRESS_FORM: &str = "the address isn't of the form SCHEME://[USER:PASSWORD@]HOST[:PORT][/PATH]; in a password, write / ? # and % as %2F %3F %23 and %25";
@@ -64,6 +66,8 @@ impl Server {
         let url = parse_location(location, default_port).context(ADDRESS_FORM)?;
         let mut config = settings(CONNECT_TIMEOUT, timeout, scheme == "https")?
             .http_status_as_error(false)
+            .max_idle_connections(MOST_CONNECTIONS)
+            .max_idle_connections_per_host(MOST_CONNECTIONS)
             // A redirect would take the credentials elsewhere.
             .max_redirects(0);
         if url.host_str().is_some_and(is_loopback) {

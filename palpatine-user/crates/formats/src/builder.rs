@@ -33,12 +33,14 @@ pub struct Call<'a> {
     pub source: &'a str,
     /// Counts from 1, and is 0 if it is unknown.
     pub line: u32,
+    /// The line of the function's declaration.
+    pub start_line: u32,
 }
 
 impl<'a> Call<'a> {
     /// A call without a place in the source.
     pub fn named(symbol: &'a str) -> Self {
-        Self { symbol, source: "", line: 0 }
+        Self { symbol, ..Self::default() }
     }
 }
 
@@ -105,7 +107,12 @@ impl Builder {
     pub fn frame(&mut self, binary: Option<BinaryId>, offset: u64, calls: &[Call]) -> FrameId {
         let mut lines = Vec::new();
         for call in calls.iter().filter(|call| !call.symbol.is_empty()) {
-            let function = Function { symbol: call.symbol.into(), binary, offset: 0, size: 0 };
+            let function = Function {
+                symbol: call.symbol.into(),
+                binary,
+                start_line: call.start_line,
+                ..Function::default()
+            };
             lines.push(Line {
                 function: self.tables.function(function),
                 source: self.tables.source(call.source),

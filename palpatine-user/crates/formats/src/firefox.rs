@@ -13,6 +13,7 @@ use crate::marks::Marks;
 
 /// The sampling interval that is stated for an event that isn't a clock. The format needs one.
 const NOMINAL_INTERVAL_NS: u64 = 1_000_000;
+const SHORTEST_INTERVAL_NS: u64 = 1000;
 /// The most samples that one is split into, which is enough for two terabytes.
 const MOST_FULL_WEIGHTS: usize = 1024;
 
@@ -44,7 +45,9 @@ fn sample_unit(profile: &Profile) -> f64 {
     }
     let samples = || profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST);
     let periods = samples().map(|sample| sample.weight / sample.count.max(1));
-    let shortest = periods.min().unwrap_or(1).max(1);
+    // A wait has no period, and may be as short as a nanosecond.
+    let least = if profile.meta.events[0].is_time() { SHORTEST_INTERVAL_NS } else { 1 };
+    let shortest = periods.min().unwrap_or(1).max(least);
     if profile.meta.events[0].is_time() || samples().all(|sample| sample.weight % shortest == 0) {
         return shortest as f64;
     }

@@ -3,107 +3,84 @@
 //! They are made from pprof's message. Each table is pprof's with a zero entry in front, so that
 //! pprof's ids, which count from 1, serve as indexes.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::iter;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use palpatine_profile::{Code, Interner, Language, Meta, Profile, position_or_push};
+use palpatine_profile::{Code, Interner, Language, Profile, position_or_push};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::marks::Marks;
 use crate::pprof::{self, schema};
 
-/// What the resources of a request are. A backend shows each under its `service.name`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Resources {
-    /// One for the whole target, with the name of its host.
-    Target,
-    /// One for each service, with all labels of its host, as an agent sends them.
-    PerService,
-}
-
-/// Writes a request whose one resource is the target.
+/// Writes a request whose one resource is the target, with a profile for each event.
 pub fn write(out: &mut dyn Write, profile: &Profile, marks: &Marks) -> io::Result<()> {
-    out.write_all(&encode(profile, marks, Resources::Target))
-}
-
-/// A request in which each resource has one profile for each event.
-pub fn encode(profile: &Profile, marks: &Marks, resources: Resources) -> Vec<u8> {
     let meta = &profile.meta;
     let pprof = pprof::build(profile, marks);
-    let mut dictionary = Dictionary::new(&pprof);
-    dictionary.add_frame_types(&profile.code);
-    let mut resource_profiles = Vec::new();
-    for (service, samples) in samples_by_service(meta, &pprof, resources) {
-        let mut profiles = Vec::new();
-        for (column, event) in meta.events.iter().enumerate() {
-            let period = event.period as i64;
-            profiles.push(otlp::Profile { period, ..dictionary.profile(&samples, column) });
-        }
-        resource_profiles.push(otlp::ResourceProfiles {
-            resource: Some(resource(meta, service, resources)),
-            scope_profiles: vec![scope_profiles(profiles)],
-            schema_url: String::new(),
-        });
+    let mut dictionary = Dictionary::new(&pprof, &profile.code);
+    let mut profiles = Vec::new();
+    for (column, event) in meta.events.iter().enumerate() {
+        profiles.push(otlp::Profile { period: event.period as i64, ..dictionary.profile(column) });
     }
-    otlp::ProfilesData { resource_profiles, dictionary: Some(dictionary.finish()) }.encode_to_vec()
+    let host = meta.labels.get_key_value("host");
+    let labels = host.into_iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let labels = iter::once(("service", meta.target.as_str())).chain(labels);
+    out.write_all(&request(labels, profiles, dictionary))
 }
 
-/// The samples of each resource, by its name.
-fn samples_by_service<'a>(
-    meta: &'a Meta,
-    pprof: &'a schema::Profile,
-    resources: Resources,
-) -> BTreeMap<&'a str, Vec<&'a schema::Sample>> {
-    if resources == Resources::Target {
-        return BTreeMap::from([(meta.target.as_str(), pprof.sample.iter().collect())]);
+/// The time or the amount that lies between two samples.
+pub struct Period<'a> {
+    /// What it is of, such as `cpu`.
+    pub kind: &'a str,
+    pub unit: &'a str,
+    pub length: u64,
+}
+
+/// A request with one profile, of the first event. The profile's own labels describe its resource.
+pub fn encode_first_event(profile: &Profile, period: Option<Period>) -> Vec<u8> {
+    let pprof = pprof::build(profile, &Marks::default());
+    let mut dictionary = Dictionary::new(&pprof, &profile.code);
+    let mut first = otlp::Profile { period_type: None, ..dictionary.profile(0) };
+    if let Some(Period { kind, unit, length }) = period {
+        first.period = length as i64;
+        first.period_type = Some(otlp::ValueType {
+            type_strindex: dictionary.string(kind),
+            unit_strindex: dictionary.string(unit),
+        });
     }
-    let mut services: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for sample in &pprof.sample {
-        // The host's label is the user's `--label service=`, which overrides what was detected.
-        let service = (meta.labels.get("service").map(String::as_str))
-            .or_else(|| label_value(pprof, sample, "service"))
-            .or_else(|| label_value(pprof, sample, "process"));
-        services.entry(service.unwrap_or(&meta.target)).or_default().push(sample);
-    }
-    services
+    let labels = profile.meta.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    request(labels, vec![first], dictionary)
+}
+
+/// A request with one resource, which has these `labels` under OpenTelemetry's conventional names.
+fn request<'a>(
+    labels: impl Iterator<Item = (&'a str, &'a str)>,
+    profiles: Vec<otlp::Profile>,
+    dictionary: Dictionary,
+) -> Vec<u8> {
+    let attribute = |(name, value): (&str, &str)| {
+        let (key, value) = match name {
+            "service" => ("service.name", text_value(value)),
+            "host" => ("host.name", text_value(value)),
+            other => conventional(other, value),
+        };
+        KeyValue { key: key.into(), value: Some(value), ..KeyValue::default() }
+    };
+    let resource = Resource { attributes: labels.map(attribute).collect(), ..Resource::default() };
+    let resource_profiles = vec![otlp::ResourceProfiles {
+        resource: Some(resource),
+        scope_profiles: vec![scope_profiles(profiles)],
+        schema_url: String::new(),
+    }];
+    otlp::ProfilesData { resource_profiles, dictionary: Some(dictionary.finish()) }.encode_to_vec()
 }
 
 /// A string of a message that [`pprof::build`] made, all of whose strings are UTF-8.
 fn string_at(pprof: &schema::Profile, index: i64) -> &str {
     str::from_utf8(&pprof.string_table[index as usize]).unwrap_or_default()
-}
-
-/// The text of a sample's first label with this name.
-fn label_value<'a>(
-    pprof: &'a schema::Profile,
-    sample: &schema::Sample,
-    name: &str,
-) -> Option<&'a str> {
-    let label = sample.label.iter().find(|label| string_at(pprof, label.key) == name)?;
-    Some(string_at(pprof, label.text))
-}
-
-/// Describes where a service's profiles come from, under OpenTelemetry's conventional names.
-fn resource(meta: &Meta, service: &str, resources: Resources) -> Resource {
-    let attribute = |key: &str, value: &str| KeyValue {
-        key: key.into(),
-        value: Some(text_value(value)),
-        ..KeyValue::default()
-    };
-    let mut attributes = vec![attribute("service.name", service)];
-    for (name, value) in &meta.labels {
-        if name == "host" {
-            attributes.push(attribute("host.name", value));
-        } else if resources == Resources::PerService {
-            attributes.push(attribute(name, value));
-        }
-    }
-    Resource { attributes, ..Resource::default() }
 }
 
 /// Names palpatine as the producer of `profiles`.
@@ -174,9 +151,9 @@ struct Dictionary<'a> {
 }
 
 impl<'a> Dictionary<'a> {
-    fn new(pprof: &'a schema::Profile) -> Self {
+    fn new(pprof: &'a schema::Profile, code: &Code) -> Self {
         let strings = pprof.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes).into());
-        Self {
+        let mut dictionary = Self {
             frame_types: FxHashMap::default(),
             pprof,
             strings: strings.collect(),
@@ -185,14 +162,21 @@ impl<'a> Dictionary<'a> {
             attributes: Vec::new(),
             stack_indexes: Interner::default(),
             stacks: Vec::new(),
-        }
+        };
+        dictionary.add_frame_types(code);
+        dictionary
+    }
+
+    /// The index of a string, which is added if it is new.
+    fn string(&mut self, text: &str) -> i32 {
+        position_or_push(&mut self.strings, |known| known == text, || text.to_owned()) as i32
     }
 
     /// The profile of the event whose values are in `column` of pprof's samples.
-    fn profile(&mut self, samples: &[&'a schema::Sample], column: usize) -> otlp::Profile {
+    fn profile(&mut self, column: usize) -> otlp::Profile {
         let schema::ValueType { kind, unit } = self.pprof.sample_type[column];
         let value_type = otlp::ValueType { type_strindex: kind as i32, unit_strindex: unit as i32 };
-        let of_event = samples.iter().filter(|sample| sample.value[column] != 0);
+        let of_event = self.pprof.sample.iter().filter(|sample| sample.value[column] != 0);
         otlp::Profile {
             sample_type: Some(value_type),
             samples: of_event.map(|sample| self.sample(sample, column)).collect(),
@@ -254,13 +238,9 @@ impl<'a> Dictionary<'a> {
                 continue;
             };
             let attribute = attributes.entry(language).or_insert_with(|| {
-                let key = position_or_push(
-                    &mut self.strings,
-                    |text| text == FRAME_TYPE,
-                    || FRAME_TYPE.into(),
-                );
+                let key = self.string(FRAME_TYPE);
                 self.attributes.push(otlp::KeyValueAndUnit {
-                    key_strindex: key as i32,
+                    key_strindex: key,
                     value: Some(text_value(frame_type(language))),
                     unit_strindex: 0,
                 });
@@ -328,6 +308,6 @@ fn function(function: &schema::Function) -> otlp::Function {
         name_strindex: function.name as i32,
         system_name_strindex: function.system_name as i32,
         filename_strindex: function.filename as i32,
-        start_line: 0,
+        start_line: function.start_line,
     }
 }

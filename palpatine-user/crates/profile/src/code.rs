@@ -150,6 +150,8 @@ pub struct Function {
     pub offset: u64,
     /// The bytes of its code. It is 0 for an inlined function.
     pub size: u64,
+    /// The line of its declaration, or 0 if that is unknown. Only Go's tables and pprof files give it.
+    pub start_line: u32,
 }
 
 /// One of the calls that a frame stands for; inlining makes several.

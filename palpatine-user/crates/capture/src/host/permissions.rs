@@ -5,11 +5,16 @@ use crate::host::procfs;
 /// Each value is the capability's bit in a set, from `linux/capability.h`.
 #[derive(Clone, Copy)]
 enum Capability {
+    /// Includes the next.
+    DacOverride = 1,
+    DacReadSearch = 2,
     IpcLock = 14,
-    /// Includes the next two, which Linux 5.8 split off from it.
+    SysPtrace = 19,
+    /// Includes the next three, which Linux 5.8 and 5.9 split off from it.
     SysAdmin = 21,
     Perfmon = 38,
     Bpf = 39,
+    CheckpointRestore = 40,
 }
 
 impl Capability {
@@ -28,14 +33,33 @@ pub fn may_lock_any_memory() -> bool {
     Capability::IpcLock.is_held() || procfs::setting("perf_event_paranoid") == Some(-1)
 }
 
+/// Each capability that this process lacks for other users' processes, and what is lost without it.
+pub fn lacks_for_other_processes() -> Vec<String> {
+    use Capability::{CheckpointRestore, DacOverride, DacReadSearch, SysAdmin, SysPtrace};
+    let needs: [(&[Capability], &str, &str); 3] = [
+        (&[SysPtrace], "CAP_SYS_PTRACE", "other users' processes have no names and no callers"),
+        (
+            &[DacReadSearch, DacOverride],
+            "CAP_DAC_READ_SEARCH",
+            "other users' private programs, and their Java and JavaScript, have no names",
+        ),
+        (
+            &[CheckpointRestore, SysAdmin],
+            "CAP_CHECKPOINT_RESTORE",
+            "a library that was upgraded or deleted while in use has no names and no callers",
+        ),
+    ];
+    let lacks = needs.into_iter().filter(|(any, ..)| !any.iter().any(|one| one.is_held()));
+    lacks.map(|(_, name, loss)| format!("without {name}, {loss}")).collect()
+}
+
 /// The command that gives palpatine all it needs: BPF, perf events, kernel names, and other
 /// users' mappings and files.
 pub fn setcap_line() -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "palpatine".into());
-    format!(
-        "sudo setcap cap_bpf,cap_perfmon,cap_syslog,cap_sys_ptrace,cap_dac_read_search+ep {}",
-        program.display()
-    )
+    let all =
+        "cap_bpf,cap_perfmon,cap_syslog,cap_sys_ptrace,cap_dac_read_search,cap_checkpoint_restore";
+    format!("sudo setcap {all}+ep {}", program.display())
 }
 
 /// The likely reason why `perf_event_open` denied permission, and the remedy.

@@ -82,7 +82,7 @@ impl Code for Instructions {
 }
 
 pub fn call(name: &str, file: Option<&str>, line: u32) -> Call {
-    Call { symbol: name.into(), source: file.map(String::from), line, column: 0 }
+    Call { symbol: name.into(), source: file.map(String::from), line, ..Call::default() }
 }
 
 pub fn text_of(name: &Name) -> String {

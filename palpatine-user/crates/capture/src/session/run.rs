@@ -18,6 +18,7 @@ use super::wakeups::{Ticker, relay};
 use crate::events::perf;
 use crate::host::command::Supervisor;
 use crate::host::cpus::HotplugState;
+use crate::host::permissions;
 use crate::host::target::Target;
 use crate::host::{facts, sys};
 use crate::pipeline::{Unnamed, ending_name};
@@ -94,6 +95,12 @@ impl Session {
                 "`report -e off-cpu` shows blocked time, and `-e wall-clock` all time together"
                     .into(),
             );
+        }
+        if matches!(settings.target, Target::All | Target::Cgroup(_)) {
+            notes.extend(permissions::lacks_for_other_processes());
+            if palpatine_objects::symbols::kernel_base().is_none() {
+                notes.push("kernel frames have no names without CAP_SYSLOG, or with kernel.kptr_restrict at 2".into());
+            }
         }
         // Loading the programs takes tens of megabytes for a moment.
         sys::trim_heap();

@@ -149,6 +149,17 @@ impl Database {
         Ok(())
     }
 
+    /// The same, and it fails rather than read a replica that is `most_lag_s` behind the others.
+    pub(super) fn write_from_fresh_replicas(&self, statement: &str, most_lag_s: u64) -> Result<()> {
+        let parameters = [
+            ("insert_distributed_sync", "1"),
+            ("max_replica_delay_for_distributed_queries", &most_lag_s.to_string()),
+            ("fallback_to_stale_replicas_for_distributed_queries", "0"),
+        ];
+        logged(statement, || self.post(&parameters, &[], statement.as_bytes()))?;
+        Ok(())
+    }
+
     /// The rows of a query, whose columns must have the types that `T` reads.
     pub(super) fn select<T: Decode>(&self, query: &str) -> Result<Vec<T>> {
         self.select_with(query, T::decode)
@@ -175,6 +186,15 @@ impl Database {
             rows.push(row);
         }
         Ok(rows)
+    }
+
+    pub(super) fn has_table(&self, database: &str, name: &str) -> Result<bool> {
+        self.has_rows(&format!("system.tables WHERE database = '{database}' AND name = '{name}'"))
+    }
+
+    /// `from` is a table, which a `WHERE` clause may follow.
+    pub(super) fn has_rows(&self, from: &str) -> Result<bool> {
+        Ok(self.select_one::<u64>(&format!("SELECT count() FROM {from}"))? != 0)
     }
 
     pub(super) fn server_version(&self) -> Result<ServerVersion> {

@@ -124,7 +124,13 @@ impl Database {
             .look_up(&schema::BINARIES, binary_ids, |row: BinaryRow| builder.binary(row.into()))?;
         Ok(convert_all(rows, |row| {
             let binary = binaries.get(&row.binary).copied();
-            builder.function(Function { symbol: row.symbol, binary, offset: row.start, size: 0 })
+            let mut function = Function { symbol: row.symbol, binary, ..Function::default() };
+            if function.symbol.is_empty() {
+                function.offset = row.start;
+            } else {
+                function.start_line = row.start as u32;
+            }
+            builder.function(function)
         }))
     }
 

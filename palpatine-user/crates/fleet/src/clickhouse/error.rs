@@ -12,6 +12,7 @@ mod code {
     pub const WRONG_PASSWORD: u32 = 193;
     pub const REQUIRED_PASSWORD: u32 = 194;
     pub const IP_ADDRESS_NOT_ALLOWED: u32 = 195;
+    pub const REPLICA_ALREADY_EXISTS: u32 = 253;
     pub const QUERY_IS_PROHIBITED: u32 = 392;
     pub const SETTING_CONSTRAINT_VIOLATION: u32 = 452;
     pub const ACCESS_DENIED: u32 = 497;
@@ -23,6 +24,8 @@ mod code {
 enum ErrorKind {
     /// The database, a table or a column doesn't exist.
     MissingSchema,
+    /// Keeper has a replica of the name that a new table would have.
+    KnownReplica,
     Authentication,
     Permission,
     /// The answer has no error code, so something else listens at that port.
@@ -45,6 +48,7 @@ impl ErrorKind {
             Some(READONLY | QUERY_IS_PROHIBITED | SETTING_CONSTRAINT_VIOLATION | ACCESS_DENIED) => {
                 Self::Permission
             }
+            Some(REPLICA_ALREADY_EXISTS) => Self::KnownReplica,
             None | Some(0) => Self::NotClickHouse,
             Some(_) => Self::Other,
         }
@@ -58,7 +62,7 @@ impl ErrorKind {
             Self::Authentication => Some("check the user and the password"),
             Self::Permission => Some("this user lacks the right to do that"),
             Self::NotClickHouse => Some("check that the port is ClickHouse's HTTP port"),
-            Self::Other => None,
+            Self::KnownReplica | Self::Other => None,
         }
     }
 }
@@ -103,6 +107,11 @@ impl std::error::Error for ServerError {}
 /// Whether a statement failed because the database, a table or a column doesn't exist.
 pub fn is_missing_schema(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ServerError>().is_some_and(|error| error.kind == ErrorKind::MissingSchema)
+}
+
+/// Whether a table couldn't be made because Keeper knows its replica already.
+pub fn is_known_replica(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ServerError>().is_some_and(|error| error.kind == ErrorKind::KnownReplica)
 }
 
 /// Whether a statement failed because the user may not do that.

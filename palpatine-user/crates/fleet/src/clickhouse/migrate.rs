@@ -3,19 +3,16 @@
 //! A migration only adds tables, or columns that have a default, and can be run twice. Inserts and
 //! queries name their columns. So older agents and readers keep working.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::database::{Database, ServerVersion, is_plain_name};
-use super::error::is_missing_schema;
+use super::database::{Database, ServerVersion};
+use super::deployment::{Deployment, Layout, SINGLE_SERVERS_VIEW};
+use super::error::{is_known_replica, is_missing_schema};
 use super::rollups::tables::{self as rollups, ARRIVALS, count_arrivals};
-use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table, WINDOWS};
+use super::schema::{MIGRATIONS, TABLES, WINDOWS};
 
-/// The first release with stable codecs and TTL.
-const CODECS_AND_TTL: ServerVersion = ServerVersion { major: 20, minor: 3 };
-const DEFAULT_DAYS: u64 = 30;
-/// How much longer the rows are kept that others refer to. A dictionary's `seen` is the start of a
-/// day, and its row has to outlast the facts from that day's end. A rollup has to outlast its run's entry.
-const EXTRA_DAYS: u64 = 2;
+/// The first release with `SYSTEM DROP REPLICA`.
+const DROPS_REPLICAS: ServerVersion = ServerVersion { major: 20, minor: 6 };
 
 /// Entry `n` takes the schema from version `n` to `n + 1`.
 const STEPS: [Step; 2] = [
@@ -41,7 +38,7 @@ fn create_rollups(deployment: &Deployment) -> Vec<String> {
         rollups::all().flat_map(|table| deployment.create(table)).collect();
     statements.push(format!(
         "CREATE MATERIALIZED VIEW IF NOT EXISTS {}{} TO {} AS {}",
-        deployment.database.qualified("count_arrivals"),
+        deployment.database.qualified(&deployment.local_name(SINGLE_SERVERS_VIEW)),
         deployment.on_cluster,
         deployment.storage(&ARRIVALS),
         count_arrivals(&deployment.storage(&WINDOWS))
@@ -60,160 +57,7 @@ fn count_earlier_arrivals(deployment: &Deployment) -> String {
     format!("INSERT INTO {} {}", deployment.storage(&ARRIVALS), count_arrivals(&windows))
 }
 
-/// How the user wants the tables to be spread and kept.
-#[derive(Default)]
-pub struct Layout {
-    /// The cluster to spread them over, or `None` for a single server.
-    pub cluster: Option<String>,
-    /// After how many days data is deleted. `None` leaves existing tables as they are.
-    pub days: Option<u64>,
-}
-
-/// A [`Layout`], with what the server that is to get it can do.
-struct Deployment<'a> {
-    database: &'a Database,
-    layout: &'a Layout,
-    has_codecs_and_ttl: bool,
-    is_replicated: bool,
-    /// The clause that takes a statement to all of the cluster, with its leading space. It is empty
-    /// without Keeper or ZooKeeper, and each server then has to be migrated by itself.
-    on_cluster: String,
-}
-
-impl<'a> Deployment<'a> {
-    /// Asks the server, and fails if the database's tables don't fit the layout.
-    fn probe(database: &'a Database, layout: &'a Layout) -> Result<Self> {
-        let mut deployment = Self {
-            database,
-            layout,
-            has_codecs_and_ttl: database.server_version()? >= CODECS_AND_TTL,
-            is_replicated: false,
-            on_cluster: String::new(),
-        };
-        let is_spread = database.has_table(&database.name, "samples_local")?;
-        let Some(cluster) = &layout.cluster else {
-            ensure!(!is_spread, "{database} is spread over a cluster; name it with --cluster");
-            return Ok(deployment);
-        };
-        ensure!(is_plain_name(cluster), "a cluster's name has only letters, digits, _ and -");
-        ensure!(
-            is_spread || !database.has_table(&database.name, SAMPLES.name)?,
-            "{database} has the tables for one server, as an agent makes them; give the cluster a new database"
-        );
-        let members = format!("system.clusters WHERE cluster = '{cluster}'");
-        ensure!(
-            database.has_rows(&members)?,
-            "{} knows no cluster `{cluster}`; see its system.clusters",
-            database.server
-        );
-        deployment.is_replicated = database.has_rows(&format!("{members} AND replica_num > 1"))?;
-        if database.has_table("system", "zookeeper")? {
-            deployment.on_cluster = format!(" ON CLUSTER '{cluster}'");
-        }
-        Ok(deployment)
-    }
-
-    /// The table that holds the rows. On a cluster, the plain name is that of a Distributed table.
-    fn storage_name(&self, table: &Table) -> String {
-        let suffix = if self.layout.cluster.is_some() { "_local" } else { "" };
-        format!("{}{suffix}", table.name)
-    }
-
-    /// The storage table's name for a statement.
-    fn storage(&self, table: &Table) -> String {
-        self.database.qualified(&self.storage_name(table))
-    }
-
-    fn create(&self, table: &Table) -> Vec<String> {
-        let mut statements = vec![self.create_storage(table)];
-        if let Some(cluster) = &self.layout.cluster {
-            statements.push(self.create_distributed(table, cluster));
-        }
-        statements
-    }
-
-    fn create_storage(&self, table: &Table) -> String {
-        let columns: Vec<String> =
-            table.columns().map(|column| self.declare(table, column)).collect();
-        let mut statement = format!(
-            "CREATE TABLE IF NOT EXISTS {}{} ({}) ENGINE = {} {}",
-            self.storage(table),
-            self.on_cluster,
-            columns.join(", "),
-            self.engine(table),
-            keys(table),
-        );
-        if self.has_codecs_and_ttl
-            && let Some(expiry) = expiry(table, self.layout.days.unwrap_or(DEFAULT_DAYS))
-        {
-            statement += &format!(" TTL {expiry}");
-        }
-        statement += " SETTINGS index_granularity = 1024";
-        if self.has_codecs_and_ttl && matches!(table.kind, Kind::Facts { .. } | Kind::Rollup { .. })
-        {
-            // These are partitioned by day, so whole parts expire and none has to be rewritten.
-            statement += ", ttl_only_drop_parts = 1";
-        }
-        statement
-    }
-
-    fn declare(&self, table: &Table, (name, data_type): Column) -> String {
-        if self.has_codecs_and_ttl
-            && matches!(table.kind, Kind::Rollup { .. })
-            && data_type == "String"
-        {
-            return format!("{name} LowCardinality(String)");
-        }
-        let codec = match name {
-            _ if !self.has_codecs_and_ttl => "",
-            // These rise in even steps.
-            "time" | "window_id" if matches!(table.kind, Kind::Facts { .. }) => {
-                " CODEC(DoubleDelta, ZSTD(1))"
-            }
-            _ => " CODEC(ZSTD(1))",
-        };
-        format!("{name} {data_type}{codec}")
-    }
-
-    /// For facts, the engine keeps one row for each sorting key, so a row that is sent twice counts once. In a
-    /// dictionary it keeps the row that was seen last.
-    fn engine(&self, table: &Table) -> String {
-        let mut arguments = Vec::new();
-        if self.is_replicated {
-            let path = format!("{}/{}", self.database.name, self.storage_name(table));
-            arguments.push(format!("'/clickhouse/tables/{{shard}}/{path}', '{{replica}}'"));
-        }
-        if matches!(table.kind, Kind::Dictionary) {
-            arguments.push("seen".into());
-        }
-        let prefix = if self.is_replicated { "Replicated" } else { "" };
-        let merging = match table.kind {
-            Kind::Rollup { .. } => "",
-            Kind::Ledger { engine, .. } => engine,
-            Kind::Dictionary | Kind::Facts { .. } | Kind::Log => "Replacing",
-        };
-        format!("{prefix}{merging}MergeTree({})", arguments.join(", "))
-    }
-
-    fn create_distributed(&self, table: &Table, cluster: &str) -> String {
-        // A row that is sent twice must go to the same shard, or it would count twice.
-        let sharding_key = match table.kind {
-            Kind::Dictionary => "id",
-            Kind::Facts { .. } => "store",
-            Kind::Rollup { .. } => "rand()",
-            Kind::Ledger { .. } => "toUInt32(time)",
-            Kind::Log => "version",
-        };
-        format!(
-            "CREATE TABLE IF NOT EXISTS {}{} AS {} ENGINE = Distributed('{cluster}', '{}', '{}', {sharding_key})",
-            self.database.table(table),
-            self.on_cluster,
-            self.storage(table),
-            self.database.name,
-            self.storage_name(table),
-        )
-    }
-
+impl Deployment<'_> {
     /// The version of the schema on this server, which is 0 without tables.
     fn schema_version(&self) -> Result<u32> {
         let query = format!("SELECT max(version) FROM {}", self.storage(&MIGRATIONS));
@@ -231,7 +75,7 @@ impl<'a> Deployment<'a> {
             .execute(&format!("CREATE DATABASE IF NOT EXISTS `{}`{on_cluster}", database.name))?;
         for (version, step) in (1..).zip(STEPS) {
             for statement in (step.create)(self) {
-                database.execute(&statement)?;
+                self.create_or_rejoin(&statement)?;
             }
             if version > found {
                 if let Some(statement) = (step.fill)(self) {
@@ -243,52 +87,29 @@ impl<'a> Deployment<'a> {
         }
         Ok(())
     }
-
-    fn set_expiry(&self, days: u64) -> Result<()> {
-        // The TTL of `samples` tells whether this has been done, so that table comes last.
-        let others = TABLES.iter().filter(|table| table.name != SAMPLES.name);
-        for table in others.chain(rollups::all()).chain([&SAMPLES]) {
-            if let Some(expiry) = expiry(table, days) {
-                let storage = self.storage(table);
-                let on_cluster = &self.on_cluster;
-                self.database
-                    .execute(&format!("ALTER TABLE {storage}{on_cluster} MODIFY TTL {expiry}"))?;
-            }
+    /// Makes the tables of every version that are missing.
+    pub(super) fn create_all(&self) -> Result<()> {
+        for statement in STEPS.iter().flat_map(|step| (step.create)(self)) {
+            self.create_or_rejoin(&statement)?;
         }
         Ok(())
     }
-}
 
-/// The clauses for a table's partitions and its sorting key.
-fn keys(table: &Table) -> String {
-    match table.kind {
-        Kind::Dictionary => "ORDER BY id".into(),
-        // The hour comes first, so that both a time and one host in that time are a few ranges of
-        // rows.
-        Kind::Facts { key } => {
-            let window = ["toStartOfHour(time)", "host", "time", "store", "window_id"];
-            format!("PARTITION BY toDate(time) ORDER BY ({})", [&window, key].concat().join(", "))
+    /// Runs a statement that creates a table. Keeper still knows a replica that has lost its disk, and
+    /// refuses to create it again.
+    fn create_or_rejoin(&self, statement: &str) -> Result<()> {
+        let error = match self.database.execute(statement) {
+            Err(error) if is_known_replica(&error) => error,
+            other => return other.map(drop),
+        };
+        if self.database.server_version()? >= DROPS_REPLICAS {
+            return Err(error.context(
+                "a server has lost its tables, and Keeper still knows it; on another replica of its \
+                 shard, run SYSTEM DROP REPLICA 'ITS NAME', and then migrate again",
+            ));
         }
-        Kind::Rollup { key } => {
-            format!("PARTITION BY toDate(time) ORDER BY (run, {})", key.join(", "))
-        }
-        Kind::Ledger { key, .. } => {
-            format!(
-                "PARTITION BY toYYYYMM(time) ORDER BY ({})",
-                [&["time"], key].concat().join(", ")
-            )
-        }
-        Kind::Log => "ORDER BY version".into(),
-    }
-}
-
-/// A table's TTL expression, if data is to be kept for `days`.
-fn expiry(table: &Table, days: u64) -> Option<String> {
-    match table.kind {
-        Kind::Dictionary => Some(format!("seen + INTERVAL {} DAY", days + EXTRA_DAYS)),
-        Kind::Facts { .. } | Kind::Ledger { .. } => Some(format!("time + INTERVAL {days} DAY")),
-        Kind::Rollup { .. } => Some(format!("time + INTERVAL {} DAY", days + EXTRA_DAYS)),
-        Kind::Log => None,
+        // A table that is attached without data fetches it from the other replicas.
+        self.database.execute(&statement.replacen("CREATE", "ATTACH", 1)).map(drop)
     }
 }
 
@@ -326,55 +147,33 @@ impl Database {
         }))
     }
 
-    /// Fails unless every shard has the tables.
-    pub fn check_shards(&self) -> Result<()> {
+    /// Moves into the cluster's tables what its servers hold in tables of their own. Returns the
+    /// addresses of those servers.
+    pub fn repair(&self, layout: &Layout) -> Result<Vec<String>> {
+        Deployment::probe(self, layout)?.repair()
+    }
+
+    /// Fails unless every server has the cluster's tables, and warns of what would stop inserts.
+    pub fn check_cluster(&self, layout: &Layout) -> Result<()> {
+        let deployment = Deployment::probe(self, layout)?;
+        deployment.check_members()?;
         // A query of a Distributed table goes to every shard.
         self.has_rows(&self.table(&ARRIVALS)).context(
             "a server of the cluster lacks the tables; without Keeper or ZooKeeper, give `migrate` the address of each",
         )?;
-        Ok(())
-    }
-
-    fn has_table(&self, database: &str, name: &str) -> Result<bool> {
-        self.has_rows(&format!("system.tables WHERE database = '{database}' AND name = '{name}'"))
-    }
-
-    /// `from` is a table, which a `WHERE` clause may follow.
-    fn has_rows(&self, from: &str) -> Result<bool> {
-        Ok(self.select_one::<u64>(&format!("SELECT count() FROM {from}"))? != 0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::super::schema::PHASES;
-    use super::*;
-
-    #[test]
-    fn a_replicated_cluster_gets_codecs_ttl_and_a_distributed_table() {
-        let deployment = Deployment {
-            database: &Database::new("clickhouse://db/prod", Duration::ZERO).unwrap(),
-            layout: &Layout { cluster: Some("all".into()), days: Some(7) },
-            has_codecs_and_ttl: true,
-            is_replicated: true,
-            on_cluster: " ON CLUSTER 'all'".into(),
+        let Some(cluster) = layout.cluster.as_ref().filter(|_| deployment.is_replicated) else {
+            return Ok(());
         };
-        assert_eq!(
-            deployment.create_storage(&PHASES),
-            "CREATE TABLE IF NOT EXISTS `prod`.phases_local ON CLUSTER 'all' (\
-             time DateTime CODEC(DoubleDelta, ZSTD(1)), host UInt64 CODEC(ZSTD(1)), store UInt64 CODEC(ZSTD(1)), \
-             window_id UInt64 CODEC(DoubleDelta, ZSTD(1)), service String CODEC(ZSTD(1)), \
-             phase String CODEC(ZSTD(1)), seconds UInt32 CODEC(ZSTD(1))) \
-             ENGINE = ReplicatedReplacingMergeTree('/clickhouse/tables/{shard}/prod/phases_local', '{replica}') \
-             PARTITION BY toDate(time) ORDER BY (toStartOfHour(time), host, time, store, window_id, service, phase) \
-             TTL time + INTERVAL 7 DAY SETTINGS index_granularity = 1024, ttl_only_drop_parts = 1"
-        );
-        assert_eq!(
-            deployment.create_distributed(&PHASES, "all"),
-            "CREATE TABLE IF NOT EXISTS `prod`.phases ON CLUSTER 'all' AS `prod`.phases_local \
-             ENGINE = Distributed('all', 'prod', 'phases_local', store)"
-        );
+        const REMEDY: &str = "put <internal_replication>true</internal_replication> in each <shard> of its configuration";
+        match self.writes_to_each_replica(cluster) {
+            Ok(false) => {}
+            Ok(true) => log::warn!(
+                "the cluster `{cluster}` has internal_replication off, so one replica that is down blocks all inserts; {REMEDY}"
+            ),
+            Err(error) => log::warn!(
+                "can't tell whether `{cluster}` has internal_replication on ({error:#}); without it one replica that is down blocks all inserts, so {REMEDY}"
+            ),
+        }
+        Ok(())
     }
 }

@@ -6,8 +6,10 @@
 //! profile of those. The SQL has to suit current servers and those as old as 18.16 alike.
 
 mod assembly;
+mod cluster;
 mod coverage;
 mod database;
+mod deployment;
 mod dictionaries;
 mod error;
 mod facts;
@@ -15,6 +17,7 @@ mod insert;
 mod labels;
 mod migrate;
 mod plan;
+mod repair;
 mod rollups;
 mod row_binary;
 mod rows;
@@ -25,9 +28,10 @@ mod timing;
 mod waiting;
 
 pub use self::database::{Database, is_url};
+pub use self::deployment::Layout;
 pub(crate) use self::error::is_missing_schema;
 pub(crate) use self::insert::InsertMode;
-pub use self::migrate::{Layout, SCHEMA_VERSION};
+pub use self::migrate::SCHEMA_VERSION;
 pub(crate) use self::rollups::keep_rolling;
 #[cfg(feature = "fuzz")]
 pub use self::row_binary::fuzz;

@@ -223,7 +223,8 @@ impl RowEncoder {
         let mut ids = IdVec::default();
         for (id, function) in code.functions.enumerate() {
             let binary = function.binary.map_or(ContentId::NONE, |binary| binaries[binary]);
-            let start = if needs_offset(code, id) { function.offset } else { 0 };
+            let start =
+                if needs_offset(code, id) { function.offset } else { function.start_line.into() };
             ids.push(
                 self.define(&schema::FUNCTIONS, &[&function.symbol.as_str(), &binary, &start]),
             );

@@ -160,7 +160,7 @@ pub const BINARIES: Table = Table {
     ],
 };
 
-/// Functions. `start` is the offset of one that has no symbol, and else 0.
+/// Functions. `start` is the offset of one that has no symbol, and else the line of its declaration or 0.
 pub const FUNCTIONS: Table = Table {
     name: "functions",
     kind: Kind::Dictionary,

@@ -8,6 +8,7 @@ mod otlp;
 mod progress;
 mod push;
 mod pyroscope;
+mod series;
 mod sink;
 
 use std::sync::{Arc, mpsc};

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceResponse;
-use palpatine_formats::{Marks, otlp};
-use palpatine_profile::Profile;
+use palpatine_formats::otlp::{self, Period};
 use palpatine_profile::units::plural;
+use palpatine_profile::{Event, Profile};
 use prost::Message;
 
-use super::push::{Protocol, WindowId, encode_in_parts};
+use super::push::Protocol;
+use super::series::{CPU, Series};
 
 pub const PROTOCOL: Protocol = Protocol {
     name: "otlp",
@@ -18,7 +19,9 @@ pub const PROTOCOL: Protocol = Protocol {
     may_retry: |status| matches!(status, 429 | 502..=504),
     rejected_part,
     max_age: Duration::MAX,
+    has_thread_names: true,
     encode,
+    wrap: |request, _, _| request,
 };
 
 /// Describes a partial success, which must not be retried.
@@ -33,12 +36,31 @@ fn rejected_part(answer: &[u8]) -> Option<String> {
     Some(format!("{}: {reason:.400}", plural(count, "profile")))
 }
 
-fn encode(mut profile: Profile, _: WindowId) -> Vec<Vec<u8>> {
-    let samples = std::mem::take(&mut profile.data.samples);
-    if samples.is_empty() {
-        return Vec::new();
+/// CPU time and blocked time have the types that OpenTelemetry's own profiler gives them, which are
+/// the two that Pyroscope knows. It names any other profile after the type of its period.
+fn encode(part: &mut Profile, series: &Series) -> Vec<u8> {
+    let Series { family, event, labels, .. } = series;
+    part.meta.labels = labels.clone();
+    let period = if *family == CPU {
+        Some(Period { kind: "cpu", unit: &event.unit, length: count_samples(part) })
+    } else if event.name == *family {
+        None
+    } else {
+        Some(Period { kind: family, unit: &event.unit, length: 1 })
+    };
+    otlp::encode_first_event(part, period)
+}
+
+/// Gives each sample its count for a weight, and returns the mean period. A server multiplies the two,
+/// and the rate may have changed, so the period that the agent was started with would be wrong.
+fn count_samples(part: &mut Profile) -> u64 {
+    let mut weight = 0;
+    let mut count = 0;
+    for sample in &mut part.data.samples {
+        weight += sample.weight;
+        count += sample.count;
+        sample.weight = sample.count;
     }
-    encode_in_parts(&mut profile, &samples, |part| {
-        otlp::encode(part, &Marks::default(), otlp::Resources::PerService)
-    })
+    part.meta.events = vec![Event::new("samples")];
+    (weight + count / 2) / count.max(1)
 }

@@ -1,18 +1,28 @@
 //! What Pyroscope and OTLP have in common: a window goes in requests of a limited size.
+//!
+//! A request has one series. Pyroscope takes or refuses each series of a request by itself, and
+//! answers with one status, so a retry of several would repeat those that it took.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use palpatine_profile::{Profile, Sample, dates};
 use ureq::http::header;
 
+use super::series::{self, Series};
 use super::sink::{Failure, Outage, Sink, Window};
 use crate::http::{self, Server};
 
 /// Most bytes of a profile before compression. It is below the servers' limits.
-pub const MAX_PART_BYTES: usize = 1 << 20;
+const MAX_PART_BYTES: usize = 1 << 20;
 /// Most samples of a profile. It is below the servers' limits.
 const MAX_PART_SAMPLES: usize = 15_000;
+/// Pyroscope keeps one profile of a series for each millisecond, so the parts of a series start this
+/// many nanoseconds apart.
+const PART_SPACING: u64 = 1_000_000;
 /// How much of a successful answer is read, to see whether it turns something down.
 const MAX_ANSWER_BYTES: u64 = 1 << 16;
 /// A longer `Retry-After` is cut to this many seconds.
@@ -31,16 +41,20 @@ pub struct Protocol {
     pub rejected_part: fn(&[u8]) -> Option<String>,
     /// The server refuses data that is older.
     pub max_age: Duration,
-    /// The bodies of a window's requests. They must be the same each time, since a retry goes on
-    /// from the request that failed.
-    pub encode: fn(Profile, WindowId) -> Vec<Vec<u8>>,
+    /// Whether a sample says what its thread is called.
+    pub has_thread_names: bool,
+    /// Encodes some samples of a series. It may alter the profile's samples, events and labels.
+    pub encode: fn(&mut Profile, &Series) -> Vec<u8>,
+    /// Makes a request's body of that.
+    pub wrap: fn(Vec<u8>, &Series, PartId) -> Vec<u8>,
 }
 
-/// What tells a window from all others in a fleet.
+/// What tells a request from all others in a fleet. It is the same when the request is sent again.
 #[derive(Clone, Copy)]
-pub struct WindowId {
+pub struct PartId {
     pub store: u64,
-    pub number: u64,
+    pub window: u64,
+    pub number: usize,
 }
 
 /// Sends one window at a time, by one of the [`Protocol`]s.
@@ -50,13 +64,70 @@ pub struct Pusher {
     protocol: &'static Protocol,
     /// The number of the window that was last begun.
     current_window: u64,
-    /// How many requests of that window are done. The server would count a repeated one twice.
-    requests_done: usize,
+    /// The requests of that window that are done. The server would count a repeated one twice.
+    requests_done: BTreeSet<usize>,
 }
 
 impl Pusher {
     pub fn new(server: Server, store_id: u64, protocol: &'static Protocol) -> Self {
-        Self { server, store_id, protocol, current_window: 0, requests_done: 0 }
+        Self { server, store_id, protocol, current_window: 0, requests_done: BTreeSet::new() }
+    }
+
+    /// The bodies of a window's requests, which are the same each time.
+    fn requests(&self, mut profile: Profile, window: u64) -> Vec<Vec<u8>> {
+        let Protocol { has_thread_names, encode, wrap, .. } = *self.protocol;
+        profile.code.complete();
+        profile.average_amounts();
+        let start_unix_ns = profile.meta.start_unix_ns;
+        let mut requests = Vec::new();
+        for series in series::cut(&mut profile, has_thread_names) {
+            profile.meta.start_unix_ns = start_unix_ns;
+            // What is too large is halved, until each part is within the limits.
+            let mut unsent: Vec<&[Sample]> = series.samples.chunks(MAX_PART_SAMPLES).collect();
+            while let Some(samples) = unsent.pop() {
+                profile.meta.events = vec![series.event.clone()];
+                profile.data.samples = samples.to_vec();
+                let part = encode(&mut profile, &series);
+                if part.len() > MAX_PART_BYTES && samples.len() > 1 {
+                    unsent.extend(samples.chunks(samples.len().div_ceil(2)));
+                    continue;
+                }
+                let id = PartId { store: self.store_id, window, number: requests.len() };
+                requests.push(wrap(part, &series, id));
+                profile.meta.start_unix_ns += PART_SPACING;
+            }
+        }
+        requests
+    }
+
+    /// Posts these requests, several at a time, since a server may take half a second for each. It
+    /// begins no more once one has to be retried. Returns the outcome of each that it has begun.
+    fn post_all(&self, requests: Vec<(usize, &Vec<u8>)>) -> Vec<(usize, Result<(), Failure>)> {
+        let senders = requests.len().div_ceil(4).min(http::MOST_CONNECTIONS);
+        let waiting = Mutex::new(requests);
+        let waiting = || waiting.lock().expect("nothing panics with the lock");
+        let take = || waiting().pop();
+        let send = || {
+            let mut outcomes = Vec::new();
+            while let Some((number, body)) = take() {
+                let outcome = self.post(body);
+                if let Err(Failure::RetryLater(_)) = outcome {
+                    waiting().clear();
+                }
+                outcomes.push((number, outcome));
+            }
+            outcomes
+        };
+        thread::scope(|scope| {
+            // Where no further thread can be had, this one does it all.
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, send).ok();
+            let others: Vec<_> = (1..senders).filter_map(spawn).collect();
+            let mut outcomes = send();
+            for other in others {
+                outcomes.extend(other.join().expect("posting doesn't panic"));
+            }
+            outcomes
+        })
     }
 
     fn post(&self, body: &[u8]) -> Result<(), Failure> {
@@ -93,29 +164,33 @@ impl Sink for Pusher {
     }
 
     fn send(&mut self, windows: &mut dyn Iterator<Item = Window>) -> Result<(), Failure> {
-        let Some(Window { number, mut profile }) = windows.next() else { return Ok(()) };
+        let Some(Window { number, profile }) = windows.next() else { return Ok(()) };
         let age = Duration::from_nanos(dates::now().saturating_sub(profile.meta.start_unix_ns));
         if age > self.protocol.max_age {
             return Err(Failure::Rejected(anyhow!("it is older than the server accepts")));
         }
         if self.current_window != number {
             self.current_window = number;
-            self.requests_done = 0;
+            self.requests_done.clear();
         }
-        profile.code.complete();
-        profile.average_amounts();
-        let requests = (self.protocol.encode)(profile, WindowId { store: self.store_id, number });
-        let mut outcome = Ok(());
-        for body in requests.iter().skip(self.requests_done) {
-            match self.post(body) {
+        let requests = self.requests(profile, number);
+        let due =
+            requests.iter().enumerate().filter(|(part, _)| !self.requests_done.contains(part));
+        let mut rejection = None;
+        let mut outage = None;
+        for (part, outcome) in self.post_all(due.collect()) {
+            match outcome {
                 Ok(()) => {}
                 // The server may still take the window's other requests.
-                Err(rejection @ Failure::Rejected(_)) => outcome = Err(rejection),
-                Err(failure) => return Err(failure),
+                Err(failure @ Failure::Rejected(_)) => rejection = Some(failure),
+                Err(failure) => {
+                    outage = Some(failure);
+                    continue;
+                }
             }
-            self.requests_done += 1;
+            self.requests_done.insert(part);
         }
-        outcome
+        outage.or(rejection).map_or(Ok(()), Err)
     }
 }
 
@@ -129,22 +204,4 @@ fn parse_retry_after(text: &str) -> Option<Duration> {
         }
     };
     Some(Duration::from_secs(seconds.min(MAX_RETRY_AFTER_S)))
-}
-
-/// Encodes `samples`, and halves them until each part is within the limits. `profile` gives the
-/// tables that they refer to, and its own samples are overwritten.
-pub fn encode_in_parts(
-    profile: &mut Profile,
-    samples: &[Sample],
-    encode: fn(&Profile) -> Vec<u8>,
-) -> Vec<Vec<u8>> {
-    if samples.len() <= MAX_PART_SAMPLES {
-        profile.data.samples = samples.to_vec();
-        let whole = encode(profile);
-        if whole.len() <= MAX_PART_BYTES || samples.len() == 1 {
-            return vec![whole];
-        }
-    }
-    let halves = samples.chunks(samples.len().div_ceil(2));
-    halves.flat_map(|half| encode_in_parts(profile, half, encode)).collect()
 }

@@ -252,5 +252,6 @@ fn call<'a>(function: &schema::Function, line: &schema::Line, strings: &'a Strin
         symbol: strings.get(name),
         source: strings.get(function.filename),
         line: line.line.clamp(0, u32::MAX.into()) as u32,
+        start_line: function.start_line.try_into().unwrap_or(0),
     }
 }

@@ -293,6 +293,7 @@ impl<'a> Tables<'a> {
                 name: self.strings.index(&self.code.names[function]),
                 system_name: self.strings.index(&self.code.functions[function].symbol),
                 filename: self.strings.index(self.code.source_path(source).unwrap_or_default()),
+                start_line: self.code.functions[function].start_line.into(),
             });
         }))
     }

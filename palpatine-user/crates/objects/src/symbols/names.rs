@@ -182,5 +182,6 @@ fn call(name: &str, place: Option<&CodeInfo>) -> Call {
         source: place.map(|place| place.to_path().to_string_lossy().into_owned()),
         line: place.and_then(|place| place.line).unwrap_or(0),
         column: place.and_then(|place| place.column).unwrap_or(0),
+        start_line: 0,
     }
 }

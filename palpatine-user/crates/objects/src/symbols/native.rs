@@ -119,8 +119,7 @@ impl Native {
         let Found { addresses, calls } = (self.find_named(address))
             .or_else(|| self.find_in_plt(address))
             .or_else(|| self.find_in_unwind_info(address))?;
-        let has_lines = calls[0].source.is_some();
-        let calls = if has_lines { calls } else { self.find_in_go_lines(address).unwrap_or(calls) };
+        let calls = self.with_go_lines(calls, address);
         let start = self.binary.elf.offset_of(addresses.start)?;
         Some(Symbol { start, size: addresses.end.saturating_sub(addresses.start), calls })
     }
@@ -137,6 +136,23 @@ impl Native {
             return None;
         }
         Some(Found { addresses: self.extent(&nearest, address)?, calls: nearest.calls })
+    }
+
+    /// Go's own tables have the lines of a stripped program. They also have the line that each function
+    /// starts in, which Go's compiler needs of a profile.
+    fn with_go_lines(&self, mut calls: Vec<Call>, address: u64) -> Vec<Call> {
+        match &calls[0].source {
+            None => return self.find_in_go_lines(address).unwrap_or(calls),
+            Some(source) if source.ends_with(".go") => {
+                for own in self.find_in_go_lines(address).unwrap_or_default() {
+                    for call in calls.iter_mut().filter(|call| call.symbol == own.symbol) {
+                        call.start_line = own.start_line;
+                    }
+                }
+            }
+            Some(_) => {}
+        }
+        calls
     }
 
     fn find_in_go_lines(&self, address: u64) -> Option<Vec<Call>> {

@@ -22,6 +22,8 @@ pub struct Call {
     pub line: u32,
     /// The column in that line, or 0.
     pub column: u16,
+    /// The line of the function's declaration, or 0.
+    pub start_line: u32,
 }
 
 impl Call {

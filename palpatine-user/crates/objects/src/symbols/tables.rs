@@ -59,7 +59,14 @@ impl SymbolTables {
             let size = if is_inlined { 0 } else { symbol.size };
             let key = FunctionKey { binary, offset, symbol: shortened(call.symbol) };
             let function = self.functions.intern(key, |key| {
-                new.functions.push(Function { symbol: key.symbol.clone(), binary, offset, size });
+                let symbol = key.symbol.clone();
+                new.functions.push(Function {
+                    symbol,
+                    binary,
+                    offset,
+                    size,
+                    start_line: call.start_line,
+                });
             });
             let source = call.source.map(|path| self.source(shortened(path), new));
             lines.push(Line { function, source, number: call.line });

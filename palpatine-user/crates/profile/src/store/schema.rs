@@ -98,17 +98,19 @@ pub struct Function {
     offset: u64,
     #[prost(uint64, tag = "4")]
     size: u64,
+    #[prost(uint32, tag = "5")]
+    start_line: u32,
 }
 
 impl From<crate::Function> for Function {
-    fn from(crate::Function { symbol, binary, offset, size }: crate::Function) -> Self {
-        Self { symbol, binary: index_or_no_entry(binary), offset, size }
+    fn from(crate::Function { symbol, binary, offset, size, start_line }: crate::Function) -> Self {
+        Self { symbol, binary: index_or_no_entry(binary), offset, size, start_line }
     }
 }
 
 impl From<Function> for crate::Function {
-    fn from(Function { symbol, binary, offset, size }: Function) -> Self {
-        Self { symbol, binary: id_unless_no_entry(binary), offset, size }
+    fn from(Function { symbol, binary, offset, size, start_line }: Function) -> Self {
+        Self { symbol, binary: id_unless_no_entry(binary), offset, size, start_line }
     }
 }
 

@@ -3,6 +3,9 @@
 //! A run writes its sums under a random number, and only then lists its buckets. So one that fails
 //! halfway, or that two programs make at once, changes no answer.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use palpatine_profile::query::INSTANCE_LABELS;
 use palpatine_profile::units::SECOND;
@@ -22,6 +25,8 @@ const SETTLING_S: u64 = 120;
 const WINDOWS_PER_RUN: u64 = 60_000;
 /// A function keeps its name in [`LEAVES_ROLLED`] if it has this part of its process's minute.
 const NAMED_PART: u64 = 50;
+/// A replica that is this far behind isn't read for a rollup.
+const MOST_LAG_S: u64 = 2;
 
 impl Database {
     /// Sums the buckets that are over and whose sums don't hold, the newest day first. It asks
@@ -35,12 +40,20 @@ impl Database {
             Interval { start: 0, end: (dates::now() / SECOND).saturating_sub(SETTLING_S) };
         // The digests are read before the facts, so a window that comes in between undoes the sums.
         let mut ledger = self.ledger(settled)?;
+        let is_replicated = self.has_rows(&format!(
+            "system.tables WHERE database = '{}' AND engine LIKE 'Replicated%'",
+            self.name
+        ))?;
         let mut minutes = 0;
         for day in ledger.buckets(settled, DAY).into_iter().rev() {
             for level in LEVELS {
                 for buckets in due_runs(&ledger, day.intersect(settled), level) {
                     if !goes_on()? {
                         return Ok(minutes);
+                    }
+                    if is_replicated {
+                        // Then each replica that is read has all that the ledger lists.
+                        thread::sleep(Duration::from_secs(MOST_LAG_S + 1));
                     }
                     self.make_run(&mut ledger, &buckets, level)?;
                     if level == MINUTE {
@@ -68,11 +81,9 @@ impl Database {
             ],
         };
         for (Rollup { table, .. }, query) in queries {
-            self.write(&format!(
-                "INSERT INTO {} ({}) {query}",
-                self.table(table),
-                column_list(table.columns())
-            ))?;
+            let columns = column_list(table.columns());
+            let statement = format!("INSERT INTO {} ({columns}) {query}", self.table(table));
+            self.write_from_fresh_replicas(&statement, MOST_LAG_S)?;
         }
         let row = |bucket: &Interval| {
             format!("({}, {level}, {run}, {})", bucket.start, ledger.arrived(*bucket).digest)

@@ -96,5 +96,6 @@ fn call(symbol: String, place: Option<Location>) -> Call {
         source: file.map(str::to_owned),
         line: line.unwrap_or(0),
         column: column.and_then(|column| column.try_into().ok()).unwrap_or(0),
+        start_line: 0,
     }
 }

@@ -13,6 +13,8 @@ const FILES_AT: usize = 20;
 const LINES_AT: usize = 24;
 const TABLE_COUNT_AT: usize = 28;
 const UNIT_AT: usize = 32;
+/// Only from Go 1.20 on.
+const START_LINE_AT: usize = 36;
 /// From Go 1.20 on, the record ends with the number of its data, in one byte. The offsets of its
 /// further tables follow, and then those of its data.
 const DATA_COUNT_AT: usize = 43;
@@ -20,10 +22,12 @@ const TABLES_AT: usize = 44;
 /// Which of those tables has the index of the innermost inlined call, and which data lists the calls.
 const INLINED_INDEX: usize = 2;
 const INLINED_CALLS: usize = 3;
-/// An inlined call has the offsets of its name, and of an instruction at the place of the call.
+/// An inlined call has the offsets of its name, and of an instruction at the place of the call, and
+/// then the line of its declaration.
 const CALL_BYTES: u64 = 16;
 const CALL_NAME_AT: usize = 4;
 const CALL_SITE_AT: usize = 8;
+const CALL_START_LINE_AT: usize = 12;
 const MOST_INLINED: usize = 64;
 
 /// The tables of one file.
@@ -60,13 +64,14 @@ impl GoLines {
         };
         let mut calls = Vec::new();
         while calls.len() < MOST_INLINED
-            && let Some((name, caller)) =
+            && let Some((call, caller)) =
                 self.function_data.and_then(|data| site.inlined_call(data))
         {
-            calls.push(site.call(name));
+            calls.push(call);
             site.into = caller;
         }
-        calls.push(site.call(function.name));
+        let start_line = self.function_data.and_then(|_| u32_at(function.record, START_LINE_AT));
+        calls.push(site.call(function.name, start_line.unwrap_or(0)));
         calls.reverse();
         Some(calls)
     }
@@ -80,7 +85,7 @@ struct Site<'a> {
     into: u64,
 }
 
-impl<'a> Site<'a> {
+impl Site<'_> {
     fn field(&self, offset: usize) -> Option<usize> {
         Some(u32_at(self.function.record, offset)? as usize)
     }
@@ -98,8 +103,8 @@ impl<'a> Site<'a> {
         value.try_into().ok()
     }
 
-    /// The name of the innermost call that was inlined here, and where in the function that call is.
-    fn inlined_call(&self, function_data: u64) -> Option<(&'a [u8], u64)> {
+    /// The innermost call that was inlined here, and where in the function that call is.
+    fn inlined_call(&self, function_data: u64) -> Option<(Call, u64)> {
         let table_count = self.field(TABLE_COUNT_AT).filter(|count| *count > INLINED_INDEX)?;
         self.function
             .record
@@ -110,11 +115,12 @@ impl<'a> Site<'a> {
         let address = function_data.checked_add(list + index * CALL_BYTES)?;
         let call = self.elf.read(Segment::offset_of(&self.elf.segments, address)?, CALL_BYTES)?;
         let name = self.tables.names.get(u32_at(&call, CALL_NAME_AT)? as usize..)?;
-        Some((name, u32_at(&call, CALL_SITE_AT)?.into()))
+        let start_line = u32_at(&call, CALL_START_LINE_AT)?;
+        Some((self.call(name, start_line), u32_at(&call, CALL_SITE_AT)?.into()))
     }
 
     /// The call of the function with this name, at this instruction's line.
-    fn call(&self, name: &[u8]) -> Call {
+    fn call(&self, name: &[u8], start_line: u32) -> Call {
         let source = || {
             let file = self.field(UNIT_AT)? + self.value(FILES_AT)?;
             Some(text(self.tables.files.get(u32_at(self.tables.unit_files, 4 * file)? as usize..)?))
@@ -124,6 +130,7 @@ impl<'a> Site<'a> {
             source: source(),
             line: self.value(LINES_AT).unwrap_or(0) as u32,
             column: 0,
+            start_line,
         }
     }
 }
