@@ -2,13 +2,16 @@
 
 import numpy as np
 
-SIZE = 700
+SIZE = 600
 history = []
+flow = np.zeros((SIZE - 2, SIZE - 2))
 
 
 def step(plate):
-    inner = plate[1:-1, 1:-1]
-    inner += 0.2 * (plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:] - 4 * inner)
+    np.add(plate[:-2, 1:-1], plate[2:, 1:-1], out=flow)
+    np.add(flow, plate[1:-1, :-2], out=flow)
+    np.add(flow, plate[1:-1, 2:], out=flow)
+    np.divide(flow, 4, out=plate[1:-1, 1:-1])
 
 
 def remember(plate):
@@ -21,7 +24,7 @@ def spread_of_history():
 
 plate = np.zeros((SIZE, SIZE))
 plate[0] = 100
-for _ in range(1500):
+for _ in range(2000):
     step(plate)
     remember(plate)
 print(spread_of_history())

@@ -17,8 +17,8 @@ use palpatine_profile::store::folder::Limits;
 use palpatine_profile::units::{SECOND, parse_size};
 
 use super::diff::parse_percent;
-use super::record::{parse_max_threads, parse_span, parse_table_memory};
 use super::source::parse_filter;
+use super::values::{parse_max_threads, parse_span, parse_table_memory};
 use super::{events, settings};
 
 /// How long one request to a sink may take.

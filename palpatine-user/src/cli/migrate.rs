@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use palpatine_fleet::clickhouse::{Database, Layout, SCHEMA_VERSION};
 use palpatine_profile::units::{SECOND, plural};
 
-use super::record::parse_span;
+use super::values::parse_span;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
 const DAY: u64 = 86_400 * SECOND;

@@ -26,6 +26,7 @@ mod source;
 mod stat;
 mod target;
 mod top;
+mod values;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;

@@ -11,11 +11,12 @@ use palpatine_capture::{
 };
 use palpatine_profile::Interval;
 use palpatine_profile::store::{self, Outline};
-use palpatine_profile::units::{parse_duration, parse_size};
+use palpatine_profile::units::parse_duration;
 
 use super::events::{self, EventFileArgs};
 use super::source;
 use super::target::{self, TargetArgs};
+use super::values::{parse_interval, parse_max_threads, parse_span, parse_table_memory};
 use crate::output::Output;
 use crate::recorder::Recorder;
 use crate::view::progress::Progress;
@@ -108,16 +109,6 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn parse_interval(text: &str) -> Result<u64, String> {
-    let interval = parse_duration(text)?;
-    if interval >= 1_000_000 { Ok(interval) } else { Err("the shortest interval is 1ms".into()) }
-}
-
-pub fn parse_span(text: &str) -> Result<u64, String> {
-    let span = parse_duration(text)?;
-    if span != 0 { Ok(span) } else { Err("it must be longer than 0".into()) }
-}
-
 /// Reads perf's modes. What follows a comma is the size of its stack copy, which is no concern here.
 fn parse_call_graph(text: &str) -> Result<UnwindArg, String> {
     match text.split(',').next() {
@@ -125,17 +116,6 @@ fn parse_call_graph(text: &str) -> Result<UnwindArg, String> {
         Some("dwarf" | "lbr") => Ok(UnwindArg::Auto),
         _ => Err("choose fp, dwarf or lbr, or use --unwind".into()),
     }
-}
-
-pub fn parse_table_memory(text: &str) -> Result<u64, String> {
-    let size = parse_size(text)?;
-    if (4 << 10..=2 << 30).contains(&size) { Ok(size) } else { Err("choose from 4K to 2G".into()) }
-}
-
-pub fn parse_max_threads(text: &str) -> Result<u32, String> {
-    // No kernel has more thread ids than this.
-    let count = text.parse().ok().filter(|count| (1..=1 << 22).contains(count));
-    count.ok_or_else(|| "choose from 1 to 4194304".into())
 }
 
 /// A rank's or an array task's file has its job, task and rank in its name.

@@ -71,7 +71,7 @@ pub struct Selection {
     #[arg(long, value_name = "N")]
     max_stacks: Option<usize>,
     /// Give up on a fleet after this long [default: 10m, and 30s for each page of `serve`]
-    #[arg(long, value_name = "DURATION", value_parser = super::record::parse_span)]
+    #[arg(long, value_name = "DURATION", value_parser = super::values::parse_span)]
     timeout: Option<u64>,
     #[command(flatten)]
     metrics: MetricArgs,

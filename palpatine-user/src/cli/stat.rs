@@ -12,8 +12,8 @@ use palpatine_profile::store::write_whole;
 use palpatine_profile::{Accounts, Data, Profile};
 
 use super::events::{self, EventFileArgs, MetricArgs};
-use super::record::{parse_interval, parse_span};
 use super::target::{self, TargetArgs, UserArgs};
+use super::values::{parse_interval, parse_span};
 use crate::output::Output;
 use crate::view::Format;
 use crate::view::grid::{Grid, Kind};

@@ -3,6 +3,8 @@
 use palpatine_tests::paths::binary;
 use palpatine_tests::{Json, Machine, Report, Workdir, assert_near, needs};
 
+use crate::systemd::assert_lacks_nothing;
+
 /// Builds the shipped Dockerfile. No image can be pulled, so Debian's is made from its packages, and
 /// Rust's is that one with a `cargo` that hands over the binary under test.
 fn build_image(dir: &Workdir, machine: &Machine) {
@@ -58,8 +60,7 @@ fn the_image_profiles_another_container_under_podman() {
         .stdout;
     machine
         .run(&format!("podman wait {}; podman stop agent; cp rust/palpatine /usr/bin", id.trim()));
-    let messages = machine.run("podman logs agent").stderr;
-    assert!(!messages.contains("without CAP_") && !messages.contains("without BPF"), "{messages}");
+    assert_lacks_nothing(&machine.run("podman logs agent").stderr);
     assert_split(&machine.report(&format!("/var/lib/palpatine --where service={}", &id[..12])));
 }
 
@@ -103,8 +104,7 @@ fn the_daemon_set_names_a_pod_under_a_real_kubelet() {
         cat /var/log/containers/palpatine-* > agent.log
         kubectl delete daemonset palpatine --cascade=foreground",
     );
-    let messages = dir.read("agent.log");
-    assert!(!messages.contains("without CAP_") && !messages.contains("without BPF"), "{messages}");
+    assert_lacks_nothing(&dir.read("agent.log"));
     let labels =
         "--where host=node --where namespace=science --where pod=solver-0 --where container=solver";
     let report = machine.report(&format!("/var/lib/palpatine {labels}"));

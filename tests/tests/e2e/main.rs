@@ -20,6 +20,7 @@ mod large_nodes;
 mod lifecycle;
 mod locks;
 mod loops;
+mod manual;
 mod memory;
 mod merging;
 mod own_code;

@@ -6,8 +6,15 @@ use palpatine_tests::{Cluster, Json, Report, Workdir, assert_near, needs, number
 use crate::page::PUPPETEER;
 
 const EVENTS: [&str; 9] = [
-    "cpu-clock", "off-cpu", "run-queue", "memory-growth", "memory-peak", "memory-kept", "io-read",
-    "io-write", "io-time",
+    "cpu-clock",
+    "off-cpu",
+    "run-queue",
+    "memory-growth",
+    "memory-peak",
+    "memory-kept",
+    "io-read",
+    "io-write",
+    "io-time",
 ];
 
 fn with_every_event() -> (Workdir, Report) {
@@ -30,7 +37,11 @@ fn pprof_has_the_total_of_each_event() {
     let (dir, report) = with_every_event();
     dir.run("palpatine export --format pprof -o all.pprof");
     for (index, event) in EVENTS.iter().enumerate() {
-        let unit = if event.contains("memory") || ["io-read", "io-write"].contains(event) { "B" } else { "ns" };
+        let unit = if event.contains("memory") || ["io-read", "io-write"].contains(event) {
+            "B"
+        } else {
+            "ns"
+        };
         let top = go(&format!("tool pprof -top -sample_index {index} -unit {unit} all.pprof"));
         let total = dir.run(&format!("{top} | grep -oP 'of \\K[0-9]+(?={unit} total)'")).stdout;
         assert_eq!(numbers(&total), [report.figure(&format!("events>{event}"))], "{event}");
@@ -47,7 +58,9 @@ fn the_firefox_profiler_has_the_total_of_each_event() {
         tools().display()
     );
     for event in EVENTS {
-        let file = dir.run(&format!("palpatine export --format firefox -e {event} | tee firefox.json")).json();
+        let file = dir
+            .run(&format!("palpatine export --format firefox -e {event} | tee firefox.json"))
+            .json();
         let threads = file["threads"].list().len();
         let script = format!(
             "cli() {{ {cli} \"$@\"; }}
@@ -73,9 +86,17 @@ fn speedscope_has_the_total_of_each_event() {
     let (dir, _) = with_every_event();
     let page = tools().join("readers/node_modules/speedscope/dist/release/index.html");
     let driver = root().join("tests/browser/speedscope.mjs");
-    for (event, format) in EVENTS.map(|event| (event, "pprof")).into_iter().chain([("io-write", "folded")]) {
+    for (event, format) in
+        EVENTS.map(|event| (event, "pprof")).into_iter().chain([("io-write", "folded")])
+    {
         dir.run(&format!("palpatine export --format {format} -e {event} -o export.{format}"));
-        let rows = dir.run(&format!("node '{}' total 'file://{}' export.{format}", driver.display(), page.display())).stdout;
+        let rows = dir
+            .run(&format!(
+                "node '{}' total 'file://{}' export.{format}",
+                driver.display(),
+                page.display()
+            ))
+            .stdout;
         // The table has the functions that cost most by themselves.
         let row: Vec<&str> = rows.lines().nth(1).unwrap().split('\t').collect();
         let function = row[2].trim_end_matches("_[k]");
@@ -88,7 +109,8 @@ fn speedscope_has_the_total_of_each_event() {
 fn speedscopes_amount(text: &str) -> f64 {
     let amount = text.split('(').next().unwrap().replace([',', ' '], "");
     let (number, unit) = amount.split_at(amount.find(char::is_alphabetic).unwrap_or(amount.len()));
-    let units = [("", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("KB", 1024.0), ("MB", 1_048_576.0)];
+    let units =
+        [("", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("KB", 1024.0), ("MB", 1_048_576.0)];
     numbers(number)[0] * units.iter().find(|(name, _)| *name == unit).unwrap().1
 }
 
@@ -98,13 +120,21 @@ fn gos_compiler_optimizes_with_a_recording_and_with_a_fleets_profile() {
     let dir = Workdir::new();
     let cluster = Cluster::new(&dir, 1);
     let fleet = cluster.url(0);
-    dir.run(&format!("cp $W/shapes.go .; {}; {}", go("build shapes.go"), go("build -ldflags=-s -o stripped shapes.go")));
+    dir.run(&format!(
+        "cp $W/shapes.go .; {}; {}",
+        go("build shapes.go"),
+        go("build -ldflags=-s -o stripped shapes.go")
+    ));
     dir.run("palpatine record -q -- ./shapes");
     dir.run_agent("store", &format!("-F 499 --clickhouse {fleet}"), "./stripped");
     for source in ["palpatine.plp", &format!("{fleet} --where process=stripped")] {
         dir.run(&format!("palpatine export {source} --format pprof -o default.pgo"));
-        let remarks = dir.run(&go("build -pgo default.pgo -gcflags=-m -o optimized shapes.go")).stderr;
-        assert!(remarks.contains("PGO devirtualizing interface call one.area to (*square).area"), "{remarks}");
+        let remarks =
+            dir.run(&go("build -pgo default.pgo -gcflags=-m -o optimized shapes.go")).stderr;
+        assert!(
+            remarks.contains("PGO devirtualizing interface call one.area to (*square).area"),
+            "{remarks}"
+        );
         dir.run("./optimized");
     }
 }

@@ -51,14 +51,19 @@ fn assert_keeps_fields(what: &str, old: &Value, new: &Value) {
 fn every_flag_is_still_taken() {
     needs!(SlowTests, Program("released/palpatine"));
     let dir = with_release();
-    let commands = dir.run("./released --help | sed -n '/^Commands/,/^$/s/^  \\([a-z]*\\) .*/\\1/p' | grep -v help");
+    let commands = dir.run(
+        "./released --help | sed -n '/^Commands/,/^$/s/^  \\([a-z]*\\) .*/\\1/p' | grep -v help",
+    );
     assert!(commands.stdout.lines().count() >= 12, "{}", commands.stdout);
     for command in commands.stdout.lines() {
         let flags = dir.run(&format!("./released {command} --help | grep -oP '^ +(-[a-zA-Z], )?\\K--[a-z-]+|^ +\\K-[a-zA-Z]\\b' | grep -v -e -h$ -e --help"));
         for flag in flags.stdout.lines() {
             // The flag is parsed first, and then one that no release has ends the command.
             let refusal = dir.try_run(&format!("palpatine {command} {flag} --no-such-flag")).stderr;
-            assert!(!refusal.contains(&format!("unexpected argument '{flag}'")), "{command}: {refusal}");
+            assert!(
+                !refusal.contains(&format!("unexpected argument '{flag}'")),
+                "{command}: {refusal}"
+            );
         }
     }
 }
@@ -81,19 +86,27 @@ fn its_recordings_give_the_same_fields_totals_and_routes() {
         "diff one.plp two.plp",
         "doctor",
     ] {
-        let [old, new] = ["./released", "palpatine"].map(|program| dir.run(&format!("{program} {command} --format json")).json());
+        let [old, new] = ["./released", "palpatine"]
+            .map(|program| dir.run(&format!("{program} {command} --format json")).json());
         assert_keeps_fields(command, &old, &new);
     }
-    let [old, new] = ["./released", "palpatine"].map(|program| dir.run(&format!("{program} stat --format json -o stat -- true; cat stat")).json());
+    let [old, new] = ["./released", "palpatine"].map(|program| {
+        dir.run(&format!("{program} stat --format json -o stat -- true; cat stat")).json()
+    });
     assert_keeps_fields("stat", &old, &new);
-    let [old, new] = ["./released", "palpatine"].map(|program| dir.run(&format!("{program} export one.plp --format folded | sort")).stdout);
+    let [old, new] = ["./released", "palpatine"]
+        .map(|program| dir.run(&format!("{program} export one.plp --format folded | sort")).stdout);
     assert_eq!(old, new);
 
     let _old = dir.spawn("./released serve one.plp --listen 127.0.0.1:0 > old");
     let _new = dir.spawn("palpatine serve one.plp --listen 127.0.0.1:0 > new");
     for route in ["detail?from=0.2&to=0.9", "instructions?function=leaf"] {
         let [old, new] = ["old", "new"].map(|file| {
-            dir.run(&format!("curl -sS --fail-with-body --noproxy '*' '{}{route}'", served_url(&dir, file))).json()
+            dir.run(&format!(
+                "curl -sS --fail-with-body --noproxy '*' '{}{route}'",
+                served_url(&dir, file)
+            ))
+            .json()
         });
         assert_keeps_fields(route, &old, &new);
     }
@@ -121,7 +134,8 @@ fn its_agents_stores_and_tables_work_beside_todays() {
     run_released_agent("second");
     assert_same_totals(&dir, &[&url], &["first", "second"]);
     for source in [url.as_str(), "first"] {
-        let old = Report { json: dir.run(&format!("./released report {source} --format json")).json() };
+        let old =
+            Report { json: dir.run(&format!("./released report {source} --format json")).json() };
         let new = dir.report(source);
         assert_eq!(old.summary()["samples"].number(), new.figure("samples"));
         assert_keeps_fields(source, &old.json, &new.json);

@@ -8,7 +8,7 @@ use serde_json::json;
 fn the_tutorial_holds() {
     needs!(PerfEvents);
     let dir = Workdir::new();
-    let tutorial = root().join("docs/tutorial");
+    let tutorial = root().join("docs/examples");
     for (step, flags, expected_kinds) in [
         ("naive", "-O2", &["strided_access"][..]),
         ("interchanged", "-O2", &["scalar_floating_point"]),

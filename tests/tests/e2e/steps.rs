@@ -130,7 +130,8 @@ fn a_program_keeps_its_own_debug_registers() {
 fn no_main_loop_gives_no_steps() {
     needs!(PerfEvents, Breakpoints);
     let dir = planted();
-    for arguments in ["-- ./steps none 100 10", "--no-steps -- ./steps even 50 10"] {
+    dir.compile("hasty");
+    for arguments in ["-- ./steps none 100 10", "-- ./hasty", "--no-steps -- ./steps even 50 10"] {
         let found = iterations(&dir, arguments);
         assert!(found.is_empty(), "{found:?}");
     }

@@ -7,8 +7,14 @@ const STORE: &str = "/var/lib/palpatine";
 const SETTINGS: &str = "window = '1s'\nfreq = 199\ncpu_budget = '100%'\n";
 const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 
+#[track_caller]
+pub fn assert_lacks_nothing(messages: &str) {
+    assert!(messages.contains("profiling"), "{messages}");
+    assert!(!messages.contains("without CAP_") && !messages.contains("without BPF"), "{messages}");
+}
+
 /// Waits until the agent that runs now is profiling, and returns its messages.
-pub fn await_agent(machine: &Machine) -> String {
+fn await_agent(machine: &Machine) -> String {
     let journal = "journalctl -o cat \
         _SYSTEMD_INVOCATION_ID=$(systemctl show -P InvocationID palpatine-agent)";
     machine.wait_for(&format!("{journal} | grep profiling"));
@@ -95,8 +101,7 @@ fn the_units_privileges_are_enough_for_every_feature() {
         sleep 1; rm libwork.so; cp old libwork.so"
     ));
     let features = "off_cpu = true\nmemory = true\nio = true\ncount = ['cpu-migrations']\nexact_counters = true";
-    let messages = start_agent(&dir, &machine, features);
-    assert!(!messages.contains("without CAP_") && !messages.contains("without BPF"), "{messages}");
+    assert_lacks_nothing(&start_agent(&dir, &machine, features));
     let scripts = [
         ("conda-java21 Split", "Split.three"),
         ("conda-node24 split.js", "three"),

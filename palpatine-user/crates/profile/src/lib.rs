@@ -64,6 +64,7 @@
 #![warn(missing_docs)]
 
 mod batch;
+mod binary;
 mod builder;
 mod code;
 mod counts;
@@ -98,10 +99,10 @@ pub mod units;
 mod waited;
 
 pub use batch::{Batch, Definitions, Symbols};
+pub use binary::{Binary, BinaryContents, BinaryKind, FunctionExtent, Segment};
 pub use builder::ProfileBuilder;
 pub use code::{
-    Binary, BinaryContents, BinaryKind, Body, BodyLine, Code, Frame, Function, FunctionExtent,
-    Line, Node, OTHER_FUNCTIONS, RARE_STACKS, Segment, TRUNCATED,
+    Body, BodyLine, Code, Frame, Function, Line, Node, OTHER_FUNCTIONS, RARE_STACKS, TRUNCATED,
 };
 pub use counts::{Column, Gap, Reading, Total};
 pub use data::{Data, Owner, Row, Sample};

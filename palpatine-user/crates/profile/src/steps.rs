@@ -46,6 +46,13 @@ pub struct StepWindow {
     /// The longest of the timed iterations, unless `steps` has all.
     #[prost(message, repeated, tag = "13")]
     pub slowest: Vec<Step>,
+    /// The samples during the timed iterations, and those of them that were outside the loop. Many of
+    /// those show that it is left between its hits, and so is a part of a loop that wasn't watched.
+    #[prost(uint64, tag = "14")]
+    pub samples: u64,
+    /// See `samples`.
+    #[prost(uint64, tag = "15")]
+    pub samples_outside: u64,
 }
 
 /// One timed iteration of a [`StepWindow`].

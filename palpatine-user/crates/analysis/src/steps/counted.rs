@@ -20,6 +20,9 @@ pub(super) struct CountedLoop {
     pub thread: (u32, u32),
     pub head: u32,
     pub outer_heads: BTreeSet<u32>,
+    /// Whether its thread spent most of the time between its hits in it. A helper's loop that comes round
+    /// once for each call doesn't, however regular the calls are.
+    pub holds_its_steps: bool,
     exits: Vec<FrameId>,
     /// The line that holds it.
     line: Line,
@@ -113,6 +116,7 @@ fn of_windows(profile: &Profile, mut windows: Vec<StepWindow>) -> Option<Counted
         thread: (first.process, first.tid),
         head: first.head,
         outer_heads: windows.iter().flat_map(|window| &window.outer_heads).copied().collect(),
+        holds_its_steps: sum(|window| window.samples_outside) <= sum(|window| window.samples) / 2.0,
         exits: first.own_frames().skip(1).collect(),
         line,
     })

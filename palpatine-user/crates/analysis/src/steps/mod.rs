@@ -166,8 +166,10 @@ fn of_counted_loops(profile: &Profile, activity: &ThreadActivity) -> Vec<Iterati
             && inner.outer_heads.contains(&outer.head)
             && !outer.outer_heads.contains(&inner.head)
     };
-    let fit: Vec<&CountedLoop> =
-        loops.iter().filter(|found| activity.is_main(&found.series)).collect();
+    let fit: Vec<&CountedLoop> = loops
+        .iter()
+        .filter(|found| found.holds_its_steps && activity.is_main(&found.series))
+        .collect();
     // Ranks run the same loop, at the same place in the same binary.
     let mut by_head: BTreeMap<u32, Vec<&CountedLoop>> = BTreeMap::new();
     for main in fit.iter().filter(|inner| !fit.iter().any(|outer| is_inside(inner, outer))) {

@@ -100,9 +100,14 @@ impl Series {
 
 /// The length at the step `number` on a line through `steps`, which slow steps don't move: its slope is
 /// the median of the slopes between all pairs (Theil and Sen).
-fn fitted(steps: Vec<&Timed>, number: u64) -> f64 {
-    let steps: Vec<&Timed> =
-        steps.iter().copied().step_by(steps.len().div_ceil(MOST_FITTED).max(1)).collect();
+fn fitted(mut steps: Vec<&Timed>, number: u64) -> f64 {
+    // Each group gives its median step. A fixed stride could meet every step that does a periodic chore.
+    let group_size = steps.len().div_ceil(MOST_FITTED).max(1);
+    let groups = steps.chunks_mut(group_size).map(|group| {
+        group.sort_by(|a, b| a.length.total_cmp(&b.length));
+        group[(group.len() - 1) / 2]
+    });
+    let steps: Vec<&Timed> = groups.collect();
     let plain =
         median(&mut steps.iter().map(|step| step.length).collect::<Vec<_>>()).unwrap_or(0.0);
     if steps.len() < LEAST_FITTED {
@@ -152,5 +157,15 @@ mod tests {
         let series = of_starts(Method::Breakpoint, String::new(), Vec::new(), &starts, 0).unwrap();
         assert_eq!(series.ends(), [1000.0, 3000.0]);
         assert!(series.quantile(0.95) > 6000.0 && series.quantile(0.5) < 2200.0);
+    }
+
+    #[test]
+    fn a_chore_in_every_tenth_step_moves_neither_end() {
+        for chore in 0..10 {
+            let length = |step: u64| if step % 10 == chore { 5000 } else { 1000 };
+            let starts: Vec<u64> = (0..=1500).map(|steps| (0..steps).map(length).sum()).collect();
+            let series = of_starts(Method::Breakpoint, String::new(), Vec::new(), &starts, 0);
+            assert_eq!(series.unwrap().ends(), [1000.0; 2]);
+        }
     }
 }

@@ -50,11 +50,15 @@ impl Database {
         let is_real = |name: &String| joined.contains(name) && !name.starts_with("test_");
         rows.retain(|row| cluster.map_or(is_real(&row.cluster), |wanted| row.cluster == wanted));
         // An old server calls every replica of its own shard local.
-        let is_sure = |row: &MemberRow| joined.iter().filter(|name| **name == row.cluster).count() == 1;
+        let is_sure =
+            |row: &MemberRow| joined.iter().filter(|name| **name == row.cluster).count() == 1;
         let member = |row: MemberRow| {
             let host: String = row.host.chars().filter(|c| !"'\\".contains(*c)).collect();
             let host = if host.contains(':') { format!("[{host}]") } else { host };
-            Member { address: format!("{host}:{}", row.port), is_local: row.is_local != 0 && is_sure(&row) }
+            Member {
+                address: format!("{host}:{}", row.port),
+                is_local: row.is_local != 0 && is_sure(&row),
+            }
         };
         let mut members: Vec<Member> = rows.into_iter().map(member).collect();
         members.sort_by(|a, b| a.address.cmp(&b.address));

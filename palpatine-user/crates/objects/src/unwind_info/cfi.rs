@@ -40,8 +40,7 @@ pub enum Sections {
 pub fn add_rules(elf: &Elf, sections: Sections, rows: &mut Rows) -> Vec<Range<u64>> {
     let mut functions = Vec::new();
     if let Some((address, bytes)) = elf.eh_frame() {
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        let mut section = EhFrame::new(&bytes, LittleEndian);
+        let (mut section, bases) = eh_frame(address, &bytes);
         section.set_vendor(vendor(elf));
         if elf.is_arm64 {
             add_section_rules(elf, &section, &bases, rows, &mut functions);
@@ -61,20 +60,22 @@ pub fn add_rules(elf: &Elf, sections: Sections, rows: &mut Rows) -> Vec<Range<u6
 
 /// The addresses of the function in an excerpt, unless it is malformed or was discarded.
 pub fn function_of(excerpt: &Excerpt) -> Option<Range<u64>> {
-    let bases = BaseAddresses::default().set_eh_frame(excerpt.address);
+    let (section, bases) = eh_frame(excerpt.address, &excerpt.bytes);
     let mut function = None;
-    for_each_entry(&EhFrame::new(&excerpt.bytes, LittleEndian), &bases, |fde| {
-        function = Some(addresses(fde))
-    });
+    for_each_entry(&section, &bases, |fde| function = Some(addresses(fde)));
     function
 }
 
 /// Adds the rules of the function in an excerpt.
 pub fn add_excerpt_rules(elf: &Elf, excerpt: &Excerpt, rows: &mut Rows) {
-    let bases = BaseAddresses::default().set_eh_frame(excerpt.address);
-    let mut section = EhFrame::new(&excerpt.bytes, LittleEndian);
+    let (mut section, bases) = eh_frame(excerpt.address, &excerpt.bytes);
     section.set_vendor(vendor(elf));
     add_section_rules(elf, &section, &bases, rows, &mut Vec::new());
+}
+
+/// The reader of an `.eh_frame` that has these `bytes` from `address` on, and what its pointers count from.
+fn eh_frame(address: u64, bytes: &[u8]) -> (EhFrame<Bytes<'_>>, BaseAddresses) {
+    (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address))
 }
 
 /// arm64 has an instruction of its own, for signed return addresses.
@@ -86,8 +87,7 @@ fn vendor(elf: &Elf) -> Vendor {
 pub fn functions(elf: &Elf) -> Vec<Range<u64>> {
     let mut functions = Vec::new();
     if let Some((address, bytes)) = elf.eh_frame() {
-        let section = EhFrame::new(&bytes, LittleEndian);
-        let bases = BaseAddresses::default().set_eh_frame(address);
+        let (section, bases) = eh_frame(address, &bytes);
         for_each_entry(&section, &bases, |fde| functions.push(addresses(fde)));
     }
     if let Some(bytes) = elf.contents(".debug_frame") {
@@ -147,8 +147,7 @@ struct Listed {
 
 /// The entries of x86-64's `.eh_frame`, which has these `bytes` from `address` on, by their functions' addresses.
 fn list_entries(address: u64, bytes: &[u8], deadline: Instant) -> Vec<Listed> {
-    let section = EhFrame::new(bytes, LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(address);
+    let (section, bases) = eh_frame(address, bytes);
     let mut plain_common_parts = FxHashMap::default();
     let mut listed = Vec::new();
     let mut entries = section.entries(&bases);
@@ -192,8 +191,7 @@ fn add_mostly_plain_rules(
 ) {
     /// Reading the clock takes a tenth as long as a plain entry does.
     const ENTRIES_A_CHECK: usize = 16;
-    let section = EhFrame::new(bytes, LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(address);
+    let (section, bases) = eh_frame(address, bytes);
     let deadline = Instant::now() + TIME_LIMIT;
     let mut context = UnwindContext::new();
     let mut own_rows = Vec::new();

@@ -60,6 +60,9 @@ pub struct Tally {
     window: StepWindow,
     /// The last time at which the thread is known to have been in the loop.
     last_inside: u64,
+    /// The samples since the last hit, and those of them that were outside the loop.
+    samples: u64,
+    samples_outside: u64,
     /// What a hit adds to its step. It is taken off, or the unwatched steps would seem fewer.
     pub hit_ns: u64,
     pub closed: Vec<StepWindow>,
@@ -71,6 +74,8 @@ impl Default for Tally {
             state: State::Unseen,
             window: StepWindow::default(),
             last_inside: 0,
+            samples: 0,
+            samples_outside: 0,
             hit_ns: 0,
             closed: Vec::new(),
         }
@@ -103,6 +108,10 @@ impl Tally {
         if is_inside {
             self.last_inside = self.last_inside.max(time);
             self.note_inside(time);
+        }
+        if let State::Running { .. } = self.state {
+            self.samples += u64::from(samples);
+            self.samples_outside += if is_inside { 0 } else { samples.into() };
         }
         if let State::Unwatched(gap) = &mut self.state
             && time >= gap.start
@@ -146,6 +155,8 @@ impl Tally {
             }
         }
         self.last_inside = self.last_inside.max(hit.time);
+        self.samples = 0;
+        self.samples_outside = 0;
         if hit.is_last {
             // The iteration that begins here is estimated together with those that follow it.
             self.state = State::Unwatched(Gap::new(hit.time));
@@ -162,6 +173,8 @@ impl Tally {
             after_ns: start.saturating_sub(window.start_ns),
             length_ns: end.saturating_sub(start).saturating_sub(self.hit_ns).max(1),
         };
+        window.samples += self.samples;
+        window.samples_outside += self.samples_outside;
         window.timed += 1;
         window.timed_ns += step.length_ns;
         // Reservoir sampling: every step is equally likely to be kept, whatever rhythm they have.
