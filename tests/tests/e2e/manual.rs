@@ -44,6 +44,7 @@ fn every_link_leads_somewhere() {
 #[test]
 fn every_command_has_flags_that_exist() {
     let dir = Workdir::new();
+    dir.run("touch 1.plp 2.plp");
     let mut count = 0;
     for (path, text) in all_pages() {
         for line in text
