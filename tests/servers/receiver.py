@@ -2,7 +2,7 @@
 
 It prints `PROTOCOL SERVICE WEIGHT TYPE` for each profile that it keeps, and `broken` for one that breaks a
 rule. As Pyroscope does, it takes or refuses each profile of a request by itself. Of each protocol's
-profiles, the second is told to retry. With the header `X-Refuse`, all get 400, or a partial success if
+profiles, the second is told to retry. The service `unwelcome` is over the limit of series. With the header `X-Refuse`, all get 400, or a partial success if
 the header says `partly`.
 """
 
@@ -170,7 +170,10 @@ def answer(request, body):
     if request.headers["X-Refuse"]:
         return refuse(request.headers["X-Refuse"], body)
     try:
-        taken = [take(protocol, profile) for profile in protocol(request, body)]
+        profiles = list(protocol(request, body))
+        if any(profile.labels["service_name"] == "unwelcome" for profile in profiles):
+            return Reply(429, b"Maximum active series limit exceeded (5000/5000)")
+        taken = [take(protocol, profile) for profile in profiles]
     except (AssertionError, KeyError):
         print("broken", traceback.format_exc(), flush=True)
         return Reply(400, b"against a rule")

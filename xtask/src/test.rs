@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::shell::{Run, cargo, root};
 use crate::workspace::{self, DEVELOPMENT, PUBLIC_LIBRARY, Package};
-use crate::{skips, tools, vm};
+use crate::{dist, skips, tools, vm};
 
 /// End-to-end tests that mostly wait for a clock or a server. The harness runs one test for each
 /// CPU, so these would leave CPUs idle: they run one at a time, beside all the others. A name that
@@ -92,6 +92,7 @@ pub fn run(all: bool) -> Result<()> {
     if all {
         vm::x86_64::run()?;
         vm::arm64::run()?;
+        dist::run()?;
     }
     Ok(())
 }

@@ -33,12 +33,11 @@ pub fn run(args: Args) -> Result<()> {
     for address in args.urls.iter().chain(&args.clickhouse) {
         databases.push(Database::new(address, STATEMENT_TIMEOUT)?);
     }
-    let days = match args.max_age {
-        Some(age) => Some(age.div_ceil(DAY)),
-        // A server that has joined the cluster gets the age that the others have.
-        None => databases.iter().find_map(|database| database.kept_days().ok()?),
-    };
-    let layout = Layout { cluster: args.cluster, days };
+    let days = args.max_age.map(|age| age.div_ceil(DAY));
+    let mut layout = Layout { cluster: args.cluster, days, days_of_others: None };
+    // A server that has joined the cluster gets the age that the others have.
+    layout.days_of_others =
+        databases.iter().filter_map(|database| database.kept_days(&layout).ok()?).max();
     for database in &databases {
         let found =
             database.migrate(&layout).with_context(|| format!("can't migrate {database}"))?;
@@ -61,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     // Clap has made sure that there is an address.
     let database = &databases[0];
-    database.check_cluster(&layout)?;
+    database.check_cluster(&layout, databases.len())?;
     let minutes = database.roll_up(|| Ok(true)).context("can't make the rollups")?;
     if minutes == 0 {
         return Ok(());

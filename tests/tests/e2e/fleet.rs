@@ -178,6 +178,12 @@ fn the_current_engine_answers_them_with_codecs_and_ttl() {
         assert!(table.contains("CODEC(ZSTD(1))"), "{table}");
         assert!(table.contains("toIntervalDay(7)"), "{table}");
     }
+    // Without --max-age, no existing table gets another's age.
+    dir.run(&format!("palpatine migrate {url}2 --max-age 90d; palpatine migrate {url} {url}2"));
+    for (database, days) in [("profiles", 7), ("profiles2", 90)] {
+        let table = dir.sql(engine.port, &format!("SHOW CREATE TABLE {database}.samples"));
+        assert!(table.contains(&format!("toIntervalDay({days})")), "{table}");
+    }
 }
 
 #[test]
@@ -280,13 +286,17 @@ fn each_event_has_a_type_that_pyroscope_keeps_by_both_roads() {
         "{AGENT_FLAGS} --off-cpu --memory --io {labels} --exclude process=palpatine \
             --pyroscope {url} --pyroscope-header X-Scope-OrgID=tenant --otlp {url}"
     );
-    let agent =
-        dir.start_agent("store", &flags, "./transfers; ./hoard malloc > /dev/null; sleep 1");
+    // The server refuses one service for good, and another writes to a thousand files.
+    dir.run("cp transfers unwelcome; cp $(which tee) scribe");
+    let workload = "./unwelcome; ./transfers; ./hoard malloc > /dev/null; sleep 1
+        echo | ./scribe file{1..1000} > /dev/null";
+    let agent = dir.start_agent("store", &flags, workload);
     dir.wait_until_stored("store");
     for (event, service, kind) in [
         ("cpu-clock", "hoard", "process_cpu:cpu:nanoseconds:cpu:nanoseconds"),
         ("memory-growth", "hoard", "memory:alloc_space:bytes:"),
         ("io-write", "transfers", "io:io_write:bytes:"),
+        ("io-write", "scribe", "io:io_write:bytes:"),
         ("off-cpu", "sleep", "off_cpu:off_cpu:nanoseconds:"),
     ] {
         let report = dir.report(&format!("store -e {event} --where service={service}"));
@@ -301,4 +311,5 @@ fn each_event_has_a_type_that_pyroscope_keeps_by_both_roads() {
     agent.stop(Signal::SIGKILL);
     let received = dir.read("receiver.log");
     assert!(!received.contains("broken"), "{received}");
+    assert!(received.matches(" scribe ").count() < 400, "{received}");
 }

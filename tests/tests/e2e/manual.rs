@@ -79,7 +79,10 @@ fn every_command_of_the_guides_runs() {
     for (path, text) in pages(&["docs/guides"]) {
         let dir = Workdir::new();
         let commands: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("$ ")).collect();
-        dir.write("guide", format!("sudo() {{ \"$@\"; }}\n{}", commands.join("\n")));
+        dir.write(
+            "guide",
+            format!("sudo() {{ test $1 = -v || \"$@\"; }}\n{}", commands.join("\n")),
+        );
         let output = dir.run(&format!(
             "cp '{}'/docs/examples/* .; mkdir bin; ln -s /usr/bin/python3 bin
             export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader

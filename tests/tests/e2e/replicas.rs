@@ -119,3 +119,27 @@ fn an_empty_server_gets_no_tables_of_its_own_and_one_that_has_them_is_repaired()
     let report = dir.report(&format!("{} --from -4h", cluster.url(0)));
     assert_eq!(report.figure("samples"), dir.report("host1").figure("samples") + split);
 }
+
+#[test]
+fn a_repair_drops_nothing_of_a_server_that_it_cannot_ask() {
+    needs!(SlowTests, Program("clickhouse-server"), Program("zookeeper"));
+    let dir = Workdir::new();
+    let mut cluster = Cluster::replicated(&dir);
+    dir.run(&format!("palpatine migrate --cluster fleet {}", cluster.url(0)));
+    cluster.replace(&dir, 2);
+    cluster.replace(&dir, 3);
+    split_off(&dir, &cluster, 2);
+    let split = split_off(&dir, &cluster, 3);
+    // From now on server 3 refuses the other servers, and takes the account `owner`.
+    dir.run(
+        "sed -i 's|<users>.*|<users><owner><password/><profile>default</profile><quota>default</quota>\
+            <networks><ip>127.0.0.1</ip></networks></owner></users>|' shard3/users.xml",
+    );
+    let as_owner = |query: &str| {
+        format!("curl -sf --noproxy '*' '127.0.0.1:{}/?user=owner' -d \"{query}\"", cluster.port(3))
+    };
+    dir.wait_for(&as_owner("SELECT 1"));
+    dir.try_run(&format!("palpatine migrate --cluster fleet {}", cluster.url(2)));
+    let kept = dir.run(&as_owner("SELECT sum(arraySum(counts)) FROM profiles.samples")).stdout;
+    assert_eq!(kept.trim(), split.to_string());
+}

@@ -36,6 +36,8 @@ const IPC: f64 = 0.125;
 enum Counting {
     /// By the agent, which estimates counters from their overflows.
     Agent,
+    /// The agent at a high rate, with events for user and kernel mode apart.
+    AgentInTurns,
     Stat,
     /// By `record`, with its stacks unwound in this place.
     Record(&'static str),
@@ -60,7 +62,7 @@ const COUNTING_CASES: [Case<Counting>; 9] = [
             while ! ls turns | grep -q plp && kill -0 $!; do sleep 1; done
             /counted; kill $!; wait
             result turns --where process=counted",
-        expected: Counting::Agent,
+        expected: Counting::AgentInTurns,
     },
     Case {
         name: "BPF with too many events",
@@ -295,12 +297,24 @@ fn check_counting(how: &Counting, report: &Report, recorded_cpu_ns: &mut f64) ->
     // The time alone doesn't give the count: the kernel stops the PMU while it takes a sample.
     let expected = match how {
         Counting::Window => INSTRUCTIONS * report.figure("counters>task-clock") / *recorded_cpu_ns,
+        // So many interrupts add much, so the planted figure is compared with user mode alone.
+        Counting::AgentInTurns => {
+            let [user, kernel] = ["instructions:u", "r08:k"]
+                .map(|event| report.figure(&format!("counters>{event}")));
+            ensure!(
+                (user / INSTRUCTIONS - 1.0).abs() < 0.05,
+                "{user} in user mode, {kernel} in the kernel"
+            );
+            println!("arm64, in turns: {user} instructions in user mode, {kernel} in the kernel");
+            INSTRUCTIONS + kernel
+        }
         _ => INSTRUCTIONS,
     };
     let mut figures = format!("{instructions} instructions of {expected:.0}, IPC {ipc:.4}");
     // The count includes the interrupts that the program takes.
     ensure!((0.98..1.1).contains(&(instructions / expected)), "{figures}");
-    let ipc_tolerance = if matches!(how, Counting::Agent) { 0.01 } else { 0.003 };
+    let ipc_tolerance =
+        if matches!(how, Counting::Agent | Counting::AgentInTurns) { 0.01 } else { 0.003 };
     ensure!((ipc - IPC).abs() < ipc_tolerance, "{figures}");
 
     if let Counting::Record(place) = how {

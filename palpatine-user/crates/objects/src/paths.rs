@@ -102,6 +102,11 @@ pub fn restore(text: &str) -> PathBuf {
     path
 }
 
+/// An empty file without a path. rustix makes the raw call, which glibc wraps only from 2.27 on.
+pub fn file_in_memory() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("palpatine", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -255,7 +255,7 @@ fn is_fresh(file: &File) -> bool {
 
 /// A file without a name, with what `fill` writes to it.
 pub fn in_memory(fill: impl FnOnce(&mut File) -> io::Result<()>) -> Option<File> {
-    let mut file = File::from(sys::memfd().ok()?);
+    let mut file = palpatine_objects::paths::file_in_memory().ok()?;
     fill(&mut file).ok()?;
     file.rewind().ok()?;
     Some(file)

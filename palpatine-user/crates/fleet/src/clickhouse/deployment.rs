@@ -28,6 +28,8 @@ pub struct Layout {
     pub cluster: Option<String>,
     /// After how many days data is deleted. `None` leaves existing tables as they are.
     pub days: Option<u64>,
+    /// The same for new tables alone, where `days` is `None`.
+    pub days_of_others: Option<u64>,
 }
 
 /// A [`Layout`], with what the server that is to get it can do.
@@ -112,7 +114,10 @@ impl<'a> Deployment<'a> {
             keys(table),
         );
         if self.has_codecs_and_ttl
-            && let Some(expiry) = expiry(table, self.layout.days.unwrap_or(DEFAULT_DAYS))
+            && let Some(expiry) = expiry(
+                table,
+                self.layout.days.or(self.layout.days_of_others).unwrap_or(DEFAULT_DAYS),
+            )
         {
             statement += &format!(" TTL {expiry}");
         }
@@ -241,7 +246,7 @@ mod tests {
     fn a_replicated_cluster_gets_codecs_ttl_and_a_distributed_table() {
         let deployment = Deployment {
             database: &Database::new("clickhouse://db/prod", Duration::ZERO).unwrap(),
-            layout: &Layout { cluster: Some("all".into()), days: Some(7) },
+            layout: &Layout { cluster: Some("all".into()), days: Some(7), days_of_others: None },
             has_codecs_and_ttl: true,
             is_replicated: true,
             on_cluster: " ON CLUSTER 'all'".into(),

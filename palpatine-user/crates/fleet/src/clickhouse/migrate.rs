@@ -126,7 +126,7 @@ impl Database {
                 self.server
             );
         } else if let Some(days) = layout.days
-            && self.kept_days()? != Some(days)
+            && self.kept_days(layout)? != Some(days)
         {
             deployment.set_expiry(days)?;
         }
@@ -134,9 +134,10 @@ impl Database {
     }
 
     /// After how many days samples expire. `None` if the table is missing or has no TTL.
-    pub fn kept_days(&self) -> Result<Option<u64>> {
+    pub fn kept_days(&self, layout: &Layout) -> Result<Option<u64>> {
+        let table = if layout.cluster.is_some() { "samples_local" } else { "samples" };
         let engines: Vec<String> = self.select(&format!(
-            "SELECT engine_full FROM system.tables WHERE database = '{}' AND name IN ('samples', 'samples_local')",
+            "SELECT engine_full FROM system.tables WHERE database = '{}' AND name = '{table}'",
             self.name
         ))?;
         // The server writes `INTERVAL 30 DAY` back as `toIntervalDay(30)`.
@@ -154,9 +155,10 @@ impl Database {
     }
 
     /// Fails unless every server has the cluster's tables, and warns of what would stop inserts.
-    pub fn check_cluster(&self, layout: &Layout) -> Result<()> {
+    /// `repaired` is the number of servers for which [`Self::repair`] has been called.
+    pub fn check_cluster(&self, layout: &Layout, repaired: usize) -> Result<()> {
         let deployment = Deployment::probe(self, layout)?;
-        deployment.check_members()?;
+        deployment.check_members(repaired)?;
         // A query of a Distributed table goes to every shard.
         self.has_rows(&self.table(&ARRIVALS)).context(
             "a server of the cluster lacks the tables; without Keeper or ZooKeeper, give `migrate` the address of each",

@@ -16,22 +16,34 @@ use super::schema::{Kind, TABLES, Table, column_list};
 const SET_ASIDE: &str = "_stray_";
 
 impl Deployment<'_> {
-    /// Repairs the members that statements reach, which without Keeper is only this server. Returns
-    /// the addresses of those that needed it. All shards must have the cluster's tables.
+    /// Returns the addresses of the servers that it has repaired. All shards must have the cluster's tables.
+    ///
+    /// With Keeper it repairs all members, provided that each can be asked: what is dropped on all of them
+    /// must have been copied from all of them. Otherwise it repairs only this server.
     pub fn repair(&self) -> Result<Vec<String>> {
         let Some(cluster) = &self.layout.cluster else { return Ok(Vec::new()) };
-        let mut members = self.database.members(Some(cluster))?;
-        members.retain(|member| member.is_local || !self.on_cluster.is_empty());
+        let members = self.database.members(Some(cluster))?;
+        if !self.on_cluster.is_empty()
+            && members.iter().all(|member| self.strays_of(member).is_ok())
+        {
+            return self.repair_members(members, &self.on_cluster);
+        }
+        let this = Member { address: self.database.server.to_string(), is_local: true };
+        self.repair_members(vec![this], "")
+    }
+
+    /// `on_members` is the clause that takes a statement to exactly these `members`.
+    fn repair_members(&self, members: Vec<Member>, on_members: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for member in &members {
-            names.extend(self.strays_of(member).unwrap_or_default());
+            names.extend(self.strays_of(member)?);
         }
-        self.set_aside(&names)?;
+        self.set_aside(&names, on_members)?;
 
         let mut repaired = Vec::new();
         let mut copied = Vec::new();
         for member in members {
-            let mut strays = self.strays_of(&member).unwrap_or_default();
+            let mut strays = self.strays_of(&member)?;
             if strays.is_empty() {
                 continue;
             }
@@ -49,22 +61,25 @@ impl Deployment<'_> {
         copied.retain(|name| name.contains(SET_ASIDE));
         for name in copied {
             let table = self.database.qualified(&name);
-            self.database.execute(&format!("DROP TABLE IF EXISTS {table}{}", self.on_cluster))?;
+            self.database.execute(&format!("DROP TABLE IF EXISTS {table}{on_members}"))?;
         }
         Ok(repaired)
     }
 
-    /// Fails if a member still has tables of its own, and warns of one that can't be asked.
-    pub fn check_members(&self) -> Result<()> {
+    /// Fails if a member still has tables of its own, and warns of one that can't be asked, unless
+    /// as many servers as there are members were `repaired` through their own addresses.
+    pub fn check_members(&self, repaired: usize) -> Result<()> {
         let Some(cluster) = &self.layout.cluster else { return Ok(()) };
-        for member in self.database.members(Some(cluster))? {
-            let remedy = "give `migrate` that server's address too";
-            match self.strays_of(&member) {
+        let members = self.database.members(Some(cluster))?;
+        for member in &members {
+            let remedy = "give `migrate` the address of each server";
+            match self.strays_of(member) {
                 Ok(strays) if strays.is_empty() => {}
                 Ok(_) => bail!(
                     "{} has tables of its own, whose rows the rest of the cluster doesn't see; {remedy}",
                     member.address
                 ),
+                Err(_) if repaired >= members.len() => {}
                 Err(error) => {
                     log::debug!("{error:#}");
                     log::warn!(
@@ -89,10 +104,10 @@ impl Deployment<'_> {
         Ok(tables.into_iter().filter(is_stray).map(|(name, _)| name).collect())
     }
 
-    /// Renames the tables with these names, and puts `Distributed` ones in their place. With Keeper
-    /// that happens on all members, and the others lose nothing by it, since theirs hold no rows.
-    fn set_aside(&self, names: &[String]) -> Result<()> {
-        let Self { database, on_cluster, .. } = self;
+    /// Renames the tables with these names, and puts `Distributed` ones in their place. A sound member
+    /// loses nothing by that, since its tables of these names hold no rows.
+    fn set_aside(&self, names: &[String], on_members: &str) -> Result<()> {
+        let database = self.database;
         let number = dates::now();
         let mut renames = Vec::new();
         for table in all_tables().filter(|table| names.iter().any(|name| name == table.name)) {
@@ -103,8 +118,8 @@ impl Deployment<'_> {
             return Ok(());
         }
         let view = database.qualified(SINGLE_SERVERS_VIEW);
-        database.execute(&format!("DROP TABLE IF EXISTS {view}{on_cluster}"))?;
-        database.execute(&format!("RENAME TABLE {}{on_cluster}", renames.join(", ")))?;
+        database.execute(&format!("DROP TABLE IF EXISTS {view}{on_members}"))?;
+        database.execute(&format!("RENAME TABLE {}{on_members}", renames.join(", ")))?;
         self.create_all()
     }
 

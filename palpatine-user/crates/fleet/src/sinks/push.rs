@@ -23,6 +23,9 @@ const MAX_PART_SAMPLES: usize = 15_000;
 /// Pyroscope keeps one profile of a series for each millisecond, so the parts of a series start this
 /// many nanoseconds apart.
 const PART_SPACING: u64 = 1_000_000;
+/// Pyroscope's words for the limits that refuse some series for hours, with the status that asks for a
+/// retry. Waiting for them would hold up all the other series.
+const LASTING_LIMITS: [&str; 2] = ["active series limit", "reached for usage group"];
 /// How much of a successful answer is read, to see whether it turns something down.
 const MAX_ANSWER_BYTES: u64 = 1 << 16;
 /// A longer `Retry-After` is cut to this many seconds.
@@ -144,8 +147,11 @@ impl Pusher {
             };
         }
         let status = response.status().as_u16();
-        let error = anyhow!("{server} answers {status}: {}", http::error_line(&mut response));
-        if !(protocol.may_retry)(status) {
+        let reason = http::error_line(&mut response);
+        let error = anyhow!("{server} answers {status}: {reason}");
+        if !(protocol.may_retry)(status)
+            || LASTING_LIMITS.iter().any(|words| reason.contains(words))
+        {
             return Err(Failure::Rejected(error));
         }
         let retry_after = response.headers().get(header::RETRY_AFTER);

@@ -1,10 +1,8 @@
 //! The contents of sections, which may be compressed.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::LittleEndian as LE;
 use object::elf::{CompressionHeader64, ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 use palpatine_profile::Segment;
@@ -119,7 +117,7 @@ impl Elf {
         const MOST_BYTES: u64 = 128 << 20;
         let compressed = self.contents(".gnu_debugdata")?;
         let decoder = lzma_rust2::XzReader::new_mem_limit(&compressed[..], true, MOST_DECODER_KB);
-        let mut file = File::from(memfd_create("symbols", MFdFlags::MFD_CLOEXEC).ok()?);
+        let mut file = crate::paths::file_in_memory().ok()?;
         io::copy(&mut decoder.take(MOST_BYTES), &mut file).ok()?;
         Self::parse(file)
     }

@@ -24,13 +24,6 @@ pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
     unsafe { own_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
 }
 
-/// An empty file in memory. This makes the raw call, since glibc wraps it only from 2.27 on.
-pub fn memfd() -> io::Result<OwnedFd> {
-    let name = c"palpatine".as_ptr();
-    // SAFETY: the name is a static C string, and the call returns a new descriptor.
-    unsafe { own_descriptor(libc::syscall(libc::SYS_memfd_create, name, libc::MFD_CLOEXEC)) }
-}
-
 /// Lets tokio wait until `source` is readable. The result holds a duplicate of the descriptor, so
 /// it may outlive `source`.
 pub fn watch(source: &impl AsRawFd) -> io::Result<AsyncFd<OwnedFd>> {

@@ -67,15 +67,14 @@ extern "C" fn replace_lost_page(_: libc::c_int, info: *mut libc::siginfo_t, _: *
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
     use std::io::Write;
     use std::os::fd::AsFd;
 
-    use crate::host::sys::{Shared, memfd};
+    use crate::host::sys::Shared;
 
     #[test]
     fn a_truncated_mapping_reads_as_zeros() {
-        let mut file = File::from(memfd().unwrap());
+        let mut file = palpatine_objects::paths::file_in_memory().unwrap();
         file.write_all(&[7; 1 << 17]).unwrap();
         let mapped = Shared::<u8>::map(file.as_fd(), 1 << 17).unwrap();
         super::survive_truncation();
