@@ -98,7 +98,8 @@ pub fn functions(elf: &Elf) -> Vec<Range<u64>> {
 }
 
 fn addresses(fde: &Fde) -> Range<u64> {
-    fde.initial_address()..fde.end_address()
+    // A damaged length may wrap around, and then the function is empty.
+    fde.initial_address()..fde.end_address().max(fde.initial_address())
 }
 
 /// Visits each function's entry, until the section is malformed or the time is up.
@@ -261,4 +262,17 @@ fn operations<'a, S: UnwindSection<Bytes<'a>>>(
         operations.push(operation);
     }
     Some(operations)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_that_wraps_around_gives_an_empty_function() {
+        let common_part = [12, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0x78, 16, 0, 0, 0];
+        let entry_head = [20, 0, 0, 0, 20, 0, 0, 0];
+        let bytes = [&common_part[..], &entry_head, &4096u64.to_le_bytes(), &[0xff; 8]].concat();
+        assert_eq!(function_of(&Excerpt { address: 0, bytes }), Some(4096..4096));
+    }
 }
