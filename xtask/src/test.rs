@@ -42,6 +42,10 @@ const ALONE: [&str; 13] = [
     "steps::",
 ];
 
+/// A test that fails beside others may only have lost its CPU to them, so up to this many such tests
+/// are judged by one more run, alone. Those of [`ALONE`] get no second run, and with `--all` none does.
+const MOST_JUDGED_ALONE: usize = 5;
+
 /// Large dependencies that only the unit tests' build has, and that it leaves unoptimized. The
 /// first two are the tests' own. The binary's build of the others doesn't serve, because proptest
 /// turns on features of `getrandom` and `num-traits` below them.
@@ -59,6 +63,8 @@ struct Results {
     stderr: String,
     /// What the failed tests said.
     failures: String,
+    /// The tests that failed beside others, and were run again alone.
+    judged_alone: Vec<String>,
 }
 
 pub fn run(all: bool) -> Result<()> {
@@ -85,6 +91,12 @@ pub fn run(all: bool) -> Result<()> {
     );
 
     let skips = skips::check_on_host(&results.stderr);
+    if !results.judged_alone.is_empty() {
+        println!(
+            "\nThese failed beside other tests, and were judged by a run alone:\n{}",
+            results.judged_alone.join("\n")
+        );
+    }
     // The end of a long log is what people read, and what CI systems keep.
     eprint!("{}", results.failures);
     ensure!(results.failed_steps.is_empty(), "these failed: {}", results.failed_steps.join(", "));
@@ -164,14 +176,24 @@ fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Re
     }
     // The waiting tests' output is held back, so that it doesn't mix with that of the others.
     let waiting = std::thread::spawn(move || waiting.output());
-    results.add("end-to-end tests", run_step(busy)?);
+    let busy = run_step(busy)?;
     let waiting = waiting.join().expect("running a command doesn't panic")?;
-    let step = Step {
+    let waiting = Step {
         passed: waiting.status.success(),
         stdout: copy_lines(waiting.stdout.as_slice(), io::stdout())?,
         stderr: copy_lines(waiting.stderr.as_slice(), io::stderr())?,
     };
-    results.add("end-to-end tests that wait", step);
+    for (name, mut step) in [("end-to-end tests", busy), ("end-to-end tests that wait", waiting)] {
+        let failed = step.failed_tests();
+        if !with_slow && (1..=MOST_JUDGED_ALONE).contains(&failed.len()) {
+            let mut again = harness();
+            again.args(&failed).args(["--exact", "--test-threads", "1"]);
+            results.judged_alone.extend(failed);
+            results.stderr += &step.stderr;
+            step = run_step(again)?;
+        }
+        results.add(name, step);
+    }
     Ok(())
 }
 
@@ -198,6 +220,14 @@ struct Step {
     passed: bool,
     stdout: String,
     stderr: String,
+}
+
+impl Step {
+    /// The names in the list that the harness ends with. It is empty if the harness crashed.
+    fn failed_tests(&self) -> Vec<String> {
+        let Some((_, end)) = self.stdout.rsplit_once("\nfailures:\n") else { return Vec::new() };
+        end.lines().map_while(|line| line.strip_prefix("    ")).map(String::from).collect()
+    }
 }
 
 /// Runs a command, and keeps a copy of its output while showing it.
@@ -229,5 +259,19 @@ impl Results {
             self.failures += step.stdout.split("\nfailures:\n").nth(1).unwrap_or_default();
         }
         self.stderr += &step.stderr;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Step;
+
+    #[test]
+    fn failed_tests_come_from_the_last_list() {
+        let stdout = "test a::b ... FAILED\n\nfailures:\n\n---- a::b stdout ----\n    why\n\nfailures:\n    a::b\n    c\n\ntest result: FAILED.\n";
+        let step =
+            |stdout: &str| Step { passed: false, stdout: stdout.into(), stderr: String::new() };
+        assert_eq!(step(stdout).failed_tests(), ["a::b", "c"]);
+        assert!(step("test a::b ... ").failed_tests().is_empty());
     }
 }

@@ -217,7 +217,9 @@ fn without_measurements_only_what_the_samples_show_is_said() {
         ["trip_count", "stride_bytes", "gflops"].iter().all(|figure| triad.get(figure).is_none()),
         "{triad}"
     );
-    assert!(triad.get("limit").is_none() && report.findings().list().is_empty(), "{triad}");
+    // Other work on the machine is a true finding, and none about the loop.
+    let has_no_advice = report.findings().list().iter().all(|found| found["kind"] == "starved");
+    assert!(triad.get("limit").is_none() && has_no_advice, "{triad}: {}", report.findings());
     dir.assert_fails("palpatine report --by data", 1, "--no-loops");
     finding(&dir.record("--no-loops -- ./loops recurrence 2000"), "recurrence", "recurrence");
 }

@@ -67,7 +67,7 @@ fn the_agent_sends_them_to_its_sinks() {
     );
     let agent = dir.start_agent("store", &flags, "./hoard; ./transfers");
     dir.wait_until_stored("store");
-    dir.wait_for("grep -q '^pyroscope hoard .* memory$' receiver.log");
+    dir.wait_for("grep -q '^pyroscope hoard .* memory:' receiver.log");
     assert!(agent.stop(Signal::SIGTERM).success());
     assert!(!dir.read("receiver.log").contains("broken"), "{}", dir.read("receiver.log"));
 

@@ -126,7 +126,7 @@ fn check_rollups(fleet: &MadeUpFleet, migrate: impl Fn() -> String) {
 
 /// Takes one server's tables back to those of version 1, which version 2 only adds to.
 fn make_version_1(dir: &Workdir, port: u16, suffix: &str) {
-    dir.sql(port, "DROP TABLE profiles.count_arrivals");
+    dir.sql(port, &format!("DROP TABLE profiles.count_arrivals{suffix}"));
     for table in dir.sql(port, "SHOW TABLES FROM profiles").lines() {
         if ["_rolled", "arrivals", "runs"].iter().any(|part| table.contains(part)) {
             dir.sql(port, &format!("DROP TABLE profiles.{table}"));
