@@ -9,9 +9,10 @@ use anyhow::{Result, ensure};
 use palpatine_tests::Report;
 
 /// Has the kernel verify each runtime's walker in each program that walks stacks, and runs Perl's.
-/// A word of a command that names a runtime loads its walker.
+/// A word of a command that names a runtime loads its walker. Only CPU time is judged: nearly all
+/// of Perl's page faults come while it starts, in a race with the loading of its tables.
 const ALL_WALKERS: &str = "/palpatine record -q --no-steps -F 499 --off-cpu --io --memory -- \
-    /perl /split.pl 2000 java node ruby php; result";
+    /perl /split.pl 2000 java node ruby php; result -e cpu-clock";
 
 fn check_all_walkers(report: &Report) -> Result<String> {
     let warnings = report.summary()["warnings"].to_string();
