@@ -16,8 +16,8 @@ mod php;
 mod python;
 mod ruby;
 mod v8;
+mod warnings;
 
-use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -161,7 +161,7 @@ pub trait Code {
     }
 
     /// Its loops, each before those inside it. `memory` is that of a process which runs it.
-    fn loops(&self, _memory: &File) -> Vec<InterpretedLoop> {
+    fn loops(&self, _memory: &dyn Memory) -> Vec<InterpretedLoop> {
         Vec::new()
     }
 

@@ -18,7 +18,6 @@ use crate::events::perf::{self, Modes};
 use crate::events::registry::{DeltaValues, MemoryEvents, Sampling};
 use crate::events::spec::EventSpec;
 use crate::host::sys;
-use crate::host::target::Target;
 
 const FAULT_PROGRAM: &str = "after_fault";
 const PROGRAMS: [Program; 3] = [
@@ -62,7 +61,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
          again"
             .into(),
     );
-    if !matches!(plan.settings.target, Target::Command(_)) || plan.settings.delay != 0 {
+    if !plan.sees_target_start() {
         plan.notes.push("memory that was resident before the recording is in no stack".into());
     }
     if KernelVersion::current().is_ok_and(|is| is >= KernelVersion::new(6, 2, 0)) {

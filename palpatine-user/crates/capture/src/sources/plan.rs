@@ -11,6 +11,7 @@ use crate::bpf::programs::{LoadPlan, Program, SharedPrograms};
 use crate::events::registry::Registry;
 use crate::events::spec::EventSpec;
 use crate::events::trees::Trees;
+use crate::host::target::Target;
 use crate::pipeline::Collector;
 use crate::settings::Settings;
 
@@ -92,6 +93,11 @@ impl<'a> Plan<'a> {
             shared_file: None,
             openers: Vec::new(),
         }
+    }
+
+    /// Whether the recording begins with the target, so that all it has ever done is recorded.
+    pub(super) fn sees_target_start(&self) -> bool {
+        matches!(self.settings.target, Target::Command(_)) && self.settings.delay == 0
     }
 
     /// Adds a source that needs these kernel programs.

@@ -6,7 +6,9 @@ use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_profile::Language;
 
 use super::named::{Function, SelfDescribing, text_of};
-use super::{Build, Candidate, Code, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime};
+use super::{
+    Build, Candidate, Code, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime, warnings,
+};
 
 /// Each minor version, with the offset of `Icurcop` in its interpreter, from its headers.
 const VERSIONS: [(u8, u32); 3] = [(32, 224), (36, 208), (44, 208)];
@@ -32,9 +34,7 @@ impl Runtime for Perl {
         let title = format!("Perl 5.{minor}.{patch}");
         let Some(&(_, statement)) = VERSIONS.iter().find(|(known, _)| *known == minor) else {
             let known = VERSIONS.map(|(minor, _)| format!("5.{minor}")).join(", ");
-            return Some(Err(format!(
-                "{title} shows its native frames only; Perl's own are read in {known}"
-            )));
+            return Some(Err(warnings::unknown_version(&title, self.language(), &known)));
         };
         if exports.address_of("PL_thr_key").is_none() {
             return Some(Err(format!(
@@ -93,7 +93,7 @@ impl Build for Interpreter {
     }
 
     fn shortfall(&self) -> String {
-        format!("{} shows its native frames only; its own need BPF with unwind tables", self.title)
+        warnings::needs_bpf(&self.title)
     }
 
     fn landmarks(&self) -> Option<&Landmarks> {

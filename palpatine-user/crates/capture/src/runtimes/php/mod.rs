@@ -6,7 +6,9 @@ use palpatine_common::runtimes::{RuntimeKind, RuntimeLayout};
 use palpatine_profile::Language;
 
 use super::named::{Function, SelfDescribing, text_of};
-use super::{Build, Candidate, Code, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime};
+use super::{
+    Build, Candidate, Code, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime, warnings,
+};
 
 /// The header that PHP adds to its responses. No symbol of older versions has the version.
 const HEADER: &[u8] = b"X-Powered-By: PHP/";
@@ -50,9 +52,7 @@ impl Runtime for Php {
         let is_it = |version: &&Version| title.starts_with(&format!("PHP {}.", version.name));
         let Some(version) = VERSIONS.iter().find(is_it) else {
             let known = VERSIONS.map(|version| version.name).join(", ");
-            return Some(Err(format!(
-                "{title} shows its native frames only; PHP's own are read in {known}"
-            )));
+            return Some(Err(warnings::unknown_version(&title, self.language(), &known)));
         };
         let Some(globals) = file.exports.address_of("executor_globals") else {
             return Some(Err(format!(
@@ -122,7 +122,7 @@ impl Build for Engine {
     }
 
     fn shortfall(&self) -> String {
-        format!("{} shows its native frames only; its own need BPF with unwind tables", self.title)
+        warnings::needs_bpf(&self.title)
     }
 
     fn landmarks(&self) -> Option<&Landmarks> {

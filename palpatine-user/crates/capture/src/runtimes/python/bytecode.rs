@@ -1,10 +1,7 @@
 //! Finds the loops in a code object's instructions, as they are in the interpreter's memory.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use super::versions::code_start;
-use crate::runtimes::InterpretedLoop;
+use crate::runtimes::{InterpretedLoop, Memory};
 
 /// Where an object of variable size has its length.
 const LENGTH: u64 = 16;
@@ -52,20 +49,17 @@ pub struct Bytecode {
 
 impl Bytecode {
     /// Reads the code object at `object` in a process of this minor version.
-    pub fn read(memory: &File, object: u64, minor: u32) -> Option<Self> {
-        let word = |address: u64, offset: u64| {
-            let mut bytes = [0; 8];
-            memory.read_exact_at(&mut bytes, address.checked_add(offset)?).ok()?;
-            Some(u64::from_ne_bytes(bytes))
-        };
+    pub fn read(memory: &dyn Memory, object: u64, minor: u32) -> Option<Self> {
         let (address, length) = if minor == 10 {
-            let bytes = word(object, CODE_BYTES_3_10)?;
-            (bytes.checked_add(BYTES_CONTENTS)?, word(bytes, LENGTH)? / 2)
+            let bytes = memory.word_at(object, CODE_BYTES_3_10)?;
+            (bytes.checked_add(BYTES_CONTENTS)?, memory.word_at(bytes, LENGTH)? / 2)
         } else {
-            (object.checked_add(code_start(minor)?.into())?, word(object, LENGTH)?)
+            (object.checked_add(code_start(minor)?.into())?, memory.word_at(object, LENGTH)?)
         };
         let mut units = vec![[0; 2]; length.min(MOST_UNITS) as usize];
-        memory.read_exact_at(units.as_flattened_mut(), address).ok()?;
+        if !memory.read(address, units.as_flattened_mut()) {
+            return None;
+        }
         Some(Self { address, units, opcodes: Opcodes::of(minor)? })
     }
 

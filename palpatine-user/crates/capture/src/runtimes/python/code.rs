@@ -1,13 +1,11 @@
 //! A code object's names and line table.
 
-use std::fs::File;
-
 use palpatine_common::runtimes::python::{CodeNote, Text};
 use palpatine_objects::symbols::Call;
 
 use super::bytecode::Bytecode;
 use crate::runtimes::named::call;
-use crate::runtimes::{Code, InterpretedLoop};
+use crate::runtimes::{Code, InterpretedLoop, Memory};
 
 /// The file name of the shim that CPython 3.13 runs beneath each `__init__`.
 const INIT_SHIM: &str = "__init__";
@@ -74,7 +72,7 @@ impl Code for CodeObject {
         vec![call(&self.name, Some(&self.file), self.line(position))]
     }
 
-    fn loops(&self, memory: &File) -> Vec<InterpretedLoop> {
+    fn loops(&self, memory: &dyn Memory) -> Vec<InterpretedLoop> {
         let bytecode = Bytecode::read(memory, self.address, self.version);
         bytecode.map(|code| code.loops(|position| self.line(position))).unwrap_or_default()
     }

@@ -14,7 +14,9 @@ use palpatine_profile::Language;
 
 use self::process::{Globals, Process};
 use self::versions::{VERSIONS, Version};
-use super::{Build, Candidate, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime};
+use super::{
+    Build, Candidate, Instance, Landmarks, Memory, Obstacle, Recognised, Runtime, warnings,
+};
 
 /// On x86-64, YJIT's code saves three registers on entry and keeps no frame pointer.
 const GENERATED_FRAME: Option<u16> = if cfg!(target_arch = "x86_64") { Some(32) } else { None };
@@ -37,9 +39,7 @@ impl Runtime for Ruby {
         let is_it = |version: &&Version| title.starts_with(&format!("Ruby {}.", version.name));
         let Some(version) = VERSIONS.iter().find(is_it) else {
             let known = VERSIONS.map(|version| version.name).join(", ");
-            return Some(Err(format!(
-                "{title} shows its native frames only; Ruby's own are read in {known}"
-            )));
+            return Some(Err(warnings::unknown_version(&title, self.language(), &known)));
         };
         // The collector's functions aren't exported, and so aren't known in a stripped file.
         let all = NamedSymbols::all(elf);
@@ -92,7 +92,7 @@ impl Build for Interpreter {
     }
 
     fn shortfall(&self) -> String {
-        format!("{} shows its native frames only; its own need BPF with unwind tables", self.title)
+        warnings::needs_bpf(&self.title)
     }
 
     fn landmarks(&self) -> Option<&Landmarks> {

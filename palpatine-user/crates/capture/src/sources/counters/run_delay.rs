@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 use crate::events::perf;
 use crate::events::records::TaskAt;
 use crate::host::cgroup::Quota;
-use crate::host::target::Target;
 use crate::host::{cpus, procfs};
 use crate::pipeline::{Collector, Delivery, wait_pieces};
 use crate::sources::looks::early_look_after;
@@ -51,7 +50,7 @@ fn add(plan: &mut Plan, is_by_thread: bool) {
     let source = RunDelay {
         counter: plan.registry.add_counted(Event::new(RUN_DELAY)),
         is_by_thread,
-        sees_threads_start: matches!(settings.target, Target::Command(_)) && settings.delay == 0,
+        sees_threads_start: plan.sees_target_start(),
         threads: FxHashMap::default(),
         start: None,
         last_look: 0,

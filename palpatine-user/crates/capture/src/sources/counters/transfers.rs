@@ -9,7 +9,6 @@ use crate::events::perf;
 use crate::events::registry::DeltaValues;
 use crate::host::command::LastUsage;
 use crate::host::procfs::{self, TransferFile};
-use crate::host::target::Target;
 use crate::pipeline::{Collector, Delivery};
 use crate::sources::plan::Plan;
 use crate::sources::source::Source;
@@ -34,10 +33,9 @@ pub fn plan_by_thread(plan: &mut Plan) -> Result<()> {
 
 pub fn plan_of_target(plan: &mut Plan) -> Result<()> {
     if let Some(counters) = register(plan) {
-        let is_new = matches!(plan.settings.target, Target::Command(_)) && plan.settings.delay == 0;
         let source = Transfers {
             counters,
-            is_new,
+            sees_target_start: plan.sees_target_start(),
             is_enabled: false,
             processes: FxHashMap::default(),
             departed: [0; 2],
@@ -53,7 +51,7 @@ pub fn plan_of_target(plan: &mut Plan) -> Result<()> {
 struct Transfers {
     counters: [CounterId; 2],
     /// Whether all that the processes have done belongs to the recording.
-    is_new: bool,
+    sees_target_start: bool,
     is_enabled: bool,
     processes: FxHashMap<u32, Process>,
     /// The last figures of ended processes whose parents aren't of the target.
@@ -116,7 +114,7 @@ impl Transfers {
 
 impl Source for Transfers {
     fn enable(&mut self, collector: &mut Collector) -> Result<()> {
-        if !self.is_new {
+        if !self.sees_target_start {
             self.booked = self.total(collector);
         }
         self.is_enabled = true;
