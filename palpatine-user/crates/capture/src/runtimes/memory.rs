@@ -153,17 +153,3 @@ impl Reader for Fetcher<'_> {
         self.object[usize::from(offset) % OBJECT_BYTES / 8] >> (offset % 8 * 8)
     }
 }
-
-/// Memory in which the same bytes come again and again, so that every pointer leads somewhere.
-#[cfg(any(test, feature = "fuzz"))]
-pub struct Repeated<'a>(pub &'a [u8]);
-
-#[cfg(any(test, feature = "fuzz"))]
-impl Memory for Repeated<'_> {
-    fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let Some(start) = address.checked_rem(self.0.len() as u64) else { return false };
-        let Some(bytes) = self.0[start as usize..].get(..into.len()) else { return false };
-        into.copy_from_slice(bytes);
-        true
-    }
-}

@@ -4,6 +4,8 @@
 //! A [`Runtime`] is the collector's half of that. Nothing outside its folder knows of the language.
 
 mod attachment;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzzing;
 mod hotspot;
 mod interleave;
 mod jumps;
@@ -30,6 +32,8 @@ use palpatine_objects::symbols::Call;
 use palpatine_profile::Language;
 
 pub use self::attachment::{Attachment, Status};
+#[cfg(feature = "fuzz")]
+pub use self::fuzzing::decode_anything;
 pub use self::interleave::{
     Step, has_runtime_frames, interleave, is_generated_frame, place_by_order, runtime_words_for,
 };
@@ -196,56 +200,4 @@ pub fn of_file_name(path: &Path) -> Option<&'static dyn Runtime> {
 pub fn recognise(path: &Path, elf: &Elf) -> Option<(&'static dyn Runtime, Recognised)> {
     let file = Candidate { path, elf, exports: NamedSymbols::exported(elf) };
     RUNTIMES.iter().find_map(|runtime| Some((*runtime, runtime.recognise(&file)?)))
-}
-
-/// Has every decoder take the bytes for a process's memory, and their start for a sighting and a stack.
-#[cfg(any(test, feature = "fuzz"))]
-pub fn decode_anything(bytes: &[u8]) {
-    let memory = memory::Repeated(bytes);
-    let Some(start) = (&memory as &dyn Memory).bytes(0, size_of::<Sighting>()) else { return };
-    let sighting: Sighting = bytemuck::pod_read_unaligned(&start);
-    for mut decoder in RUNTIMES.iter().flat_map(|runtime| runtime.decoders(&memory)) {
-        let mut cursor = Cursor::new(sighting.address, [sighting.hint; 16]);
-        let mut stack = |address| (&memory as &dyn Memory).word(address);
-        let mut found = sighting;
-        decoder.step(
-            &mut cursor,
-            Origin::Generated,
-            &mut Fetcher::new(&memory, &mut stack),
-            &mut found,
-        );
-        for sighting in [sighting, found] {
-            if let Some(code) = decoder.read_code(&sighting, &memory) {
-                code.calls_at(sighting.position);
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use palpatine_common::mix;
-
-    /// Most words are small numbers or pointers, so that the decoders get some way into them.
-    #[test]
-    fn no_memory_makes_a_decoder_panic_or_hang() {
-        for seed in 0..3000 {
-            let word = |index: u64| {
-                let random = mix(mix(seed, index), 1);
-                let small = random >> 40 & 0x1ff;
-                [
-                    small,
-                    small & 7,
-                    small << 3 | 1,
-                    small << 3,
-                    small << 32,
-                    u64::MAX - small,
-                    random,
-                    0,
-                ][random as usize % 8]
-            };
-            let bytes: Vec<u8> = (0..512).flat_map(|index| word(index).to_le_bytes()).collect();
-            super::decode_anything(&bytes);
-        }
-    }
 }

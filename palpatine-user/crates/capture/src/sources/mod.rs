@@ -13,6 +13,7 @@ mod open;
 mod plan;
 mod probes;
 mod resident;
+mod rounds;
 mod samples;
 mod side_band;
 mod source;
@@ -25,9 +26,10 @@ pub use self::open::{Loaded, open_without_bpf};
 pub use self::plan::Plan;
 #[cfg(feature = "fuzz")]
 pub use self::probes::usdt_edges;
+pub use self::rounds::Sources;
+pub use self::source::Round;
 #[cfg(test)]
 pub use self::source::Source;
-pub use self::source::{Round, Sources};
 use crate::events::spec::EventSpec;
 use crate::settings::Settings;
 

@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 
 use super::aggregates::Aggregates;
 use super::plan::{Kernel, MapSize, Opener, Opening, Plan};
+use super::rounds::Sources;
 use super::side_band::SideBandSource;
-use super::source::{Source, Sources};
+use super::source::Source;
 use crate::bpf::arenas::TableArenas;
 use crate::bpf::buffers::{BufferLayout, Capacity};
 use crate::bpf::programs::{Programs, SharedPrograms};

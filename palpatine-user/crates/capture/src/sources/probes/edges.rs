@@ -12,6 +12,7 @@ use palpatine_objects::elf::Elf;
 use palpatine_profile::Segment;
 
 use super::attach::Site;
+use super::files;
 use super::find::{self, Probe};
 use crate::host::target::Target;
 
@@ -57,7 +58,7 @@ pub fn find(wanted: &[String], target: &Target) -> Result<Edges> {
         );
         edges.add_once(file, sites, &mut seen);
     }
-    for file in find::programs(target) {
+    for file in files::programs(target) {
         match usdt_sites(&file, target) {
             Ok(sites) => edges.add_once(&file, sites, &mut seen),
             Err(error) => log::warn!("the regions of {} are left out: {error}", file.display()),
@@ -109,9 +110,9 @@ fn returns(function: &Probe) -> Option<Vec<u64>> {
 
 /// The probes that mark regions in a file. One that isn't ELF has none.
 fn usdt_sites(file: &Path, target: &Target) -> Result<Vec<Site>> {
-    let Some(elf) = find::open(file) else { return Ok(Vec::new()) };
+    let Some(elf) = files::open(file) else { return Ok(Vec::new()) };
     let edges = usdt_edges(&elf)?;
-    let is_shared = !edges.is_empty() && find::is_shared(file, target);
+    let is_shared = !edges.is_empty() && files::is_shared(file, target);
     let probe =
         Probe { name: "a region".into(), file: file.into(), elf, offset: 0, size: 0, is_shared };
     let site = |(offset, edge): (u64, Edge)| Site {

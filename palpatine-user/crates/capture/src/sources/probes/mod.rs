@@ -3,6 +3,7 @@
 mod attach;
 mod calls;
 mod edges;
+mod files;
 mod find;
 mod regions;
 
