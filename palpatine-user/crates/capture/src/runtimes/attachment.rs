@@ -18,7 +18,7 @@ use crate::process::system::System;
 pub enum Status {
     Starting,
     Attached(Box<dyn Instance>),
-    /// It can't, for the reason that this warning gives.
+    /// It can't be read, for the reason that this warning gives.
     Refused(String),
 }
 
@@ -131,12 +131,12 @@ impl Attachment {
         }
     }
 
-    /// As [`Instance::has_freed_nothing`].
+    /// Whether the runtime is sure to have freed none of its functions and their code so far.
     pub fn has_freed_nothing(&self) -> bool {
         matches!(&self.status, Status::Attached(instance) if instance.has_freed_nothing(&self.memory))
     }
 
-    /// As [`Instance::read_code`].
+    /// Reads the names that a sighting points to. `None` if they aren't there, or not at present.
     pub fn read_code(&mut self, sighting: &Sighting) -> Option<Box<dyn Code>> {
         let Status::Attached(instance) = &mut self.status else { return None };
         instance.read_code(sighting, &self.memory)

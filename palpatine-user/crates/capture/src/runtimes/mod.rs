@@ -1,7 +1,8 @@
 //! Language runtimes, whose functions have no symbols.
 //!
 //! The kernel programs walk a runtime's frames and send a note for each function that they meet.
-//! A [`Runtime`] is the collector's half of that. Nothing outside its folder knows of the language.
+//! A [`Runtime`] is the collector's half of that, and has a folder here. What readers of a recording
+//! need to know of a language goes by its [`Language`].
 
 mod attachment;
 #[cfg(any(test, feature = "fuzz"))]
@@ -124,7 +125,7 @@ pub trait Build {
 pub enum Obstacle {
     /// It hasn't made its tables yet.
     Starting,
-    /// This is the warning.
+    /// It never can be, for the reason that this warning gives.
     Unsupported(String),
 }
 
@@ -155,8 +156,8 @@ pub trait Instance {
 /// A function of a runtime's language, or one place in its generated code.
 pub trait Code {
     /// The function and the line at a position in it, and then those that it was inlined into.
-    /// None hides the frame, for code of the runtime's own making. A call without a source file is
-    /// one of the runtime's built-ins.
+    /// An empty list hides the frame, for code of the runtime's own making. A call without a source
+    /// file is one of the runtime's built-ins.
     fn calls_at(&self, position: u64) -> Vec<Call>;
 
     /// The address that stands for it, if it has turned out to be no code of the language.

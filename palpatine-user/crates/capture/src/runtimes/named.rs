@@ -1,4 +1,4 @@
-//! What the runtimes with the simplest needs share.
+//! The kinds of [`Code`] and of [`Instance`] that several runtimes share.
 
 use palpatine_common::runtimes::RuntimeLayout;
 use palpatine_common::runtimes::names::Name;

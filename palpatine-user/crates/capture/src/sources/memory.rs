@@ -33,9 +33,9 @@ const FAULT_EVENTS: [&str; 2] = ["minor-faults", "major-faults"];
 
 /// The counts a second that a CPU's buffer has room for, before it wakes the collector.
 const COUNTS_PER_SECOND: u64 = 8000;
-/// The changes that a CPU's buffer has room for. A thread that only faults makes as many in 0.1 s.
+/// The changes of resident memory that a CPU's buffer has room for. A thread that only faults makes as many in 0.1 s.
 const CHANGES: u32 = 4096;
-/// With few CPUs, each may have this many.
+/// The room for changes in each buffer, if the target has at most [`FEW_CPUS`].
 const MOST_CHANGES: u32 = 16_384;
 const FEW_CPUS: usize = 16;
 

@@ -85,7 +85,7 @@ struct Place {
     scope: u32,
 }
 
-/// Those that have a scope, in the order of their offsets.
+/// The entries of a table of `PcDesc`s that have a scope, in the order of their offsets.
 fn places(table: &[u8], offsets: &Offsets) -> Vec<Place> {
     let number = |place: &[u8], field: u16| {
         u32::try_from(i32::from_le_bytes(*place.get(usize::from(field)..)?.first_chunk()?)).ok()

@@ -23,7 +23,7 @@ use super::{Build, Candidate, Code, Fetcher, Instance, Memory, Obstacle, Recogni
 /// How the names of the threads of each collector start. The VM thread runs the serial one.
 const COLLECTORS: [&str; 9] =
     ["GC ", "G1 ", "ParGC ", "CMS ", "Shenandoah", "ZWorker", "ZDriver", "ZDirector", "VM Thread"];
-/// The same for the compilers.
+/// How the names of the JIT compilers' threads start.
 const COMPILERS: [&str; 4] = ["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread"];
 
 pub struct HotSpot;

@@ -21,7 +21,7 @@ const FIELD_TABLE: [&str; 8] = [
     "gHotSpotVMStructEntryOffsetOffset",
     "gHotSpotVMStructEntryAddressOffset",
 ];
-/// The same for the table of types.
+/// The exported variables that describe the table of types, in the manner of [`FIELD_TABLE`].
 const TYPE_TABLE: [&str; 4] = [
     "gHotSpotVMTypes",
     "gHotSpotVMTypeEntryArrayStride",

@@ -6,7 +6,7 @@ use super::checkpoints;
 use super::heap::Heap;
 use super::positions::{self, Position};
 
-/// The start of an instruction's object is looked for in pieces of this size, and this far back.
+/// The start of an instruction's object is looked for `PIECE` bytes at a time, up to `LARGEST_CODE` back.
 const PIECE: u64 = 4096;
 const LARGEST_CODE: u64 = 1 << 20;
 /// Instructions start at multiples of this.

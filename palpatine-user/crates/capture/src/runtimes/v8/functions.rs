@@ -15,7 +15,7 @@ use crate::runtimes::named::{self, Instructions, call};
 /// With this many functions known, or this many lines of scripts, all are forgotten.
 const MOST_FUNCTIONS: usize = 4096;
 const MOST_LINES: usize = 1 << 20;
-/// A source is read in pieces of this many characters, and no more of them than that.
+/// A source is read in pieces of `PIECE` characters, up to `MOST_PIECES` of them.
 const PIECE: u64 = 1 << 18;
 const MOST_PIECES: usize = 256;
 

@@ -21,7 +21,7 @@ use crate::sources::source::{Source, WindDown};
 
 /// A thread that waits for this share of the time is starved.
 const STARVED_SHARE: f64 = 0.1;
-/// One that is blocked at a look counts as busy if it has waited this long since the one before.
+/// A thread that is blocked at a look counts as busy if it has waited this long since the last look.
 const LEAST_DELAY_OF_BUSY: u64 = SECOND / 20;
 /// A thread that wants a CPU for less than this share of the time is read only after [`QUIET_PAUSE`].
 const QUIET_SHARE: f64 = 0.01;

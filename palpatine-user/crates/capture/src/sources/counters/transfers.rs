@@ -1,4 +1,6 @@
 //! The bytes that the target reads and writes, as the kernel counts them for each task.
+//!
+//! These totals need no flag. `--io`, which splits them by file and by stack, is `sources/io.rs`.
 
 use anyhow::Result;
 use palpatine_common::maps::Delta;
@@ -63,7 +65,7 @@ struct Transfers {
 struct Process {
     file: TransferFile,
     last: [u64; 2],
-    /// `None` if that isn't of the target.
+    /// `None` if its parent isn't one of the target's processes.
     parent: Option<u32>,
 }
 

@@ -17,11 +17,11 @@ use crate::sources::source::Source;
 /// The bytes of all rings of a machine together.
 const ALL_RINGS: usize = 4 << 20;
 
-pub struct DataMappings {
+pub struct DataMappingSource {
     rings: Rings,
 }
 
-impl DataMappings {
+impl DataMappingSource {
     /// The records of every process on the target's CPUs. The collector picks out the target's.
     pub fn of_machine(opening: &Opening) -> Self {
         let mut owner = perf::data_mappings();
@@ -49,7 +49,7 @@ impl DataMappings {
     }
 }
 
-impl Source for DataMappings {
+impl Source for DataMappingSource {
     fn read(&mut self, until: u64, collector: &mut Collector) {
         let mut mappings = Vec::new();
         self.rings.read(until, |_, record| {

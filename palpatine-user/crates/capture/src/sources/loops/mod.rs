@@ -13,7 +13,7 @@ use crate::settings::Settings;
 pub fn plan_with_bpf(plan: &mut Plan) -> Result<()> {
     if observations(plan.settings).is_some() {
         snapshots::plan(plan);
-        plan.add(|opening| Ok(mappings::DataMappings::of_machine(opening)));
+        plan.add(|opening| Ok(mappings::DataMappingSource::of_machine(opening)));
     }
     Ok(())
 }
@@ -23,7 +23,7 @@ pub fn plan_without_bpf(plan: &mut Plan) -> Result<()> {
     if observations(plan.settings).is_some() {
         plan.add(|opening| {
             opening.collector.observations = observations(opening.settings);
-            Ok(mappings::DataMappings::of_target(opening))
+            Ok(mappings::DataMappingSource::of_target(opening))
         });
     }
     Ok(())
