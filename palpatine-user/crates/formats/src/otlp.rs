@@ -141,7 +141,7 @@ struct Dictionary<'a> {
     /// pprof's strings, then the conventional names of attributes. No two may be the same.
     strings: Vec<String>,
     /// The index of each attribute's name, by that of its name in pprof. It spares a search.
-    attribute_names: FxHashMap<i64, usize>,
+    attribute_names: FxHashMap<i64, i32>,
     /// By the string indexes of pprof's key and value.
     attribute_indexes: Interner<(i64, i64), usize>,
     attributes: Vec<otlp::KeyValueAndUnit>,
@@ -210,19 +210,22 @@ impl<'a> Dictionary<'a> {
     /// The index that the attribute for one of pprof's labels will have once the zero entry is in
     /// front.
     fn attribute(&mut self, key: i64, value: i64) -> i32 {
-        let index = self.attribute_indexes.intern((key, value), |_| {
-            let (name, value) =
-                conventional(string_at(self.pprof, key), string_at(self.pprof, value));
-            let name = *self.attribute_names.entry(key).or_insert_with(|| {
-                position_or_push(&mut self.strings, |text| text == name, || name.to_owned())
-            });
-            self.attributes.push(otlp::KeyValueAndUnit {
-                key_strindex: name as i32,
-                value: Some(value),
-                unit_strindex: 0,
-            });
-        });
-        index as i32 + 1
+        if let Some(index) = self.attribute_indexes.get(&(key, value)) {
+            return index as i32 + 1;
+        }
+        let pprof = self.pprof;
+        let (name, typed_value) = conventional(string_at(pprof, key), string_at(pprof, value));
+        let key_strindex = match self.attribute_names.get(&key).copied() {
+            Some(index) => index,
+            None => {
+                let index = self.string(name);
+                self.attribute_names.insert(key, index);
+                index
+            }
+        };
+        let attribute =
+            otlp::KeyValueAndUnit { key_strindex, value: Some(typed_value), unit_strindex: 0 };
+        self.attribute_indexes.intern((key, value), |_| self.attributes.push(attribute)) as i32 + 1
     }
 
     /// Gives the frames of scripts the attribute that says which runtime they are of.

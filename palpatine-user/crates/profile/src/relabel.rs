@@ -5,15 +5,21 @@ use rustc_hash::FxHashMap;
 use crate::{AttributesId, IdVec, Interval, Labels, Owner, Profile, Sample};
 
 /// Adds one label to sets of attributes, and makes each resulting set only once.
-struct Labeller<'a> {
+pub(crate) struct Labeller<'a> {
     name: &'a str,
     sets: &'a mut IdVec<AttributesId, Labels>,
     /// By the old set, and then by the label's value.
     made: FxHashMap<Option<AttributesId>, FxHashMap<String, AttributesId>>,
 }
 
-impl Labeller<'_> {
-    fn add(&mut self, old: Option<AttributesId>, value: Option<&str>) -> Option<AttributesId> {
+impl<'a> Labeller<'a> {
+    /// Adds the label `name`. The sets that it makes are appended to `sets`.
+    pub fn new(name: &'a str, sets: &'a mut IdVec<AttributesId, Labels>) -> Self {
+        Self { name, sets, made: FxHashMap::default() }
+    }
+
+    /// The set `old` with the label at `value`, or `old` itself without a value.
+    pub fn add(&mut self, old: Option<AttributesId>, value: Option<&str>) -> Option<AttributesId> {
         let Some(value) = value else { return old };
         let made = self.made.entry(old).or_default();
         if let Some(known) = made.get(value) {
@@ -34,7 +40,7 @@ impl Profile {
         name: &str,
         mut value_of: impl FnMut(&Sample) -> Option<V>,
     ) {
-        let mut labeller = Labeller { name, sets: &mut self.attributes, made: Default::default() };
+        let mut labeller = Labeller::new(name, &mut self.attributes);
         for sample in &mut self.data.samples {
             let value = value_of(sample);
             sample.attributes = labeller.add(sample.attributes, value.as_ref().map(V::as_ref));
@@ -48,7 +54,7 @@ impl Profile {
         name: &str,
         mut value_of: impl FnMut(Interval, Owner) -> Option<V>,
     ) {
-        let mut labeller = Labeller { name, sets: &mut self.attributes, made: Default::default() };
+        let mut labeller = Labeller::new(name, &mut self.attributes);
         self.data.move_owners(|interval, owner| {
             let value = value_of(interval, owner);
             let attributes = labeller.add(owner.attributes, value.as_ref().map(V::as_ref));

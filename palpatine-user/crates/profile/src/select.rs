@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 
 use crate::query::Mismatch;
 use crate::{
-    DATA, Event, EventId, IdVec, Interval, Node, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE,
-    Sample, StackId, Thread, WALL_CLOCK, canonical_event,
+    DATA, Event, EventId, IdVec, Interval, OFF_CPU, Owner, Profile, REGION, RUN_QUEUE, Sample,
+    Thread, WALL_CLOCK, canonical_event,
 };
 
 /// A choice of time, in nanoseconds since time 0.
@@ -117,15 +117,7 @@ impl Profile {
     pub fn keep_stacks(&mut self, is_named: impl Fn(&str) -> bool, wanted: bool) {
         let code = &self.code;
         let named = code.names.map(|name| is_named(name));
-        let mut holds: IdVec<StackId, bool> = IdVec::default();
-        for node in &code.nodes {
-            holds.push(match *node {
-                Node::Root(_) => false,
-                Node::Call { parent, frame } => {
-                    holds[parent] || code.lines[frame].iter().any(|line| named[line.function])
-                }
-            });
-        }
+        let holds = code.stacks_with(|line| named[line.function]);
         self.data.samples.retain(|sample| holds[sample.stack] == wanted);
     }
 

@@ -3,9 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    AttributesId, EventId, FunctionId, Interner, Labels, Measurement, Profile, Sample, Wait,
-};
+use crate::relabel::Labeller;
+use crate::{EventId, FunctionId, Measurement, Profile, Sample, Wait};
 
 /// The sample attribute that names the object which a sample waited for. Samples have it only after
 /// [`Profile::label_data`].
@@ -49,11 +48,8 @@ impl Profile {
         if self.code.measurements.is_empty() || self.has_thread_label(DATA) {
             return;
         }
-        let mut sets: Interner<Labels, AttributesId> = Interner::default();
-        for _ in 0..self.attributes.len() {
-            sets.fresh();
-        }
-        let mut labelled = FxHashMap::default();
+        let mut attributes = std::mem::take(&mut self.attributes);
+        let mut labeller = Labeller::new(DATA, &mut attributes);
         let mut given: FxHashMap<(MeasuredPlace, EventId), u64> = FxHashMap::default();
         for sample in std::mem::take(&mut self.data.samples) {
             let Some(place) = self.measured_place(&sample) else {
@@ -63,19 +59,12 @@ impl Profile {
             let measurement = &self.code.measurements[&place.function][place.measurement];
             let before = given.entry((place, sample.event)).or_default();
             for (object, mut part) in split(sample, waits_at(measurement, place.offset), before) {
-                if let Some(name) = object.and_then(|index| measurement.objects.get(index as usize))
-                {
-                    let set = labelled.entry((sample.attributes, name)).or_insert_with(|| {
-                        let own = sample.attributes.and_then(|id| self.attributes.get(id));
-                        let mut labels = own.cloned().unwrap_or_default();
-                        labels.insert(DATA.into(), name.clone());
-                        sets.intern(labels, |labels| _ = self.attributes.push(labels.clone()))
-                    });
-                    part.attributes = Some(*set);
-                }
+                let name = object.and_then(|index| measurement.objects.get(index as usize));
+                part.attributes = labeller.add(sample.attributes, name.map(String::as_str));
                 self.data.samples.push(part);
             }
         }
+        self.attributes = attributes;
         self.data.normalize();
     }
 }

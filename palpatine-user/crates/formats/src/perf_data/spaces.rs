@@ -149,7 +149,7 @@ impl Spaces {
                 let kernel = builder.binary(KERNEL);
                 builder.frame(kernel, 0, &[])
             }
-            _ => builder.frame(None, 0, &[Call { symbol: "[unknown]", ..Call::default() }]),
+            _ => builder.frame(None, 0, &[Call::named("[unknown]")]),
         }
     }
 

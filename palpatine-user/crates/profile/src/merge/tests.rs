@@ -4,8 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::Reading;
-use crate::{Data, Event, Overlaps, Owner, Window, find_event};
+use crate::{Data, Event, Overlaps, Owner, Reading, Window, find_event};
 
 /// A trace's cycles in each row, which are missing where the flag is false.
 type Rows = Vec<(u32, [bool; 2])>;
@@ -30,21 +29,10 @@ fn trace(names: &[&str], rows: &Rows, row_ms: u64) -> Profile {
     Profile { meta, data, span, ..Profile::default() }
 }
 
-fn copy(Profile { meta, data, processes, threads, span, .. }: &Profile) -> Profile {
-    Profile {
-        meta: meta.clone(),
-        data: data.clone(),
-        processes: processes.clone(),
-        threads: threads.clone(),
-        span: *span,
-        ..Profile::default()
-    }
-}
-
 fn merged<'a>(parts: impl Iterator<Item = &'a Profile>, most_entries: usize) -> Profile {
     let mut merge = Merge { most_entries, ..Merge::default() };
     for part in parts {
-        let mut part = copy(part);
+        let mut part = part.clone();
         part.meta.labels.insert("source".into(), format!("{:?}", part.data));
         part.give_rows_a_thread();
         merge.add(&part);
@@ -115,7 +103,7 @@ proptest! {
         let cut = Some((whole.span.end as f64 * cut) as u64);
         let mut sum = 0.0;
         for window in [Window { from: None, to: cut }, Window { from: cut, to: None }] {
-            let mut part = copy(&whole);
+            let mut part = whole.clone();
             part.keep_window(window).unwrap();
             sum += total(&part, "cycles");
         }

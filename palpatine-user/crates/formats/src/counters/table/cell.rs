@@ -37,6 +37,11 @@ pub fn is_missing(cell: &str) -> bool {
         || cell.strip_prefix('#').or_else(|| cell.strip_prefix("Err:")).is_some_and(is_error)
 }
 
+/// Whether a row has words and no number, as a title, a note or a header has.
+pub fn is_text_row(row: &[String]) -> bool {
+    !row.iter().any(|cell| is_number(cell)) && !row.iter().all(|cell| is_missing(cell))
+}
+
 /// A cell's number, or `None` if it is missing. Where the table's `decimal` mark is unknown, a
 /// number has to mean the same with both.
 pub fn parse(cell: &[u8], decimal: Option<Decimal>) -> Result<Option<f64>> {

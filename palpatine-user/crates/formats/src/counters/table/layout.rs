@@ -5,7 +5,7 @@ use std::io::Read;
 
 use csv::ReaderBuilder;
 
-use super::cell::{is_missing, is_number};
+use super::cell::{is_missing, is_number, is_text_row};
 use crate::counters::numbers::Decimal;
 use crate::input::BUFFER_BYTES;
 
@@ -69,10 +69,7 @@ impl Layout {
 
     /// Whether the row with this index is one of the header's, or a title above it.
     pub(super) fn is_head(&self, index: usize) -> bool {
-        let is_text = |row: &[String]| {
-            !row.iter().any(|cell| is_number(cell)) && !row.iter().all(|cell| is_missing(cell))
-        };
-        index <= self.header || (index < self.first_data && is_text(&self.rows[index]))
+        index <= self.header || (index < self.first_data && is_text_row(&self.rows[index]))
     }
 
     /// A column's first cells below the header.

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use csv::ByteRecord;
 use palpatine_profile::{Data, IdVec, Interval, Owner, Profile, Reading, Thread, ThreadId};
 
-use self::cell::{is_missing, is_number};
+use self::cell::is_text_row;
 use self::columns::{Columns, TimeColumn};
 pub use self::layout::Layout;
 use super::profile::{counters_only, nanoseconds, thread_for, usual_interval};
@@ -61,10 +61,8 @@ fn is_aside(row: &ByteRecord, names: &[String]) -> bool {
     if SUMMARY_WORDS.iter().any(|word| first.starts_with(word)) {
         return true;
     }
-    let is_text =
-        !cells.iter().any(|cell| is_number(cell)) && !cells.iter().all(|cell| is_missing(cell));
     // In a table of one column, any text but the header is a bad number, and gets an error.
-    is_text && (names.len() > 1 || first.eq_ignore_ascii_case(&names[0]))
+    is_text_row(&cells) && (names.len() > 1 || first.eq_ignore_ascii_case(&names[0]))
 }
 
 /// The number of the line on which a row starts, for messages.
