@@ -1,6 +1,5 @@
 //! One file as a source, or several that are merged, such as the recordings of a job's ranks.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{Cursor, ErrorKind, Read, Seek};
@@ -8,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::merged::read_merged;
 use super::request::{Query, WholeRun};
 use super::source::{Answer, DataSource};
 use crate::dates::Moment;
-use crate::merge::READING_BUDGET;
 use crate::store::Outline;
-use crate::{Event, Interval, Merge, Meta, Profile, Window, store};
+use crate::{Profile, Window, store};
 
 /// With more stacks than this, a query that only prefers the whole run gets the time that it selects.
 const MOST_STACKS_OF_WHOLE_RUN: u64 = 1 << 19;
@@ -65,48 +64,6 @@ impl Files {
         let selected = query.window(zero, zero.saturating_add(profile.span.end));
         Answer::unfiltered(self, profile, query, selected)
     }
-
-    /// Merges all the files, with only one of them in memory at a time.
-    fn read_merged(&self) -> Result<Profile> {
-        let mut merge = Merge::default().with_budget(READING_BUDGET);
-        let mut ranks = Vec::new();
-        let mut measured = Vec::new();
-        let mut dates = Dates::default();
-        let mut namesakes: BTreeMap<_, usize> = BTreeMap::new();
-        for path in &self.paths {
-            *namesakes.entry(path.file_name()).or_default() += 1;
-        }
-        for path in &self.paths {
-            let mut part = self.read(path, Window::default())?;
-            if let Some(rank) = Rank::of(path, &part) {
-                ranks.push(rank);
-            }
-            for warning in &mut part.warnings {
-                *warning = format!("{}: {warning}", path.display());
-            }
-            let is_unique = namesakes[&path.file_name()] == 1;
-            let name = path
-                .file_name()
-                .filter(|_| is_unique)
-                .unwrap_or(path.as_os_str())
-                .to_string_lossy();
-            part.meta.labels.insert("source".into(), name.into_owned());
-            part.meta.start_unix_ns = dates.start_of(part.meta.start_unix_ns);
-            part.give_rows_a_thread();
-            merge.add(&part);
-            measured.push(Measured {
-                path,
-                events: part.meta.events,
-                counters: part.meta.counters,
-            });
-        }
-        let mut whole = merge.finish();
-        if let Some(warning) = mixed_runs_warning(&ranks) {
-            whole.warnings.push(warning);
-        }
-        whole.warnings.extend(lack_warnings(&whole.meta, &measured));
-        Ok(whole)
-    }
 }
 
 impl fmt::Display for Files {
@@ -121,7 +78,10 @@ impl fmt::Display for Files {
 
 impl DataSource for Files {
     fn load(&self, query: &Query) -> Result<Answer> {
-        let [path] = self.paths.as_slice() else { return self.answer(self.read_merged()?, query) };
+        let [path] = self.paths.as_slice() else {
+            let merged = read_merged(&self.paths, |path| self.read(path, Window::default()))?;
+            return self.answer(merged, query);
+        };
         let Some(window) = window_to_decode(path, query) else {
             return self.answer(self.read(path, Window::default())?, query);
         };
@@ -187,81 +147,4 @@ fn open_input(path: &Path) -> Result<Box<dyn Input>> {
     let mut piped = Vec::new();
     file.read_to_end(&mut piped)?;
     Ok(Box::new(Cursor::new(piped)))
-}
-
-/// Lines up the files that have no date, whose start is 0, with the first that has one.
-#[derive(Default)]
-struct Dates {
-    /// The start of the very first file, and that of the first with a date.
-    first: Option<u64>,
-    first_dated: Option<u64>,
-}
-
-impl Dates {
-    /// The start to merge the next file at, given its own.
-    fn start_of(&mut self, own: u64) -> u64 {
-        let first = *self.first.get_or_insert(own);
-        match own {
-            0 => first,
-            _ if first == 0 => own.saturating_sub(*self.first_dated.get_or_insert(own)),
-            _ => own,
-        }
-    }
-}
-
-/// What one of several files has measured.
-struct Measured<'a> {
-    path: &'a Path,
-    events: Vec<Event>,
-    counters: Vec<Event>,
-}
-
-/// Names the first file that lacks a sampled event of the `whole`, and the first that lacks a counter.
-fn lack_warnings(whole: &Meta, files: &[Measured]) -> Vec<String> {
-    let lacks = |all: &[Event], file: &Measured, own: &[Event]| {
-        let lacking = all.iter().filter(|event| !own.iter().any(|own| own.is_same(event)));
-        let names: Vec<&str> = lacking.map(|event| event.name.as_str()).collect();
-        (!names.is_empty()).then(|| format!("{} has no {}", file.path.display(), names.join(", ")))
-    };
-    let of_events = files.iter().find_map(|file| lacks(&whole.events, file, &file.events));
-    let of_counters = files.iter().find_map(|file| lacks(&whole.counters, file, &file.counters));
-    let of_events = of_events.map(|lack| format!("{lack}, so its samples are missing there"));
-    let of_counters = of_counters
-        .map(|lack| format!("{lack}; ratios use only the sources that have all their counters"));
-    of_events.into_iter().chain(of_counters).collect()
-}
-
-/// The recording of one rank of a parallel job.
-struct Rank<'a> {
-    path: &'a Path,
-    job: Option<String>,
-    /// When it ran, in nanoseconds since 1970.
-    span: Interval,
-}
-
-impl<'a> Rank<'a> {
-    /// `None` unless the file is a rank's. The tasks of a job array don't count, since they need
-    /// not run at the same time.
-    fn of(path: &'a Path, profile: &Profile) -> Option<Self> {
-        let label = |name| profile.threads.ids().find_map(|thread| profile.label(thread, name));
-        if label("rank").is_none() || label("task").is_some() {
-            return None;
-        }
-        let start = profile.meta.start_unix_ns;
-        let span = Interval { start, end: start.saturating_add(profile.span.end) };
-        Some(Self { path, job: label("job").map(String::from), span })
-    }
-}
-
-/// A pattern such as `*.plp` also matches what an earlier run left behind. Such a rank belongs to
-/// another job, or had ended before the newest one began.
-fn mixed_runs_warning(ranks: &[Rank]) -> Option<String> {
-    let newest = ranks.iter().max_by_key(|rank| rank.span.start)?;
-    let stale =
-        ranks.iter().find(|rank| rank.job != newest.job || rank.span.end < newest.span.start)?;
-    Some(format!(
-        "{} and {} are ranks of different runs, and are added up; name the files of one run, or delete the others",
-        stale.path.display(),
-        newest.path.display()
-    ))
 }

@@ -5,6 +5,7 @@
 //! filters and sums on its server. The [`Answer`] says what is left to do in memory.
 
 mod files;
+mod merged;
 mod mismatch;
 mod patience;
 mod request;
