@@ -47,7 +47,7 @@ impl Reading {
         Self { value, enabled, running, gap }
     }
 
-    /// The same with times, if it has none and stands for `length` nanoseconds.
+    /// Gives a reading without times those of an interval of `length` nanoseconds.
     pub fn timed(self, length: u64) -> Self {
         let length = length.max(1);
         match self.enabled {
@@ -61,7 +61,8 @@ impl Reading {
     pub fn part(self, share: f64) -> Self {
         let part =
             |time: u64| if share >= 1.0 { time } else { (time as f64 * share).ceil() as u64 };
-        let (enabled, running) = (part(self.enabled), part(self.running));
+        let enabled = part(self.enabled);
+        let running = part(self.running);
         Self { value: self.value * share, enabled, running, ..self }
     }
 

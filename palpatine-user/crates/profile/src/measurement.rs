@@ -66,7 +66,7 @@ pub struct MeasuredAccess {
     /// The bytes that it moves by in an iteration, if that is constant.
     #[prost(sint64, optional, tag = "2")]
     pub stride: Option<i64>,
-    /// The same for each loop around its own, from the inside out, as far as they are constant.
+    /// Its stride in each loop around its own, from the inside out, as far as they are constant.
     #[prost(sint64, repeated, tag = "3")]
     pub outer_strides: Vec<i64>,
     /// The bytes that the loop touches before this access comes back to a cache line. They decide

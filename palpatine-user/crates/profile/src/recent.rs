@@ -11,7 +11,7 @@ use crate::Id;
 
 /// A batch's samples refer to its own stacks, and to at most this many of those just before.
 pub const MOST_STACKS: usize = 250_000;
-/// The same for frames, and for threads.
+/// A batch refers to its own frames and threads, and to at most this many of each just before.
 pub const MOST_ENTRIES: usize = 100_000;
 /// The entry of [`Accounts::work`](crate::Accounts::work) that counts how often a session forgot
 /// its frames or its threads. The reader of such a recording joins the entries that are equal. Equal
@@ -50,7 +50,7 @@ impl<I: Id, T> Recent<I, T> {
         self.entries.get(id.index().checked_sub(self.first)?)
     }
 
-    /// The same, to change.
+    /// The entry, to change, unless it was dropped or hasn't come yet.
     pub fn get_mut(&mut self, id: I) -> Option<&mut T> {
         self.entries.get_mut(id.index().checked_sub(self.first)?)
     }

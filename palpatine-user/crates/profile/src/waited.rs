@@ -23,7 +23,7 @@ pub struct MeasuredPlace {
 
 impl Profile {
     /// The measurement that stands for a sample: the next one of its function in its process, or
-    /// else the last. Only the first event is measured.
+    /// else the last. Processes are told apart by pid alone. Only the first event is measured.
     pub fn measured_place(&self, sample: &Sample) -> Option<MeasuredPlace> {
         let code = &self.code;
         let leaf = code.nodes.get(sample.stack)?.frame()?;

@@ -10,7 +10,7 @@ use crate::{Code, FrameId, FunctionId, IdVec, Node, Profile, StackId};
 
 /// About what a stack takes in a merge, with its index and a sample.
 const STACK_BYTES: usize = 80;
-/// The same for a frame, with its lines and its share of a function.
+/// About what a frame takes in a merge, with its lines and its share of a function.
 const FRAME_BYTES: usize = 400;
 /// A function keeps its self cost with this many times fewer samples than a stack needs to stay whole.
 const FUNCTION_ADVANTAGE: u32 = 64;

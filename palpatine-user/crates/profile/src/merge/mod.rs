@@ -18,8 +18,9 @@ use crate::{
     Column, EventId, Interval, IntervalId, Meta, Profile, ProfileBuilder, Sample, Unrecorded,
 };
 
-/// Intervals get longer whenever there are more samples and rows than this. So memory depends on
-/// the distinct threads and stacks, and not on how many parts there are.
+/// Intervals get longer whenever there are more samples and rows than this. So their memory depends
+/// on the distinct threads and stacks, and not on how many parts there are. Loop measurements and
+/// step windows have no such limit: those of every part are kept.
 const MOST_ENTRIES: usize = 1 << 19;
 
 /// The bytes for stacks when many files are read as one.
@@ -248,13 +249,13 @@ impl Merge {
     pub fn finish(self) -> Profile {
         let mut profile = self.whole.profile;
         let whole = profile.span;
-        let is_timed = profile.meta.interval_ns != 0;
+        let has_times = profile.meta.interval_ns != 0;
         let from_zero = |own: Interval| Interval {
             start: own.start.saturating_sub(whole.start),
             end: own.end.saturating_sub(whole.start),
         };
         profile.data.move_entries(|interval, _| {
-            from_zero(if is_timed { interval.intersect(whole) } else { whole })
+            from_zero(if has_times { interval.intersect(whole) } else { whole })
         });
         for measurement in profile.code.measurements.values_mut().flatten() {
             measurement.end_ns = measurement.end_ns.saturating_sub(whole.start);
@@ -271,7 +272,7 @@ impl Merge {
         profile.span = from_zero(whole);
         profile.meta.start_unix_ns = whole.start;
         profile.accounts.end_ns = whole.length();
-        if is_timed {
+        if has_times {
             let recorded = self.recorded.into_iter().map(from_zero).collect();
             profile.accounts.gaps =
                 Unrecorded::between(recorded, profile.meta.interval_ns.min(SECOND));

@@ -18,7 +18,7 @@ pub enum Mismatch {
 }
 
 impl Mismatch {
-    /// The same without the command line's flags, for a reader who has typed none.
+    /// The message without the command line's flags, for a reader who has typed none.
     pub fn without_flags(&self) -> String {
         match self {
             Self::ReversedTime => "the time must start before it ends".into(),

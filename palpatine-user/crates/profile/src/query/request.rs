@@ -51,9 +51,9 @@ pub enum WholeRun {
     /// The selected time is enough.
     #[default]
     Unneeded,
-    /// It does, except of a recording with so many stacks that loading them all would be slow.
+    /// All of the time, unless a recording has so many stacks that loading them would be slow.
     Preferred,
-    /// It does, whatever that takes.
+    /// All of the time, however slow that is.
     Needed,
 }
 
@@ -133,7 +133,7 @@ pub struct Grouping {
 impl Grouping {
     /// The most detail: whole stacks, over time, for each kind of process.
     pub const FINEST: Self = Self { by_time: true, owners: Owners::ByProcess, leaves_only: false };
-    /// The same without the [`INSTANCE_LABELS`], which is far cheaper in a large fleet.
+    /// [`Self::FINEST`] without the [`INSTANCE_LABELS`], which is far cheaper in a large fleet.
     pub const BY_SERVICE: Self = Self { owners: Owners::ByService, ..Self::FINEST };
     /// One total for each distinct stack.
     pub const BY_STACK: Self = Self { by_time: false, owners: Owners::Merged, leaves_only: false };
@@ -154,7 +154,7 @@ pub enum Owners {
     ByLabel(String),
     /// There is a thread for each distinct set of labels, leaving aside those of the host.
     ByProcess,
-    /// The same, leaving aside the [`INSTANCE_LABELS`] too.
+    /// Like [`Self::ByProcess`], but leaving aside the [`INSTANCE_LABELS`] too.
     ByService,
     /// There is a thread for each distinct set of labels, with those of the host.
     ByHost,

@@ -39,11 +39,12 @@ const ZSTD_LEVEL: i32 = 3;
 pub mod kind {
     /// Facts of the whole recording. It is the first chunk.
     pub const META: u8 = 1;
-    /// New binaries, frames, stacks, processes and threads, and the collector's accounts.
+    /// New binaries, frames, stacks, processes, threads, step windows and residences, and the
+    /// collector's accounts.
     pub const DEFINITIONS: u8 = 2;
     /// Samples and counter readings.
     pub const DATA: u8 = 3;
-    /// Functions, source lines and machine code for earlier frames.
+    /// Functions, source lines, machine code and loop measurements for earlier frames.
     pub const SYMBOLS: u8 = 4;
 }
 

@@ -68,7 +68,8 @@ impl<W: Write> Writer<W> {
     ///
     /// # Errors
     /// Besides those of the output: if the first attributes come after the first threads, in a
-    /// recording without the counter [`VISITS`](crate::VISITS).
+    /// recording that has neither the counter [`VISITS`](crate::VISITS) nor an event with a
+    /// [flag](crate::Event::flag) of its own.
     pub fn batch(&mut self, batch: &Batch) -> io::Result<()> {
         let Batch { definitions: new, data, accounts } = batch;
         let frame_or_ending = |node: &Node| match *node {
