@@ -48,6 +48,18 @@ fn a_region_in_pprof_is_an_attribute_of_the_sample() {
 }
 
 #[test]
+fn a_label_that_is_zero_survives_pprof() {
+    let mut profile = load(b"a;b 5\n").unwrap();
+    profile.processes[ProcessId::FIRST].labels.insert("shard_id".into(), "0".into());
+    let mut as_pprof = Vec::new();
+    pprof::write(&mut as_pprof, &profile, &Marks::default()).unwrap();
+
+    let profile = load(&as_pprof).unwrap();
+    let owner = profile.data.samples[0].owner();
+    assert_eq!(profile.label(owner, "shard_id").as_deref(), Some("0"));
+}
+
+#[test]
 fn remarks_among_folded_stacks_are_passed_over_and_counted() {
     let text = "# run 3\n// second\nTotal samples: 10\nmain;parse 3 # see issue 12\n//anon;solve 7\nTotal 10\n";
     let profile = load(text.as_bytes()).unwrap();

@@ -150,7 +150,7 @@ fn labels(
     let mut labels = Vec::new();
     for name in label_names(profile, owner) {
         let Some(value) = profile.label(owner, name) else { continue };
-        let is_unknown = value.is_empty() || (name.ends_with("id") && value == "0");
+        let is_unknown = value.is_empty() || (matches!(name, "pid" | "tid") && value == "0");
         if !is_unknown {
             labels.push(strings.label(name, &value));
         }
