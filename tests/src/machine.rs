@@ -27,13 +27,22 @@ impl<'a> Machine<'a> {
         machine
     }
 
-    /// A command of this machine that runs a script in that one, as [`Workdir::command`] would.
+    /// A host command that runs a script in the booted system, as [`Workdir::command`] would.
+    ///
+    /// It first joins a cgroup below each of the system's own, and tries that for up to 30 s.
+    /// `boot.sh` removes those when the system ends, and they must not be made anew then.
     fn enter(&self, script: &str) -> String {
         self.dir.write("script", format!("cd /work\n{script}"));
         let path = format!("/usr/sbin:/usr/bin:{0}:{0}/kubernetes/bin", tools().display());
         format!(
             "for cgroup in $(cat cgroups); do
-                until mkdir -p $cgroup/visitors && echo $$ > $cgroup/visitors/cgroup.procs; do :; done 2> /dev/null
+                until (test -d $cgroup && mkdir -p $cgroup/visitors && echo $$ > $cgroup/visitors/cgroup.procs) 2> /dev/null; do
+                    if (( SECONDS >= 30 )); then
+                        echo \"can't join $cgroup, so the booted system has probably died: $(tail boot.log)\" >&2
+                        exit 1
+                    fi
+                    sleep 0.02
+                done
             done
             nsenter --all --target $(cat init) env -i HOME=/root PATH='{path}' W=$W ROOT='{}' TOOLS='{}' \
                 bash -o pipefail -e /work/script",
