@@ -223,7 +223,7 @@ fn an_insert_only_agent_outlasts_lost_replies_and_a_newer_schema() {
     dir.wait_for("test -e store.done && test $(grep -c lost relay.log) -ge 1");
     wait_for_metric(&dir, &agent, "sink_backlog_windows.* 0");
     agent.stop(Signal::SIGKILL);
-    assert_eq!(dir.try_run("grep -r s3cr store store.log").stdout, "");
+    assert_eq!(dir.try_run("grep -rl s3cr store store.log").stdout, "");
     dir.run_agent("store", &format!("--clickhouse {direct}"), "true");
     let as_reader = direct.replace("//", "//reader@");
     assert_same_totals(&dir, &[&as_reader], &["store"]);
