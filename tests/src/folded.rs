@@ -34,13 +34,18 @@ impl Folded {
         matching.map(|stack| stack.weight).sum::<f64>() / self.total()
     }
 
+    /// The share of the weight in the stacks that hold all the pieces, in order.
+    pub fn share_holding(&self, pieces: &[&str]) -> f64 {
+        self.share(|frames| holds_in_order(frames, pieces))
+    }
+
     /// Asserts that at least this share of the weight is in stacks that hold all the pieces, in
     /// order.
     #[track_caller]
     pub fn assert_holds(&self, pieces: &[&str], least: f64) {
-        let holds = |frames: &str| holds_in_order(frames, pieces);
-        let share = self.share(holds);
-        let mut others: Vec<_> = self.stacks.iter().filter(|stack| !holds(&stack.frames)).collect();
+        let share = self.share_holding(pieces);
+        let mut others: Vec<_> =
+            self.stacks.iter().filter(|stack| !holds_in_order(&stack.frames, pieces)).collect();
         others.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         others.truncate(5);
         assert!(

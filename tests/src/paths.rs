@@ -45,6 +45,11 @@ pub fn python() -> String {
     format!("'{}'", virtual_env().join("bin/python").display())
 }
 
+/// The command for [`NEW_GO`], with a build cache that all tests share.
+pub fn new_go() -> String {
+    format!("GOCACHE='{}' {NEW_GO}", target().join("go-cache").display())
+}
+
 /// A file or folder of other projects' test data, which is kept outside this repository.
 pub fn outside_data(name: &str) -> String {
     let default = || root().join("../shared/data");

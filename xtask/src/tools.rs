@@ -23,10 +23,10 @@ const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chro
     libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils \
     llvm dwz xz-utils strace libjemalloc2 ruby ruby-dev php-cli node-acorn node-cjs-module-lexer node-undici";
 const PYTHON_PACKAGES: &str = "opentelemetry-proto chdb py-spy numba pandas";
-/// Each CPython whose frames are read, and an older one.
-const PYTHON_VERSIONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
-/// The other runtimes from conda-forge: each package, its program, and the versions to test.
-const RUNTIMES: [(&str, &str, &[&str]); 5] = [
+/// The runtimes from conda-forge: each package, its program, and the versions to test.
+const RUNTIMES: [(&str, &str, &[&str]); 6] = [
+    // Each CPython whose frames are read, and an older one.
+    ("python", "python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
     ("openjdk", "java", &["8", "11", "21", "25"]),
     ("nodejs", "node", &["22", "24", "26"]),
     ("ruby", "ruby", &["3.2", "3.3", "3.4", "4.0"]),
@@ -94,9 +94,7 @@ fn python_packages() -> Result<()> {
 fn interpreters() -> Result<()> {
     ensure!(on_path("micromamba"), "without micromamba, only Debian's runtimes are tested");
     fs::create_dir_all(tools())?;
-    for (package, program, versions) in
-        [("python", "python", &PYTHON_VERSIONS[..])].into_iter().chain(RUNTIMES)
-    {
+    for (package, program, versions) in RUNTIMES {
         for version in versions {
             let folder = cache().join(format!("{package}-{version}"));
             let installed = folder.join("bin").join(program);

@@ -57,10 +57,6 @@ impl Model {
         UnknownArm,
     ];
 
-    pub fn is_hybrid(self) -> bool {
-        matches!(self, AlderLake | LunarLake)
-    }
-
     /// Its entry in `/proc/cpuinfo`.
     pub(super) fn cpuinfo(self) -> String {
         let x86 = |vendor, family, model: u32| {

@@ -88,10 +88,8 @@ fn openmp_has_its_serial_share_and_its_regions_names() {
 
     let body = report.row("sweep._omp_fn.0");
     assert_eq!(body["display_name"], "sweep (parallel region at efficiency.c:26)");
-    let below_caller = |arguments: &str| {
-        let report = dir.report(&format!("--focus relax {arguments}"));
-        report.total_cost("main", "cpu-clock") / report.figure("events>cpu-clock")
-    };
+    let below_caller =
+        |arguments: &str| dir.report(&format!("--focus relax {arguments}")).share("main");
     assert!(below_caller("") > 0.99);
     assert_near(below_caller("--raw-stacks"), 0.4, 0.05);
 }

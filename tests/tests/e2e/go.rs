@@ -1,14 +1,14 @@
 //! Current Go: its build modes, and its switches between stacks.
 
-use palpatine_tests::paths::NEW_GO;
+use palpatine_tests::paths::{NEW_GO, new_go};
 use palpatine_tests::{Workdir, assert_near, needs, numbers};
 
 use crate::Mode;
 
 fn build(dir: &Workdir, flags: &str) {
     dir.run(&format!(
-        "CC=cc CGO_ENABLED=1 GOCACHE=$(dirname $(which {NEW_GO}))/../go-cache \
-        {NEW_GO} build {flags} $W/switches.go $W/switches_cgo.go"
+        "CC=cc CGO_ENABLED=1 {} build {flags} $W/switches.go $W/switches_cgo.go",
+        new_go()
     ));
 }
 
@@ -49,8 +49,9 @@ fn growing_a_stack_is_charged_as_in_gos_own_profile() {
     let dir = Workdir::new();
     build(&dir, "-ldflags=-s -o program");
     dir.record("-- ./program grow own.pprof");
-    let top =
-        dir.run(&format!("{NEW_GO} tool pprof -top -cum own.pprof | grep ' main.deep$'")).stdout;
+    let top = dir
+        .run(&format!("{} tool pprof -top -cum own.pprof | grep ' main.deep$'", new_go()))
+        .stdout;
     let own_share = numbers(&top.split_whitespace().nth(4).unwrap().replace('%', ""))[0] / 100.0;
     let folded = dir.folded("--from 200ms");
     assert_near(folded.share(|stack| stack.contains(";main.deep;")), own_share, 0.15);

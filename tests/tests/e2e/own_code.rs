@@ -1,6 +1,6 @@
 //! `--own`, names as people wrote them, and the findings about what own code calls.
 
-use palpatine_tests::paths::virtual_env;
+use palpatine_tests::paths::python;
 use palpatine_tests::{Json, Report, Workdir, needs};
 
 fn has_finding(report: &Report, kind: &str) -> bool {
@@ -74,8 +74,7 @@ fn a_pattern_says_what_is_ones_own() {
 fn python_lines_are_charged_with_the_packages_that_they_call() {
     needs!(Bpf, PythonPackages, RealCpu);
     let dir = Workdir::new();
-    let python = virtual_env().join("bin/python");
-    let report = dir.record(&format!("-- {} $W/packages.py", python.display()));
+    let report = dir.record(&format!("-- {} $W/packages.py", python()));
     let compiled = report.rows().iter().find(|row| row["display_name"] == "compiled");
     assert!(compiled.is_some(), "Numba's function has no name: {:?}", report.names());
 

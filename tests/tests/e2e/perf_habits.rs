@@ -1,6 +1,6 @@
 //! perf's flags, call trees, and tables by several keys.
 
-use palpatine_tests::paths::virtual_env;
+use palpatine_tests::paths::python;
 use palpatine_tests::{Json, Workdir, assert_near, needs};
 
 /// Three stages of 300 ms of wall time each, after 50 ms in `setup`.
@@ -70,8 +70,7 @@ for name in 'force', 'integrate', 'relax':
     rows = table[table.function == name]
     print((rows.time * cost).sum() / cost[rows.index].sum())",
     );
-    let printed =
-        dir.run(&format!("{} read.py", virtual_env().join("bin/python").display())).stdout;
+    let printed = dir.run(&format!("{} read.py", python())).stdout;
     let [total, force, integrate, relax] = palpatine_tests::numbers(&printed)[..] else {
         panic!("{printed}")
     };

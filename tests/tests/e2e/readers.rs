@@ -1,6 +1,6 @@
 //! The exports in the programs that they are made for.
 
-use palpatine_tests::paths::{NEW_GO, root, tools};
+use palpatine_tests::paths::{NEW_GO, new_go, root, tools};
 use palpatine_tests::{Cluster, Json, Report, Workdir, assert_near, needs, numbers};
 
 use crate::page::PUPPETEER;
@@ -28,7 +28,7 @@ fn with_every_event() -> (Workdir, Report) {
 }
 
 fn go(arguments: &str) -> String {
-    format!("GOCACHE=$(dirname $(which {NEW_GO}))/../go-cache {NEW_GO} {arguments}")
+    format!("{} {arguments}", new_go())
 }
 
 #[test]

@@ -160,6 +160,15 @@ fn the_current_engine_is_upgraded_and_counts_each_window_once() {
     check_rollups(&fleet, migrate);
 }
 
+/// Waits until a query of the fleet's server gives this number.
+#[track_caller]
+fn wait_for_count(fleet: &MadeUpFleet, query: &str, count: u32) {
+    fleet.dir.wait_for(&format!(
+        "curl -s --noproxy '*' 127.0.0.1:{} -d \"{query}\" | grep -x {count}",
+        fleet.port
+    ));
+}
+
 #[test]
 fn one_agent_makes_the_rollups() {
     needs!(Bpf, Namespaces, Program("clickhouse-server"));
@@ -171,11 +180,7 @@ fn one_agent_makes_the_rollups() {
     fleet.record(this_hour() - 2 * HOUR, this_hour() - HOUR, "1");
     let flags = format!("--window 1s --insert-every 1s --clickhouse {}", fleet.url());
     let _agent = dir.start_agent("store", &flags, "true");
-    let hours = "SELECT count() FROM profiles.runs WHERE level = 3600";
-    dir.wait_for(&format!(
-        "curl -s --noproxy '*' 127.0.0.1:{} -d '{hours}' | grep -x 1",
-        fleet.port
-    ));
+    wait_for_count(&fleet, "SELECT count() FROM profiles.runs WHERE level = 3600", 1);
 }
 
 #[test]
@@ -193,10 +198,7 @@ fn a_query_ends_on_the_server_when_its_reader_has_left() {
     let wait_for_queries = |count: u32| {
         let running =
             "SELECT count() FROM system.processes WHERE startsWith(query_id, 'palpatine')";
-        dir.wait_for(&format!(
-            "curl -s --noproxy '*' 127.0.0.1:{} -d \"{running}\" | grep -x {count}",
-            fleet.port
-        ));
+        wait_for_count(&fleet, running, count);
     };
     for url in [fleet.url(), fleet.url().replace("//", "//reader@")] {
         dir.assert_fails(&format!("palpatine report {url} --timeout 500ms"), 1, "time limit");

@@ -16,7 +16,7 @@ fn no_rate_locks_on(mode: Mode) {
         let [share, ms] = numbers(&output.stdout)[..] else { panic!("{}", output.stdout) };
         let report = dir.report("");
         let whole = report.figure("events>cpu-clock");
-        assert_near(report.total_cost("early", "cpu-clock") / whole, share, 0.1);
+        assert_near(report.share("early"), share, 0.1);
         assert_near(whole / 1e6 / ms, 1.0, 0.03);
     }
 }
@@ -66,17 +66,12 @@ fn subinterpreters_show_their_functions_below_their_callers() {
         let dir = Workdir::new();
         dir.record(&format!("-- {python} $W/subinterpreters.py"));
         let folded = dir.folded("--focus in_main --focus in_first --focus in_second");
-        let in_order = |pieces: &[&str]| {
-            let follows = |stack: &str| {
-                pieces
-                    .iter()
-                    .try_fold(stack, |rest, piece| Some(rest.split_once(piece)?.1))
-                    .is_some()
-            };
-            assert_near(folded.share(follows), 1.0 / 3.0, 0.07);
-        };
-        in_order(&["_start;", "<module> (subinterpreters.py", "in_main (<s"]);
-        in_order(&["_start;", "enter (subinterpreters.py", "in_first (<s"]);
-        in_order(&["start_thread;", "enter (subinterpreters.py", "in_second (<s"]);
+        for pieces in [
+            ["_start;", "<module> (subinterpreters.py", "in_main (<s"],
+            ["_start;", "enter (subinterpreters.py", "in_first (<s"],
+            ["start_thread;", "enter (subinterpreters.py", "in_second (<s"],
+        ] {
+            assert_near(folded.share_holding(&pieces), 1.0 / 3.0, 0.07);
+        }
     }
 }

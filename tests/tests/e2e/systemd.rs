@@ -122,11 +122,11 @@ fn the_units_privileges_are_enough_for_every_feature() {
 
     for (index, (command, function)) in scripts.iter().enumerate() {
         let report = machine.report(&format!("{STORE} --where service=script{index} -e cpu-clock"));
-        let share = report.total_cost(function, "cpu-clock") / report.figure("events>cpu-clock");
+        let share = report.share(function);
         assert!(share > 0.3, "{command}: {share} among {:?}", &report.names()[..8]);
     }
     let old = machine.report(&format!("{STORE} --where service=old -e cpu-clock"));
-    assert_near(old.total_cost("sixty", "cpu-clock") / old.figure("events>cpu-clock"), 0.6, 0.1);
+    assert_near(old.share("sixty"), 0.6, 0.1);
     assert!(old.figure("complete_stacks") > 0.98, "{}", old.summary());
     let files = machine.report(&format!("{STORE} --by path --where process=transfers"));
     assert_eq!(files.self_cost("/work/data", "io-write"), 400.0 * 65536.0);

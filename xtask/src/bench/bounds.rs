@@ -6,7 +6,7 @@ use palpatine_tests::Workdir;
 
 use super::procfs::{BpfUsage, status_bytes};
 use super::profilers::{PALPATINE, Profiler};
-use super::{Testbed, cost, interleaved, median, print_header};
+use super::{Testbed, cost, interleaved, lowest, median, print_header};
 use crate::released;
 
 /// At this rate, `wanderer` gives about as many distinct stacks a second.
@@ -110,7 +110,7 @@ pub fn compiles(testbed: &Testbed) -> Result<()> {
                 profiler.name(),
                 median(reports.iter().map(|report| report.figure("duration_s"))),
                 median(complete.clone()),
-                complete.fold(f64::MAX, f64::min)
+                lowest(complete)
             );
         }
     }

@@ -9,7 +9,7 @@ use aya::sys::{Stats, enable_stats};
 use palpatine_tests::Workdir;
 use palpatine_tests::simulations::lammps;
 
-use super::{interleaved, median, print_header};
+use super::{interleaved, lowest, median, print_header};
 use crate::debian;
 
 /// Each tool's name, and what goes before the command that it profiles.
@@ -60,16 +60,15 @@ fn exercises(dir: &Workdir) -> Result<()> {
         Ok([exercise(dir, prefix)?, as_bystander(dir, prefix)?].concat())
     })?;
     // Noise only lengthens them, so the lowest round is the truest.
-    let lowest = |rounds: &[Vec<f64>], column: usize| {
-        rounds.iter().map(|round| round[column]).fold(f64::MAX, f64::min)
-    };
+    let lowest_in =
+        |rounds: &[Vec<f64>], column: usize| lowest(rounds.iter().map(|round| round[column]));
     print_header(
         "Tool | Page fault | `write` | `getppid` | Bystander's fault | Its `write` | Its `getppid`",
     );
     for ((name, _), rounds) in TOOLS.iter().zip(&results) {
         let cell = |column| {
-            let time = lowest(rounds, column);
-            format!("{time:.0} ns ({:.2})", time / lowest(&results[0], column))
+            let time = lowest_in(rounds, column);
+            format!("{time:.0} ns ({:.2})", time / lowest_in(&results[0], column))
         };
         let cells: Vec<String> = (0..2 * EXERCISES.len()).map(cell).collect();
         println!("| {name} | {} |", cells.join(" | "));

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use palpatine_tests::Workdir;
 
 use super::profilers::PALPATINE;
-use super::{Testbed, agent, interleaved, print_header};
+use super::{Testbed, agent, interleaved, lowest, print_header};
 use crate::debian;
 
 /// Each language, and the command of its workload for the benchmark.
@@ -34,14 +34,11 @@ pub fn stalls(testbed: &Testbed) -> Result<()> {
         testbed.printed_number()
     })?;
     // Noise only lengthens a stall, so the lowest round is the truest.
-    let lowest = |rounds: &[f64]| rounds.iter().copied().fold(f64::MAX, f64::min);
+    let stalls: Vec<f64> = results.into_iter().map(lowest).collect();
+    let c_ns = stalls[0];
     print_header("Language | Stall of a sample, µs | Ratio");
-    for ((language, _), rounds) in cases.iter().zip(&results) {
-        println!(
-            "| {language} | {:.1} | {:.2} |",
-            lowest(rounds) / 1e3,
-            lowest(rounds) / lowest(&results[0])
-        );
+    for ((language, _), stall_ns) in cases.iter().zip(stalls) {
+        println!("| {language} | {:.1} | {:.2} |", stall_ns / 1e3, stall_ns / c_ns);
     }
     Ok(())
 }

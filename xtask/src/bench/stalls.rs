@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::Result;
 
 use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, PALPATINE_USER, PERF, PERF_DWARF, Profiler};
-use super::{Testbed, interleaved, median, print_header};
+use super::{Testbed, interleaved, lowest, median, print_header};
 
 pub fn stall(testbed: &Testbed) -> Result<()> {
     // With frame pointers, perf and bpftrace walk the same 24 frames.
@@ -17,11 +17,10 @@ pub fn stall(testbed: &Testbed) -> Result<()> {
         testbed.printed_number()
     })?;
     // Noise only lengthens a stall, so the lowest round is the truest.
-    let lowest = |rounds: &[f64]| rounds.iter().copied().fold(f64::MAX, f64::min);
-    let perf_ns = lowest(&results[0]);
+    let stalls: Vec<f64> = results.into_iter().map(lowest).collect();
+    let perf_ns = stalls[0];
     print_header("Tool | Stall of a sample, µs | Ratio");
-    for (profiler, rounds) in profilers.iter().zip(&results) {
-        let stall_ns = lowest(rounds);
+    for (profiler, stall_ns) in profilers.iter().zip(stalls) {
         println!("| {} | {:.1} | {:.2} |", profiler.name(), stall_ns / 1e3, stall_ns / perf_ns);
     }
     Ok(())
