@@ -43,6 +43,10 @@ pub use workdir::{Output, Workdir};
 /// the test's processes.
 pub const NEW_PID_NAMESPACE: &str = "unshare --pid --fork --mount-proc";
 
+/// A prefix that runs a command as a user without privileges, within the usual limits.
+pub const AS_NOBODY: &str =
+    "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
+
 /// Expands, in a shell, to the folder of its own version 2 cgroup.
 pub const OWN_CGROUP: &str =
     "$(findmnt -nft cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)";

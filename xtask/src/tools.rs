@@ -13,7 +13,7 @@ use palpatine_tests::paths::{NEW_GO, tools, virtual_env};
 
 use crate::debian::{self, Archive};
 use crate::shell::{Run, cache, conda_install, on_path, root, write_executable};
-use crate::{places, released};
+use crate::{released, slow_tools};
 
 /// Debian's packages for the programs that the tests and the benchmark profile.
 pub const WORKLOADS: &str =
@@ -54,7 +54,7 @@ pub fn fetch_private_tools() {
 
 /// Fetches what only the slow tests need.
 pub fn fetch_for_slow_tests() {
-    for fetch in places::ALL {
+    for fetch in slow_tools::ALL {
         report_failure(fetch());
     }
     report_failure(released::build());

@@ -16,10 +16,6 @@ pub use models::{Model, Truth};
 
 use crate::Workdir;
 
-/// A prefix that runs a command as a user without privileges, within the usual limits.
-pub const AS_NOBODY: &str =
-    "prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps -all";
-
 /// Every faked machine has this many sockets.
 pub const SOCKETS: f64 = 2.0;
 

@@ -1,7 +1,7 @@
 //! Faked nodes with 256 CPUs: ranks within the usual limits, and the memory of the kernel's maps.
 
-use palpatine_tests::fake::{AS_NOBODY, Machine, Model};
-use palpatine_tests::{Report, Workdir, assert_near, needs};
+use palpatine_tests::fake::{Machine, Model};
+use palpatine_tests::{AS_NOBODY, Report, Workdir, assert_near, needs};
 
 use crate::needs_fakes;
 

@@ -1,7 +1,6 @@
 //! Resident memory, and `--memory`. `cargo xtask vm` has the process that is killed for memory.
 
-use palpatine_tests::fake::AS_NOBODY;
-use palpatine_tests::{Json, Report, Workdir, assert_near, needs, numbers};
+use palpatine_tests::{AS_NOBODY, Json, Report, Workdir, assert_near, needs, numbers};
 
 use crate::Mode;
 

@@ -1,7 +1,7 @@
 //! Presets, groups and formulas on faked CPUs, whose planted counts have known results.
 
-use palpatine_tests::fake::{AS_NOBODY, Machine, Model, SOCKETS};
-use palpatine_tests::{Need, Report, Workdir, assert_near, needs};
+use palpatine_tests::fake::{Machine, Model, SOCKETS};
+use palpatine_tests::{AS_NOBODY, Need, Report, Workdir, assert_near, needs};
 
 const PRESETS: [&str; 5] = ["topdown", "flops", "cache", "tlb", "roofline"];
 /// The program that is measured. On a hybrid CPU it keeps to a large core.

@@ -1,7 +1,6 @@
 //! Recording as a user with no privileges and an ordinary limit on locked memory.
 
-use palpatine_tests::fake::AS_NOBODY;
-use palpatine_tests::{Need, Workdir, needs};
+use palpatine_tests::{AS_NOBODY, Need, Workdir, needs};
 
 use crate::counting::OwnUsage;
 

@@ -9,8 +9,8 @@ use palpatine_tests::{Json, Report, Workdir, check_planted_loop};
 use super::guest::{Case, Guest, check_unwound_in, fetch_qemu};
 use super::{ALL_WALKERS, check_all_walkers, check_planted_split};
 use crate::debian::{self, Archive};
-use crate::ebpf;
 use crate::shell::{Run, cargo, target};
+use crate::toolchain;
 
 const TRIPLE: &str = "aarch64-unknown-linux-gnu";
 const KERNEL_PACKAGES: &str = r"^linux-image-6\.1\.0-[0-9]+-cloud-arm64-unsigned$";
@@ -233,7 +233,7 @@ fn cross_compile() -> Result<PathBuf> {
     let folder = target().join("arm64");
     cargo(&format!("build --release --locked --target {TRIPLE} -Zbuild-std=std,panic_unwind"))
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", ebpf::rust_sources()?)
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", toolchain::rust_sources()?)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
         .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
