@@ -34,11 +34,11 @@ enum Task {
         #[arg(long)]
         all: bool,
     },
-    /// Check formatting, clippy, the public library's documentation and the crates' dependencies
+    /// Check formatting, clippy, the page's scripts, the public library's documentation and the crates' dependencies
     Lint,
     /// Rebuild the committed BPF objects
     Ebpf,
-    /// Record on Debian's 6.1 and 6.12 kernels in QEMU
+    /// Record on Debian's 5.10, 6.1 and 6.12 kernels in QEMU
     Vm {
         /// Run the hardware path on an emulated Arm PMU instead; it cross-compiles first
         #[arg(long)]

@@ -1,4 +1,4 @@
-//! The HTML page in Chromium, and `top` in tmux.
+//! The HTML page in Chromium, `top` in tmux, the completions and the manual page.
 
 use palpatine_tests::paths::root;
 use palpatine_tests::simulations::MPIRUN;

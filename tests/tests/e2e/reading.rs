@@ -10,8 +10,8 @@ pub fn pprof(dir: &Workdir, flags: &str) -> String {
     dir.run(&format!("{GO} tool pprof {flags} out.pb.gz")).stdout
 }
 
-/// A folder whose default recording is of `split 1000`, with `-e cpu-clock,page-faults`, in format
-/// 1.
+/// A folder whose default recording has format 1. It is of `split 1000`, with
+/// `-e cpu-clock,page-faults`.
 pub fn with_fixture() -> Workdir {
     let dir = Workdir::new();
     dir.run("cp $FIXTURES/format-1.plp palpatine.plp");

@@ -27,7 +27,7 @@ pub fn small_fleet<'a>(dir: &'a Workdir, port: u16, is_upgraded: &'a str) -> Mad
 
 /// Asserts that a selection's totals and its ten heaviest leaves are those of the rows that meet a condition.
 #[track_caller]
-fn assert_true(fleet: &MadeUpFleet, [from, to]: [u64; 2], flags: &str, condition: &str) {
+fn assert_matches_rows(fleet: &MadeUpFleet, [from, to]: [u64; 2], flags: &str, condition: &str) {
     let dir = fleet.dir;
     let selection =
         format!("{} --from {} --to {} {flags}", fleet.url(), dir.date(from), dir.date(to));
@@ -83,28 +83,28 @@ fn check_rollups(fleet: &MadeUpFleet, migrate: impl Fn() -> String) {
     // Most of the day is a gap, and the last host is late.
     let has_run = format!("(t < {} OR t >= {})", day + HOUR, day + 23 * HOUR);
     fleet.record(whole[0], whole[1], &format!("{has_run} AND n < 5"));
-    assert_true(fleet, odd, "", "1");
+    assert_matches_rows(fleet, odd, "", "1");
 
     let printed = migrate();
     assert!(
         printed.contains("from version 1 to 2") && printed.contains("rolled up 300 minutes"),
         "{printed}"
     );
-    assert_true(fleet, odd, "--max-stacks 30", "1");
-    assert_true(
+    assert_matches_rows(fleet, odd, "--max-stacks 30", "1");
+    assert_matches_rows(
         fleet,
         odd,
         "--where service=service1 --where version=2",
         "process = 4294967297 AND host > 1000",
     );
-    assert_true(fleet, odd, "--where host=node1", "host = 2");
+    assert_matches_rows(fleet, odd, "--where host=node1", "host = 2");
 
     fleet.record(day - HOUR, day + 1800, "n = 0");
     fleet.record(day + 600, day + 1200, "n = 5");
-    assert_true(fleet, whole, "", "1");
+    assert_matches_rows(fleet, whole, "", "1");
     assert!(migrate().contains("rolled up 90 minutes"));
     assert!(!migrate().contains("rolled up"));
-    assert_true(fleet, whole, "", "1");
+    assert_matches_rows(fleet, whole, "", "1");
 
     let all = format!("{} --from {}", fleet.url(), dir.date(whole[0]));
     let report = dir.report(&all);

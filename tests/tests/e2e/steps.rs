@@ -14,8 +14,9 @@ fn iterations(dir: &Workdir, arguments: &str) -> Vec<Value> {
     dir.phases("").json["iterations"].list().to_vec()
 }
 
-/// The same for a program that never blocks. A run in which the machine took its CPU away is
-/// repeated, since the unwatched steps are estimated from the mean of the watched ones.
+/// Like [`iterations`], for a program that never blocks. A run in which it lost its CPU is repeated
+/// up to twice, since the unwatched steps are estimated from the mean of the watched ones.
+/// `run_unstalled` sees only what the hypervisor takes, so this also goes by the slow steps' causes.
 fn undisturbed_iterations(dir: &Workdir, arguments: &str) -> Vec<Value> {
     let lost_its_cpu = |steps: &Value| {
         steps["estimated"] != 0

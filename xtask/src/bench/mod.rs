@@ -1,4 +1,5 @@
-//! Palpatine beside its peers. Each part prints a table for `docs/performance.md`.
+//! Palpatine beside its peers. Each part prints tables for `docs/performance.md` or
+//! `docs/phases.md`.
 
 mod agent;
 mod bounds;
