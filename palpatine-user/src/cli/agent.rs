@@ -16,9 +16,9 @@ use palpatine_profile::Labels;
 use palpatine_profile::store::folder::Limits;
 use palpatine_profile::units::{SECOND, parse_size};
 
-use super::diff::parse_percent;
-use super::source::parse_filter;
-use super::values::{parse_max_threads, parse_span, parse_table_memory};
+use super::values::{
+    parse_filter, parse_max_threads, parse_percent, parse_span, parse_table_memory,
+};
 use super::{events, settings};
 
 /// How long one request to a sink may take.

@@ -8,7 +8,8 @@ use palpatine_analysis::instructions::{Annotated, hot_functions};
 use palpatine_profile::query::Grouping;
 use palpatine_profile::{Code, FunctionId};
 
-use super::source::{Need, SourceArgs, function_named};
+use super::source::SourceArgs;
+use crate::load::{Need, function_named};
 use crate::view::annotate::{Extent, View};
 use crate::view::text::Screen;
 use crate::view::{Format, json};

@@ -7,9 +7,9 @@ use palpatine_analysis::changes::rises;
 use palpatine_profile::query::Grouping;
 
 use super::Tripped;
-use super::diff::parse_percent;
-use super::source::{Need, SourceArgs};
-use crate::load::Changes;
+use super::source::SourceArgs;
+use super::values::parse_percent;
+use crate::load::{Changes, Need};
 use crate::view::changes::View;
 use crate::view::grid::RowLimit;
 use crate::view::text::Screen;

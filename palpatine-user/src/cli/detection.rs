@@ -2,6 +2,8 @@
 
 use palpatine_analysis::phases::{Limits, Rule, Settings};
 
+use super::values::parse_limit;
+
 // clap turns doc comments into help text, so those in this file's two types are for users.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Phase detection")]
@@ -35,14 +37,6 @@ enum Method {
     Median,
     /// As median, with limits that follow the signal's spread
     Adaptive,
-}
-
-/// Parses an option's value that has to be finite and above 0.
-pub fn parse_limit(text: &str) -> Result<f64, String> {
-    match text.parse::<f64>() {
-        Ok(limit) if limit > 0.0 && limit.is_finite() => Ok(limit),
-        _ => Err("write a number above 0, such as 0.3".into()),
-    }
 }
 
 impl DetectionArgs {

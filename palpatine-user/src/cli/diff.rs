@@ -1,7 +1,7 @@
 //! `palpatine diff`.
 
 use std::path::PathBuf;
-use std::{io, slice};
+use std::slice;
 
 use anyhow::{Result, ensure};
 use palpatine_analysis::diff::{Diff, Rise, Sides, StepDiff};
@@ -11,19 +11,17 @@ use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::Profile;
 use palpatine_profile::query::Grouping;
 
-use super::Tripped;
 use super::own::OwnArgs;
-use super::source::{Need, Selection};
-use crate::load::{self, Keys};
+use super::source::Selection;
+use super::values::parse_percent;
+use super::{Tripped, destination};
+use crate::load::{self, Keys, Need};
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
-use crate::view::text::Screen;
 use crate::view::{json, page};
 
 /// How many rows the message of a tripped gate names.
 const NAMED_RISES: usize = 5;
-/// A percentage must be below this.
-const MAX_PERCENT: f64 = 1e6;
 
 // Doc comments in this struct and in the enums below are the help text.
 #[derive(clap::Args)]
@@ -76,14 +74,6 @@ enum Gate {
     Share,
     /// A row's cost or the total, against the total before
     Cost,
-}
-
-/// Reads a percentage such as `5%` as a ratio. The sign is required, since `0.5` could mean either.
-pub fn parse_percent(text: &str) -> Result<f64, String> {
-    match text.strip_suffix('%').map(|number| number.trim().parse()) {
-        Some(Ok(percent @ 0.0..MAX_PERCENT)) => Ok(percent / 100.0),
-        _ => Err("write a percentage with its sign, as in 5%".into()),
-    }
 }
 
 /// Prints what changed between two sources, and fails with [`Tripped`] if the gate trips.
@@ -158,8 +148,8 @@ pub fn run(args: &Args) -> Result<()> {
 /// Writes the comparison to `--output`, or else to standard output.
 fn write(args: &Args, profiles: Sides<&Profile>, view: &View) -> Result<()> {
     let changes = if args.all { Changes::All } else { Changes::Significant };
-    let screen = if args.output.is_some() { Screen::FILE } else { Screen::of(io::stdout()) };
-    super::export::write_to(args.output.as_deref(), |out| match args.format {
+    let screen = destination::screen(args.output.as_deref());
+    destination::write_to(args.output.as_deref(), |out| match args.format {
         Format::Text => view.text(out, changes, RowLimit::of_flag(args.limit), screen),
         Format::Json => json(out, &view.json()),
         Format::Csv => view.csv(out),

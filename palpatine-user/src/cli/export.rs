@@ -1,18 +1,19 @@
 //! `palpatine export`: a source in another tool's format, as a page, or as a recording.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use palpatine_analysis::phases::{PhaseId, Phases};
 use palpatine_formats::{MarkId, Marks, Stay, firefox, folded, otlp, pprof, svg};
 use palpatine_profile::query::Grouping;
 use palpatine_profile::{EventId, Profile, store};
 
+use super::ceilings::CeilingArgs;
+use super::destination;
 use super::own::OwnArgs;
-use super::source::{Need, SourceArgs};
-use super::target;
-use crate::output::Output;
+use super::source::SourceArgs;
+use crate::load::Need;
 use crate::view::intervals;
 use crate::view::page::{self, Ceilings, Source};
 
@@ -130,24 +131,6 @@ impl Format {
     }
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Roofline (`palpatine doctor --roofline` measures these)")]
-pub struct CeilingArgs {
-    /// The most GFLOP/s that the machine can do
-    #[arg(long, value_name = "GFLOPS", value_parser = super::detection::parse_limit)]
-    peak_gflops: Option<f64>,
-    /// The most GB/s that its memory gives
-    #[arg(long, value_name = "GB", value_parser = super::detection::parse_limit)]
-    peak_bandwidth: Option<f64>,
-}
-
-impl CeilingArgs {
-    /// The limits that the page draws in its roofline.
-    pub fn get(&self) -> Ceilings {
-        Ceilings { gflops: self.peak_gflops, bandwidth: self.peak_bandwidth }
-    }
-}
-
 /// Loads the selection and writes it in the chosen format.
 pub fn run(args: &Args) -> Result<()> {
     let exporter = args.format.exporter();
@@ -167,25 +150,7 @@ pub fn run(args: &Args) -> Result<()> {
         "this format isn't for a terminal; name a file with -o"
     );
     let content = Content { profile, phases, ceilings: args.ceilings.get() };
-    write_to(args.output.as_deref(), |out| (exporter.write)(out, &content))
-}
-
-/// Lets `write` fill the file at `path`, or standard output if there is none or it is `-`. An
-/// earlier file is replaced only once all has been written.
-pub fn write_to(
-    path: Option<&Path>,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<()> {
-    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
-        return super::print(write);
-    };
-    let mut output = Output::create(&target::expand(path)?)?;
-    let mut buffered = BufWriter::new(&mut output);
-    write(&mut buffered)
-        .and_then(|()| buffered.flush())
-        .with_context(|| format!("can't write {}", path.display()))?;
-    drop(buffered);
-    output.keep()
+    destination::write_to(args.output.as_deref(), |out| (exporter.write)(out, &content))
 }
 
 fn require_nothing(_: &Profile) -> Result<()> {

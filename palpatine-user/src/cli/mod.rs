@@ -1,10 +1,12 @@
-//! The command line: one short file a command.
+//! The command line: a file for each command, and one for each set of flags that several share.
 //!
 //! The doc comments on commands and their arguments are the text of `--help` and of the manual.
 
 mod agent;
 mod annotate;
+mod ceilings;
 mod changes;
+mod destination;
 mod detection;
 mod diff;
 mod doctor;
@@ -13,6 +15,7 @@ mod export;
 mod interruption;
 mod manual;
 mod messages;
+mod metrics;
 mod migrate;
 mod own;
 mod perf;

@@ -13,10 +13,11 @@ use palpatine_profile::Interval;
 use palpatine_profile::store::{self, Outline};
 use palpatine_profile::units::parse_duration;
 
+use super::destination;
 use super::events::{self, EventFileArgs};
-use super::source;
 use super::target::{self, TargetArgs};
 use super::values::{parse_interval, parse_max_threads, parse_span, parse_table_memory};
+use crate::load;
 use crate::output::Output;
 use crate::recorder::Recorder;
 use crate::view::progress::Progress;
@@ -122,13 +123,13 @@ fn parse_call_graph(text: &str) -> Result<UnwindArg, String> {
 fn default_output() -> PathBuf {
     let job = own_job();
     if !job.contains_key("rank") && !job.contains_key("task") {
-        return source::DEFAULT.into();
+        return load::DEFAULT_RECORDING.into();
     }
     let parts: Vec<String> = ["job", "task", "rank"]
         .iter()
         .filter_map(|name| Some(job.get(*name)?.replace(['/', '%'], "_")))
         .collect();
-    source::OF_RANKS.replace('*', &parts.join("-")).into()
+    load::RANK_RECORDINGS.replace('*', &parts.join("-")).into()
 }
 
 /// The values of `--unwind`. Their comments are its help text.
@@ -164,7 +165,7 @@ pub fn run(args: Args) -> Result<()> {
     let settings = args.settings()?;
     let target = settings.target.clone();
     let mut supervisor = args.user.supervisor()?;
-    let path = target::expand(&args.output.unwrap_or_else(default_output))?;
+    let path = destination::expand(&args.output.unwrap_or_else(default_output))?;
     let opened = Output::create(&path).and_then(|output| Ok((output, Session::open(settings)?)));
     let (output, mut session) = match opened {
         Ok(opened) => opened,
@@ -319,7 +320,7 @@ fn summarize(path: &Path) -> Result<()> {
             let accounts_only = store::read(File::open(path)?, no_time)?;
             view::report::accounts(&mut text, &accounts_only, screen)?;
         } else {
-            view::report::brief(&mut text, &crate::load::file(path)?, screen)?;
+            view::report::brief(&mut text, &load::file(path)?, screen)?;
         }
         view::report::how_to_read(&mut text, path, file.len())?;
         io::stderr().write_all(&text)?;

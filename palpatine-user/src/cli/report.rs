@@ -13,8 +13,8 @@ use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
 use super::own::OwnArgs;
 use super::perf::parse_sort;
-use super::source::{Need, SourceArgs, function_named};
-use crate::load::Keys;
+use super::source::SourceArgs;
+use crate::load::{Keys, Need, function_named};
 use crate::view::grid::RowLimit;
 use crate::view::report::{Analyses, Report, Tree};
 use crate::view::text::Screen;

@@ -1,18 +1,19 @@
 //! `palpatine scaling`.
 
 use std::path::PathBuf;
-use std::{io, slice};
+use std::slice;
 
 use anyhow::{Result, ensure};
 use palpatine_analysis::scaling::{Mode, Run, Scaling};
 use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::query::Grouping;
 
-use super::source::{Need, Selection};
+use super::destination;
+use super::source::Selection;
+use crate::load::Need;
 use crate::view::grid::RowLimit;
 use crate::view::json;
 use crate::view::scaling::View;
-use crate::view::text::Screen;
 
 // Doc comments in this struct and in the enum below are the help text.
 #[derive(clap::Args)]
@@ -72,8 +73,8 @@ pub fn run(args: &Args) -> Result<()> {
 
     let view = View { scaling: &scaling, names: &names };
     let limit = RowLimit::of_flag(args.limit);
-    let screen = if args.output.is_some() { Screen::FILE } else { Screen::of(io::stdout()) };
-    super::export::write_to(args.output.as_deref(), |out| match args.format {
+    let screen = destination::screen(args.output.as_deref());
+    destination::write_to(args.output.as_deref(), |out| match args.format {
         Format::Text => view.text(out, limit, screen),
         Format::Json => json(out, &view.json()),
         Format::Csv => view.csv(out),

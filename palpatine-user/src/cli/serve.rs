@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use palpatine_fleet::web::{self, Guard, parse_address};
 
-use super::export::CeilingArgs;
+use super::ceilings::CeilingArgs;
 use super::source::SourceArgs;
 use crate::server::PageServer;
 

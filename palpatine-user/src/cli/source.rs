@@ -12,17 +12,17 @@ use palpatine_profile::{Profile, Query, REGION, split_events};
 use regex_lite::Regex;
 
 use super::detection::DetectionArgs;
-use super::events::MetricArgs;
 use super::interruption;
-use crate::load::{self, Request};
-pub use crate::load::{DEFAULT, Need, OF_RANKS, function_named};
+use super::metrics::MetricArgs;
+use super::values::{parse_filter, parse_span};
+use crate::load::{self, Need, Request};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
     /// Recordings to merge, an agent's store, clickhouse://HOST:HTTP_PORT/DATABASE, or another tool's file; - for standard input
-    #[arg(value_name = "SOURCE", default_value = DEFAULT)]
+    #[arg(value_name = "SOURCE", default_value = load::DEFAULT_RECORDING)]
     sources: Vec<PathBuf>,
     /// A source, named as perf names it
     #[arg(short, long, value_name = "FILE", conflicts_with = "sources")]
@@ -71,18 +71,12 @@ pub struct Selection {
     #[arg(long, value_name = "N")]
     max_stacks: Option<usize>,
     /// Give up on a fleet after this long [default: 10m, and 30s for each page of `serve`]
-    #[arg(long, value_name = "DURATION", value_parser = super::values::parse_span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     timeout: Option<u64>,
     #[command(flatten)]
     metrics: MetricArgs,
     #[command(flatten)]
     detection: DetectionArgs,
-}
-
-/// Splits `LABEL=VALUE` at its first `=`.
-pub fn parse_filter(text: &str) -> Result<(String, String), String> {
-    let (label, value) = text.split_once('=').ok_or("write LABEL=VALUE, as in process=lmp")?;
-    Ok((label.to_owned(), value.to_owned()))
 }
 
 impl SourceArgs {

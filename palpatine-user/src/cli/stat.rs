@@ -11,7 +11,9 @@ use palpatine_capture::{EventOrigin, Supervisor, Target, describe, exit_like, us
 use palpatine_profile::store::write_whole;
 use palpatine_profile::{Accounts, Data, Profile};
 
-use super::events::{self, EventFileArgs, MetricArgs};
+use super::destination;
+use super::events::{self, EventFileArgs};
+use super::metrics::MetricArgs;
 use super::target::{self, TargetArgs, UserArgs};
 use super::values::{parse_interval, parse_span};
 use crate::output::Output;
@@ -133,7 +135,7 @@ pub fn run(args: Args) -> Result<()> {
     args.metrics.apply(&mut profile.meta)?;
     let mut supervisor = args.user.supervisor()?;
     let output = match &args.output {
-        Some(pattern) => Some(Output::create(&target::expand(pattern)?)?),
+        Some(pattern) => Some(Output::create(&destination::expand(pattern)?)?),
         None => None,
     };
 

@@ -1,11 +1,10 @@
-//! The arguments that say what to profile and where to put it.
+//! The arguments that say what to profile, and as which user.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Error, Result, bail};
-use palpatine_capture::{Cgroup, Supervisor, Target, exit_like, is_shortage, own_job};
+use anyhow::{Error, Result};
+use palpatine_capture::{Cgroup, Supervisor, Target, exit_like, is_shortage};
 use palpatine_objects::privileges::INVOKER;
 
 // What to measure. A doc comment here would become the help text of each command that uses it.
@@ -77,34 +76,4 @@ impl UserArgs {
         }
         Ok(supervisor)
     }
-}
-
-/// Expands `%h` (host), `%p` (pid), `%j` (job), `%r` (rank) and `%%` in the name of an output file.
-/// Outside a job, the job and the rank are 0.
-pub fn expand(pattern: &Path) -> Result<PathBuf> {
-    let job = own_job();
-    let job_label = |name: &str| job.get(name).map_or("0", String::as_str).to_owned();
-    let mut path = Vec::new();
-    // A path needn't be UTF-8, so this works on its bytes.
-    let mut bytes = pattern.as_os_str().as_encoded_bytes().iter().copied();
-    while let Some(byte) = bytes.next() {
-        if byte != b'%' {
-            path.push(byte);
-            continue;
-        }
-        let value = match bytes.next() {
-            Some(b'h') => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-            Some(b'p') => std::process::id().to_string(),
-            Some(b'j') => job_label("job"),
-            Some(b'r') => job_label("rank"),
-            Some(b'%') => "%".into(),
-            _ => bail!(
-                "-o {} has an unknown placeholder; use %h, %p, %j, %r, or %% for a %",
-                pattern.display()
-            ),
-        };
-        // The job and the rank come from the environment, and mustn't lead into another folder.
-        path.extend(value.replace('/', "_").bytes());
-    }
-    Ok(OsString::from_vec(path).into())
 }

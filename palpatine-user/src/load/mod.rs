@@ -15,5 +15,5 @@ pub use self::changes::Changes;
 pub use self::function::function_named;
 pub use self::keys::Keys;
 pub use self::matching::matching_phases;
-pub use self::names::{DEFAULT, OF_RANKS, file, locate, split_query};
+pub use self::names::{DEFAULT_RECORDING, RANK_RECORDINGS, file, locate, split_query};
 pub use self::request::{Need, Request};

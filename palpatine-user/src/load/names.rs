@@ -13,9 +13,9 @@ use palpatine_profile::{Profile, Query};
 use wildmatch::WildMatch;
 
 /// The recording that commands write and read if they are given no name.
-pub const DEFAULT: &str = "palpatine.plp";
-/// The default for the ranks of a job, which is read if there is no [`DEFAULT`].
-pub const OF_RANKS: &str = "palpatine-*.plp";
+pub const DEFAULT_RECORDING: &str = "palpatine.plp";
+/// The default for the ranks of a job, which is read if there is no [`DEFAULT_RECORDING`].
+pub const RANK_RECORDINGS: &str = "palpatine-*.plp";
 
 /// How long a statement may take whose query has no limit of its own.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -87,8 +87,8 @@ fn expand(name: &Path) -> Vec<PathBuf> {
         matching_files(name, "*.plp")
     } else if name.exists() {
         Vec::new()
-    } else if name == Path::new(DEFAULT) {
-        let ranks = matching_files(Path::new(""), OF_RANKS);
+    } else if name == Path::new(DEFAULT_RECORDING) {
+        let ranks = matching_files(Path::new(""), RANK_RECORDINGS);
         if ranks.first().is_some_and(|first| first.exists()) { ranks } else { Vec::new() }
     } else if let Some(folder) = name.parent()
         && let Some(pattern) = name.file_name().and_then(|name| name.to_str())
