@@ -1,13 +1,11 @@
-//! Everything that a page embeds, and what a served page can ask for later.
+//! Everything that one source's page embeds, and what a served page can ask for later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palpatine_analysis::diff::Diff;
 use palpatine_analysis::instructions::hot_functions;
 use palpatine_analysis::phases::Phases;
 use palpatine_analysis::table::Table;
-use palpatine_analysis::written::WrittenNames;
-use palpatine_profile::{CoreCeilings, Event, Interval, Machine, Profile, find_event};
+use palpatine_profile::{CoreCeilings, Event, Interval, Machine, Profile};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,7 +13,6 @@ use super::choice::Choice;
 use super::detail::Detail;
 use super::figures::{Figures, to_value};
 use crate::view::annotate::{self, AnnotationJson, InstructionCosts};
-use crate::view::diff::{self, DiffJson};
 use crate::view::report::Report;
 use crate::view::schema::NameMap;
 use crate::view::{phases, steps};
@@ -129,14 +126,14 @@ impl CoreJson {
 /// A sampled event.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct EventJson {
+pub(super) struct EventJson {
     name: String,
     /// Whether its weights are nanoseconds.
     unit: String,
 }
 
 impl EventJson {
-    fn new(event: &Event) -> Self {
+    pub(super) fn new(event: &Event) -> Self {
         Self { name: event.name.clone(), unit: event.unit.clone() }
     }
 }
@@ -230,72 +227,5 @@ impl<'a> Source<'a> {
             detail: self.detail(profile.span),
             picker: None,
         }
-    }
-}
-
-/// The data of the page of `diff`. The scripts are those of a [`Page`], so it has the same fields,
-/// and leaves empty those that hold for one source only.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ComparisonPage<'a> {
-    summary: ComparisonSummary,
-    findings: EmptyList,
-    phases: EmptyList,
-    cycles: EmptyList,
-    ceilings: EmptyObject,
-    annotated: EmptyObject,
-    written: BTreeMap<String, String>,
-    is_served: bool,
-    /// The events that both sources sampled, with the one that is compared first.
-    events: Vec<EventJson>,
-    /// As in the JSON of `diff`.
-    diff: DiffJson,
-    detail: Detail<'static>,
-    /// Only on a served page: its address in absolute times, and the labels to offer.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    picker: Option<Picker<'a>>,
-}
-
-/// As much of a report's summary as the scripts can't do without.
-#[derive(Default, Serialize)]
-struct ComparisonSummary {
-    /// The targets before and after, with an arrow between them.
-    target: String,
-    notes: Vec<String>,
-    metrics: EmptyObject,
-    counters: EmptyObject,
-}
-
-type EmptyList = [(); 0];
-
-#[derive(Default, Serialize)]
-struct EmptyObject {}
-
-/// The data of the page that compares the two `sides`, before and after.
-pub fn comparison<'a>(
-    sides: [&Profile; 2],
-    diff: &Diff,
-    names: &WrittenNames,
-    notes: Vec<String>,
-    picker: Option<Picker<'a>>,
-) -> impl Serialize + use<'a> {
-    let [before, after] = sides.map(|side| &side.meta);
-    let mut events = before.events.to_vec();
-    events.retain(|event| find_event(&after.events, &event.name).is_some());
-    events.sort_by_key(|event| event.name != diff.event.name);
-    let target = format!("{} → {}", before.target, after.target);
-    ComparisonPage {
-        summary: ComparisonSummary { target, notes, ..ComparisonSummary::default() },
-        findings: [],
-        phases: [],
-        cycles: [],
-        ceilings: EmptyObject {},
-        annotated: EmptyObject {},
-        written: names.all().clone(),
-        is_served: false,
-        events: events.iter().map(EventJson::new).collect(),
-        diff: diff::View { diff, steps: None, key: "function", names }.json(),
-        detail: Detail::of_comparison(sides, &events),
-        picker,
     }
 }

@@ -5,12 +5,14 @@
 
 mod bands;
 mod choice;
+mod comparison;
 mod cube;
 mod curves;
 mod data;
 mod detail;
 mod figures;
 mod lanes;
+mod members;
 mod overview;
 mod tree;
 
@@ -19,8 +21,10 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 pub use self::choice::Choice;
-pub use self::data::{Ceilings, Picker, Source, comparison};
-pub use self::overview::{Members, Overview};
+pub use self::comparison::comparison;
+pub use self::data::{Ceilings, Picker, Source};
+pub use self::members::Members;
+pub use self::overview::Overview;
 
 const TEMPLATE: &str = include_str!("page.html");
 /// Marks the places in the template where the style and the scripts go, in that order.
@@ -65,7 +69,7 @@ pub enum Piece {
     Server,
     /// An [`Overview`], which only a store or a fleet has.
     Overview,
-    /// The rest, from a [`Source`] or from [`comparison`]. It ends the page.
+    /// The rest, from a [`Source`] or from [`comparison()`]. It ends the page.
     Data,
 }
 
