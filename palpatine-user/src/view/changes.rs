@@ -165,7 +165,7 @@ impl<'a> View<'a> {
             self.profile.meta.target,
             duration(self.profile.duration() as f64)
         );
-        writeln!(out, "{}", screen.bold(&wrap(&title, 0, screen.width)))?;
+        writeln!(out, "{}", screen.heading(&title))?;
         for change in
             lasting.iter().chain(passing.iter().filter(|_| lists_passing)).take(limit.rows())
         {
@@ -175,7 +175,7 @@ impl<'a> View<'a> {
             };
             let heading =
                 format!("{}  {when}after {}", change.service, duration(change.time.start as f64));
-            writeln!(out, "\n{}", screen.bold(&wrap(&heading, 0, screen.width)))?;
+            writeln!(out, "\n{}", screen.heading(&heading))?;
             writeln!(out, "  {}.", wrap(&self.describe(change), 2, screen.width))?;
         }
 

@@ -139,16 +139,12 @@ impl View<'_> {
         limit: RowLimit,
         screen: Screen,
     ) -> io::Result<()> {
-        writeln!(out, "{}", screen.bold(&wrap(&title(self.diff, "", 1.0), 0, screen.width)))?;
+        writeln!(out, "{}", screen.heading(&title(self.diff, "", 1.0)))?;
         let mut table = (self.diff, 1.0);
         if let Some(steps) = self.steps {
             let Sides { before, after } = &steps.loops;
             let count = before.count as f64;
-            writeln!(
-                out,
-                "{}",
-                screen.bold(&wrap(&title(&steps.diff, " a step", count), 0, screen.width))
-            )?;
+            writeln!(out, "{}", screen.heading(&title(&steps.diff, " a step", count)))?;
             let mut line = format!(
                 "Steps of {}: {} before and {} after, with medians of {} and {}.",
                 self.names.of(&before.function),

@@ -10,6 +10,11 @@ use serde_json::{Map, Value};
 
 use super::quantities::{number, seconds};
 
+/// A part of a view as JSON that borrows nothing, and so can outlive what it was made from.
+pub fn to_value(part: impl Serialize) -> Value {
+    serde_json::to_value(part).expect("views have only strings for keys")
+}
+
 /// A JSON object whose keys come from the data, such as names of events, and whose values are `V`s.
 ///
 /// Keys keep the order in which they first came. A repeated key has its last value.
@@ -29,9 +34,7 @@ impl<V> Default for NameMap<V> {
 
 impl<K: Into<String>, V: Serialize> FromIterator<(K, V)> for NameMap<V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let entry = |(name, value): (K, V)| {
-            (name.into(), serde_json::to_value(value).expect("views have only strings for keys"))
-        };
+        let entry = |(name, value): (K, V)| (name.into(), to_value(value));
         Self { entries: entries.into_iter().map(entry).collect(), values: PhantomData }
     }
 }

@@ -48,9 +48,14 @@ impl Screen {
         if self.colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
     }
 
-    /// For headings, and for what is hot.
+    /// For short headings, and for what is hot.
     pub fn bold(self, text: &str) -> String {
         self.styled("1", text)
+    }
+
+    /// A heading that starts a line: in bold, and wrapped to the screen.
+    pub fn heading(self, text: &str) -> String {
+        self.bold(&wrap(text, 0, self.width))
     }
 
     /// For column titles and remarks.

@@ -79,7 +79,7 @@ impl<'a> View<'a> {
             self.profile.meta.events[0].name,
             grouped(cost.samples)
         );
-        writeln!(out, "{}", screen.bold(&wrap(&title, 0, screen.width)))?;
+        writeln!(out, "{}", screen.heading(&title))?;
 
         let classes = function.mix().into_iter().filter(|part| part.share >= MIN_CLASS_SHARE);
         let mix: Vec<String> = classes

@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::choice::Choice;
 use super::detail::Detail;
-use super::figures::{Figures, to_value};
+use super::figures::Figures;
 use crate::view::annotate::{self, AnnotationJson, InstructionCosts};
 use crate::view::report::Report;
-use crate::view::schema::NameMap;
+use crate::view::schema::{NameMap, to_value};
 use crate::view::{phases, steps};
 
 /// How many of the hottest functions have their instructions in a page that has no server.
@@ -54,8 +54,6 @@ pub struct Picker<'a> {
     pub query: &'a [(String, String)],
     /// The values to offer for each label.
     pub labels: &'a BTreeMap<String, BTreeSet<String>>,
-    /// Whether the source keeps growing, so that the page offers a choice of time.
-    pub is_live: bool,
     /// Why the selection can't be shown. The page then has nothing but this.
     pub error: Option<String>,
 }

@@ -14,6 +14,7 @@ use crate::load::Keys;
 use crate::view::grid::{Grid, GridJson, Kind};
 use crate::view::quantities::amount;
 use crate::view::report::{FindingJson, LoopJson, Report};
+use crate::view::schema::to_value;
 
 const MOST_ROWS: usize = 15;
 /// Own code gets a table if it spends this share of the time in other code.
@@ -35,11 +36,6 @@ struct TitledGrid {
     title: &'static str,
     #[serde(flatten)]
     grid: GridJson,
-}
-
-/// A view that borrows from something which the page outlives.
-pub fn to_value(part: impl Serialize) -> Value {
-    serde_json::to_value(part).expect("views have only strings for keys")
 }
 
 impl Figures {

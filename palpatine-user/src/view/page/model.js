@@ -125,7 +125,6 @@
  * @property {string} view
  * @property {Query} query
  * @property {Record<string, string[]>} labels
- * @property {boolean} isLive
  * @property {string | null} error
  */
 

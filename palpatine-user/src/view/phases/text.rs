@@ -11,7 +11,7 @@ use palpatine_profile::units::{duration, grouped, percent, plural, size};
 use palpatine_profile::{Interval, find_event, memory};
 
 use super::{View, timeline};
-use crate::view::grid::{Grid, Kind, RowLimit};
+use crate::view::grid::{Grid, Kind, MISSING, RowLimit};
 use crate::view::quantities::{self, seconds};
 use crate::view::text::{Screen, wrap};
 use crate::view::{efficiency, steps};
@@ -181,7 +181,7 @@ impl View<'_> {
             row.push(duration(phase.time as f64));
             row.push(grouped(phase.visits as u64));
             row.extend(metrics.iter().map(|metric| metric_cell(metric, values)));
-            row.extend(amounts.iter().map(|(_, bytes)| bytes[index].map_or("-".into(), size)));
+            row.extend(amounts.iter().map(|(_, bytes)| bytes[index].map_or(MISSING.into(), size)));
             if has_code {
                 row.push(hottest_cell(phase, &self.insights.names));
             }
@@ -284,7 +284,7 @@ fn metrics_to_show<'a>(phases: &[Values<'a>]) -> Vec<&'a Metric> {
 fn metric_cell(metric: &Metric, values: &Values) -> String {
     match values.get(&metric.name) {
         Some(value) => quantities::metric(metric, value),
-        None => "-".into(),
+        None => MISSING.into(),
     }
 }
 

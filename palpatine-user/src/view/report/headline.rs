@@ -17,9 +17,9 @@ impl Report<'_> {
         if let Some(kill) = self.found.findings.iter().find(|found| found.kind == Kind::OutOfMemory)
         {
             let text = format!("Out of memory: {}.", kill.evidence);
-            writeln!(out, "{}", screen.bold(&wrap(&text, 0, screen.width)))?;
+            writeln!(out, "{}", screen.heading(&text))?;
         }
-        writeln!(out, "{}", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
+        writeln!(out, "{}", screen.heading(&self.title()))?;
 
         let truncated = self.found.summary.truncated.iter().map(|t| (&t.cause, &t.samples));
         for (title, causes) in [

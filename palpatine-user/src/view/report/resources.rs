@@ -50,14 +50,13 @@ impl Resources {
         screen: Screen,
     ) -> io::Result<()> {
         let most = if limit == RowLimit::All { usize::MAX } else { LISTED };
-        let place = |place: Option<&Place>| place_text(place, names);
         if !self.holdings.is_empty() {
             write_title(out, "Memory", "report -e memory-peak --own has more", screen)?;
-            self.memory_grid(most, &place).write(out, screen)?;
+            self.memory_grid(most, names).write(out, screen)?;
         }
         if !self.files.is_empty() && by != "path" {
             write_title(out, "Files", "report --by path has more", screen)?;
-            files_grid(&self.notable_files(most), &place).write(out, screen)?;
+            files_grid(&self.notable_files(most), names).write(out, screen)?;
         }
         if !self.waits.is_empty() && by != "wait" {
             write_title(out, "Waits", "report --by lock, waker or wait has more", screen)?;
@@ -73,13 +72,12 @@ impl Resources {
 
     /// The tables that have rows, each with its title and up to `most` of those.
     pub fn grids(&self, names: &WrittenNames, most: usize) -> Vec<(&'static str, Grid)> {
-        let place = |place: Option<&Place>| place_text(place, names);
         let mut grids = Vec::new();
         if !self.holdings.is_empty() {
-            grids.push(("Memory", self.memory_grid(most, &place)));
+            grids.push(("Memory", self.memory_grid(most, names)));
         }
         if !self.files.is_empty() {
-            grids.push(("Files", files_grid(&self.notable_files(most), &place)));
+            grids.push(("Files", files_grid(&self.notable_files(most), names)));
         }
         if !self.locks.is_empty() {
             grids.push(("Locks", self.locks_grid(most, names)));
@@ -121,7 +119,7 @@ impl Resources {
     }
 
     /// The lines that have the most in any of the three events.
-    fn memory_grid(&self, most: usize, place: &dyn Fn(Option<&Place>) -> String) -> Grid {
+    fn memory_grid(&self, most: usize, names: &WrittenNames) -> Grid {
         let bytes = |holding: &Holding| [holding.growth, holding.peak, holding.kept];
         let largest =
             [0, 1, 2].map(|event| self.holdings.iter().map(|all| bytes(all)[event]).max());
@@ -146,7 +144,7 @@ impl Resources {
             }
         }
         grid.filled_column(Kind::Name, "first touched in", &shown, |holding| {
-            place(Some(&holding.place))
+            place_text(Some(&holding.place), names)
         });
         grid
     }
@@ -156,7 +154,7 @@ fn bytes_of(file: &FileUse) -> u64 {
     file.reads.bytes.saturating_add(file.writes.bytes)
 }
 
-fn files_grid(files: &[&FileUse], place: &dyn Fn(Option<&Place>) -> String) -> Grid {
+fn files_grid(files: &[&FileUse], names: &WrittenNames) -> Grid {
     let calls = |file: &FileUse| file.reads.calls.saturating_add(file.writes.calls);
     let mut grid = Grid::default();
     grid.filled_column(Kind::Figure, "time", files, |file| duration(file.time() as f64));
@@ -173,7 +171,7 @@ fn files_grid(files: &[&FileUse], place: &dyn Fn(Option<&Place>) -> String) -> G
     grid.filled_column(Kind::Name, "most in", files, |file| {
         let longest =
             [&file.reads, &file.writes, &file.syncs].into_iter().max_by_key(|calls| calls.time);
-        place(longest.and_then(|calls| calls.place.as_ref()))
+        place_text(longest.and_then(|calls| calls.place.as_ref()), names)
     });
     grid
 }

@@ -26,7 +26,7 @@ pub struct View<'a> {
 impl View<'_> {
     /// Writes the table of runs, and then the functions that stop scaling.
     pub fn text(&self, out: &mut dyn Write, limit: RowLimit, screen: Screen) -> io::Result<()> {
-        writeln!(out, "{}\n", screen.bold(&wrap(&self.title(), 0, screen.width)))?;
+        writeln!(out, "{}\n", screen.heading(&self.title()))?;
         self.runs_grid().write(out, screen)?;
         for note in self.notes() {
             writeln!(out, "  {}", screen.dim(&wrap(&note, 2, screen.width)))?;

@@ -4,6 +4,7 @@ use palpatine_analysis::metrics::Metrics;
 use palpatine_profile::text::clean;
 use palpatine_profile::{Data, Event, Meta, Overlaps};
 
+use crate::view::grid::MISSING;
 use crate::view::quantities::{amount, metric, seconds};
 
 /// The header is repeated after this many lines, so that it doesn't scroll out of sight for long.
@@ -40,7 +41,7 @@ impl LiveTable {
         if self.shown.is_multiple_of(LINES_PER_HEADER) {
             lines += &line(&cells, |cell| cell.title);
         }
-        lines += &line(&cells, |cell| cell.value.as_deref().unwrap_or("-"));
+        lines += &line(&cells, |cell| cell.value.as_deref().unwrap_or(MISSING));
         self.shown += 1;
         lines
     }
