@@ -8,7 +8,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use palpatine_profile::query::Patience;
 
 /// How long a cancelled query gets to tell its server, before the signal takes its course.
-const FAREWELL: Duration = Duration::from_millis(300);
+const TIME_TO_CANCEL: Duration = Duration::from_millis(300);
 
 /// The patience of this whole command. It ends after `limit`, or when a signal is to end the process.
 /// The first call must come before any thread is started.
@@ -24,7 +24,7 @@ fn watch(patience: Patience) -> Patience {
         thread::spawn(move || {
             let Ok(signal) = signals.wait() else { return };
             watched.cancel();
-            thread::sleep(FAREWELL);
+            thread::sleep(TIME_TO_CANCEL);
             signals.thread_unblock().and_then(|()| raise(signal)).ok();
         });
     }

@@ -274,7 +274,8 @@ fn wait_for_command(supervisor: &mut Supervisor, recorded: Result<()>) -> Result
     }
 }
 
-/// Returns the file that it wrote.
+/// Runs the session into `output`, and returns the name that the file has got. With `merges`, a long
+/// run has its steady intervals merged.
 fn record(
     mut session: Session,
     mut output: Output,

@@ -82,7 +82,8 @@ impl Keys {
         }
     }
 
-    /// The same keys, but with the user's own label `language` for that of frames, if there is one.
+    /// These keys with `language` standing for the user's own label of that name, if the profile has
+    /// one, and not for the language of frames.
     pub fn yielding_to_labels(&self, profile: &Profile) -> Self {
         let mut keys = self.clone();
         for key in &mut keys.all {
@@ -102,7 +103,8 @@ impl Keys {
         matches!(self.grouping().owners, Owners::ByLabel(_)) || stored.count() == 0
     }
 
-    /// Those of the profile's events that have these keys, unless all do.
+    /// The profile's events that a key such as `path` or `lock` is confined to. It is empty if the keys
+    /// apply to every event.
     pub fn own_events(&self, profile: &Profile) -> Vec<String> {
         let names =
             self.all.iter().map(By::events).find(|names| !names.is_empty()).unwrap_or_default();
@@ -113,8 +115,9 @@ impl Keys {
             .collect()
     }
 
-    /// Says how to record what a key of files or of waits needs, and gives the other waits a `lock` too.
-    fn prepare_calls(&self, profile: &mut Profile) -> Result<()> {
+    /// By `lock`, gives the waits for anything else a value such as `[no lock: KIND]`. Fails if a key of
+    /// files or of waits wasn't recorded, and says which flag records it.
+    fn prepare_files_and_waits(&self, profile: &mut Profile) -> Result<()> {
         let has = |profile: &Profile, label| profile.require_label(label).is_ok();
         if self.has(wait::LOCK) && has(profile, wait::KIND) {
             let remark = |sample: &Sample| {
@@ -147,7 +150,7 @@ impl Keys {
         phases: Option<&Phases>,
         names: &WrittenNames,
     ) -> Result<bool> {
-        self.prepare_calls(profile)?;
+        self.prepare_files_and_waits(profile)?;
         if self.has(DATA) {
             profile.label_data();
             ensure!(

@@ -32,8 +32,8 @@ impl Address {
         form_urlencoded::byte_serialize(self.query().as_bytes()).collect()
     }
 
-    /// The same with dates for its times, given the profile that a growing source has loaded for it.
-    /// That address means the same tomorrow.
+    /// This address with dates for its times, so that it means the same tomorrow. `profile` is what a
+    /// growing source has loaded for it.
     pub fn pinned(&self, profile: &Profile, is_fleet: bool) -> Self {
         let zero = profile.meta.start_unix_ns;
         let span = Interval { start: zero + profile.span.start, end: zero + profile.span.end };

@@ -130,7 +130,7 @@ impl Visit<'_> {
     }
 
     /// The parameters `from` and `to`, which are in seconds since the view's time 0.
-    pub fn time(&self) -> Option<Interval> {
+    fn time(&self) -> Option<Interval> {
         let nanoseconds = |key: &str| {
             let seconds: f64 = self.parameters.get(key)?.parse().ok()?;
             Some((seconds * 1e9).round() as u64)
@@ -189,7 +189,7 @@ impl Visit<'_> {
         Ok(serde_json::to_value(members)?)
     }
 
-    /// As the JSON of `changes`.
+    /// The view's changes, as in the JSON of `palpatine changes`.
     pub fn changes(&self) -> Result<Value> {
         let Self { views, patience, .. } = self;
         let address = self.address();

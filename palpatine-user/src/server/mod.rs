@@ -56,9 +56,9 @@ struct ServerJson {
 }
 
 /// Cancels a request's work when the visitor leaves, which drops its response.
-struct Attendance(Patience);
+struct CancelOnDrop(Patience);
 
-impl Drop for Attendance {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
@@ -146,7 +146,7 @@ fn page_route(is_comparison: bool) -> MethodRouter<Arc<PageServer>> {
         sender.send(start).ok();
 
         let patience = Patience::lasting(server.timeout);
-        let attendance = Attendance(patience.clone());
+        let canceller = CancelOnDrop(patience.clone());
         tokio::spawn(server.visit(query, patience, move |visit| {
             let mut out = PageBody(sender);
             // The visitor may have left while waiting for the turn.
@@ -160,10 +160,10 @@ fn page_route(is_comparison: bool) -> MethodRouter<Arc<PageServer>> {
             }
         }));
         let pieces = futures_util::stream::unfold(
-            (receiver, attendance),
-            |(mut receiver, attendance)| async {
+            (receiver, canceller),
+            |(mut receiver, canceller)| async {
                 let piece = receiver.recv().await?;
-                Some((Ok::<_, Infallible>(piece), (receiver, attendance)))
+                Some((Ok::<_, Infallible>(piece), (receiver, canceller)))
             },
         );
         ([(header::CACHE_CONTROL, "no-store")], Html(Body::from_stream(pieces)))
@@ -172,9 +172,9 @@ fn page_route(is_comparison: bool) -> MethodRouter<Arc<PageServer>> {
 
 fn json_route(answer: fn(&Visit) -> Result<Value>) -> MethodRouter<Arc<PageServer>> {
     get(move |State(server): State<Arc<PageServer>>, RawQuery(query): RawQuery| async move {
-        let attendance = Attendance(Patience::lasting(server.timeout));
+        let canceller = CancelOnDrop(Patience::lasting(server.timeout));
         let work = move |visit: &Visit| answer(visit).map(|value| value.to_string());
-        let (status, kind, text) = match server.visit(query, attendance.0.clone(), work).await {
+        let (status, kind, text) = match server.visit(query, canceller.0.clone(), work).await {
             Some(Ok(json)) => (StatusCode::OK, "application/json", json),
             Some(Err(error)) if error.is::<Mismatch>() => {
                 (StatusCode::BAD_REQUEST, TEXT, message(&error))

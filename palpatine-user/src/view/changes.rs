@@ -229,7 +229,7 @@ impl<'a> View<'a> {
     }
 
     /// What has happened, without a full stop.
-    pub fn describe(&self, change: &Change) -> String {
+    fn describe(&self, change: &Change) -> String {
         let function = self.names.of(change.function.as_deref().unwrap_or_default());
         let costs = self.costs(change.cost);
         let is_rise = change.rise() > 0.0;

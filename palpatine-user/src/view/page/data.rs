@@ -20,8 +20,9 @@ use crate::view::{phases, steps};
 /// How many of the hottest functions have their instructions in a page that has no server.
 const MOST_ANNOTATED: usize = 30;
 
-/// Such a page also has the figures of this many phases and as many lanes, unless it has more entries than this.
+/// A page that has no server holds the figures of this many phases, and of as many lanes.
 const MOST_PARTS: usize = 12;
+/// A profile with more entries gets none of those, since each takes a copy of it.
 const MOST_ENTRIES_FOR_PARTS: usize = 300_000;
 
 /// What a page is made from.
@@ -48,7 +49,8 @@ pub struct Ceilings {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Picker<'a> {
-    /// `query` as one value of a URL. The page sends it along with each later request.
+    /// `query` as one value of a URL, which the other routes take as `view`. The page's scripts make
+    /// their own, but `docs/views.md` offers this one to other clients.
     pub view: String,
     /// The selection's filters and absolute times, as the pairs of a URL's query.
     pub query: &'a [(String, String)],
@@ -126,7 +128,7 @@ impl CoreJson {
 #[serde(rename_all = "camelCase")]
 pub(super) struct EventJson {
     name: String,
-    /// Whether its weights are nanoseconds.
+    /// What its weights are in, such as `nanoseconds` or `bytes`.
     unit: String,
 }
 

@@ -60,7 +60,8 @@ pub fn threads_of(profile: &Profile, key: &str) -> IdVec<ThreadId, bool> {
     profile.threads.ids().map(|thread| Identity::of(profile, thread).key() == key).collect()
 }
 
-/// Sorts samples into lanes. Each list has an entry for each, and the last may be the shared one.
+/// Sorts samples into lanes. Each list has an entry for each lane, and the last lane may be the one
+/// that all other threads share.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lanes {

@@ -16,7 +16,8 @@ use crate::view::insights::Insights;
 /// Only this many of the hottest functions are disassembled in search of findings.
 const EXAMINED_FUNCTIONS: usize = 30;
 
-/// It borrows nothing, so that the profile can then be changed for the table, as `--own` does.
+/// A profile's totals, findings and other analyses. They borrow nothing, so that the profile can then
+/// be changed for the table, as `--own` does.
 pub struct Analyses {
     pub(super) summary: Summary,
     pub insights: Insights,

@@ -47,7 +47,7 @@ impl<'a> Report<'a> {
         Self::with(profile, table, phases, Analyses::new(profile, phases))
     }
 
-    /// The same with what was `found` before the profile was prepared for the table.
+    /// Like [`Self::new`], with what was `found` before the profile was prepared for the table.
     pub fn with(
         profile: &'a Profile,
         table: Table,

@@ -40,7 +40,8 @@ impl Resources {
         }
     }
 
-    /// Writes the tables, but for that of files or of locks if the main table is `by` that key.
+    /// Writes the tables. If the main table is `by` `path`, that of files is left out, and by `wait`
+    /// those of waits and locks.
     pub fn text(
         &self,
         out: &mut dyn Write,

@@ -124,7 +124,8 @@ impl Report<'_> {
         let is_lone = events.len() == 1;
         for ((id, &whole), event) in self.found.summary.events.enumerate().zip(events) {
             let is_first = id == EventId::FIRST;
-            // Beside another event, their innermost calls are those of the C library, which say little.
+            // The innermost calls of memory and I/O events are the C library's. So beside an event of
+            // another kind they get no column in a table of code.
             let flag = Event::flag(&event.name).filter(|flag| *flag != "--off-cpu");
             if flag.is_some() && !is_first {
                 if !is_code || flag == Event::flag(&events[0].name) {

@@ -20,7 +20,7 @@ pub struct ScalingJson<'a> {
     functions: Vec<FunctionJson<'a>>,
 }
 
-/// It is also a row of CSV.
+/// One run's size and time. It is also a row of CSV.
 #[derive(Default, Serialize)]
 struct RunJson<'a> {
     source: &'a str,
