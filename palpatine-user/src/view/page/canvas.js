@@ -24,6 +24,10 @@ const MOST_CANVAS_ROWS = 16000;
 const PLOT_MARGIN = { left: 70, right: 10, top: 8, bottom: 40 };
 /** The most powers of ten on an axis. Smaller values, and 0, lie on its edge. */
 const MOST_DECADES = 7;
+/** The least vertical distance between two labels of a plot. */
+const LABEL_HEIGHT = 13;
+/** A pointer that moves no further while it is pressed has clicked, and not dragged. */
+const CLICK_SLACK = 3;
 
 /** @param {number} id A phase's id, from 1. */
 function phaseColour(id) {

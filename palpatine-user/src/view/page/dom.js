@@ -107,6 +107,15 @@ function swatch(colour) {
 }
 
 /**
+ * Paints a bar behind a cell's text.
+ * @param {HTMLElement} cell
+ * @param {number} share Of the cell's width.
+ */
+function paintShare(cell, share) {
+  cell.style.background = `linear-gradient(to right, var(--wash) ${100 * share}%, transparent 0)`;
+}
+
+/**
  * @param {HTMLElement[]} titles The cells of the header.
  * @param {HTMLElement[]} rows
  */
@@ -131,4 +140,56 @@ function showTip(text, x, y) {
 
 function hideTip() {
   showTip("", 0, 0);
+}
+
+/**
+ * @param {string} id
+ * @param {string} label What a screen reader calls it.
+ * @param {string} type
+ */
+function field(id, label, type) {
+  return Object.assign(document.createElement("input"), { id, type, ariaLabel: label, required: true });
+}
+
+/**
+ * @param {string} id
+ * @param {string} label
+ * @param {HTMLOptionElement[]} options
+ */
+function menu(id, label, options) {
+  const made = Object.assign(document.createElement("select"), { id, ariaLabel: label });
+  made.append(...options);
+  return made;
+}
+
+/**
+ * @param {string} id
+ * @param {() => void} onSubmit
+ * @param {...(Node | string)} children
+ */
+function form(id, onSubmit, ...children) {
+  const made = element("form", ...children);
+  made.id = id;
+  made.onsubmit = (event) => {
+    event.preventDefault();
+    onSubmit();
+  };
+  return made;
+}
+
+/** @param {string} key */
+function elementWithKey(key) {
+  const controls = /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-key]"));
+  return [...controls].find(({ dataset }) => dataset.key === key);
+}
+
+/**
+ * Drawing replaces the controls, so the focus has to be handed on to the same one's successor.
+ * @param {() => void} draw
+ */
+function keepingFocus(draw) {
+  const focused = document.activeElement;
+  const key = focused instanceof HTMLElement ? focused.dataset.key : undefined;
+  draw();
+  if (key) elementWithKey(key)?.focus({ preventScroll: true });
 }

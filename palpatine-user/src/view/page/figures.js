@@ -12,44 +12,6 @@
 /** @type {{key: string, figures?: Figures, error?: unknown} | null} The last that the server was asked for. */
 let askedFigures = null;
 
-/** @returns {Query} The selection as the server's routes take it. It is empty if nothing is selected. */
-function choiceParameters() {
-  const lane = selectedLane();
-  const time = selectedTime();
-  /** @type {Query} */
-  const pairs = [];
-  if (selectedPhase()) pairs.push(["phase", String(selectedPhase())]);
-  if (lane !== null) pairs.push(["lane", detail.laneKeys[lane] ?? setting("lane")]);
-  if (time) pairs.push(["from", String(time.from)], ["to", String(time.to)]);
-  return pairs;
-}
-
-/** What has been loaded, in a few words. */
-function wholeName() {
-  return server?.isLive ? "the whole time" : "the whole run";
-}
-
-/** @param {Span | null} span */
-function spanText(span) {
-  if (!span) return "";
-  if (!timeOrigin()) return `${significant(span.from, 5)} to ${significant(span.to, 5)} s`;
-  return `${localTime(timeOrigin() + span.from).replace("T", " ")} to ${dateText(timeOrigin() + span.to).slice(11)}`;
-}
-
-function selectedPhaseName() {
-  return data.phases.find(isSelectedPhase)?.display_name ?? setting("phase");
-}
-
-function selectedLaneName() {
-  return detail.lanes[selectedLane() ?? -1] ?? setting("lane");
-}
-
-function selectionName() {
-  const phase = selectedPhaseName() && `the phase ${selectedPhaseName()}`;
-  const lane = selectedLaneName() && `the thread ${selectedLaneName()}`;
-  return [phase, lane, spanText(selectedTime())].filter(Boolean).join(", ");
-}
-
 /** @returns {Figures | undefined} Those that a file has for the selection. */
 function embeddedFigures() {
   const [only, ...others] = choiceParameters();

@@ -21,7 +21,7 @@ const MOST_EVENT_COLUMNS = 4;
  */
 function nameCell(name, share, list) {
   const cell = element("td.name", button(writtenName(name), () => selectFunction(name), `${list} ${name}`));
-  cell.style.background = `linear-gradient(to right, var(--wash) ${100 * share}%, transparent 0)`;
+  paintShare(cell, share);
   return cell;
 }
 

@@ -38,23 +38,6 @@ function syncControls() {
   find("#search", HTMLInputElement).value = setting("search");
 }
 
-/** @param {string} key */
-function elementWithKey(key) {
-  const controls = /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-key]"));
-  return [...controls].find(({ dataset }) => dataset.key === key);
-}
-
-/**
- * Drawing replaces the controls, so the focus has to be handed on to the same one's successor.
- * @param {() => void} draw
- */
-function keepingFocus(draw) {
-  const focused = document.activeElement;
-  const key = focused instanceof HTMLElement ? focused.dataset.key : undefined;
-  draw();
-  if (key) elementWithKey(key)?.focus({ preventScroll: true });
-}
-
 async function render() {
   applyTheme();
   if (!data) return drawOverview();

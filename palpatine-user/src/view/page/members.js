@@ -56,7 +56,7 @@ function rankingTable({ whole, rankings }, label) {
   const [[costliest]] = rows;
   const lines = rows.map(([value, cost]) => {
     const cell = element("td.name", link(narrowedAddress([[label, value]]), value));
-    cell.style.background = `linear-gradient(to right, var(--wash) ${(100 * cost) / whole}%, transparent 0)`;
+    paintShare(cell, cost / whole);
     const compare = link(comparisonAddress(only(costliest), only(value), { scale: "total" }), "compare");
     compare.title = `Compare with ${costliest}`;
     const cells = [element("td", percent(cost / whole)), element("td", firstEventRate(cost)), cell];

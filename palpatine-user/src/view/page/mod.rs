@@ -31,7 +31,7 @@ const TEMPLATE: &str = include_str!("page.html");
 const PLACEHOLDER: &str = "/*@*/";
 const STYLE: &str = include_str!("page.css");
 /// The scripts share one scope, and run in this order.
-const SCRIPTS: [&str; 28] = [
+const SCRIPTS: [&str; 29] = [
     include_str!("format.js"),
     include_str!("clock.js"),
     include_str!("dom.js"),
@@ -41,6 +41,7 @@ const SCRIPTS: [&str; 28] = [
     include_str!("server.js"),
     include_str!("costs.js"),
     include_str!("stacks.js"),
+    include_str!("selection.js"),
     include_str!("figures.js"),
     include_str!("picker.js"),
     include_str!("overview.js"),

@@ -55,15 +55,6 @@ function overviewScales({ edges, services }) {
   };
 }
 
-/**
- * The address of the same time, for one value of a label.
- * @param {Query} pairs
- * @param {Partial<Settings>} [changes]
- */
-function narrowedAddress(pairs, changes) {
-  return addressOf(withPairs(addressQuery(), pairs), changes);
-}
-
 /** @param {Overview | null} shown */
 function showOverview(shown) {
   overview = shown;

@@ -22,41 +22,6 @@ const DAY_S = 86_400;
  */
 
 /**
- * @param {string} id
- * @param {string} label What a screen reader calls it.
- * @param {string} type
- */
-function field(id, label, type) {
-  return Object.assign(document.createElement("input"), { id, type, ariaLabel: label, required: true });
-}
-
-/**
- * @param {string} id
- * @param {string} label
- * @param {HTMLOptionElement[]} options
- */
-function menu(id, label, options) {
-  const made = Object.assign(document.createElement("select"), { id, ariaLabel: label });
-  made.append(...options);
-  return made;
-}
-
-/**
- * @param {string} id
- * @param {() => void} onSubmit
- * @param {...(Node | string)} children
- */
-function form(id, onSubmit, ...children) {
-  const made = element("form", ...children);
-  made.id = id;
-  made.onsubmit = (event) => {
-    event.preventDefault();
-    onSubmit();
-  };
-  return made;
-}
-
-/**
  * The dates of a query, in seconds since 1970. A bound that isn't a date is NaN.
  * @param {Query} query
  * @returns {Span}

@@ -16,8 +16,6 @@
 const SCATTER_HEIGHT = 375;
 /** How many of the costliest functions get their names beside them. */
 const MOST_NAMED_MARKS = 4;
-/** The least vertical distance between two labels of a plot. */
-const LABEL_HEIGHT = 13;
 /** How near the pointer has to be to a mark. */
 const POINTER_REACH = 12;
 

@@ -182,6 +182,15 @@ function addressOf(query, changes = {}) {
 }
 
 /**
+ * The address of the same time, for one value of a label.
+ * @param {Query} pairs
+ * @param {Partial<Settings>} [changes]
+ */
+function narrowedAddress(pairs, changes) {
+  return addressOf(withPairs(addressQuery(), pairs), changes);
+}
+
+/**
  * The address of the page that compares two selections.
  * @param {Query} before
  * @param {Query} after

@@ -127,37 +127,3 @@ function gainText({ expected_speedup: expected, max_saving: saving }) {
   const range = `${expected.low.toFixed(digits)} to ${expected.high.toFixed(digits)}`;
   return `. The whole run should get ${range} times as fast.`;
 }
-
-/** Shows each part of the selection as a button that clears it, and says if the data lacks one. */
-function drawSelection() {
-  /** @type {HTMLElement[]} */
-  const buttons = [];
-  /**
-   * @param {keyof Settings} key
-   * @param {string} text
-   */
-  const addButton = (key, text) => {
-    if (text) buttons.push(button(`✕ ${text}`, () => change({ [key]: "" })));
-  };
-  addButton("phase", selectedPhaseName());
-  addButton("window", spanText(spanSetting("window")));
-  addButton("time", spanText(spanSetting("time")));
-  addButton("lane", selectedLaneName());
-  addButton("function", writtenName(setting("function")));
-  const time = spanSetting("time");
-  if (data.isServed && time) buttons.push(button("Load this time in detail", () => loadInDetail(time)));
-  part("#selection").replaceChildren(...buttons);
-
-  const notices = [];
-  if (selectedPhase() < 0) notices.push(`This data has no phase ${setting("phase")}.`);
-  if (selectedLane() === -1) notices.push("The selected thread isn't among the busiest in this data.");
-  if (detailError) notices.push(`${sentence(detailError)} The selected time is shown in less detail.`);
-  part("#notice").replaceChildren(...prose(notices.join(" ")));
-}
-
-/** @param {Span} time */
-function loadInDetail(time) {
-  const span = { from: timeOrigin() + time.from, to: timeOrigin() + time.to };
-  if (server?.isLive) goTo(narrowedAddress(timePairs(span), { time: "" }));
-  else change({ window: setting("time"), time: "" });
-}

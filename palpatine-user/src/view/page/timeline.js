@@ -17,8 +17,6 @@ const AXIS_HEIGHT = 24;
 const MOST_CURVES = 5;
 /** The axis has at most this many steps between its ticks. */
 const MOST_TICKS = 8;
-/** A pointer that moves no further while it is pressed has clicked, and not dragged. */
-const CLICK_SLACK = 3;
 /** The part of a bin by which a selection may overlap it unnoticed, since its edges are rounded. */
 const BIN_SLACK = 1e-3;
 
