@@ -37,6 +37,28 @@ function closeInspector() {
 }
 
 /**
+ * The name of a node's caller, or null if it is the outermost function of its stack.
+ * @param {Tree} tree
+ * @param {number} node
+ */
+function callerName(tree, node) {
+  const parent = tree.parents[node];
+  return parent === ROOT || isProgram(tree, tree.owners[parent]) ? null : nodeName(tree, parent);
+}
+
+/**
+ * Whether a node's stack has the same call further out, whose weight already includes this one's.
+ * @param {Tree} tree
+ * @param {number} node
+ */
+function repeatsCall(tree, node) {
+  for (let outer = tree.parents[node]; outer !== ROOT; outer = tree.parents[outer]) {
+    if (nodeName(tree, outer) === nodeName(tree, node) && callerName(tree, outer) === callerName(tree, node)) return true;
+  }
+  return false;
+}
+
+/**
  * The tables of a function's callers and of its callees. A comparison shows those after the change.
  * @param {string} name
  */
@@ -44,16 +66,14 @@ function neighbourTables(name) {
   const { tree } = detail;
   const weights = selfWeights(selection(chosenEvent(), data.diff ? AFTER : undefined));
   const totals = inclusiveWeights(tree, weights);
-  const isOutermost = outermostCalls(tree);
   /** @type {Map<string, number>} */
   const callers = new Map();
   /** @type {Map<string, number>} */
   const callees = new Map();
   for (let node = ROOT + 1; node < totals.length; node++) {
-    if (!totals[node] || !isOutermost[node] || tree.parents[node] === ROOT) continue;
-    if (isProgram(tree, tree.owners[tree.parents[node]])) continue;
-    const caller = nodeName(tree, tree.parents[node]);
+    const caller = callerName(tree, node);
     const callee = nodeName(tree, node);
+    if (!totals[node] || caller === null || (caller !== name && callee !== name) || repeatsCall(tree, node)) continue;
     if (callee === name) callers.set(caller, (callers.get(caller) ?? 0) + totals[node]);
     if (caller === name) callees.set(callee, (callees.get(callee) ?? 0) + totals[node]);
   }
