@@ -1,7 +1,8 @@
 //! The file that a command writes.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::process;
@@ -18,12 +19,15 @@ const MAX_TAKEN_NAMES: u32 = 100;
 /// An output file that is known to be writable.
 ///
 /// Until [`Output::keep`] it has a staging name, and dropping it deletes it. So a command that
-/// fails to start costs no earlier recording. A pipe or a device is written directly.
+/// fails to start costs no earlier recording. A pipe, a device or a link to a standard stream is
+/// written directly.
 pub struct Output {
     file: File,
     path: PathBuf,
     /// Where the file is until it is kept.
     staged: Option<PathBuf>,
+    /// Whether the file was made here, and isn't something that is written directly.
+    is_replaceable: bool,
 }
 
 impl Output {
@@ -35,7 +39,13 @@ impl Output {
         {
             ensure!(!existing.is_dir(), "{}: it is a folder", advice());
             let file = File::options().write(true).open(path).with_context(advice)?;
-            return Ok(Self { file, path: path.to_owned(), staged: None });
+            return Ok(Self { file, path: path.to_owned(), staged: None, is_replaceable: false });
+        }
+        // `/dev/stdout` leads to a regular file after a shell's `>`. Staging would replace the link itself.
+        let stdout = io::stdout();
+        let stderr = io::stderr();
+        if let Some(file) = linked_stream(path, &[stdout.as_fd(), stderr.as_fd()]) {
+            return Ok(Self { file, path: path.to_owned(), staged: None, is_replaceable: false });
         }
         let ends_in_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
         ensure!(!ends_in_slash, "{}: it names a folder", advice());
@@ -62,7 +72,7 @@ impl Output {
             // A file system that refuses this leaves the file to root.
             nix::unistd::fchown(&file, Some(invoker.user), Some(invoker.group)).ok();
         }
-        Ok(Self { file, path: path.to_owned(), staged: Some(staged) })
+        Ok(Self { file, path: path.to_owned(), staged: Some(staged), is_replaceable: true })
     }
 
     /// Gives the file its name, and moves an earlier one to `.old`. If that fails, the file stays
@@ -88,9 +98,9 @@ impl Output {
         &self.path
     }
 
-    /// Whether it is a file, and not a pipe or a device.
-    pub fn is_regular(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.is_file())
+    /// Whether [`Output::replace`] may be called, which it may not on what is written directly.
+    pub fn is_replaceable(&self) -> bool {
+        self.is_replaceable
     }
 
     /// The file's size in bytes, or 0 if that is unknown.
@@ -104,8 +114,7 @@ impl Output {
         // The open file is write-only, so it has to be opened again by its name.
         let reader = File::open(&self.path)?;
         let old = self.file.metadata()?;
-        let named = reader.metadata()?;
-        if named.dev() != old.dev() || named.ino() != old.ino() {
+        if !is_same_file(&reader.metadata()?, &old) {
             return Err(io::Error::other("another file has taken its name"));
         }
         let mut new = Self::stage(&self.path)?;
@@ -145,8 +154,45 @@ impl Write for Output {
     }
 }
 
+/// A new descriptor for that one of `streams` which `path` is a symbolic link to.
+fn linked_stream(path: &Path, streams: &[BorrowedFd]) -> Option<File> {
+    if !path.is_symlink() {
+        return None;
+    }
+    let target = fs::metadata(path).ok()?;
+    let copies = streams.iter().filter_map(|stream| stream.try_clone_to_owned().ok());
+    copies.map(File::from).find(|copy| copy.metadata().is_ok_and(|own| is_same_file(&own, &target)))
+}
+
+fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+    a.dev() == b.dev() && a.ino() == b.ino()
+}
+
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn only_a_link_to_a_stream_is_written_through_that_stream() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        let stream = File::create(path("redirected")).unwrap();
+        File::create(path("other")).unwrap();
+        symlink("redirected", path("stdout")).unwrap();
+        symlink("other", path("link")).unwrap();
+        let streams = [stream.as_fd()];
+
+        linked_stream(&path("stdout"), &streams).unwrap().write_all(b"text").unwrap();
+        assert_eq!(fs::read(path("redirected")).unwrap(), b"text");
+        assert!(linked_stream(&path("link"), &streams).is_none());
+        assert!(linked_stream(&path("redirected"), &streams).is_none());
+    }
 }

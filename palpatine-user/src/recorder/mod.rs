@@ -41,7 +41,7 @@ impl Recorder {
     /// With a `pace` it steers the sampling rate. With `merges` it merges the intervals of long runs.
     pub fn new(output: Output, meta: &Meta, pace: Option<Pace>, merges: bool) -> Result<Self> {
         // Merging replaces the file, which can't be done to a pipe.
-        let merges = merges && output.is_regular();
+        let merges = merges && output.is_replaceable();
         let writer = Writer::new(output, meta)?;
         let meta = meta.clone();
         let (entries, queue) = mpsc::sync_channel(BACKLOG);
