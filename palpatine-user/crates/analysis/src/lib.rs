@@ -26,6 +26,7 @@ pub mod loops;
 pub mod metrics;
 pub mod names;
 pub mod neighbours;
+mod noise;
 pub mod own;
 mod owners;
 pub mod peers;

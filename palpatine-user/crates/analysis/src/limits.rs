@@ -45,7 +45,7 @@ struct Limit {
 
 /// `docs/limits.md` lists them for users.
 #[rustfmt::skip]
-const LIMITS: [Limit; 23] = {
+const LIMITS: [Limit; 24] = {
     use {Count::*, Doubt::*};
     const fn limit(
         name: &'static str, count: Count, effect: &'static str, remedy: &'static str, doubt: Option<Doubt>,
@@ -76,15 +76,8 @@ const LIMITS: [Limit; 23] = {
         limit("copy_size", OftenTruncated(ending::COPY_TOO_SHORT), "stacks cut at 64 KB", "record for longer, with BPF", Some(OuterCalls)),
         limit("copies", OftenTruncated(ending::LOADING), "stacks ahead of their unwind table", "record for longer", Some(OuterCalls)),
         limit("wait_walks", OftenTruncated(ending::UNWALKED), "waits without a stack", "`report --by thread` is exact", None),
+        limit("rare_stacks", Folded, "samples in rare stacks folded into their callers", "choose newer or less time", Some(Calls)),
     ]
-};
-
-const FOLDING: Limit = Limit {
-    name: "rare_stacks",
-    count: Count::Folded,
-    effect: "samples in rare stacks folded into their callers",
-    remedy: "choose newer or less time",
-    doubt: Some(Doubt::Calls),
 };
 
 /// A limit that was reached.
@@ -130,7 +123,7 @@ pub fn reached(profile: &Profile, samples: u64, truncated: &[Truncation]) -> Vec
         let doubt = doubt.filter(|_| has_share(MISLEADING_SHARE));
         (count != 0 && is_notable).then_some(Reached { name, count, effect, remedy, doubt })
     };
-    LIMITS.iter().chain([&FOLDING]).filter_map(check).collect()
+    LIMITS.iter().filter_map(check).collect()
 }
 
 fn cpu_milliseconds(profile: &Profile) -> u64 {
@@ -184,7 +177,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_limit() {
         let manual = include_str!("../../../../docs/limits.md");
-        for limit in LIMITS.iter().chain([&FOLDING]) {
+        for limit in &LIMITS {
             assert!(manual.contains(&format!("`{}`", limit.name)), "{}", limit.name);
         }
     }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use palpatine_profile::statistics::median;
-use palpatine_profile::{Interner, OTHER_FUNCTIONS, Profile, Sample};
+use palpatine_profile::{Interner, OTHER_FUNCTIONS, Profile, REGION, Sample};
 use rustc_hash::FxHashMap;
 
+use crate::noise::robust_deviation;
 use crate::owners::OwnerCache;
-use crate::table::{By, Cost, MPI_CALL, MPI_SITE, SPENT_IN, TIME, first_event_samples};
+use crate::table::{By, Cost, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME, first_event_samples};
 
 /// It takes three peers to say which is the odd one.
 const MIN_PEERS: usize = 3;
@@ -19,8 +20,6 @@ const MIN_COST_RATIO: f64 = 1.25;
 /// A difference must also be this many times its noise, which is made up of the sampling error and
 /// the spread among the peers.
 const MIN_STANDARD_ERRORS: f64 = 5.0;
-/// A normal distribution's standard deviation over its median absolute deviation.
-const DEVIATION_PER_MAD: f64 = 1.4826;
 /// Labels whose values are expected to do different things, and so are no peers.
 const UNLIKE_BY_DESIGN: [&str; 13] = [
     TIME,
@@ -31,10 +30,10 @@ const UNLIKE_BY_DESIGN: [&str; 13] = [
     "unit",
     "cgroup",
     "user",
-    "phase",
+    PHASE,
     "namespace",
     "container",
-    "region",
+    REGION,
     "pid",
 ];
 
@@ -111,8 +110,7 @@ impl Norm {
         for value in &mut values {
             *value = (*value - centre).abs();
         }
-        let absolute_deviation = median(&mut values).expect("there are peers");
-        Self { median: centre, deviation: DEVIATION_PER_MAD * absolute_deviation }
+        Self { median: centre, deviation: robust_deviation(&mut values) }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Memory that runs out, that grows with every step, or that is faulted in again and again.
 
 use palpatine_profile::units::{SECOND, count, duration, percent, size};
-use palpatine_profile::{EventId, Interval, Kill, ResidentCurve};
+use palpatine_profile::{Interval, Kill, ResidentCurve};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
 use crate::phases::has_services;
 use crate::resources::{Holding, holdings};
 use crate::services::Service;
+use crate::table::first_event_samples;
 
 /// A run is divided into this many parts, and memory must rise from each to the next.
 const PARTS: u64 = 6;
@@ -193,8 +194,6 @@ fn share_in_faults(run: &Run) -> Option<f64> {
     run.profile.meta.events.first().filter(|event| event.stands_for_time())?;
     let services = Service::of_all(code);
     let is_fault = code.stacks_with(|line| services[line.function] == Some(Service::Faults));
-    let samples = run.profile.data.samples.iter();
-    let in_faults =
-        samples.filter(|sample| sample.event == EventId::FIRST && is_fault[sample.stack]);
+    let in_faults = first_event_samples(run.profile).filter(|sample| is_fault[sample.stack]);
     Some(run.share(in_faults.map(|sample| sample.weight as f64).sum()))
 }

@@ -56,13 +56,17 @@ impl Activity {
         }
     }
 
+    /// [`Self::of_function`] for every function.
+    pub(super) fn of_functions(code: &Code) -> IdVec<FunctionId, Option<Self>> {
+        code.functions.ids().map(|function| Self::of_function(code, function)).collect()
+    }
+
     /// The activity of every stack.
     ///
     /// OpenMP's runtime calls the program's own code, so the innermost function decides. MPI's
     /// hardly does, so whatever runs inside an MPI call counts as MPI.
     pub(crate) fn of_stacks(code: &Code) -> IdVec<StackId, Self> {
-        let of_functions: IdVec<FunctionId, Option<Self>> =
-            code.functions.ids().map(|function| Self::of_function(code, function)).collect();
+        let of_functions = Self::of_functions(code);
         if !of_functions.iter().any(|activity| matches!(activity, Some(Self::Mpi | Self::OpenMp))) {
             return code.nodes.map(|_| Self::Computing);
         }

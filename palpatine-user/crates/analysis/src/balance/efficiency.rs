@@ -14,6 +14,7 @@ use palpatine_profile::{
 use super::activity::{Activity, HELPER_SHARE, RANK};
 use super::mpi_calls::{mpi_call_name, mpi_calls};
 use super::regions::in_regions;
+use crate::table::first_event_samples;
 
 /// Beside its time in regions, a worker has at most this part in stacks that don't show theirs.
 const MOST_SERIAL_OF_WORKER: f64 = 0.05;
@@ -147,7 +148,7 @@ impl<'a> ParallelRun<'a> {
         let mut has_mpi = false;
         // Each thread's computing outside parallel regions, and its time inside them.
         let mut times: BTreeMap<(u32, u32), Times> = BTreeMap::new();
-        for sample in profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST) {
+        for sample in first_event_samples(profile) {
             let Some(member) = self.member_of[sample.thread].map(|index| &mut self.members[index])
             else {
                 continue;
@@ -195,8 +196,7 @@ impl<'a> ParallelRun<'a> {
         let mut inside: Vec<Interval> =
             self.members.iter().map(|_| Interval { start: 0, end: u64::MAX }).collect();
         let of_main_threads = || {
-            let running = data.samples.iter().filter(|sample| sample.event == EventId::FIRST);
-            running.filter_map(|sample| {
+            first_event_samples(self.profile).filter_map(|sample| {
                 let index = self.member_of[sample.thread]?;
                 let is_main = threads[sample.thread].tid == self.members[index].pid;
                 is_main.then(|| (index, sample, data.intervals.get(sample.interval)))

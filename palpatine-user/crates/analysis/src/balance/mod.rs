@@ -217,9 +217,7 @@ impl Balance {
                 costs[phase][member] += sample.weight as f64;
             }
         }
-        let spreads = phases.phases.iter().map(|phase| {
-            Spread::of(format!("{} {}", phase.id.number(), phase.name), &costs[phase.id])
-        });
+        let spreads = phases.phases.iter().map(|phase| Spread::of(phase.title(), &costs[phase.id]));
         spreads.collect()
     }
 

@@ -50,11 +50,7 @@ pub(crate) struct MpiCall {
 
 /// For each stack, its call into MPI if it has one.
 pub(crate) fn mpi_calls(code: &Code) -> IdVec<StackId, Option<MpiCall>> {
-    let is_mpi: IdVec<FunctionId, bool> = code
-        .functions
-        .ids()
-        .map(|id| Activity::of_function(code, id) == Some(Activity::Mpi))
-        .collect();
+    let is_mpi = Activity::of_functions(code).map(|activity| *activity == Some(Activity::Mpi));
     let is_named: IdVec<FunctionId, bool> = is_mpi
         .enumerate()
         .map(|(id, is_mpi)| *is_mpi && mpi_call_name(code, id).is_some())

@@ -36,8 +36,7 @@ struct Body {
 
 /// For each stack, the body that it is in. `None` if the profile has nothing of OpenMP.
 fn bodies(code: &Code) -> Option<IdVec<StackId, Option<Body>>> {
-    let activities: IdVec<FunctionId, _> =
-        code.functions.ids().map(|function| Activity::of_function(code, function)).collect();
+    let activities = Activity::of_functions(code);
     if !activities.contains(&Some(Activity::OpenMp)) {
         return None;
     }
@@ -153,12 +152,8 @@ pub fn join_workers(profile: &mut Profile) {
 
 /// For each stack, whether it is inside the OpenMP runtime or a region.
 pub(super) fn in_regions(code: &Code) -> IdVec<StackId, bool> {
-    let is_runtime: IdVec<FunctionId, bool> = code
-        .functions
-        .ids()
-        .map(|id| Activity::of_function(code, id) == Some(Activity::OpenMp))
-        .collect();
-    code.stacks_with(|line| is_runtime[line.function])
+    let activities = Activity::of_functions(code);
+    code.stacks_with(|line| activities[line.function] == Some(Activity::OpenMp))
 }
 
 #[cfg(test)]

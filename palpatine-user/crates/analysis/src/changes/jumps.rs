@@ -8,11 +8,11 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use palpatine_profile::statistics::median;
 use palpatine_profile::units::SECOND;
 
 use super::history::{History, Subject};
 use super::regression::{dot, polynomials, residual};
+use crate::noise::robust_deviation;
 
 /// The blocks that are left out, and the most and the fewest on each side of them.
 const HOLE: usize = 2;
@@ -30,7 +30,6 @@ const LEAST_LOAD: f64 = 0.04;
 const BLOCKS_FOR_USUAL: usize = 70;
 /// Many steps do, so it counts for at most this many times the noise at the place itself.
 const MOST_INFLATION: f64 = 3.0;
-const DEVIATION_PER_MAD: f64 = 1.4826;
 /// A source of up to this length has no rhythm to speak of, and the load after a longer gap may be any.
 const SHORT: u64 = 1200 * SECOND;
 
@@ -264,7 +263,7 @@ impl<'a> Scan<'a> {
         }
         let deviation = |size: fn(&Fit) -> f64| {
             let mut sizes: Vec<f64> = fits.iter().map(|fit| size(fit).abs()).collect();
-            DEVIATION_PER_MAD * median(&mut sizes).unwrap_or(0.0)
+            robust_deviation(&mut sizes)
         };
         [deviation(|fit| fit.plain.size), deviation(|fit| fit.on_trend.size)]
     }

@@ -6,13 +6,13 @@
 use palpatine_profile::statistics::median;
 
 use super::history::{History, Subject};
+use crate::noise::robust_deviation;
 
 /// A spike lasts for less than this part of the time, which is half an hour of a day.
 const LONGEST_PART: usize = 48;
 const SHORTEST_REACH: usize = 2;
 /// It differs from the median by this many times the noise of a bin.
 const HEIGHT: f64 = 6.0;
-const DEVIATION_PER_MAD: f64 = 1.4826;
 
 /// For each bin, whether it is in a spike of any series.
 pub fn find(history: &History) -> Vec<bool> {
@@ -37,7 +37,7 @@ pub fn find(history: &History) -> Vec<bool> {
             .enumerate()
             .map(|(index, value)| (value - rough[index / stride]).abs())
             .collect();
-        let usual = DEVIATION_PER_MAD * median(&mut distances).unwrap_or(0.0);
+        let usual = robust_deviation(&mut distances);
 
         let is_far = |index: usize, level: f64| {
             let middle = values[index].midpoint(level);

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use palpatine_profile::statistics::{MeanAndDeviation, mean_and_deviation};
+
 use super::history::{History, Subject};
 use super::moments::{Moment, Point, Sign};
 
@@ -29,11 +31,11 @@ impl Landing {
     /// `outwards` are the points on one side of `edge`, the nearest first.
     fn new<'a>(edge: usize, outwards: impl Iterator<Item = &'a Point>) -> Option<Self> {
         let values: Vec<f64> = outwards.take(LANDING).map(|point| point.progress).collect();
-        let count = values.len() as f64;
-        let level = values.iter().sum::<f64>() / count;
-        let squares: f64 = values.iter().map(|value| (value - level).powi(2)).sum();
-        let deviation = (squares / (count - 1.0)).sqrt();
-        (values.len() >= SHORTEST_LANDING).then_some(Self { edge, level, deviation })
+        if values.len() < SHORTEST_LANDING {
+            return None;
+        }
+        let MeanAndDeviation { mean, deviation } = mean_and_deviation(&values)?;
+        Some(Self { edge, level: mean, deviation: deviation? })
     }
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::annotated::Annotated;
 use super::instruction::{AccessNote, Instruction};
 use super::loops::{self, Loop, MeasuredWeight};
-use crate::table::{Cost, Costs, by_leaf};
+use crate::table::{Cost, Costs, by_leaf, first_event_samples};
 
 /// A function that has samples in its own machine code.
 pub struct HotFunction {
@@ -42,7 +42,7 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
         hot.by_frame.entry(leaf).or_insert_with(zeros)[event] += cost;
     }
     if !code.measurements.is_empty() {
-        for sample in profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST) {
+        for sample in first_event_samples(profile) {
             if let Some(place) = profile.measured_place(sample)
                 && let Some(hot) = functions.get_mut(&place.function)
             {

@@ -106,7 +106,7 @@ impl<'s, 'a> Diagnosis<'s, 'a> {
 
 /// Whether a floor is the loop's limit.
 fn explains(study: &Study, floor: f64) -> bool {
-    let highest = study.core_floor().max(study.memory_floor());
+    let highest = study.highest_floor();
     // The core's work and the waits for memory overlap only in part.
     let both = study.core_floor() + study.memory_floor();
     match study.cycles() {
@@ -203,7 +203,7 @@ fn latency<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
     let access = most_waited(all)?;
     let is_far = access.reuse_distance.is_some_and(|distance| study.caches.is_far(distance));
     // The streams of a sparse product can take all the time by themselves.
-    let floor = study.core_floor().max(study.memory_floor());
+    let floor = study.highest_floor();
     let is_limit = match study.cycles().filter(|_| !study.has_calls()) {
         _ if access.pattern == Pattern::Chased => waiting >= MIN_WAITING,
         Some(cycles) => cycles >= 2.5 * floor && waiting >= MIN_WAITING,
@@ -265,7 +265,7 @@ pub(crate) fn has_invariant_divisor(study: &Study, at: usize) -> bool {
 
 /// Whether the chain is long, and does more than count.
 fn is_chain_limit(study: &Study) -> bool {
-    let is_float = study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
+    let is_float = study.has_float_chain();
     let has_arrays = study.accesses.iter().any(|access| access.pattern != Pattern::Fixed);
     (is_float || has_arrays)
         && study.chain_floor() >= CHAIN_MARGIN * study.throughput.cycles
@@ -273,8 +273,7 @@ fn is_chain_limit(study: &Study) -> bool {
 }
 
 fn recurrence<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
-    let is_long = study.chain.cycles >= 2.0
-        || study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
+    let is_long = study.chain.cycles >= 2.0 || study.has_float_chain();
     // However short it is, it rules out vectors, and so holds a loop to the speed of scalar code.
     let is_limit = is_long && study.chain.is_stored && explains(study, study.core_floor());
     is_limit.then_some(Diagnosis::Recurrence)
@@ -357,7 +356,7 @@ fn narrow<'s, 'a>(study: &'s Study<'a>) -> Option<Diagnosis<'s, 'a>> {
 
     let is_float =
         INSTRUCTIONS_PER_FLOAT * study.count(|i| i.operation.is_float()) >= study.body.len();
-    let is_independent = !study.chain.instructions(study.routine()).any(|i| i.operation.is_float());
+    let is_independent = !study.has_float_chain();
     // Vectors lack the wide multiplications that compilers divide integers with.
     let is_simple = study.chain.cycles <= 1.0
         && study.count(|i| {

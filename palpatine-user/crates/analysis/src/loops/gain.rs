@@ -41,7 +41,7 @@ fn with_floors(
     core: f64,
     demand: impl Fn(&Access) -> Option<Demand>,
 ) -> Option<Factor> {
-    let modelled = || USUAL_SLACK * study.core_floor().max(study.memory_floor());
+    let modelled = || USUAL_SLACK * study.highest_floor();
     let now = study.cycles().unwrap_or_else(modelled);
     let crowded = |demand: Demand| match study.caches.is_far(demand.distance) {
         true => Demand { distance: CROWDING * demand.distance, ..demand },
@@ -66,8 +66,7 @@ pub(crate) fn widening(study: &Study) -> f64 {
 
 /// The time for the work of one of today's turns, with vectors this many times as wide.
 fn vector_cycles(study: &Study, widening: f64) -> f64 {
-    let divider: f64 =
-        study.instructions().map(|instruction| study.core.divider_cycles(instruction)).sum();
+    let divider = study.divider_cycles();
     let divided_bytes = study.element_bytes() * f64::from(study.lanes());
     let divider_gain = (f64::from(study.core.divider_bytes) / divided_bytes).clamp(1.0, widening);
     (study.throughput.cycles / widening).max(divider / divider_gain)

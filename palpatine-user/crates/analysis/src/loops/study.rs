@@ -207,6 +207,21 @@ impl<'a> Study<'a> {
         self.throughput.cycles.max(self.chain_floor())
     }
 
+    /// The higher of [`Self::core_floor`] and [`Self::memory_floor`].
+    pub fn highest_floor(&self) -> f64 {
+        self.core_floor().max(self.memory_floor())
+    }
+
+    /// The time for which a turn keeps the divider busy.
+    pub fn divider_cycles(&self) -> f64 {
+        self.instructions().map(|instruction| self.core.divider_cycles(instruction)).sum()
+    }
+
+    /// Whether its longest chain has floating-point arithmetic in it.
+    pub fn has_float_chain(&self) -> bool {
+        self.chain.instructions(self.routine()).any(|i| i.operation.is_float())
+    }
+
     /// The least time of a turn for its chain. Where each pass starts a sum of its own and fits in
     /// the core's window, as a row of a sparse matrix does, the chains of several passes overlap.
     pub fn chain_floor(&self) -> f64 {
@@ -278,8 +293,7 @@ impl<'a> Study<'a> {
 
     /// One access for each array that it goes through with a constant stride.
     fn streams(&self) -> impl Iterator<Item = &Access<'a>> {
-        let moving =
-            self.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
+        let moving = self.accesses.iter().filter(|access| access.has_stride());
         moving.clone().filter(move |access| {
             moving
                 .clone()
@@ -368,6 +382,11 @@ impl<'a> Study<'a> {
 }
 
 impl Access<'_> {
+    /// Whether it moves, and by the same number of bytes in each iteration.
+    pub fn has_stride(&self) -> bool {
+        self.stride.is_some_and(|stride| stride != 0)
+    }
+
     /// `None` unless it has a constant stride, and was measured.
     pub fn demand(&self) -> Option<Demand> {
         Some(Demand {

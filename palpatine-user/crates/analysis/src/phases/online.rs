@@ -9,9 +9,8 @@ use super::piece::Piece;
 use super::segmentation::Segmentation;
 use super::settings::Settings;
 use crate::own::is_runtime;
+use crate::table::PHASE;
 
-/// The thread label that holds a phase's name.
-const LABEL: &str = "phase";
 /// The fewest samples that found a phase. Fewer can still be recognised as a known one.
 const FEWEST_SAMPLES: f64 = 12.0;
 /// A piece with few samples contrasts with nothing, so it also has to be nearer than this.
@@ -130,7 +129,7 @@ fn split_threads(
         let Some(name) = phase.and_then(|phase| names[phase].as_deref()) else { return owner };
         let copy = copies.entry((thread, name)).or_insert_with(|| {
             let mut copy = threads[thread].clone();
-            copy.labels.insert(LABEL.into(), name.into());
+            copy.labels.insert(PHASE.into(), name.into());
             threads.push(copy)
         });
         Owner { thread: Some(*copy), ..owner }

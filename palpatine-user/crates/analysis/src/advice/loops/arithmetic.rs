@@ -25,11 +25,7 @@ fn chain_clause(words: &Words) -> Option<String> {
 }
 
 pub(super) fn recurrence(words: &Words) -> Finding {
-    let stored = words
-        .study
-        .accesses
-        .iter()
-        .find(|access| access.stores && access.stride.is_some_and(|stride| stride != 0));
+    let stored = words.study.accesses.iter().find(|access| access.stores && access.has_stride());
     let into = stored.map(|access| format!("that value is stored by {}", words.access(access)));
     let remedy = "there is no simple remedy: vectorizing, unrolling and compiler flags won't help. Only another order of the work would, such as running several independent rows or signals side by side";
     let title = "Each element of an array is computed from the one before";
@@ -61,8 +57,7 @@ pub(super) fn chain(words: &Words) -> Finding {
 pub(super) fn division(words: &Words, at: usize, is_on_chain: bool, invariant: usize) -> Finding {
     let Words { study, build, .. } = words;
     let count = study.count(|instruction| instruction.operation.is_division());
-    let divider: f64 =
-        study.instructions().map(|instruction| study.core.divider_cycles(instruction)).sum();
+    let divider = study.divider_cycles();
     let cost = if is_on_chain {
         chain_clause(words)
     } else {

@@ -73,8 +73,7 @@ fn loop_around(depth: usize) -> String {
 
 pub(super) fn bandwidth(words: &Words) -> Finding {
     let Words { study, figures, .. } = words;
-    let distances =
-        study.accesses.iter().filter(|access| access.stride.is_some_and(|stride| stride != 0));
+    let distances = study.accesses.iter().filter(|access| access.has_stride());
     let distance = distances.filter_map(|access| access.reuse_distance).fold(0.0, f64::max);
     let traffic = Some(study.far_traffic()).filter(|bytes| *bytes != 0.0).or(figures.bytes);
     let speed = traffic.zip(figures.iterations_per_second).map(|(bytes, rate)| {
