@@ -9,7 +9,7 @@ use palpatine_profile::statistics::median;
 use palpatine_profile::{Interval, Profile, Sample, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::series::{Method, Series, of_starts};
+use super::series::{Series, of_starts};
 use crate::table::first_event_samples;
 
 /// A function begins a step when it has this share of an interval, after one in which it had none.
@@ -60,7 +60,7 @@ pub(super) fn periodic_series(profile: &Profile) -> Option<Series> {
     let interval = meta.interval_ns as f64;
     let regular = onsets.into_iter().filter(|(_, onsets)| onsets.is_regular(interval));
     let (name, best) = regular.max_by_key(|(_, onsets)| onsets.starts.len())?;
-    of_starts(Method::Periodicity, name.into(), vec![thread], &best.starts, best.last_seen?.1)
+    of_starts(name.into(), vec![thread], &best.starts, best.last_seen?.1)
 }
 
 impl Onsets {

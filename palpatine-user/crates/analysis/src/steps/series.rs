@@ -124,9 +124,9 @@ fn fitted(mut steps: Vec<&Timed>, number: u64) -> f64 {
     fitted.clamp(plain / LARGEST_CORRECTION, plain * LARGEST_CORRECTION)
 }
 
-/// A series from the start of each iteration and the end of the last. `None` with fewer than two.
+/// A [`Method::Periodicity`] series, from the start of each iteration and the end of the last.
+/// `None` with fewer than two.
 pub(super) fn of_starts(
-    method: Method,
     function: String,
     threads: Vec<ThreadId>,
     starts: &[u64],
@@ -142,8 +142,17 @@ pub(super) fn of_starts(
     let span = Interval { start: steps.first()?.start, end: end.max(*starts.last()?) };
     let mean = steps.iter().map(|step| step.length).sum::<f64>() / steps.len() as f64;
     let count = starts.len() as u64;
-    let estimated = if method == Method::Periodicity { count } else { 0 };
-    Some(Series { method, function, place: None, threads, span, count, estimated, mean, steps })
+    Some(Series {
+        method: Method::Periodicity,
+        function,
+        place: None,
+        threads,
+        span,
+        count,
+        estimated: count,
+        mean,
+        steps,
+    })
 }
 
 #[cfg(test)]
@@ -154,7 +163,7 @@ mod tests {
     fn a_drift_is_followed_to_both_ends_past_slow_steps() {
         let length = |step: u64| 1000 + 20 * step + if step % 10 == 3 { 5000 } else { 0 };
         let starts: Vec<u64> = (0..=100).map(|steps| (0..steps).map(length).sum()).collect();
-        let series = of_starts(Method::Breakpoint, String::new(), Vec::new(), &starts, 0).unwrap();
+        let series = of_starts(String::new(), Vec::new(), &starts, 0).unwrap();
         assert_eq!(series.ends(), [1000.0, 3000.0]);
         assert!(series.quantile(0.95) > 6000.0 && series.quantile(0.5) < 2200.0);
     }
@@ -164,7 +173,7 @@ mod tests {
         for chore in 0..10 {
             let length = |step: u64| if step % 10 == chore { 5000 } else { 1000 };
             let starts: Vec<u64> = (0..=1500).map(|steps| (0..steps).map(length).sum()).collect();
-            let series = of_starts(Method::Breakpoint, String::new(), Vec::new(), &starts, 0);
+            let series = of_starts(String::new(), Vec::new(), &starts, 0);
             assert_eq!(series.unwrap().ends(), [1000.0; 2]);
         }
     }
