@@ -31,6 +31,7 @@ pub mod own;
 mod owners;
 pub mod peers;
 pub mod phases;
+pub mod place;
 pub mod regions;
 pub mod repeats;
 pub mod resources;

@@ -5,8 +5,8 @@ use palpatine_profile::{EventId, canonical_event};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
-use crate::loops::Place;
 use crate::metrics::{Metrics, UsualShares, Values};
+use crate::place::Place;
 use crate::table::{By, Table};
 
 /// Each may give one finding for the whole run, and several can hold at once.

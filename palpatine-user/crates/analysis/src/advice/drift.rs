@@ -4,7 +4,7 @@ use palpatine_profile::units::{duration, significant};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
-use crate::loops::Place;
+use crate::place::Place;
 
 /// At most one finding, about the main loop.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {

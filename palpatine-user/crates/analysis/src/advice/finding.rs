@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::loops::Place;
 use crate::loops::gain::Factor;
+use crate::place::Place;
 
 /// The bound of a remedy that could remove its share of the time altogether.
 pub(super) const UNBOUNDED: f64 = f64::INFINITY;

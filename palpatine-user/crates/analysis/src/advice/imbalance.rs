@@ -6,7 +6,7 @@ use palpatine_profile::units::{percent, significant};
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
 use crate::balance::{Activity, Balance, RANK};
-use crate::loops::Place;
+use crate::place::Place;
 use crate::table::By;
 
 /// At most one finding: of the ranks if there are several, or else of OpenMP's threads.

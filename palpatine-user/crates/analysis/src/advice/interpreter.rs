@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::overheads::heaviest;
 use super::run::Run;
-use crate::loops::Place;
 use crate::own::Ownership;
+use crate::place::Place;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// It is reported from this share of the time on.

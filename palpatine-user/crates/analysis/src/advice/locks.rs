@@ -4,7 +4,7 @@ use palpatine_profile::units::{duration, percent, plural};
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
 use super::run::Run;
-use crate::loops::Place;
+use crate::place::Place;
 use crate::resources::{Contention, GIL, Holder, contentions};
 
 /// How many locks can have a finding.

@@ -39,8 +39,8 @@ pub use self::finding::{Finding, Kind};
 pub use self::loops::HotLoop;
 pub use self::run::Run;
 use crate::limits::Doubt;
-pub use crate::loops::Place;
 pub use crate::loops::gain::Factor;
+pub use crate::place::Place;
 
 /// The checks that take shares of the first sampled event for shares of the time.
 const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =

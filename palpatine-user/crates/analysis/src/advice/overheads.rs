@@ -12,9 +12,9 @@ use super::run::Run;
 use super::spinning::is_known_to_spin;
 use crate::balance::Activity;
 use crate::fortran::{Statements, may_transfer};
-use crate::loops::Place;
 use crate::names::starts_with_any;
 use crate::own::{Ownership, is_runtime};
+use crate::place::Place;
 use crate::services::Service;
 use crate::table::{StackCost, by_stack, first_event_samples};
 

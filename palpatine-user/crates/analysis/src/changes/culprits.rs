@@ -10,8 +10,9 @@ use palpatine_profile::Labels;
 
 use super::history::{History, Name, Subject};
 use super::jumps::SIGNIFICANT;
-use super::moments::{Moment, Sign};
+use super::moments::Moment;
 use super::scene::{Scene, Verdict, rise};
+use super::sign::Sign;
 use super::{Change, Kind, Pattern};
 use crate::diff::Sides;
 

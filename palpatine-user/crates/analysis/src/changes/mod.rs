@@ -1,10 +1,12 @@
 //! The moments at which a service's cost moved, and the functions that explain them.
 //!
-//! `history` gives each service a series for its whole cost and one for each function's share of it. More
-//! load moves the first, and dearer work the others. `spikes` takes short excursions out of them,
-//! `jumps` tells a step in a series from noise and from a
-//! smooth rhythm, `moments` gathers the steps that happen together, `stairs` joins a deployment's, and `culprits` names them from their `scene`.
-//! `members` then finds the labels and the hosts that go with a change.
+//! 1. `history` gives each service a series for its whole cost, and one for each function's share of
+//!    it. More load moves the first, and dearer work the others. `spikes` takes short excursions out.
+//! 2. `jumps` tells a step in a series from noise and from a smooth rhythm. `sign` times such a step,
+//!    and tells whether it passes.
+//! 3. `moments` gathers the steps that happen together, and `stairs` joins those of a deployment.
+//! 4. `culprits` names each moment's functions, from the stacks in its `scene`.
+//! 5. `members` finds the labels and the hosts that go with a change.
 
 mod culprits;
 mod history;
@@ -13,6 +15,7 @@ mod members;
 mod moments;
 mod regression;
 mod scene;
+mod sign;
 mod spikes;
 mod stairs;
 #[cfg(test)]

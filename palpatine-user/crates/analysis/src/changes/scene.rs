@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::history::{History, Name, Subject};
 use super::jumps::SIGNIFICANT;
-use super::moments::Sign;
+use super::sign::Sign;
 use crate::diff::Sides;
 
 /// A change of work is at least this part of the service's cost.

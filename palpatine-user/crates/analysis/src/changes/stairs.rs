@@ -8,7 +8,8 @@ use std::ops::Range;
 use palpatine_profile::statistics::{MeanAndDeviation, mean_and_deviation};
 
 use super::history::{History, Subject};
-use super::moments::{Moment, Point, Sign};
+use super::moments::Moment;
+use super::sign::{Point, Sign};
 
 /// The most bins that a moment grows by at each end.
 const REACH: usize = 120;

@@ -16,7 +16,6 @@ use palpatine_profile::{EventId, Profile};
 use self::copies::Copies;
 pub(crate) use self::diagnosis::{Diagnosis, Obstacle, Reordering};
 pub(crate) use self::memory::Caches;
-pub use self::place::Place;
 pub(crate) use self::study::{Access, Study};
 use crate::instructions::{Annotated, Loop};
 use crate::summary::Summary;

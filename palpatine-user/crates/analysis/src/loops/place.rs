@@ -1,8 +1,9 @@
-//! Where in the source a finding or a loop is.
+//! Finds the function and the line of the source that a machine loop stands for.
 
 use palpatine_profile::{Code, Line};
 
 use crate::instructions::Annotated;
+use crate::place::Place;
 
 /// An inlined function holds a loop if it has this share of the loop's samples. The rest may be
 /// instructions that the compiler has moved there.
@@ -11,85 +12,52 @@ const HOLDING_SHARE: f64 = 0.97;
 const SYSTEM_FOLDERS: [&str; 5] =
     ["/usr/include/", "/usr/lib/", "/rustc/", "/include/c++/", "/rustlib/src/"];
 
-/// Where to make a change, as exactly as it is known.
-#[derive(Clone)]
-pub struct Place {
-    /// The function's name for people.
-    pub function: String,
-    /// The path of the source file.
-    pub file: Option<String>,
-    /// The line in `file`. It is never given without the file.
-    pub line: Option<u32>,
-    /// The instruction's address, as `annotate` shows it.
-    pub address: Option<u64>,
-}
+/// The innermost function of the user's that holds all of a loop, and the line of it that does
+/// the loop's work.
+pub(super) fn place_of_loop(code: &Code, function: &Annotated, body: &[usize]) -> Place {
+    // Each sampled instruction's calls from the outermost in, with its weight.
+    let calls_of = |at: &usize| {
+        let instruction = &function.instructions[*at];
+        let calls: Vec<Line> = code.lines[instruction.frame?].iter().rev().copied().collect();
+        Some((calls, instruction.weight()))
+    };
+    let samples: Vec<(Vec<Line>, f64)> = body.iter().filter_map(calls_of).collect();
+    let whole: f64 = samples.iter().map(|(_, weight)| weight).sum();
+    let at_depth = |depth: usize| {
+        samples.iter().filter_map(move |(calls, weight)| Some((*calls.get(depth)?, *weight)))
+    };
+    let holder_at = |depth: usize| {
+        let (holder, weight) =
+            heaviest(at_depth(depth).map(|(line, weight)| (line.function, weight)))?;
+        let lines = at_depth(depth).filter(|(line, _)| line.function == holder);
+        (weight >= HOLDING_SHARE * whole).then(|| (depth, lines.collect::<Vec<_>>()))
+    };
+    let is_users = |line: &Line| {
+        !code
+            .source_path(line.source)
+            .is_some_and(|path| SYSTEM_FOLDERS.iter().any(|f| path.contains(f)))
+    };
+    let holders: Vec<_> = (0..).map_while(holder_at).collect();
+    let chosen = holders.iter().rfind(|(_, lines)| lines.iter().all(|(line, _)| is_users(line)));
+    let lines = chosen.or(holders.first()).map_or(&[][..], |(_, lines)| lines);
 
-impl Place {
-    /// Somewhere in the function with this name.
-    pub(crate) fn in_function(function: String) -> Self {
-        Self { function, file: None, line: None, address: None }
-    }
-
-    pub(crate) fn at_line(code: &Code, line: Line) -> Self {
-        let file = code.source_path(line.source);
-        Self {
-            function: code.names[line.function].clone(),
-            file: file.map(str::to_owned),
-            line: (file.is_some() && line.number != 0).then_some(line.number),
-            address: None,
-        }
-    }
-
-    /// The innermost function of the user's that holds all of a loop, and the line of it that does
-    /// the loop's work.
-    pub(super) fn of_loop(code: &Code, function: &Annotated, body: &[usize]) -> Self {
-        // Each sampled instruction's calls from the outermost in, with its weight.
-        let calls_of = |at: &usize| {
-            let instruction = &function.instructions[*at];
-            let calls: Vec<Line> = code.lines[instruction.frame?].iter().rev().copied().collect();
-            Some((calls, instruction.weight()))
-        };
-        let samples: Vec<(Vec<Line>, f64)> = body.iter().filter_map(calls_of).collect();
-        let whole: f64 = samples.iter().map(|(_, weight)| weight).sum();
-        let at_depth = |depth: usize| {
-            samples.iter().filter_map(move |(calls, weight)| Some((*calls.get(depth)?, *weight)))
-        };
-        let holder_at = |depth: usize| {
-            let (holder, weight) =
-                heaviest(at_depth(depth).map(|(line, weight)| (line.function, weight)))?;
-            let lines = at_depth(depth).filter(|(line, _)| line.function == holder);
-            (weight >= HOLDING_SHARE * whole).then(|| (depth, lines.collect::<Vec<_>>()))
-        };
-        let is_users = |line: &Line| {
-            !code
-                .source_path(line.source)
-                .is_some_and(|path| SYSTEM_FOLDERS.iter().any(|f| path.contains(f)))
-        };
-        let holders: Vec<_> = (0..).map_while(holder_at).collect();
-        let chosen =
-            holders.iter().rfind(|(_, lines)| lines.iter().all(|(line, _)| is_users(line)));
-        let lines = chosen.or(holders.first()).map_or(&[][..], |(_, lines)| lines);
-
-        // Samples land on the counter's line too, though it does no work.
-        let does_work = |line: &Line| {
-            body.iter().any(|at| {
-                let own = &function.instructions[*at];
-                let decoded = &function.routine.instructions[*at];
-                (own.source, own.line) == (line.source, line.number)
-                    && (decoded.operation.is_float() || own.access.is_some())
-            })
-        };
-        let known = lines.iter().copied().filter(|(line, _)| line.number != 0);
-        let line = heaviest(known.clone().filter(|(line, _)| does_work(line)))
-            .or_else(|| heaviest(known))
-            .or_else(|| lines.first().copied())
-            .map_or(Line { function: function.function, source: None, number: 0 }, |(line, _)| {
-                line
-            });
-        Self {
-            address: body.first().map(|at| function.instructions[*at].address),
-            ..Self::at_line(code, line)
-        }
+    // Samples land on the counter's line too, though it does no work.
+    let does_work = |line: &Line| {
+        body.iter().any(|at| {
+            let own = &function.instructions[*at];
+            let decoded = &function.routine.instructions[*at];
+            (own.source, own.line) == (line.source, line.number)
+                && (decoded.operation.is_float() || own.access.is_some())
+        })
+    };
+    let known = lines.iter().copied().filter(|(line, _)| line.number != 0);
+    let line = heaviest(known.clone().filter(|(line, _)| does_work(line)))
+        .or_else(|| heaviest(known))
+        .or_else(|| lines.first().copied())
+        .map_or(Line { function: function.function, source: None, number: 0 }, |(line, _)| line);
+    Place {
+        address: body.first().map(|at| function.instructions[*at].address),
+        ..Place::at_line(code, line)
     }
 }
 

@@ -10,8 +10,10 @@ use palpatine_loops::routine::{Pattern, Routine};
 use palpatine_profile::{Machine, MeasuredLoop, Profile};
 
 use super::copies::Copies;
-use super::{Caches, Figures, Place};
+use super::place::place_of_loop;
+use super::{Caches, Figures};
 use crate::instructions::{Annotated, Loop};
+use crate::place::Place;
 
 /// A block that some iterations skip counts as run if its samples are at least this dense, against
 /// the whole loop's.
@@ -341,7 +343,7 @@ impl<'a> Study<'a> {
 
     pub fn place(&self) -> Place {
         let all: Vec<usize> = self.routine().graph.own_instructions(self.sampled.id).collect();
-        Place::of_loop(&self.profile.code, self.function, &all)
+        place_of_loop(&self.profile.code, self.function, &all)
     }
 
     /// `blamed` is the access that its limit is about, if it is about one.

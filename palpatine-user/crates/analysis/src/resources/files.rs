@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use palpatine_profile::{Line, Owner, Profile, find_event, io};
 
 use super::{Blame, Weights, samples_of};
-use crate::loops::Place;
+use crate::place::Place;
 
 /// The calls of one kind on one file.
 #[derive(Clone, Default)]

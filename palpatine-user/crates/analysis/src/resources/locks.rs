@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use palpatine_profile::{Line, OFF_CPU, Profile, ThreadId, wait};
 
 use super::{Blame, Weights, samples_of};
-use crate::loops::Place;
+use crate::place::Place;
 
 /// The waits for one lock.
 pub struct Contention {

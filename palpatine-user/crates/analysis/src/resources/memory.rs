@@ -6,7 +6,7 @@ use palpatine_profile::{Interval, Line, Profile, memory};
 use rustc_hash::FxHashMap;
 
 use super::{Blame, samples_of};
-use crate::loops::Place;
+use crate::place::Place;
 
 /// The bytes that one line of the user's has made resident.
 pub struct Holding {

@@ -7,7 +7,7 @@ use palpatine_profile::{
 use rustc_hash::FxHashMap;
 
 use super::{Blame, Weights, is_in_libc, samples_of};
-use crate::loops::Place;
+use crate::place::Place;
 
 /// The name of the lock that lets one of CPython's threads run at a time.
 pub const GIL: &str = "Python's GIL";

@@ -6,8 +6,8 @@ use palpatine_profile::{Code, FrameId, Interval, Line, Profile, StepWindow, Thre
 use rustc_hash::FxHashMap;
 
 use super::series::{Method, Series, Timed};
-use crate::loops::Place;
 use crate::names::starts_with_any;
+use crate::place::Place;
 use crate::table::first_event_samples;
 
 /// A step is named after a function that the loop calls, if that has this share of its samples.

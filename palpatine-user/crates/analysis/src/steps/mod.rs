@@ -19,7 +19,7 @@ pub use self::causes::{Cause, Growth, SlowStep};
 use self::counted::{CountedLoop, counted_loops};
 pub use self::series::Method;
 use self::series::Series;
-use crate::loops::Place;
+use crate::place::Place;
 use crate::table::first_event_samples;
 
 /// A main loop has at least this many steps.

@@ -3,7 +3,7 @@
 use palpatine_profile::statistics::median;
 use palpatine_profile::{Interval, ThreadId};
 
-use crate::loops::Place;
+use crate::place::Place;
 
 /// The typical first and last step are fitted to this part of the loop at each end.
 const END_SHARE: f64 = 0.2;

@@ -1,8 +1,9 @@
 //! Self and total cost, grouped by code or by a label.
 
 mod by;
+mod charging;
 mod cost;
-mod rows;
+mod row;
 
 use std::cmp::Reverse;
 use std::slice;
@@ -13,7 +14,7 @@ use palpatine_profile::{Profile, Sample, position_or_push, wait};
 pub use self::by::{By, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME};
 pub use self::cost::{Cost, CostKind, Costs};
 pub(crate) use self::cost::{StackCost, by_leaf, by_stack, first_event_samples};
-pub use self::rows::{Cell, NO_OWN_CODE, Row, UNLABELLED};
+pub use self::row::{Cell, NO_OWN_CODE, Row, UNLABELLED};
 use crate::names;
 
 /// The cost of a profile, divided by one key or several.
@@ -79,9 +80,9 @@ impl Table {
         samples: impl IntoIterator<Item = &'a Sample>,
     ) -> Self {
         let mut rows = if keys.iter().any(By::is_code) {
-            rows::of_code(profile, keys, samples)
+            charging::rows_of_code(profile, keys, samples)
         } else {
-            rows::of_owners(profile, keys, samples)
+            charging::rows_of_owners(profile, keys, samples)
         };
         // The later events, the total cost and the name break ties, so the order is always the same.
         let falling =

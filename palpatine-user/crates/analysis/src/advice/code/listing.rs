@@ -4,7 +4,7 @@ use palpatine_profile::Line;
 
 use crate::advice::run::Run;
 use crate::instructions::{Annotated, Class};
-use crate::loops::Place;
+use crate::place::Place;
 
 /// One hot function of a run. Its instructions are referred to by their indexes.
 #[derive(Clone, Copy)]

@@ -8,7 +8,8 @@ mod words;
 use self::words::Words;
 use super::finding::{Finding, Kind};
 use super::run::Run;
-use crate::loops::{Diagnosis, Figures, Place, Study};
+use crate::loops::{Diagnosis, Figures, Study};
+use crate::place::Place;
 
 /// Top-down overrules a wait for memory below the first share of the slots, and a busy core above the second.
 const LITTLE_MEMORY: f64 = 0.1;

@@ -6,7 +6,8 @@ use super::build::Build;
 use crate::advice::finding::{Finding, Gain, Kind};
 use crate::advice::run::Run;
 use crate::loops::gain::Factor;
-use crate::loops::{Access, Figures, Place, Study};
+use crate::loops::{Access, Figures, Study};
+use crate::place::Place;
 
 /// One loop, ready to be written about.
 pub(super) struct Words<'s, 'a> {
