@@ -44,6 +44,13 @@ fn an_imbalance_explains_the_spinning() {
 }
 
 #[test]
+fn a_name_that_only_holds_one_of_libgomps_is_no_spinning() {
+    assert_eq!(kinds(&sampled(&[("main;do_spin", 100)])), [Kind::Spinning]);
+    assert_eq!(kinds(&sampled(&[("main;do_spin_flips", 100)])), []);
+    assert_eq!(kinds(&sampled(&[("main;redo_waiting_jobs", 100)])), []);
+}
+
+#[test]
 fn top_down_overrules_an_estimate_from_misses() {
     let mut counts = vec![("cycles", 1000.0), ("instructions", 1000.0), ("branch-misses", 20.0)];
     assert_eq!(kinds(&counted(&counts)), [Kind::BadSpeculation]);
