@@ -54,7 +54,7 @@ pub(crate) fn may_transfer(code: &Code, function: FunctionId, service: Option<Se
 /// The statements of a profile that transfer data.
 pub(crate) struct Statements<'a> {
     code: &'a Code,
-    /// As the function of that name tells.
+    /// For each function, whether it [`may_transfer`].
     may_transfer: IdVec<FunctionId, bool>,
     by_site: FxHashMap<Site, Statement>,
 }

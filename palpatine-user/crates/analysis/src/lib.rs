@@ -8,6 +8,8 @@
 //! | Why, and what is worth trying? | [`metrics`], [`loops`], [`balance`], [`peers`], [`bloat`], [`advice`] |
 //! | Where did the memory go, which files were used, and who held the lock? | [`resources`] |
 //! | What changed? | [`diff`], [`changes`], [`scaling`] |
+//! | How far can the figures be trusted? | [`limits`], [`repeats`] |
+//! | What is a function called, and where is it? | [`names`], [`written`], [`place`] |
 //!
 //! A source can sample several events. Where an analysis needs just one, as a ranking does, it
 //! takes the first, and the user chooses that with `-e`.

@@ -61,7 +61,8 @@ pub fn outliers(profile: &Profile, by: &By) -> Vec<Outlier> {
     }
 }
 
-/// The same for some of a profile's samples, such as those of one service.
+/// The outliers in some of a profile's samples, such as those of one service, the most unlike first.
+/// Unlike [`outliers`], it compares the values of any label.
 pub fn outliers_among<'a>(
     profile: &'a Profile,
     samples: impl Iterator<Item = &'a Sample>,

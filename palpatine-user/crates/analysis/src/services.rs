@@ -47,7 +47,7 @@ const WRITERS: &[&str] = &[
     "formatted_transfer_scalar_write",
     "gfortrani_list_formatted_write",
 ];
-/// The same for those that turn text into numbers.
+/// How the names of the functions that turn text into numbers start.
 const READERS: &[&str] = &[
     "scanf",
     "fscanf",

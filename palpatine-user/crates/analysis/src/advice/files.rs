@@ -18,7 +18,8 @@ const LEAST_SYNCS: u64 = 10;
 const WRITES_PER_SYNC: u64 = 4;
 /// One rank writes for all if it has this share of the bytes.
 const LONE_SHARE: f64 = 0.9;
-/// The others wait if they compute for less than this share of its time in those calls.
+/// The other ranks wait if they compute for less than this share of the time that the writer spends
+/// in its writes and syncs.
 const MOST_COMPUTING: f64 = 0.5;
 
 pub(super) fn findings(run: &Run) -> Vec<Finding> {

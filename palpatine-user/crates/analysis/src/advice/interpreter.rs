@@ -11,7 +11,7 @@ use crate::own::Ownership;
 use crate::place::Place;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
-/// It is reported from this share of the time on.
+/// The interpreter's time is reported from this share of the run on.
 const MIN_SHARE: f64 = 0.1;
 /// The interpreter's helpers, such as that for adding two numbers, count for a function if its loop
 /// itself has this part of their time together. Otherwise they are a built-in at work, such as a sort.
@@ -27,14 +27,14 @@ struct Tally {
     lines: FxHashMap<Option<Line>, f64>,
 }
 
-fn is_interpreter(binary: &Binary) -> bool {
+fn is_cpython(binary: &Binary) -> bool {
     binary.runtime_of() == Some(Language::Python)
 }
 
 /// At most one finding, at the line that has the most.
 pub(super) fn findings(run: &Run) -> Vec<Finding> {
     let code = &run.profile.code;
-    if !code.binaries.iter().any(is_interpreter) {
+    if !code.binaries.iter().any(is_cpython) {
         return Vec::new();
     }
     let own_lines = Ownership::new(code).innermost(code);
@@ -44,7 +44,7 @@ pub(super) fn findings(run: &Run) -> Vec<Finding> {
             code.language_of(line.function) == Some(Language::Python)
                 || code.names[line.function] == LOOP
         };
-        let in_python = |line: &Line| code.binary_of(line.function).is_some_and(is_interpreter);
+        let in_python = |line: &Line| code.binary_of(line.function).is_some_and(is_cpython);
         let Some(helpers) = code.calls(stack).position(is_loop) else { continue };
         if code.calls(stack).take(helpers).all(in_python)
             && !code.calls(stack).any(|line| is_setup(code, line))

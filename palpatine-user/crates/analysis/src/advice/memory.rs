@@ -12,9 +12,10 @@ use crate::table::first_event_samples;
 
 /// A run is divided into this many parts, and memory must rise from each to the next.
 const PARTS: u64 = 6;
-/// No rise may be less than this part of their mean, as it is when growth levels off.
+/// No rise from one part to the next may be less than this share of the mean rise, as it is when
+/// growth levels off.
 const LEAST_RISE: f64 = 0.4;
-/// They must add up to so many bytes, and to this part of the memory at the end.
+/// The rises must add up to so many bytes, and to this part of the memory at the end.
 const LEAST_GROWTH: f64 = 16e6;
 const LEAST_GROWTH_SHARE: f64 = 0.05;
 /// A run without a main loop has to last this long, since filling an array looks the same.

@@ -50,9 +50,11 @@ const TIME_CHECKS: &[fn(&Run) -> Vec<Finding>] =
 const RESOURCE_CHECKS: &[fn(&Run) -> Vec<Finding>] =
     &[memory::findings, files::findings, locks::findings];
 
-/// One that the user has asked about needs only this share.
+/// A finding that the user has asked about, with `--memory` or `--io`, must be able to save this
+/// share of the time.
 const MIN_SAVING_IF_ASKED: f64 = 0.01;
-/// A finding that isn't a hot loop's must be able to save this share of the time.
+/// Most other findings must be able to save this share. A hot loop's is kept whatever it saves, and
+/// so is one about running out of memory.
 const MIN_SAVING: f64 = 0.05;
 /// A finding from samples must be about this many of them.
 const MIN_SAMPLES: f64 = 20.0;

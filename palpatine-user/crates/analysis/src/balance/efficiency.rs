@@ -345,6 +345,8 @@ fn mean_of(teams: &[Efficiency]) -> Option<Efficiency> {
     })
 }
 
+/// The time in which threads wanted a CPU during `span`, over the time in which they had one. It is 1
+/// if that wasn't counted.
 fn stretch(profile: &Profile, span: Interval) -> f64 {
     let Profile { meta, data, .. } = profile;
     let rows =

@@ -7,13 +7,13 @@ use crate::table::{MPI_CALL, MPI_SITE};
 
 /// The value of [`MPI_CALL`] outside MPI.
 pub const NOT_IN_MPI: &str = "[not in MPI]";
-/// Its value in MPI's own threads and in the launcher, and where the function that the program
-/// called has jumped to another and so left the stack.
+/// The value of [`MPI_CALL`] in MPI's own threads and in the launcher, and where the function that
+/// the program called has jumped to another and so left the stack.
 const UNNAMED: &str = "[other MPI]";
 
 /// How the bindings of Open MPI and MPICH start a function's name, in lower case.
 const PREFIXES: [&str; 3] = ["pmpir_", "pmpi_", "mpi_"];
-/// How their Fortran bindings end it.
+/// How the Fortran bindings of Open MPI and MPICH end a function's name.
 const SUFFIXES: [&str; 3] = ["_f08ts", "_f08", "_f"];
 
 /// The standard's name for a function of MPI's interface, whichever language's binding it is.

@@ -150,9 +150,9 @@ pub struct History<'a> {
     pub functions: &'a Functions,
     /// In the order of time.
     pub samples: Vec<&'a Sample>,
-    /// Their mean weight.
+    /// The mean weight of one sample.
     pub period: f64,
-    /// The names in each stack of those, as [`Functions::in_stack`] gives them.
+    /// The names in each stack of `samples`, as [`Functions::in_stack`] gives them.
     pub stacks: FxHashMap<StackId, Vec<Name>>,
     /// The nanoseconds of each bin that count. In a spike, this and the other lists have 0.
     pub recorded: Vec<u64>,

@@ -28,7 +28,8 @@ const LEAST_SHARE: f64 = 0.008;
 const LEAST_LOAD: f64 = 0.04;
 /// From this many blocks on, one step hardly moves the usual difference.
 const BLOCKS_FOR_USUAL: usize = 70;
-/// Many steps do, so it counts for at most this many times the noise at the place itself.
+/// Many steps inflate the usual difference, so it counts for at most this many times the noise at
+/// the place itself.
 const MOST_INFLATION: f64 = 3.0;
 /// A source of up to this length has no rhythm to speak of, and the load after a longer gap may be any.
 const SHORT: u64 = 1200 * SECOND;

@@ -17,7 +17,7 @@ const UNTELLING: [&str; 4] = ["cgroup", "container_id", "phase", "service"];
 const LEAST_STANDARD_ERRORS: f64 = 3.5;
 /// The changed values must have this part of the change.
 const MOST_OF_IT: f64 = 0.7;
-/// They tell nothing if they have more than this part of the service on both sides.
+/// The changed values tell nothing if they have more than this part of the service on both sides.
 const MOST_COMMON: f64 = 0.6;
 
 /// Costs as in a [`Change`].
@@ -47,7 +47,7 @@ pub struct Members {
 }
 
 impl Members {
-    /// Those in `span` of a profile.
+    /// The processes of `change`'s service that have samples in `span`.
     pub fn new(profile: &Profile, span: Interval, change: &Change) -> Self {
         let Profile { code, data, meta, .. } = profile;
         let services = service_of_threads(profile);

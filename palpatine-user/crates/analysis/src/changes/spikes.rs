@@ -11,7 +11,7 @@ use crate::noise::robust_deviation;
 /// A spike lasts for less than this part of the time, which is half an hour of a day.
 const LONGEST_PART: usize = 48;
 const SHORTEST_REACH: usize = 2;
-/// It differs from the median by this many times the noise of a bin.
+/// A spike differs from the median by this many times the noise of a bin.
 const HEIGHT: f64 = 6.0;
 
 /// For each bin, whether it is in a spike of any series.

@@ -13,7 +13,8 @@ use super::study::{Access, Demand, Study};
 const LEAST_GAIN: f64 = 1.25;
 /// A changed loop takes from this many times its floor for the core's work to that many.
 const CORE_SLACK: Factor = Factor { low: 0.9, high: 2.8 };
-/// The same for the floor that its memory sets, which varies with whatever else the machine does.
+/// A changed loop takes from this many times its floor for memory to that many. That floor varies
+/// with whatever else the machine does.
 const MEMORY_SLACK: Factor = Factor { low: 0.7, high: 1.7 };
 /// Other cores may leave this one no more than a part of the last cache.
 const CROWDING: f64 = 4.0;

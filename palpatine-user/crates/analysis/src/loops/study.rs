@@ -282,7 +282,7 @@ impl<'a> Study<'a> {
         self.far_demands().map(|demand| demand.bytes).sum()
     }
 
-    /// How many arrays those bytes are in.
+    /// How many arrays it streams from beyond the core's own caches.
     pub fn far_streams(&self) -> usize {
         self.far_demands().count()
     }

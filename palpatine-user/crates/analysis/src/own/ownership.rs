@@ -27,7 +27,7 @@ const LINKED_IN: &[&str] = &[
     "PMPI_",
     "jfptr_",
 ];
-/// The same, for whole names.
+/// The whole names of the start-up functions that get linked into the user's binary.
 const STARTUP: &[&str] = &["_start", "_init", "_fini"];
 
 /// Whether a binary is the program or the library that runs a language's scripts.

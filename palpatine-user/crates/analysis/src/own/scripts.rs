@@ -8,7 +8,8 @@ use crate::names::starts_with_any;
 /// How the paths of the JDK's classes start, and those of other languages' standard libraries.
 const JAVA_STANDARD: &[&str] =
     &["java/", "javax/", "jdk/", "sun/", "com/sun/", "kotlin/", "scala/", "clojure/"];
-/// The same for widely used libraries. A class doesn't tell which archive it has come from.
+/// How the paths of the classes of widely used libraries start. A class doesn't tell which archive it
+/// has come from.
 const JAVA_LIBRARIES: &[&str] = &[
     "org/apache/",
     "org/springframework/",

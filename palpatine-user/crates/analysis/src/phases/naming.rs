@@ -25,7 +25,7 @@ const SEARCHED_SAMPLES: usize = 2000;
 const LEAST_LEAD: f64 = 0.1;
 /// What the lead of a function counts for if its name would tell the user little.
 const POOR_NAME_FACTOR: f64 = 0.6;
-/// What it counts for, besides, if the function isn't the user's own.
+/// What the lead of a function counts for if it isn't the user's own. Both factors can apply.
 const FOREIGN_FACTOR: f64 = 0.5;
 /// A phase without rivals is named after the user's function that has this share of it, with the
 /// libraries that it calls.
@@ -174,8 +174,9 @@ impl<'a> Namer<'a> {
         (heaviest.share >= LEAST_OWN_SHARE).then_some(heaviest.name)
     }
 
-    /// The same for anyone's functions in a runtime's language, if they are in most samples. The
-    /// hottest function of such a phase is often one of the runtime's helpers, which all share.
+    /// The script function, the user's or not, that most of the samples are in or below, if most
+    /// samples have one. The hottest function of such a phase is often one of the runtime's helpers,
+    /// which all phases share.
     fn heaviest_script_function(&self, samples: &[&Sample]) -> Option<&'a str> {
         let code = &self.profile.code;
         let is_written = |line: &Line| code.is_script(line.function) && line.source.is_some();

@@ -12,15 +12,15 @@ use crate::place::Place;
 pub struct Holding {
     /// The line.
     pub place: Place,
-    /// All of them.
+    /// All bytes that it made resident.
     pub growth: u64,
-    /// Those that were resident at the peak.
+    /// The bytes that were resident at the peak.
     pub peak: u64,
-    /// Those that were still resident at the end.
+    /// The bytes that were still resident at the end.
     pub kept: u64,
 }
 
-/// Those of the memory that became resident in `span`. The lines that held the most at the peak come
+/// The lines that made memory resident in `span`. Those that held the most at the peak come
 /// first. It is empty without `--memory`.
 pub fn holdings(profile: &Profile, span: Interval) -> Vec<Holding> {
     if memory::EVENTS.iter().all(|name| profile.meta.event(name).is_none()) {

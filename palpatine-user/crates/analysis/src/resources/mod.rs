@@ -59,7 +59,7 @@ fn samples_of<'a>(
     samples.iter().filter(move |sample| Some(sample.event) == event)
 }
 
-/// Weights by some key.
+/// Weights by some key. Each key has its sum, and how many keys came before it.
 struct Weights<K>(FxHashMap<K, (u64, usize)>);
 
 impl<K> Default for Weights<K> {

@@ -33,7 +33,7 @@ const LOCKING: &[&str] = &[
     "omp_set_nest_lock",
     "PyThread_acquire_lock",
 ];
-/// The same for functions that wait for work, for an event or for other threads.
+/// Parts of the names of functions that wait for work, for an event or for other threads.
 const IDLING: &[&str] = &[
     "pthread_cond",
     "condition_variable",

@@ -26,7 +26,7 @@ pub enum Mode {
 
 /// One function in all runs.
 pub struct FunctionScaling {
-    /// Or an MPI call, or a remark in square brackets.
+    /// The function's name, an MPI call, or a remark in square brackets.
     pub name: String,
     /// The nanoseconds that it adds to each run.
     pub times: Vec<f64>,

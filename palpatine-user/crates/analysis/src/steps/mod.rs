@@ -24,13 +24,13 @@ use crate::table::first_event_samples;
 
 /// A main loop has at least this many steps.
 const LEAST_STEPS: u64 = 3;
-/// It has more than this share of its thread's time.
+/// A main loop has more than this share of its thread's time.
 const LEAST_THREAD_SHARE: f64 = 0.5;
-/// Its thread's process has, with those that run the same loop, this share of the profile.
+/// A main loop's process has, with those that run the same loop, this share of the profile.
 const LEAST_PROFILE_SHARE: f64 = 0.3;
-/// Its steps are alike, unlike the commands of an input file: none has this share of their time...
+/// No step of a main loop has this share of their time, as one command of an input file may.
 const LARGEST_STEP_SHARE: f64 = 0.5;
-/// ...and the median is at least this part of the mean.
+/// A main loop's median step is at least this part of its mean one.
 const LEAST_MEDIAN: f64 = 0.1;
 /// A loop with a larger share of estimated iterations was too hot to be watched for long.
 const MOST_ESTIMATED: f64 = 0.97;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use palpatine_profile::{DATA, OFF_CPU, io, wait};
 
 // No recording stores these labels. Samples get them when a table needs them.
-/// The name of the phase. A store has this one already.
+/// The name of the phase. An agent's store does have this one, as a label of its threads.
 pub const PHASE: &str = "phase";
 /// The start of a stretch of time, in seconds.
 pub const TIME: &str = "time";

@@ -45,7 +45,8 @@ impl Table {
         Self::by_keys(profile, slice::from_ref(by))
     }
 
-    /// The same with a row for each combination of some keys, of which there is at least one.
+    /// The table of all samples, with a row for each combination of some keys, of which there is at
+    /// least one. It fails if a key is a label that the profile doesn't have.
     pub fn by_keys(profile: &Profile, keys: &[By]) -> Result<Self> {
         for key in keys {
             if let By::Label(name) = key

@@ -19,7 +19,7 @@ pub struct Row {
     pub name: String,
     /// What tells it from rows of the same name; see [`By::detail`]. It may be empty.
     pub detail: String,
-    /// The same two for each further key of the table.
+    /// The name and the detail for each further key of the table.
     pub further: Vec<Cell>,
     /// The samples in which the row is the innermost call.
     pub self_cost: Costs,

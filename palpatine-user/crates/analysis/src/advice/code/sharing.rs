@@ -84,7 +84,7 @@ pub(super) fn finding(listing: &Listing, study: Option<&Study>) -> Option<Findin
     })
 }
 
-/// How the language of a source file says so.
+/// The words of a remedy that say how to align data to a cache line, in a source file's language.
 fn alignment(file: Option<&str>) -> &'static str {
     match file.and_then(|file| file.rsplit_once('.')).map(|(_, extension)| extension) {
         Some("c" | "h") => " with `_Alignas(64)`",

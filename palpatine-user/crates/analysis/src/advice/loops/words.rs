@@ -97,7 +97,7 @@ impl<'s, 'a> Words<'s, 'a> {
 }
 
 impl Finding {
-    /// The same with a gain, if there is one.
+    /// This finding with `factor` as its predicted gain. Without one, it keeps the gain that it has.
     pub(super) fn gaining(self, factor: Option<Factor>) -> Self {
         Self { gain: factor.map_or(self.gain, Gain::Predicted), ..self }
     }
