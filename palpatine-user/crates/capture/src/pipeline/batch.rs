@@ -321,7 +321,9 @@ impl BatchBuilder {
     /// Numbers processes and threads from the start again, and from time to time code too, so that
     /// no table of an agent grows for ever. It must come right after [`Self::take`]. Code is renewed
     /// by its age only for an agent, since all debug information is then read again.
-    pub fn start_window(&mut self, is_agent: bool) {
+    ///
+    /// Returns whether code was renewed, which makes all earlier ids of frames and stacks invalid.
+    pub(super) fn start_window(&mut self, is_agent: bool) -> bool {
         self.owners = OwnerCatalog::default();
         for image in self.processes.images() {
             image.forget_ids();
@@ -329,7 +331,7 @@ impl BatchBuilder {
         let now = self.accounts.end_ns;
         let is_old = is_agent && now - self.code_renewed >= CODE_LIFE;
         if !is_old && self.code.size() < MOST_CODE {
-            return;
+            return false;
         }
         self.code_renewed = now;
         self.code = CodeCatalog::starting_anew();
@@ -339,6 +341,7 @@ impl BatchBuilder {
         for file in self.processes.files.all() {
             file.binary.set(None);
         }
+        true
     }
 }
 

@@ -381,6 +381,15 @@ impl Collector {
         Unnamed { observed: observed.unwrap_or_default(), ..self.batch.take(now) }
     }
 
+    /// Makes the next batch stand alone, as [`BatchBuilder::start_window`] describes. It must come
+    /// right after [`Self::end_batch`].
+    pub fn start_window(&mut self, is_agent: bool) {
+        let has_renewed_code = self.batch.start_window(is_agent);
+        if has_renewed_code && let Some(waits) = &mut self.switch_waits {
+            waits.forget_stacks();
+        }
+    }
+
     /// Says what the stacks lack of the language runtimes that were sampled.
     fn warn_of_runtimes(&mut self) {
         let is_walked = self.unwinding.is_in_kernel();
@@ -400,5 +409,45 @@ impl Collector {
         for warning in warnings {
             self.batch.add_warning(warning);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use palpatine_profile::StackId;
+
+    use super::*;
+    use crate::events::records::Switch;
+    use crate::process::arenas::Arenas;
+    use crate::process::processes::Scope;
+    use crate::process::tables::Tables;
+    use crate::replay::FakeSystem;
+
+    #[test]
+    fn a_wait_without_bpf_drops_its_stack_when_stacks_are_numbered_anew() {
+        let mut registry = Registry::default();
+        registry.add_waits();
+        let system = FakeSystem::default();
+        system.set_process(2, "sleeper", Vec::new());
+        let processes = Processes::new(Scope::All, Box::new(system));
+        let tables = Tables::new(Arenas::new(0, None), &Arc::default()).unwrap();
+        let unwinding = Unwinding::new(tables, None);
+        let mut collector = Collector::new(registry, processes, unwinding, SECOND, true);
+
+        // After an hour, code is renewed by its age.
+        let at = TaskAt { pid: 2, tid: 2, time: 3600 * SECOND };
+        collector.deliver(Delivery::Switches(&[(at, Switch::Blocked)]));
+        assert_eq!(collector.threads_to_peek(at.time), [at]);
+        collector.switch_waits.as_mut().unwrap().set_blocked_stack(at.tid, StackId::new(1000));
+        collector.end_batch(at.time, false);
+        collector.start_window(true);
+        assert_eq!(collector.threads_to_peek(at.time), [at]);
+
+        collector.book_switches(at.time + SECOND);
+        let batch = collector.end_batch(at.time + SECOND, true).batch;
+        assert_eq!(batch.data.samples.len(), 1);
+        assert!(batch.data.samples[0].stack.index() < batch.definitions.nodes.len());
     }
 }

@@ -167,6 +167,16 @@ impl SwitchWaits {
         thread.running_stack = Some(stack);
     }
 
+    /// Forgets the threads' stacks, whose ids have become invalid. Those of blocked threads are
+    /// read again.
+    pub fn forget_stacks(&mut self) {
+        for thread in self.threads.values_mut() {
+            thread.blocked_stack = None;
+            thread.running_stack = None;
+            thread.is_peeked = false;
+        }
+    }
+
     /// Books all waits up to `now`, open ones too, and forgets the threads that have ended.
     pub fn book(&mut self, now: u64, batch: &mut BatchBuilder) {
         batch.waiting_threads =

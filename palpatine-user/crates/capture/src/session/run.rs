@@ -267,7 +267,7 @@ impl Session {
                     }
                     sink(self.sources.batch(false))?;
                     if self.settings.separates_batches {
-                        self.sources.collector.batch.start_window(window.is_some());
+                        self.sources.collector.start_window(window.is_some());
                     } else {
                         self.sources.collector.batch.forget_full_tables();
                     }
