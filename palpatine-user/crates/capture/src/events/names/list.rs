@@ -52,11 +52,7 @@ impl EventList {
 
 /// The group's modifiers are appended to each member's own, and so become part of its name.
 fn parse_group(members: &str, modifiers: &str) -> Result<Vec<EventSpec>> {
-    let parse_member = |member: &str| {
-        let needs_colon = !modifiers.is_empty() && !member.contains([':', '/']);
-        let colon = if needs_colon { ":" } else { "" };
-        EventSpec::parse(&format!("{member}{colon}{modifiers}"))
-    };
+    let parse_member = |member: &str| EventSpec::parse(&parse::with_modifiers(member, modifiers));
     let mut members: Vec<EventSpec> =
         split_events(members).map(parse_member).collect::<Result<_>>()?;
     // One member that is limited to a kind of core limits them all, and their names must say so.

@@ -71,6 +71,13 @@ impl<'a> Parts<'a> {
     }
 }
 
+/// An event's text, with `more` modifiers after any that it has.
+pub(super) fn with_modifiers(text: &str, more: &str) -> String {
+    let is_bare_name = Parts::split(text).is_ok_and(|parts| parts.base == text);
+    let colon = if is_bare_name && !more.is_empty() { ":" } else { "" };
+    format!("{text}{colon}{more}")
+}
+
 fn is_modifier(letter: char) -> bool {
     MODIFIERS.contains(letter)
 }
@@ -247,6 +254,18 @@ mod tests {
             ("page-faults/period=1/", (1, 2)),
         ] {
             assert_eq!(parse(name).unwrap(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn more_modifiers_get_a_colon_only_after_a_bare_name() {
+        for (text, expected) in [
+            ("cycles", "cycles:k"),
+            ("cycles:u", "cycles:uk"),
+            ("cpu/event=1/", "cpu/event=1/k"),
+            ("sched:sched_switch", "sched:sched_switch:k"),
+        ] {
+            assert_eq!(with_modifiers(text, "k"), expected);
         }
     }
 
