@@ -3,6 +3,7 @@
 pub mod arenas;
 pub mod btf;
 pub mod buffers;
+mod hazard;
 mod object_file;
 pub mod programs;
 pub mod shared;
@@ -10,12 +11,12 @@ pub mod spaces;
 mod successors;
 mod system_calls;
 
-use crate::host::{facts, permissions};
+use crate::host::permissions;
 
 /// Why BPF can't even be tried, if it can't.
 pub fn obstacle() -> Option<String> {
     if permissions::may_use_bpf() {
-        facts::kernel_hazard()
+        hazard::kernel_hazard()
     } else {
         Some("no CAP_BPF and CAP_PERFMON".into())
     }

@@ -17,6 +17,17 @@ pub fn available_memory() -> Option<u64> {
     Meminfo::from_file("/proc/meminfo").ok()?.mem_available
 }
 
+/// How many processes the kernel has killed for memory, in any cgroup.
+pub fn memory_kills() -> Option<u64> {
+    let text = fs::read_to_string("/proc/vmstat").ok()?;
+    text.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
+}
+
+/// The bytes of the machine's memory.
+pub fn installed_memory() -> Option<u64> {
+    Some(Meminfo::from_file("/proc/meminfo").ok()?.mem_total)
+}
+
 /// Where the first file system of this type is mounted.
 pub fn mount_point(file_system: &str) -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").ok()?;

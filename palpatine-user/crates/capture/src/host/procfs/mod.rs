@@ -17,12 +17,14 @@ pub use files::{
     OWN_FOLDER, Scheduled, age, cgroups, context_switches, environment, is_main_thread,
     is_runnable, may_use_debug_registers, scheduled, status,
 };
-pub use machine::{available_memory, first_cpu, mount_point, setting};
+pub use machine::{
+    available_memory, first_cpu, installed_memory, memory_kills, mount_point, setting,
+};
 #[cfg(feature = "fuzz")]
 pub use maps::region;
 pub use maps::{Region, data_regions, regions};
 pub use own::{own_capabilities, own_cpu_time, own_usage};
 pub use tasks::{
-    Task, children, each_thread, folder, live_folder, processes, thread_folder, threads,
+    Task, children, each_thread, folder, live_folder, parent_of, processes, thread_folder, threads,
 };
-pub use usage::{Resident, TransferFile, installed_memory, memory_kills, parent_of, resident};
+pub use usage::{Resident, TransferFile, resident};

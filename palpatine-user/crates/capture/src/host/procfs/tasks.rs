@@ -130,6 +130,14 @@ pub fn children(pid: u32) -> Vec<u32> {
     children
 }
 
+/// The one of these processes that `pid` is a child of.
+pub fn parent_of(pid: u32, candidates: impl IntoIterator<Item = u32>) -> Option<u32> {
+    // Both numbers are those of `/proc`'s namespace, which need not be ours.
+    let parent = status(&folder(pid)?, "PPid")?;
+    let is_parent = |pid: &u32| folder(*pid).is_some_and(|folder| folder.ends_with(&parent));
+    candidates.into_iter().find(is_parent)
+}
+
 /// The folder of one thread of a process.
 pub fn thread_folder(pid: u32, tid: u32) -> Option<PathBuf> {
     if *NAMESPACE_DEPTH == 0 {

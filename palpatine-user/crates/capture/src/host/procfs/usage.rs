@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use procfs::FromRead;
 use procfs::process::Io;
-use procfs::{Current, FromRead, Meminfo};
 
-use super::{files, tasks};
+use super::tasks;
 
 /// A process's resident memory, in bytes.
 #[derive(Clone, Copy)]
@@ -32,14 +32,6 @@ pub fn resident(pid: u32) -> Option<Resident> {
     in_folder(&tasks::folder(pid)?).or_else(|| in_folder(&tasks::live_folder(pid)?))
 }
 
-/// The one of these processes that `pid` is a child of.
-pub fn parent_of(pid: u32, candidates: impl IntoIterator<Item = u32>) -> Option<u32> {
-    // Both numbers are those of `/proc`'s namespace, which need not be ours.
-    let parent = files::status(&tasks::folder(pid)?, "PPid")?;
-    let is_parent = |pid: &u32| tasks::folder(*pid).is_some_and(|folder| folder.ends_with(&parent));
-    candidates.into_iter().find(is_parent)
-}
-
 /// A process's open `/proc/PID/io`.
 pub struct TransferFile(File);
 
@@ -55,15 +47,4 @@ impl TransferFile {
         let Io { rchar, wchar, .. } = Io::from_read(&text[..length]).ok()?;
         Some([rchar, wchar])
     }
-}
-
-/// How many processes the kernel has killed for memory, in any cgroup.
-pub fn memory_kills() -> Option<u64> {
-    let text = fs::read_to_string("/proc/vmstat").ok()?;
-    text.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
-}
-
-/// The bytes of the machine's memory.
-pub fn installed_memory() -> Option<u64> {
-    Some(Meminfo::current().ok()?.mem_total)
 }
