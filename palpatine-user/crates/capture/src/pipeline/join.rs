@@ -312,7 +312,7 @@ fn book(
     if let Some(memory) = memory
         && batch.registry.memory.is_some_and(|events| events.growth == event_of(count))
     {
-        memory.add_stack(at, count.attributes, (raw, stack), batch);
+        memory.add_stack(at, count.attributes, raw, stack, batch);
     }
     batch.add_samples(Samples {
         at,

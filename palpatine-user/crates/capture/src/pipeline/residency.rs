@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::batch::BatchBuilder;
 use crate::events::records::TaskAt;
 use crate::host::procfs::Resident;
+use crate::process::image::ImageId;
 
 /// A stretch ends when the level has moved by this part of itself.
 const NOTABLE_PART: u64 = 128;
@@ -82,17 +83,11 @@ pub struct Ended {
 
 #[derive(Default)]
 pub struct Residency {
-    /// By pid and the start of the image.
-    tracks: FxHashMap<(u32, u64), Track>,
+    tracks: FxHashMap<ImageId, Track>,
     /// The highest reading of any process so far.
     highest: u64,
     /// What [`Self::add_last_peak`] was told, until the last readings have come.
     last_peak: Option<(u32, u64)>,
-}
-
-/// A time in the image with this key.
-fn inside((pid, start): (u32, u64)) -> TaskAt {
-    TaskAt { pid, tid: pid, time: start }
 }
 
 impl Residency {
@@ -146,17 +141,17 @@ impl Residency {
     }
 
     fn track(&mut self, at: TaskAt, batch: &mut BatchBuilder) -> &mut Track {
-        self.tracks.entry((at.pid, batch.processes.image_at(at).start)).or_default()
+        self.tracks.entry(batch.processes.image_id(at)).or_default()
     }
 
     /// The processes that have ended after `time`, and not by an `exec`.
     pub fn ended_since(&mut self, time: u64, batch: &mut BatchBuilder) -> Vec<Ended> {
         self.place_last_peak(batch);
-        let ended = |(key, track): (&(u32, u64), &Track)| {
-            let is_replaced = batch.processes.next_exec(inside(*key)).is_some();
-            let image = batch.processes.image_at(inside(*key));
+        let ended = |(key, track): (&ImageId, &Track)| {
+            let is_replaced = batch.processes.next_exec(key.at_start()).is_some();
+            let image = batch.processes.image_at(key.at_start());
             let end = image.end.filter(|end| *end > time && !is_replaced)?;
-            Some(Ended { pid: key.0, name: image.name.clone(), end, peak: track.peak })
+            Some(Ended { pid: key.pid, name: image.name.clone(), end, peak: track.peak })
         };
         self.tracks.iter().filter_map(ended).collect()
     }
@@ -167,7 +162,7 @@ impl Residency {
         self.place_last_peak(batch);
         let age = now.saturating_sub(batch.origin);
         self.tracks.retain(|key, track| {
-            let image = batch.processes.image_at(inside(*key));
+            let image = batch.processes.image_at(key.at_start());
             let end = image.end.map(|end| end.saturating_sub(batch.origin));
             let is_wanted =
                 image.id.is_some() || !batch.has_windows || track.peak >= LEAST_IDLE_BYTES;
@@ -191,7 +186,7 @@ impl Residency {
             }
             if is_wanted && !done.is_empty() {
                 // A process is known by its threads.
-                let at = TaskAt { time: key.1.max(1), ..inside(*key) };
+                let at = TaskAt { time: key.start.max(1), ..key.at_start() };
                 batch.owner(at, Attributes::NONE);
                 let process = batch.process(at).index() as u32;
                 batch.residences.extend(done.into_iter().map(|done| Residence { process, ..done }));

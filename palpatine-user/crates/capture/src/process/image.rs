@@ -12,11 +12,27 @@ use super::exec::Exec;
 use super::files::MappedFile;
 pub use super::files::Mapping;
 use super::generated::GeneratedCode;
+use crate::events::records::TaskAt;
 use crate::host::labels::Identity;
 use crate::runtimes::{Attachment, Runtime};
 
 /// After this many stack copies in a row that didn't complete a stack, copies are taken not to help.
 const MOST_FUTILE_COPIES: u32 = 16;
+
+/// Tells an [`Image`] from all others, those of the same pid included.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ImageId {
+    pub pid: u32,
+    /// As in [`Image::start`].
+    pub start: u64,
+}
+
+impl ImageId {
+    /// The image's main thread at its start, which is enough to look the image up.
+    pub fn at_start(self) -> TaskAt {
+        TaskAt { pid: self.pid, tid: self.pid, time: self.start }
+    }
+}
 
 pub struct Thread {
     pub name: String,

@@ -12,6 +12,7 @@ use palpatine_profile::units::SECOND;
 use super::inspector::{Inspector, Knowledge};
 use super::observations::Observed;
 use crate::host::machine;
+use crate::process::image::ImageId;
 
 /// A window is measured once it has this many snapshots.
 const FULL_WINDOW: usize = 1500;
@@ -55,7 +56,7 @@ impl Meter {
     pub fn flush(&mut self, symbolizer: &mut Symbolizer, new: &mut Symbols) {
         let window = std::mem::take(&mut self.window);
         let Some(knowledge) = &mut self.knowledge else { return };
-        let mut by_process: BTreeMap<(u32, u64), Vec<&Observed>> = BTreeMap::new();
+        let mut by_process: BTreeMap<ImageId, Vec<&Observed>> = BTreeMap::new();
         for observed in &window {
             by_process.entry(observed.process).or_default().push(observed);
         }

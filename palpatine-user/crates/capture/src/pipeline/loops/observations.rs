@@ -15,7 +15,7 @@ use crate::events::records::TaskAt;
 use crate::pipeline::batch::BatchBuilder;
 use crate::process::data::DataMappings;
 use crate::process::files::load_bias;
-use crate::process::image::{Image, Mapping};
+use crate::process::image::{Image, ImageId, Mapping};
 
 /// The most snapshots in one batch. A large machine reaches it in its first.
 const MOST_SNAPSHOTS: usize = 2048;
@@ -24,8 +24,7 @@ const LEAST_SNAPSHOTS: usize = 8;
 
 /// The snapshots of one process in one batch.
 pub struct Observed {
-    /// The pid, and when the process began its present program.
-    pub process: (u32, u64),
+    pub process: ImageId,
     /// In the order of their times.
     pub observations: Vec<Observation>,
     pub layout: Layout,
@@ -115,7 +114,7 @@ impl Observations {
 
     /// The snapshots since the last call, by process.
     pub fn take(&mut self, batch: &mut BatchBuilder) -> Vec<Observed> {
-        let mut by_process: BTreeMap<(u32, u64), Vec<Observation>> = BTreeMap::new();
+        let mut by_process: BTreeMap<ImageId, Vec<Observation>> = BTreeMap::new();
         for observation in self.taken.drain(..) {
             let snapshot = &observation.snapshot;
             let image = batch.processes.image_at(task_of(snapshot));
@@ -124,7 +123,8 @@ impl Observations {
             if let Some(file) = mapping.and_then(|mapping| mapping.file.as_ref()) {
                 batch.code.binaries.of_file(file);
             }
-            by_process.entry((snapshot.pid, image.start)).or_default().push(observation);
+            let process = ImageId { pid: snapshot.pid, start: image.start };
+            by_process.entry(process).or_default().push(observation);
         }
         by_process.retain(|_, observations| observations.len() >= LEAST_SNAPSHOTS);
 

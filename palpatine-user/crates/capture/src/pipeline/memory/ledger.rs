@@ -6,15 +6,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::process::image::ImageId;
+
 /// A range that one call has made resident is divided into up to this many blocks, since parts of it
 /// may be given back.
 const MOST_PIECES: u64 = 64;
 const LEAST_PIECE: u64 = 128 << 10;
 /// The blocks of a process may exceed the kernel's count by this part of it, by chance.
 const CHANCE_PART: u64 = 16;
-
-/// An address space: a pid, and the start of its image.
-pub type SpaceId = (u32, u64);
 
 /// Bytes that count as resident for as long as one address is.
 #[derive(Clone)]
@@ -78,7 +77,7 @@ impl<H> Space<H> {
 }
 
 pub struct Ledger<H> {
-    spaces: FxHashMap<SpaceId, Space<H>>,
+    spaces: FxHashMap<ImageId, Space<H>>,
     /// The bytes by which the kernel's count may lag.
     lag: u64,
     /// Those of all resident blocks.
@@ -104,13 +103,13 @@ impl<H: Clone> Ledger<H> {
         }
     }
 
-    pub fn spaces(&self) -> impl Iterator<Item = SpaceId> {
+    pub fn spaces(&self) -> impl Iterator<Item = ImageId> {
         self.spaces.keys().copied()
     }
 
     /// Takes in a change. They must come in the order of their times. Returns the blocks that a
     /// process has kept up to its exit.
-    pub fn apply(&mut self, id: SpaceId, time: u64, change: Change<H>) -> Vec<Block<H>> {
+    pub fn apply(&mut self, id: ImageId, time: u64, change: Change<H>) -> Vec<Block<H>> {
         let new_space = || Space { blocks: BTreeMap::new(), bytes: 0, heap_end: 0 };
         let mut space = self.spaces.remove(&id).unwrap_or_else(new_space);
         let range = |start: u64, length: u64| start..start.saturating_add(length);
@@ -232,6 +231,7 @@ mod tests {
     use super::*;
 
     const MB: u64 = 1 << 20;
+    const IMAGE: ImageId = ImageId { pid: 1, start: 0 };
 
     fn growth(at: u64, holder: char) -> Change<char> {
         Change::Growth { address: at * MB, bytes: MB, extent: 0, holder }
@@ -246,7 +246,7 @@ mod tests {
     fn play(changes: impl IntoIterator<Item = Change<char>>) -> Ledger<char> {
         let mut ledger = Ledger::new(0);
         for (time, change) in (1..).zip(changes) {
-            ledger.apply((1, 0), time, change);
+            ledger.apply(IMAGE, time, change);
         }
         ledger
     }
@@ -267,7 +267,7 @@ mod tests {
             growth(5, 'e'),
         ]);
         assert_eq!([holders(ledger.at_peak()), holders(ledger.resident())], ["bcd", "be"]);
-        assert_eq!(holders(&ledger.apply((1, 0), 99, Change::End { is_exit: true })), "be");
+        assert_eq!(holders(&ledger.apply(IMAGE, 99, Change::End { is_exit: true })), "be");
         assert_eq!([holders(ledger.at_peak()), holders(ledger.resident())], ["bcd", ""]);
     }
 

@@ -11,11 +11,12 @@ use palpatine_common::unwind::Ending;
 use palpatine_profile::{EventId, Owner, StackId};
 use rustc_hash::FxHashMap;
 
-use self::ledger::{Block, Change, Ledger, SpaceId};
+use self::ledger::{Block, Change, Ledger};
 use super::batch::BatchBuilder;
 use super::stacks::RawStack;
 use crate::events::records::TaskAt;
 use crate::host::cpus;
+use crate::process::image::ImageId;
 
 /// Who made a block resident.
 struct Toucher {
@@ -23,7 +24,15 @@ struct Toucher {
     owner: Owner,
     stack: StackId,
     /// What a later window makes its own ids of. A recording keeps its ids, and has none.
-    raw: Option<Box<(Attributes, Vec<u64>, Ending)>>,
+    raw: Option<Box<RawSample>>,
+}
+
+/// A sample's attributes and stack as the kernel programs gave them.
+struct RawSample {
+    attributes: Attributes,
+    /// The leaf, and then its callers.
+    words: Vec<u64>,
+    ending: Ending,
 }
 
 /// A sample's stack may wait for its unwind table, so this is filled in after its block is made.
@@ -32,7 +41,7 @@ type Holder = Rc<OnceCell<Toucher>>;
 pub struct MemorySamples {
     ledger: Ledger<Holder>,
     /// The changes that earlier ones may still come for, with their times.
-    pending: Vec<(u64, SpaceId, Change<Holder>)>,
+    pending: Vec<(u64, ImageId, Change<Holder>)>,
     /// The holders that lack their stacks, by tid and time.
     awaited: FxHashMap<(u32, u64), Holder>,
     /// The blocks of processes that have ended, until they are booked.
@@ -62,7 +71,7 @@ impl MemorySamples {
             _ => Change::Fall { resident: first, anonymous: second },
         };
         let at = TaskAt { pid: delta.pid, tid: delta.tid, time: delta.time };
-        self.pending.push((delta.time, (at.pid, batch.processes.image_at(at).start), change));
+        self.pending.push((delta.time, batch.processes.image_id(at), change));
     }
 
     /// Takes in the stack of the sample at `at`.
@@ -70,27 +79,30 @@ impl MemorySamples {
         &mut self,
         at: TaskAt,
         attributes: Attributes,
-        (raw, stack): (RawStack, StackId),
+        raw: RawStack,
+        stack: StackId,
         batch: &mut BatchBuilder,
     ) {
         if let Some(holder) = self.awaited.remove(&(at.tid, at.time)) {
-            let words = || [&[raw.leaf], raw.callers].concat();
-            let raw = batch.has_windows.then(|| Box::new((attributes, words(), raw.ending)));
+            let raw = batch.has_windows.then(|| {
+                let words = [&[raw.leaf], raw.callers].concat();
+                Box::new(RawSample { attributes, words, ending: raw.ending })
+            });
             holder.get_or_init(|| Toucher { at, owner: batch.owner(at, attributes), stack, raw });
         }
     }
 
     /// Applies the changes and the ends of processes up to `time`, by which all have come.
     pub fn settle(&mut self, time: u64, batch: &mut BatchBuilder) {
-        let mut spaces: Vec<SpaceId> = self.ledger.spaces().collect();
+        let mut spaces: Vec<ImageId> = self.ledger.spaces().collect();
         spaces.extend(self.pending.iter().map(|(_, space, _)| *space));
         spaces.sort_unstable();
         spaces.dedup();
-        for (pid, start) in spaces {
-            let at = TaskAt { pid, tid: pid, time: start };
+        for space in spaces {
+            let at = space.at_start();
             if let Some(end) = batch.processes.image_at(at).end.filter(|end| *end <= time) {
                 let is_exit = batch.processes.next_exec(at).is_none();
-                self.pending.push((end, (pid, start), Change::End { is_exit }));
+                self.pending.push((end, space, Change::End { is_exit }));
             }
         }
         self.pending.sort_by_key(|(time, ..)| *time);
@@ -131,7 +143,7 @@ fn book<'a>(
         let Some(Toucher { at, owner, stack, raw }) = block.holder.get() else { continue };
         let (time, owner, stack) = match raw.as_deref() {
             None => (at.time, *owner, *stack),
-            Some((attributes, words, ending)) => {
+            Some(RawSample { attributes, words, ending }) => {
                 // Its thread may be long gone, and so may mappings of that time.
                 let end = batch.processes.image_at(*at).end.map_or(now, |end| end - 1);
                 let main = TaskAt { tid: at.pid, time: end.max(at.time), ..*at };

@@ -16,7 +16,7 @@ use crate::host::procfs::Region;
 use crate::process::exec::Exec;
 use crate::process::files::{Files, MappedFile, VDSO};
 use crate::process::generated::{GeneratedCode, registrations_of};
-use crate::process::image::{Image, Mapping};
+use crate::process::image::{Image, ImageId, Mapping};
 use crate::process::moved_text;
 use crate::process::system::System;
 use crate::runtimes::{self, Attachment};
@@ -106,7 +106,12 @@ impl Processes {
         self.image_and_system(at).0
     }
 
-    /// The same, for a caller that also has to ask the machine about it.
+    /// The id of the image that [`Self::image_at`] finds.
+    pub fn image_id(&mut self, at: TaskAt) -> ImageId {
+        ImageId { pid: at.pid, start: self.image_at(at).start }
+    }
+
+    /// Like [`Self::image_at`], for a caller that also has to ask the machine about the process.
     pub fn image_and_system(&mut self, at: TaskAt) -> (&mut Image, &dyn System) {
         if !self.images.contains_key(&at.pid) {
             self.scan(at.pid, at.time);
