@@ -305,7 +305,7 @@ fn cgroups() -> Outcome {
 fn locked_memory() -> Outcome {
     /// It holds 8 stack copies: 8 ms of slack at 999 Hz.
     const ENOUGH_RING: usize = 512 << 10;
-    let cpus = cpus::online().map_or(1, |cpus| cpus.len());
+    let cpus = cpus::online_count();
     let alone = RingBudget::of_rank(1);
     let of_rank = RingBudget::of_rank(cpus as u32);
     let ring = |budget: RingBudget, cpus| budget.sizes(cpus).samples;
@@ -335,7 +335,7 @@ fn descriptors() -> Outcome {
     /// For the target's binaries and the collector itself.
     const OTHERS: u64 = 512;
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
-    let wanted = OTHERS + PER_CPU * cpus::online().map_or(1, |cpus| cpus.len() as u64);
+    let wanted = OTHERS + PER_CPU * cpus::online_count() as u64;
     if limit >= wanted {
         return Outcome::works(format!("the hard limit is {limit}, and all CPUs need {wanted}"));
     }

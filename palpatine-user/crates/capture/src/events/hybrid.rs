@@ -33,7 +33,7 @@ impl CorePmus {
     fn read(devices: &Path) -> Self {
         let core_pmu = |pmu: Pmu| {
             let name = pmu.name().to_string_lossy().into_owned();
-            let cpus = pmu.cpus().filter(|cpus| !cpus.is_empty())?;
+            let cpus = pmu.cpus()?;
             Some(CorePmu { name, pmu_type: pmu.pmu_type().ok()?, cpus })
         };
         let mut pmus: Vec<CorePmu> = Pmu::all(devices).filter_map(core_pmu).collect();

@@ -55,7 +55,7 @@ impl RingBudget {
         }
         let own = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft as usize);
         let per_cpu = procfs::setting("perf_event_mlock_kb").unwrap_or(0).max(0) as usize * 1024;
-        let shared = per_cpu * cpus::online().map_or(1, |cpus| cpus.len());
+        let shared = per_cpu * cpus::online_count();
         Self { bytes: fair.min(own.saturating_add(shared / ranks)) }
     }
 

@@ -57,7 +57,7 @@ impl Pmu {
 
     /// The CPUs that it serves, if it is the PMU of one kind of core.
     pub fn cpus(&self) -> Option<Vec<usize>> {
-        cpus::parse(&fs::read_to_string(self.folder.join("cpus")).ok()?)
+        cpus::read(self.folder.join("cpus"))
     }
 
     /// The bits that a term fills, such as `config:0-7,32-35`.

@@ -39,6 +39,11 @@ pub fn online() -> Result<Vec<usize>> {
     cpus.with_context(|| format!("{LIST} lists no CPUs; mount sysfs on /sys"))
 }
 
+/// How many CPUs are online, or 1 if that can't be read.
+pub fn online_count() -> usize {
+    online().map_or(1, |cpus| cpus.len())
+}
+
 /// The CPUs that are present but offline, and so may come online later.
 pub fn offline() -> Vec<usize> {
     let online = online().unwrap_or_default();

@@ -106,6 +106,11 @@ impl BatchBuilder {
         }
     }
 
+    /// The interval that holds a monotonic time. Its bounds count from time 0.
+    pub fn interval_at(&self, time: u64) -> Interval {
+        Interval::around(time.saturating_sub(self.origin), self.interval)
+    }
+
     /// The id of a thread's stack. `hits` samples ran in its leaf, which is none for a wait.
     pub fn stack(&mut self, at: TaskAt, stack: RawStack, hits: u32) -> StackId {
         let image = self.processes.image_at(at);
@@ -218,7 +223,7 @@ impl BatchBuilder {
         weight: u64,
     ) {
         let Owner { thread: Some(thread), attributes } = owner else { return };
-        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        let interval = self.interval_at(time);
         let interval = self.data.intervals.push(interval);
         self.data.samples.push(Sample {
             interval,
@@ -239,7 +244,7 @@ impl BatchBuilder {
         owner: Owner,
         readings: impl IntoIterator<Item = (CounterId, Reading)>,
     ) {
-        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        let interval = self.interval_at(time);
         let interval = self.data.intervals.push(interval);
         let row = self.data.push_row(interval, owner);
         for (counter, reading) in readings {
@@ -253,7 +258,7 @@ impl BatchBuilder {
     /// Like [`Self::add_readings`], for one of a thread's perf counters. Those come one by one, and
     /// share a row where they can, since each row has room for dozens.
     pub fn add_reading(&mut self, time: u64, owner: Owner, counter: CounterId, reading: Reading) {
-        let interval = Interval::around(time.saturating_sub(self.origin), self.interval);
+        let interval = self.interval_at(time);
         if let Some(last) = self.data.row_count().checked_sub(1)
             && self.data.row(last).owner == owner
             && self.data.row_interval(last) == interval

@@ -206,8 +206,7 @@ fn follow_readings(track: &mut Track, batch: &BatchBuilder) -> Vec<Residence> {
     let mut done = Vec::new();
     track.readings.sort_by_key(|reading| reading.time);
     for reading in track.readings.drain(..) {
-        let start =
-            Interval::around(reading.time.saturating_sub(batch.origin), batch.interval).start;
+        let start = batch.interval_at(reading.time).start;
         let shortest = if batch.has_windows { 0 } else { start / SHORTEST_PART };
         let new = Stretch::at_level(start, reading.bytes, reading.peak);
         match &mut track.stretch {

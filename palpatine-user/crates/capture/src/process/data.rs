@@ -151,12 +151,7 @@ fn kind_of(region: &Region) -> Kind {
     match &*region.path.to_string_lossy() {
         "[heap]" => Kind::Heap,
         "[stack]" => Kind::Stack,
-        path if region.inode == 0
-            || path.starts_with("/dev/zero")
-            || path.starts_with("/anon_huge") =>
-        {
-            Kind::Anonymous
-        }
+        _ if region.is_anonymous() => Kind::Anonymous,
         path => Kind::File(path.rsplit('/').next().unwrap_or_default().to_owned()),
     }
 }

@@ -2,11 +2,9 @@
 //! it outlives its process, its container and its directory entry.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -168,13 +166,7 @@ impl Files {
             let vdso = self.vdso.get_or_init(|| Rc::new(MappedFile::new(VDSO.into(), own_vdso())));
             return Some(vdso.clone());
         }
-        let bytes = region.path.as_os_str().as_bytes();
-        let path = Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)));
-        // Shared and huge-page memory has an inode, though it is anonymous.
-        if region.inode == 0
-            || path == Path::new("/dev/zero")
-            || path == Path::new("/anon_hugepage")
-        {
+        if region.is_anonymous() {
             return None;
         }
         let inode = Inode { device: region.device, number: region.inode };
@@ -182,6 +174,7 @@ impl Files {
             return Some(known.clone());
         }
 
+        let path = region.original_path();
         let Located { mut file, root } = system.open(pid, region, path);
         if file.take_if(|file| is_among_last_descriptors(file)).is_some() {
             self.crowded_out += 1;

@@ -4,6 +4,7 @@
 //! programs split the counts by thread, and then drops the samples and adds the threads up.
 
 use anyhow::{Context, Result};
+use palpatine_profile::units::SECOND;
 use palpatine_profile::{Accounts, Batch, Data, Interval, find_event};
 
 use super::plan::Plan;
@@ -12,7 +13,6 @@ use crate::host::command::Supervisor;
 use crate::host::target::Target;
 use crate::{EventList, Session, Settings, Unwind};
 
-const SECOND: u64 = 1_000_000_000;
 /// A thread's counts are taken at its samples, so an interval needs a few for its edges to be good.
 const SAMPLES_PER_INTERVAL: u64 = 4;
 /// The bounds of the sampling frequency, in Hz.

@@ -1,11 +1,10 @@
 //! How often a sampled event overflows.
 
 use anyhow::{Result, ensure};
+use palpatine_profile::units::SECOND;
 
 use crate::events::spec::EventSpec;
 use crate::host::procfs;
-
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// How often a sampled event overflows.
 #[derive(Clone, Copy)]
@@ -22,7 +21,7 @@ impl Rate {
     pub fn of(event: &EventSpec, frequency: u64) -> Self {
         match event.period {
             Some(period) => Self::Period(period),
-            None if event.is_clock() => Self::Period(NANOSECONDS_PER_SECOND / frequency),
+            None if event.is_clock() => Self::Period(SECOND / frequency),
             None => Self::Frequency(frequency),
         }
     }

@@ -25,6 +25,20 @@ pub struct Region {
     pub path: PathBuf,
 }
 
+impl Region {
+    /// The [`path`](Self::path) without the ` (deleted)` of an unlinked file.
+    pub fn original_path(&self) -> &Path {
+        let bytes = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
+    }
+
+    /// Whether no file is behind it. Shared and huge-page memory has an inode all the same.
+    pub fn is_anonymous(&self) -> bool {
+        let path = self.original_path();
+        self.inode == 0 || path == Path::new("/dev/zero") || path == Path::new("/anon_hugepage")
+    }
+}
+
 /// The executable mappings of the task with this folder.
 pub fn regions(folder: &Path) -> io::Result<Vec<Region>> {
     let maps = fs::read(folder.join("maps"))?;

@@ -51,7 +51,7 @@ pub struct MemorySamples {
 impl MemorySamples {
     pub fn new() -> Self {
         // Each CPU may hold back a batch of the kernel's count.
-        let cpus = cpus::online().map_or(1, |cpus| cpus.len()) as u64;
+        let cpus = cpus::online_count() as u64;
         let lag = cpus * (2 * cpus).max(32) * ::procfs::page_size();
         let ledger = Ledger::new(lag.max(1 << 20));
         Self { ledger, pending: Vec::new(), awaited: FxHashMap::default(), left: Vec::new() }
