@@ -1,17 +1,20 @@
 //! Everything that talks to the kernel. A [`Session`] turns a target into batches of profile data,
 //! and a [`Pipeline`] names their frames.
 //!
-//! Each module uses only those before it in this list:
+//! Each module uses only those before it in this list, except that `runtimes` reads a process's
+//! files and memory through `process`:
 //!
 //! - `host`: this machine, `/proc` and system calls.
 //! - `events`: perf events, their records, and the registry of a recording's events.
+//! - `settings`: what a session is to record.
 //! - `runtimes`: the languages whose frames aren't on the native stack.
 //! - `process`: the target's processes, files and unwind tables.
 //! - `pipeline`: from the kernel's data to batches, and from those to names.
 //! - `bpf`: the kernel programs and their maps.
 //! - `sources`: each kind of data that the kernel delivers.
 //! - `session`: the choice of sources, and the loop that reads them.
-//! - `stat` and `doctor`, which count and check without a session.
+//! - `stat`: counting without keeping samples.
+//! - `doctor`: the checks of what a recording needs.
 //! - `known`: work whose counts and profile are known, for the self-test.
 
 mod bpf;

@@ -11,7 +11,8 @@ use crate::pipeline::Drained;
 /// The bytes that the counts, the chains and the deltas may each have on all CPUs together, while
 /// that leaves each CPU what it needs.
 const SHARED_BYTES: usize = 8 << 20;
-/// The most bytes that a CPU gets beyond its part of those. Together they are 1 MiB.
+/// The most bytes that a CPU gets where its part of [`SHARED_BYTES`] is less than it needs. The
+/// three come to 1 MiB.
 const MOST_COUNT_BYTES: usize = 512 << 10;
 const MOST_CHAIN_BYTES: usize = 64 << 10;
 const MOST_DELTA_BYTES: usize = 448 << 10;
@@ -27,7 +28,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// The same with room for this many more deltas.
+    /// This capacity, with room for this many more deltas.
     pub fn with_deltas(self, more: u32) -> Self {
         Self { deltas: self.deltas + more, ..self }
     }

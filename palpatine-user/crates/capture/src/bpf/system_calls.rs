@@ -59,7 +59,7 @@ const KINDS: &[(u8, &[c_long])] = &[
     ),
 ];
 
-/// Those that only some architectures have, or that the crate `libc` lacks.
+/// The calls that only some architectures have, or that the crate `libc` lacks.
 #[cfg(target_arch = "x86_64")]
 const OWN_KINDS: &[(u8, &[c_long])] = &[
     (calls::SEND_FILE, &[SYS_sendfile]),

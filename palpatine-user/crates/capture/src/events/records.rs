@@ -105,7 +105,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// That of an event whose samples hold only the user registers and stack.
+    /// The layout of an event whose samples hold only the user registers and stack.
     pub fn plain(event: EventId, period: u64) -> Self {
         Self { event, period, has_kernel_stack: false, is_slow: false, has_number: false }
     }

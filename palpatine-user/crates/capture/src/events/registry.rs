@@ -140,7 +140,7 @@ impl Registry {
         matches!(self.sampled[event].1, Sampling::Wait | Sampling::CallTime)
     }
 
-    /// Whether its stacks are taken by hooks. They have no kernel frames, and nothing ran in them.
+    /// Whether hooks take an event's stacks. They have no kernel frames, and nothing ran in them.
     pub fn is_from_hook(&self, event: EventId) -> bool {
         self.sampled[event].1 != Sampling::Overflow
     }

@@ -12,12 +12,12 @@ use crate::host::{cpus, permissions, procfs};
 
 /// What the rings of all ranks on a machine take together if nothing limits them.
 const FOR_MACHINE: usize = 288 << 20;
-/// What each rank may take all the same.
+/// What a rank may take even where its share of [`FOR_MACHINE`] is less.
 const LEAST_FOR_RANK: usize = 8 << 20;
 /// This much is left for the rings of breakpoints.
 const RESERVE: usize = 64 << 10;
 
-/// The bounds of a CPU's ring for samples. Each takes 64 KiB.
+/// The bounds of a CPU's ring for samples. A sample takes 64 KiB.
 pub const SAMPLES: RangeInclusive<usize> = (128 << 10)..=(8 << 20);
 /// The least ring for samples that is planned with. A smaller one has room for only one.
 const PLANNED_SAMPLES: usize = 256 << 10;
@@ -41,7 +41,7 @@ pub struct RingSizes {
 }
 
 impl RingBudget {
-    /// That of this process.
+    /// This process's budget.
     pub fn own() -> Self {
         Self::of_rank(local_ranks().unwrap_or(1))
     }

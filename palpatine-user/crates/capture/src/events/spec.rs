@@ -1,4 +1,4 @@
-//! An event as `perf_event_open` wants it. `parse.rs` makes one from its name.
+//! An event as `perf_event_open` wants it. [`EventSpec::parse`] makes one from its name.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 

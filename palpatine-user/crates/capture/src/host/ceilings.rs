@@ -9,7 +9,7 @@ use crate::host::{caches, cgroup, cpus, procfs, sys};
 const DURATION: Duration = Duration::from_millis(300);
 /// The arrays of all threads together are this many times as large as all caches, as in STREAM.
 const OUTGROWTH: u64 = 4;
-/// They have at least this many bytes, for a hypervisor that hides a cache.
+/// The arrays together have at least this many bytes, for a hypervisor that hides a cache.
 const LEAST_WORKING_SET: u64 = 1 << 30;
 
 /// The most that the CPUs which this process may use can do together.

@@ -1,4 +1,4 @@
-//! Version 2 cgroups.
+//! Cgroups: those of version 2 as targets, and the limits of either version on CPU time and memory.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

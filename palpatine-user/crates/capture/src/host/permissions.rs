@@ -5,12 +5,12 @@ use crate::host::procfs;
 /// Each value is the capability's bit in a set, from `linux/capability.h`.
 #[derive(Clone, Copy)]
 enum Capability {
-    /// Includes the next.
+    /// Includes `DacReadSearch`.
     DacOverride = 1,
     DacReadSearch = 2,
     IpcLock = 14,
     SysPtrace = 19,
-    /// Includes the next three, which Linux 5.8 and 5.9 split off from it.
+    /// Includes `Perfmon`, `Bpf` and `CheckpointRestore`, which Linux 5.8 and 5.9 split off from it.
     SysAdmin = 21,
     Perfmon = 38,
     Bpf = 39,

@@ -23,7 +23,7 @@ pub const TRIPS: usize = 1000;
 /// The bytes from one of its loads to the next.
 pub const STRIDE_BYTES: usize = 192;
 
-/// The CPU time of each, in nanoseconds.
+/// The CPU time of each program, in nanoseconds.
 const DURATION: u64 = 1_500_000_000;
 
 /// A program whose profile is known.

@@ -111,6 +111,7 @@ impl<'a> Drained<'a> {
 pub enum CopyId {
     /// The nth copy of this event on this CPU. The record itself can't hold a number.
     Sample { cpu: usize, event: EventId, number: u32 },
-    /// The copy that holds this number. Many waits of the thread may share it.
+    /// A copy that a hook took, for a wait or any other hook's event. The record holds the number,
+    /// and many counts of the thread may share it.
     Wait { tid: u32, number: u32 },
 }

@@ -11,9 +11,9 @@ use crate::process::image::ImageId;
 
 /// A stretch ends when the level has moved by this part of itself.
 const NOTABLE_PART: u64 = 128;
-/// In a recording, it lasts at least this part of the time so far, which bounds their number.
+/// In a recording, a stretch lasts at least this part of the time so far, so that there are few.
 const SHORTEST_PART: u64 = 1024;
-/// A steady one is written once it has lasted this part of the time so far.
+/// A steady stretch is written once it has lasted this part of the time so far.
 const UNWRITTEN_PART: u64 = 16;
 /// A window leaves out smaller processes that it has no samples of.
 const LEAST_IDLE_BYTES: u64 = 8 << 20;

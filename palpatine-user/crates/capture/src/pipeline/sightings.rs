@@ -1,4 +1,6 @@
 //! Where threads were seen since the last look for their main loops.
+//!
+//! These are not the sightings of `runtime_code.rs`, which are of places in generated code.
 
 use palpatine_common::unwind::Ending;
 use rustc_hash::FxHashMap;

@@ -13,7 +13,7 @@ use crate::host::procfs::Region;
 
 /// Smaller mappings aren't worth telling apart.
 const SMALLEST: u64 = 16 << 10;
-/// A process with more mappings keeps these.
+/// The most mappings that are kept of a process. Later ones are left out.
 const MOST_MAPPINGS: usize = 4096;
 
 #[derive(Clone, PartialEq)]

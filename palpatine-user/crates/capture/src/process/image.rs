@@ -76,9 +76,9 @@ pub struct Image {
     pub name: String,
     pub identity: Identity,
     pub space: AddressSpace<MappedFile>,
-    /// They are followed only while loops are measured.
+    /// Its mappings of data, which are followed only while loops are measured.
     pub data: Arc<DataMappings>,
-    /// When `/proc` was last asked for those that no record told of.
+    /// When `/proc` was last asked for the mappings of data that no record told of.
     pub data_read_at: Option<u64>,
     /// Set once it has executable anonymous memory.
     pub generated_code: Option<GeneratedCode>,

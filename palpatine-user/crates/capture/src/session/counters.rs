@@ -10,7 +10,8 @@ use crate::settings::Settings;
 
 /// The counters that a recording has by default where there is a PMU.
 const HARDWARE_COUNTERS: &str = "{cycles,instructions},branch-misses";
-/// Those of an agent. Each estimated counter interrupts as often as a sampler, so it has fewer.
+/// The default counters where they are estimated, as an agent's are. Each then interrupts as often
+/// as a sampler, so there are fewer.
 const ESTIMATED_COUNTERS: &str = "cycles,instructions";
 
 /// The events to count: those asked for and the default ones, each once, without those that the

@@ -147,8 +147,7 @@ impl<T> Copies<T> {
     }
 
     /// Lets it finish a stack from the process's own memory, and step through the code that a runtime
-    /// has generated. That is for copies which come only until
-    /// the kernel can walk the stacks itself.
+    /// has generated. That is for copies which come only until the kernel can walk the stacks itself.
     pub fn read_beyond_copies(&mut self) {
         self.outer_stacks = Some(OuterStacks::default());
     }

@@ -79,7 +79,7 @@ impl Processes {
         live_in(&mut self.images, pid)
     }
 
-    /// The same, with its language runtime brought up to date.
+    /// Like [`Self::live`], with the language runtime brought up to date.
     pub fn attached(&mut self, pid: u32) -> Option<&mut Image> {
         let image = live_in(&mut self.images, pid)?;
         Attachment::refresh(&mut image.attachment, pid, &image.space, &*self.system);
