@@ -129,6 +129,11 @@ impl Elf {
         Segment::offset_of(&self.code, address)
     }
 
+    /// Exactly `size` bytes from one of the file's own addresses, if that is in an executable segment.
+    pub fn code_at(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        self.read(self.offset_of(address)?, size)
+    }
+
     /// Exactly `size` bytes from a file offset, or `None` if the file doesn't have them.
     pub fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
         if size > LARGEST_READ || offset.checked_add(size)? > self.stamp.size {

@@ -8,7 +8,7 @@ use palpatine_profile::{Binary, BinaryContents, FunctionExtent, demangle};
 
 use super::debug_file::{self, build_id_path};
 use super::request::OpenBinary;
-use super::search::Search;
+use super::search::{PACKAGE_FOLDER, Search};
 use crate::elf::{Elf, FunctionSymbol};
 use crate::{paths, unwind_info};
 
@@ -37,7 +37,7 @@ pub(super) fn find_same_build(binary: &Binary) -> Option<Elf> {
     let mut paths = vec![paths::restore(&binary.path), paths::restore(binary.name())];
     if let Some(by_id) = build_id_path(&binary.build_id) {
         paths.push(Path::new("/usr/lib").join(&by_id));
-        paths.push(Path::new("/usr/lib/debug").join(&by_id));
+        paths.push(Path::new(PACKAGE_FOLDER).join(&by_id));
         if let Some(home) = env::home_dir() {
             paths.push(home.join(".debug").join(&by_id).join("elf"));
         }

@@ -8,7 +8,7 @@ use palpatine_profile::units::hex;
 
 use super::debuginfod;
 use super::loss::Absent;
-use super::search::{SYSTEM_FOLDERS, Search, in_system_folders, with_ending};
+use super::search::{PACKAGE_FOLDER, SYSTEM_FOLDERS, Search, in_system_folders, with_ending};
 use crate::elf::{Elf, until_nul};
 
 /// The name by build id that tools give a file within their folders, without any ending:
@@ -94,7 +94,7 @@ fn candidates(binary: &Elf, path: &Path, link: Option<&DebugLink>) -> Vec<PathBu
         paths.push(folder.join(name));
         paths.push(folder.join(".debug").join(name));
         paths.extend(in_system_folders(&folder.join(name)));
-        paths.push(Path::new(SYSTEM_FOLDERS[0]).join(name));
+        paths.push(Path::new(PACKAGE_FOLDER).join(name));
     }
     paths
 }

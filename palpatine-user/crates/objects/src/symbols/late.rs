@@ -16,7 +16,7 @@ use super::debug_file::{build_id_path, has_symbols};
 use super::debuginfod;
 use super::native::Native;
 use super::request::OpenBinary;
-use super::search::files_below;
+use super::search::{PACKAGE_FOLDER, files_below};
 use super::tables::SymbolTables;
 use crate::elf::Elf;
 use crate::paths;
@@ -127,7 +127,7 @@ impl DebugFiles<'_> {
         let matching = |path: &Path| open_with_symbols(path).filter(|elf| elf.build_id == build_id);
         let usual_place = build_id_path(build_id)? + ".debug";
         (self.folders.iter().map(PathBuf::as_path))
-            .chain([Path::new("/usr/lib/debug")])
+            .chain([Path::new(PACKAGE_FOLDER)])
             .find_map(|folder| matching(&folder.join(&usual_place)))
             .or_else(|| matching(self.index.get_or_init(|| index(self.folders)).get(build_id)?))
             .or_else(|| matching(&debuginfod::fetch(build_id)?))

@@ -12,8 +12,10 @@ const MOST_DWARF_BYTES: u64 = 48 << 20;
 const LONGEST_PRODUCER: usize = 256;
 /// How the flags start that are kept.
 const SPEED_FLAGS: [&str; 4] = ["-O", "-march=", "-mcpu=", "-ffast-math"];
-/// The sections that a unit's own attributes can be in.
-const SECTIONS: [SectionId; 8] = [
+/// The sections that a unit's own attributes can be in, and `.debug_line`, since a unit can't be
+/// opened without the header of its line table.
+const SECTIONS: [SectionId; 9] = [
+    SectionId::DebugLine,
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
     SectionId::DebugStr,
@@ -44,8 +46,7 @@ impl Producers {
 
     fn read(&mut self, elf: &Elf) -> gimli::Result<()> {
         let sections = DwarfSections::load(|id| -> gimli::Result<Vec<u8>> {
-            // A unit can't be opened without the header of its line table.
-            let is_needed = SECTIONS.contains(&id) || id == SectionId::DebugLine;
+            let is_needed = SECTIONS.contains(&id);
             Ok(is_needed.then(|| elf.contents(id.name())).flatten().unwrap_or_default())
         })?;
         let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));

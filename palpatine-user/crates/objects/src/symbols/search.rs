@@ -13,8 +13,10 @@ use crate::elf::Elf;
 use crate::paths::{self, Symlinks};
 use crate::privileges::Access;
 
+/// Where a distribution's packages put debug files.
+pub const PACKAGE_FOLDER: &str = "/usr/lib/debug";
 /// Where packages and `make install` put debug files.
-pub const SYSTEM_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/usr/local/lib/debug"];
+pub const SYSTEM_FOLDERS: [&str; 2] = [PACKAGE_FOLDER, "/usr/local/lib/debug"];
 
 /// Where the files of one binary are looked for.
 pub struct Search {

@@ -62,21 +62,26 @@ impl Index {
 
     /// The starts of the two successive functions that are furthest apart.
     pub(super) fn furthest_apart(&self) -> Option<[u64; 2]> {
-        let entries: &[[[u8; 4]; 2]] = self.entries.as_chunks().0.as_chunks().0;
-        let start = |[function, _]: &[[u8; 4]; 2]| {
-            self.base.wrapping_add_signed(i32::from_le_bytes(*function).into())
-        };
-        let pairs = entries.windows(2).map(|pair| [start(&pair[0]), start(&pair[1])]);
+        let start = |[function, _]: &[[u8; 4]; 2]| self.address(function);
+        let pairs = self.entries().windows(2).map(|pair| [start(&pair[0]), start(&pair[1])]);
         pairs.max_by_key(|[first, second]| second.saturating_sub(*first))
     }
 
     /// The address of the entry that it has for `address`.
     fn search(&self, address: u64) -> Option<u64> {
-        let pointer =
-            |word: &[u8; 4]| self.base.wrapping_add_signed(i32::from_le_bytes(*word).into());
-        let entries: &[[[u8; 4]; 2]] = self.entries.as_chunks().0.as_chunks().0;
-        let started = entries.partition_point(|[function, _]| pointer(function) <= address);
-        entries[..started].last().map(|[_, entry]| pointer(entry))
+        let entries = self.entries();
+        let started = entries.partition_point(|[function, _]| self.address(function) <= address);
+        entries[..started].last().map(|[_, entry]| self.address(entry))
+    }
+
+    /// For each function, the distances from `base` to its code and to its FDE.
+    fn entries(&self) -> &[[[u8; 4]; 2]] {
+        self.entries.as_chunks().0.as_chunks().0
+    }
+
+    /// The address at a signed distance from `base`.
+    fn address(&self, distance: &[u8; 4]) -> u64 {
+        self.base.wrapping_add_signed(i32::from_le_bytes(*distance).into())
     }
 }
 

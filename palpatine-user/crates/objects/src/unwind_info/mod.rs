@@ -123,7 +123,7 @@ fn add_clone_rules(elf: &Elf, described: &[Range<u64>], rows: &mut Rows) {
         return;
     }
     for gap in described.windows(2).map(|pair| pair[0].end..pair[1].start) {
-        let code = || elf.read(elf.offset_of(gap.start)?, GAP_BYTES);
+        let code = || elf.code_at(gap.start, GAP_BYTES);
         // syscall; test rax, rax; jl ERROR; jz CHILD; ret
         if gap.end.wrapping_sub(gap.start) == GAP_BYTES
             && let Some([0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3]) =

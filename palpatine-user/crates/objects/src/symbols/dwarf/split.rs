@@ -15,7 +15,7 @@ use crate::elf::Elf;
 use crate::symbols::budget::DwarfBudget;
 use crate::symbols::debug_file::by_build_id;
 use crate::symbols::loss::{Absent, Loss};
-use crate::symbols::search::{SYSTEM_FOLDERS, Search, in_system_folders, with_ending};
+use crate::symbols::search::{PACKAGE_FOLDER, Search, in_system_folders, with_ending};
 
 /// The split units of one binary. Each is proven by the id that its skeleton in the binary has.
 pub struct SplitUnits {
@@ -34,7 +34,7 @@ impl SplitUnits {
             paths.extend([with_ending(&debug_file, ".dwp"), debug_file.with_extension("dwp")]);
         }
         paths.extend(in_system_folders(&beside_binary));
-        paths.extend(beside_binary.file_name().map(|name| Path::new(SYSTEM_FOLDERS[0]).join(name)));
+        paths.extend(beside_binary.file_name().map(|name| Path::new(PACKAGE_FOLDER).join(name)));
         paths.extend(by_build_id(&elf.build_id, ".dwp"));
         paths.dedup();
         Self { package_paths: paths, packages: OnceCell::new(), budget: budget.clone() }

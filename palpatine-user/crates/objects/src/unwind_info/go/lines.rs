@@ -1,7 +1,5 @@
 //! Lines and inlined calls from Go's own tables, which a stripped program keeps for its panics.
 
-use palpatine_profile::Segment;
-
 use super::locate::{self, GO_1_20};
 use super::name_at;
 use super::tables::{Function, Tables, stretches, u32_at};
@@ -24,7 +22,7 @@ const INLINED_INDEX: usize = 2;
 const INLINED_CALLS: usize = 3;
 /// An inlined call has the offsets of its name, and of an instruction at the place of the call, and
 /// then the line of its declaration.
-const CALL_BYTES: u64 = 16;
+const CALL_BYTES: usize = 16;
 const CALL_NAME_AT: usize = 4;
 const CALL_SITE_AT: usize = 8;
 const CALL_START_LINE_AT: usize = 12;
@@ -112,8 +110,8 @@ impl Site<'_> {
             .filter(|count| usize::from(**count) > INLINED_CALLS)?;
         let index = self.value(TABLES_AT + 4 * INLINED_INDEX)? as u64;
         let list = self.field(TABLES_AT + 4 * (table_count + INLINED_CALLS))? as u64;
-        let address = function_data.checked_add(list + index * CALL_BYTES)?;
-        let call = self.elf.read(Segment::offset_of(&self.elf.segments, address)?, CALL_BYTES)?;
+        let address = function_data.checked_add(list + index * CALL_BYTES as u64)?;
+        let call = self.elf.bytes_at::<CALL_BYTES>(address)?;
         let name = self.tables.names.get(u32_at(&call, CALL_NAME_AT)? as usize..)?;
         let start_line = u32_at(&call, CALL_START_LINE_AT)?;
         Some((self.call(name, start_line), u32_at(&call, CALL_SITE_AT)?.into()))

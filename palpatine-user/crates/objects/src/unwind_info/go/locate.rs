@@ -4,7 +4,6 @@
 
 use object::LittleEndian as LE;
 use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64};
-use palpatine_profile::Segment;
 use rustc_hash::FxHashMap;
 
 use crate::elf::Elf;
@@ -100,10 +99,7 @@ impl<'a> Pointers<'a> {
     }
 
     fn at(&self, address: u64) -> Option<u64> {
-        self.relocated.get(&address).copied().or_else(|| {
-            let bytes =
-                self.elf.read(Segment::offset_of(&self.elf.segments, address)?, WORD as u64)?;
-            Some(u64::from_le_bytes(bytes.try_into().ok()?))
-        })
+        let stored = || self.elf.bytes_at(address).map(u64::from_le_bytes);
+        self.relocated.get(&address).copied().or_else(stored)
     }
 }

@@ -80,7 +80,7 @@ pub fn add_rules(elf: &Elf, rows: &mut Rows) -> Option<()> {
 fn last_compared_field(elf: &Elf, function: &Range<u64>) -> Option<i32> {
     const MOST_BYTES: u64 = 512;
     let size = function.end.checked_sub(function.start)?.min(MOST_BYTES);
-    let code = elf.read(elf.offset_of(function.start)?, size)?;
+    let code = elf.code_at(function.start, size)?;
     let comparisons = (Decoder::new(64, &code, DecoderOptions::NONE).into_iter())
         .filter(|found| found.mnemonic() == Mnemonic::Cmp && found.memory_base() == Register::RBX);
     comparisons.last()?.memory_displacement64().try_into().ok()

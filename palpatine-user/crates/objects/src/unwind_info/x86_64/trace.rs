@@ -33,17 +33,13 @@ fn dwarf_number(register: Register) -> Option<usize> {
     REGISTERS.iter().position(|other| *other == register)
 }
 
-fn read_code(elf: &Elf, address: u64, size: u64) -> Option<Vec<u8>> {
-    elf.read(elf.offset_of(address)?, size)
-}
-
 /// Whether the function at these addresses changes `rsp` before its first branch, and so can't be
 /// the leaf that its unwind information says it is.
 pub fn makes_frame(elf: &Elf, function: &Range<u64>) -> bool {
     if !(SMALLEST_SUSPECT..=LARGEST_TRACED).contains(&(function.end - function.start)) {
         return false;
     }
-    let Some(prologue) = read_code(elf, function.start, PROLOGUE_BYTES) else { return false };
+    let Some(prologue) = elf.code_at(function.start, PROLOGUE_BYTES) else { return false };
     (Decoder::new(64, &prologue, DecoderOptions::NONE).into_iter())
         .take_while(|instruction| instruction.flow_control() == FlowControl::Next)
         .any(|instruction| {
@@ -55,7 +51,7 @@ pub fn makes_frame(elf: &Elf, function: &Range<u64>) -> bool {
 pub fn add_rules(elf: &Elf, function: Range<u64>, rows: &mut Rows) {
     let size = function.end - function.start;
     if size <= LARGEST_TRACED
-        && let Some(code) = read_code(elf, function.start, size)
+        && let Some(code) = elf.code_at(function.start, size)
     {
         for (addresses, rule) in trace(&code, function.start) {
             rows.add(addresses, rule);
