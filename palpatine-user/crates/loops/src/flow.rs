@@ -131,6 +131,12 @@ impl Graph {
         self.blocks[self.loops[id].header].instructions.start
     }
 
+    /// A loop's instructions, with those of the loops inside it.
+    pub(crate) fn all_instructions(&self, id: LoopId) -> impl Iterator<Item = usize> {
+        let blocks = self.loops[id].blocks.iter();
+        blocks.flat_map(move |block| self.blocks[*block].instructions.clone())
+    }
+
     /// A loop's instructions in the order in which they run, without those of the loops inside it.
     pub fn own_instructions(&self, id: LoopId) -> impl Iterator<Item = usize> {
         let blocks = self.loops[id].blocks.iter().map(|block| &self.blocks[*block]);

@@ -25,10 +25,7 @@ impl Routine {
                     .loops
                     .ids()
                     .filter(|inner| self.graph.holds(id, self.graph.loops[*inner].header));
-                let instructions = this
-                    .blocks
-                    .iter()
-                    .flat_map(|block| self.graph.blocks[*block].instructions.clone());
+                let instructions = self.graph.all_instructions(id);
                 let addresses = instructions.filter_map(|at| self.values.addresses[at]);
                 self.ancestors(inside.flat_map(bounds_of).chain(addresses), |_| true)
             }
@@ -97,12 +94,7 @@ impl Routine {
         };
         self.values.arena.atoms_of(value).all(|atom| {
             let origin = &atoms[atom].origin;
-            let is_steady = match around {
-                Some(id) => {
-                    !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom)
-                }
-                None => false,
-            };
+            let is_steady = around.is_some_and(|id| self.is_counter_or_invariant(id, atom));
             let inputs = origin.inputs();
             let is_comparison = match origin {
                 Origin::Choice(_) | Origin::Product(..) => true,

@@ -17,6 +17,18 @@ pub(crate) enum Granularity {
 }
 
 impl Routine {
+    /// The values that an atom is computed from. A merge's are what its block's predecessors leave.
+    pub(crate) fn inputs_of(&self, atom: AtomId) -> Vec<Value> {
+        let own = &self.values.arena.atoms[atom];
+        match (&own.origin, own.block) {
+            (Origin::Merge(location), Some(block)) => {
+                let before = self.graph.blocks[block].predecessors.iter();
+                before.map(|before| self.values.block_ends[*before][*location].value).collect()
+            }
+            (origin, _) => origin.inputs(),
+        }
+    }
+
     /// The atoms that some values are computed from, themselves included, as far as they are `followed`.
     pub(crate) fn ancestors(
         &self,
@@ -29,15 +41,7 @@ impl Routine {
         while let Some(value) = unvisited.pop() {
             for atom in arena.atoms_of(value).filter(|atom| followed(*atom) && found.insert(*atom))
             {
-                match (&arena.atoms[atom].origin, arena.atoms[atom].block) {
-                    (Origin::Merge(location), Some(block)) => {
-                        let before = self.graph.blocks[block].predecessors.iter();
-                        unvisited.extend(
-                            before.map(|before| self.values.block_ends[*before][*location].value),
-                        );
-                    }
-                    (origin, _) => unvisited.extend(origin.inputs()),
-                }
+                unvisited.extend(self.inputs_of(atom));
             }
         }
         found

@@ -117,6 +117,11 @@ impl Routine {
         self.instructions.partition_point(|i| i.address <= address).checked_sub(1)
     }
 
+    /// The instruction whose first byte is at one of the binary's own addresses.
+    pub(crate) fn instruction_starting_at(&self, address: u64) -> Option<usize> {
+        self.instruction_at(address).filter(|at| self.instructions[*at].address == address)
+    }
+
     /// An instruction's distance from the first, which is how measurements refer to it.
     pub fn offset_of(&self, at: usize) -> u32 {
         self.instructions[at].address.wrapping_sub(self.instructions[0].address) as u32
@@ -131,9 +136,8 @@ impl Routine {
 
     fn find_counters(&mut self, id: LoopId, atoms_of: &IdVec<BlockId, Vec<AtomId>>) {
         let this = &self.graph.loops[id];
-        let stores =
-            this.blocks.iter().flat_map(|block| self.graph.blocks[*block].instructions.clone());
-        let stored: FxHashSet<Value> = stores
+        let instructions = self.graph.all_instructions(id);
+        let stored: FxHashSet<Value> = instructions
             .filter(|at| self.instructions[*at].stores())
             .filter_map(|at| self.values.addresses[at])
             .collect();
@@ -201,8 +205,7 @@ impl Routine {
         let first = self.values.arena.substitute(value, |atom| Some(counters.get(&atom)?.first));
 
         let graph = &self.graph;
-        let taken =
-            self.instruction_at(target).filter(|at| self.instructions[*at].address == target);
+        let taken = self.instruction_starting_at(target);
         let stays_if_taken =
             taken.and_then(|at| graph.block_of(at)).is_some_and(|to| graph.holds(id, to));
         let this = &graph.loops[id];
@@ -217,14 +220,11 @@ impl Routine {
 
     /// What a sum of counters and invariants grows by in an iteration.
     fn step_of(&mut self, id: LoopId, value: Value) -> Option<Value> {
-        let facts = &self.facts[id];
-        let arena = &mut self.values.arena;
-        if arena
-            .atoms_of(value)
-            .any(|a| facts.varying.contains(&a) && !facts.counters.contains_key(&a))
-        {
+        if !self.values.arena.atoms_of(value).all(|atom| self.is_counter_or_invariant(id, atom)) {
             return None;
         }
+        let facts = &self.facts[id];
+        let arena = &mut self.values.arena;
         let next = arena.substitute(value, |atom| facts.next.get(&atom).copied());
         Some(arena.sum(next, value, -1))
     }
@@ -244,6 +244,11 @@ impl Routine {
         self.facts[id].varying.contains(&atom)
     }
 
+    /// Whether an atom stays the same in a loop, or grows by the same amount in each iteration.
+    pub(crate) fn is_counter_or_invariant(&self, id: LoopId, atom: AtomId) -> bool {
+        !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom)
+    }
+
     pub(crate) fn is_invariant(&self, id: LoopId, value: Value) -> bool {
         !self.values.arena.atoms_of(value).any(|atom| self.is_varying(id, atom))
     }
@@ -252,7 +257,7 @@ impl Routine {
     /// of a ring is, does so until it wraps.
     fn is_linear(&self, id: LoopId, value: Value, depth: u32) -> bool {
         self.values.arena.atoms_of(value).all(|atom| match self.values.arena.atoms[atom].origin {
-            _ if !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom) => true,
+            _ if self.is_counter_or_invariant(id, atom) => true,
             Origin::Product(a, b) | Origin::And(a, b) if depth != 0 => {
                 self.is_invariant(id, a) && self.is_linear(id, b, depth - 1)
                     || self.is_invariant(id, b) && self.is_linear(id, a, depth - 1)
@@ -296,17 +301,13 @@ impl Routine {
             if !self.is_varying(id, atom) || !seen.insert((atom, is_earlier)) {
                 continue;
             }
-            let inputs = match (&arena.atoms[atom].origin, arena.atoms[atom].block) {
-                (Origin::Load(from), _) if is_earlier && !self.is_linear(id, *from, 1) => {
-                    return true;
-                }
-                (Origin::Merge(location), Some(block)) => {
-                    is_earlier |= block == header;
-                    let before = self.graph.blocks[block].predecessors.iter();
-                    before.map(|before| self.values.block_ends[*before][*location].value).collect()
-                }
-                (origin, _) => origin.inputs(),
-            };
+            let own = &arena.atoms[atom];
+            match own.origin {
+                Origin::Load(from) if is_earlier && !self.is_linear(id, from, 1) => return true,
+                Origin::Merge(_) => is_earlier |= own.block == Some(header),
+                _ => {}
+            }
+            let inputs = self.inputs_of(atom);
             unvisited
                 .extend(inputs.iter().flat_map(|v| arena.atoms_of(*v)).map(|a| (a, is_earlier)));
         }
@@ -317,8 +318,7 @@ impl Routine {
     pub fn written_stride(&self, at: usize) -> Option<i64> {
         let (forms, id) = (&self.values.arena.forms, self.graph.loop_of(at)?);
         let address = self.values.addresses[at]?;
-        let is_plain =
-            |atom| !self.is_varying(id, atom) || self.facts[id].counters.contains_key(&atom);
+        let is_plain = |atom| self.is_counter_or_invariant(id, atom);
         let (now, next) = (&forms[address], &forms[*self.next_addresses.get(&at)?]);
         let is_constant =
             now.terms == next.terms && self.values.arena.atoms_of(address).all(is_plain);

@@ -261,8 +261,6 @@ impl<'a> Frame<'a> {
 
 fn reachable_instruction(function: &Loaded, address: u64) -> Option<usize> {
     let routine = &function.code.routine;
-    let own_address = address.wrapping_sub(function.bias);
-    let at = routine.instruction_at(own_address)?;
-    (routine.instructions[at].address == own_address && routine.graph.block_of(at).is_some())
-        .then_some(at)
+    let at = routine.instruction_starting_at(address.wrapping_sub(function.bias))?;
+    routine.graph.block_of(at).is_some().then_some(at)
 }

@@ -187,8 +187,7 @@ impl<'s, 'a> Nest<'s, 'a> {
                     return Some(Dimension { stride: 0.0, done: 0.0, iterations: 1.0 });
                 }
                 let turns = self.passes[depth]?.turns_of(progress[depth])?;
-                let Progress { done, left, .. } = progress[depth];
-                let done = done.map(|done| done as f64).or(left.map(|left| turns - left as f64))?;
+                let done = progress[depth].done_of(turns)?;
                 let is_bounded = !frame.wraps(track.at, id);
                 // The copies of an unrolled access fill the gaps between each other.
                 let copies = if depth == 0 { f64::from(per_turn) } else { 1.0 };

@@ -285,11 +285,7 @@ impl Counting<'_, '_, '_> {
     fn share_done(&self, position: &Position, level: usize) -> Option<f64> {
         position.levels[..level].iter().try_fold(0.0, |inside, Level { head, progress, .. }| {
             let turns = self.passes.get(head)?.turns_of(*progress)?;
-            let done = progress
-                .done
-                .map(|done| done as f64)
-                .or(progress.left.map(|left| turns - left as f64))?;
-            Some((done + inside) / turns)
+            Some((progress.done_of(turns)? + inside) / turns)
         })
     }
 
@@ -298,9 +294,7 @@ impl Counting<'_, '_, '_> {
     fn is_unbroken(&self, before: &Sample, after: &Sample, level: usize) -> bool {
         let Some(id) = self.nest.get(level) else { return false };
         let routine = before.frame.routine();
-        let blocks =
-            routine.graph.loops[*id].blocks.iter().map(|block| &routine.graph.blocks[*block]);
-        let mut instructions = blocks.flat_map(|block| block.instructions.clone());
+        let mut instructions = routine.graph.all_instructions(*id);
         let tid = before.observation.snapshot.tid;
         let is_inside = |sequence: usize| {
             let sample = self.neighbours.get(&(tid, sequence));

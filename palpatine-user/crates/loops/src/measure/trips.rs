@@ -40,6 +40,11 @@ impl Progress {
         let done = done.filter(|done| (0..MOST_TURNS).contains(done));
         Self { done, left, turns: turns.or(done.zip(left).map(|(done, left)| done + left)) }
     }
+
+    /// The turns before the present one, in a pass that is taken to have `turns` in all.
+    pub fn done_of(self, turns: f64) -> Option<f64> {
+        self.done.map(|done| done as f64).or(self.left.map(|left| turns - left as f64))
+    }
 }
 
 /// The turns from the one in which an exit tests `difference`, up to the last.
