@@ -5,7 +5,7 @@
 
 use crate::flow::LoopId;
 use crate::instruction::{Instruction, Operation, Register};
-use crate::model::{Core, LOAD_LATENCY};
+use crate::model::{Core, LOAD_LATENCY, WIDE_CORE};
 use crate::routine::{Pattern, Routine};
 
 /// How many turns are run. The first half lets a slow chain overtake whatever only feeds it.
@@ -101,7 +101,7 @@ impl Chain {
 /// The floor of a turn on a wide core. Of its chain only the floating point counts, since some cores
 /// pass integers through memory in no time.
 pub(crate) fn fewest_cycles(routine: &Routine, id: LoopId) -> f64 {
-    let core = Core { divider_bytes: 64, ..Core::named("") };
+    let core = WIDE_CORE;
     let always_runs = |at: &usize| routine.graph.always_runs_instruction(id, *at);
     let body: Vec<usize> = routine.graph.own_instructions(id).filter(always_runs).collect();
     let chain = Chain::longest(routine, &body, &core);

@@ -67,6 +67,8 @@ const NEOVERSE_N: Core = Core {
 };
 const NEOVERSE_V: Core =
     Core { width: 8.0, loads: 3.0, stores: 2.0, float_units: 4.0, ..NEOVERSE_N };
+/// Stands for any core where the machine isn't known. Its divider takes the widest vector at once.
+pub(crate) const WIDE_CORE: Core = Core { divider_bytes: 64, ..GOLDEN_COVE };
 
 /// The cycles of a load from the first cache, and of one that takes its value from a recent store.
 pub const LOAD_LATENCY: f64 = 5.0;

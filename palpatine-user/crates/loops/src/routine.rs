@@ -316,10 +316,12 @@ impl Routine {
 
     /// The bytes that an instruction's address moves by in a turn of its loop, if the code says so.
     pub fn written_stride(&self, at: usize) -> Option<i64> {
-        let (forms, id) = (&self.values.arena.forms, self.graph.loop_of(at)?);
+        let forms = &self.values.arena.forms;
+        let id = self.graph.loop_of(at)?;
         let address = self.values.addresses[at]?;
         let is_plain = |atom| self.is_counter_or_invariant(id, atom);
-        let (now, next) = (&forms[address], &forms[*self.next_addresses.get(&at)?]);
+        let now = &forms[address];
+        let next = &forms[*self.next_addresses.get(&at)?];
         let is_constant =
             now.terms == next.terms && self.values.arena.atoms_of(address).all(is_plain);
         is_constant.then(|| next.constant.wrapping_sub(now.constant))
@@ -332,7 +334,8 @@ impl Routine {
         const MOST_TURNS: i64 = 4;
 
         let forms = &self.values.arena.forms;
-        let (stored, loaded) = (self.values.addresses[store]?, self.values.addresses[load]?);
+        let stored = self.values.addresses[store]?;
+        let loaded = self.values.addresses[load]?;
         if stored == loaded {
             return Some(0);
         }

@@ -112,7 +112,8 @@ pub(super) fn turns_between(before: &[Reading], after: &[Reading]) -> Option<i64
 
 /// Whether two samples may be in one pass of a level. Each list has that level, and those around it.
 pub(super) fn may_share_pass(before: &[Level], after: &[Level]) -> bool {
-    let (from, to) = (&before[0], &after[0]);
+    let from = &before[0];
+    let to = &after[0];
     let mut outer_turns = before.iter().zip(after).skip(1).map(|(a, b)| match a.path == b.path {
         true => turns_between(&a.counters, &b.counters),
         false => Some(1),

@@ -221,14 +221,16 @@ impl Counting<'_, '_, '_> {
 
     /// `None` unless both are of one thread and one burst, and no outer counter has moved.
     fn pair(&self, before: &Position, after: &Position, level: usize) -> Option<Pair> {
-        let (first, second) = (before.sample.observation, after.sample.observation);
+        let first = before.sample.observation;
+        let second = after.sample.observation;
         let is_successive = first.snapshot.tid == second.snapshot.tid
             && first.burst == second.burst
             && before.run == after.run;
         if !is_successive || !may_share_pass(&before.levels[level..], &after.levels[level..]) {
             return None;
         }
-        let (from, to) = (&before.levels[level], &after.levels[level]);
+        let from = &before.levels[level];
+        let to = &after.levels[level];
         let outer_turns = turns_between(&from.counters, &to.counters)? as f64;
         let pass = self.passes.get(&to.head).and_then(|pass| pass.turns_of(to.progress));
         let (turns, inside) =

@@ -107,12 +107,15 @@ impl Solver {
         solver
     }
 
-    fn add(&mut self, mut equation: Equation) -> Option<()> {
-        loop {
-            let (newest, _) = *equation.form.terms.last()?;
-            match self.equations.get(&newest) {
-                Some(known) => equation.eliminate(known)?,
-                None => return self.equations.insert(newest, equation).map(drop),
+    /// Keeps an equation, unless it follows from the known ones or can't be reduced by them.
+    fn add(&mut self, mut equation: Equation) {
+        while let Some(&(newest, _)) = equation.form.terms.last() {
+            let Some(known) = self.equations.get(&newest) else {
+                self.equations.insert(newest, equation);
+                return;
+            };
+            if equation.eliminate(known).is_none() {
+                return;
             }
         }
     }

@@ -27,7 +27,8 @@ use crate::paths;
 /// and with debuginfod. If there are any `folders`, frames that have only a name get their lines
 /// too, and the binaries that lacked a file are named anew.
 pub fn name_late(profile: &mut Profile, folders: &[PathBuf]) {
-    let (code, warnings) = (&mut profile.code, &mut profile.accounts.warnings);
+    let code = &mut profile.code;
+    let warnings = &mut profile.accounts.warnings;
     let debug_files = DebugFiles { folders, index: OnceCell::new() };
     let mut tables = SymbolTables::default();
     let mut new = Symbols::default();

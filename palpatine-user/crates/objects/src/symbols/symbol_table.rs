@@ -31,10 +31,13 @@ impl SymbolTable {
 
     /// Looks up one of the file's own addresses.
     pub fn find(&mut self, address: u64) -> Option<NearestFunction> {
-        match catch_quietly(|| self.ask_blazesym(address)) {
-            Some(Some(answer)) => return answer,
-            Some(None) => {}
-            None => self.blazesym = None,
+        if let Some(symbolizer) = &self.blazesym {
+            match catch_quietly(|| ask_blazesym(symbolizer, &self.elf, address)) {
+                Some(Ok(answer)) => return answer,
+                // Other addresses may still have names that it can read.
+                Some(Err(_)) => {}
+                None => self.blazesym = None,
+            }
         }
         let functions = self.copy.get_or_init(|| {
             let mut functions = self.elf.function_symbols();
@@ -51,16 +54,19 @@ impl SymbolTable {
             calls,
         })
     }
+}
 
-    /// `None` if it can't tell, and otherwise the function, if there is one.
-    fn ask_blazesym(&self, address: u64) -> Option<Option<NearestFunction>> {
-        let source = source::Elf { debug_syms: false, ..source::Elf::new(self.elf.handle()) };
-        let blazesym = self.blazesym.as_ref()?;
-        let answer = blazesym.symbolize_single(&Source::Elf(source), Input::VirtOffset(address));
-        Some(answer.ok()?.into_sym().map(|symbol| NearestFunction {
-            start: symbol.addr,
-            size: symbol.size.map(|size| size as u64),
-            calls: vec![Call::named(symbol.name)],
-        }))
-    }
+/// The function that the symbol tables of `elf` have at an address, if there is one.
+fn ask_blazesym(
+    symbolizer: &Symbolizer,
+    elf: &Elf,
+    address: u64,
+) -> blazesym::Result<Option<NearestFunction>> {
+    let source = source::Elf { debug_syms: false, ..source::Elf::new(elf.handle()) };
+    let answer = symbolizer.symbolize_single(&Source::Elf(source), Input::VirtOffset(address))?;
+    Ok(answer.into_sym().map(|symbol| NearestFunction {
+        start: symbol.addr,
+        size: symbol.size.map(|size| size as u64),
+        calls: vec![Call::named(symbol.name)],
+    }))
 }
