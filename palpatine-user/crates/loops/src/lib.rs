@@ -7,9 +7,11 @@
 //!
 //! - [`instruction`] and [`decode`]: one form of instruction for all architectures.
 //! - [`flow`]: basic blocks, and the nest of loops.
-//! - [`outer`]: the loops that could be time steps, and where to count them.
+//! - `no_return` and [`outer`]: the loops that could be time steps, and where to count them.
 //! - `values`: what each register and stack slot holds, as a sum of simpler values.
-//! - [`routine`]: a function with all of the above, and how its addresses move in each loop.
+//! - [`routine`]: a function with its graph and values, and the counters and exits of its loops.
+//!   Further methods of it are in `origins` (where bounds come from), `patterns` (how addresses
+//!   move) and `guards` (whether code runs in every iteration).
 //! - [`model`] and [`chains`]: the fewest cycles that an iteration can take.
 //! - [`measure`]: trip counts, strides, footprints, rates and shared cache lines, from snapshots.
 
@@ -23,6 +25,7 @@ pub mod model;
 mod no_return;
 mod origins;
 pub mod outer;
+mod patterns;
 pub mod routine;
 #[cfg(test)]
 mod tests;

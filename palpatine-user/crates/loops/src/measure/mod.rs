@@ -2,18 +2,21 @@
 //!
 //! | Module | What it derives |
 //! |---|---|
+//! | `prepared` | How to compute each value of a function, which is kept between windows |
 //! | `frame` | Any value of a function, and its caller's, from one snapshot |
 //! | `trips` | How far a pass has got, and how long it is |
 //! | `strides` | How each address moves in each loop of its nest |
 //! | `unrolling` | How many of the source's iterations one turn of the machine code does |
 //! | `footprint` | The memory that a nest touches, and how soon it comes back to it |
 //! | `position`, `rate` | Where a sample is in its nest and its callers', and so iterations a second |
+//! | `one_loop` | All of the above for one loop, as it is stored |
 //! | `sharing` | The cache lines that several threads write |
 
 mod footprint;
 mod frame;
 mod one_loop;
 mod position;
+mod prepared;
 mod rate;
 mod sharing;
 mod strides;
@@ -28,7 +31,7 @@ use palpatine_common::snapshot::Snapshot;
 use palpatine_profile::{Measurement, Wait, position_or_push};
 
 use self::frame::Frame;
-pub use self::frame::Prepared;
+pub use self::prepared::Prepared;
 use crate::flow::LoopId;
 use crate::routine::Pattern;
 
