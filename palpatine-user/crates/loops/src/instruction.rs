@@ -230,7 +230,7 @@ pub struct Access {
     pub is_atomic: bool,
     /// Whether each lane has an index of its own.
     pub is_gather: bool,
-    /// The size of those indexes.
+    /// The size of each index of a gather or a scatter.
     pub index_bytes: u32,
 }
 
@@ -289,7 +289,7 @@ pub struct Instruction {
     pub access: Option<Access>,
     /// How many values it computes at once.
     pub lanes: u32,
-    /// The size of each of those values, or 0 if the instruction doesn't say.
+    /// The size of the value in each lane, or 0 if the instruction doesn't say.
     pub element_bytes: u32,
     /// The registers that it computes with, without those that only make up its address.
     pub reads: RegisterSet,

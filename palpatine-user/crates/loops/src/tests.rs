@@ -1,4 +1,4 @@
-//! Small functions as GNU as encodes them, with snapshots of a run that is worked out by hand.
+//! Small functions as GNU as encodes them, with snapshots whose registers the tests compute.
 
 use std::rc::Rc;
 

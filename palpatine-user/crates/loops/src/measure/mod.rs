@@ -73,7 +73,7 @@ pub trait Process {
     /// Where the function that holds an address starts, if it is hot enough to be measured.
     fn hot_function_start(&mut self, address: u64, time: u64) -> Option<u64>;
 
-    /// That function itself, which takes far longer to get.
+    /// The function that holds an address, if it is hot. This takes far longer than finding its start.
     fn hot_function_at(&mut self, address: u64, time: u64) -> Option<Loaded>;
 
     /// The function that holds an address, hot or not.

@@ -16,12 +16,13 @@ use crate::flow::LoopId;
 use crate::instruction::Operation;
 use crate::routine::Pattern;
 
-/// Strides and footprints are worked out in this many snapshots, and ranges of addresses in this many.
+/// How many snapshots strides and footprints are worked out in.
 const PROBES: usize = 12;
+/// How many snapshots the range of an access's addresses is taken from.
 const RANGE_PROBES: usize = 96;
-/// A loop with many accesses has its ranges worked out in fewer, for this many addresses in all.
+/// The addresses that are worked out for all ranges of a nest. With many accesses, each gets fewer.
 const MOST_ADDRESSES: usize = 2048;
-/// The length of passes is taken from this many.
+/// How many snapshots the length of passes is taken from.
 const PASS_PROBES: usize = 512;
 /// Further accesses of a loop aren't measured.
 const MOST_ACCESSES: usize = 128;

@@ -43,7 +43,7 @@ struct Pair {
     turns: f64,
     /// The sampled time between them, over the measured loop's turns in one of the counted loop.
     nanoseconds: f64,
-    /// The share of a whole pass of the counted loop that those turns are, if that is known.
+    /// The share of a whole pass of the counted loop that `turns` are, if that is known.
     share_of_pass: Option<f64>,
     /// Whether every sample between them was in the counted loop too.
     is_unbroken: bool,
@@ -283,7 +283,7 @@ impl Counting<'_, '_, '_> {
         turns.product::<Option<f64>>().filter(|turns| *turns > 0.0)
     }
 
-    /// The share of those turns that were done before the sample.
+    /// How far the sample is through the present turn of a level, from 0 to 1.
     fn share_done(&self, position: &Position, level: usize) -> Option<f64> {
         position.levels[..level].iter().try_fold(0.0, |inside, Level { head, progress, .. }| {
             let turns = self.passes.get(head)?.turns_of(*progress)?;

@@ -126,7 +126,7 @@ impl PassLength {
         if count < MIN_POSITIONS.min(PER_TURN * largest).max(2.0 * MIN_SNAPSHOTS as f64) {
             return None;
         }
-        // Nor have those that all lie in one long turn.
+        // Snapshots that all lie in one long turn haven't seen the pass's other end either.
         if positions[0] == largest && largest > 1.0 {
             return None;
         }

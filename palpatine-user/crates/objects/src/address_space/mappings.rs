@@ -52,7 +52,7 @@ struct Former<F> {
     mapping: Mapping<F>,
     /// When it went.
     unmapped: u64,
-    /// When [`AddressSpace::mark_published`] was first called after that.
+    /// When [`AddressSpace::mark_published`] was first called after it went.
     published: Option<u64>,
 }
 

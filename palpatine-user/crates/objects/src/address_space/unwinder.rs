@@ -69,7 +69,7 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// Its instruction.
+    /// The address of the frame's instruction.
     pub fn address(&self) -> Address {
         Address(self.cursor.address)
     }
@@ -133,7 +133,7 @@ impl Unwinder {
         self.unwind_beyond(space, time, copy, rules, &mut |_| None)
     }
 
-    /// The same, but `beyond` is asked for the words above the copy.
+    /// Like [`Self::unwind`], but asks `beyond` for the stack's words above the copy.
     pub fn unwind_beyond<F>(
         &mut self,
         space: &AddressSpace<F>,

@@ -42,7 +42,7 @@ impl NamedSymbols {
         self.starting_with(&format!("{name}\0"))
     }
 
-    /// The first of those addresses.
+    /// The file's own address at which a function or a variable that it defines starts.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         Some(self.extent_of(name)?.start)
     }
@@ -62,7 +62,8 @@ impl NamedSymbols {
         self.with_prefix(prefix).next().map(|(_, addresses)| addresses)
     }
 
-    /// Each symbol's addresses, after the strings from its name on.
+    /// The defined symbols whose names start with `prefix`. Each has the string table from its name
+    /// on, and its addresses.
     fn with_prefix(&self, prefix: &str) -> impl Iterator<Item = (&[u8], Range<u64>)> {
         let symbols = object::slice_from_all_bytes::<Sym64<LE>>(&self.table).unwrap_or_default();
         symbols.iter().filter(|symbol| symbol.st_shndx.get(LE) != SHN_UNDEF).filter_map(

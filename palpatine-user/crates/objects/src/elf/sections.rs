@@ -64,7 +64,8 @@ impl Elf {
         self.contents_of(self.section(name)?)
     }
 
-    /// Of a 32-bit file, it gives only the sections whose layout doesn't depend on that.
+    /// A section's contents, decompressed. Of a 32-bit file it gives only DWARF and the `.gnu_debug`
+    /// sections, since the readers of the others expect 64-bit layouts.
     pub(crate) fn contents_of(&self, section: &Section) -> Option<Vec<u8>> {
         if self.is_32_bit && !section.is_dwarf() && !section.name.starts_with(".gnu_debug") {
             return None;

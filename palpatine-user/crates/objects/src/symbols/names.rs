@@ -107,7 +107,7 @@ impl Names {
         Some(NearestFunction { start, size, calls })
     }
 
-    /// The calls at an address, which are none if that reader isn't in use.
+    /// The calls at an address, which are none unless addr2line is the reader.
     fn ask_addr2line(&mut self, address: u64) -> Vec<Call> {
         let Reader::Addr2line(dwarf) = &mut self.reader else { return Vec::new() };
         match catch_quietly(|| dwarf.calls(address, &self.search, &mut self.losses)) {
@@ -120,8 +120,8 @@ impl Names {
         Vec::new()
     }
 
-    /// DWARF with line tables only has bare names, by which every `new` would be one function.
-    /// Damaged DWARF may have none.
+    /// Takes a function's name from the symbol table where DWARF has none, or only a bare one. That
+    /// is all that a build with line tables only has, and every `new` would then be one function.
     fn with_linker_name(
         &mut self,
         mut function: NearestFunction,
@@ -142,7 +142,8 @@ impl Names {
         function
     }
 
-    /// The `DW_AT_producer` at an address, if the DWARF is spread over several files.
+    /// The `DW_AT_producer` at an address, if addr2line is the reader, as it is where the DWARF is
+    /// spread over several files.
     pub fn spread_producer(&self, address: u64) -> Option<String> {
         let Reader::Addr2line(dwarf) = &self.reader else { return None };
         catch_quietly(|| dwarf.producer(address))?

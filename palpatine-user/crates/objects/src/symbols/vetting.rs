@@ -91,6 +91,7 @@ pub enum Verdict {
     Unsafe,
 }
 
+/// Walks all entries of a `.debug_info` section, given its `.debug_abbrev`.
 pub fn inspect(info: &[u8], abbreviations: &[u8]) -> Verdict {
     let mut verdict = Verdict::Sound;
     // Many small units could each make this parse one huge table of abbreviations.

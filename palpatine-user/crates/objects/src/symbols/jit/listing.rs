@@ -16,7 +16,7 @@ struct Entry {
     name: Box<str>,
 }
 
-/// What an entry with this name takes of the room.
+/// What an entry with this name takes in memory.
 fn bytes_for(name: &str) -> usize {
     ENTRY_BYTES + name.len()
 }
@@ -66,7 +66,7 @@ impl Listing {
         self.by_start.iter().map(|(start, entry)| (*start, &*entry.name))
     }
 
-    /// What it has taken of the room.
+    /// What its entries take in memory, which [`Self::add`] has taken off `room`.
     pub fn bytes(&self) -> usize {
         self.entries().map(|(_, name)| bytes_for(name)).sum()
     }

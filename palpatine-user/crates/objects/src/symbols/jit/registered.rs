@@ -21,6 +21,7 @@ const OBJECT_SIZE: u64 = 24;
 /// The process decides what the list holds, so what is read of it is bounded.
 const LARGEST_OBJECT: u64 = 16 << 20;
 const MOST_OBJECTS: usize = 1 << 16;
+/// The older objects that one call leaves out are never read, since the next stops at a known entry.
 const MOST_BYTES_AT_ONCE: u64 = 64 << 20;
 
 /// A function of a registered object.

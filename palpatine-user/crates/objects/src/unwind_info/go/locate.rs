@@ -20,9 +20,9 @@ const HEADER_TEXT_AT: u64 = 24;
 /// The offsets in `moduledata` of the address of the functions' names, and of `text`.
 const MODULE_NAMES_AT: u64 = 8;
 const MODULE_TEXT_AT: u64 = 176;
-/// From Go 1.20 on, where it has the address that the offsets of functions' data count from.
+/// From Go 1.20 on, where `moduledata` has the address that the offsets of functions' data count from.
 const MODULE_FUNCTION_DATA_AT: u64 = 320;
-/// Where the header has the offset of those names.
+/// Where the tables' header has the offset of the functions' names.
 const HEADER_NAMES_AT: u64 = 32;
 const WORD: usize = 8;
 
