@@ -101,6 +101,11 @@ fn an_empty_server_gets_no_tables_of_its_own_and_one_that_has_them_is_repaired()
     let mut cluster = Cluster::new(&dir, 2);
     cluster.migrate(&dir);
     cluster.replace(&dir, 1);
+    cluster.kill(0);
+    let agent = start_agent(&dir, "host1", &cluster.url(1));
+    dir.wait_for("grep -q 'no other server of its cluster can be asked' host1.log");
+    agent.stop(Signal::SIGKILL);
+    cluster.start(&dir, 0);
     let agent = start_agent(&dir, "host1", &cluster.url(1));
     dir.wait_for("grep -q 'would split the fleet' host1.log");
     dir.assert_fails(&format!("palpatine migrate {}", cluster.url(1)), 1, "--cluster");

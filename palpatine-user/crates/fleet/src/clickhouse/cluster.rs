@@ -2,11 +2,14 @@
 //!
 //! ClickHouse's own `Distributed` tables ask one replica of each shard. These questions go to each.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use palpatine_profile::random_id;
 
 use super::database::{Database, ServerVersion, is_plain_name};
 use super::row_binary::decodable;
+use super::schema::SAMPLES;
 
 /// The first release that can ask every replica with the cluster's own credentials.
 const ALL_REPLICAS: ServerVersion = ServerVersion { major: 20, minor: 3 };
@@ -39,31 +42,46 @@ impl Member {
     }
 }
 
+/// What the other servers of a server's clusters have of a database.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Elsewhere {
+    /// At least one has its part of the tables for a cluster.
+    Spread,
+    /// Those that answer have no such part, or there are no others.
+    Absent,
+    /// None of them can be asked.
+    Unknown,
+}
+
+/// The members that some rows name, each once.
+fn members_of(rows: &[MemberRow]) -> Vec<Member> {
+    // An old server calls every replica of its own shard local.
+    let is_only_local = |row: &MemberRow| {
+        rows.iter().filter(|other| other.is_local != 0 && other.cluster == row.cluster).count() == 1
+    };
+    let member = |row: &MemberRow| {
+        let host: String = row.host.chars().filter(|c| !"'\\".contains(*c)).collect();
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        Member {
+            address: format!("{host}:{}", row.port),
+            is_local: row.is_local != 0 && is_only_local(row),
+        }
+    };
+    let mut members: Vec<Member> = rows.iter().map(member).collect();
+    members.sort_by(|a, b| a.address.cmp(&b.address));
+    members.dedup_by(|a, b| a.address == b.address);
+    members
+}
+
 impl Database {
-    /// The servers of one cluster, or else of all that this server is in.
-    pub(super) fn members(&self, cluster: Option<&str>) -> Result<Vec<Member>> {
-        let mut rows: Vec<MemberRow> =
-            self.select("SELECT cluster, host_name, port, toUInt8(is_local) FROM system.clusters")?;
-        let joined: Vec<String> =
-            rows.iter().filter(|row| row.is_local != 0).map(|row| row.cluster.clone()).collect();
-        // ClickHouse comes with examples, whose names start alike.
-        let is_real = |name: &String| joined.contains(name) && !name.starts_with("test_");
-        rows.retain(|row| cluster.map_or(is_real(&row.cluster), |wanted| row.cluster == wanted));
-        // An old server calls every replica of its own shard local.
-        let is_sure =
-            |row: &MemberRow| joined.iter().filter(|name| **name == row.cluster).count() == 1;
-        let member = |row: MemberRow| {
-            let host: String = row.host.chars().filter(|c| !"'\\".contains(*c)).collect();
-            let host = if host.contains(':') { format!("[{host}]") } else { host };
-            Member {
-                address: format!("{host}:{}", row.port),
-                is_local: row.is_local != 0 && is_sure(&row),
-            }
-        };
-        let mut members: Vec<Member> = rows.into_iter().map(member).collect();
-        members.sort_by(|a, b| a.address.cmp(&b.address));
-        members.dedup_by(|a, b| a.address == b.address);
-        Ok(members)
+    fn member_rows(&self) -> Result<Vec<MemberRow>> {
+        self.select("SELECT cluster, host_name, port, toUInt8(is_local) FROM system.clusters")
+    }
+
+    pub(super) fn members(&self, cluster: &str) -> Result<Vec<Member>> {
+        let mut rows = self.member_rows()?;
+        rows.retain(|row| row.cluster == cluster);
+        Ok(members_of(&rows))
     }
 
     /// The name and the engine of each table that a member has in this database.
@@ -72,32 +90,41 @@ impl Database {
         self.select(&format!("SELECT name, engine FROM {tables} WHERE database = '{}'", self.name))
     }
 
-    /// Whether another server of some cluster has its part of this database. One that can't be asked
-    /// counts as having none.
-    pub(super) fn is_spread_elsewhere(&self) -> Result<bool> {
-        let is_part = |(name, _): &(String, String)| name == "samples_local";
-        let others = self.members(None).unwrap_or_default();
-        let mut others = others.iter().filter(|member| !member.is_local).peekable();
-        if others.peek().is_none() {
-            return Ok(false);
+    /// Asks the servers of all clusters that this one is in. It must have no part of the tables itself.
+    pub(super) fn elsewhere(&self) -> Result<Elsewhere> {
+        // An account that may not see the clusters is taken to be on a single server.
+        let mut rows = self.member_rows().unwrap_or_default();
+        // ClickHouse comes with examples, whose names start alike.
+        let joined = rows.iter().filter(|row| row.is_local != 0 && !row.cluster.starts_with("test_"));
+        let joined: BTreeSet<String> = joined.map(|row| row.cluster.clone()).collect();
+        rows.retain(|row| joined.contains(&row.cluster));
+        let members = members_of(&rows);
+        if members.len() <= 1 {
+            return Ok(Elsewhere::Absent);
         }
-        if others.any(|other| self.tables_of(other).is_ok_and(|all| all.iter().any(is_part))) {
-            return Ok(true);
+
+        let part = format!("{}_local", SAMPLES.name);
+        let answers: Vec<_> = members.iter().flat_map(|member| self.tables_of(member)).collect();
+        if answers.iter().flatten().any(|(name, _)| *name == part) {
+            return Ok(Elsewhere::Spread);
         }
         // The others may want a password, which only the cluster's configuration has.
         let function =
             if self.server_version()? >= ALL_REPLICAS { "clusterAllReplicas" } else { "cluster" };
-        let clusters: Vec<String> = self.select(
-            "SELECT DISTINCT cluster FROM system.clusters WHERE is_local AND cluster NOT LIKE 'test\\_%'",
-        )?;
-        Ok(clusters.iter().filter(|name| is_plain_name(name)).any(|cluster| {
-            let parts = format!(
-                "{function}('{cluster}', system.tables) WHERE database = '{}' AND name = 'samples_local' \
-                 SETTINGS skip_unavailable_shards = 1",
-                self.name
-            );
-            self.has_rows(&parts).unwrap_or(false)
-        }))
+        let count = |rows: String| {
+            let query = format!("SELECT count() FROM {rows} SETTINGS skip_unavailable_shards = 1");
+            self.select_one::<u64>(&query).unwrap_or(0)
+        };
+        // One of the servers that answer is this one.
+        let mut has_other_answered = answers.len() > 1;
+        for cluster in joined.iter().filter(|name| is_plain_name(name)) {
+            let is_part = format!("database = '{}' AND name = '{part}'", self.name);
+            if count(format!("{function}('{cluster}', system.tables) WHERE {is_part}")) != 0 {
+                return Ok(Elsewhere::Spread);
+            }
+            has_other_answered |= count(format!("{function}('{cluster}', system.one)")) > 1;
+        }
+        Ok(if has_other_answered { Elsewhere::Absent } else { Elsewhere::Unknown })
     }
 
     /// Whether an insert goes to each replica, and so fails when one is down, and not to one that
@@ -113,29 +140,30 @@ impl Database {
         }
         // An older server doesn't tell, so this watches where some rows go.
         let probe = format!("probe_{}", random_id());
-        let [local, spread] =
-            [probe.clone(), format!("{probe}_spread")].map(|name| self.qualified(&name));
-        let copies = self.count_copies(cluster, &probe, &local, &spread);
-        self.execute(&format!("DROP TABLE IF EXISTS {spread}"))?;
-        self.execute(&format!("DROP TABLE IF EXISTS {local} ON CLUSTER '{cluster}'"))?;
+        let copies = self.count_copies(cluster, &probe);
+        let table = self.qualified(&probe);
+        self.execute(&format!("DROP TABLE IF EXISTS {table}_spread"))?;
+        self.execute(&format!("DROP TABLE IF EXISTS {table} ON CLUSTER '{cluster}'"))?;
         Ok(copies? > 1.0)
     }
 
-    /// The mean number of servers that get a row which is inserted through the table `spread`.
-    fn count_copies(&self, cluster: &str, probe: &str, local: &str, spread: &str) -> Result<f64> {
+    /// The mean number of servers that get an inserted row. It makes the table `PROBE` on each server, and
+    /// `PROBE_spread` on this one.
+    fn count_copies(&self, cluster: &str, probe: &str) -> Result<f64> {
         const ROWS: u64 = 1024;
         let name = &self.name;
+        let table = self.qualified(probe);
         self.execute(&format!(
-            "CREATE TABLE {local} ON CLUSTER '{cluster}' (n UInt64) ENGINE = Memory"
+            "CREATE TABLE {table} ON CLUSTER '{cluster}' (n UInt64) ENGINE = Memory"
         ))?;
         self.execute(&format!(
-            "CREATE TABLE {spread} (n UInt64) ENGINE = Distributed('{cluster}', '{name}', '{probe}', n)"
+            "CREATE TABLE {table}_spread (n UInt64) ENGINE = Distributed('{cluster}', '{name}', '{probe}', n)"
         ))?;
-        self.write(&format!(
-            "INSERT INTO {spread} SELECT number FROM system.numbers LIMIT {ROWS}"
-        ))?;
+        let insert =
+            format!("INSERT INTO {table}_spread SELECT number FROM system.numbers LIMIT {ROWS}");
+        self.write(&insert, &[])?;
         let mut copies = 0;
-        for member in self.members(Some(cluster))? {
+        for member in self.members(cluster)? {
             copies += self
                 .select_one::<u64>(&format!("SELECT count() FROM {}", member.table(name, probe)))?;
         }

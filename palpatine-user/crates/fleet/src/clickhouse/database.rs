@@ -15,6 +15,8 @@ use super::schema::Table;
 use super::waiting::Reader;
 use crate::http::{self, Server};
 
+/// Without this setting, a Distributed table answers an insert before the shards have the rows.
+pub const WAIT_FOR_SHARDS: (&str, &str) = ("insert_distributed_sync", "1");
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const ADDRESS_FORM: &str =
     "write clickhouse://[USER:PASSWORD@]HOST:HTTP_PORT/DATABASE, or clickhouses:// for TLS";
@@ -90,7 +92,7 @@ impl Database {
         Ok(Self { server, name, reader: None })
     }
 
-    /// The same with another limit for each statement.
+    /// This database, with another time limit for each statement.
     pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
         let mut database = self.clone();
         database.server.timeout = timeout;
@@ -142,21 +144,10 @@ impl Database {
     }
 
     /// Runs an `INSERT` that has its rows in its text or from a query, and waits until all shards have them.
-    pub(super) fn write(&self, statement: &str) -> Result<()> {
-        logged(statement, || {
-            self.post(&[("insert_distributed_sync", "1")], &[], statement.as_bytes())
-        })?;
-        Ok(())
-    }
-
-    /// The same, and it fails rather than read a replica that is `most_lag_s` behind the others.
-    pub(super) fn write_from_fresh_replicas(&self, statement: &str, most_lag_s: u64) -> Result<()> {
-        let parameters = [
-            ("insert_distributed_sync", "1"),
-            ("max_replica_delay_for_distributed_queries", &most_lag_s.to_string()),
-            ("fallback_to_stale_replicas_for_distributed_queries", "0"),
-        ];
-        logged(statement, || self.post(&parameters, &[], statement.as_bytes()))?;
+    /// `settings` are further ones of the server's, for this statement alone.
+    pub(super) fn write(&self, statement: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let settings = [&[WAIT_FOR_SHARDS], settings].concat();
+        logged(statement, || self.post(&settings, &[], statement.as_bytes()))?;
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::cluster::Elsewhere;
 use super::database::{Database, ServerVersion, is_plain_name};
 use super::rollups::tables as rollups;
 use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table};
@@ -28,7 +29,7 @@ pub struct Layout {
     pub cluster: Option<String>,
     /// After how many days data is deleted. `None` leaves existing tables as they are.
     pub days: Option<u64>,
-    /// The same for new tables alone, where `days` is `None`.
+    /// After how many days the cluster's other servers delete data. New tables get that if `days` is `None`.
     pub days_of_others: Option<u64>,
 }
 
@@ -58,7 +59,7 @@ impl<'a> Deployment<'a> {
             ensure!(!is_spread, "{database} is spread over a cluster; name it with --cluster");
             ensure!(
                 database.has_table(&database.name, SAMPLES.name)?
-                    || !database.is_spread_elsewhere()?,
+                    || database.elsewhere()? != Elsewhere::Spread,
                 "other servers of a cluster have their parts of {database}, so tables of its own would split the fleet; run `palpatine migrate --cluster NAME`"
             );
             return Ok(deployment);
@@ -67,7 +68,7 @@ impl<'a> Deployment<'a> {
         ensure!(
             is_spread
                 || !database.has_table(&database.name, SAMPLES.name)?
-                || database.is_spread_elsewhere()?,
+                || database.elsewhere()? == Elsewhere::Spread,
             "{database} has the tables for one server, as an agent makes them; give the cluster a new database"
         );
         let members = format!("system.clusters WHERE cluster = '{cluster}'");

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use ureq::http::header;
 
-use super::database::{Database, ServerVersion};
+use super::database::{Database, ServerVersion, WAIT_FOR_SHARDS};
 use super::rows::Rows;
 use super::schema::column_list;
 use crate::http::gzip;
@@ -36,8 +36,7 @@ impl Database {
                 self.table(table),
                 column_list(table.columns())
             );
-            // A Distributed table would otherwise answer before the shards have the rows.
-            let mut parameters = vec![("insert_distributed_sync", "1")];
+            let mut parameters = vec![WAIT_FOR_SHARDS];
             if mode == InsertMode::Gathered {
                 parameters.extend([("async_insert", "1"), ("wait_for_async_insert", "1")]);
             }

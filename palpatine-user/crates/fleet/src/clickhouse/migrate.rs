@@ -3,13 +3,14 @@
 //! A migration only adds tables, or columns that have a default, and can be run twice. Inserts and
 //! queries name their columns. So older agents and readers keep working.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::cluster::Elsewhere;
 use super::database::{Database, ServerVersion};
 use super::deployment::{Deployment, Layout, SINGLE_SERVERS_VIEW};
 use super::error::{is_known_replica, is_missing_schema};
 use super::rollups::tables::{self as rollups, ARRIVALS, count_arrivals};
-use super::schema::{MIGRATIONS, TABLES, WINDOWS};
+use super::schema::{MIGRATIONS, SAMPLES, TABLES, WINDOWS};
 
 /// The first release with `SYSTEM DROP REPLICA`.
 const DROPS_REPLICAS: ServerVersion = ServerVersion { major: 20, minor: 6 };
@@ -87,6 +88,7 @@ impl Deployment<'_> {
         }
         Ok(())
     }
+
     /// Makes the tables of every version that are missing.
     pub(super) fn create_all(&self) -> Result<()> {
         for statement in STEPS.iter().flat_map(|step| (step.create)(self)) {
@@ -131,6 +133,16 @@ impl Database {
             deployment.set_expiry(days)?;
         }
         Ok(found)
+    }
+
+    /// Makes the tables of a single server for an agent, which nobody watches. Unlike a user who runs
+    /// `migrate`, it can't know that a server whose peers are all silent is meant to stand alone.
+    pub(crate) fn migrate_unattended(&self) -> Result<u32> {
+        ensure!(
+            self.has_table(&self.name, SAMPLES.name)? || self.elsewhere()? != Elsewhere::Unknown,
+            "no other server of its cluster can be asked for {self}, and tables of its own might split the fleet"
+        );
+        self.migrate(&Layout::default())
     }
 
     /// After how many days samples expire. `None` if the table is missing or has no TTL.

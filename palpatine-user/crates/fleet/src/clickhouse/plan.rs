@@ -7,6 +7,7 @@ use palpatine_profile::{Interval, Query};
 
 use super::coverage::Coverage;
 use super::database::Database;
+use super::facts::time_condition;
 use super::labels::{Holders, KnownLabels, LabelConditions};
 use super::rollups::Cover;
 use super::row_binary::Cells;
@@ -29,7 +30,7 @@ pub struct Plan {
     pub cover: Cover,
     /// Where stacks are read. Their rollups don't tell the copies of a service apart.
     pub stack_cover: Cover,
-    /// The same for sums over all the time, which can come from longer buckets.
+    /// Where stacks are read for sums over all the time, which can come from longer buckets.
     pub untimed_stack_cover: Cover,
 }
 
@@ -58,12 +59,8 @@ impl Plan {
     pub fn of_facts(&self, cover: &Cover, from: String) -> Option<Branch> {
         let LabelConditions { on_hosts, on_processes, .. } = &self.labels;
         // Windows that arrive meanwhile may start after the span that was found.
-        let condition = format!(
-            "{} AND time >= toDateTime({}) AND time < toDateTime({}){on_hosts}{on_processes}",
-            cover.on_facts()?,
-            self.span_s.start,
-            self.span_s.end
-        );
+        let in_span = time_condition(self.span_s);
+        let condition = format!("{} AND {in_span}{on_hosts}{on_processes}", cover.on_facts()?);
         Some(Branch { from, condition })
     }
 
@@ -84,7 +81,7 @@ pub struct Branch {
 }
 
 impl Branch {
-    /// The same with a further condition, which is empty or starts with ` AND `.
+    /// This branch with a further condition, which is empty or starts with ` AND `.
     pub fn and(self, condition: &str) -> Self {
         Self { condition: self.condition + condition, ..self }
     }

@@ -22,24 +22,29 @@ impl Deployment<'_> {
     /// must have been copied from all of them. Otherwise it repairs only this server.
     pub fn repair(&self) -> Result<Vec<String>> {
         let Some(cluster) = &self.layout.cluster else { return Ok(Vec::new()) };
-        let members = self.database.members(Some(cluster))?;
+        let members = self.database.members(cluster)?;
         if !self.on_cluster.is_empty()
-            && members.iter().all(|member| self.strays_of(member).is_ok())
+            && let Ok(strays) = self.strays_of_all(&members)
         {
-            return self.repair_members(members, &self.on_cluster);
+            self.set_aside(&strays, &self.on_cluster)?;
+            return self.take_in(members, &self.on_cluster);
         }
         let this = Member { address: self.database.server.to_string(), is_local: true };
-        self.repair_members(vec![this], "")
+        self.set_aside(&self.strays_of(&this)?, "")?;
+        self.take_in(vec![this], "")
     }
 
-    /// `on_members` is the clause that takes a statement to exactly these `members`.
-    fn repair_members(&self, members: Vec<Member>, on_members: &str) -> Result<Vec<String>> {
+    fn strays_of_all(&self, members: &[Member]) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for member in &members {
+        for member in members {
             names.extend(self.strays_of(member)?);
         }
-        self.set_aside(&names, on_members)?;
+        Ok(names)
+    }
 
+    /// Copies the tables that have been set aside, drops them, and returns the addresses of the members
+    /// that had any. `on_members` is the clause that takes a statement to exactly these `members`.
+    fn take_in(&self, members: Vec<Member>, on_members: &str) -> Result<Vec<String>> {
         let mut repaired = Vec::new();
         let mut copied = Vec::new();
         for member in members {
@@ -70,7 +75,7 @@ impl Deployment<'_> {
     /// as many servers as there are members were `repaired` through their own addresses.
     pub fn check_members(&self, repaired: usize) -> Result<()> {
         let Some(cluster) = &self.layout.cluster else { return Ok(()) };
-        let members = self.database.members(Some(cluster))?;
+        let members = self.database.members(cluster)?;
         for member in &members {
             let remedy = "give `migrate` the address of each server";
             match self.strays_of(member) {
@@ -132,10 +137,11 @@ impl Deployment<'_> {
         let days: Vec<u32> = database.select(&format!("SELECT DISTINCT {day} FROM {source}"))?;
         let columns = column_list(table.columns());
         for number in days {
-            database.write(&format!(
+            let statement = format!(
                 "INSERT INTO {} ({columns}) SELECT {columns} FROM {source} WHERE {day} = {number}",
                 database.table(table)
-            ))?;
+            );
+            database.write(&statement, &[])?;
         }
         Ok(())
     }

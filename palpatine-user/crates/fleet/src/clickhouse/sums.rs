@@ -41,7 +41,7 @@ pub enum Detail {
     Stacks,
     /// The innermost function.
     Leaves,
-    /// The same, but only where it has a notable part of its process's time.
+    /// The innermost function, but only where it has a notable part of its process's time.
     NotableLeaves,
 }
 

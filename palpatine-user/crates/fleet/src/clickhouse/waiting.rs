@@ -26,7 +26,7 @@ pub struct Reader {
 }
 
 impl Database {
-    /// The same database, whose statements end on the server too when `patience` does.
+    /// This database for a reader. Its statements end on the server too when `patience` does.
     pub(super) fn for_reader(&self, patience: &Patience) -> Self {
         let reader = Reader { patience: patience.clone(), has_fixed_settings: Arc::default() };
         Self { reader: Some(reader), ..self.clone() }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::sink::{Failure, Sink, Window};
-use crate::clickhouse::{Database, InsertMode, Layout, RowEncoder, Rows, is_missing_schema};
+use crate::clickhouse::{Database, InsertMode, RowEncoder, Rows, is_missing_schema};
 
 /// Windows join an insert until it has this many bytes.
 const INSERT_BYTES: usize = 4 << 20;
@@ -34,7 +34,7 @@ impl Inserter {
 
     /// Makes the tables of a single server, so that a first agent needs no `palpatine migrate`.
     fn create_tables(&self) -> Failure {
-        match self.database.migrate(&Layout::default()) {
+        match self.database.migrate_unattended() {
             Ok(_) => Failure::RetryNow {
                 fix: format!("made the tables of {}", self.database),
                 if_repeated: "some of its tables are still missing; run `palpatine migrate`",

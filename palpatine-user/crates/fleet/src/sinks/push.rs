@@ -69,11 +69,13 @@ pub struct Pusher {
     current_window: u64,
     /// The requests of that window that are done. The server would count a repeated one twice.
     requests_done: BTreeSet<usize>,
+    /// Why the server has refused one of those for good. It is reported once the window's others are done.
+    rejection: Option<Failure>,
 }
 
 impl Pusher {
     pub fn new(server: Server, store_id: u64, protocol: &'static Protocol) -> Self {
-        Self { server, store_id, protocol, current_window: 0, requests_done: BTreeSet::new() }
+        Self { server, store_id, protocol, current_window: 0, requests_done: BTreeSet::new(), rejection: None }
     }
 
     /// The bodies of a window's requests, which are the same each time.
@@ -178,17 +180,17 @@ impl Sink for Pusher {
         if self.current_window != number {
             self.current_window = number;
             self.requests_done.clear();
+            self.rejection = None;
         }
         let requests = self.requests(profile, number);
         let due =
             requests.iter().enumerate().filter(|(part, _)| !self.requests_done.contains(part));
-        let mut rejection = None;
         let mut outage = None;
         for (part, outcome) in self.post_all(due.collect()) {
             match outcome {
                 Ok(()) => {}
                 // The server may still take the window's other requests.
-                Err(failure @ Failure::Rejected(_)) => rejection = Some(failure),
+                Err(failure @ Failure::Rejected(_)) => self.rejection = Some(failure),
                 Err(failure) => {
                     outage = Some(failure);
                     continue;
@@ -196,7 +198,7 @@ impl Sink for Pusher {
             }
             self.requests_done.insert(part);
         }
-        outage.or(rejection).map_or(Ok(()), Err)
+        outage.or_else(|| self.rejection.take()).map_or(Ok(()), Err)
     }
 }
 

@@ -9,7 +9,7 @@ use prost::Message;
 use serde_json::json;
 
 use super::push::{PartId, Protocol};
-use super::series::Series;
+use super::series::{MEMORY, Series};
 use crate::http::gzip;
 
 pub const PROTOCOL: Protocol = Protocol {
@@ -28,7 +28,7 @@ pub const PROTOCOL: Protocol = Protocol {
 fn encode(part: &mut Profile, series: &Series) -> Vec<u8> {
     let mut message = pprof::build(part, &Marks::default());
     // The memory events have one period type, so their counts of samples would be one series.
-    if series.family == "memory" {
+    if series.family == MEMORY {
         message.sample_type.truncate(1);
         for sample in &mut message.sample {
             sample.value.truncate(1);
@@ -40,7 +40,7 @@ fn encode(part: &mut Profile, series: &Series) -> Vec<u8> {
 fn wrap(pprof: Vec<u8>, series: &Series, id: PartId) -> Vec<u8> {
     let label = |name: &str, value: &str| json!({"name": name, "value": value});
     let mut labels = vec![label("__name__", series.family)];
-    if series.family == "memory" {
+    if series.family == MEMORY {
         // Otherwise the server takes `alloc_space` for a running total, and stores differences.
         labels.push(label("__delta__", "false"));
     }

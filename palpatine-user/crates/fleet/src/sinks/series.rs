@@ -22,6 +22,8 @@ const MAX_WIDE_VALUES: usize = 10;
 const OTHER_VALUES: &str = "[other]";
 /// The [`Series::family`] of CPU time.
 pub const CPU: &str = "process_cpu";
+/// The [`Series::family`] of the events of `--memory`.
+pub const MEMORY: &str = "memory";
 
 pub struct Series {
     /// Pyroscope's name for the group of events that it belongs to.
@@ -69,7 +71,7 @@ pub fn cut(profile: &mut Profile, with_thread_names: bool) -> Vec<Series> {
     let series = |((event, labels), samples): ((EventId, Labels), _)| {
         let event = &profile.meta.events[event.index()];
         let family = match Event::flag(&event.name) {
-            Some("--memory") => "memory",
+            Some("--memory") => MEMORY,
             Some("--io") => "io",
             Some(_) => "off_cpu",
             None => CPU,

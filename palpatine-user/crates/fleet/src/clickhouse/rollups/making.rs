@@ -40,10 +40,6 @@ impl Database {
             Interval { start: 0, end: (dates::now() / SECOND).saturating_sub(SETTLING_S) };
         // The digests are read before the facts, so a window that comes in between undoes the sums.
         let mut ledger = self.ledger(settled)?;
-        let is_replicated = self.has_rows(&format!(
-            "system.tables WHERE database = '{}' AND engine LIKE 'Replicated%'",
-            self.name
-        ))?;
         let mut minutes = 0;
         for day in ledger.buckets(settled, DAY).into_iter().rev() {
             for level in LEVELS {
@@ -51,7 +47,7 @@ impl Database {
                     if !goes_on()? {
                         return Ok(minutes);
                     }
-                    if is_replicated {
+                    if self.is_replicated()? {
                         // Then each replica that is read has all that the ledger lists.
                         thread::sleep(Duration::from_secs(MOST_LAG_S + 1));
                     }
@@ -63,6 +59,13 @@ impl Database {
             }
         }
         Ok(minutes)
+    }
+
+    fn is_replicated(&self) -> Result<bool> {
+        self.has_rows(&format!(
+            "system.tables WHERE database = '{}' AND engine LIKE 'Replicated%'",
+            self.name
+        ))
     }
 
     /// The shorter buckets inside `buckets` must have been summed.
@@ -80,10 +83,14 @@ impl Database {
                 (&WINDOWS_ROLLED, self.windows_by_minute(span, run)),
             ],
         };
+        let fresh_replicas_only = [
+            ("max_replica_delay_for_distributed_queries", &*MOST_LAG_S.to_string()),
+            ("fallback_to_stale_replicas_for_distributed_queries", "0"),
+        ];
         for (Rollup { table, .. }, query) in queries {
             let columns = column_list(table.columns());
             let statement = format!("INSERT INTO {} ({columns}) {query}", self.table(table));
-            self.write_from_fresh_replicas(&statement, MOST_LAG_S)?;
+            self.write(&statement, &fresh_replicas_only)?;
         }
         let row = |bucket: &Interval| {
             format!("({}, {level}, {run}, {})", bucket.start, ledger.arrived(*bucket).digest)
@@ -98,11 +105,8 @@ impl Database {
     /// Each of `rows` has the values of a row of [`RUNS`], in brackets.
     pub(super) fn list_runs(&self, rows: &[String]) -> Result<()> {
         let columns = column_list(RUNS.columns());
-        self.write(&format!(
-            "INSERT INTO {} ({columns}) VALUES {}",
-            self.table(&RUNS),
-            rows.join(", ")
-        ))
+        let table = self.table(&RUNS);
+        self.write(&format!("INSERT INTO {table} ({columns}) VALUES {}", rows.join(", ")), &[])
     }
 
     /// Adds up the rows that the condition `parts` selects, in buckets of `level`.

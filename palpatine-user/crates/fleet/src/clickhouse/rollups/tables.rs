@@ -91,7 +91,7 @@ pub const RUNS: Table = Table {
     own_columns: &[("level", "UInt32"), ("run", "UInt64"), ("digest", "UInt64")],
 };
 
-/// All of them.
+/// The rollups' tables, and the two that say which of their rows hold.
 pub fn all() -> impl Iterator<Item = &'static Table> {
     ROLLUPS.into_iter().map(|rollup| &rollup.table).chain([&ARRIVALS, &RUNS])
 }
