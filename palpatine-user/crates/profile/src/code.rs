@@ -156,7 +156,8 @@ impl Code {
     /// Adds a measurement at its place in the function's list.
     pub fn add_measurement(&mut self, function: FunctionId, new: Measurement) {
         let all = self.measurements.entry(function).or_default();
-        let at = all.partition_point(|old| (old.pid, old.end_ns) <= (new.pid, new.end_ns));
+        let at =
+            all.partition_point(|old| (old.process(), old.end_ns) <= (new.process(), new.end_ns));
         all.insert(at, new);
     }
 

@@ -31,6 +31,16 @@ pub struct Measurement {
     /// The compiler and its flags for speed, as `DW_AT_producer` has them. Empty if they are unknown.
     #[prost(string, tag = "7")]
     pub producer: String,
+    /// Its process's label `source`, if several files were merged. Those of two hosts may share a pid.
+    #[prost(string, tag = "8")]
+    pub source: String,
+}
+
+impl Measurement {
+    /// What tells its process from all others.
+    pub(crate) fn process(&self) -> (u32, &str) {
+        (self.pid, &self.source)
+    }
 }
 
 /// One loop. Iterations are those of the source, of which the compiler may have joined several.

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::labels::SOURCE;
 use crate::relabel::Labeller;
 use crate::{EventId, FunctionId, Measurement, Profile, Sample, Wait};
 
@@ -23,14 +24,18 @@ pub struct MeasuredPlace {
 
 impl Profile {
     /// The measurement that stands for a sample: the next one of its function in its process, or
-    /// else the last. Processes are told apart by pid alone. Only the first event is measured.
+    /// else the last. Only the first event is measured.
     pub fn measured_place(&self, sample: &Sample) -> Option<MeasuredPlace> {
         let code = &self.code;
         let leaf = code.nodes.get(sample.stack)?.frame()?;
         let function = code.lines.get(leaf)?.last()?.function;
         let all = code.measurements.get(&function)?;
         let pid = self.process_of(sample.thread)?.pid;
-        let own = all.partition_point(|m| m.pid < pid)..all.partition_point(|m| m.pid <= pid);
+        let is_merged = !all.get(all.partition_point(|m| m.pid < pid))?.source.is_empty();
+        let source = if is_merged { self.label(sample.thread, SOURCE)? } else { "".into() };
+        let process = (pid, &*source);
+        let own = all.partition_point(|m| m.process() < process)
+            ..all.partition_point(|m| m.process() <= process);
         let time = self.data.intervals.get(sample.interval).start;
         let next = own.start + all[own.clone()].partition_point(|m| m.end_ns < time);
         Some(MeasuredPlace {
@@ -107,7 +112,50 @@ fn split(sample: Sample, waits: &[Wait], before: &mut u64) -> Vec<(Option<u32>, 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{IntervalId, StackId, ThreadId};
+    use crate::{
+        COMPLETE, Event, Frame, Function, Interval, IntervalId, Line, Merge, Process,
+        ProfileBuilder, StackId, Thread, ThreadId,
+    };
+
+    /// One sample of process 7, whose function is measured at `end_ns` and has the source for its producer.
+    fn measured(source: &str, end_ns: u64) -> Profile {
+        let mut builder = ProfileBuilder::default();
+        let function = builder.function(Function { symbol: "hot".into(), ..Function::default() });
+        let line = Line { function, source: None, number: 0 };
+        let frame = builder.frame(Frame { binary: None, offset: 0 }, vec![line]);
+        let root = builder.root(COMPLETE);
+        let stack = builder.node(root, frame);
+        let thread = builder.thread(Process { pid: 7, ..Process::default() }, Thread::default());
+        let mut profile = builder.profile;
+        profile.meta.events = vec![Event::new("cpu-clock")];
+        profile.meta.labels.insert(SOURCE.into(), source.into());
+        profile.span = Interval { start: 0, end: 100 };
+        let interval = profile.data.intervals.push(profile.span);
+        let event = EventId::FIRST;
+        let sample =
+            Sample { interval, thread, attributes: None, stack, event, count: 1, weight: 1 };
+        profile.data.samples.push(sample);
+        let own = Measurement { pid: 7, end_ns, producer: source.into(), ..Measurement::default() };
+        profile.code.add_measurement(function, own);
+        profile.code.complete();
+        profile
+    }
+
+    #[test]
+    fn processes_with_one_pid_keep_their_own_measurements_in_a_merge() {
+        let mut merge = Merge::default();
+        merge.add(&measured("b", 50));
+        merge.add(&measured("a", 90));
+        let merged = merge.finish();
+        for profile in [&merged, &Merge::used_part(&merged)] {
+            assert_eq!(profile.data.samples.len(), 2);
+            for sample in &profile.data.samples {
+                let place = profile.measured_place(sample).unwrap();
+                let found = &profile.code.measurements[&place.function][place.measurement];
+                assert_eq!(found.producer, profile.label(sample.thread, SOURCE).unwrap());
+            }
+        }
+    }
 
     #[test]
     fn samples_are_dealt_out_as_the_snapshots_were_and_none_is_lost() {

@@ -147,12 +147,10 @@ impl<'a> ParallelRun<'a> {
         }
         let mut has_mpi = false;
         // Each thread's computing outside parallel regions, and its time inside them.
-        let mut times: BTreeMap<(u32, u32), Times> = BTreeMap::new();
+        let mut times: BTreeMap<(usize, u32), Times> = BTreeMap::new();
         for sample in first_event_samples(profile) {
-            let Some(member) = self.member_of[sample.thread].map(|index| &mut self.members[index])
-            else {
-                continue;
-            };
+            let Some(index) = self.member_of[sample.thread] else { continue };
+            let member = &mut self.members[index];
             member.span = member
                 .span
                 .hull(profile.data.intervals.get(sample.interval).intersect(profile.span));
@@ -161,7 +159,7 @@ impl<'a> ParallelRun<'a> {
             if self.in_region[sample.stack] && !member.team.contains(&tid) {
                 member.team.push(tid);
             }
-            let times = times.entry((member.pid, tid)).or_default();
+            let times = times.entry((index, tid)).or_default();
             if self.in_region[sample.stack] {
                 times.parallel += sample.weight as f64;
             } else if self.activity_of[sample.stack] == Activity::Computing {
@@ -171,12 +169,12 @@ impl<'a> ParallelRun<'a> {
         }
         // A launcher's shells have their rank's label too.
         let busiest = self.members.iter().map(|member| member.running).fold(0.0, f64::max);
-        for member in &mut self.members {
+        for (index, member) in self.members.iter_mut().enumerate() {
             let works = member.running > 0.0 && member.running >= HELPER_SHARE * busiest;
             member.is_rank &= has_mpi && works;
             // Threads that each open regions of their own, as GROMACS's thread-MPI ranks do, are no team.
             let is_worker = |tid: &u32| {
-                let Times { serial, parallel, .. } = times[&(member.pid, *tid)];
+                let Times { serial, parallel, .. } = times[&(index, *tid)];
                 *tid != member.pid && serial < MOST_SERIAL_OF_WORKER * parallel
             };
             if !works || member.team.len() > 1 && !member.team.iter().any(is_worker) {

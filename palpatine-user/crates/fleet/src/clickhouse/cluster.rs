@@ -95,7 +95,8 @@ impl Database {
         // An account that may not see the clusters is taken to be on a single server.
         let mut rows = self.member_rows().unwrap_or_default();
         // ClickHouse comes with examples, whose names start alike.
-        let joined = rows.iter().filter(|row| row.is_local != 0 && !row.cluster.starts_with("test_"));
+        let joined =
+            rows.iter().filter(|row| row.is_local != 0 && !row.cluster.starts_with("test_"));
         let joined: BTreeSet<String> = joined.map(|row| row.cluster.clone()).collect();
         rows.retain(|row| joined.contains(&row.cluster));
         let members = members_of(&rows);

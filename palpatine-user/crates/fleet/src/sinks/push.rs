@@ -75,7 +75,14 @@ pub struct Pusher {
 
 impl Pusher {
     pub fn new(server: Server, store_id: u64, protocol: &'static Protocol) -> Self {
-        Self { server, store_id, protocol, current_window: 0, requests_done: BTreeSet::new(), rejection: None }
+        Self {
+            server,
+            store_id,
+            protocol,
+            current_window: 0,
+            requests_done: BTreeSet::new(),
+            rejection: None,
+        }
     }
 
     /// The bodies of a window's requests, which are the same each time.

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::folding::{Folded, Folding, Leaf};
+use crate::labels::SOURCE;
 use crate::{
     AttributesId, BinaryId, Body, BodyLine, COMPLETE, EndingId, Frame, FrameId, Function,
-    FunctionId, Id, IdVec, Line, Measurement, Node, Owner, Profile, ProfileBuilder, RARE_STACKS,
-    Residence, SourceId, StackId, StepWindow, ThreadId, wait,
+    FunctionId, Id, IdVec, Line, Node, Owner, Profile, ProfileBuilder, RARE_STACKS, Residence,
+    SourceId, StackId, StepWindow, ThreadId, wait,
 };
 
 /// For each entry of one of a part's tables, its id in the whole, once it has been copied.
@@ -160,14 +161,19 @@ impl<'a> Importer<'a> {
 
     /// Copies the measurements of the functions that have been copied. The part's time 0 is at `zero`.
     pub fn measurements(&mut self, zero: u64) {
-        for (function, all) in &self.part.code.measurements {
-            let Some(copy) = self.functions[*function] else { continue };
-            for measurement in all {
-                let end_ns = measurement.end_ns.saturating_add(zero);
-                self.whole
-                    .profile
-                    .code
-                    .add_measurement(copy, Measurement { end_ns, ..measurement.clone() });
+        let part = self.part;
+        let source_of = |thread| Some((part.process_of(thread)?.pid, part.label(thread, SOURCE)?));
+        let sources: FxHashMap<u32, _> = part.threads.ids().filter_map(source_of).collect();
+        for (function, all) in &part.code.measurements {
+            let Some(function) = self.functions[*function] else { continue };
+            for mut measurement in all.iter().cloned() {
+                measurement.end_ns = measurement.end_ns.saturating_add(zero);
+                if measurement.source.is_empty()
+                    && let Some(source) = sources.get(&measurement.pid)
+                {
+                    measurement.source = source.to_string();
+                }
+                self.whole.profile.code.add_measurement(function, measurement);
             }
         }
     }

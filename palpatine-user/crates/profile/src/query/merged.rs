@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::labels::SOURCE;
 use crate::merge::READING_BUDGET;
 use crate::{Event, Interval, Merge, Meta, Profile};
 
@@ -29,7 +30,7 @@ pub fn read_merged(paths: &[PathBuf], read: impl Fn(&Path) -> Result<Profile>) -
         let is_unique = namesakes[&path.file_name()] == 1;
         let name =
             path.file_name().filter(|_| is_unique).unwrap_or(path.as_os_str()).to_string_lossy();
-        part.meta.labels.insert("source".into(), name.into_owned());
+        part.meta.labels.insert(SOURCE.into(), name.into_owned());
         part.meta.start_unix_ns = dates.start_of(part.meta.start_unix_ns);
         part.give_rows_a_thread();
         merge.add(&part);
