@@ -129,6 +129,18 @@ fn functions_group_and_filter() {
 }
 
 #[test]
+fn a_rebuild_without_a_build_id_is_another_build() {
+    needs!(PerfEvents);
+    let dir = Workdir::new();
+    dir.compile_with("split", "-Wl,--build-id=none");
+    dir.run("palpatine record -- ./split 100");
+    assert!(!dir.run("palpatine report --bloat").stderr.contains("another build"));
+    dir.compile_with("split", "-Wl,--build-id=none -Dsixty=fifty");
+    let rebuilt = dir.try_run("palpatine report --bloat");
+    assert!(rebuilt.stderr.contains("another build"), "{}", rebuilt.stderr);
+}
+
+#[test]
 fn calls_are_counted_exactly() {
     needs!(Bpf, Root, EventSource("uprobe"));
     let dir = Workdir::new();

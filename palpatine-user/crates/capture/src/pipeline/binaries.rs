@@ -157,13 +157,9 @@ fn described_as(name: &str, kind: BinaryKind) -> Binary {
     Binary { path: name.into(), kind: kind.into(), ..Binary::default() }
 }
 
-/// Copies of one file are one binary, unless they differ in name or in what was stripped.
 fn content_id(file: &MappedFile) -> u64 {
     match file.elf() {
-        Some(elf) => {
-            let name = file.path.file_name().unwrap_or_default();
-            hash_bytes(mix(elf.content_id(), elf.size()), name.as_encoded_bytes())
-        }
+        Some(elf) => elf.binary_id(&file.path),
         None => hash_bytes(seed::UNREADABLE_FILE, file.path.as_os_str().as_encoded_bytes()),
     }
 }

@@ -1,5 +1,7 @@
 //! What tells one build of a file from another.
 
+use std::path::Path;
+
 use palpatine_common::hash_bytes;
 use palpatine_common::mix;
 
@@ -25,6 +27,13 @@ impl Elf {
             id = mix(id, crc32fast::hash(&piece).into());
         }
         id
+    }
+
+    /// The [`Binary::id`](palpatine_profile::Binary::id) of the file at `path`. Copies of one file share it,
+    /// unless they differ in name or in what was stripped.
+    pub fn binary_id(&self, path: &Path) -> u64 {
+        let name = path.file_name().unwrap_or_default();
+        hash_bytes(mix(self.content_id(), self.size()), name.as_encoded_bytes())
     }
 
     /// The CRC-32 of the whole file, as a debug link states it.

@@ -42,9 +42,13 @@ pub(super) fn find_same_build(binary: &Binary) -> Option<Elf> {
             paths.push(home.join(".debug").join(&by_id).join("elf"));
         }
     }
-    (paths.iter())
-        .filter_map(|path| Elf::open(path))
-        .find(|elf| elf.build_id == binary.build_id && elf.code == binary.segments)
+    // Without a build id, a rebuilt file may have the same segments. Other tools' files give no `id` to check.
+    let has_same_contents = |elf: &Elf| {
+        !binary.build_id.is_empty() || binary.id == 0 || elf.binary_id(&paths[0]) == binary.id
+    };
+    paths.iter().filter_map(|path| Elf::open(path)).find(|elf| {
+        elf.build_id == binary.build_id && elf.code == binary.segments && has_same_contents(elf)
+    })
 }
 
 /// The functions in a file's symbol tables and unwind information, sorted by offset.

@@ -16,14 +16,14 @@ use super::debug_file::{build_id_path, has_symbols};
 use super::debuginfod;
 use super::native::Native;
 use super::request::OpenBinary;
-use super::search::{PACKAGE_FOLDER, files_below};
+use super::search::{SYSTEM_FOLDERS, files_below};
 use super::tables::SymbolTables;
 use crate::elf::Elf;
 use crate::paths;
 
 /// Names the frames that were recorded without a name.
 ///
-/// Debug files are looked for in `folders`, which may have any layout, in the system's debug folder
+/// Debug files are looked for in `folders`, which may have any layout, in the system's debug folders
 /// and with debuginfod. If there are any `folders`, frames that have only a name get their lines
 /// too, and the binaries that lacked a file are named anew.
 pub fn name_late(profile: &mut Profile, folders: &[PathBuf]) {
@@ -128,7 +128,7 @@ impl DebugFiles<'_> {
         let matching = |path: &Path| open_with_symbols(path).filter(|elf| elf.build_id == build_id);
         let usual_place = build_id_path(build_id)? + ".debug";
         (self.folders.iter().map(PathBuf::as_path))
-            .chain([Path::new(PACKAGE_FOLDER)])
+            .chain(SYSTEM_FOLDERS.map(Path::new))
             .find_map(|folder| matching(&folder.join(&usual_place)))
             .or_else(|| matching(self.index.get_or_init(|| index(self.folders)).get(build_id)?))
             .or_else(|| matching(&debuginfod::fetch(build_id)?))

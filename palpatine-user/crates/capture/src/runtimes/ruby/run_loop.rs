@@ -13,7 +13,7 @@ pub fn find(Candidate { elf, exports, .. }: &Candidate) -> Option<Range<u64>> {
         return Some(exported);
     }
     let caller = exports.extent_of("rb_iseq_eval")?;
-    let code = elf.read(elf.offset_of(caller.start)?, (caller.end - caller.start).min(4096))?;
+    let code = elf.code_at(caller.start, (caller.end - caller.start).min(4096))?;
     let mut jumps = jumps(&code, caller.start).into_iter();
     let last = jumps.find(|jump| !jump.is_conditional && !caller.contains(&jump.target))?;
     Bounds::new(elf).addresses_around(elf, last.target)

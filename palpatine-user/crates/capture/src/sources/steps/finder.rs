@@ -160,7 +160,7 @@ impl Finder {
             let elf = file.elf()?;
             let size =
                 Some(function.end - function.start).filter(|size| *size <= LARGEST_FUNCTION)?;
-            let bytes = elf.read(elf.offset_of(function.start)?, size)?;
+            let bytes = elf.code_at(function.start, size)?;
             let instructions =
                 Architecture::named(std::env::consts::ARCH)?.decode(function.start, &bytes);
             Some(outer_loops(&instructions, function.end))

@@ -36,6 +36,10 @@ impl Listing {
     /// unnamed, but still replaces what was there.
     pub fn add(&mut self, start: u64, size: u64, name: &[u8], room: &mut usize) {
         let end = start.saturating_add(size);
+        // A label inside a function has no size, and replaces nothing.
+        if start == end {
+            return;
+        }
         while let Some((&old_start, old)) = self.by_start.range(..end).next_back()
             && old.end > start
         {
@@ -44,7 +48,7 @@ impl Listing {
             self.has_replaced = true;
         }
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
-        if start < end && bytes_for(&name) <= *room {
+        if bytes_for(&name) <= *room {
             *room -= bytes_for(&name);
             self.by_start.insert(start, Entry { end, name: name.into() });
         }
