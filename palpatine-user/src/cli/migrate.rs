@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use palpatine_fleet::clickhouse::{Database, Layout, SCHEMA_VERSION};
-use palpatine_profile::units::{SECOND, plural};
+use palpatine_profile::units::{DAY, plural};
 
 use super::values::parse_span;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
-const DAY: u64 = 86_400 * SECOND;
 
 #[derive(clap::Args)]
 pub struct Args {

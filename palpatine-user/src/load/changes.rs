@@ -4,12 +4,11 @@ use anyhow::Result;
 use palpatine_analysis::changes::{self, Change, Kind, Members};
 use palpatine_analysis::diff::Sides;
 use palpatine_profile::query::{DataSource, Grouping, Mismatch, Owners};
-use palpatine_profile::units::SECOND;
+use palpatine_profile::units::{DAY, SECOND};
 use palpatine_profile::{Interval, Profile};
 
 use super::{Need, Request};
 
-const DAY: u64 = 86_400 * SECOND;
 /// A fleet is asked for the hosts of this many changes, since each takes two queries.
 const MOST_ATTRIBUTED: usize = 20;
 /// Those queries are for up to this much time, or else one interval, next to the change.

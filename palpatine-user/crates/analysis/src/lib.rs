@@ -39,6 +39,7 @@ pub mod repeats;
 pub mod resources;
 pub mod scaling;
 mod services;
+mod source_language;
 pub mod steps;
 pub mod summary;
 pub mod table;

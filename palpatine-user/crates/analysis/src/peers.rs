@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use palpatine_profile::statistics::median;
-use palpatine_profile::{Interner, OTHER_FUNCTIONS, Profile, REGION, Sample};
+use palpatine_profile::{DATA, Interner, OTHER_FUNCTIONS, Profile, REGION, Sample, io, wait};
 use rustc_hash::FxHashMap;
 
 use crate::noise::robust_deviation;
@@ -21,7 +21,14 @@ const MIN_COST_RATIO: f64 = 1.25;
 /// the spread among the peers.
 const MIN_STANDARD_ERRORS: f64 = 5.0;
 /// Labels whose values are expected to do different things, and so are no peers.
-const UNLIKE_BY_DESIGN: [&str; 13] = [
+const UNLIKE_BY_DESIGN: [&str; 20] = [
+    DATA,
+    io::PATH,
+    io::CALL,
+    wait::KIND,
+    wait::LOCK,
+    wait::WAKER,
+    "thread-role",
     TIME,
     MPI_CALL,
     MPI_SITE,

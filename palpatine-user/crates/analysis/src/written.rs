@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::balance::{mpi_call_name, region_holders};
 use crate::names::{stable, starts_with_any};
 use crate::own::is_julia;
+use crate::source_language::Language;
 
 /// How compilers mark the function that they make of an OpenMP region's body.
 const OUTLINED_MARKS: [&str; 3] = ["._omp_fn.", ".omp_outlined", ".omp_task_entry"];
@@ -192,10 +193,7 @@ fn fortran_functions(code: &Code) -> FxHashSet<FunctionId> {
             bare.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
         })
     };
-    let is_fortran_source = |path: &str| {
-        let extension = path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-        ["f", "for", "ftn", "fpp", "f77", "f90", "f95", "f03", "f08"].contains(&extension.as_str())
-    };
+    let is_fortran_source = |path: &str| Language::of(Some(path), "", "") == Language::Fortran;
     let has_runtime =
         code.names.iter().any(|name| name == "MAIN__" || name.starts_with("_gfortran"));
     let is_fortran = |line: &Line| {

@@ -4,6 +4,8 @@
 
 /// The nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
+/// The nanoseconds in a day.
+pub const DAY: u64 = 86_400 * SECOND;
 
 /// The longest duration in nanoseconds. Adding a date to it still fits in 64 bits.
 const CENTURY: f64 = 3.2e18;

@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use palpatine_analysis::peers::{Outlier, outliers_among};
+use palpatine_analysis::table::first_event_samples;
 use palpatine_profile::{Owner, Profile, Sample};
 use serde::Serialize;
 
-use super::overview::{by_service, first_event_samples};
+use super::overview::by_service;
 
 const MOST_RANKED: usize = 50;
 const MOST_OUTLIERS: usize = 20;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use palpatine_analysis::phases::service_of_threads;
-use palpatine_profile::{EventId, Profile, Sample};
+use palpatine_analysis::table::first_event_samples;
+use palpatine_profile::{Profile, Sample};
 use serde::Serialize;
 
 use crate::view::bins::Bins;
@@ -32,10 +33,6 @@ struct Band {
     mean: f64,
     /// One for each bin, and null where nothing recorded.
     costs: Vec<Option<f32>>,
-}
-
-pub(super) fn first_event_samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
-    profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST)
 }
 
 fn weight_of(samples: &[&Sample]) -> u128 {

@@ -21,7 +21,6 @@ mod files;
 mod finding;
 mod imbalance;
 mod interpreter;
-mod language;
 mod locks;
 mod loops;
 mod memory;

@@ -7,7 +7,6 @@ use palpatine_profile::{Code, FunctionId, IdVec, Line, find_event};
 use rustc_hash::FxHashMap;
 
 use super::finding::{Finding, Gain, Kind, UNBOUNDED};
-use super::language::Language;
 use super::run::Run;
 use super::spinning::is_known_to_spin;
 use crate::balance::Activity;
@@ -16,6 +15,7 @@ use crate::names::starts_with_any;
 use crate::own::{Ownership, is_runtime};
 use crate::place::Place;
 use crate::services::Service;
+use crate::source_language::Language;
 use crate::table::{StackCost, by_stack, first_event_samples};
 
 /// Every program has some overhead, so one is reported only from this share of the time on.

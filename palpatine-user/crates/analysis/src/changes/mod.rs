@@ -24,14 +24,13 @@ mod tests;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use palpatine_profile::units::SECOND;
+use palpatine_profile::units::{DAY, SECOND};
 use palpatine_profile::{Interval, Labels, Profile};
 
 use self::history::{Bins, Functions, History};
 pub use self::members::Members;
 use crate::diff::Sides;
 
-const DAY: u64 = 86_400 * SECOND;
 /// What happens this close to the same time on another day happens daily.
 const DAILY_SLACK: u64 = 900 * SECOND;
 /// Further hosts that change within this time belong to the same deployment.

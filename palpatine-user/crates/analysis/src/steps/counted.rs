@@ -30,8 +30,8 @@ pub(super) struct CountedLoop {
 
 /// The loops of the selected threads in the selected time.
 pub(super) fn counted_loops(profile: &Profile) -> Vec<CountedLoop> {
-    let mut by_loop: BTreeMap<(u32, u32, u32), Vec<StepWindow>> = BTreeMap::new();
-    for window in profile.steps.iter().filter_map(|window| window.within(profile.span)) {
+    let mut by_loop: BTreeMap<(u32, u32, u32), Vec<&StepWindow>> = BTreeMap::new();
+    for window in &profile.steps {
         by_loop.entry((window.process, window.tid, window.head)).or_default().push(window);
     }
     let mut loops: Vec<CountedLoop> =
@@ -59,7 +59,9 @@ fn is_part_of(code: &Code, outer: &CountedLoop, inner: &CountedLoop) -> bool {
         && outer.exits.iter().all(is_inner_exit)
 }
 
-fn of_windows(profile: &Profile, mut windows: Vec<StepWindow>) -> Option<CountedLoop> {
+fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoop> {
+    let mut windows: Vec<StepWindow> =
+        windows.into_iter().filter_map(|window| window.within(profile.span)).collect();
     windows.sort_by_key(|window| window.start_ns);
     let first = windows.first()?;
     let sum = |figure: fn(&StepWindow) -> u64| {

@@ -84,7 +84,7 @@ impl Sum for Cost {
 }
 
 /// The samples of the first event, which is the one that rankings and advice go by.
-pub(crate) fn first_event_samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
+pub fn first_event_samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
     profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST)
 }
 

@@ -12,8 +12,9 @@ use anyhow::{Result, bail};
 use palpatine_profile::{Profile, Sample, position_or_push, wait};
 
 pub use self::by::{By, MPI_CALL, MPI_SITE, PHASE, SPENT_IN, TIME};
+pub use self::cost::first_event_samples;
 pub use self::cost::{Cost, CostKind, Costs};
-pub(crate) use self::cost::{StackCost, by_leaf, by_stack, first_event_samples};
+pub(crate) use self::cost::{StackCost, by_leaf, by_stack};
 pub use self::row::{Cell, NO_OWN_CODE, Row, UNLABELLED};
 use crate::names;
 
@@ -53,8 +54,8 @@ impl Table {
                 && let Err(error) = profile.require_label(name)
             {
                 bail!(
-                    "can't group by `{name}`: use function, class, template, library, file, line, \
-                     phase, time, data, path, lock, waker, mpi-call or a label; {error}"
+                    "can't group by `{name}`: use function, class, template, library, language, file, line, \
+                     thread, process, phase, time, data, path, lock, waker, wait, mpi-call or a label; {error}"
                 );
             }
         }

@@ -7,6 +7,7 @@ use super::listing::Listing;
 use crate::advice::finding::{Finding, Gain, Kind};
 use crate::loops::Study;
 use crate::loops::gain::Factor;
+use crate::source_language::Language;
 
 /// What giving each thread its own line has brought, where the loop's rate isn't known.
 const USUAL_GAIN: Factor = Factor { low: 1.5, high: 8.0 };
@@ -86,10 +87,10 @@ pub(super) fn finding(listing: &Listing, study: Option<&Study>) -> Option<Findin
 
 /// The words of a remedy that say how to align data to a cache line, in a source file's language.
 fn alignment(file: Option<&str>) -> &'static str {
-    match file.and_then(|file| file.rsplit_once('.')).map(|(_, extension)| extension) {
-        Some("c" | "h") => " with `_Alignas(64)`",
-        Some("cc" | "cpp" | "cxx" | "hpp" | "hh") => " with `alignas(64)`",
-        Some("rs") => " with `#[repr(align(64))]`",
-        _ => " by padding it to 64 bytes",
+    match Language::of(file, "", "") {
+        Language::C => " with `_Alignas(64)`",
+        Language::Cpp => " with `alignas(64)`",
+        Language::Rust => " with `#[repr(align(64))]`",
+        Language::Fortran | Language::Other => " by padding it to 64 bytes",
     }
 }

@@ -2,8 +2,8 @@
 
 use palpatine_loops::decode::Architecture;
 
-use crate::advice::language::Language;
 use crate::loops::Study;
+use crate::source_language::Language;
 
 /// What a remedy has to know of a loop's build.
 pub(super) struct Build<'a> {

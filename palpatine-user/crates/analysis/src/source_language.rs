@@ -1,7 +1,7 @@
-//! The language in which a remedy is worded.
+//! The compiled language that a function was written in, which decides how its name and a remedy are worded.
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Language {
+pub(crate) enum Language {
     C,
     Cpp,
     Fortran,
@@ -18,7 +18,9 @@ impl Language {
             .and_then(|file| file.rsplit_once('.'))
             .map(|(_, extension)| extension.to_lowercase());
         match extension.as_deref() {
-            Some("f" | "for" | "f77" | "f90" | "f95" | "f03" | "f08") => Self::Fortran,
+            Some("f" | "for" | "ftn" | "fpp" | "f77" | "f90" | "f95" | "f03" | "f08") => {
+                Self::Fortran
+            }
             Some("rs") => Self::Rust,
             Some("cc" | "cpp" | "cxx" | "hpp" | "hh" | "tcc") => Self::Cpp,
             _ if producer.contains("Fortran") || symbol.contains("_MOD_") || symbol == "MAIN__" => {
