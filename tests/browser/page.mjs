@@ -130,6 +130,14 @@ const cases = {
     assert.match(await text("#phases"), /no times/);
   },
 
+  // `ping` calls `pong`, which calls `ping` again.
+  async recursion() {
+    await click("#functions", "ping");
+    assert.match(await text("#function"), /Callers.*pong.*Callees.*pong/s);
+    await click("#functions", "pong");
+    assert.match(await text("#function"), /Callers.*ping.*Callees.*ping/s);
+  },
+
   async hardware() {
     assert.equal(await page.$$eval("#topdown .bar", (bars) => bars.length), 3);
     const description = await page.$eval("#roofline canvas", (canvas) => canvas.ariaLabel);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use anyhow::{Result, ensure};
-use palpatine_analysis::diff::{Diff, Rise, Sides, StepDiff};
+use palpatine_analysis::diff::{Diff, Rise, Sides, StepDiff, level_inlining};
 use palpatine_analysis::steps::iterations;
 use palpatine_analysis::table::{By, PHASE, TIME};
 use palpatine_analysis::written::WrittenNames;
@@ -95,6 +95,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let (need, grouping) = if args.by.is_label(PHASE) {
         (Need::Yes, Grouping::BY_SERVICE)
+    } else if args.by.is_code() {
+        (Need::No, Grouping::BY_STACK)
     } else {
         (Need::No, args.own.widen(keys.grouping()))
     };
@@ -112,12 +114,11 @@ pub fn run(args: &Args) -> Result<()> {
         args.own.apply(profile)?;
     }
 
-    // If only one side has debug information, its inlined functions would all seem new or gone.
-    let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);
-    if args.no_inline || shows_inlining(&before) != shows_inlining(&after) {
+    if args.no_inline {
         before.code.drop_inlined();
         after.code.drop_inlined();
     }
+    level_inlining(&mut before, &mut after);
 
     let event = event.or_else(|| keys.own_events(&before).into_iter().next());
     let profiles = Sides { before: &before, after: &after };

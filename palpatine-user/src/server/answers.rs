@@ -1,7 +1,7 @@
 //! What each route answers. All of it may take long, and none of it depends on an earlier request.
 
 use anyhow::{Context, Result};
-use palpatine_analysis::diff::{Diff, Sides};
+use palpatine_analysis::diff::{Diff, Sides, level_inlining};
 use palpatine_analysis::table::By;
 use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::query::{Grouping, Mismatch, Owners, Patience};
@@ -112,8 +112,9 @@ impl Visit<'_> {
             labels.append(&mut views.labels(&address, patience, &profile)?);
             anyhow::Ok(profile)
         };
-        let before = load("before")?;
+        let mut before = load("before")?;
         let mut after = load("after")?;
+        level_inlining(&mut before, &mut after);
         let mut notes = scale(&before, &mut after, parameters.get("scale") == Some("total"));
         notes.extend(before.warnings.iter().chain(&after.warnings).cloned());
 

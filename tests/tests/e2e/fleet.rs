@@ -119,6 +119,8 @@ fn assert_questions_are_answered(dir: &Workdir, url: &str) {
 
     let diff = dir.diff(&format!(r#"'{url}?version=1' "{url}?version=2'\\""#));
     assert_near(diff["rows"].named("sixty")["improvement"].number(), 1.0 - 400.0 / 3000.0, 0.06);
+    let languages = dir.diff(&format!("'{url}?host=one' '{url}?host=two' --by language"));
+    assert!(!languages["rows"].list().is_empty(), "{languages}");
     let phases = dir.run(&format!("palpatine phases '{url}?host=one&service=split'"));
     assert!(phases.stdout.contains("sixty"));
     assert!(dir.report(&format!("{url} --by phase")).names().contains(&"sixty"));

@@ -78,7 +78,10 @@ fn names_counters_and_differences_are_drawn() {
     dir.write("after", "main;slower 3001\nmain;faster 100\nmain;same 5020\n");
     dir.run("palpatine diff before after --format html -o diff.html");
 
-    for case in ["names", "hardware", "diff"] {
+    dir.write("recursion", "main;ping;pong;ping 10\nmain;ping;pong 5\n");
+    dir.run("palpatine export recursion --format html -o recursion.html");
+
+    for case in ["names", "hardware", "diff", "recursion"] {
         check_in_browser(&dir, case, &format!("file://$PWD/{case}.html"));
     }
     let _server = dir.spawn(&format!("palpatine serve hardware {ceilings} --listen :0 > address"));

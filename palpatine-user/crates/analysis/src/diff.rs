@@ -358,6 +358,16 @@ fn exact_cost(total: Total) -> Cost {
     Cost { weight: total.value().unwrap_or(0.0).round() as u64, ..Cost::default() }
 }
 
+/// Charges inlined code to the function that holds it if only one side has debug information. That side's
+/// inlined functions would otherwise all seem new or gone.
+pub fn level_inlining(before: &mut Profile, after: &mut Profile) {
+    let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);
+    if shows_inlining(before) != shows_inlining(after) {
+        before.code.drop_inlined();
+        after.code.drop_inlined();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -285,6 +285,9 @@ function setUpTimeline() {
     if (dragged) selectTime(dragged);
     else pointedTrack(event)?.select?.(pointedTime(event));
   };
+  canvas.onpointercancel = () => {
+    press = null;
+  };
   canvas.onpointerleave = hideTip;
   canvas.onkeydown = onTimelineKey;
 }
