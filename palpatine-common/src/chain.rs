@@ -55,7 +55,7 @@ impl RuntimeFrame {
     /// The size of [`Self::code`].
     pub const CODE_BITS: u32 = 40;
     const POSITION_BITS: u32 = TAG_SHIFT - Self::CODE_BITS;
-    const LAST_POSITION: u64 = (1 << Self::POSITION_BITS) - 1;
+    pub(crate) const LAST_POSITION: u64 = (1 << Self::POSITION_BITS) - 1;
 
     /// The frame that stands for the outer frames of a group that is too deep to keep.
     #[inline(always)]

@@ -75,8 +75,8 @@ pub struct Config {
     pub records_memory: u32,
     /// The index of the event for those pages.
     pub growth_event: u32,
-    /// Not 0 if reads, writes and syncs are recorded.
-    pub records_io: u32,
+    /// Not 0 if a program reads the paths of open files, and so needs [`Self::files`].
+    pub reads_paths: u32,
     /// The indexes of the events for the bytes that are read and written, and for the calls' time.
     pub read_event: u32,
     pub write_event: u32,

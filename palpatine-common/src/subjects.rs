@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::maps::WaitStack;
+use crate::maps::HookStack;
 use crate::notes::NoteHeader;
 
 /// The bytes of a path that are kept. A longer one loses its outer folders.
@@ -93,5 +93,5 @@ pub struct WaitNote {
     pub futex: u64,
     pub waker_pid: u32,
     pub waker_tid: u32,
-    pub waker_stack: WaitStack,
+    pub waker_stack: HookStack,
 }

@@ -9,7 +9,7 @@ use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::bpf_perf_event_output;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
-use palpatine_common::maps::{Attributes, Count, Thread, WaitStack};
+use palpatine_common::maps::{Attributes, Count, HookStack, Thread};
 use palpatine_common::mix;
 use palpatine_common::unwind::Ending;
 
@@ -30,7 +30,7 @@ const MOST_DEBT: u64 = 100_000_000;
 struct CachedStack {
     /// As [`Stacks::place`].
     place: u64,
-    stack: WaitStack,
+    stack: HookStack,
 }
 
 /// One CPU's stacks, and its limit on walks.
@@ -42,7 +42,7 @@ pub struct Stacks {
     /// the stack isn't worth using again.
     pub place: u64,
     /// The present thread's stack.
-    pub stack: WaitStack,
+    pub stack: HookStack,
     /// Room for a count, which would take much of the BPF stack.
     count: Count,
     cache: [CachedStack; 256],
@@ -68,7 +68,7 @@ impl Stacks {
         let image = mix(buffers.seed() ^ thread.image_time, salt);
         stacks.place = mix(mix(image, instruction), stack_pointer ^ u64::from(thread.tid) << 40);
         stacks.stack =
-            WaitStack { chain: 0, leaf: instruction, ending: Ending::Unwalked as u32, copy: 0 };
+            HookStack { chain: 0, leaf: instruction, ending: Ending::Unwalked as u32, copy: 0 };
         Some(stacks)
     }
 
@@ -163,7 +163,7 @@ impl Stacks {
     /// A count of one sample with the present stack. The caller gives it its event and its weight.
     #[inline(always)]
     pub fn count(&mut self, thread: &Thread, time: u64) -> &mut Count {
-        let WaitStack { chain, leaf, ending, copy } = self.stack;
+        let HookStack { chain, leaf, ending, copy } = self.stack;
         let Thread { pid, tid, attributes: Attributes { region, .. }, .. } = *thread;
         let attributes = Attributes { region, subject: 0 };
         self.count = Count {

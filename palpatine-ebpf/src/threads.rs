@@ -78,6 +78,7 @@ pub fn target_is_cgroup_or_machine() -> bool {
 pub fn admit(by: Admitter, task: u64, now: u64, image_time: u64, before_exec: bool) -> Admission {
     let tid = task::tid(task);
     let Some(drafts) = local(&DRAFTS).filter(|_| tid != 0) else { return Admission::Outside };
+    let may_be_in_call = matches!(by, Admitter::Sampler | Admitter::Sweep);
     let thread = slot(drafts, by as u64);
     let usage = AnyTask(task).usage();
     thread.pid = task::pid(task);
@@ -91,6 +92,7 @@ pub fn admit(by: Admitter, task: u64, now: u64, image_time: u64, before_exec: bo
     thread.switches = usage.switches;
     thread.transferred = usage.transferred;
     thread.time_off_cpu = usage.time_off_cpu;
+    thread.call_start = if may_be_in_call { 0 } else { Thread::IN_NO_CALL };
     thread.paging = resident::paging_from_now(thread.mm);
     #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy takes BPF stack")]
     match THREADS.insert(task, &*thread, u64::from(BPF_NOEXIST)) {

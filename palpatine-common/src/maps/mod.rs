@@ -8,4 +8,4 @@ mod threads;
 
 pub use buffers::{Attributes, Buffer, Buffers, Control, Count, Cpu, Delta, Tallies};
 pub use spaces::{Mapping, Space, TABLE_BLOCK};
-pub use threads::{Paging, Thread, Wait, WaitStack};
+pub use threads::{HookStack, Paging, Thread, Wait};

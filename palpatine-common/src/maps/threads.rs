@@ -42,7 +42,7 @@ pub struct Thread {
     pub attributes: Attributes,
     /// Whatever its runtime's walker wants to remember, such as the address of a `PyThreadState`.
     pub runtime_state: u64,
-    /// When its present read, write or sync began, or 0.
+    /// When its present read, write or sync began, 0 if that is unknown, or [`Self::IN_NO_CALL`].
     pub call_start: u64,
     pub wait: Wait,
     pub paging: Paging,
@@ -71,10 +71,13 @@ pub struct Paging {
 }
 
 impl Thread {
+    /// The `call_start` of a thread that is known to have begun no such call since its last.
+    pub const IN_NO_CALL: u64 = u64::MAX;
+
     /// The part of its present wait from `start` to `end`, as one sample of `event`.
     #[inline(always)]
     pub fn wait_count(&self, event: u32, subject: u32, start: u64, end: u64) -> Count {
-        let WaitStack { chain, leaf, ending, copy } = self.wait.stack;
+        let HookStack { chain, leaf, ending, copy } = self.wait.stack;
         Count {
             time: start,
             chain,
@@ -101,7 +104,7 @@ pub struct Wait {
     pub woken: u64,
     /// A hash of where `stack` was walked, or 0 if it isn't worth using again.
     pub place: u64,
-    pub stack: WaitStack,
+    pub stack: HookStack,
     /// The address of the futex that it waits for, or 0.
     pub futex: u64,
     /// One of [`wait_kind`](crate::subjects::wait_kind).
@@ -122,14 +125,14 @@ impl Wait {
 /// The stack at which a hook found a thread, as when it left its CPU. The fields are those of a [`Count`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct WaitStack {
+pub struct HookStack {
     pub chain: u64,
     pub leaf: u64,
     pub ending: u32,
     pub copy: u32,
 }
 
-impl WaitStack {
+impl HookStack {
     /// The `copy` of a wait that began before the recording. The collector reads that stack itself.
     pub const ADOPTED: u32 = u32::MAX;
 }

@@ -4,6 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::notes::NoteHeader;
 
+/// Where a string, a `bytes` object or another of variable size has its length.
+pub const LENGTH: u64 = 16;
+/// Where a `bytes` object has its first byte.
+pub const BYTES_CONTENTS: u64 = 32;
+
 /// Where one version of CPython keeps things. Offsets are in bytes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

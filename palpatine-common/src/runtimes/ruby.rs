@@ -22,7 +22,7 @@ pub struct Layout {
 }
 
 /// The position of a frame that doesn't keep its instruction up to date, as in YJIT's code.
-pub const NO_POSITION: u64 = (1 << 19) - 1;
+pub const NO_POSITION: u64 = crate::chain::RuntimeFrame::LAST_POSITION;
 
 /// The offsets that are the same in all versions: an instruction sequence's body, and in that its
 /// number of instruction words, the first of those, its path and its name.

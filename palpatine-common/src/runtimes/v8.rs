@@ -22,7 +22,7 @@ pub struct Layout {
     /// In that: the name or the `ScopeInfo`, and the script, which is the later one.
     pub shared_name: u16,
     pub shared_script: u16,
-    /// The instance types of the two.
+    /// The instance types of a `SharedFunctionInfo` and of a `BytecodeArray`.
     pub shared_type: u16,
     pub bytecode_type: u16,
     pub reserved: [u16; 3],
@@ -37,7 +37,7 @@ const FUNCTION: u64 = 16;
 const BYTECODE: u64 = 32;
 const BYTECODE_OFFSET: u64 = 40;
 /// A map's instance type.
-const INSTANCE_TYPE: u64 = 12;
+pub const INSTANCE_TYPE: u64 = 12;
 
 /// Whether a word points to an object of the heap. Such a pointer has 1 added.
 #[inline(always)]

@@ -7,7 +7,7 @@ use palpatine_common::chain::RuntimeFrame;
 use palpatine_common::maps::Thread;
 use palpatine_common::notes::{NoteHeader, NoteKind};
 use palpatine_common::runtimes::RuntimeKind;
-use palpatine_common::runtimes::python::{CodeNote, Layout, Text};
+use palpatine_common::runtimes::python::{BYTES_CONTENTS, CodeNote, LENGTH, Layout, Text};
 use palpatine_common::{low_bits, mix};
 
 use crate::frames::{Frames, MAX_RUNTIME_FRAMES};
@@ -33,12 +33,8 @@ const TEXT_BYTES: u64 = 252;
 // These offsets are the same in all versions.
 /// `PyThreadState.next`.
 const THREAD_NEXT: u64 = 8;
-/// The length of a string or of a `bytes` object.
-const LENGTH: u64 = 16;
 /// A string's `state`, which tells how its characters are stored.
 const STRING_STATE: u64 = 32;
-/// The first byte of a `bytes` object.
-const BYTES_CONTENTS: u64 = 32;
 
 /// From this `owner` on, a frame is the interpreter loop's own record.
 const OWNED_BY_C: u64 = 3;

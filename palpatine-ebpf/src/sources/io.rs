@@ -155,8 +155,10 @@ fn book(transfer: &Transfer, buffers: &mut BufferGuard, thread: &mut Thread, cou
         buffers.cpu.tallies.readings_lost += u64::from(!is_booked);
         thread.attributes.subject = 0;
     }
-    // A copy's time goes to the file that it writes. A call may have begun before the hooks did.
-    let start = core::mem::take(&mut thread.call_start).max(buffers.control.origin);
+    // A copy's time goes to the file that it writes. A call may have begun before the hooks did, and one that
+    // seccomp answers never passes `sys_enter`.
+    let start = core::mem::replace(&mut thread.call_start, Thread::IN_NO_CALL);
+    let start = start.max(buffers.control.origin).min(buffers.now);
     count.event = config!(io_time_event);
     count.time = start;
     count.weight = buffers.now.saturating_sub(start).max(1);

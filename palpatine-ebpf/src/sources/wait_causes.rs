@@ -7,7 +7,7 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
 use palpatine_common::config::walking;
-use palpatine_common::maps::{Thread, WaitStack};
+use palpatine_common::maps::{HookStack, Thread};
 use palpatine_common::notes::{NoteHeader, NoteKind};
 use palpatine_common::subjects::{WaitNote, wait_kind, waker};
 use palpatine_common::{calls, mix};
@@ -131,7 +131,7 @@ fn start_note(note: &mut WaitNote, waiter: &Thread) {
     note.waker = waker::UNKNOWN;
     note.waker_pid = 0;
     note.waker_tid = 0;
-    note.waker_stack = WaitStack { chain: 0, leaf: 0, ending: 0, copy: 0 };
+    note.waker_stack = HookStack { chain: 0, leaf: 0, ending: 0, copy: 0 };
 }
 
 /// Adds the waker to the note, with its stack if it is one of the target's threads.
@@ -197,7 +197,7 @@ fn send(note: &mut WaitNote, waiter: &Thread, seed: u64) -> u32 {
     // Addresses mean something only in their own process.
     let owner = if note.futex != 0 { u64::from(waiter.pid) ^ waiter.image_time } else { 0 };
     let kinds = u64::from(note.kind) << 32 | u64::from(note.waker);
-    let WaitStack { chain, leaf, .. } = note.waker_stack;
+    let HookStack { chain, leaf, .. } = note.waker_stack;
     let words = [kinds, owner, note.futex, note.waker_pid.into(), chain, leaf];
     let hash = words.into_iter().fold(seed, mix);
     let id = (hash as u32).max(1);

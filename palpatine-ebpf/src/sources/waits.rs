@@ -4,7 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use palpatine_common::config::walking;
-use palpatine_common::maps::{Thread, WaitStack};
+use palpatine_common::maps::{HookStack, Thread};
 use palpatine_common::subjects::wait_kind;
 use palpatine_common::unwind::Ending;
 
@@ -87,11 +87,11 @@ pub fn adopt(thread: &mut Thread, task: AnyTask, now: u64) {
         && may_wait(thread, state)
         && !task.is_on_cpu()
     {
-        thread.wait.stack = WaitStack {
+        thread.wait.stack = HookStack {
             chain: 0,
             leaf: 0,
             ending: Ending::Unwalked as u32,
-            copy: WaitStack::ADOPTED,
+            copy: HookStack::ADOPTED,
         };
         thread.wait.place = 0;
         thread.wait.kind = wait_kind::OTHER;
@@ -109,7 +109,7 @@ pub fn start_first_wait(child: u64, now: u64) {
         let leaf = arch::user_position(CurrentTask::get()).instruction;
         // A new process has its parent's callers too, and a thread has none.
         let ending = if thread.tid == thread.pid { Ending::Unwalked } else { Ending::Complete };
-        thread.wait.stack = WaitStack { chain: 0, leaf, ending: ending as u32, copy: 0 };
+        thread.wait.stack = HookStack { chain: 0, leaf, ending: ending as u32, copy: 0 };
         thread.wait.woken = now;
         thread.wait.since = now;
     }

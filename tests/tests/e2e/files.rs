@@ -9,7 +9,14 @@ use crate::Mode;
 
 const BLOCK: f64 = 65_536.0;
 
-crate::in_both_modes!(bytes_are_always_counted);
+crate::in_both_modes!(bytes_are_always_counted, an_orphans_bytes_are_kept);
+
+fn an_orphans_bytes_are_kept(mode: Mode) {
+    let dir = Workdir::new();
+    let write = "head -c 10000000 /dev/zero > /dev/null";
+    dir.write("job", format!("(({write}; sleep 1; :) & sleep 0.5); sleep 1; {write}; sleep 0.5"));
+    dir.record(&format!("{mode} -- sh job")).assert_counted("bytes-written", 2e7, 0.01);
+}
 
 fn bytes_are_always_counted(mode: Mode) {
     let dir = Workdir::new();
@@ -65,6 +72,16 @@ fn callers_of_one_wrapper_keep_their_bytes_at_any_rate() {
         assert_near(report.total_cost(function, "io-write"), bytes, 0.1 * bytes);
     }
     assert_eq!(moved(&dir.report("--by path"), "[memfd:part_two]"), [0.0, 50_000.0 * 8.0]);
+}
+
+#[test]
+fn a_call_that_seccomp_answers_takes_no_time() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("transfers");
+    let report = dir.record("--io -- ./transfers filtered");
+    assert_eq!(report.figure("counters>io-syncs"), 100.0);
+    assert!(report.figure("events>io-time") < 4e8, "{}", report.summary());
 }
 
 #[test]

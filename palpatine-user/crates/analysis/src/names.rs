@@ -1,7 +1,5 @@
 //! The parts of demangled names, and of libraries' file names.
 
-use palpatine_profile::Language;
-
 /// How GCC and Rust's two manglings start the name of a lambda or a closure.
 const CLOSURE_MARKS: [&str; 3] = ["::{lambda", "::{{closure", "::{closure"];
 /// How the suffixes start that GCC and LLVM give to a function's clones and parts.
@@ -84,18 +82,6 @@ pub fn class(name: &str) -> Option<&str> {
     })
 }
 
-/// The class, module or package of a script's function.
-pub fn class_in(language: Language, name: &str) -> Option<&str> {
-    // Ruby writes a block as `block (2 levels) in Class#method`.
-    let method = name.rsplit_once(" in ").map_or(name, |(_, method)| method);
-    let (class, _) = match language {
-        Language::Php | Language::Perl => name.rsplit_once("::")?,
-        Language::Ruby => method.split_once(['#', '.'])?,
-        _ => name.split(".<locals>").next()?.rsplit_once('.')?,
-    };
-    Some(class)
-}
-
 /// A function's name without the suffixes that a compiler adds anew in each build.
 pub fn stable(name: &str) -> &str {
     let suffixes = CLONE_MARKS.iter().filter_map(|mark| name.find(mark));
@@ -150,21 +136,6 @@ mod tests {
             ["relax.isra.0", "A::f [clone .cold]", "main.partition"].map(stable),
             ["relax", "A::f", "main.partition"]
         );
-    }
-
-    #[test]
-    fn each_language_has_its_own_separator() {
-        for (language, name, class) in [
-            (Language::Java, "java.util.HashMap$Node.getKey", Some("java.util.HashMap$Node")),
-            (Language::Ruby, "block (2 levels) in RDoc::Markup#parse", Some("RDoc::Markup")),
-            (Language::Ruby, "File.read", Some("File")),
-            (Language::Php, "App\\Cart::{closure}", Some("App\\Cart")),
-            (Language::Perl, "Pod::Simple::parse", Some("Pod::Simple")),
-            (Language::Python, "Solver.run.<locals>.step", Some("Solver")),
-            (Language::JavaScript, "(anonymous)", None),
-        ] {
-            assert_eq!(class_in(language, name), class);
-        }
     }
 
     #[test]

@@ -28,7 +28,7 @@ pub fn kernel_data(bytes: &[u8]) {
     procfs::region(bytes);
     labels::of_cgroups(&String::from_utf8_lossy(bytes));
     cpus::parse(&String::from_utf8_lossy(&bytes[..bytes.len().min(64)]));
-    bpf::btf::add_offsets(&mut Config { records_io: 1, ..Config::zeroed() }, bytes).ok();
+    bpf::btf::add_offsets(&mut Config { reads_paths: 1, ..Config::zeroed() }, bytes).ok();
 }
 
 /// Reads the bytes as the memory of a process with each runtime.

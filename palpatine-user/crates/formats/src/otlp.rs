@@ -109,18 +109,6 @@ const BUILD_ID_KEY: i64 = 0;
 /// The key of a location's runtime, in OpenTelemetry's conventions.
 const FRAME_TYPE: &str = "profile.frame.type";
 
-fn frame_type(language: Language) -> &'static str {
-    match language {
-        Language::Python => "cpython",
-        Language::Java => "jvm",
-        Language::JavaScript => "v8js",
-        Language::Ruby => "ruby",
-        Language::Php => "php",
-        Language::Perl => "perl",
-        other => other.name(),
-    }
-}
-
 /// The name and the type that OpenTelemetry's conventions give one of pprof's labels.
 fn conventional<'a>(name: &'a str, value: &str) -> (&'a str, AnyValue) {
     match name {
@@ -244,7 +232,7 @@ impl<'a> Dictionary<'a> {
                 let key = self.string(FRAME_TYPE);
                 self.attributes.push(otlp::KeyValueAndUnit {
                     key_strindex: key,
-                    value: Some(text_value(frame_type(language))),
+                    value: Some(text_value(language.frame_type())),
                     unit_strindex: 0,
                 });
                 self.attribute_indexes.fresh() as i32 + 1

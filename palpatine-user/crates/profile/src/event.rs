@@ -173,6 +173,11 @@ impl Event {
         }
     }
 
+    /// Whether its total comes from sampling. Every read and write is counted, and only its stack is sampled.
+    pub fn is_estimated(&self) -> bool {
+        !io::EVENTS.contains(&self.name.as_str())
+    }
+
     /// Whether it is one of the [`socket`] counters.
     pub fn is_for_sockets(&self) -> bool {
         self.name.starts_with(socket::PREFIX)

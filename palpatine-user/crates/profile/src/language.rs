@@ -47,6 +47,57 @@ impl Language {
         }
     }
 
+    /// The class, module or package in the name of one of its functions.
+    pub fn class_in(self, name: &str) -> Option<&str> {
+        let (class, _) = match self {
+            Self::Php | Self::Perl => name.rsplit_once("::")?,
+            // Ruby writes a block as `block (2 levels) in Class#method`.
+            Self::Ruby => name.rsplit(" in ").next()?.split_once(['#', '.'])?,
+            Self::Python | Self::Java | Self::JavaScript => {
+                name.split(".<locals>").next()?.rsplit_once('.')?
+            }
+        };
+        Some(class)
+    }
+
+    /// Its value of `profile.frame.type` in OpenTelemetry's conventions.
+    pub const fn frame_type(self) -> &'static str {
+        match self {
+            Self::Python => "cpython",
+            Self::Java => "jvm",
+            Self::JavaScript => "v8js",
+            Self::Ruby => "ruby",
+            Self::Php => "php",
+            Self::Perl => "perl",
+        }
+    }
+
+    /// How the name of its runtime's library starts.
+    pub(crate) const fn library(self) -> &'static str {
+        match self {
+            Self::Python => "libpython",
+            Self::Java => "libjvm",
+            Self::JavaScript => "libnode",
+            Self::Ruby => "libruby",
+            Self::Php => "libphp",
+            Self::Perl => "libperl",
+        }
+    }
+
+    /// Parts of the paths that its standard library and its packages are installed to.
+    pub(crate) const fn package_folders(self) -> &'static [&'static str] {
+        match self {
+            Self::Python => {
+                &["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"]
+            }
+            Self::Java => &["/lib/jvm/", "/jre/lib/"],
+            Self::JavaScript => &["/node_modules/"],
+            Self::Ruby => &["/lib/ruby/", "/gems/"],
+            Self::Php => &[],
+            Self::Perl => &["/lib/perl5/", "/local/share/perl/"],
+        }
+    }
+
     /// The language whose runtime a program or a library of this name holds, such as `php-fpm8.2`
     /// or `libjvm.so`.
     pub fn of_runtime_file(name: &str) -> Option<Self> {
@@ -76,6 +127,21 @@ fn is_version(end: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_language_has_its_own_separator() {
+        for (language, name, class) in [
+            (Language::Java, "java.util.HashMap$Node.getKey", Some("java.util.HashMap$Node")),
+            (Language::Ruby, "block (2 levels) in RDoc::Markup#parse", Some("RDoc::Markup")),
+            (Language::Ruby, "File.read", Some("File")),
+            (Language::Php, "App\\Cart::{closure}", Some("App\\Cart")),
+            (Language::Perl, "Pod::Simple::parse", Some("Pod::Simple")),
+            (Language::Python, "Solver.run.<locals>.step", Some("Solver")),
+            (Language::JavaScript, "(anonymous)", None),
+        ] {
+            assert_eq!(language.class_in(name), class);
+        }
+    }
 
     #[test]
     fn a_runtime_is_known_by_its_name_with_any_version() {

@@ -1,5 +1,7 @@
 //! Which files are the machinery that programs run on, or come from packages, by their paths.
 
+use crate::Language;
+
 /// How the names of MPI's libraries start, with those of its process managers and transports.
 pub const MPI_LIBRARIES: &[&str] = &[
     "libmpi",
@@ -27,7 +29,7 @@ pub const C_LIBRARIES: &[&str] = &[
     "ld-2",
     "[vdso]",
 ];
-/// How the names of other languages' runtime libraries start.
+/// How the names of compiled languages' runtime libraries start. Each [`Language`] knows its own.
 const LANGUAGE_LIBRARIES: &[&str] = &[
     "libstdc++",
     "libc++",
@@ -36,21 +38,17 @@ const LANGUAGE_LIBRARIES: &[&str] = &[
     "libquadmath",
     "libifcore",
     "libflang",
-    "libpython",
     "libjulia",
     "libLLVM",
-    "libjvm",
-    "libnode",
-    "libruby",
-    "libphp",
-    "libperl",
 ];
 
 /// Whether a file of this name belongs to a language, to OpenMP or to MPI, wherever it is installed.
 pub fn is_runtime_library(name: &str) -> bool {
     let lists = [C_LIBRARIES, LANGUAGE_LIBRARIES, OPENMP_LIBRARIES, MPI_LIBRARIES];
     let is_library = name.contains(".so") || name.starts_with('[');
-    is_library && lists.into_iter().flatten().any(|prefix| name.starts_with(prefix))
+    let of_scripts = Language::ALL.iter().map(|language| language.library());
+    let mut prefixes = lists.into_iter().flatten().copied().chain(of_scripts);
+    is_library && prefixes.any(|prefix| name.starts_with(prefix))
 }
 
 /// How the paths of the system's files start. Programs that users install go to `/usr/local/bin`.
@@ -82,19 +80,9 @@ const SYSTEM_PATHS: &[&str] = &[
     "<__array_function__ ",
     "[",
 ];
-/// Parts of the paths that package managers and toolchains install to, wherever their root is.
+/// Parts of the paths that package managers and toolchains install to, wherever their root is. Each
+/// [`Language`] has further ones.
 const PACKAGE_FOLDERS: &[&str] = &[
-    "/site-packages/",
-    "/dist-packages/",
-    "/lib/python3",
-    "/lib64/python3",
-    "/node_modules/",
-    "/lib/jvm/",
-    "/jre/lib/",
-    "/lib/ruby/",
-    "/gems/",
-    "/lib/perl5/",
-    "/local/share/perl/",
     "/include/c++/",
     "/lib/gcc/",
     "/lib/clang/",
@@ -118,6 +106,7 @@ const PACKAGE_FOLDERS: &[&str] = &[
 
 /// Whether a binary or a source file belongs to the system, a package or a toolchain.
 pub fn is_installed(path: &str) -> bool {
+    let of_scripts = Language::ALL.iter().flat_map(|language| language.package_folders());
     SYSTEM_PATHS.iter().any(|start| path.starts_with(start))
-        || PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder))
+        || PACKAGE_FOLDERS.iter().chain(of_scripts).any(|folder| path.contains(folder))
 }

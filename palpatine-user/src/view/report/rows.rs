@@ -143,8 +143,7 @@ impl Report<'_> {
             };
             let kind = if is_first { Kind::Figure } else { Kind::Extra };
             grid.filled_column(kind, title, rows, |row| percent(row.self_cost[id].share_of(whole)));
-            // Every read and write is counted, so only its stack is sampled.
-            if is_code || flag != Some("--io") {
+            if is_code || event.is_estimated() {
                 grid.filled_column(Kind::Extra, "±", rows, |row| {
                     format!("{:.1}", 100.0 * row.self_cost[id].error_of(whole))
                 });

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use palpatine_analysis::metrics::{Lack, ShareRange, Style, UsualShares, Values};
 use palpatine_analysis::summary::Summary;
 use palpatine_profile::units::{percent, size};
-use palpatine_profile::{Event, Profile, Total};
+use palpatine_profile::{Profile, Total};
 
 pub use self::json::SummaryJson;
 use super::grid::{Grid, Kind};
@@ -45,7 +45,7 @@ pub fn text(
     let mut grid = Grid::default();
     grid.column(Kind::Name, "").column(Kind::Figure, "").column(Kind::Name, "");
     for (event, cost) in meta.events.iter().zip(&summary.events) {
-        let remark = if Event::flag(&event.name) == Some("--io") { "" } else { "sampled" };
+        let remark = if event.is_estimated() { "sampled" } else { "" };
         grid.row([event.name.clone(), amount(event, cost.weight as f64), remark.into()]);
     }
     for (index, (counter, total)) in meta.counters.iter().zip(&summary.counters).enumerate() {

@@ -92,10 +92,8 @@ impl Cell {
                 None => "native",
             }),
             By::Class => {
-                let class = language.map_or_else(
-                    || names::class(function),
-                    |language| names::class_in(language, function),
-                );
+                let class = language
+                    .map_or_else(|| names::class(function), |language| language.class_in(function));
                 Self::named(class.unwrap_or("[no class]"))
             }
             By::Template => Self::named(names::template(function)),

@@ -135,7 +135,7 @@ impl<'a> Btf<'a> {
 pub fn add_offsets(config: &mut Config, bytes: &[u8]) -> Result<()> {
     let btf = Btf::parse(bytes)?;
     config.offsets = offsets(&btf)?;
-    if config.records_io | config.records_waits != 0 {
+    if config.reads_paths != 0 {
         config.files = file_offsets(&btf)?;
     }
     ensure!(

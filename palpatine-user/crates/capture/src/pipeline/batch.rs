@@ -9,7 +9,7 @@ use palpatine_profile::recent::TABLES_FORGOTTEN;
 use palpatine_profile::units::SECOND;
 use palpatine_profile::{
     Accounts, AttributesId, Batch, CounterId, Data, EventId, FrameId, Interval, Owner, ProcessId,
-    Reading, Residence, Sample, StackId, StepWindow, io,
+    Reading, Residence, Sample, StackId, StepWindow,
 };
 
 use super::aging::Aging;
@@ -198,9 +198,7 @@ impl BatchBuilder {
         }
         let mut labels = self.regions.labels(raw);
         match self.subjects.by_id.get(raw.subject.into()) {
-            Some(Subject::File { path, call }) => {
-                labels.extend([(io::PATH.into(), path.clone()), (io::CALL.into(), (*call).into())]);
-            }
+            Some(Subject::File(own)) => labels.extend(own.clone()),
             Some(Subject::Wait(note)) => {
                 labels.extend(wait_labels(note, waker, self.processes.image_at(at)));
             }

@@ -4,7 +4,6 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use palpatine_common::hash_bytes;
-use palpatine_common::mix;
 use palpatine_objects::symbols::{JitFiles, OpenBinary, SymbolSource, kernel_base};
 use palpatine_profile::{Binary, BinaryId, BinaryKind, Frame, Interner, Language, random_id};
 use rustc_hash::{FxHashMap, FxHashSet};

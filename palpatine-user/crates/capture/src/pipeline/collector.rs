@@ -13,6 +13,7 @@ use palpatine_profile::units::SECOND;
 use super::batch::BatchBuilder;
 use super::delivery::{CopyId, Delivery, SideBand};
 use super::deltas::Deltas;
+use super::files::{Files, SUBMISSIONS_WARNING};
 use super::join::Join;
 use super::loops::Observations;
 use super::naming::Unnamed;
@@ -54,6 +55,7 @@ pub struct Collector {
     unwinding: Unwinding,
     copies: Copies<Purpose>,
     join: Join,
+    files: Files,
     unread: Unread,
     /// Set by the first delivery of switches.
     switch_waits: Option<SwitchWaits>,
@@ -84,6 +86,7 @@ impl Collector {
             copies,
             unwinding,
             join: Join::default(),
+            files: Files::default(),
             unread: Unread::default(),
             switch_waits: None,
             drained_until: 0,
@@ -216,7 +219,7 @@ impl Collector {
             }
             Some(NoteKind::File) => {
                 self.join.count_note(note.len());
-                if let Some(warning) = self.batch.subjects.add_file(note) {
+                if let Some(warning) = self.files.add(note, &mut self.batch.subjects) {
                     self.batch.add_warning(warning);
                 }
             }
@@ -262,9 +265,7 @@ impl Collector {
         set(&mut accounts.work, "stack_copies", copies);
         set(&mut accounts.work, "readings_deferred", tallies.readings_deferred);
         if tallies.submissions != 0 {
-            let warning =
-                "io_uring or AIO was used, and --io doesn't cover what it reads and writes";
-            self.batch.add_warning(warning.into());
+            self.batch.add_warning(SUBMISSIONS_WARNING.into());
         }
     }
 

@@ -113,5 +113,5 @@ pub enum CopyId {
     Sample { cpu: usize, event: EventId, number: u32 },
     /// A copy that a hook took, for a wait or any other hook's event. The record holds the number,
     /// and many counts of the thread may share it.
-    Wait { tid: u32, number: u32 },
+    Hook { tid: u32, number: u32 },
 }

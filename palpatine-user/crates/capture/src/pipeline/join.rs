@@ -3,7 +3,7 @@
 //! Every sample is counted in the kernel, copy or not. A copy only replaces the unfinished user
 //! part of a stack, so a copy that is late or lost costs completeness and never a sample.
 
-use palpatine_common::maps::{Count, Thread, WaitStack};
+use palpatine_common::maps::{Count, HookStack, Thread};
 use palpatine_common::subjects::waker;
 use palpatine_common::unwind::Ending;
 use palpatine_common::{in_kernel, mix};
@@ -158,7 +158,7 @@ impl Join {
         if note.waker != waker::THREAD || batch.knows_attributes(count.attributes) {
             return;
         }
-        let WaitStack { chain, leaf, ending, .. } = note.waker_stack;
+        let HookStack { chain, leaf, ending, .. } = note.waker_stack;
         let callers = self.chains.get(chain).map_or(&[][..], |callers| callers);
         let ending = ending_of(ending);
         let hash = if callers.is_empty() { 0 } else { chain };
@@ -183,7 +183,7 @@ impl Join {
             return book_as_walked(&count, callers, &mut self.deltas.memory, batch);
         }
         let copy = if is_from_hook(&count, batch) {
-            CopyId::Wait { tid: count.tid, number }
+            CopyId::Hook { tid: count.tid, number }
         } else {
             CopyId::Sample { cpu, event: event_of(&count), number }
         };

@@ -11,6 +11,7 @@ mod catalog;
 mod collector;
 mod delivery;
 mod deltas;
+mod files;
 mod join;
 mod loops;
 mod memory;

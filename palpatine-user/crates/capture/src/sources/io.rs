@@ -24,7 +24,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let registry = &mut plan.registry;
     let mut add = |name, sampling| registry.add_sampled(Event::new(name), sampling).index() as u32;
     let config = &mut plan.load.config;
-    config.records_io = 1;
+    config.reads_paths = 1;
     config.read_event = add(io::READ, Sampling::Bytes);
     config.write_event = add(io::WRITE, Sampling::Bytes);
     config.io_time_event = add(io::TIME, Sampling::CallTime);

@@ -1,13 +1,12 @@
 //! Finds the loops in a code object's instructions, as they are in the interpreter's memory.
 
+use palpatine_common::runtimes::python::{BYTES_CONTENTS, LENGTH};
+
 use super::versions::code_start;
 use crate::runtimes::{InterpretedLoop, Memory};
 
-/// Where an object of variable size has its length.
-const LENGTH: u64 = 16;
-/// Where a code object of 3.10 has its `bytes` object of instructions, and where that has its contents.
+/// Where a code object of 3.10 has its `bytes` object of instructions.
 const CODE_BYTES_3_10: u64 = 48;
-const BYTES_CONTENTS: u64 = 32;
 /// No more units than this are read of one function.
 const MOST_UNITS: u64 = 1 << 16;
 

@@ -3,14 +3,12 @@
 //! The garbage collector may move any of them at any time. It first overwrites an object's map, so
 //! each one's type is checked.
 
-use palpatine_common::runtimes::v8::is_object;
+use palpatine_common::runtimes::v8::{INSTANCE_TYPE, is_object};
 
 use super::versions::Engine;
 use crate::runtimes::Memory;
 use crate::runtimes::memory::LONGEST_NAME;
 
-/// A map's instance type.
-const INSTANCE_TYPE: u64 = 12;
 /// An array's length and its first element.
 const LENGTH: u64 = 8;
 const ELEMENTS: u64 = 16;

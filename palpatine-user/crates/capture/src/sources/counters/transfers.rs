@@ -83,6 +83,12 @@ impl Transfers {
                 self.departed = sum(self.departed, ended.last);
             }
         }
+        // An orphan's figures go to whoever has adopted it, which is seldom one of the target's.
+        for (pid, process) in &mut self.processes {
+            if process.parent.is_some_and(|parent| live.binary_search(&parent).is_err()) {
+                process.parent = procfs::parent_of(*pid, live.iter().copied());
+            }
+        }
         for pid in &live {
             if self.processes.len() < MOST_PROCESSES
                 && !self.processes.contains_key(pid)

@@ -187,7 +187,7 @@ impl Source for AggregatedSamples {
         self.per_cpu.rings.read(until, |cpu, record| match record {
             Record::Sample(at, sample) => {
                 let id = match sample.number {
-                    Some(number) => CopyId::Wait { tid: at.tid, number },
+                    Some(number) => CopyId::Hook { tid: at.tid, number },
                     None => {
                         let number = self.copy_numbers.entry((cpu, sample.event)).or_default();
                         *number = number.wrapping_add(1);

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
-use palpatine_common::maps::{Thread, WaitStack};
+use palpatine_common::maps::{HookStack, Thread};
 
 use super::peek::peek;
 use crate::bpf::programs::{Program, SharedPrograms};
@@ -34,6 +34,7 @@ pub fn plan(plan: &mut Plan) -> Result<()> {
     let events = plan.registry.add_waits();
     let config = &mut plan.load.config;
     config.records_waits = 1;
+    config.reads_paths = 1;
     config.blocked_event = events.blocked.index() as u32;
     config.run_queue_event = events.run_queue.index() as u32;
     plan.counts_per_second += COUNTS_PER_SECOND;
@@ -65,7 +66,7 @@ impl Source for TimedWaits {
         for pid in pids {
             for task in procfs::threads(pid) {
                 if let Some(stack) = peek(&task.folder) {
-                    let id = CopyId::Wait { tid: task.tid, number: WaitStack::ADOPTED };
+                    let id = CopyId::Hook { tid: task.tid, number: HookStack::ADOPTED };
                     let at = TaskAt { pid, tid: task.tid, time: perf::now() };
                     collector.deliver(Delivery::StackCopy { id, at, copy: Some(stack.borrow()) });
                 }
