@@ -20,10 +20,16 @@ const KUBERNETES_PACKAGES: [&str; 4] =
 const READER_PACKAGES: [&str; 2] = ["@firefox-devtools/profiler-cli@0.10", "speedscope@1.25"];
 
 /// Each is a folder in the cache, and a link to it among the tests' tools.
-pub const ALL: [fn() -> Result<()>; 5] = [base_image, machine, zookeeper, kubernetes, readers];
+pub const ALL: [fn() -> Result<()>; 6] =
+    [base_image, compiler_image, machine, zookeeper, kubernetes, readers];
 
 fn base_image() -> Result<()> {
     provide("debian-base", |folder| debian::bootstrap(folder, "apt"))
+}
+
+/// The packages that Rust's official slim image has besides the toolchain.
+fn compiler_image() -> Result<()> {
+    provide("debian-compiler", |folder| debian::bootstrap(folder, "ca-certificates gcc libc6-dev"))
 }
 
 fn machine() -> Result<()> {

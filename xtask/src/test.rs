@@ -65,6 +65,8 @@ struct Results {
     failures: String,
     /// The tests that failed beside others, and were run again alone.
     judged_alone: Vec<String>,
+    /// What those said when they failed.
+    first_failures: String,
 }
 
 pub fn run(all: bool) -> Result<()> {
@@ -93,8 +95,9 @@ pub fn run(all: bool) -> Result<()> {
     let skips = skips::check_on_host(&results.stderr);
     if !results.judged_alone.is_empty() {
         println!(
-            "\nThese failed beside other tests, and were judged by a run alone:\n{}",
-            results.judged_alone.join("\n")
+            "\nThese failed beside other tests, and were judged by a run alone:\n{}\n{}",
+            results.judged_alone.join("\n"),
+            results.first_failures
         );
     }
     // The end of a long log is what people read, and what CI systems keep.
@@ -189,6 +192,9 @@ fn end_to_end_tests(binary: &Path, with_slow: bool, results: &mut Results) -> Re
             let mut again = harness();
             again.args(&failed).args(["--exact", "--test-threads", "1"]);
             results.judged_alone.extend(failed);
+            for line in step.failures().lines() {
+                results.first_failures += &format!("{line:.300}\n");
+            }
             results.stderr += &step.stderr;
             step = run_step(again)?;
         }
@@ -223,6 +229,11 @@ struct Step {
 }
 
 impl Step {
+    /// What the failed tests said, which the harness puts between two headings.
+    fn failures(&self) -> &str {
+        self.stdout.split("\nfailures:\n").nth(1).unwrap_or_default()
+    }
+
     /// The names in the list that the harness ends with. It is empty if the harness crashed.
     fn failed_tests(&self) -> Vec<String> {
         let Some((_, end)) = self.stdout.rsplit_once("\nfailures:\n") else { return Vec::new() };
@@ -255,8 +266,7 @@ impl Results {
     fn add(&mut self, name: &str, step: Step) {
         if !step.passed {
             self.failed_steps.push(name.to_owned());
-            // The harness puts the tests' messages between two such headings.
-            self.failures += step.stdout.split("\nfailures:\n").nth(1).unwrap_or_default();
+            self.failures += step.failures();
         }
         self.stderr += &step.stderr;
     }

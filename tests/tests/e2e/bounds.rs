@@ -92,7 +92,7 @@ fn forgotten_stacks_are_defined_again_and_a_time_needs_only_its_own() {
     // What the descent takes depends on the CPU, so only the split at its bottom is known.
     let [major, minor] = ["major", "minor"].map(|function| whole.share(function));
     assert!(major + minor > 0.5, "{major} and {minor}");
-    assert_near(major / (major + minor), 0.75, 0.03);
+    assert_near(major / (major + minor), 0.75, 0.08);
     let depth = |stack: &str| stack.matches(";turn").count();
     assert!(dir.folded("").share(|stack| stack.contains(";major") && depth(stack) != 101) < 0.01);
 

@@ -1,15 +1,29 @@
 //! The container image and the DaemonSet, under podman and under a real kubelet.
 
-use palpatine_tests::paths::binary;
+use palpatine_tests::paths::{binary, root};
 use palpatine_tests::{Json, Machine, Report, Workdir, assert_near, needs};
 
 use crate::systemd::assert_lacks_nothing;
 
-/// Builds the shipped Dockerfile. No image can be pulled, so Debian's is made from its packages, and
-/// Rust's is that one with a `cargo` that hands over the binary under test.
-fn build_image(dir: &Workdir, machine: &Machine) {
-    dir.compile("split");
-    dir.run(&format!("mkdir rust; strip '{}' -o rust/palpatine", binary().display()));
+/// Describes Rust's official image in the folder `rust`, with this machine's toolchain and the workspace's
+/// dependencies, since a container here has no network.
+fn describe_real_compiler(dir: &Workdir, machine: &Machine) {
+    dir.run(&format!(
+        "mkdir rust; cp -a $(rustc --print sysroot)/{{bin,lib}} rust
+        cargo vendor --locked --manifest-path '{}/Cargo.toml' rust/vendor > vendored
+        sed 's|rust/vendor|/usr/local/vendor|' vendored > rust/config.toml",
+        root().display()
+    ));
+    dir.write(
+        "rust/Dockerfile",
+        "FROM localhost/compiler\nCOPY . /usr/local\nENV CARGO_HOME=/usr/local PATH=/usr/local/bin:/usr/bin",
+    );
+    machine.run("tar -C $TOOLS/debian-compiler/ -c . | podman import -q - localhost/compiler");
+}
+
+/// Describes a stand-in for that image, whose `cargo` hands over the binary under test.
+fn describe_quick_compiler(dir: &Workdir) {
+    dir.run("mkdir rust; cp palpatine rust");
     dir.write(
         "rust/cargo",
         "#!/bin/sh\ntest -e Cargo.lock && install -D /palpatine target/release/palpatine\n",
@@ -18,6 +32,19 @@ fn build_image(dir: &Workdir, machine: &Machine) {
         "rust/Dockerfile",
         "FROM localhost/debian\nCOPY palpatine /\nCOPY cargo /usr/bin\nRUN chmod +x /usr/bin/cargo; ln -s true /usr/bin/strip",
     );
+}
+
+/// A folder with the workload, and with a stripped copy of the binary under test.
+fn with_programs() -> Workdir {
+    let dir = Workdir::new();
+    dir.compile("split");
+    dir.run(&format!("strip '{}' -o palpatine", binary().display()));
+    dir
+}
+
+/// Builds the shipped Dockerfile. No image can be pulled, so Debian's is made from its packages, and Rust's
+/// from the folder `rust`.
+fn build_image(dir: &Workdir, machine: &Machine) {
     // The machine's own hard limits may be below podman's defaults, and it has no network.
     dir.write("containers.conf", "[containers]\ndefault_ulimits = []\nnetns = 'none'\n[engine]\nruntime = 'runc'\ncgroup_manager = 'cgroupfs'");
     machine.run(
@@ -47,8 +74,10 @@ fn the_image_profiles_another_container_under_podman() {
         Program("debian-machine"),
         Program("debian-base")
     );
-    let dir = Workdir::new();
+    needs!(Program("debian-compiler"), Program("cargo"));
+    let dir = with_programs();
     let machine = Machine::boot(&dir);
+    describe_real_compiler(&dir, &machine);
     build_image(&dir, &machine);
     machine.run(
         "mkdir -p /var/lib/palpatine /var/log/{pods,containers}
@@ -58,8 +87,7 @@ fn the_image_profiles_another_container_under_podman() {
     let id = machine
         .run("podman run -d --user 1000 -v ./split:/opt/split localhost/debian /opt/split 10000")
         .stdout;
-    machine
-        .run(&format!("podman wait {}; podman stop agent; cp rust/palpatine /usr/bin", id.trim()));
+    machine.run(&format!("podman wait {}; podman stop agent; cp palpatine /usr/bin", id.trim()));
     assert_lacks_nothing(&machine.run("podman logs agent").stderr);
     assert_split(&machine.report(&format!("/var/lib/palpatine --where service={}", &id[..12])));
 }
@@ -75,11 +103,12 @@ fn the_daemon_set_names_a_pod_under_a_real_kubelet() {
         Program("debian-base")
     );
     needs!(Program("kubernetes"), Program("openssl"));
-    let dir = Workdir::new();
+    let dir = with_programs();
+    describe_quick_compiler(&dir);
     dir.run("openssl genrsa -out key.pem");
     let machine = Machine::boot(&dir);
     build_image(&dir, &machine);
-    machine.run("cp rust/palpatine /usr/bin; $ROOT/tests/servers/kubernetes.sh");
+    machine.run("cp palpatine /usr/bin; $ROOT/tests/servers/kubernetes.sh");
     // An image without a tag is always pulled, and nothing can be pulled here.
     machine.run(
         "kubectl apply --validate=strict --warnings-as-errors --dry-run=server -f $ROOT/packaging/daemonset.yaml

@@ -201,7 +201,9 @@ fn a_binary_may_be_truncated_while_it_is_read() {
         done'",
     );
     let script = "for n in 1 2 3 4 5 6; do ./host keep 150 ./plugin.so || true; done";
-    dir.record(&format!("-- sh -c '{script}'")).assert_accounted();
+    let report = dir.record(&format!("-- sh -c '{script}'"));
+    report.assert_accounted();
+    assert!(report.figure("events>cpu-clock") > 1e8, "the plugin never ran: {}", report.summary());
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use palpatine_tests::paths::root;
-use palpatine_tests::{NEW_PID_NAMESPACE, Workdir, needs};
+use palpatine_tests::fake::{Machine, Model};
+use palpatine_tests::paths::{NEW_GO, new_go, root};
+use palpatine_tests::simulations::lammps;
+use palpatine_tests::{Cluster, NEW_PID_NAMESPACE, Workdir, needs};
 
 /// The path and the text of each page in these folders.
 fn pages(folders: &[&str]) -> Vec<(PathBuf, String)> {
@@ -40,18 +42,19 @@ fn every_link_leads_somewhere() {
     }
 }
 
-/// The reference's commands name files and servers that aren't here, so they are only parsed.
+/// The text of each of a page's blocks of shell commands.
+fn shell_blocks(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0))
+}
+
+/// This takes no time, and so finds a stale flag without the slow tests.
 #[test]
 fn every_command_has_flags_that_exist() {
     let dir = Workdir::new();
     dir.run("touch 1.plp 2.plp");
     let mut count = 0;
     for (path, text) in all_pages() {
-        for line in text
-            .split("```sh\n")
-            .skip(1)
-            .flat_map(|rest| rest.lines().take_while(|line| *line != "```"))
-        {
+        for line in shell_blocks(&text).flat_map(str::lines) {
             let command = line.trim_start_matches("sudo ").trim_start_matches("srun ");
             let Some(arguments) = command.strip_prefix("palpatine ") else { continue };
             let own = [" -- ", " #", " && ", " | ", " > ", ";"]
@@ -63,6 +66,41 @@ fn every_command_has_flags_that_exist() {
         }
     }
     assert!(count > 50, "{count}");
+}
+
+/// The commands that build and deploy. The tests of systemd and of containers run those, and so does xtask.
+const RUN_ELSEWHERE: [&str; 7] =
+    ["cargo ", "sudo apt ", "sudo systemctl ", "journalctl ", "docker ", "kubectl ", "sed "];
+
+/// `workloads/manual/stage.sh` has what the commands take for granted.
+#[test]
+fn every_command_of_the_reference_runs() {
+    crate::needs_fakes!();
+    needs!(SlowTests, Bpf, Program("lmp"), Program("mpirun"), Program(NEW_GO));
+    needs!(Program("clickhouse-server"), Program("zookeeper"));
+    let dir = Workdir::for_fakes();
+    dir.fake(Machine::usual(Model::Zen4, 2));
+    let cluster = Cluster::replicated(&dir);
+    let server = format!("127.0.0.1:{}", cluster.port(0));
+    lammps(&dir, 20);
+    let mut script = format!("ROOT='{}' SERVER={server}\n", root().display());
+    script += &format!("go() {{ {} \"$@\"; }}\n. $W/manual/stage.sh\n", new_go());
+    for (_, text) in all_pages() {
+        for block in shell_blocks(&text) {
+            let is_ours = |line: &&str| !RUN_ELSEWHERE.iter().any(|start| line.starts_with(start));
+            let block = (block.lines().filter(is_ours).collect::<Vec<_>>().join("\n"))
+                .replace("db:8123", &server)
+                .replace(
+                    "db1:8123/profiles --cluster main",
+                    &format!("{server}/spread --cluster fleet"),
+                )
+                .replace("4242", "$(start_solver)");
+            script += &format!("run_block <<'END'\n{block}\nEND\n");
+        }
+    }
+    dir.write("reference", script);
+    let output = dir.run(&format!("{NEW_PID_NAMESPACE} bash -e reference"));
+    assert!(output.stdout.matches("ran: palpatine ").count() > 50, "{}", output.stdout);
 }
 
 #[test]

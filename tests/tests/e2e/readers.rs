@@ -126,6 +126,7 @@ fn gos_compiler_optimizes_with_a_recording_and_with_a_fleets_profile() {
         go("build -ldflags=-s -o stripped shapes.go")
     ));
     dir.run("palpatine record -q -- ./shapes");
+    dir.run(&format!("palpatine migrate {fleet}"));
     dir.run_agent("store", &format!("-F 499 --clickhouse {fleet}"), "./stripped");
     for source in ["palpatine.plp", &format!("{fleet} --where process=stripped")] {
         dir.run(&format!("palpatine export {source} --format pprof -o default.pgo"));

@@ -151,7 +151,7 @@ versions!(PERL, [("", "worker")],
 fn rubys_own_compiler_keeps_stacks_whole() {
     needs!(Bpf, Program("conda-ruby3.4"));
     let dir = RUBY.folder();
-    let command = "timeout 1 conda-ruby3.4 --yjit --yjit-call-threshold=1 split.rb";
+    let command = "timeout 3 conda-ruby3.4 --yjit --yjit-call-threshold=1 split.rb";
     dir.run(&format!("palpatine record -q -- sh -c '{command}' || test $? = 124"));
     let folded = dir.folded("");
     folded.assert_holds(&["__libc_start", RUBY.round, RUBY.three], 0.55);

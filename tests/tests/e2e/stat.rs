@@ -49,6 +49,7 @@ fn an_event_in_two_groups_is_not_added_up() {
         1,
         "a minus sign needs spaces",
     );
+    assert!(!dir.path("started").exists());
 }
 
 #[test]
