@@ -68,9 +68,18 @@ fn every_command_has_flags_that_exist() {
     assert!(count > 50, "{count}");
 }
 
-/// The commands that build and deploy. The tests of systemd and of containers run those, and so does xtask.
-const RUN_ELSEWHERE: [&str; 7] =
-    ["cargo ", "sudo apt ", "sudo systemctl ", "journalctl ", "docker ", "kubectl ", "sed "];
+/// The commands that build, install and deploy, and so would change this machine. The tests of systemd and of
+/// containers do the same in a machine of their own.
+const NOT_RUN: [&str; 8] = [
+    "cargo ",
+    "sudo apt ",
+    "sudo install ",
+    "sudo systemctl ",
+    "journalctl ",
+    "docker ",
+    "kubectl ",
+    "sed ",
+];
 
 /// `workloads/manual/stage.sh` has what the commands take for granted.
 #[test]
@@ -87,7 +96,7 @@ fn every_command_of_the_reference_runs() {
     script += &format!("go() {{ {} \"$@\"; }}\n. $W/manual/stage.sh\n", new_go());
     for (_, text) in all_pages() {
         for block in shell_blocks(&text) {
-            let is_ours = |line: &&str| !RUN_ELSEWHERE.iter().any(|start| line.starts_with(start));
+            let is_ours = |line: &&str| !NOT_RUN.iter().any(|start| line.starts_with(start));
             let block = (block.lines().filter(is_ours).collect::<Vec<_>>().join("\n"))
                 .replace("db:8123", &server)
                 .replace(

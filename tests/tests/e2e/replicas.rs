@@ -123,6 +123,10 @@ fn an_empty_server_gets_no_tables_of_its_own_and_one_that_has_them_is_repaired()
     assert!(start_agent(&dir, "host1", &cluster.url(1)).stop(Signal::SIGTERM).success());
     let report = dir.report(&format!("{} --from -4h", cluster.url(0)));
     assert_eq!(report.figure("samples"), dir.report("host1").figure("samples") + split);
+
+    // The other server answers, and has no part of this database.
+    let _agent = start_agent(&dir, "host2", &format!("{}_apart", cluster.url(1)));
+    dir.wait_for("grep -q 'made the tables' host2.log");
 }
 
 #[test]

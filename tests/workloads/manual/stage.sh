@@ -6,7 +6,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=se
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_oob_tcp_if_include=lo
 mount -t tmpfs none /var/lib
 
-sudo() { "$@"; }
+sudo() { test "$1" = palpatine; "$@"; }
 srun() { mpirun -n 2 "$@"; }
 start_solver() { "$STAGE/solver" > /dev/null & echo $!; }
 
@@ -30,7 +30,6 @@ palpatine() {
 
 # Runs the commands on standard input in a new folder, which has the files that they name.
 run_block() {
-    local block
     block=$(cat)
     cd "$(mktemp -dp "$STAGE")"
     cp "$STAGE"/{solver,in.melt,shop.go,go.mod} .

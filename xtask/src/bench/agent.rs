@@ -72,6 +72,7 @@ pub fn cost(dir: &Workdir) -> Result<()> {
     /// Three windows, by when the tables of the long-lived processes are loaded.
     const WARM_UP: Duration = Duration::from_secs(31);
     let cluster = Cluster::new(dir, 1);
+    dir.run(&format!("palpatine migrate {}", cluster.url(0)));
     let interrupt_ns = interrupt_ns(dir)?;
     let agent = start_busy_host(dir, &cluster, NEVER, "");
     sleep(WARM_UP);

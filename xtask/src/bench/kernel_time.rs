@@ -11,33 +11,36 @@ use aya::sys::{Stats, enable_stats};
 use palpatine_tests::simulations::lammps;
 
 use super::procfs::BpfUsage;
-use super::profilers::{PALPATINE, Profiler};
-use super::{Testbed, cost, median, print_header};
+use super::profilers::{PALPATINE, PALPATINE_NO_LOOPS, Profiler};
+use super::{Testbed, cost, interleaved, median, print_header};
+use crate::released;
 
 const ROUNDS: usize = 5;
 const HERTZ: u32 = 999;
 
 pub fn run(testbed: &Testbed) -> Result<()> {
+    released::build()?;
     let object = crate::ebpf::build("baseline", "x86_64")?;
     let workload = format!("taskset -c 0 {}", lammps(&testbed.dir, 450));
     // The statistics are kept only while this descriptor is open.
     let _statistics = enable_stats(Stats::RunTime)?;
-    let mut baseline_times = Vec::new();
-    let mut palpatine_times = Vec::new();
-    for _ in 0..ROUNDS {
-        baseline_times.push(baseline_ns_per_sample(testbed, &object, &workload)?);
-        palpatine_times.push(palpatine_ns_per_sample(testbed, &workload)?);
-    }
-    let baseline = median(baseline_times);
-    let palpatine = median(palpatine_times);
+    // `None` stands for the plain sampler.
+    let profilers = [Profiler::None, Profiler::Released, PALPATINE_NO_LOOPS, PALPATINE];
+    let results = interleaved(ROUNDS, &profilers, |profiler| match profiler {
+        Profiler::None => baseline_ns_per_sample(testbed, &object, &workload),
+        _ => palpatine_ns_per_sample(testbed, profiler, &workload),
+    })?;
+    let times: Vec<f64> = results.into_iter().map(median).collect();
     print_header("Program | ns a sample on LAMMPS | Ratio");
-    println!("| `bpf_get_stack`, a hash and a count | {baseline:.0} | 1.00 |");
-    println!("| palpatine | {palpatine:.0} | {:.2} |", palpatine / baseline);
+    println!("| `bpf_get_stack`, a hash and a count | {:.0} | 1.00 |", times[0]);
+    for (profiler, time) in profilers.iter().zip(&times).skip(1) {
+        println!("| {} | {time:.0} | {:.2} |", profiler.name(), time / times[0]);
+    }
     Ok(())
 }
 
-fn palpatine_ns_per_sample(testbed: &Testbed, workload: &str) -> Result<f64> {
-    let cost = cost::measure(&testbed.dir, &testbed.script(PALPATINE, HERTZ, workload))?;
+fn palpatine_ns_per_sample(testbed: &Testbed, profiler: Profiler, workload: &str) -> Result<f64> {
+    let cost = cost::measure(&testbed.dir, &testbed.script(profiler, HERTZ, workload))?;
     Ok(cost.sampler_ns / testbed.dir.report("output").figure("reached"))
 }
 

@@ -4,9 +4,9 @@ use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use palpatine_tests::{MadeUpFleet, Workdir, numbers};
+use palpatine_tests::{MadeUpFleet, Workdir};
 
-use super::{median, print_header, seconds_of};
+use super::{cost, median, print_header, seconds_of};
 
 const MINUTE: u64 = 60;
 const HOUR: u64 = 3600;
@@ -105,11 +105,7 @@ fn fill(fleet: &MadeUpFleet, start: u64, end: u64, step: u64) {
 }
 
 fn time(dir: &Workdir, title: &str, command: &str) {
-    let run = |_| {
-        dir.run(&format!("/usr/bin/time -f '%e %M' -o used palpatine {command} > printed"));
-        numbers(&dir.read("used"))
-    };
-    let runs: Vec<Vec<f64>> = (0..3).map(run).collect();
-    let [seconds, kilobytes] = [0, 1].map(|column| median(runs.iter().map(|run| run[column])));
-    println!("| {title} | {seconds:.2} | {:.0} |", kilobytes / 1e3);
+    let runs: Vec<_> = (0..3).map(|_| cost::time(dir, &format!("palpatine {command}"))).collect();
+    let seconds = median(runs.iter().map(|run| run.seconds));
+    println!("| {title} | {seconds:.2} | {:.0} |", median(runs.iter().map(|run| run.peak_mb)));
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use palpatine_profile::{Interval, Profile, ThreadId};
+use palpatine_profile::{Interval, Profile, Sample, ThreadId};
 
-use crate::balance::{Activity, Efficiencies, ParallelRun, mpi_call_name, mpi_calls};
+use crate::balance::{Activity, Efficiencies, ParallelRun, RANK, mpi_call_name, mpi_calls};
 use crate::names::stable;
 use crate::own::Ownership;
 use crate::steps::iterations;
@@ -95,11 +95,15 @@ impl Run {
 }
 
 /// How many threads work at once. The stretch with the most is left out, since threads that follow
-/// each other overlap in one.
+/// each other overlap in one. Where processes have ranks, the launcher's threads don't count.
 fn busy_threads(profile: &Profile) -> usize {
     let stretch = (profile.span.length() / STRETCHES).max(profile.meta.interval_ns);
     let mut stretches: BTreeMap<u64, BTreeMap<ThreadId, f64>> = BTreeMap::new();
-    for sample in first_event_samples(profile) {
+    let is_of_rank: Vec<bool> =
+        profile.threads.ids().map(|thread| profile.label(thread, RANK).is_some()).collect();
+    let has_ranks = is_of_rank.contains(&true);
+    let may_work = |sample: &&Sample| !has_ranks || is_of_rank[sample.thread.index()];
+    for sample in first_event_samples(profile).filter(may_work) {
         let threads = stretches
             .entry(profile.data.intervals.get(sample.interval).start / stretch)
             .or_default();
