@@ -190,7 +190,11 @@ impl<'a> View<'a> {
             ));
         }
         if !is_long_enough(self.profile) {
-            notes.push("it takes ten intervals to see a change; select more time".into());
+            notes.push(
+                "it takes ten intervals to see a change; select more time. In a recording, whose steady \
+                 intervals are merged unless it had -I, `palpatine phases` shows what changed"
+                    .into(),
+            );
         }
         if self.profile.gaps().iter().len() != 0 {
             notes.push(format!(

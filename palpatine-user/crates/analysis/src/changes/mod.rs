@@ -171,9 +171,15 @@ pub fn rises(changes: &[Change]) -> BTreeMap<&str, f64> {
     rises
 }
 
-/// Whether a source has enough intervals for [`find`] to see anything.
+/// Whether a source has enough intervals for [`find`] to see anything. A long recording has few, however
+/// short they were at first, since those of its steady stretches are merged.
 pub fn is_long_enough(profile: &Profile) -> bool {
-    Bins::new(profile).recorded.iter().filter(|time| **time != 0).count() >= jumps::FEWEST_BLOCKS
+    let bins = Bins::new(profile);
+    let recorded = bins.recorded.iter().filter(|time| **time != 0);
+    let coarsest_allowed = profile.duration() / jumps::FEWEST_BLOCKS as u64;
+    let lengths = profile.data.intervals.iter().map(|time| time.intersect(profile.span).length());
+    let too_coarse: u64 = lengths.filter(|length| *length > coarsest_allowed).sum();
+    recorded.count() >= jumps::FEWEST_BLOCKS && too_coarse <= profile.duration() / 2
 }
 
 /// Joins the steps of a deployment that were seen host by host, and puts the costliest first.

@@ -358,3 +358,17 @@ fn nine_in_ten_small_changes_are_found_with_few_false_alarms() {
     eprintln!("{found} of {days} changes were found, with {false_alarms} false alarms");
     assert!(10 * found as u64 >= 9 * days && 10 * false_alarms as u64 <= days);
 }
+
+#[test]
+fn a_recording_whose_intervals_were_merged_is_too_coarse() {
+    for (seconds, is_enough) in [(1, true), (10, false)] {
+        let mut simulation = Simulation::new(1, seconds, 99.0);
+        for step in 0..80 / seconds {
+            simulation.run(step, &[], &[("main", 1.0)]);
+        }
+        let mut profile = simulation.builder.profile;
+        profile.meta.interval_ns = SECOND / 100;
+        profile.span = Interval { start: 0, end: 80 * SECOND };
+        assert_eq!(is_long_enough(&profile), is_enough);
+    }
+}
