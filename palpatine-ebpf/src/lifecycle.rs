@@ -9,7 +9,7 @@ use palpatine_common::maps::{Attributes, Thread};
 use crate::buffers::BufferGuard;
 use crate::counters::{book_in_account, book_perf_counters, book_usage, open_account};
 use crate::maps::config;
-use crate::sources::waits;
+use crate::sources::{io, waits};
 use crate::task::{self, AnyTask, CurrentTask, Task};
 use crate::threads::{self, Admission, Admitter};
 use crate::verifier::untyped;
@@ -185,5 +185,6 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
         // Later sweeps only meet those that the first one or the hook on forks has counted.
         buffers.cpu.tallies.threads_missed += u64::from(!buffers.is_enabled());
     }
+    io::adopt(CurrentTask(visit.task as *mut u8), task);
     0
 }

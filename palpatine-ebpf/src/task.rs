@@ -79,7 +79,7 @@ pub trait Task: Copy {
     }
 }
 
-/// The running task. The verifier knows its type, so fields are plain loads, not helper calls.
+/// The running task, or one that a hook or a sweep is given. The verifier knows its type, so fields are plain loads, not helper calls.
 #[derive(Clone, Copy)]
 pub struct CurrentTask(pub *mut u8);
 

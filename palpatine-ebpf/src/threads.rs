@@ -78,7 +78,7 @@ pub fn target_is_cgroup_or_machine() -> bool {
 pub fn admit(by: Admitter, task: u64, now: u64, image_time: u64, before_exec: bool) -> Admission {
     let tid = task::tid(task);
     let Some(drafts) = local(&DRAFTS).filter(|_| tid != 0) else { return Admission::Outside };
-    let may_be_in_call = matches!(by, Admitter::Sampler | Admitter::Sweep);
+    let may_be_in_call = matches!(by, Admitter::Sweep);
     let thread = slot(drafts, by as u64);
     let usage = AnyTask(task).usage();
     thread.pid = task::pid(task);

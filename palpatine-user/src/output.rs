@@ -19,7 +19,7 @@ const MAX_TAKEN_NAMES: u32 = 100;
 /// An output file that is known to be writable.
 ///
 /// Until [`Output::keep`] it has a staging name, and dropping it deletes it. So a command that
-/// fails to start costs no earlier recording. A pipe, a device or a link to a standard stream is
+/// fails to start costs no earlier recording. A pipe, a device or a name such as `/dev/stdout` is
 /// written directly.
 pub struct Output {
     file: File,
@@ -44,7 +44,9 @@ impl Output {
         // `/dev/stdout` leads to a regular file after a shell's `>`. Staging would replace the link itself.
         let stdout = io::stdout();
         let stderr = io::stderr();
-        if let Some(file) = linked_stream(path, &[stdout.as_fd(), stderr.as_fd()]) {
+        if (path.starts_with("/dev") || path.starts_with("/proc"))
+            && let Some(file) = linked_stream(path, &[stdout.as_fd(), stderr.as_fd()])
+        {
             return Ok(Self { file, path: path.to_owned(), staged: None, is_replaceable: false });
         }
         let ends_in_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");

@@ -85,8 +85,10 @@ impl Cluster {
 
     pub fn start(&mut self, dir: &Workdir, member: usize) {
         let Member { http_port, tcp_port, replication_port, .. } = self.members[member];
+        // Current releases come with a cluster `default`, which is the server itself under another name.
         let mut clusters = format!(
-            "<fleet>{}</fleet>",
+            "<default><shard><replica><host>localhost</host><port>{tcp_port}</port></replica></shard></default>\
+            <fleet>{}</fleet>",
             self.shards("<internal_replication>true</internal_replication>")
         );
         let mut more = String::new();

@@ -1,4 +1,4 @@
-/* Known bytes to and from files. Usage: transfers [family|mixed|tiny|sync|mapped|ring|filtered] */
+/* Known bytes to and from files. Usage: transfers [family|mixed|tiny|sync|mapped|ring|filtered [SECONDS]] */
 #include "burn.h"
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -112,8 +112,8 @@ static void enter_ring(void) {
     if (ring >= 0 && syscall(SYS_io_uring_enter, ring, 0, 0, 0, NULL, 0) >= 0) puts("entered");
 }
 
-/* Half a second later, 100 syncs that a filter answers at once, as in a sandbox that turns them off. */
-static void sync_filtered(int file) {
+/* After some seconds, 100 syncs that a filter answers at once, as in a sandbox that turns them off. */
+static void sync_filtered(int file, int seconds) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fsync, 0, 1),
@@ -122,7 +122,7 @@ static void sync_filtered(int file) {
     };
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
-    usleep(500000);
+    sleep(seconds);
     for (int round = 0; round < 100; round++) CHECK(fsync(file));
 }
 
@@ -133,6 +133,6 @@ int main(int count, char **arguments) {
     else if (strcmp(mode, "sync") == 0) commit(create("journal"));
     else if (strcmp(mode, "mapped") == 0) write_through_mapping(create("mapped"));
     else if (strcmp(mode, "ring") == 0) enter_ring();
-    else if (strcmp(mode, "filtered") == 0) sync_filtered(create("journal"));
+    else if (strcmp(mode, "filtered") == 0) sync_filtered(create("journal"), count > 2 ? atoi(arguments[2]) : 1);
     else family();
 }

@@ -1,7 +1,7 @@
 //! The programs that collect data. The collector loads only those that a recording needs.
 
 mod calls;
-mod io;
+pub mod io;
 mod memory;
 mod regions;
 mod samples;

@@ -79,9 +79,15 @@ fn a_call_that_seccomp_answers_takes_no_time() {
     needs!(Bpf);
     let dir = Workdir::new();
     dir.compile("transfers");
-    let report = dir.record("--io -- ./transfers filtered");
-    assert_eq!(report.figure("counters>io-syncs"), 100.0);
-    assert!(report.figure("events>io-time") < 4e8, "{}", report.summary());
+    for script in [
+        "palpatine record --io -- ./transfers filtered",
+        "./transfers filtered 3 & palpatine record --io -p $!",
+    ] {
+        dir.run(script);
+        let report = dir.report("");
+        assert_eq!(report.figure("counters>io-syncs"), 100.0);
+        assert!(report.figure("events>io-time") < 4e8, "{}", report.summary());
+    }
 }
 
 #[test]

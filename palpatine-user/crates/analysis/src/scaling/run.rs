@@ -95,14 +95,19 @@ impl Run {
 }
 
 /// How many threads work at once. The stretch with the most is left out, since threads that follow
-/// each other overlap in one. Where processes have ranks, the launcher's threads don't count.
+/// each other overlap in one. Where ranks have most of the time, the launcher's threads don't count.
 fn busy_threads(profile: &Profile) -> usize {
     let stretch = (profile.span.length() / STRETCHES).max(profile.meta.interval_ns);
     let mut stretches: BTreeMap<u64, BTreeMap<ThreadId, f64>> = BTreeMap::new();
     let is_of_rank: Vec<bool> =
         profile.threads.ids().map(|thread| profile.label(thread, RANK).is_some()).collect();
-    let has_ranks = is_of_rank.contains(&true);
-    let may_work = |sample: &&Sample| !has_ranks || is_of_rank[sample.thread.index()];
+    let time_of = |of_ranks: bool| -> f64 {
+        let samples = first_event_samples(profile);
+        let own = samples.filter(|sample| is_of_rank[sample.thread.index()] == of_ranks);
+        own.map(|sample| sample.weight as f64).sum()
+    };
+    let is_launched = time_of(true) > time_of(false);
+    let may_work = |sample: &&Sample| !is_launched || is_of_rank[sample.thread.index()];
     for sample in first_event_samples(profile).filter(may_work) {
         let threads = stretches
             .entry(profile.data.intervals.get(sample.interval).start / stretch)

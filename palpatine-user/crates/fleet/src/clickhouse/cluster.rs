@@ -2,12 +2,13 @@
 //!
 //! ClickHouse's own `Distributed` tables ask one replica of each shard. These questions go to each.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use palpatine_profile::random_id;
 
 use super::database::{Database, ServerVersion, is_plain_name};
+use super::error::ServerError;
 use super::row_binary::decodable;
 use super::schema::SAMPLES;
 
@@ -42,15 +43,15 @@ impl Member {
     }
 }
 
-/// What the other servers of a server's clusters have of a database.
-#[derive(Clone, Copy, PartialEq)]
+/// What the other servers of a server's clusters have of a database. Of several clusters, the greatest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Elsewhere {
-    /// At least one has its part of the tables for a cluster.
-    Spread,
-    /// Those that answer have no such part, or there are no others.
+    /// Those that answer have no part of it, or there are no others.
     Absent,
     /// None of them can be asked.
     Unknown,
+    /// At least one has its part of the tables for a cluster.
+    Spread,
 }
 
 /// The members that some rows name, each once.
@@ -92,40 +93,56 @@ impl Database {
 
     /// Asks the servers of all clusters that this one is in. It must have no part of the tables itself.
     pub(super) fn elsewhere(&self) -> Result<Elsewhere> {
-        // An account that may not see the clusters is taken to be on a single server.
-        let mut rows = self.member_rows().unwrap_or_default();
+        let rows = match self.member_rows() {
+            // An account that may not see the clusters is taken to be on a single server.
+            Err(error) if error.is::<ServerError>() => Vec::new(),
+            rows => rows?,
+        };
+        let mut clusters: BTreeMap<String, Vec<MemberRow>> = BTreeMap::new();
         // ClickHouse comes with examples, whose names start alike.
-        let joined =
-            rows.iter().filter(|row| row.is_local != 0 && !row.cluster.starts_with("test_"));
-        let joined: BTreeSet<String> = joined.map(|row| row.cluster.clone()).collect();
-        rows.retain(|row| joined.contains(&row.cluster));
-        let members = members_of(&rows);
-        if members.len() <= 1 {
-            return Ok(Elsewhere::Absent);
+        for row in rows.into_iter().filter(|row| !row.cluster.starts_with("test_")) {
+            clusters.entry(row.cluster.clone()).or_default().push(row);
         }
+        let mut found = Elsewhere::Absent;
+        for (cluster, rows) in clusters {
+            let members = members_of(&rows);
+            if members.len() > 1 && rows.iter().any(|row| row.is_local != 0) {
+                found = found.max(self.ask_cluster(&cluster, &members)?);
+            }
+        }
+        Ok(found)
+    }
 
+    fn ask_cluster(&self, cluster: &str, members: &[Member]) -> Result<Elsewhere> {
         let part = format!("{}_local", SAMPLES.name);
         let answers: Vec<_> = members.iter().flat_map(|member| self.tables_of(member)).collect();
         if answers.iter().flatten().any(|(name, _)| *name == part) {
             return Ok(Elsewhere::Spread);
         }
+        let mut answered = answers.len() as u64;
         // The others may want a password, which only the cluster's configuration has.
-        let function =
-            if self.server_version()? >= ALL_REPLICAS { "clusterAllReplicas" } else { "cluster" };
-        let count = |rows: String| {
-            let query = format!("SELECT count() FROM {rows} SETTINGS skip_unavailable_shards = 1");
-            self.select_one::<u64>(&query).unwrap_or(0)
-        };
-        // One of the servers that answer is this one.
-        let mut has_other_answered = answers.len() > 1;
-        for cluster in joined.iter().filter(|name| is_plain_name(name)) {
-            let is_part = format!("database = '{}' AND name = '{part}'", self.name);
-            if count(format!("{function}('{cluster}', system.tables) WHERE {is_part}")) != 0 {
+        if is_plain_name(cluster) {
+            let function = if self.server_version()? >= ALL_REPLICAS {
+                "clusterAllReplicas"
+            } else {
+                "cluster"
+            };
+            let count = |table: &str, condition: &str| {
+                let query = format!(
+                    "SELECT count() FROM {function}('{cluster}', {table}) WHERE {condition} \
+                     SETTINGS skip_unavailable_shards = 1"
+                );
+                self.select_one::<u64>(&query).unwrap_or(0)
+            };
+            if count("system.tables", &format!("database = '{}' AND name = '{part}'", self.name))
+                != 0
+            {
                 return Ok(Elsewhere::Spread);
             }
-            has_other_answered |= count(format!("{function}('{cluster}', system.one)")) > 1;
+            answered = answered.max(count("system.one", "1"));
         }
-        Ok(if has_other_answered { Elsewhere::Absent } else { Elsewhere::Unknown })
+        // One of the servers that answer is this one.
+        Ok(if answered > 1 { Elsewhere::Absent } else { Elsewhere::Unknown })
     }
 
     /// Whether an insert goes to each replica, and so fails when one is down, and not to one that

@@ -42,7 +42,7 @@ pub(super) fn find_same_build(binary: &Binary) -> Option<Elf> {
             paths.push(home.join(".debug").join(&by_id).join("elf"));
         }
     }
-    // Without a build id, a rebuilt file may have the same segments. Other tools' files give no `id` to check.
+    // Without a build id, a rebuilt file may have the same segments. Other tools' files and a fleet have no `id` to check.
     let has_same_contents = |elf: &Elf| {
         !binary.build_id.is_empty() || binary.id == 0 || elf.binary_id(&paths[0]) == binary.id
     };
