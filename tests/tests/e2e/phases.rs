@@ -102,7 +102,11 @@ fn a_merged_recording_survives_kill_9() {
     dir.run("test $(stat -c %i palpatine.plp) != $(cat first-inode)");
     let report = dir.report("");
     assert!(report.figure("duration_s") > 149.0);
-    assert_eq!(report.figure("samples"), report.figure("reached"));
+    assert_eq!(report.figure("lost"), 0.0);
+    // The kernel's count is read just after its buffers are flipped, so the last one has a few samples that
+    // only the next drain would have brought.
+    let undrained = report.figure("reached") - report.figure("samples");
+    assert!((0.0..500.0).contains(&undrained), "{}", report.summary());
     assert_near(report.share("part10"), 10.0 / 55.0, 0.01);
 }
 
