@@ -40,11 +40,12 @@ pub fn message(error: &anyhow::Error) -> String {
     error.downcast_ref().map_or_else(|| format!("{error:#}"), Mismatch::without_flags)
 }
 
-fn picker_for<'a>(address: &'a Address, labels: &'a LabelValues) -> Picker<'a> {
-    Picker { view: address.as_value(), query: &address.0, labels, error: None }
-}
-
 impl Visit<'_> {
+    fn picker<'a>(&self, address: &'a Address, labels: &'a LabelValues) -> Picker<'a> {
+        let is_live = self.views.source.is_live();
+        Picker { view: address.as_value(), query: &address.0, labels, is_live, error: None }
+    }
+
     fn source<'a>(&self, view: &'a View) -> page::Source<'a> {
         page::Source {
             profile: &view.profile,
@@ -57,7 +58,7 @@ impl Visit<'_> {
     pub fn send_failure(&self, error: &anyhow::Error, out: &mut impl Pieces) -> Result<()> {
         let labels = LabelValues::new();
         let picker =
-            Picker { error: Some(message(error)), ..picker_for(&self.parameters, &labels) };
+            Picker { error: Some(message(error)), ..self.picker(&self.parameters, &labels) };
         out.send(Piece::Data, &Failure { picker })
     }
 
@@ -76,7 +77,7 @@ impl Visit<'_> {
             views.get(parameters, patience)?
         };
         let labels = views.labels(&view.address, patience, &view.profile)?;
-        let picker = views.source.can_reload().then(|| picker_for(&view.address, &labels));
+        let picker = views.source.can_reload().then(|| self.picker(&view.address, &labels));
         out.send(Piece::Data, &self.source(&view).served_page(picker))
     }
 
@@ -121,7 +122,7 @@ impl Visit<'_> {
         let mut names = WrittenNames::new(&before.code);
         names.add(&after.code);
         let diff = Diff::new(Sides { before: &before, after: &after }, None, &By::Function, None)?;
-        let picker = Some(picker_for(&pinned, &labels));
+        let picker = Some(self.picker(&pinned, &labels));
         out.send(Piece::Data, &page::comparison([&before, &after], &diff, &names, notes, picker))
     }
 

@@ -56,6 +56,8 @@ pub struct Picker<'a> {
     pub query: &'a [(String, String)],
     /// The values to offer for each label.
     pub labels: &'a BTreeMap<String, BTreeSet<String>>,
+    /// Whether the source keeps growing. The page doesn't need it, but scripts may read it.
+    pub is_live: bool,
     /// Why the selection can't be shown. The page then has nothing but this.
     pub error: Option<String>,
 }

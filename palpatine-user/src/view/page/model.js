@@ -125,6 +125,7 @@
  * @property {string} view
  * @property {Query} query
  * @property {Record<string, string[]>} labels
+ * @property {boolean} isLive
  * @property {string | null} error
  */
 
