@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use palpatine_analysis::diff::{Diff, Sides, level_inlining};
-use palpatine_analysis::table::By;
+use palpatine_analysis::table::{By, first_event_samples};
 use palpatine_analysis::written::WrittenNames;
 use palpatine_profile::query::{Grouping, Mismatch, Owners, Patience};
-use palpatine_profile::{EventId, Interval, Profile};
+use palpatine_profile::{Interval, Profile};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -210,9 +210,8 @@ impl Visit<'_> {
 /// Makes the weights of `after` comparable with those of `before`, and returns a note if that changes them.
 fn scale(before: &Profile, after: &mut Profile, by_total: bool) -> Vec<String> {
     let size = |profile: &Profile| -> f64 {
-        let samples = profile.data.samples.iter().filter(|sample| sample.event == EventId::FIRST);
         if by_total {
-            samples.map(|sample| sample.weight as f64).sum()
+            first_event_samples(profile).map(|sample| sample.weight as f64).sum()
         } else {
             profile.duration() as f64
         }

@@ -162,6 +162,9 @@ impl<'a> Importer<'a> {
     /// Copies the measurements of the functions that have been copied. The part's time 0 is at `zero`.
     pub fn measurements(&mut self, zero: u64) {
         let part = self.part;
+        if part.code.measurements.is_empty() {
+            return;
+        }
         let source_of = |thread| Some((part.process_of(thread)?.pid, part.label(thread, SOURCE)?));
         let sources: FxHashMap<u32, _> = part.threads.ids().filter_map(source_of).collect();
         for (function, all) in &part.code.measurements {
