@@ -185,6 +185,8 @@ extern "C" fn sweep(visit: &Visit) -> u32 {
         // Later sweeps only meet those that the first one or the hook on forks has counted.
         buffers.cpu.tallies.threads_missed += u64::from(!buffers.is_enabled());
     }
-    io::adopt(CurrentTask(visit.task as *mut u8), task);
+    if let Some(thread) = threads::get(task.0) {
+        io::adopt(thread, CurrentTask(visit.task as *mut u8));
+    }
     0
 }

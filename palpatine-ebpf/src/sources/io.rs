@@ -12,7 +12,7 @@ use crate::buffers::BufferGuard;
 use crate::files::File;
 use crate::hook_stacks::Stacks;
 use crate::maps::{config, local};
-use crate::task::{self, AnyTask, CurrentTask, SystemCall};
+use crate::task::{self, CurrentTask, SystemCall};
 use crate::verifier::{CONTINUE, load, repeat, user_word};
 use crate::walk::{User, Walker};
 use crate::{arch, helpers, region_stack, successors, threads};
@@ -53,14 +53,10 @@ fn on_call_entry(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Notes whether a thread that a sweep has just found is in a call. `typed` and `task` are the same task.
+/// Notes whether a thread that a sweep has just found is in a call that began unseen.
 #[inline(always)]
-pub fn adopt(typed: CurrentTask, task: AnyTask) {
-    if config!(reads_paths) != 0
-        && !calls::is_transfer(arch::kind_of_call(typed))
-        && let Some(thread) = threads::get(task.0)
-        && thread.call_start == 0
-    {
+pub fn adopt(thread: &mut Thread, task: CurrentTask) {
+    if thread.call_start == 0 && !calls::is_transfer(arch::kind_of_call(task)) {
         thread.call_start = Thread::IN_NO_CALL;
     }
 }

@@ -15,7 +15,7 @@ use super::own::OwnArgs;
 use super::source::Selection;
 use super::values::parse_percent;
 use super::{Tripped, destination};
-use crate::load::{self, Keys, Need};
+use crate::load::{self, Keys, Need, Request};
 use crate::view::diff::{Changes, View};
 use crate::view::grid::RowLimit;
 use crate::view::{json, page};
@@ -29,8 +29,8 @@ pub struct Args {
     /// A source; it can carry its own selection, as in 'run.plp?phase=2&from=1s'
     before: PathBuf,
     after: PathBuf,
-    /// Compare by function, class, template, library, file, phase, thread, process, data, path, lock, waker,
-    /// wait, mpi-call or any label
+    /// Compare by function, class, template, library, language, file, phase, thread, process, data, path, lock,
+    /// waker, wait, mpi-call or any label
     #[arg(long, value_name = "KEY", default_value = "function")]
     by: By,
     /// Exit with 3 if a row rises by more than this, as in 5%
@@ -93,16 +93,16 @@ pub fn run(args: &Args) -> Result<()> {
         let before = (&*source_before, &request_before);
         request_after.phases = load::matching_phases(before, (&*source_after, &request_after))?;
     }
-    let (need, grouping) = if args.by.is_label(PHASE) {
-        (Need::Yes, Grouping::BY_SERVICE)
-    } else if args.by.is_code() {
-        (Need::No, Grouping::BY_STACK)
-    } else {
-        (Need::No, args.own.widen(keys.grouping()))
+    let load = |request: &Request, source| {
+        if args.by.is_label(PHASE) {
+            return request.load(source, Need::Yes, Grouping::BY_SERVICE);
+        }
+        keys.load(|grouping| request.load(source, Need::No, args.own.widen(grouping)))
     };
-    let (mut before, phases_before) =
-        request_before.load(&*source_before, need, grouping.clone())?;
-    let (mut after, phases_after) = request_after.load(&*source_after, need, grouping)?;
+    let (mut before, phases_before) = load(&request_before, &*source_before)?;
+    let (mut after, phases_after) = load(&request_after, &*source_after)?;
+    let keys = keys.yielding_to_labels(&before).yielding_to_labels(&after);
+    let by = &keys.all[0];
 
     let mut names = WrittenNames::new(&before.code);
     names.add(&after.code);
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<()> {
         (Some(before), Some(after)) if args.by.is_label(PHASE) => Some(Sides { before, after }),
         _ => None,
     };
-    let diff = Diff::new(profiles, phases, &args.by, event.as_deref())?;
+    let diff = Diff::new(profiles, phases, by, event.as_deref())?;
     let is_drawable = diff.is_sampled && args.by == By::Function;
     ensure!(
         args.format != Format::Html || is_drawable,
@@ -135,7 +135,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let steps = match main_loops {
         [Some(before), Some(after)] if !args.by.is_label(PHASE) => {
-            StepDiff::new(profiles, Sides { before, after }, &args.by, &diff)
+            StepDiff::new(profiles, Sides { before, after }, by, &diff)
         }
         _ => None,
     };

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use palpatine_analysis::bloat::Bloat;
 use palpatine_analysis::call_tree::Direction;
-use palpatine_analysis::table::{By, CostKind, Table};
+use palpatine_analysis::table::{CostKind, Table};
 use palpatine_objects::symbols;
-use palpatine_profile::query::{Grouping, Owners};
+use palpatine_profile::query::Grouping;
 use palpatine_profile::{Binary, BinaryContents, BinaryKind};
 
 use super::own::OwnArgs;
@@ -111,24 +111,17 @@ pub fn run(args: &Args) -> Result<()> {
         "a tree is by one of function, class, template, library, language, file and line; choose threads or \
          times with --where, --phase, --from and --to"
     );
-    let mut grouping = args.own.widen(keys.grouping());
-    // Callers and callees need whole stacks.
-    if args.function.is_some() {
-        grouping.leaves_only = false;
-    }
     let (source, request) = args.source.selection.resolve(args.source.names())?;
     ensure!(
         !source.aggregates() || keys.suit_a_fleet(),
         "a fleet keeps one label apart at a time, or else times; choose the others with --where"
     );
-    let load = |grouping| request.load(&*source, Need::IfTimed, grouping);
-    let (mut profile, phases) = match load(grouping.clone()) {
-        // The fleet has no label of that name, so the language of frames is meant.
-        Err(_) if grouping.owners == Owners::ByLabel(By::Language.name().into()) => {
-            load(Grouping::BY_STACK)?
-        }
-        loaded => loaded?,
-    };
+    let (mut profile, phases) = keys.load(|grouping| {
+        let mut grouping = args.own.widen(grouping);
+        // Callers and callees need whole stacks.
+        grouping.leaves_only &= args.function.is_none();
+        request.load(&*source, Need::IfTimed, grouping)
+    })?;
     if args.no_inline {
         profile.code.drop_inlined();
     }

@@ -61,15 +61,23 @@ impl Keys {
         self.all.iter().any(|key| key.is_label(label))
     }
 
+    /// Has `load` get a profile with the detail that these keys need.
+    ///
+    /// `language` [may be a label](Self::yielding_to_labels). A fleet keeps a label apart only if it is
+    /// asked to, and refuses one that it lacks, so then `load` is called again for plain stacks.
+    pub fn load<T>(&self, load: impl Fn(Grouping) -> Result<T>) -> Result<T> {
+        let grouping = self.grouping();
+        if !self.all.contains(&By::Language) || !self.all.iter().all(By::is_code) {
+            return load(grouping);
+        }
+        let owners = Owners::ByLabel(By::Language.name().into());
+        load(Grouping { owners, ..grouping.clone() }).or_else(|_| load(grouping))
+    }
+
     /// The least detail from which a table with these rows can be made.
-    pub fn grouping(&self) -> Grouping {
+    fn grouping(&self) -> Grouping {
         let labels: Vec<&By> = self.all.iter().filter(|key| !key.is_code()).collect();
         match labels[..] {
-            // As in [`Self::yielding_to_labels`], it may turn out to be a label.
-            [] if self.all.contains(&By::Language) => Grouping {
-                owners: Owners::ByLabel(By::Language.name().into()),
-                ..Grouping::BY_STACK
-            },
             [] => Grouping::BY_STACK,
             [label] if !self.has(TIME) && !self.has(MPI_CALL) => Grouping {
                 by_time: false,

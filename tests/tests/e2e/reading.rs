@@ -111,3 +111,25 @@ fn names_stay_text() {
     assert!(csv.contains("\n\"'=a;b"), "{csv:?}");
     assert!(folded.lines().all(|line| line.starts_with("=a:b")), "{folded:?}");
 }
+
+#[test]
+fn a_standard_stream_is_written_through_and_a_users_link_is_replaced() {
+    let dir = with_fixture();
+    let export = "palpatine export --format folded";
+    let folded = dir.run(export).stdout;
+    dir.run(&format!("{export} -o /proc/self/fd/1 > redirected"));
+    assert_eq!(dir.read("redirected"), folded);
+    dir.run(&format!("ln -s log link; {export} -o link > log"));
+    assert_eq!(dir.read("link"), folded);
+    assert_eq!(dir.read("log"), "");
+}
+
+#[test]
+fn a_label_called_language_comes_before_the_language_of_frames() {
+    needs!(Bpf, Namespaces);
+    let dir = Workdir::new();
+    dir.compile("split");
+    dir.run_agent("store", "-F 499 --label language=cobol", "./split 300");
+    assert_eq!(dir.report("store --by language").names(), ["cobol"]);
+    assert_eq!(dir.diff("store store --by language")["rows"][0]["name"], "cobol");
+}

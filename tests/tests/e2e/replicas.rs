@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use palpatine_tests::{Agent, Cluster, Workdir, needs, this_hour};
 
 use crate::fleet::{AGENT_FLAGS, assert_same_totals, wait_for_metric};
-use crate::rollups::small_fleet;
+use crate::rollups::{assert_matches_rows, small_fleet};
 
 /// Makes the stores `host1` and `host2`, whose windows go to different shards.
 fn with_two_stores() -> Workdir {
@@ -92,6 +92,33 @@ fn totals_survive_the_loss_of_a_replica_and_of_the_coordinator() {
         assert_eq!(report.figure("samples"), stored + split);
         assert_eq!(dir.sql(cluster.port(member), "SHOW TABLES FROM profiles LIKE '%stray%'"), "");
     }
+}
+
+#[test]
+fn a_replica_that_lags_is_not_summed() {
+    needs!(SlowTests, Program("clickhouse-server"), Program("zookeeper"));
+    let dir = Workdir::new();
+    let cluster = Cluster::replicated(&dir);
+    let migrate = format!("palpatine migrate --cluster fleet {}", cluster.url(0));
+    dir.run(&migrate);
+    // The server that makes the rollups learns that windows have come, but lacks their samples.
+    let lagging = cluster.port(0);
+    dir.sql(lagging, "SYSTEM STOP FETCHES profiles.samples_local");
+    let fleet = small_fleet(&dir, cluster.port(2), "0");
+    let time = [this_hour() - 7200, this_hour() - 6600];
+    fleet.define();
+    fleet.record(time[0], time[1], "1");
+    let arrivals = |port| dir.sql(port, "SELECT count() FROM profiles.arrivals_local");
+    assert_ne!(arrivals(cluster.port(2)), "0");
+    dir.run("sleep 2");
+    assert_eq!(arrivals(lagging), arrivals(cluster.port(2)));
+    dir.run(&migrate);
+    assert_eq!(dir.sql(lagging, "SELECT count() FROM profiles.samples_local"), "0");
+
+    dir.sql(lagging, "SYSTEM START FETCHES profiles.samples_local");
+    await_replication(&dir, &cluster);
+    assert_ne!(fleet.sql("SELECT count() FROM @stacks_rolled"), "0");
+    assert_matches_rows(&fleet, time, "", "1");
 }
 
 #[test]

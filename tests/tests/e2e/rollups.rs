@@ -27,7 +27,12 @@ pub fn small_fleet<'a>(dir: &'a Workdir, port: u16, is_upgraded: &'a str) -> Mad
 
 /// Asserts that a selection's totals and its ten heaviest leaves are those of the rows that meet a condition.
 #[track_caller]
-fn assert_matches_rows(fleet: &MadeUpFleet, [from, to]: [u64; 2], flags: &str, condition: &str) {
+pub fn assert_matches_rows(
+    fleet: &MadeUpFleet,
+    [from, to]: [u64; 2],
+    flags: &str,
+    condition: &str,
+) {
     let dir = fleet.dir;
     let selection =
         format!("{} --from {} --to {} {flags}", fleet.url(), dir.date(from), dir.date(to));

@@ -3,8 +3,9 @@
 use std::net::TcpListener;
 
 use palpatine_tests::paths::GO;
-use palpatine_tests::{Workdir, assert_near, needs};
+use palpatine_tests::{Json, Workdir, assert_near, needs};
 
+use crate::page::served_url;
 use crate::reading::pprof;
 
 /// Moves `split`'s names and lines to `debug/split.debug`.
@@ -33,6 +34,37 @@ fn cpp_with_each_linker_and_layout() {
         }
     }
     assert_eq!(dir.report("--no-inline").names()[0], "mesh::Solver::step");
+}
+
+#[test]
+fn a_build_without_debug_information_compares_with_one_that_has_it() {
+    needs!(PerfEvents, Program("c++"), Program("curl"));
+    let dir = Workdir::new();
+    // Under the shell, the program is one binary among others, as it is in an agent's store.
+    dir.run(
+        "for level in g0 g; do
+            c++ -O2 -$level $W/inlined.cpp -o program
+            palpatine record -o $level.plp -- sh -c ./program
+            mv program other-$level
+            palpatine record -o other-$level.plp -- ./other-$level
+        done",
+    );
+    assert_eq!(dir.report("g.plp").names()[0], "mesh::relax<400000>");
+    for pair in ["g0.plp g.plp", "other-g.plp other-g0.plp"] {
+        let step = dir.diff(pair)["rows"].named("mesh::Solver::step").clone();
+        assert!(
+            step["share_before"].number() > 0.8 && step["share_after"].number() > 0.8,
+            "{step}"
+        );
+    }
+
+    let _server = dir.spawn("palpatine serve g0.plp g.plp --listen :0 > address");
+    let url = served_url(&dir, "address");
+    let page = dir.run(&format!(
+        "curl -sf --noproxy '*' '{url}compare?before=source%3Dg0.plp&after=source%3Dg.plp'"
+    ));
+    assert!(page.stdout.contains(r#"{"name":"mesh::Solver::step","before":"#));
+    assert!(!page.stdout.contains(r#"{"name":"mesh::relax"#));
 }
 
 #[test]

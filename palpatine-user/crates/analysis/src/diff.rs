@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use palpatine_profile::{Event, EventId, Profile, Sample, Total, find_event};
 
+pub use crate::inlining::level_inlining;
 use crate::names;
 use crate::phases::{Phase, Phases};
 use crate::steps::Iterations;
@@ -356,16 +357,6 @@ fn counter_row(counter: &Event, totals: &Sides<Vec<Total>>, index: Sides<usize>)
 /// A count as a cost without sampling error. A counter that never ran costs nothing.
 fn exact_cost(total: Total) -> Cost {
     Cost { weight: total.value().unwrap_or(0.0).round() as u64, ..Cost::default() }
-}
-
-/// Charges inlined code to the function that holds it if only one side has debug information. That side's
-/// inlined functions would otherwise all seem new or gone.
-pub fn level_inlining(before: &mut Profile, after: &mut Profile) {
-    let shows_inlining = |profile: &Profile| profile.code.inlines_in(&profile.meta.target);
-    if shows_inlining(before) != shows_inlining(after) {
-        before.code.drop_inlined();
-        after.code.drop_inlined();
-    }
 }
 
 #[cfg(test)]

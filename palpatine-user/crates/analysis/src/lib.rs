@@ -22,6 +22,7 @@ pub mod changes;
 pub mod diff;
 mod formula;
 mod fortran;
+mod inlining;
 pub mod instructions;
 pub mod limits;
 pub mod loops;

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use palpatine_profile::statistics::median;
-use palpatine_profile::{DATA, Interner, OTHER_FUNCTIONS, Profile, REGION, Sample, io, wait};
+use palpatine_profile::{
+    DATA, Interner, OTHER_FUNCTIONS, Profile, REGION, Sample, THREAD_ROLE, io, wait,
+};
 use rustc_hash::FxHashMap;
 
 use crate::noise::robust_deviation;
@@ -28,7 +30,7 @@ const UNLIKE_BY_DESIGN: [&str; 20] = [
     wait::KIND,
     wait::LOCK,
     wait::WAKER,
-    "thread-role",
+    THREAD_ROLE,
     TIME,
     MPI_CALL,
     MPI_SITE,
@@ -214,6 +216,9 @@ mod tests {
         assert_eq!(odd.name, "c");
         assert_eq!(odd.function.as_deref(), Some("retry"));
 
-        assert!(outliers(&labelled("service", &entries), &By::Label("service".into())).is_empty());
+        for unlike in ["service", "path", "lock", "waker", "thread-role"] {
+            let found = outliers(&labelled(unlike, &entries), &By::Label(unlike.into()));
+            assert!(found.is_empty(), "{unlike}");
+        }
     }
 }

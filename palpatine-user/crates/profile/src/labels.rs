@@ -9,6 +9,8 @@ use crate::{Labels, Owner, Process, Profile, Thread, io};
 
 /// The sample attribute that names the regions that a thread was in, outermost first, between slashes.
 pub const REGION: &str = "region";
+/// The label of a runtime's own threads, such as its compiler's.
+pub const THREAD_ROLE: &str = "thread-role";
 /// The label that tells which of several merged files a thread is from.
 pub(crate) const SOURCE: &str = "source";
 /// The labels that a recording stores as sample attributes.

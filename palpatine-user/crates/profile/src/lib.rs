@@ -119,7 +119,7 @@ pub use ids::{
 };
 pub use intern::{Interner, position_or_push};
 pub use interval::{Interval, Intervals};
-pub use labels::{ATTRIBUTES, MOST_VALUES, REGION, wait};
+pub use labels::{ATTRIBUTES, MOST_VALUES, REGION, THREAD_ROLE, wait};
 pub use language::Language;
 pub use live::LiveProfile;
 pub use measurement::{

@@ -189,3 +189,25 @@ fn function_times(
     }
     functions
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::labelled;
+
+    #[test]
+    fn a_launcher_is_no_worker_and_an_idle_rank_hides_none() {
+        let launched = [("", "launch", 300), ("0", "solve", 900), ("1", "solve", 900)];
+        assert_eq!(busy_threads(&labelled(RANK, &launched)), 2);
+
+        let beside_a_rank =
+            [("", "solve", 900), ("", "solve", 900), ("", "solve", 900), ("0", "idle", 9)];
+        let mut profile = labelled(RANK, &beside_a_rank);
+        // The three workers' entries are of one thread so far.
+        for sample in &mut profile.data.samples[1..3] {
+            let twin = profile.threads[sample.thread].clone();
+            sample.thread = profile.threads.push(twin);
+        }
+        assert_eq!(busy_threads(&profile), 3);
+    }
+}

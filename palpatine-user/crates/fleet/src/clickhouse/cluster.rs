@@ -54,6 +54,11 @@ pub enum Elsewhere {
     Spread,
 }
 
+/// The name of a server's own part of a cluster's table or view.
+pub fn part_name(name: &str) -> String {
+    format!("{name}_local")
+}
+
 /// The members that some rows name, each once.
 fn members_of(rows: &[MemberRow]) -> Vec<Member> {
     // An old server calls every replica of its own shard local.
@@ -114,7 +119,7 @@ impl Database {
     }
 
     fn ask_cluster(&self, cluster: &str, members: &[Member]) -> Result<Elsewhere> {
-        let part = format!("{}_local", SAMPLES.name);
+        let part = part_name(SAMPLES.name);
         let answers: Vec<_> = members.iter().flat_map(|member| self.tables_of(member)).collect();
         if answers.iter().flatten().any(|(name, _)| *name == part) {
             return Ok(Elsewhere::Spread);

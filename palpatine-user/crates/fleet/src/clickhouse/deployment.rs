@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::cluster::Elsewhere;
+use super::cluster::{Elsewhere, part_name};
 use super::database::{Database, ServerVersion, is_plain_name};
 use super::rollups::tables as rollups;
 use super::schema::{Column, Kind, MIGRATIONS, SAMPLES, TABLES, Table};
@@ -33,12 +33,22 @@ pub struct Layout {
     pub days_of_others: Option<u64>,
 }
 
+impl Layout {
+    /// The name of what each server has for itself. On a cluster, the plain name is that of a Distributed table.
+    pub(super) fn local_name(&self, name: &str) -> String {
+        if self.cluster.is_some() { part_name(name) } else { name.into() }
+    }
+}
+
 /// A [`Layout`], with what the server that is to get it can do.
 pub(super) struct Deployment<'a> {
     pub database: &'a Database,
     pub layout: &'a Layout,
     pub has_codecs_and_ttl: bool,
     pub is_replicated: bool,
+    /// Whether a single server's tables are still to be made, and none of the other servers of its
+    /// clusters can be asked if they have the database.
+    pub has_silent_peers: bool,
     /// The clause that takes a statement to all of the cluster, with its leading space. It is empty
     /// without Keeper or ZooKeeper, and each server then has to be migrated by itself.
     pub on_cluster: String,
@@ -52,16 +62,20 @@ impl<'a> Deployment<'a> {
             layout,
             has_codecs_and_ttl: database.server_version()? >= CODECS_AND_TTL,
             is_replicated: false,
+            has_silent_peers: false,
             on_cluster: String::new(),
         };
-        let is_spread = database.has_table(&database.name, "samples_local")?;
+        let is_spread = database.has_table(&database.name, &part_name(SAMPLES.name))?;
         let Some(cluster) = &layout.cluster else {
             ensure!(!is_spread, "{database} is spread over a cluster; name it with --cluster");
-            ensure!(
-                database.has_table(&database.name, SAMPLES.name)?
-                    || database.elsewhere()? != Elsewhere::Spread,
-                "other servers of a cluster have their parts of {database}, so tables of its own would split the fleet; run `palpatine migrate --cluster NAME`"
-            );
+            if !database.has_table(&database.name, SAMPLES.name)? {
+                let elsewhere = database.elsewhere()?;
+                ensure!(
+                    elsewhere != Elsewhere::Spread,
+                    "other servers of a cluster have their parts of {database}, so tables of its own would split the fleet; run `palpatine migrate --cluster NAME`"
+                );
+                deployment.has_silent_peers = elsewhere == Elsewhere::Unknown;
+            }
             return Ok(deployment);
         };
         ensure!(is_plain_name(cluster), "a cluster's name has only letters, digits, _ and -");
@@ -84,15 +98,9 @@ impl<'a> Deployment<'a> {
         Ok(deployment)
     }
 
-    /// The name of what each server has for itself. On a cluster, the plain name is that of a Distributed table.
-    pub fn local_name(&self, name: &str) -> String {
-        let suffix = if self.layout.cluster.is_some() { "_local" } else { "" };
-        format!("{name}{suffix}")
-    }
-
     /// The name of the table that holds the rows, for a statement.
     pub fn storage(&self, table: &Table) -> String {
-        self.database.qualified(&self.local_name(table.name))
+        self.database.qualified(&self.layout.local_name(table.name))
     }
 
     pub fn create(&self, table: &Table) -> Vec<String> {
@@ -154,7 +162,7 @@ impl<'a> Deployment<'a> {
     fn engine(&self, table: &Table) -> String {
         let mut arguments = Vec::new();
         if self.is_replicated {
-            let path = format!("{}/{}", self.database.name, self.local_name(table.name));
+            let path = format!("{}/{}", self.database.name, self.layout.local_name(table.name));
             arguments.push(format!("'/clickhouse/tables/{{shard}}/{path}', '{{replica}}'"));
         }
         if matches!(table.kind, Kind::Dictionary) {
@@ -184,7 +192,7 @@ impl<'a> Deployment<'a> {
             self.on_cluster,
             self.storage(table),
             self.database.name,
-            self.local_name(table.name),
+            self.layout.local_name(table.name),
         )
     }
 
@@ -250,6 +258,7 @@ mod tests {
             layout: &Layout { cluster: Some("all".into()), days: Some(7), days_of_others: None },
             has_codecs_and_ttl: true,
             is_replicated: true,
+            has_silent_peers: false,
             on_cluster: " ON CLUSTER 'all'".into(),
         };
         assert_eq!(

@@ -5,7 +5,6 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::cluster::Elsewhere;
 use super::database::{Database, ServerVersion};
 use super::deployment::{Deployment, Layout, SINGLE_SERVERS_VIEW};
 use super::error::{is_known_replica, is_missing_schema};
@@ -39,7 +38,7 @@ fn create_rollups(deployment: &Deployment) -> Vec<String> {
         rollups::all().flat_map(|table| deployment.create(table)).collect();
     statements.push(format!(
         "CREATE MATERIALIZED VIEW IF NOT EXISTS {}{} TO {} AS {}",
-        deployment.database.qualified(&deployment.local_name(SINGLE_SERVERS_VIEW)),
+        deployment.database.qualified(&deployment.layout.local_name(SINGLE_SERVERS_VIEW)),
         deployment.on_cluster,
         deployment.storage(&ARRIVALS),
         count_arrivals(&deployment.storage(&WINDOWS))
@@ -59,6 +58,24 @@ fn count_earlier_arrivals(deployment: &Deployment) -> String {
 }
 
 impl Deployment<'_> {
+    /// See [`Database::migrate`].
+    fn migrate(&self) -> Result<u32> {
+        let Self { database, layout, .. } = self;
+        let found = self.schema_version()?;
+        self.run_steps(found)?;
+        if !self.has_codecs_and_ttl {
+            log::info!(
+                "{} has no TTL; drop old days with ALTER TABLE ... DROP PARTITION",
+                database.server
+            );
+        } else if let Some(days) = layout.days
+            && database.kept_days(layout)? != Some(days)
+        {
+            self.set_expiry(days)?;
+        }
+        Ok(found)
+    }
+
     /// The version of the schema on this server, which is 0 without tables.
     fn schema_version(&self) -> Result<u32> {
         let query = format!("SELECT max(version) FROM {}", self.storage(&MIGRATIONS));
@@ -119,35 +136,24 @@ impl Database {
     /// Creates or upgrades the tables. Returns the schema's version from before, or 0 if there was
     /// none.
     pub fn migrate(&self, layout: &Layout) -> Result<u32> {
-        let deployment = Deployment::probe(self, layout)?;
-        let found = deployment.schema_version()?;
-        deployment.run_steps(found)?;
-        if !deployment.has_codecs_and_ttl {
-            log::info!(
-                "{} has no TTL; drop old days with ALTER TABLE ... DROP PARTITION",
-                self.server
-            );
-        } else if let Some(days) = layout.days
-            && self.kept_days(layout)? != Some(days)
-        {
-            deployment.set_expiry(days)?;
-        }
-        Ok(found)
+        Deployment::probe(self, layout)?.migrate()
     }
 
     /// Makes the tables of a single server for an agent, which nobody watches. Unlike a user who runs
     /// `migrate`, it can't know that a server whose peers are all silent is meant to stand alone.
     pub(crate) fn migrate_unattended(&self) -> Result<u32> {
+        let layout = Layout::default();
+        let deployment = Deployment::probe(self, &layout)?;
         ensure!(
-            self.has_table(&self.name, SAMPLES.name)? || self.elsewhere()? != Elsewhere::Unknown,
+            !deployment.has_silent_peers,
             "no other server of its cluster can be asked for {self}, and tables of its own might split the fleet"
         );
-        self.migrate(&Layout::default())
+        deployment.migrate()
     }
 
     /// After how many days samples expire. `None` if the table is missing or has no TTL.
     pub fn kept_days(&self, layout: &Layout) -> Result<Option<u64>> {
-        let table = if layout.cluster.is_some() { "samples_local" } else { "samples" };
+        let table = layout.local_name(SAMPLES.name);
         let engines: Vec<String> = self.select(&format!(
             "SELECT engine_full FROM system.tables WHERE database = '{}' AND name = '{table}'",
             self.name

@@ -220,3 +220,71 @@ fn parse_retry_after(text: &str) -> Option<Duration> {
     };
     Some(Duration::from_secs(seconds.min(MAX_RETRY_AFTER_S)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::TcpListener;
+
+    use palpatine_profile::{
+        COMPLETE, Event, EventId, Interval, Labels, Process, ProfileBuilder, Thread,
+    };
+
+    use super::*;
+
+    /// A request's body is its number in the window, as one byte.
+    const NUMBERED: Protocol =
+        Protocol { wrap: |_, _, id| vec![id.number as u8], ..super::super::pyroscope::PROTOCOL };
+
+    /// Answers one request with each of `statuses`, and returns their numbers.
+    fn answer(listener: &TcpListener, statuses: &[u16]) -> Vec<u8> {
+        let answer_one = |status| {
+            let mut stream = BufReader::new(listener.accept().unwrap().0);
+            (&mut stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            let mut number = [0];
+            stream.read_exact(&mut number).unwrap();
+            let head =
+                format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+            stream.get_mut().write_all(head.as_bytes()).unwrap();
+            number[0]
+        };
+        statuses.iter().map(answer_one).collect()
+    }
+
+    fn window_of_three_services() -> Window {
+        let mut builder = ProfileBuilder::default();
+        builder.profile.meta.start_unix_ns = dates::now();
+        builder.profile.meta.events.push(Event::new("cpu-clock"));
+        let interval = builder.profile.data.intervals.push(Interval { start: 0, end: 1 });
+        for service in ["a", "b", "c"] {
+            let labels = Labels::from([("service".into(), service.into())]);
+            let sample = Sample {
+                interval,
+                thread: builder.thread(Process { labels, ..Process::default() }, Thread::default()),
+                attributes: None,
+                stack: builder.root(COMPLETE),
+                event: EventId::FIRST,
+                count: 1,
+                weight: 1,
+            };
+            builder.profile.data.samples.push(sample);
+        }
+        Window { number: 1, profile: builder.profile }
+    }
+
+    #[test]
+    fn a_refusal_beside_an_outage_is_reported_after_the_retry_and_nothing_is_sent_twice() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let server = Server::new(&address, Duration::from_secs(10)).unwrap();
+        let mut pusher = Pusher::new(server, 1, &NUMBERED);
+        let requests = thread::spawn(move || answer(&listener, &[200, 400, 503, 200]));
+        let mut send = || pusher.send(&mut std::iter::once(window_of_three_services()));
+
+        assert!(matches!(send(), Err(Failure::RetryLater(_))));
+        assert!(
+            matches!(send(), Err(Failure::Rejected(error)) if error.to_string().contains("400"))
+        );
+        assert_eq!(requests.join().unwrap(), [2, 1, 0, 0]);
+    }
+}

@@ -7,7 +7,7 @@ use palpatine_objects::symbols::{Call, Leaf, Request};
 use palpatine_profile::recent::{MOST_ENTRIES, MOST_STACKS};
 use palpatine_profile::{
     AttributesId, Definitions, Frame, FrameId, Interner, Labels, Node, Process, ProcessId, StackId,
-    Thread, ThreadId,
+    THREAD_ROLE, Thread, ThreadId,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,8 +15,6 @@ use crate::events::records::TaskAt;
 use crate::pipeline::binaries::{Binaries, BinaryChanges};
 use crate::process::image::{self, Image};
 
-/// The label of a runtime's own threads, such as its compiler's.
-const THREAD_ROLE: &str = "thread-role";
 /// Beyond this many sets of attributes, further files and locks share one.
 const MOST_ATTRIBUTE_SETS: usize = 1 << 15;
 

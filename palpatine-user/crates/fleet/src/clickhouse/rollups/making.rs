@@ -40,6 +40,7 @@ impl Database {
             Interval { start: 0, end: (dates::now() / SECOND).saturating_sub(SETTLING_S) };
         // The digests are read before the facts, so a window that comes in between undoes the sums.
         let mut ledger = self.ledger(settled)?;
+        let is_replicated = self.is_replicated()?;
         let mut minutes = 0;
         for day in ledger.buckets(settled, DAY).into_iter().rev() {
             for level in LEVELS {
@@ -47,7 +48,7 @@ impl Database {
                     if !goes_on()? {
                         return Ok(minutes);
                     }
-                    if self.is_replicated()? {
+                    if is_replicated {
                         // Then each replica that is read has all that the ledger lists.
                         thread::sleep(Duration::from_secs(MOST_LAG_S + 1));
                     }

@@ -75,3 +75,23 @@ impl Listing {
         self.entries().map(|(_, name)| bytes_for(name)).sum()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_replaces_what_it_overlaps_and_a_label_does_not() {
+        let mut listing = Listing::default();
+        let mut room = 1000;
+        listing.add(0x100, 0x40, b"function", &mut room);
+        listing.add(0x100, 0, b"entry", &mut room);
+        listing.add(0x120, 0, b"loop", &mut room);
+        assert_eq!(listing.find(0x120), Some((0x100, "function")));
+        assert!(!listing.has_replaced);
+
+        listing.add(0x120, 1, b"newer", &mut room);
+        assert_eq!(Vec::from_iter(listing.entries()), [(0x120, "newer")]);
+        assert_eq!(room + listing.bytes(), 1000);
+    }
+}
