@@ -21,6 +21,9 @@ fn the_peak_is_the_kernels_own(mode: Mode) {
             phases["phases"].list().iter().filter_map(|phase| phase["peak_rss_bytes"].as_f64());
         assert_near(peaks.fold(0.0, f64::max), peak, 0.02 * peak);
     }
+    // A script's last command and that of `cargo run` take over a process that has had other children.
+    dir.run(&format!("./hoard malloc; exec palpatine record {mode} -- sleep 0.1"));
+    assert!(dir.report("").figure("peak_rss_bytes") < 20.0 * MIB);
 }
 
 fn steady_growth_is_found_with_its_rate(mode: Mode) {

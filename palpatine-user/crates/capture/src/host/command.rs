@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -209,10 +209,8 @@ impl Supervisor {
             && waitid(Id::Pid(Pid::from_raw(pid as i32)), flags) != Ok(WaitStatus::StillAlive)
         {
             let transferred = self.transfers.take().and_then(|file| file.read());
+            let peak_resident = sys::peak_of_ended(pid).filter(|peak| *peak > self.own_resident);
             self.status = child.try_wait()?;
-            let peak =
-                getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| 1024 * usage.max_rss() as u64);
-            let peak_resident = peak.ok().filter(|peak| *peak > self.own_resident);
             self.last_usage = Some(LastUsage { pid, transferred, peak_resident });
         }
         Ok(self.status.is_some() || self.user_insists)

@@ -61,3 +61,21 @@ pub fn hold_before_exec(command: &mut Command, mut channel: UnixStream) {
     // SAFETY: the hook's calls are async-signal-safe, and allocate nothing.
     unsafe { command.pre_exec(wait) };
 }
+
+/// The most bytes that a child which has ended, or one that it has waited for, had resident. It must
+/// not have been waited for yet, and stays so.
+///
+/// `getrusage` would also count the children of whatever ran in this process before palpatine, such as
+/// the compilers of `cargo run`. Only the raw system call takes a `rusage`.
+pub fn peak_of_ended(pid: u32) -> Option<u64> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: zeros are valid for both structures, which outlive the call that fills them in.
+    let (result, usage) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let result =
+            libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage);
+        (result, usage)
+    };
+    (result == 0).then_some(1024 * usage.ru_maxrss as u64)
+}

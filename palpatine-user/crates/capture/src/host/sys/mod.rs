@@ -15,7 +15,7 @@ mod process;
 mod vectors;
 
 pub use bpf::{Plain, attach, replace_constant, replace_event_array};
-pub use child::{DescriptorLimit, hold_before_exec, restore_in_child, run_as};
+pub use child::{DescriptorLimit, hold_before_exec, peak_of_ended, restore_in_child, run_as};
 pub use descriptors::{add_to_epoll, pidfd_open, watch};
 pub use memory::{Shared, return_large_blocks, trim_heap, vdso};
 #[cfg(target_arch = "x86_64")]
