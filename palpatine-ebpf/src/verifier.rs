@@ -3,8 +3,8 @@
 use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use aya_ebpf::helpers::generated::bpf_loop;
-use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_user};
 
 /// Reads memory that the loader, the collector or a callback writes, so LLVM must not reuse an
 /// earlier value.
@@ -50,10 +50,20 @@ pub fn untyped(pointer: u64) -> u64 {
 }
 
 /// A word of the running process's memory, or 0 if it can't be read.
+///
+/// A read that fails costs a page fault, which takes as long as a whole walk. So a field of a null
+/// pointer, such as those of an interpreter that is linked in and never started, is read with a size of 0.
 #[inline(always)]
 pub fn user_word(address: u64) -> u64 {
-    // SAFETY: the helper returns an error for a bad address.
-    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+    /// No program has memory below this address.
+    const LOWEST: u64 = 1 << 15;
+    let mut word = 0u64;
+    // A branch, here or on the helper's result, would double the verifier's paths.
+    let is_low = opaque((address.wrapping_sub(LOWEST) as i64 >> 63) as u64);
+    let size = !is_low as u32 & 8;
+    // SAFETY: it writes at most `word`, and writes zeros for a bad address.
+    unsafe { bpf_probe_read_user((&raw mut word).cast(), size, address as *const _) };
+    word
 }
 
 /// The entry at `index` modulo `N`, a power of two. The mask proves the bound to the verifier.
