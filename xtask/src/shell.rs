@@ -21,6 +21,11 @@ pub fn on_path(program: &str) -> bool {
 
 /// Installs packages from conda-forge into a folder of their own. `arguments` may have flags too.
 pub fn conda_install(folder: &Path, arguments: &[&str]) -> Result<()> {
+    ensure!(
+        on_path("micromamba"),
+        "can't install {} from conda-forge; put micromamba on the path",
+        arguments.join(" ")
+    );
     Command::new("micromamba")
         .args(["create", "-q", "-y", "-c", "conda-forge", "-p"])
         .arg(folder)

@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use palpatine_tests::paths::{NEW_GO, tools, virtual_env};
 
 use crate::debian::{self, Archive};
@@ -92,7 +92,6 @@ fn python_packages() -> Result<()> {
 }
 
 fn interpreters() -> Result<()> {
-    ensure!(on_path("micromamba"), "without micromamba, only Debian's runtimes are tested");
     fs::create_dir_all(tools())?;
     for (package, program, versions) in RUNTIMES {
         for version in versions {
