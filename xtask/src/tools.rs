@@ -17,7 +17,7 @@ use crate::{released, slow_tools};
 
 /// Debian's packages for the programs that the tests and the benchmark profile.
 pub const WORKLOADS: &str =
-    "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy";
+    "g++ make lammps lammps-data lammps-examples gromacs hpcc openmpi-bin python3-numpy libc6-dbg";
 /// Debian's packages for the programs that the tests compile, compare and look with.
 const TEST_TOOLS: &str = "gfortran clang lld mold golang-1.19-go linux-perf chromium tmux curl openssl \
     libopenmpi-dev mpich libmpich-dev man-db python3-venv debuginfod iproute2 libcap2-bin util-linux bsdutils \
