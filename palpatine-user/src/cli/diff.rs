@@ -101,7 +101,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (mut before, phases_before) = load(&request_before, &*source_before)?;
     let (mut after, phases_after) = load(&request_after, &*source_after)?;
-    let keys = keys.yielding_to_labels(&before).yielding_to_labels(&after);
+    let keys = keys.yielding_to_labels(&[&before, &after]);
     let by = &keys.all[0];
 
     let mut names = WrittenNames::new(&before.code);

@@ -128,7 +128,8 @@ pub fn run(args: &Args) -> Result<()> {
 
     let phases = phases.as_ref();
     let mut found = Analyses::new(&profile, phases);
-    let keys = &if direction.is_none() { keys.yielding_to_labels(&profile) } else { keys.clone() };
+    let keys =
+        &if direction.is_none() { keys.yielding_to_labels(&[&profile]) } else { keys.clone() };
     let rows_divide_time = keys.prepare(&mut profile, phases, &found.insights.names)?;
     let kind = if args.inclusive { CostKind::TotalCost } else { CostKind::SelfCost };
     let own_events = keys.own_events(&profile);

@@ -90,12 +90,13 @@ impl Keys {
         }
     }
 
-    /// These keys with `language` standing for the user's own label of that name, if the profile has
+    /// These keys with `language` standing for the user's own label of that name, if each profile has
     /// one, and not for the language of frames.
-    pub fn yielding_to_labels(&self, profile: &Profile) -> Self {
+    pub fn yielding_to_labels(&self, profiles: &[&Profile]) -> Self {
         let mut keys = self.clone();
         for key in &mut keys.all {
-            if *key == By::Language && profile.require_label(key.name()).is_ok() {
+            let has_label = |profile: &&Profile| profile.require_label(key.name()).is_ok();
+            if *key == By::Language && profiles.iter().all(has_label) {
                 *key = By::Label(key.name().into());
             }
         }

@@ -41,6 +41,17 @@ fn steady_growth_is_found_with_its_rate(mode: Mode) {
     assert!(!level.findings().to_string().contains("memory_growth"));
 }
 
+#[test]
+fn a_leak_is_not_blamed_on_the_runtime_of_another_process() {
+    needs!(PerfEvents, Program("node"));
+    let dir = Workdir::new();
+    dir.compile("hoard");
+    dir.run_unstalled("palpatine record -- sh -c 'node -e 1; ./hoard steps'");
+    let report = dir.report("--where process=hoard");
+    let evidence = report.findings().entry("kind", "memory_growth")["evidence"].text();
+    assert!(!evidence.contains("heap"), "{evidence}");
+}
+
 #[track_caller]
 fn assert_held(report: &Report, name: &str, [peak, kept, growth]: [f64; 3]) {
     for (event, truth) in [("memory-peak", peak), ("memory-kept", kept), ("memory-growth", growth)]

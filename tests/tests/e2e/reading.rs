@@ -132,4 +132,6 @@ fn a_label_called_language_comes_before_the_language_of_frames() {
     dir.run_agent("store", "-F 499 --label language=cobol", "./split 300");
     assert_eq!(dir.report("store --by language").names(), ["cobol"]);
     assert_eq!(dir.diff("store store --by language")["rows"][0]["name"], "cobol");
+    dir.run("palpatine record -- ./split 100");
+    assert_eq!(dir.diff("store palpatine.plp --by language")["rows"][0]["name"], "native");
 }

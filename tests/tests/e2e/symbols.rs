@@ -43,14 +43,12 @@ fn a_build_without_debug_information_compares_with_one_that_has_it() {
     // Under the shell, the program is one binary among others, as it is in an agent's store.
     dir.run(
         "for level in g0 g; do
-            c++ -O2 -$level $W/inlined.cpp -o program
-            palpatine record -o $level.plp -- sh -c ./program
-            mv program other-$level
-            palpatine record -o other-$level.plp -- ./other-$level
+            c++ -O2 -$level $W/inlined.cpp -o program-$level
+            palpatine record -o $level.plp -- sh -c ./program-$level
         done",
     );
     assert_eq!(dir.report("g.plp").names()[0], "mesh::relax<400000>");
-    for pair in ["g0.plp g.plp", "other-g.plp other-g0.plp"] {
+    for pair in ["g0.plp g.plp", "g.plp g0.plp"] {
         let step = dir.diff(pair)["rows"].named("mesh::Solver::step").clone();
         assert!(
             step["share_before"].number() > 0.8 && step["share_after"].number() > 0.8,

@@ -2,56 +2,53 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palpatine_profile::{Code, Line, Node, Profile};
+use palpatine_profile::{Code, FrameId, FunctionId, Profile};
 
-/// Charges inlined code to the function that holds it where only one side could show it. That side's
-/// inlined functions would otherwise all seem new or gone.
+use crate::names;
+use crate::sampled::sampled_frames;
+
+/// Charges inlined code to the function that holds it, if only one side has debug information for that
+/// function. That side's inlined functions would otherwise all seem new or gone.
 ///
-/// Libraries are paired by name. The two programs are paired whatever they are called.
+/// Functions are paired by name, as the rows of a comparison are, whatever their binaries are called.
 pub fn level_inlining(before: &mut Profile, after: &mut Profile) {
-    let [in_before, in_after] = [&*before, &*after].map(sampled_libraries);
-    let is_uneven = |name_before: &str, name_after: &str| matches!((in_before.get(name_before), in_after.get(name_after)), (Some(a), Some(b)) if a != b);
-    let mut uneven: BTreeSet<String> =
-        in_before.keys().filter(|name| is_uneven(name, name)).map(|name| (*name).into()).collect();
-    if is_uneven(&before.meta.target, &after.meta.target) {
-        uneven.extend([before.meta.target.clone(), after.meta.target.clone()]);
-    }
+    let [in_before, in_after] = [&*before, &*after].map(debug_information);
+    let uneven: BTreeSet<String> = in_before
+        .iter()
+        .filter(|(name, known)| in_after.get(*name).is_some_and(|other| other != *known))
+        .map(|(name, _)| (*name).into())
+        .collect();
     drop_inlined(&mut before.code, &uneven);
     drop_inlined(&mut after.code, &uneven);
 }
 
-/// The libraries that the samples' stacks run through, and for each whether it could show inlined calls there.
-///
-/// The samples decide, because a selection leaves all frames in [`Code`], those of other builds too.
-fn sampled_libraries(profile: &Profile) -> BTreeMap<&str, bool> {
+/// For the name of each sampled function, whether it has debug information. A name that is in several
+/// binaries may have both answers.
+fn debug_information(profile: &Profile) -> BTreeMap<&str, BTreeSet<bool>> {
     let code = &profile.code;
-    let mut is_seen = vec![false; code.nodes.len()];
-    let mut libraries = BTreeMap::new();
-    for sample in &profile.data.samples {
-        let mut stack = sample.stack;
-        while let Node::Call { parent, frame } = code.nodes[stack]
-            && !std::mem::replace(&mut is_seen[stack.index()], true)
-        {
-            let lines = &code.lines[frame];
-            if let Some(library) = library_of(code, lines) {
-                *libraries.entry(library).or_default() |=
-                    lines.len() > 1 || lines[0].source.is_some();
-            }
-            stack = parent;
-        }
+    let mut functions: BTreeMap<FunctionId, bool> = BTreeMap::new();
+    for frame in sampled_frames(profile) {
+        let lines = &code.lines[frame];
+        *functions.entry(holder(code, frame)).or_default() |=
+            lines.len() > 1 || lines[0].source.is_some();
     }
-    libraries
+    // A source that has only names, such as folded stacks, may well show inlined calls as frames.
+    functions.retain(|function, _| code.functions[*function].binary.is_some());
+    let mut by_name: BTreeMap<&str, BTreeSet<bool>> = BTreeMap::new();
+    for (function, has_lines) in functions {
+        by_name.entry(names::stable(&code.names[function])).or_default().insert(has_lines);
+    }
+    by_name
 }
 
-/// The library of a frame with these lines, if the source tells.
-fn library_of<'a>(code: &'a Code, lines: &[Line]) -> Option<&'a str> {
-    let holder = lines.last()?.function;
-    code.functions[holder].binary.map(|_| code.library_of(holder))
+/// The function whose machine code a frame is in.
+fn holder(code: &Code, frame: FrameId) -> FunctionId {
+    code.lines[frame].last().expect("every frame has a line").function
 }
 
-fn drop_inlined(code: &mut Code, libraries: &BTreeSet<String>) {
+fn drop_inlined(code: &mut Code, holders: &BTreeSet<String>) {
     for frame in code.frames.ids() {
-        if library_of(code, &code.lines[frame]).is_some_and(|name| libraries.contains(name)) {
+        if holders.contains(names::stable(&code.names[holder(code, frame)])) {
             let lines = &mut code.lines[frame];
             lines.drain(..lines.len() - 1);
         }

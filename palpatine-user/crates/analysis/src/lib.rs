@@ -38,6 +38,7 @@ pub mod place;
 pub mod regions;
 pub mod repeats;
 pub mod resources;
+mod sampled;
 pub mod scaling;
 mod services;
 mod source_language;

@@ -161,12 +161,6 @@ impl Code {
         all.insert(at, new);
     }
 
-    /// Whether any frame of this library has source lines, and so could show inlined calls.
-    pub fn inlines_in(&self, library: &str) -> bool {
-        let mut lines = self.lines.iter().flatten();
-        lines.any(|line| line.source.is_some() && self.library_of(line.function) == library)
-    }
-
     /// Leaves each frame only the function whose code it is in.
     pub fn drop_inlined(&mut self) {
         for lines in &mut self.lines {

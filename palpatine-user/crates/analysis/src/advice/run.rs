@@ -1,8 +1,9 @@
 //! What every check can look at.
 
-use palpatine_profile::{Binary, EventId, Language, Profile, find_event};
+use palpatine_profile::{EventId, Language, Profile, find_event};
 
 use crate::instructions::Annotated;
+use crate::sampled::sampled_frames;
 use crate::steps::Iterations;
 use crate::summary::Summary;
 use crate::written::WrittenNames;
@@ -24,7 +25,10 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// The run's language, if its runtime sizes a heap and starts threads by rules of its own.
     pub(super) fn managed_language(&self) -> Option<Language> {
-        let mut languages = self.profile.code.binaries.iter().filter_map(Binary::runtime_of);
+        let code = &self.profile.code;
+        let frames = sampled_frames(self.profile).into_iter();
+        let mut languages =
+            frames.filter_map(|frame| code.binaries[code.frames[frame].binary?].runtime_of());
         languages.find(|language| matches!(language, Language::Java | Language::JavaScript))
     }
 

@@ -39,7 +39,7 @@ impl Capacity {
         let per_row = 1 + perf_counters as u64;
         let counts =
             Demand { needed: (rate * 3 / 4).max(256), wanted: (rate * 3 / 2).clamp(256, 32 << 10) };
-        // Half a second of new stacks with 30 frames. The collector may wait a tenth of one for a CPU.
+        // Half a second of new stacks with 30 frames, since the collector may be kept from a CPU for 100 ms.
         let chains = Demand { needed: 4 << 10, wanted: (rate * 16).max(64 << 10) };
         let deltas = Demand {
             needed: (intervals_per_second * 3 / 2).max(128) * per_row,
