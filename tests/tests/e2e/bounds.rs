@@ -133,7 +133,11 @@ fn thinning_folds_rare_stacks_and_keeps_every_total() {
             [&after, &before].map(|report| report.self_cost(function, "cpu-clock"));
         assert_eq!(after, before, "{function}");
     }
-    assert_eq!(after.total_cost("main", "cpu-clock"), before.total_cost("main", "cpu-clock"));
+    // The call of `turn0` is kept. `main` also reads the clock, so seldom that this call may be folded.
+    let least = before.total_cost("turn0", "cpu-clock");
+    let most = before.total_cost("main", "cpu-clock");
+    let main = after.total_cost("main", "cpu-clock");
+    assert!((least..=most).contains(&main), "{main} is not from {least} to {most}");
     let text = dir.run("palpatine report store").stdout;
     assert!(text.contains("in rare stacks folded"), "{text}");
 }

@@ -107,7 +107,10 @@ fn a_merged_recording_survives_kill_9() {
     // only the next drain would have brought.
     let undrained = report.figure("reached") - report.figure("samples");
     assert!((0.0..500.0).contains(&undrained), "{}", report.summary());
-    assert_near(report.share("part10"), 10.0 / 55.0, 0.01);
+    // On a busy machine the kernel has a share too, and only the parts' split is planted.
+    let parts: f64 = (1..=10).map(|part| report.share(&format!("part{part}"))).sum();
+    assert!(parts > 0.8, "{parts}");
+    assert_near(report.share("part10") / parts, 10.0 / 55.0, 0.01);
 }
 
 #[test]

@@ -320,7 +320,7 @@ fn the_agent_names_stripped_runtimes_in_a_container() {
 fn tables_and_exports_know_the_language() {
     needs!(Bpf, Program("ruby"));
     let dir = RUBY.folder();
-    dir.run("palpatine record -q -- timeout 1 ruby split.rb || test $? = 124");
+    dir.run("palpatine record -q -- timeout 3 ruby split.rb || test $? = 124");
     assert_eq!(dir.report("--by class").names()[0], "Work::Split");
     assert_eq!(dir.report("--by language").names()[0], "Ruby");
     let own = dir.report("--own");

@@ -9,8 +9,9 @@ class Split {
     }
 
     function round($x) {
-        $y = $this->three($x, 30000); // calls three
-        return one($y, 10000); // calls one
+        $n = mt_rand(5000, 15000); // A fixed length could keep step with the samples.
+        $y = $this->three($x, 3 * $n); // calls three
+        return one($y, $n); // calls one
     }
 }
 

@@ -16,8 +16,9 @@ sub one {
 }
 
 sub round {
-    my $y = three(shift, 3000); # calls three
-    return one($y, 1000); # calls one
+    my $n = 500 + int(rand(1000)); # A fixed length could keep step with the samples.
+    my $y = three(shift, 3 * $n); # calls three
+    return one($y, $n); # calls one
 }
 
 sub main {

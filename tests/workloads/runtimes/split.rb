@@ -12,8 +12,9 @@ module Work
     end
 
     def round(x)
-      y = three(x, 3000) # calls three
-      Split.one(y, 1000) # calls one
+      n = rand(500..1500) # A fixed length could keep step with the samples.
+      y = three(x, 3 * n) # calls three
+      Split.one(y, n) # calls one
     end
   end
 end
