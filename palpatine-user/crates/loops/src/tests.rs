@@ -160,6 +160,34 @@ fn a_counter_that_wraps_between_samples_gives_no_rate() {
     assert_eq!((jumping.trip_count, jumping.rate), (Some(100.0), None));
 }
 
+#[test]
+fn equal_passes_whose_first_turns_are_seldom_sampled_keep_their_length() {
+    let bytes = [
+        &[0x31, 0xc0][..],               //    xor   %eax,%eax
+        &[0x85, 0xf6],                   //    test  %esi,%esi
+        &[0x74, 0x03],                   //    je    1f
+        &[0x48, 0x8b, 0x02],             //    mov   (%rdx),%rax
+        &[0xf2, 0x0f, 0x10, 0x0c, 0x01], // 1: movsd (%rcx,%rax),%xmm1
+        &[0x48, 0x83, 0xc0, 0x08],       //    add   $8,%rax
+        &[0x48, 0x39, 0xf8],             //    cmp   %rdi,%rax
+        &[0x75, 0xf2, 0xc3],             //    jne   1b; ret
+    ];
+    // The bound is 16 turns from 0, and `done` gives each snapshot's turns from there.
+    let trip_count = |done: fn(u64) -> u64| {
+        let routine = Routine::new(Architecture::X86_64, START, &bytes.concat());
+        let address = routine.instructions[4].address;
+        let loops = measure_loops(routine, |number, snapshot| {
+            snapshot.address = address;
+            snapshot.registers[..6].copy_from_slice(&[8 * done(number), 0, VECTOR, 0, 0, 8 * 16]);
+        });
+        loops[0].trip_count.unwrap()
+    };
+    let skewed = trip_count(|number| if number % 50 == 0 { 0 } else { 3 + mix(1, number) % 13 });
+    assert_eq!(skewed, 16.0);
+    let triangular = trip_count(|number| (mix(1, number) % 16).max(mix(2, number) % 16));
+    assert!((9.0..12.0).contains(&triangular), "{triangular}");
+}
+
 fn longest_chain(routine: &Routine, id: LoopId) -> Chain {
     let body: Vec<usize> = routine.graph.own_instructions(id).collect();
     Chain::longest(routine, &body, &Core::named("GenuineIntel-6-85-7"))

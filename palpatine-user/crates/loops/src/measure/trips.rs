@@ -22,6 +22,8 @@ pub struct Progress {
     pub left: Option<i64>,
     /// The turns of the whole pass.
     pub turns: Option<i64>,
+    /// If those are unknown, the turns that the pass has if it began as one of the ways into the loop does.
+    presumed_turns: Option<i64>,
 }
 
 impl Progress {
@@ -38,7 +40,10 @@ impl Progress {
             _ => facts.counters.values().find_map(|counter| turns_since_first(frame, counter)),
         };
         let done = done.filter(|done| (0..MOST_TURNS).contains(done));
-        Self { done, left, turns: turns.or(done.zip(left).map(|(done, left)| done + left)) }
+        let turns = turns.or(done.zip(left).map(|(done, left)| done + left));
+        let presumed_turns =
+            left.filter(|_| turns.is_none()).and_then(|left| presumed_turns(frame, id, left));
+        Self { done, left, turns, presumed_turns }
     }
 
     /// The turns before the present one, in a pass that is taken to have `turns` in all.
@@ -68,6 +73,13 @@ fn turns_since_first(frame: &Frame, counter: &Counter) -> Option<i64> {
     let moved = frame.value(counter.value)?.wrapping_sub(frame.value(counter.first)?);
     let step = frame.value(counter.step)?;
     (moved.checked_rem(step)? == 0).then(|| moved / step)
+}
+
+/// Ways in that only differ by the odd iterations which they do first are less than a turn apart.
+fn presumed_turns(frame: &Frame, id: LoopId, left: i64) -> Option<i64> {
+    let turns = counts_by_entry(frame, id, left, 1);
+    let most = *turns.iter().max()?;
+    turns.iter().all(|other| most.abs_diff(*other) <= 1).then_some(most)
 }
 
 /// The length of a loop's passes.
@@ -102,7 +114,23 @@ impl PassLength {
         }
         let begun: Vec<f64> = progress.iter().filter_map(|p| Some(p.done? as f64 + 1.0)).collect();
         let left: Vec<f64> = progress.iter().filter_map(|p| Some(p.left? as f64)).collect();
-        Self::of_positions(if may_break || begun.len() > left.len() { begun } else { left })
+        let length =
+            Self::of_positions(if may_break || begun.len() > left.len() { begun } else { left })?;
+        Some(if may_break { length } else { length.unless_skewed(progress) })
+    }
+
+    /// A core may hardly ever be interrupted in the first turns of a pass, and then equal passes seem to
+    /// vary. They are equal if all snapshots presume one length, which their positions nearly bear out.
+    fn unless_skewed(self, progress: &[Progress]) -> Self {
+        /// The passes of a triangular nest, which do vary, come to two thirds of the longest.
+        const LEAST_PART: f64 = 0.75;
+
+        let Self::Varying(mean) = self else { return self };
+        let presumed = progress.iter().filter(|p| p.left.is_some()).map(|p| p.presumed_turns);
+        match presumed.reduce(|a, b| a.filter(|_| a == b)).flatten().map(|turns| turns as f64) {
+            Some(turns) if (LEAST_PART * turns..=turns).contains(&mean) => Self::Constant(turns),
+            _ => self,
+        }
     }
 
     /// From the distances of snapshots to one end of their passes, which count from 1. They
@@ -172,8 +200,14 @@ fn before_peeling(
     per_turn: i64,
     fits: impl Fn(&i64) -> bool,
 ) -> Option<i64> {
-    let Routine { graph, values, facts, .. } = frame.routine();
     let left = Progress::of(frame, id).left?.checked_mul(per_turn)?;
+    counts_by_entry(frame, id, left, per_turn).into_iter().filter(fits).max()
+}
+
+/// The iterations that a pass has in all, with `left` to come, for each way into the loop and each counter
+/// whose first value on that way is known.
+fn counts_by_entry(frame: &Frame, id: LoopId, left: i64, per_turn: i64) -> Vec<i64> {
+    let Routine { graph, values, facts, .. } = frame.routine();
     let count = |atom: AtomId, counter: &Counter, entry: BlockId| {
         let Origin::Merge(location) = values.arena.atoms[atom].origin else { return None };
         let first = frame.value(values.block_ends[entry][location].value)?;
@@ -184,7 +218,7 @@ fn before_peeling(
     let counts = graph.entries_of(id).into_iter().flat_map(|entry| {
         facts[id].counters.iter().filter_map(move |(atom, counter)| count(*atom, counter, entry))
     });
-    counts.filter(fits).max()
+    counts.collect()
 }
 
 /// Where the odd iterations are done last, the loop's bound was rounded down from the count.
