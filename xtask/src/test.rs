@@ -25,13 +25,15 @@ const MOSTLY_WAITING: [&str; 5] = [
 ];
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
-/// run at once or a user's whole allowance of locked memory. They run first, with nothing beside them.
-const ALONE: [&str; 13] = [
+/// run at once, a collector that reacts at once, or a user's whole allowance of locked memory. They run first, with nothing beside them.
+const ALONE: [&str; 15] = [
     "bounds::forgotten_stacks",
     "efficiency::",
     "files::a_rank",
+    "large_nodes::a_rank_that_changes",
     "large_nodes::a_rank_with_more_threads",
     "large_nodes::an_unbound_rank",
+    "large_nodes::children_that_end",
     "locks::",
     "memory::steady_growth",
     "self_test::a_stripped",
