@@ -26,6 +26,24 @@ fn the_peak_is_the_kernels_own(mode: Mode) {
     assert!(dir.report("").figure("peak_rss_bytes") < 20.0 * MIB);
 }
 
+#[test]
+fn a_command_that_ends_as_a_batch_is_due_has_its_peak_once() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("hoard");
+    // When the collector wakes, a batch is due and the command has ended.
+    let script = "echo $$ > pid; kill -STOP $PPID; exec ./hoard malloc";
+    for _ in 0..2 {
+        let printed = dir.run(&format!(
+            "rm -f pid; palpatine record -q -- sh -c '{script}' &
+            until test -s pid && grep -q zombie /proc/$(cat pid)/status; do sleep 0.05; done
+            sleep 0.6; kill -CONT $!; wait $!"
+        ));
+        let peak = numbers(&printed.stdout)[0];
+        assert_near(dir.report("").figure("peak_rss_bytes"), peak, 0.02 * peak);
+    }
+}
+
 fn steady_growth_is_found_with_its_rate(mode: Mode) {
     let dir = Workdir::new();
     dir.compile("hoard");

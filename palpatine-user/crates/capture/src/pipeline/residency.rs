@@ -126,10 +126,15 @@ impl Residency {
     /// If no reading has caught that peak, it is taken for that of the largest process that is left.
     fn place_last_peak(&mut self, batch: &mut BatchBuilder) {
         let Some((pid, bytes)) = self.last_peak.take() else { return };
-        if self.tracks.is_empty()
-            && let Some(start) = batch.processes.latest(pid).map(|image| image.start)
-        {
-            self.add(TaskAt { pid, tid: pid, time: start }, bytes, bytes, batch);
+        if self.tracks.is_empty() {
+            // An earlier batch may have seen the command end, and its stretches would add up with this one.
+            let uncaught = bytes.saturating_sub(self.highest);
+            if uncaught != 0
+                && let Some(start) = batch.processes.latest(pid).map(|image| image.start)
+            {
+                self.add(TaskAt { pid, tid: pid, time: start }, uncaught, uncaught, batch);
+            }
+            return;
         }
         let has_old_peak = |track: &Track| track.kernel_peak.is_some_and(|(peak, _)| peak >= bytes);
         if bytes > self.highest
