@@ -1,7 +1,8 @@
 /* steady SECONDS: runs ten functions in random turns of about 100 us, with shares of 10:9:...:1. */
 #include "burn.h"
 
-#define PART(n) KEEP void part##n(void) { SPIN(200000); }
+/* So small a loop runs at another speed in another place of a cache line. */
+#define PART(n) KEEP __attribute__((aligned(64))) void part##n(void) { SPIN(200000); }
 PART(1) PART(2) PART(3) PART(4) PART(5) PART(6) PART(7) PART(8) PART(9) PART(10)
 
 int main(int argc, char **argv) {

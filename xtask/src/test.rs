@@ -27,7 +27,7 @@ const MOSTLY_WAITING: [&str; 5] = [
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
 /// run at once, a collector that reacts at once, or a user's whole allowance of locked memory. They run first, with nothing beside them.
 const ALONE: [&str; 15] = [
-    "bounds::forgotten_stacks",
+    "bounds::forgotten",
     "efficiency::",
     "files::a_rank",
     "large_nodes::a_rank_that_changes",
