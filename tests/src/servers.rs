@@ -134,7 +134,9 @@ impl Cluster {
                 org.apache.zookeeper.server.ZooKeeperServerMain zoo.cfg &> keeper.log",
             tools().display()
         )));
-        dir.wait_for(&format!("exec 3<> /dev/tcp/127.0.0.1/{port}; echo srvr >&3; grep Mode <&3"));
+        // While it starts, it may take a connection and neither answer nor close it.
+        let ask = format!("exec 3<> /dev/tcp/127.0.0.1/{port}; echo srvr >&3");
+        dir.wait_for(&format!("{ask}; timeout 2 grep Mode <&3"));
     }
 
     pub fn kill_keeper(&mut self) {
