@@ -287,6 +287,8 @@ fn the_agent_has_fixed_periods_and_scales_its_estimates() {
     // The clock that stands in overflows as if it had all of the time, so scaling doubles it.
     assert_near(report.figure("coverage>cycles"), 0.5, 0.01);
     assert_near(report.figure("counters>cycles") / report.figure("counters>task-clock"), 2.0, 0.3);
+    // The other processes run too briefly for an overflow.
+    assert_near(dir.report("store").figure("coverage>cycles"), 0.5, 0.01);
 }
 
 #[test]

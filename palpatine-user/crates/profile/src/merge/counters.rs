@@ -49,6 +49,16 @@ impl<'a> PartColumn<'a> {
         }
     }
 
+    /// Whether the counter had to wait for its turn on the PMU.
+    pub fn takes_turns(&self, rows: usize) -> bool {
+        let has_waited =
+            |reading: Reading| reading.gap == Gap::None && reading.running < reading.enabled;
+        self.is_incomplete()
+            && self
+                .readings
+                .is_some_and(|(column, _)| (0..rows).any(|row| has_waited(column.get(row))))
+    }
+
     /// A row's reading. A gap is estimated here, once, from the source that has it: the other
     /// sources may run at any pace.
     pub fn get(&self, row: usize) -> Reading {
@@ -58,11 +68,34 @@ impl<'a> PartColumn<'a> {
     }
 }
 
-/// Gives times to all readings of one counter, so that those of sources with other intervals can be
-/// weighed against each other.
-pub fn add_times(data: &mut Data, counter: usize) {
-    for row in 0..data.row_count() {
-        let reading = data.columns[counter].get(row).timed(data.row_interval(row).length());
-        data.columns[counter].set(row, reading);
+/// Which readings of one counter get times, so that those of sources with other intervals can be weighed
+/// against each other. Only a level and a counter with gaps need them, and they take twice the room of the
+/// values.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timing {
+    None,
+    All,
+    /// For a counter that takes turns. Its blanks are in rows that were made for other counters, and with
+    /// times they would claim that it had counted all through those.
+    AllButBlanks,
+}
+
+impl Timing {
+    /// The reading of a row that lasts `length` nanoseconds.
+    pub fn apply(self, reading: Reading, length: u64) -> Reading {
+        match self {
+            Self::None => reading,
+            Self::AllButBlanks if reading == Reading::default() => reading,
+            Self::All | Self::AllButBlanks => reading.timed(length),
+        }
+    }
+
+    /// Applies it to the readings that a counter has so far.
+    pub fn apply_to_all(self, data: &mut Data, counter: usize) {
+        for row in 0..data.row_count() {
+            let reading =
+                self.apply(data.columns[counter].get(row), data.row_interval(row).length());
+            data.columns[counter].set(row, reading);
+        }
     }
 }

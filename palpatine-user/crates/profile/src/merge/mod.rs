@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use self::counters::{PartColumn, add_times, positions_in};
+use self::counters::{PartColumn, Timing, positions_in};
 use self::folding::Folding;
 use self::import::Importer;
 pub(crate) use self::import::rebuild;
@@ -35,9 +35,8 @@ pub struct Merge {
     has_mixed_machines: bool,
     /// The time that the parts have recorded.
     recorded: Vec<Interval>,
-    /// For each counter, whether all its readings get times. Only a level and a counter with gaps
-    /// need them, and they take twice the room of the values.
-    is_timed: Vec<bool>,
+    /// One for each counter.
+    timings: Vec<Timing>,
     /// The length of the grid that intervals are widened to, in nanoseconds.
     step: u64,
     most_entries: usize,
@@ -59,7 +58,7 @@ impl Merge {
             is_empty: true,
             has_mixed_machines: false,
             recorded: Vec::new(),
-            is_timed: Vec::new(),
+            timings: Vec::new(),
             step,
             most_entries: MOST_ENTRIES,
             budget: usize::MAX,
@@ -115,8 +114,7 @@ impl Merge {
             let to = data.push_row(interval, owner);
             let length = part.data.row_interval(from).length();
             for (counter, readings) in columns.iter().enumerate() {
-                let reading = readings.get(from);
-                let reading = if self.is_timed[counter] { reading.timed(length) } else { reading };
+                let reading = self.timings[counter].apply(readings.get(from), length);
                 data.columns[counter].set(to, reading);
             }
         }
@@ -161,12 +159,15 @@ impl Merge {
                 (0..data.row_count()).for_each(|row| earlier.set(row, counters::lacking(event)));
                 has_gaps |= earlier.has_gaps();
                 data.columns.push(earlier);
-                self.is_timed.push(false);
+                self.timings.push(Timing::None);
             }
             let needs_times = (has_gaps || event.is_level()) && !event.is_for_sockets();
-            if !self.is_timed[counter] && needs_times {
-                self.is_timed[counter] = true;
-                add_times(data, counter);
+            if needs_times && self.timings[counter] != Timing::AllButBlanks {
+                let takes_turns = column.takes_turns(part.data.row_count());
+                let timing = if takes_turns { Timing::AllButBlanks } else { Timing::All };
+                if std::mem::replace(&mut self.timings[counter], timing) == Timing::None {
+                    timing.apply_to_all(data, counter);
+                }
             }
             columns.push(column);
         }

@@ -54,6 +54,18 @@ fn ipc(profile: &Profile) -> f64 {
     totals[instructions].value().unwrap() / totals[cycles].value().unwrap()
 }
 
+#[test]
+fn rows_without_a_reading_leave_the_coverage_of_a_counter_that_takes_turns() {
+    let blank = trace(&["cycles"], &vec![(0, [true; 2]); 3], 100);
+    let mut halved = blank.clone();
+    halved.data.columns[0].set(1, Reading::scaled(7, 100_000_000, 50_000_000));
+    for parts in [[&blank, &halved], [&halved, &blank]] {
+        let whole = merged(parts.into_iter(), MOST_ENTRIES);
+        let total = whole.data.columns[0].total(0..whole.data.row_count());
+        assert_eq!((total.value(), total.coverage()), (Some(14.0), 0.5));
+    }
+}
+
 fn is_near(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-6 * b.abs()
 }
