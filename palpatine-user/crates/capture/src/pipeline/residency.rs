@@ -86,6 +86,8 @@ pub struct Residency {
     tracks: FxHashMap<ImageId, Track>,
     /// The highest reading of any process so far.
     highest: u64,
+    /// The highest stretch that a batch has been given.
+    highest_stretch: Option<Residence>,
     /// What [`Self::add_last_peak`] was told, until the last readings have come.
     last_peak: Option<(u32, u64)>,
 }
@@ -127,13 +129,7 @@ impl Residency {
     fn place_last_peak(&mut self, batch: &mut BatchBuilder) {
         let Some((pid, bytes)) = self.last_peak.take() else { return };
         if self.tracks.is_empty() {
-            // An earlier batch may have seen the command end, and its stretches would add up with this one.
-            let uncaught = bytes.saturating_sub(self.highest);
-            if uncaught != 0
-                && let Some(start) = batch.processes.latest(pid).map(|image| image.start)
-            {
-                self.add(TaskAt { pid, tid: pid, time: start }, uncaught, uncaught, batch);
-            }
+            self.place_peak_of_ended(pid, bytes, batch);
             return;
         }
         let has_old_peak = |track: &Track| track.kernel_peak.is_some_and(|(peak, _)| peak >= bytes);
@@ -142,6 +138,22 @@ impl Residency {
             && let Some(track) = self.tracks.values_mut().max_by_key(|track| track.peak)
         {
             track.raise(bytes, track.kernel_peak.map_or(0, |(_, time)| time));
+        }
+    }
+
+    /// Books the peak of a command that had no reading, or whose end an earlier batch has seen. The stretches
+    /// of that batch add up with this one, which therefore has only what the highest of them lacks.
+    fn place_peak_of_ended(&mut self, pid: u32, bytes: u64, batch: &mut BatchBuilder) {
+        let Some(start) = batch.processes.latest(pid).map(|image| image.start) else { return };
+        let at = TaskAt { pid, tid: pid, time: start };
+        match self.highest_stretch {
+            None => self.add(at, bytes, bytes, batch),
+            Some(highest) if highest.peak_bytes < bytes => {
+                let rest =
+                    Residence { bytes: 0, peak_bytes: bytes - highest.peak_bytes, ..highest };
+                hand_over([rest], at, batch);
+            }
+            Some(_) => {}
         }
     }
 
@@ -190,15 +202,22 @@ impl Residency {
                 *stretch = Stretch::at_level(end.max(stretch.start), stretch.bytes, stretch.bytes);
             }
             if is_wanted && !done.is_empty() {
-                // A process is known by its threads.
-                let at = TaskAt { time: key.start.max(1), ..key.at_start() };
-                batch.owner(at, Attributes::NONE);
-                let process = batch.process(at).index() as u32;
-                batch.residences.extend(done.into_iter().map(|done| Residence { process, ..done }));
+                let candidates = done.iter().copied().chain(self.highest_stretch);
+                self.highest_stretch = candidates.max_by_key(|stretch| stretch.peak_bytes);
+                hand_over(done, key.at_start(), batch);
             }
             end.is_none()
         });
     }
+}
+
+/// Gives the batch some stretches of the process that has started `at` this time.
+fn hand_over(stretches: impl IntoIterator<Item = Residence>, at: TaskAt, batch: &mut BatchBuilder) {
+    // A process is known by its threads.
+    let at = TaskAt { time: at.time.max(1), ..at };
+    batch.owner(at, Attributes::NONE);
+    let process = batch.process(at).index() as u32;
+    batch.residences.extend(stretches.into_iter().map(|stretch| Residence { process, ..stretch }));
 }
 
 fn residence(stretch: &Stretch, end_ns: u64) -> Residence {
