@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-use crate::host::{caches, cgroup, cpus, procfs, sys};
+use crate::host::{caches, cpus, limits, procfs, sys};
 
 /// How long each ceiling is measured for.
 const DURATION: Duration = Duration::from_millis(300);
@@ -32,7 +32,7 @@ impl Ceilings {
         let cpus = cpus::affinity(0);
         let caches = caches::total_bytes(&cpus);
         let wanted = (OUTGROWTH * caches).max(LEAST_WORKING_SET);
-        let free = [procfs::available_memory(), cgroup::own_memory_limit()].into_iter().flatten();
+        let free = [procfs::available_memory(), limits::own_memory_limit()].into_iter().flatten();
         let working_set = free.map(|bytes| bytes / 2).fold(wanted, u64::min);
         let gflops = total_rate(&cpus, || sys::widest_multiply_adds);
         let bandwidth = total_rate(&cpus, || {

@@ -10,6 +10,7 @@ pub mod command;
 pub mod cpus;
 pub mod facts;
 pub mod labels;
+pub mod limits;
 pub mod machine;
 pub mod permissions;
 pub mod procfs;

@@ -14,8 +14,8 @@ use super::source::Source;
 use crate::events::perf;
 use crate::events::records::TaskAt;
 use crate::events::registry::DeltaValues;
-use crate::host::cgroup::MemoryCgroup;
 use crate::host::command::LastUsage;
+use crate::host::limits::MemoryCgroup;
 use crate::host::procfs;
 use crate::pipeline::{Collector, Delivery};
 

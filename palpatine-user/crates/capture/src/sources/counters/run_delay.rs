@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::events::perf;
 use crate::events::records::TaskAt;
-use crate::host::cgroup::Quota;
+use crate::host::limits::Quota;
 use crate::host::{cpus, procfs};
 use crate::pipeline::{Collector, Delivery, wait_pieces};
 use crate::sources::looks::early_look_after;
