@@ -6,7 +6,7 @@ use std::io;
 use anyhow::{Result, bail, ensure};
 use palpatine_analysis::instructions::{Annotated, hot_functions};
 use palpatine_profile::query::Grouping;
-use palpatine_profile::{Code, FunctionId};
+use palpatine_profile::{Code, FrameId, FunctionId};
 
 use super::source::SourceArgs;
 use crate::load::{Need, function_named};
@@ -66,13 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// The functions that hold machine code of `name`: itself, and those that it is inlined into.
 fn holders_of(code: &Code, name: &str) -> BTreeSet<FunctionId> {
-    let mut holders = BTreeSet::new();
-    for lines in &code.lines {
-        if lines.iter().any(|line| code.names[line.function] == name)
-            && let Some(outermost) = lines.last()
-        {
-            holders.insert(outermost.function);
-        }
-    }
-    holders
+    let has_name =
+        |frame: &FrameId| code.lines[*frame].iter().any(|line| code.names[line.function] == name);
+    code.frames.ids().filter(has_name).map(|frame| code.holder(frame).function).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palpatine_profile::{Code, FrameId, FunctionId, Profile};
+use palpatine_profile::{FunctionId, Profile};
 
 use crate::names;
 use crate::sampled::sampled_frames;
@@ -18,8 +18,9 @@ pub fn level_inlining(before: &mut Profile, after: &mut Profile) {
         .filter(|(name, known)| in_after.get(*name).is_some_and(|other| other != *known))
         .map(|(name, _)| (*name).into())
         .collect();
-    drop_inlined(&mut before.code, &uneven);
-    drop_inlined(&mut after.code, &uneven);
+    for side in [before, after] {
+        side.code.drop_inlined_into(|name| uneven.contains(names::stable(name)));
+    }
 }
 
 /// For the name of each sampled function, whether it has debug information. A name that is in several
@@ -29,7 +30,7 @@ fn debug_information(profile: &Profile) -> BTreeMap<&str, BTreeSet<bool>> {
     let mut functions: BTreeMap<FunctionId, bool> = BTreeMap::new();
     for frame in sampled_frames(profile) {
         let lines = &code.lines[frame];
-        *functions.entry(holder(code, frame)).or_default() |=
+        *functions.entry(code.holder(frame).function).or_default() |=
             lines.len() > 1 || lines[0].source.is_some();
     }
     // A source that has only names, such as folded stacks, may well show inlined calls as frames.
@@ -39,18 +40,4 @@ fn debug_information(profile: &Profile) -> BTreeMap<&str, BTreeSet<bool>> {
         by_name.entry(names::stable(&code.names[function])).or_default().insert(has_lines);
     }
     by_name
-}
-
-/// The function whose machine code a frame is in.
-fn holder(code: &Code, frame: FrameId) -> FunctionId {
-    code.lines[frame].last().expect("every frame has a line").function
-}
-
-fn drop_inlined(code: &mut Code, holders: &BTreeSet<String>) {
-    for frame in code.frames.ids() {
-        if holders.contains(names::stable(&code.names[holder(code, frame)])) {
-            let lines = &mut code.lines[frame];
-            lines.drain(..lines.len() - 1);
-        }
-    }
 }

@@ -161,10 +161,23 @@ impl Code {
         all.insert(at, new);
     }
 
+    /// The line of the function whose machine code a frame is in: the last of its [`Self::lines`].
+    pub fn holder(&self, frame: FrameId) -> Line {
+        *self.lines[frame].last().expect("every frame has a line")
+    }
+
     /// Leaves each frame only the function whose code it is in.
     pub fn drop_inlined(&mut self) {
-        for lines in &mut self.lines {
-            lines.drain(..lines.len() - 1);
+        self.drop_inlined_into(|_| true);
+    }
+
+    /// Like [`Self::drop_inlined`], for the frames in the code of the functions with a chosen name.
+    pub fn drop_inlined_into(&mut self, is_chosen: impl Fn(&str) -> bool) {
+        for frame in self.frames.ids() {
+            let holder = self.holder(frame);
+            if is_chosen(&self.names[holder.function]) {
+                self.lines[frame].splice(.., [holder]);
+            }
         }
     }
 

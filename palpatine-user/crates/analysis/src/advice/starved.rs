@@ -71,7 +71,7 @@ fn explain(run: &Run, machine: Option<u32>, used: f64) -> (String, &'static str)
             cause,
             "widen the binding (taskset, mpirun --bind-to, srun -c, OMP_PLACES), or run fewer threads",
         )
-    } else if let Some(language) = run.managed_language().filter(|_| is_crowded) {
+    } else if is_crowded && let Some(language) = run.managed_language() {
         let runtime = language.runtime();
         let cause = format!(
             "; {threads} share {cpus}, counting those in which {runtime} compiles and collects garbage"

@@ -46,12 +46,11 @@ fn bodies(code: &Code) -> Option<IdVec<StackId, Option<Body>>> {
             ways.push(Way::Outside { caller: None });
             continue;
         };
-        let lines = &code.lines[frame];
-        let function = lines[lines.len() - 1].function;
+        let function = code.holder(frame).function;
         ways.push(match (ways[parent], activities[function]) {
             (Way::Outside { caller }, Some(Activity::OpenMp)) => Way::InRuntime { caller },
             (Way::Outside { .. }, Some(Activity::Computing)) => {
-                Way::Outside { caller: Some(lines[0]) }
+                Way::Outside { caller: Some(code.lines[frame][0]) }
             }
             (Way::InRuntime { caller }, Some(Activity::Computing)) => {
                 Way::InBody(Body { stack, function, caller })

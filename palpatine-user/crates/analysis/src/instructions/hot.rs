@@ -31,9 +31,9 @@ pub fn hot_functions(profile: &Profile) -> Vec<HotFunction> {
     let zeros = || Cost::zeros(profile.meta.events.len());
     let mut functions: FxHashMap<FunctionId, HotFunction> = FxHashMap::default();
     for ((leaf, event), cost) in by_leaf(code, &profile.data.samples) {
-        let Some(outermost) = code.lines[leaf].last() else { continue };
-        let hot = functions.entry(outermost.function).or_insert_with(|| HotFunction {
-            function: outermost.function,
+        let function = code.holder(leaf).function;
+        let hot = functions.entry(function).or_insert_with(|| HotFunction {
+            function,
             self_cost: zeros(),
             by_frame: FxHashMap::default(),
             by_measurement: BTreeMap::new(),

@@ -48,7 +48,7 @@ pub(super) fn counted_loops(profile: &Profile) -> Vec<CountedLoop> {
 /// Whether a compiler has made a nest of one loop: an `inner` one for the usual iterations, and an
 /// `outer` one for those that take a rare branch. Both then end at the same test.
 fn is_part_of(code: &Code, outer: &CountedLoop, inner: &CountedLoop) -> bool {
-    let line_of = |frame: &FrameId| code.lines[*frame].last().filter(|line| line.number != 0);
+    let line_of = |frame: &FrameId| Some(code.holder(*frame)).filter(|line| line.number != 0);
     let is_inner_exit = |exit: &FrameId| {
         inner.exits.contains(exit)
             || inner.exits.iter().any(|own| line_of(own).is_some() && line_of(own) == line_of(exit))
