@@ -1,5 +1,5 @@
-//! Fetches what the slow tests of deployments need: a Debian system to boot, ZooKeeper, Kubernetes,
-//! and the programs that read the exports.
+//! Fetches what only the slow tests need: a Debian system to boot, ZooKeeper, Kubernetes, the programs
+//! that read the exports, BOLT and Julia.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -19,9 +19,9 @@ const KUBERNETES_PACKAGES: [&str; 4] =
     ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
 const READER_PACKAGES: [&str; 2] = ["@firefox-devtools/profiler-cli@0.10", "speedscope@1.25"];
 
-/// Each is a folder in the cache, and a link to it among the tests' tools.
-pub const ALL: [fn() -> Result<()>; 6] =
-    [base_image, compiler_image, machine, zookeeper, kubernetes, readers];
+/// One that fails doesn't keep the others from being fetched.
+pub const ALL: [fn() -> Result<()>; 8] =
+    [base_image, compiler_image, machine, zookeeper, kubernetes, readers, bolt, julia];
 
 fn base_image() -> Result<()> {
     provide("debian-base", |folder| debian::bootstrap(folder, "apt"))
@@ -51,6 +51,20 @@ fn readers() -> Result<()> {
         npm.args(["install", "--silent", "--ignore-scripts", "--prefix"]).arg(folder);
         npm.args(READER_PACKAGES).run()
     })
+}
+
+fn bolt() -> Result<()> {
+    debian::install("bolt-19");
+    Ok(())
+}
+
+fn julia() -> Result<()> {
+    provide("julia-1.12", |folder| conda_install(folder, &["julia=1.12"]))?;
+    let link = tools().join("julia");
+    if !link.exists() {
+        symlink("julia-1.12/bin/julia", link)?;
+    }
+    Ok(())
 }
 
 /// Has `make` fill the cache's folder `name` unless it exists, and links it among the tools.
