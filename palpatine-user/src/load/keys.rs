@@ -64,7 +64,7 @@ impl Keys {
     /// Has `load` get a profile with the detail that these keys need.
     ///
     /// `language` [may be a label](Self::yielding_to_labels). A fleet keeps a label apart only if it is
-    /// asked to, and refuses one that it lacks, or any beside `--phase`. So after a failure, `load` is called
+    /// asked to, and refuses one that it lacks, or any label with `--phase`. So after a failure, `load` is called
     /// again for plain stacks.
     pub fn load<T>(&self, load: impl Fn(Grouping) -> Result<T>) -> Result<T> {
         let grouping = self.grouping();

@@ -33,6 +33,20 @@ fn merged_tables_keep_their_ratio_and_state_its_coverage() {
 }
 
 #[test]
+fn true_zeros_keep_their_weight_beside_a_counter_that_takes_turns() {
+    let dir = Workdir::new();
+    dir.write("halved", "1.0,100,,cycles,5,50.00\n2.0,100,,cycles,5,50.00\n");
+    dir.write("zeros", "time,cycles\n1,0\n2,0\n3,0\n4,0\n5,0\n6,100\n");
+    dir.write("lacking", "time,branches\n1,20\n2,20\n");
+    for sources in ["halved zeros lacking", "zeros lacking halved", "lacking zeros halved"] {
+        // 300 cycles in 8 s are scaled to 10 s, of which 7 were counted.
+        let report = dir.report(sources);
+        assert_near(report.figure("counters>cycles"), 375.0, 1e-6);
+        assert_near(report.figure("coverage>cycles"), 0.7, 1e-6);
+    }
+}
+
+#[test]
 fn gaps_are_estimated_once_when_a_merge_lengthens_intervals() {
     let dir = Workdir::new();
     let rows =

@@ -141,8 +141,8 @@ impl Residency {
         }
     }
 
-    /// Books the peak of a command that had no reading, or whose end an earlier batch has seen. The stretches
-    /// of that batch add up with this one, which therefore has only what the highest of them lacks.
+    /// Books the peak of a command that had no reading, or whose end an earlier batch has seen. Stretches
+    /// of the same time add up, so beside that batch's highest one goes only what it lacks of the peak.
     fn place_peak_of_ended(&mut self, pid: u32, bytes: u64, batch: &mut BatchBuilder) {
         let Some(start) = batch.processes.latest(pid).map(|image| image.start) else { return };
         let at = TaskAt { pid, tid: pid, time: start };

@@ -49,14 +49,9 @@ impl<'a> PartColumn<'a> {
         }
     }
 
-    /// Whether the counter had to wait for its turn on the PMU.
-    pub fn takes_turns(&self, rows: usize) -> bool {
-        let has_waited =
-            |reading: Reading| reading.gap == Gap::None && reading.running < reading.enabled;
-        self.is_incomplete()
-            && self
-                .readings
-                .is_some_and(|(column, _)| (0..rows).any(|row| has_waited(column.get(row))))
+    /// What the first `rows` show of the counter's turns.
+    pub fn turns(&self, rows: usize) -> Option<Turns> {
+        Turns::of(self.readings?.0, rows)
     }
 
     /// A row's reading. A gap is estimated here, once, from the source that has it: the other
@@ -68,33 +63,44 @@ impl<'a> PartColumn<'a> {
     }
 }
 
-/// Which readings of one counter get times, so that those of sources with other intervals can be weighed
-/// against each other. Only a level and a counter with gaps need them, and they take twice the room of the
-/// values.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Timing {
-    None,
-    All,
-    /// For a counter that takes turns. Its blanks are in rows that were made for other counters, and with
-    /// times they would claim that it had counted all through those.
-    AllButBlanks,
-}
+/// The share of the time that a counter has had on the PMU, leaving out its gaps.
+///
+/// A blank reading is in a row that was made for other counters. It has had the same share, and with the
+/// times of its whole interval it would raise the counter's coverage.
+#[derive(Clone, Copy)]
+pub struct Turns(f64);
 
-impl Timing {
-    /// The reading of a row that lasts `length` nanoseconds.
-    pub fn apply(self, reading: Reading, length: u64) -> Reading {
-        match self {
-            Self::None => reading,
-            Self::AllButBlanks if reading == Reading::default() => reading,
-            Self::All | Self::AllButBlanks => reading.timed(length),
+impl Turns {
+    pub const ALL: Self = Self(1.0);
+
+    /// `None` if the column's first `rows` have only blanks and gaps.
+    pub fn of(column: &Column, rows: usize) -> Option<Self> {
+        let is_count = |reading: &Reading| {
+            reading.running != 0 || reading.enabled == 0 && reading.value != 0.0
+        };
+        let mut counts = (0..rows).map(|row| column.get(row)).filter(is_count).peekable();
+        counts.peek()?;
+        let mut total = Total::default();
+        counts.for_each(|reading| total += reading);
+        Some(Self(total.coverage()))
+    }
+
+    /// Gives a reading without times those of an interval of `length` nanoseconds.
+    pub fn timed(self, reading: Reading, length: u64) -> Reading {
+        let timed = reading.timed(length);
+        if reading == Reading::default() {
+            Reading { running: timed.part(self.0).running, ..timed }
+        } else {
+            timed
         }
     }
 
-    /// Applies it to the readings that a counter has so far.
-    pub fn apply_to_all(self, data: &mut Data, counter: usize) {
+    /// Gives times to all readings of one counter, so that those of sources with other intervals can be
+    /// weighed against each other.
+    pub fn add_times(self, data: &mut Data, counter: usize) {
         for row in 0..data.row_count() {
             let reading =
-                self.apply(data.columns[counter].get(row), data.row_interval(row).length());
+                self.timed(data.columns[counter].get(row), data.row_interval(row).length());
             data.columns[counter].set(row, reading);
         }
     }

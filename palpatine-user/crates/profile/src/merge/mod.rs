@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use self::counters::{PartColumn, Timing, positions_in};
+use self::counters::{PartColumn, Turns, positions_in};
 use self::folding::Folding;
 use self::import::Importer;
 pub(crate) use self::import::rebuild;
@@ -35,8 +35,9 @@ pub struct Merge {
     has_mixed_machines: bool,
     /// The time that the parts have recorded.
     recorded: Vec<Interval>,
-    /// One for each counter.
-    timings: Vec<Timing>,
+    /// For each counter whose readings all get times, its turns in the last part that showed any. Only a
+    /// level and a counter that didn't count all the time need times, which take twice the room of the values.
+    turns: Vec<Option<Turns>>,
     /// The length of the grid that intervals are widened to, in nanoseconds.
     step: u64,
     most_entries: usize,
@@ -58,7 +59,7 @@ impl Merge {
             is_empty: true,
             has_mixed_machines: false,
             recorded: Vec::new(),
-            timings: Vec::new(),
+            turns: Vec::new(),
             step,
             most_entries: MOST_ENTRIES,
             budget: usize::MAX,
@@ -114,7 +115,9 @@ impl Merge {
             let to = data.push_row(interval, owner);
             let length = part.data.row_interval(from).length();
             for (counter, readings) in columns.iter().enumerate() {
-                let reading = self.timings[counter].apply(readings.get(from), length);
+                let reading = readings.get(from);
+                let reading =
+                    self.turns[counter].map_or(reading, |turns| turns.timed(reading, length));
                 data.columns[counter].set(to, reading);
             }
         }
@@ -159,15 +162,17 @@ impl Merge {
                 (0..data.row_count()).for_each(|row| earlier.set(row, counters::lacking(event)));
                 has_gaps |= earlier.has_gaps();
                 data.columns.push(earlier);
-                self.timings.push(Timing::None);
+                self.turns.push(None);
             }
             let needs_times = (has_gaps || event.is_level()) && !event.is_for_sockets();
-            if needs_times && self.timings[counter] != Timing::AllButBlanks {
-                let takes_turns = column.takes_turns(part.data.row_count());
-                let timing = if takes_turns { Timing::AllButBlanks } else { Timing::All };
-                if std::mem::replace(&mut self.timings[counter], timing) == Timing::None {
-                    timing.apply_to_all(data, counter);
-                }
+            let own_turns = || column.turns(part.data.row_count());
+            if let Some(turns) = &mut self.turns[counter] {
+                *turns = own_turns().unwrap_or(*turns);
+            } else if needs_times {
+                let turns = own_turns().unwrap_or(Turns::ALL);
+                let earlier = Turns::of(&data.columns[counter], data.row_count());
+                earlier.unwrap_or(turns).add_times(data, counter);
+                self.turns[counter] = Some(turns);
             }
             columns.push(column);
         }
