@@ -147,12 +147,13 @@ fn forgotten_threads_and_frames_are_joined_again() {
     needs!(SlowTests, Bpf, RealCpu);
     let dir = Workdir::new();
     dir.compile("sprawl");
-    let report = dir.record("-F 19999 -- ./sprawl 130000 7000");
+    let printed = dir.run("palpatine record -q -F 19999 -- ./sprawl 130000 7000").stdout;
+    let report = dir.report("");
     assert!(report.figure("collector>tables_forgotten") >= 2.0, "{}", report.summary());
     report.assert_accounted();
     assert!(report.figure("metrics>cpus_utilized") < 2.5, "{}", report.summary());
     assert_eq!(report.names().iter().filter(|name| **name == "long_way").count(), 1);
-    assert_near(report.ms("long_way"), 7000.0, 700.0);
+    assert_near(report.ms("long_way"), printed.trim().parse().unwrap(), 700.0);
     let threads = dir.report("--by thread --where thread=sprawler");
     assert_eq!(threads.rows().len(), 1);
     assert_near(threads.figure("counters>task-clock"), 7e9, 2e8);
