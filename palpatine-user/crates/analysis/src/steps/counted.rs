@@ -75,19 +75,20 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
     let mut estimated = 0.0;
     for (index, window) in windows.iter().enumerate() {
         let pace = pace_of_unwatched(&windows, index).unwrap_or(mean);
-        estimated += window.unwatched_ns as f64 / pace;
         let weight = (window.timed as f64 + window.unwatched_ns as f64 / pace)
             / window.steps.len().max(1) as f64;
         let slowest = window.slowest.iter().filter(|slow| !window.steps.contains(slow));
-        let before = (counted + estimated).round() as u64;
         for (step, weight) in
             window.steps.iter().map(|step| (step, weight)).chain(slowest.map(|step| (step, 0.0)))
         {
+            let unwatched = unwatched_before(window, step.after_ns) / pace;
+            let before = (counted + estimated + unwatched).round() as u64;
             let number = before.saturating_add(u64::from(step.index) + 1);
             let start = window.start_ns.saturating_add(step.after_ns);
             steps.push(Timed { number, start, length: step.length_ns as f64, weight });
         }
         counted += window.count as f64;
+        estimated += window.unwatched_ns as f64 / pace;
     }
     steps.sort_by_key(|step| step.start);
     steps.iter().find(|step| step.weight > 0.0)?;
@@ -122,6 +123,16 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
         exits: first.own_frames().skip(1).collect(),
         line,
     })
+}
+
+/// How much of a window's unwatched time has passed `after_ns` from its start. What doesn't fit before its
+/// first step lay between the turns in which the loop was watched, and is taken to be spread evenly.
+fn unwatched_before(window: &StepWindow, after_ns: u64) -> f64 {
+    let first = window.steps.first().map_or(0, |step| step.after_ns);
+    let at_start = window.unwatched_ns.min(first);
+    let rest = window.end_ns.saturating_sub(window.start_ns).saturating_sub(first).max(1);
+    let passed = after_ns.saturating_sub(first).min(rest) as f64 / rest as f64;
+    at_start as f64 + (window.unwatched_ns - at_start) as f64 * passed
 }
 
 /// The length that the unwatched steps of one window are taken to have had: that of the nearest
@@ -200,5 +211,35 @@ impl CountedLoop {
         let sole = callees.into_iter().find(|(_, weight)| *weight >= SOLE_CALLEE_SHARE * whole);
         let function = sole.and_then(|(callee, _)| callee).unwrap_or(holder).to_owned();
         Series { function, ..self.series.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use palpatine_profile::Step;
+
+    use super::*;
+    use crate::testing::sampled;
+
+    #[test]
+    fn steps_that_are_watched_in_turns_keep_their_numbers() {
+        const MS: u64 = 1_000_000;
+        // Of 1,000 steps of 1 ms, the first 200 are missed, and then 15 of each 20.
+        let watched = (200..1000).filter(|step| step % 20 < 5);
+        let step = |(index, step)| Step { index, after_ns: step * MS, length_ns: MS };
+        let window = StepWindow {
+            end_ns: 1000 * MS,
+            count: 200,
+            unwatched_ns: 800 * MS,
+            timed: 200,
+            timed_ns: 200 * MS,
+            steps: (0..).zip(watched).map(step).collect(),
+            ..StepWindow::default()
+        };
+        let series = of_windows(&sampled(&[("main", 1000)]), vec![&window]).unwrap().series;
+        assert_eq!((series.count, series.estimated), (1000, 800));
+        for step in series.steps {
+            assert!(step.number.abs_diff(step.start / MS + 1) <= 5, "{}", step.number);
+        }
     }
 }
