@@ -93,6 +93,12 @@ fn a_threefold_drift_names_the_function_that_grows() {
 }
 
 #[test]
+fn a_drift_that_is_watched_in_turns_keeps_its_count() {
+    needs!(PerfEvents, Breakpoints, RealCpu);
+    assert_count(&iterations(&planted(), "-- ./steps drift 3000 0.6")[0], 3000.0, 0.05);
+}
+
+#[test]
 fn slow_steps_say_what_they_did() {
     needs!(PerfEvents, Breakpoints, RealCpu);
     let found = iterations(&planted(), "-- ./steps checkpoint 90 20");

@@ -6,6 +6,7 @@ use palpatine_profile::{Code, FrameId, Interval, Line, Profile, StepWindow, Thre
 use rustc_hash::FxHashMap;
 
 use super::series::{Method, Series, Timed};
+use super::unwatched;
 use crate::names::starts_with_any;
 use crate::place::Place;
 use crate::table::first_event_samples;
@@ -74,15 +75,15 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
     let mut counted = 0.0;
     let mut estimated = 0.0;
     for (index, window) in windows.iter().enumerate() {
-        let pace = pace_of_unwatched(&windows, index).unwrap_or(mean);
+        let pace = unwatched::pace(&windows, index).unwrap_or(mean);
         let weight = (window.timed as f64 + window.unwatched_ns as f64 / pace)
             / window.steps.len().max(1) as f64;
         let slowest = window.slowest.iter().filter(|slow| !window.steps.contains(slow));
         for (step, weight) in
             window.steps.iter().map(|step| (step, weight)).chain(slowest.map(|step| (step, 0.0)))
         {
-            let unwatched = unwatched_before(window, step.after_ns) / pace;
-            let before = (counted + estimated + unwatched).round() as u64;
+            let missed = unwatched::time_before(window, step) / pace;
+            let before = (counted + estimated + missed).round() as u64;
             let number = before.saturating_add(u64::from(step.index) + 1);
             let start = window.start_ns.saturating_add(step.after_ns);
             steps.push(Timed { number, start, length: step.length_ns as f64, weight });
@@ -123,35 +124,6 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
         exits: first.own_frames().skip(1).collect(),
         line,
     })
-}
-
-/// How much of a window's unwatched time has passed `after_ns` from its start. What doesn't fit before its
-/// first step lay between the turns in which the loop was watched, and is taken to be spread evenly.
-fn unwatched_before(window: &StepWindow, after_ns: u64) -> f64 {
-    let first = window.steps.first().map_or(0, |step| step.after_ns);
-    let at_start = window.unwatched_ns.min(first);
-    let rest = window.end_ns.saturating_sub(window.start_ns).saturating_sub(first).max(1);
-    let passed = after_ns.saturating_sub(first).min(rest) as f64 / rest as f64;
-    at_start as f64 + (window.unwatched_ns - at_start) as f64 * passed
-}
-
-/// The length that the unwatched steps of one window are taken to have had: that of the nearest
-/// timed ones. Those before the first breakpoint are compared with as long a time after them.
-fn pace_of_unwatched(windows: &[StepWindow], index: usize) -> Option<f64> {
-    const LEAST_COMPARED: usize = 3;
-    let mut by_distance = windows[index..].iter().chain(windows[..index].iter().rev());
-    let nearest = by_distance.find(|window| window.timed_ns != 0)?;
-    let unwatched = windows[index].unwatched_ns;
-    let start = nearest.steps.first()?.after_ns;
-    if index != 0 || unwatched > start {
-        return Some(nearest.timed_ns as f64 / nearest.timed.max(1) as f64);
-    }
-    let as_long =
-        nearest.steps.partition_point(|step| step.after_ns < start.saturating_add(unwatched));
-    let compared = &nearest.steps[..as_long.max(LEAST_COMPARED).min(nearest.steps.len())];
-    let pace =
-        compared.iter().map(|step| step.length_ns as f64).sum::<f64>() / compared.len() as f64;
-    (pace > 0.0).then_some(pace)
 }
 
 /// The innermost function, inlined or not, that holds a loop's head and all its exits, with the
@@ -221,25 +193,45 @@ mod tests {
     use super::*;
     use crate::testing::sampled;
 
-    #[test]
-    fn steps_that_are_watched_in_turns_keep_their_numbers() {
-        const MS: u64 = 1_000_000;
-        // Of 1,000 steps of 1 ms, the first 200 are missed, and then 15 of each 20.
-        let watched = (200..1000).filter(|step| step % 20 < 5);
-        let step = |(index, step)| Step { index, after_ns: step * MS, length_ns: MS };
-        let window = StepWindow {
-            end_ns: 1000 * MS,
-            count: 200,
-            unwatched_ns: 800 * MS,
-            timed: 200,
-            timed_ns: 200 * MS,
-            steps: (0..).zip(watched).map(step).collect(),
-            ..StepWindow::default()
+    /// The windows of steps with these starts, of which the first `watched` of each `turn` are watched.
+    fn watched_in_turns(starts: &[u64], watched: usize, turn: usize) -> Vec<StepWindow> {
+        let window = |first: usize| {
+            let own = &starts[first..starts.len().min(first + turn + 1)];
+            let step = |(index, pair): (u32, &[u64])| Step {
+                index,
+                after_ns: pair[0] - own[0],
+                length_ns: pair[1] - pair[0],
+            };
+            let end_ns = own[own.len() - 1];
+            StepWindow {
+                start_ns: own[0],
+                end_ns,
+                count: watched as u64,
+                unwatched_ns: end_ns - own[watched],
+                timed: watched as u64,
+                timed_ns: own[watched] - own[0],
+                steps: (0..).zip(own.windows(2)).take(watched).map(step).collect(),
+                ..StepWindow::default()
+            }
         };
-        let series = of_windows(&sampled(&[("main", 1000)]), vec![&window]).unwrap().series;
-        assert_eq!((series.count, series.estimated), (1000, 800));
-        for step in series.steps {
-            assert!(step.number.abs_diff(step.start / MS + 1) <= 5, "{}", step.number);
+        (0..starts.len() - watched).step_by(turn).map(window).collect()
+    }
+
+    #[test]
+    fn steps_that_are_watched_in_turns_keep_their_count_and_numbers() {
+        for growth in [0, 400] {
+            let length = |step: u64| 600_000 + growth * step;
+            let starts: Vec<u64> = (0..=3150).map(|steps| (0..steps).map(length).sum()).collect();
+            let windows = watched_in_turns(&starts, 150, 600);
+            let mut profile = sampled(&[("main", 1000)]);
+            profile.span = Interval { start: 0, end: starts[3150] };
+            let series = of_windows(&profile, windows.iter().collect()).unwrap().series;
+            assert!(series.count.abs_diff(3150) <= 30, "{}", series.count);
+            assert_eq!(series.count - series.estimated, 6 * 150);
+            for step in series.steps {
+                let number = starts.binary_search(&step.start).unwrap() as u64 + 1;
+                assert!(step.number.abs_diff(number) <= 30, "{} for {number}", step.number);
+            }
         }
     }
 }

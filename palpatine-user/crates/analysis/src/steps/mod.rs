@@ -8,6 +8,7 @@ mod counted;
 mod periodic;
 mod regions;
 mod series;
+mod unwatched;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
