@@ -95,7 +95,9 @@ fn a_threefold_drift_names_the_function_that_grows() {
 #[test]
 fn a_drift_that_is_watched_in_turns_keeps_its_count() {
     needs!(PerfEvents, Breakpoints, RealCpu);
-    assert_count(&iterations(&planted(), "-- ./steps drift 3000 0.6")[0], 3000.0, 0.05);
+    let steps = &undisturbed_iterations(&planted(), "-- ./steps drift 3000 0.6")[0];
+    assert_count(steps, 3000.0, 0.04);
+    assert_near(steps["last_s"].number() / steps["first_s"].number(), 3.0, 0.15 * 3.0);
 }
 
 #[test]

@@ -85,6 +85,7 @@ mod measurement;
 mod merge;
 pub mod origin;
 mod overlap;
+mod pauses;
 pub mod pmu;
 pub mod query;
 pub mod recent;
@@ -128,6 +129,7 @@ pub use measurement::{
 };
 pub use merge::Merge;
 pub use overlap::{Overlap, Overlaps};
+pub use pauses::Pauses;
 pub use query::{Query, open};
 pub use resident::{BYTE_SECONDS, Kill, Residence, ResidentCurve};
 pub use select::Window;

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::{FrameId, Id, Interval, ProcessId};
+use crate::{FrameId, Id, Interval, Pauses, ProcessId};
 
 /// What one loop of one thread did in a stretch of time. Its tags are part of the recording format.
 #[derive(Clone, PartialEq, Message)]
@@ -81,7 +81,7 @@ impl StepWindow {
     }
 
     /// The part of it that lies in `span`. Its counts are cut in proportion to the steps that
-    /// begin there, or without any, to the time.
+    /// begin there, or unless it has all of them, to the watched time.
     pub fn within(&self, span: Interval) -> Option<Self> {
         let whole = Interval { start: self.start_ns, end: self.end_ns };
         if span.start <= whole.start && whole.end <= span.end {
@@ -100,27 +100,20 @@ impl StepWindow {
             steps.iter().filter(|step| cut.contains(&step.after_ns)).map(moved).collect()
         };
         let steps = keep(&self.steps);
-        let of_time = part.length() as f64 / whole.length() as f64;
+        let pauses = Pauses::of(self);
+        let unwatched_ns = (pauses.before(cut.end) - pauses.before(cut.start)).round() as u64;
+        let watched = whole.length().saturating_sub(self.unwatched_ns).max(1);
+        let of_time = (part.length().saturating_sub(unwatched_ns) as f64 / watched as f64).min(1.0);
         let is_complete = self.timed != 0 && self.steps.len() as u64 == self.timed;
         let of_steps = if is_complete { steps.len() as f64 / self.timed as f64 } else { of_time };
-        let scaled = |figure: u64, share: f64| (figure as f64 * share).round() as u64;
-        // Unwatched time comes before the first step, unless the loop was watched only now and then.
-        let lead = self.steps.iter().map(|step| step.after_ns).min().unwrap_or(whole.length());
-        let unwatched_ns = if self.unwatched_ns <= lead {
-            scaled(
-                self.unwatched_ns,
-                (cut.end.min(lead) - cut.start.min(lead)) as f64 / lead.max(1) as f64,
-            )
-        } else {
-            scaled(self.unwatched_ns, of_time)
-        };
+        let scaled = |figure: u64| (figure as f64 * of_steps).round() as u64;
         Some(Self {
             start_ns: part.start,
             end_ns: part.end,
-            count: scaled(self.count, of_steps),
+            count: scaled(self.count),
             unwatched_ns,
-            timed: scaled(self.timed, of_steps),
-            timed_ns: scaled(self.timed_ns, of_steps),
+            timed: scaled(self.timed),
+            timed_ns: scaled(self.timed_ns),
             slowest: keep(&self.slowest),
             steps,
             ..self.clone()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use palpatine_profile::{Code, FrameId, Interval, Line, Profile, StepWindow, ThreadId};
+use palpatine_profile::{Code, FrameId, Interval, Line, Pauses, Profile, StepWindow, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::series::{Method, Series, Timed};
@@ -68,21 +68,22 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
     let sum = |figure: fn(&StepWindow) -> u64| {
         windows.iter().map(|window| figure(window) as f64).sum::<f64>()
     };
-    let mean = Some(sum(|window| window.timed_ns) / sum(|window| window.timed))
-        .filter(|mean| *mean > 0.0 && mean.is_finite())?;
+    let (timed, timed_ns) = (sum(|window| window.timed), sum(|window| window.timed_ns));
+    let timed_mean = Some(timed_ns / timed).filter(|mean| *mean > 0.0 && mean.is_finite())?;
 
     let mut steps = Vec::new();
     let mut counted = 0.0;
     let mut estimated = 0.0;
     for (index, window) in windows.iter().enumerate() {
-        let pace = unwatched::pace(&windows, index).unwrap_or(mean);
+        let pace = unwatched::pace(&windows, index).unwrap_or(timed_mean);
         let weight = (window.timed as f64 + window.unwatched_ns as f64 / pace)
             / window.steps.len().max(1) as f64;
+        let pauses = Pauses::of(window);
         let slowest = window.slowest.iter().filter(|slow| !window.steps.contains(slow));
         for (step, weight) in
             window.steps.iter().map(|step| (step, weight)).chain(slowest.map(|step| (step, 0.0)))
         {
-            let missed = unwatched::time_before(window, step) / pace;
+            let missed = pauses.before(step.after_ns) / pace;
             let before = (counted + estimated + missed).round() as u64;
             let number = before.saturating_add(u64::from(step.index) + 1);
             let start = window.start_ns.saturating_add(step.after_ns);
@@ -112,7 +113,7 @@ fn of_windows(profile: &Profile, windows: Vec<&StepWindow>) -> Option<CountedLoo
         span: Interval { start: first.start_ns, end },
         count: (counted + estimated).round() as u64,
         estimated: estimated.round() as u64,
-        mean,
+        mean: (timed_ns + sum(|window| window.unwatched_ns)) / (timed + estimated),
         steps,
     };
     Some(CountedLoop {
@@ -193,45 +194,73 @@ mod tests {
     use super::*;
     use crate::testing::sampled;
 
-    /// The windows of steps with these starts, of which the first `watched` of each `turn` are watched.
-    fn watched_in_turns(starts: &[u64], watched: usize, turn: usize) -> Vec<StepWindow> {
-        let window = |first: usize| {
-            let own = &starts[first..starts.len().min(first + turn + 1)];
-            let step = |(index, pair): (u32, &[u64])| Step {
+    const STEPS: usize = 3200;
+
+    /// Steps 50 to 199 of every 600 are watched, and every other one of those is kept.
+    fn is_watched(step: usize) -> bool {
+        (50..200).contains(&(step % 600))
+    }
+
+    /// The loop whose steps have these lengths, in windows of so many turns, and its steps' starts.
+    fn watched_in_turns(length: impl Fn(usize) -> u64, turns: usize) -> (Series, Vec<u64>) {
+        let starts: Vec<u64> = (0..=STEPS).map(|steps| (0..steps).map(&length).sum()).collect();
+        let bounds: Vec<usize> = [0]
+            .into_iter()
+            .chain((50..STEPS).step_by(600 * turns).skip(1))
+            .chain([STEPS])
+            .collect();
+        let window = |bounds: &[usize]| {
+            let (start_ns, end_ns) = (starts[bounds[0]], starts[bounds[1]]);
+            let step = |(index, step): (u32, usize)| Step {
                 index,
-                after_ns: pair[0] - own[0],
-                length_ns: pair[1] - pair[0],
+                after_ns: starts[step] - start_ns,
+                length_ns: length(step),
             };
-            let end_ns = own[own.len() - 1];
+            let watched = (bounds[0]..bounds[1]).filter(|step| is_watched(*step));
+            let mut all: Vec<Step> = (0..).zip(watched).map(step).collect();
+            let steps = all.iter().copied().step_by(2).collect();
+            let (count, timed_ns) = (all.len() as u64, all.iter().map(|step| step.length_ns).sum());
+            all.sort_by_key(|step| step.length_ns);
             StepWindow {
-                start_ns: own[0],
+                start_ns,
                 end_ns,
-                count: watched as u64,
-                unwatched_ns: end_ns - own[watched],
-                timed: watched as u64,
-                timed_ns: own[watched] - own[0],
-                steps: (0..).zip(own.windows(2)).take(watched).map(step).collect(),
+                count,
+                unwatched_ns: end_ns - start_ns - timed_ns,
+                timed: count,
+                timed_ns,
+                steps,
+                slowest: all.split_off(all.len() - 3),
                 ..StepWindow::default()
             }
         };
-        (0..starts.len() - watched).step_by(turn).map(window).collect()
+        let windows: Vec<StepWindow> = bounds.windows(2).map(window).collect();
+        let mut profile = sampled(&[("main", 1000)]);
+        profile.span = Interval { start: 0, end: starts[STEPS] };
+        (of_windows(&profile, windows.iter().collect()).unwrap().series, starts)
     }
 
     #[test]
     fn steps_that_are_watched_in_turns_keep_their_count_and_numbers() {
-        for growth in [0, 400] {
-            let length = |step: u64| 600_000 + growth * step;
-            let starts: Vec<u64> = (0..=3150).map(|steps| (0..steps).map(length).sum()).collect();
-            let windows = watched_in_turns(&starts, 150, 600);
-            let mut profile = sampled(&[("main", 1000)]);
-            profile.span = Interval { start: 0, end: starts[3150] };
-            let series = of_windows(&profile, windows.iter().collect()).unwrap().series;
-            assert!(series.count.abs_diff(3150) <= 30, "{}", series.count);
+        for (growth, turns, tolerance) in [(0, 1, 0), (0, 2, 0), (400, 1, 30), (40, 2, 15)] {
+            let (series, starts) = watched_in_turns(|step| 600_000 + growth * step as u64, turns);
+            assert!(series.count.abs_diff(STEPS as u64) <= tolerance, "{}", series.count);
             assert_eq!(series.count - series.estimated, 6 * 150);
+            assert!((series.mean * STEPS as f64 / starts[STEPS] as f64 - 1.0).abs() < 0.02);
             for step in series.steps {
                 let number = starts.binary_search(&step.start).unwrap() as u64 + 1;
-                assert!(step.number.abs_diff(number) <= 30, "{} for {number}", step.number);
+                assert!(step.number.abs_diff(number) <= tolerance, "{} for {number}", step.number);
             }
         }
+    }
+
+    #[test]
+    fn the_steps_after_a_slow_one_follow_its_number() {
+        let length = |step| if step == 701 { 200_000_000 } else { 1_000_000 };
+        let (series, starts) = watched_in_turns(length, 2);
+        let number_of = |step: usize| {
+            series.steps.iter().find(|found| found.start == starts[step]).unwrap().number
+        };
+        assert_eq!([702, 798].map(|step| number_of(step) - number_of(701)), [1, 97]);
+        assert!(series.steps.is_sorted_by(|a, b| a.number < b.number));
     }
 }

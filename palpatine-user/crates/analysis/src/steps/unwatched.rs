@@ -1,12 +1,12 @@
-//! The steps that no breakpoint saw: how long they were, and where in their window they lay.
+//! How long the steps were that no breakpoint saw.
 
-use palpatine_profile::{Step, StepWindow};
+use palpatine_profile::{Pauses, StepWindow};
 
 /// The steps before the first breakpoint are compared with at least this many after them.
 const LEAST_COMPARED: usize = 3;
 
-/// The length that the unwatched steps of one window are taken to have had: that of the nearest
-/// timed ones.
+/// The length that the unwatched steps of one window are taken to have had. It lies between those of
+/// the nearest timed steps and of the next window's.
 pub(super) fn pace(windows: &[StepWindow], index: usize) -> Option<f64> {
     let window = &windows[index];
     let mut by_distance = windows[index..].iter().chain(windows[..index].iter().rev());
@@ -36,10 +36,7 @@ fn pace_at_start(window: &StepWindow, unwatched: u64) -> Option<f64> {
 fn nearness_to_next(window: &StepWindow, next: &StepWindow) -> Option<f64> {
     let own_middle = middle_of_timed(window)?;
     let next_middle = next.start_ns.saturating_sub(window.start_ns) as f64 + middle_of_timed(next)?;
-    // The watched and the unwatched time balance around the middle of the window.
-    let whole = length(window);
-    let unwatched_share = positive(window.unwatched_ns as f64 / whole)?;
-    let beyond_own = (whole / 2.0 - own_middle) / unwatched_share;
+    let beyond_own = Pauses::of(window).middle()? - own_middle;
     Some((beyond_own / positive(next_middle - own_middle)?).clamp(0.0, 1.0))
 }
 
@@ -48,20 +45,6 @@ fn middle_of_timed(window: &StepWindow) -> Option<f64> {
     let middles =
         window.steps.iter().map(|step| step.after_ns as f64 + step.length_ns as f64 / 2.0);
     positive(middles.sum::<f64>() / window.steps.len() as f64)
-}
-
-/// How much of a window's unwatched time lies before one of its steps. It is what the counted
-/// steps before that one don't account for.
-pub(super) fn time_before(window: &StepWindow, step: &Step) -> f64 {
-    let unwatched = window.unwatched_ns as f64;
-    let before_first = window.steps.first().map_or(0.0, |first| first.after_ns as f64);
-    let counted_pace = (length(window) - unwatched) / window.count.max(1) as f64;
-    let unaccounted = step.after_ns as f64 - f64::from(step.index) * counted_pace;
-    unaccounted.max(before_first).min(unwatched)
-}
-
-fn length(window: &StepWindow) -> f64 {
-    window.end_ns.saturating_sub(window.start_ns) as f64
 }
 
 fn positive(figure: f64) -> Option<f64> {
