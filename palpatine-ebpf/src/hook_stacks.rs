@@ -45,7 +45,11 @@ pub struct Stacks {
     pub stack: HookStack,
     /// Room for a count, which would take much of the BPF stack.
     count: Count,
-    cache: [CachedStack; 256],
+    /// A place may use any entry of its set. With one entry each, two places of a loop could push each
+    /// other out at every call, and use up the walks and the copies.
+    cache: [[CachedStack; 4]; 128],
+    /// Which entry of its set the next new place takes.
+    next_entry: u64,
 }
 
 #[map]
@@ -108,12 +112,28 @@ impl Stacks {
     /// Takes the stack that was last walked at this place, if there is one.
     #[inline(always)]
     fn recall(&mut self) -> bool {
-        let cached = slot(&mut self.cache, self.place);
-        let is_known = cached.place == self.place;
+        let CachedStack { place, stack } = *self.entry();
+        let is_known = place == self.place;
         if is_known {
-            self.stack = cached.stack;
+            self.stack = stack;
         }
         is_known
+    }
+
+    /// Keeps the present stack for [`Self::recall`].
+    #[inline(always)]
+    fn remember(&mut self) {
+        let cached = CachedStack { place: self.place, stack: self.stack };
+        let old = core::mem::replace(self.entry(), cached);
+        self.next_entry += u64::from(old.place != self.place);
+    }
+
+    /// The entry that has the present place, or else the one that it would take.
+    #[inline(always)]
+    fn entry(&mut self) -> &mut CachedStack {
+        let set = slot(&mut self.cache, self.place);
+        let found = set.iter().position(|cached| cached.place == self.place);
+        slot(set, found.map_or(self.next_entry, |index| index as u64))
     }
 
     /// Like [`Self::take`], whatever the limit.
@@ -155,8 +175,7 @@ impl Stacks {
         if walker.worth_a_copy() && load(&self.stack.copy) == 0 {
             self.place = 0;
         } else {
-            *slot(&mut self.cache, self.place) =
-                CachedStack { place: self.place, stack: self.stack };
+            self.remember();
         }
     }
 

@@ -1,4 +1,4 @@
-/* Known bytes to and from files. Usage: transfers [family|mixed|tiny|sync|mapped|ring|filtered [SECONDS]] */
+/* Known bytes to and from files. Usage: transfers [family|mixed|places|tiny|sync|mapped|ring|filtered [SECONDS]] */
 #include "burn.h"
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -94,6 +94,21 @@ static void mix_sizes(void) {
     }
 }
 
+/* One byte from each of 48 places, which differ in the depth of the stack. */
+KEEP void descend(int file, int depth) {
+    CHECK(write(file, block, 1));
+    if (depth < 47) descend(file, depth + 1);
+    RETURN_HERE();
+}
+
+static void write_from_many_places(void) {
+    int file = create("/dev/null");
+    /* The unwind tables are asked for, and get time to load. */
+    descend(file, 47);
+    usleep(200000);
+    for (int round = 0; round < 5000; round++) descend(file, 0);
+}
+
 KEEP void commit(int file) {
     for (int round = 0; round < 300; round++) {
         CHECK(write(file, block, 4096));
@@ -130,6 +145,7 @@ int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "family";
     if (strcmp(mode, "tiny") == 0) dribble(create("log"));
     else if (strcmp(mode, "mixed") == 0) mix_sizes();
+    else if (strcmp(mode, "places") == 0) write_from_many_places();
     else if (strcmp(mode, "sync") == 0) commit(create("journal"));
     else if (strcmp(mode, "mapped") == 0) write_through_mapping(create("mapped"));
     else if (strcmp(mode, "ring") == 0) enter_ring();

@@ -26,10 +26,11 @@ const MOSTLY_WAITING: [&str; 5] = [
 
 /// End-to-end tests that compare loops with the core's ceilings, time steps, or need two threads to
 /// run at once, a collector that reacts at once, or a user's whole allowance of locked memory. They run first, with nothing beside them.
-const ALONE: [&str; 15] = [
+const ALONE: [&str; 16] = [
     "bounds::forgotten",
     "efficiency::",
     "files::a_rank",
+    "files::many_places",
     "large_nodes::a_rank_that_changes",
     "large_nodes::a_rank_with_more_threads",
     "large_nodes::an_unbound_rank",

@@ -75,6 +75,18 @@ fn callers_of_one_wrapper_keep_their_bytes_at_any_rate() {
 }
 
 #[test]
+fn many_places_of_one_loop_keep_their_stacks() {
+    needs!(Bpf);
+    let dir = Workdir::new();
+    dir.compile("transfers");
+    let named = || dir.record("--io -- ./transfers places").total_cost("descend", "io-write");
+    // Addresses differ from run to run, and now and then too many places share a set of the cache.
+    let runs = [(); 7].map(|()| named());
+    let whole = runs.iter().filter(|bytes| **bytes >= 0.99 * 240_001.0).count();
+    assert!(whole >= 5, "{runs:?}");
+}
+
+#[test]
 fn a_call_that_seccomp_answers_takes_no_time() {
     needs!(Bpf);
     let dir = Workdir::new();
