@@ -77,6 +77,7 @@ mod gaps;
 mod ids;
 mod intern;
 mod interval;
+mod known_steps;
 mod labels;
 mod language;
 pub mod limits;

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Step, StepWindow};
+use crate::StepWindow;
+use crate::known_steps::Stretch;
 
 /// A stretch between two known steps. Times are nanoseconds from the window's start.
 struct Pause {
@@ -20,17 +21,20 @@ impl Pauses {
     /// Places the window's unwatched time before its first step, as far as there is room. The rest
     /// goes between the later steps, in proportion to the room there.
     pub fn of(window: &StepWindow) -> Self {
-        let gaps = gaps(window);
+        let stretches = window.stretches();
+        let pace = window.pace_of_others();
+        let room =
+            |stretch: &Stretch| (stretch.length() as f64 - stretch.steps() as f64 * pace).max(0.0);
         let unwatched = window.unwatched_ns as f64;
-        let room = |gaps: &[(Range<u64>, f64)]| gaps.iter().map(|(_, room)| room).sum::<f64>();
-        let later_room = room(&gaps[1..]);
-        let at_start = if later_room == 0.0 { unwatched } else { unwatched.min(room(&gaps[..1])) };
+        let later_room: f64 = stretches[1..].iter().map(room).sum();
+        let at_start =
+            if later_room == 0.0 { unwatched } else { unwatched.min(room(&stretches[0])) };
         let filled = (unwatched - at_start) / later_room.max(1.0);
         let mut pauses = Vec::new();
         let mut earlier = 0.0;
-        for (time, room) in gaps {
-            let unwatched = if pauses.is_empty() { at_start } else { filled * room };
-            pauses.push(Pause { time, unwatched, earlier });
+        for stretch in stretches {
+            let unwatched = if pauses.is_empty() { at_start } else { filled * room(&stretch) };
+            pauses.push(Pause { time: stretch.time, unwatched, earlier });
             earlier += unwatched;
         }
         Self(pauses)
@@ -54,38 +58,10 @@ impl Pauses {
     }
 }
 
-/// The stretches before, between and after the known steps, each with the time that the other
-/// counted steps leave in it.
-fn gaps(window: &StepWindow) -> Vec<(Range<u64>, f64)> {
-    let mut known: Vec<Step> = window.steps.iter().chain(&window.slowest).copied().collect();
-    known.sort_by_key(|step| step.after_ns);
-    known.dedup();
-    let known_ns: f64 = known.iter().map(|step| step.length_ns as f64).sum();
-    let others = window.timed.saturating_sub(known.len() as u64).max(1);
-    let others_pace = (window.timed_ns as f64 - known_ns).max(0.0) / others as f64;
-
-    let end = Step {
-        index: window.count.try_into().unwrap_or(u32::MAX),
-        after_ns: window.end_ns.saturating_sub(window.start_ns),
-        length_ns: 0,
-    };
-    let mut gaps = Vec::new();
-    let (mut from, mut next_index) = (0, 0);
-    for step in known.into_iter().chain([end]) {
-        let time = from..step.after_ns.max(from);
-        let counted = f64::from(step.index.saturating_sub(next_index)) * others_pace;
-        let room = ((time.end - time.start) as f64 - counted).max(0.0);
-        from = time.end.saturating_add(step.length_ns);
-        next_index = step.index.saturating_add(1);
-        gaps.push((time, room));
-    }
-    gaps
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Interval;
+    use crate::{Interval, Step};
 
     const MS: u64 = 1_000_000;
 

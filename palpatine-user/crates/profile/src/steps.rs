@@ -80,42 +80,45 @@ impl StepWindow {
         [&self.head].into_iter().chain(&self.exits).map(|index| FrameId::new(*index as usize))
     }
 
-    /// The part of it that lies in `span`. Its counts are cut in proportion to the steps that
-    /// begin there, or unless it has all of them, to the watched time.
+    /// The part of it that has the steps which begin in `span`. It starts after a known step that
+    /// began earlier, whose rest would otherwise look like a pause.
     pub fn within(&self, span: Interval) -> Option<Self> {
         let whole = Interval { start: self.start_ns, end: self.end_ns };
         if span.start <= whole.start && whole.end <= span.end {
             return Some(self.clone());
         }
         let part = Some(whole.intersect(span)).filter(|part| part.length() != 0)?;
-        let cut = part.start - whole.start..part.end - whole.start;
-        let skipped = self.steps.iter().filter(|step| step.after_ns < cut.start);
-        let first_index = skipped.map(|step| step.index.saturating_add(1)).max().unwrap_or(0);
+        let (from, to) = (part.start - whole.start, part.end - whole.start);
+        let (first_index, end_index) = (self.begun_before(from), self.begun_before(to));
+        let (earlier, mut known): (Vec<Step>, Vec<Step>) =
+            self.known_steps().into_iter().partition(|step| step.after_ns < from);
+        known.retain(|step| step.after_ns < to);
+        let busy_until = earlier.last().map(|step| step.after_ns.saturating_add(step.length_ns));
+        let latest = known.first().map_or(to, |step| step.after_ns);
+        let cut = busy_until.unwrap_or(from).clamp(from, latest)..to;
         let keep = |steps: &[Step]| -> Vec<Step> {
             let moved = |step: &Step| Step {
-                index: step.index.saturating_sub(first_index),
+                index: u64::from(step.index).saturating_sub(first_index) as u32,
                 after_ns: step.after_ns - cut.start,
                 length_ns: step.length_ns,
             };
             steps.iter().filter(|step| cut.contains(&step.after_ns)).map(moved).collect()
         };
-        let steps = keep(&self.steps);
+        let count = end_index.saturating_sub(first_index);
+        let others = (count.saturating_sub(known.len() as u64) as f64
+            * self.timed_share_of_others())
+        .round();
+        let known_ns: f64 = known.iter().map(|step| step.length_ns as f64).sum();
         let pauses = Pauses::of(self);
-        let unwatched_ns = (pauses.before(cut.end) - pauses.before(cut.start)).round() as u64;
-        let watched = whole.length().saturating_sub(self.unwatched_ns).max(1);
-        let of_time = (part.length().saturating_sub(unwatched_ns) as f64 / watched as f64).min(1.0);
-        let is_complete = self.timed != 0 && self.steps.len() as u64 == self.timed;
-        let of_steps = if is_complete { steps.len() as f64 / self.timed as f64 } else { of_time };
-        let scaled = |figure: u64| (figure as f64 * of_steps).round() as u64;
         Some(Self {
-            start_ns: part.start,
+            start_ns: whole.start + cut.start,
             end_ns: part.end,
-            count: scaled(self.count),
-            unwatched_ns,
-            timed: scaled(self.timed),
-            timed_ns: scaled(self.timed_ns),
+            count,
+            unwatched_ns: (pauses.before(to) - pauses.before(from)).round() as u64,
+            timed: (known.len() as f64 + others) as u64,
+            timed_ns: (known_ns + others * self.pace_of_others()).round() as u64,
+            steps: keep(&self.steps),
             slowest: keep(&self.slowest),
-            steps,
             ..self.clone()
         })
     }
@@ -126,5 +129,64 @@ impl StepWindow {
         ProcessId::below(self.process.into(), processes).is_some()
             && indexes.all(|index| FrameId::below((*index).into(), frames).is_some())
             && self.start_ns <= self.end_ns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// 50 steps of 1 ms, one of 200 ms, 99 of 1 ms and a pause of 450 ms. Every third step is kept.
+    fn with_a_slow_step() -> StepWindow {
+        let step = |index: u32| Step {
+            index,
+            after_ns: u64::from(if index <= 50 { index } else { index + 199 }) * MS,
+            length_ns: if index == 50 { 200 * MS } else { MS },
+        };
+        StepWindow {
+            end_ns: 799 * MS,
+            count: 150,
+            unwatched_ns: 450 * MS,
+            timed: 150,
+            timed_ns: 349 * MS,
+            steps: (0..150).step_by(3).map(step).collect(),
+            slowest: vec![step(50)],
+            ..StepWindow::default()
+        }
+    }
+
+    fn cut(start: u64, end: u64) -> StepWindow {
+        with_a_slow_step().within(Interval { start: start * MS, end: end * MS }).unwrap()
+    }
+
+    #[test]
+    fn a_cut_has_the_steps_that_begin_in_it() {
+        for (start, end, count, length) in
+            [(0, 250, 51, 250), (0, 40, 40, 40), (100, 200, 0, 0), (260, 300, 40, 40)]
+        {
+            let cut = cut(start, end);
+            assert_eq!((cut.count, cut.timed), (count, count), "{start} to {end}");
+            assert_eq!((cut.timed_ns, cut.unwatched_ns), (length * MS, 0), "{start} to {end}");
+        }
+    }
+
+    #[test]
+    fn the_rest_of_a_slow_step_is_no_pause() {
+        let cut = cut(100, 799);
+        assert_eq!((cut.count, cut.unwatched_ns, cut.steps[0].index), (99, 450 * MS, 0));
+        assert_eq!(Pauses::of(&cut).before(cut.steps[10].after_ns), 0.0);
+    }
+
+    #[test]
+    fn the_two_parts_of_any_cut_add_up() {
+        let whole = with_a_slow_step();
+        for at in 1..799 {
+            let (first, second) = (cut(0, at), cut(at, 799));
+            assert_eq!(first.count + second.count, whole.count, "at {at}");
+            assert_eq!(first.timed_ns + second.timed_ns, whole.timed_ns, "at {at}");
+            assert!((first.unwatched_ns + second.unwatched_ns).abs_diff(whole.unwatched_ns) <= 1);
+        }
     }
 }
