@@ -33,6 +33,24 @@ struct CachedStack {
     stack: HookStack,
 }
 
+/// The entries that a place may use. With one entry each, two places of a loop could push each other
+/// out at every call, and use up the walks and the copies.
+#[repr(C)]
+struct CacheSet {
+    entries: [CachedStack; 4],
+    /// Which entry the next new place takes.
+    next: u64,
+}
+
+impl CacheSet {
+    /// The entry that has `place`, or else the one that it would take.
+    #[inline(always)]
+    fn entry(&mut self, place: u64) -> &mut CachedStack {
+        let found = self.entries.iter().position(|cached| cached.place == place);
+        slot(&mut self.entries, found.map_or(self.next, |index| index as u64))
+    }
+}
+
 /// One CPU's stacks, and its limit on walks.
 #[repr(C)]
 pub struct Stacks {
@@ -45,11 +63,7 @@ pub struct Stacks {
     pub stack: HookStack,
     /// Room for a count, which would take much of the BPF stack.
     count: Count,
-    /// A place may use any entry of its set. With one entry each, two places of a loop could push each
-    /// other out at every call, and use up the walks and the copies.
-    cache: [[CachedStack; 4]; 128],
-    /// Which entry of its set the next new place takes.
-    next_entry: u64,
+    cache: [CacheSet; 128],
 }
 
 #[map]
@@ -112,7 +126,7 @@ impl Stacks {
     /// Takes the stack that was last walked at this place, if there is one.
     #[inline(always)]
     fn recall(&mut self) -> bool {
-        let CachedStack { place, stack } = *self.entry();
+        let CachedStack { place, stack } = *slot(&mut self.cache, self.place).entry(self.place);
         let is_known = place == self.place;
         if is_known {
             self.stack = stack;
@@ -124,16 +138,9 @@ impl Stacks {
     #[inline(always)]
     fn remember(&mut self) {
         let cached = CachedStack { place: self.place, stack: self.stack };
-        let old = core::mem::replace(self.entry(), cached);
-        self.next_entry += u64::from(old.place != self.place);
-    }
-
-    /// The entry that has the present place, or else the one that it would take.
-    #[inline(always)]
-    fn entry(&mut self) -> &mut CachedStack {
         let set = slot(&mut self.cache, self.place);
-        let found = set.iter().position(|cached| cached.place == self.place);
-        slot(set, found.map_or(self.next_entry, |index| index as u64))
+        let old = core::mem::replace(set.entry(self.place), cached);
+        set.next += u64::from(old.place != self.place);
     }
 
     /// Like [`Self::take`], whatever the limit.
