@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::StepWindow;
-use crate::known_steps::Stretch;
+use crate::known_steps::{KnownSteps, Stretch};
 
 /// A stretch between two known steps. Times are nanoseconds from the window's start.
 struct Pause {
@@ -21,8 +21,13 @@ impl Pauses {
     /// Places the window's unwatched time before its first step, as far as there is room. The rest
     /// goes between the later steps, in proportion to the room there.
     pub fn of(window: &StepWindow) -> Self {
-        let stretches = window.stretches();
-        let pace = window.pace_of_others();
+        Self::between(&KnownSteps::of(window))
+    }
+
+    /// Like [`Self::of`], for a window whose known steps are at hand.
+    pub(crate) fn between(known: &KnownSteps) -> Self {
+        let KnownSteps { window, stretches, .. } = known;
+        let pace = known.pace_of_others();
         let room =
             |stretch: &Stretch| (stretch.length() as f64 - stretch.steps() as f64 * pace).max(0.0);
         let unwatched = window.unwatched_ns as f64;
@@ -33,8 +38,8 @@ impl Pauses {
         let mut pauses = Vec::new();
         let mut earlier = 0.0;
         for stretch in stretches {
-            let unwatched = if pauses.is_empty() { at_start } else { filled * room(&stretch) };
-            pauses.push(Pause { time: stretch.time, unwatched, earlier });
+            let unwatched = if pauses.is_empty() { at_start } else { filled * room(stretch) };
+            pauses.push(Pause { time: stretch.time.clone(), unwatched, earlier });
             earlier += unwatched;
         }
         Self(pauses)

@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use crate::known_steps::{KnownSteps, total_ns};
 use crate::{FrameId, Id, Interval, Pauses, ProcessId};
 
 /// What one loop of one thread did in a stretch of time. Its tags are part of the recording format.
@@ -89,12 +90,12 @@ impl StepWindow {
         }
         let part = Some(whole.intersect(span)).filter(|part| part.length() != 0)?;
         let (from, to) = (part.start - whole.start, part.end - whole.start);
-        let (first_index, end_index) = (self.begun_before(from), self.begun_before(to));
-        let (earlier, mut known): (Vec<Step>, Vec<Step>) =
-            self.known_steps().into_iter().partition(|step| step.after_ns < from);
-        known.retain(|step| step.after_ns < to);
+        let known = KnownSteps::of(self);
+        let (first_index, end_index) = (known.counted_before(from), known.counted_before(to));
+        let (earlier, inside) =
+            known.steps[..known.known_before(to)].split_at(known.known_before(from));
         let busy_until = earlier.last().map(|step| step.after_ns.saturating_add(step.length_ns));
-        let latest = known.first().map_or(to, |step| step.after_ns);
+        let latest = inside.first().map_or(to, |step| step.after_ns);
         let cut = busy_until.unwrap_or(from).clamp(from, latest)..to;
         let keep = |steps: &[Step]| -> Vec<Step> {
             let moved = |step: &Step| Step {
@@ -105,18 +106,16 @@ impl StepWindow {
             steps.iter().filter(|step| cut.contains(&step.after_ns)).map(moved).collect()
         };
         let count = end_index.saturating_sub(first_index);
-        let others = (count.saturating_sub(known.len() as u64) as f64
-            * self.timed_share_of_others())
-        .round();
-        let known_ns: f64 = known.iter().map(|step| step.length_ns as f64).sum();
-        let pauses = Pauses::of(self);
+        let others = count.saturating_sub(inside.len() as u64) as f64;
+        let timed_others = (others * known.timed_share_of_others()).round();
+        let pauses = Pauses::between(&known);
         Some(Self {
             start_ns: whole.start + cut.start,
             end_ns: part.end,
             count,
             unwatched_ns: (pauses.before(to) - pauses.before(from)).round() as u64,
-            timed: (known.len() as f64 + others) as u64,
-            timed_ns: (known_ns + others * self.pace_of_others()).round() as u64,
+            timed: (inside.len() as f64 + timed_others) as u64,
+            timed_ns: (total_ns(inside) + timed_others * known.pace_of_others()).round() as u64,
             steps: keep(&self.steps),
             slowest: keep(&self.slowest),
             ..self.clone()
